@@ -1,0 +1,53 @@
+#include "harness.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+
+void check_reached(const char *file, int line)
+{
+    if (strcmp(file, story->file) == 0) {
+        atomic_store_explicit(&stage->ranks[me.rank].line, line, memory_order_relaxed);
+    }
+}
+
+void check_fail(const char *file, int line, const char *format, ...)
+{
+    char message[8192];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
+
+    fprintf(stderr, "%s:%d: rank %d: %s\n", file, line, me.rank, message);
+    _exit(EXIT_FAILURE);
+}
+
+void check_equal(const char *file, int line, const char *what, uint64_t actual, uint64_t expected)
+{
+    if (actual != expected) {
+        check_fail(file, line, "%s is %" PRId64 ", not %" PRId64, what, (int64_t)actual,
+                   (int64_t)expected);
+    }
+}
+
+void check_status(const char *file, int line, const char *what, ucs_status_t actual,
+                  ucs_status_t expected)
+{
+    if (actual != expected) {
+        check_fail(file, line, "%s gave \"%s\", not \"%s\"", what, ucs_status_string(actual),
+                   ucs_status_string(expected));
+    }
+}
+
+void check_contains(const char *file, int line, const char *text, const char *part)
+{
+    if (!strstr(text, part)) {
+        check_fail(file, line, "\"%s\" is not in:\n%s", part, text);
+    }
+}
+
+void skip(const char *reason)
+{
+    fprintf(stderr, "%s\n", reason);
+    _exit(EXIT_SKIPPED);
+}

@@ -1,0 +1,69 @@
+#include "gpu.h"
+#include "harness.h"
+
+#include <dlfcn.h>
+
+/* The driver's functions are declared at each call, so that the suite builds without the toolkit.
+ * They return 0 for success, and a device pointer is passed as a host pointer is. */
+#define DRIVER(name, ...) ((int (*)(__VA_ARGS__))driver_function(#name))
+
+static void *driver_function(const char *name)
+{
+    static void *driver;
+    if (!driver) {
+        driver = dlopen("libcuda.so.1", RTLD_NOW);
+    }
+    if (!driver) {
+        skip("there is no CUDA driver");
+    }
+    void *function = dlsym(driver, name);
+    if (!function) {
+        FAIL("the CUDA driver lacks %s", name);
+    }
+    return function;
+}
+
+static void start_cuda(void)
+{
+    static void *context;
+    if (context) {
+        return;
+    }
+    int device;
+    if (DRIVER(cuInit, unsigned)(0) != 0 || DRIVER(cuDeviceGet, int *, int)(&device, 0) != 0) {
+        skip("there is no CUDA device");
+    }
+    CHECK_EQ(DRIVER(cuDevicePrimaryCtxRetain, void **, int)(&context, device), 0);
+    CHECK_EQ(DRIVER(cuCtxSetCurrent, void *)(context), 0);
+}
+
+void *gpu_alloc(size_t size)
+{
+    start_cuda();
+    void *device;
+    CHECK_EQ(DRIVER(cuMemAlloc_v2, void **, size_t)(&device, size), 0);
+    return device;
+}
+
+void gpu_free(void *device)
+{
+    CHECK_EQ(DRIVER(cuMemFree_v2, void *)(device), 0);
+}
+
+void gpu_read(void *host, const void *device, size_t size)
+{
+    CHECK_EQ(DRIVER(cuMemcpyDtoH_v2, void *, const void *, size_t)(host, device, size), 0);
+}
+
+void gpu_write(void *device, const void *host, size_t size)
+{
+    CHECK_EQ(DRIVER(cuMemcpyHtoD_v2, void *, const void *, size_t)(device, host, size), 0);
+    /* The call may return before the bytes land, and a peer's copy would not wait for them. */
+    CHECK_EQ(DRIVER(cuStreamSynchronize, void *)(NULL), 0);
+}
+
+void *gpu_current_context(void)
+{
+    void *context;
+    return DRIVER(cuCtxGetCurrent, void **)(&context) == 0 ? context : NULL;
+}

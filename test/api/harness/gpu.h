@@ -1,0 +1,13 @@
+/* GPU memory from whichever libcuda.so.1 the loader finds: NVIDIA's, or the stand-in. The first
+ * allocation starts CUDA, and skips the story where there is no driver or no device. */
+#pragma once
+
+#include <stddef.h>
+
+void *gpu_alloc(size_t size);
+void gpu_free(void *device);
+void gpu_read(void *host, const void *device, size_t size);
+void gpu_write(void *device, const void *host, size_t size);
+
+/* The CUDA context of the calling thread, or NULL. Starts nothing. */
+void *gpu_current_context(void);

@@ -1,0 +1,76 @@
+#include "harness.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+setup_t setup;
+
+static const char *variable(const char *name, const char *otherwise)
+{
+    const char *value = getenv(name);
+    return value ? value : otherwise;
+}
+
+bool setup_read(void)
+{
+    static const struct {
+        const char *name;
+        unsigned flag;
+    } groups[] = {{"defaults", ON_DEFAULTS}, {"self", ON_SELF}, {"sm", ON_SM},    {"tcp", ON_TCP},
+                  {"rndv", ON_RNDV},         {"gpu", ON_GPU},   {"huge", ON_HUGE}};
+
+    for (size_t i = 0; i < COUNT_OF(groups); i++) {
+        if (strcmp(variable("TEST_STORIES", ""), groups[i].name) == 0) {
+            setup.stories = groups[i].flag;
+        }
+    }
+    setup.transport = variable("TEST_TRANSPORT", "sm");
+    setup.host = variable("TEST_HOST", "127.0.0.1");
+    setup.far_netns = getenv("TEST_FAR_NETNS");
+    setup.on_gpu[0] = strstr(variable("TEST_MEMORY", ""), "cuda_to_") != NULL;
+    setup.on_gpu[1] = strstr(variable("TEST_MEMORY", ""), "_to_cuda") != NULL;
+    setup.denies_cma = getenv("TEST_DENY_CMA") != NULL;
+    return setup.stories != 0;
+}
+
+bool setup_is(const char *transport)
+{
+    return strcmp(setup.transport, transport) == 0;
+}
+
+void deny_cross_memory_attach(void)
+{
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+    };
+    struct sock_fprog program = {.len = COUNT_OF(filter), .filter = filter};
+
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) != 0) {
+        skip("this kernel takes no seccomp filter");
+    }
+}
+
+void setup_enter(int rank)
+{
+    if (setup.far_netns && rank != 0) {
+        int netns = open(setup.far_netns, O_RDONLY | O_CLOEXEC);
+        CHECK_EQ(setns(netns, CLONE_NEWNET), 0);
+        close(netns);
+    }
+    if (setup.denies_cma) {
+        deny_cross_memory_attach();
+    } else {
+        /* Yama would deny it between siblings, and leave the zero-copy paths untested. */
+        prctl(PR_SET_PTRACER, getppid(), 0, 0, 0);
+    }
+}

@@ -1,0 +1,49 @@
+/* The memory that a story's ranks and their supervisor share, and the synchronisation built on it.
+ * It is independent of the library under test, and spans network namespaces. */
+#pragma once
+
+#include "check.h"
+
+#include <stdatomic.h>
+
+enum {
+    MAX_RANKS = 4,
+    ADDRESS_SLOT = 4096,
+    MAILBOX_SIZE = 4096
+};
+
+typedef struct {
+    struct {
+        atomic_int line;      /* the last one reached in the story's file */
+        atomic_uint barriers; /* how many it has entered */
+        atomic_bool suicidal; /* its death by SIGKILL is part of the story */
+        atomic_bool gone;
+        char address[ADDRESS_SLOT];
+    } ranks[MAX_RANKS];
+    int log_fd[MAX_RANKS];
+    char mailbox[MAILBOX_SIZE];
+} stage_t;
+
+extern stage_t *stage;
+
+/* Waits for every living rank, and progresses the worker meanwhile. */
+#define BARRIER() (HERE(), barrier(true))
+
+/* The same without a call into the library, for stories about a peer that is busy elsewhere. */
+#define IDLE_BARRIER() (HERE(), barrier(false))
+
+/* Copies a variable from one rank to all the others. */
+#define BROADCAST(root, variable) (HERE(), broadcast(root, &(variable), sizeof(variable)))
+
+void barrier(bool progressing);
+void broadcast(int root, void *data, size_t size);
+
+/* Ends this rank as a crash would. */
+_Noreturn void die(void);
+bool is_gone(int rank);
+
+/* Plays ranks 0 and 1 as two threads of this process, one at a time. */
+void play_in_turns(void (*body)(void));
+
+/* Called in every polling loop, so that other ranks get to run. */
+void give_way(bool idle);

@@ -1,0 +1,84 @@
+/* A story is a test whose body every rank runs, each in a process of its own:
+ *
+ *     STORY(tag, a_message_arrives, .on = ON_ANY_PATH)
+ *     {
+ *         if (me.rank == 0) {
+ *             SEND(SMALL, 7);
+ *         } else {
+ *             RECEIVE(SMALL, 7);
+ *         }
+ *     }
+ *
+ * By default there are two ranks, each with a worker and an endpoint to the other, and the harness
+ * releases whatever is left of those and of the buffers. A story fails if a rank fails a check,
+ * crashes, hangs or prints anything. In the `self` set-up the two ranks are threads that take turns
+ * on one worker and its endpoint to itself, so stories that run there keep no state in globals. */
+#pragma once
+
+#include <criterion/criterion.h>
+
+#include <stdbool.h>
+
+/* The set-ups in which a story runs; run.sh defines them. */
+enum {
+    ON_DEFAULTS = 1 << 0, /* once, with no setting made */
+    ON_SELF = 1 << 1,
+    ON_SM = 1 << 2,
+    ON_TCP = 1 << 3,
+    ON_RNDV = 1 << 4, /* with a rendezvous scheme forced, and a low threshold */
+    ON_GPU = 1 << 5,
+    ON_HUGE = 1 << 6,
+
+    ON_PEERS = ON_SM | ON_TCP,
+    ON_ANY_PATH = ON_SELF | ON_PEERS,
+    ON_ANY_PROTOCOL = ON_ANY_PATH | ON_RNDV,
+    ON_ANY_MEMORY = ON_ANY_PROTOCOL | ON_GPU,
+};
+
+typedef enum {
+    GIVEN_ENDPOINTS,
+    GIVEN_WORKER,
+    GIVEN_NOTHING,
+} story_given_t;
+
+typedef struct {
+    const char *name;
+    const char *file;
+    void (*body)(void);
+
+    unsigned on;
+    int ranks; /* two unless said */
+    story_given_t given;
+    const char *env; /* "NAME=value NAME=value", on top of the set-up's */
+    bool handles_errors;
+    bool wakes_up;
+    bool threaded;
+    bool logs;      /* the library may log; log_text() has the lines */
+    bool weft_only; /* a promise that UCX does not make */
+} story_t;
+
+/* The story that this rank is playing. */
+extern const story_t *story;
+
+#define STORY(suite, title, ...)                                                                   \
+    static void suite##_##title(void);                                                             \
+    static story_t suite##_##title##_story = {                                                     \
+        .name = #suite "/" #title, .file = __FILE__, .body = suite##_##title, __VA_ARGS__};        \
+    static const story_t *const suite##_##title##_entry                                            \
+        __attribute__((used, section("stories"))) = &suite##_##title##_story;                      \
+    Test(suite, title, .data = &suite##_##title##_story)                                           \
+    {                                                                                              \
+        story_supervise(&suite##_##title##_story);                                                 \
+    }                                                                                              \
+    static void suite##_##title(void)
+
+static inline int story_ranks(const story_t *of)
+{
+    return of->ranks ? of->ranks : 2;
+}
+
+/* Starts the ranks, waits for them and gives Criterion the verdict. */
+void story_supervise(const story_t *supervised);
+
+/* The main function of a rank's process. */
+int story_play(const story_t *played, int rank, int stage_fd);

@@ -1,0 +1,176 @@
+/* Runs in Criterion's test process: starts a story's ranks and judges how they end. */
+#include "harness.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+enum {
+    DEFAULT_TIMEOUT_S = 60,
+    MAX_REPORT = 16384
+};
+
+typedef enum {
+    RUNNING,
+    PASSED,
+    SKIPPED,
+    FAILED,
+} verdict_t;
+
+typedef struct {
+    const story_t *story;
+    int processes;
+    pid_t pids[MAX_RANKS];
+    int statuses[MAX_RANKS];
+    int stage_fd;
+    int output_fd;
+} run_t;
+
+static void apply_environment(const char *assignments)
+{
+    char *copy = strdup(assignments ? assignments : "");
+    char *rest = copy;
+    for (char *value; (value = strtok_r(rest, " ", &rest));) {
+        const char *name = strsep(&value, "=");
+        setenv(name, value, 1);
+    }
+    free(copy);
+}
+
+/* A rank is a new program rather than a mere fork: Criterion's threads would switch
+ * ThreadSanitizer off, and equal address spaces would hide a pointer used in the wrong one. */
+static pid_t start_rank(const run_t *run, int rank)
+{
+    char rank_text[16];
+    char stage_text[16];
+    snprintf(rank_text, sizeof(rank_text), "%d", rank);
+    snprintf(stage_text, sizeof(stage_text), "%d", run->stage_fd);
+
+    stage->log_fd[rank] = memfd_create("log", 0);
+    if (run->story->logs || setup.denies_cma) {
+        char path[32];
+        snprintf(path, sizeof(path), "/proc/self/fd/%d", stage->log_fd[rank]);
+        setenv("UCX_LOG_FILE", path, 1);
+    }
+
+    pid_t pid = fork();
+    if (pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        dup2(run->output_fd, STDOUT_FILENO);
+        dup2(run->output_fd, STDERR_FILENO);
+        execl("/proc/self/exe", "weft_api_tests", "--play", run->story->name, rank_text, stage_text,
+              NULL);
+        _exit(EXIT_FAILURE);
+    }
+    cr_assert(pid > 0, "cannot start rank %d", rank);
+    return pid;
+}
+
+static verdict_t judge_rank(run_t *run, int rank)
+{
+    int *status = &run->statuses[rank];
+    if (!is_gone(rank) && waitpid(run->pids[rank], status, WNOHANG) <= 0) {
+        return RUNNING;
+    }
+    stage->ranks[rank].gone = true;
+    if (WIFSIGNALED(*status)) {
+        return stage->ranks[rank].suicidal ? PASSED : FAILED;
+    }
+    if (WEXITSTATUS(*status) == EXIT_SKIPPED) {
+        return SKIPPED;
+    }
+    return WEXITSTATUS(*status) == EXIT_SUCCESS ? PASSED : FAILED;
+}
+
+static verdict_t await_verdict(run_t *run)
+{
+    const char *timeout = getenv("TEST_TIMEOUT");
+    double deadline = now() + (timeout ? strtod(timeout, NULL) : DEFAULT_TIMEOUT_S);
+
+    while (now() < deadline) {
+        int passed = 0;
+        for (int rank = 0; rank < run->processes; rank++) {
+            verdict_t verdict = judge_rank(run, rank);
+            if (verdict == SKIPPED || verdict == FAILED) {
+                return verdict;
+            }
+            passed += verdict == PASSED;
+        }
+        if (passed == run->processes) {
+            return PASSED;
+        }
+        usleep(1000);
+    }
+    return FAILED;
+}
+
+static void describe_ranks(const run_t *run, FILE *report)
+{
+    for (int rank = 0; rank < story_ranks(run->story); rank++) {
+        int process = rank % run->processes;
+        int status = run->statuses[process];
+        fprintf(report, "%s:%d: rank %d ", run->story->file, stage->ranks[rank].line, rank);
+        if (!is_gone(process)) {
+            fprintf(report, "was still here\n");
+        } else if (WIFSIGNALED(status)) {
+            fprintf(report, "died after this line: %s\n", strsignal(WTERMSIG(status)));
+        } else {
+            fprintf(report, "exited with %d after this line\n", WEXITSTATUS(status));
+        }
+        if (rank == process) {
+            fputs(file_text(stage->log_fd[rank]), report);
+        }
+    }
+}
+
+static void kill_survivors(const run_t *run)
+{
+    for (int rank = 0; rank < run->processes; rank++) {
+        if (!is_gone(rank)) {
+            kill(run->pids[rank], SIGKILL);
+            waitpid(run->pids[rank], NULL, 0);
+        }
+    }
+}
+
+void story_supervise(const story_t *supervised)
+{
+    setup_read();
+    if (supervised->weft_only && !on_weft()) {
+        cr_skip_test("only Weft promises this");
+    }
+
+    run_t run = {.story = supervised,
+                 .processes = setup.stories == ON_SELF ? 1 : story_ranks(supervised),
+                 .stage_fd = memfd_create("stage", 0),
+                 .output_fd = memfd_create("output", MFD_CLOEXEC)};
+    cr_assert(ftruncate(run.stage_fd, sizeof(*stage)) == 0);
+    cr_assert(fcntl(run.output_fd, F_SETFL, O_APPEND) == 0);
+    stage = mmap(NULL, sizeof(*stage), PROT_READ | PROT_WRITE, MAP_SHARED, run.stage_fd, 0);
+    cr_assert(stage != MAP_FAILED);
+
+    unsetenv("BXFI_MAP"); /* Criterion's mark on its own test processes */
+    apply_environment(supervised->env);
+    for (int rank = 0; rank < run.processes; rank++) {
+        run.pids[rank] = start_rank(&run, rank);
+    }
+    verdict_t verdict = await_verdict(&run);
+    kill_survivors(&run);
+
+    static char report[MAX_REPORT];
+    FILE *stream = fmemopen(report, sizeof(report) - 1, "w");
+    fputs(file_text(run.output_fd), stream);
+    bool printed = ftell(stream) != 0;
+    if (verdict == FAILED) {
+        describe_ranks(&run, stream);
+    }
+    fclose(stream);
+
+    if (verdict == SKIPPED) {
+        cr_skip_test("%s", report);
+    }
+    cr_assert(verdict == PASSED, "%s", report);
+    cr_assert(!printed || !on_weft(), "a healthy run printed:\n%s", report);
+}
