@@ -26,7 +26,8 @@ typedef struct ucp_lib_attr {
 ucs_status_t ucp_lib_query(ucp_lib_attr_t *attr);
 
 /* Reads the settings. From weakest to strongest: the defaults, the NAME=value lines of `filename`,
- * UCX_NAME in the environment, and UCX_<env_prefix>_NAME. Either string may be NULL. */
+ * UCX_NAME in the environment, UCX_<env_prefix>_NAME, and <env_prefix>_UCX_NAME. Either string may
+ * be NULL. */
 ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_config_t **config_p);
 
 /* `name` is written without "UCX_". A call that fails changes nothing. */

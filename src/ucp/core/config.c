@@ -1,0 +1,74 @@
+#include "ucp/core/config.h"
+
+#include "ucs/log.h"
+
+#include <stdlib.h>
+
+struct ucp_config {
+    ucs_settings_t settings;
+};
+
+const ucs_settings_t *ucp_config_settings(const ucp_config_t *config)
+{
+    return &config->settings;
+}
+
+/* The log belongs to the process, so only a level that someone chose may replace its own. */
+static void apply_log_level(const ucs_settings_t *settings, ucs_log_level_t previous)
+{
+    if (settings->log_level != previous)
+        ucs_log_set_level(settings->log_level);
+}
+
+ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_config_t **config_p)
+{
+    if (!config_p) {
+        ucs_error("ucp_config_read: config_p is NULL");
+        return UCS_ERR_INVALID_PARAM;
+    }
+
+    ucs_settings_t settings;
+    ucs_settings_init(&settings);
+    ucs_log_level_t default_level = settings.log_level;
+    ucs_status_t status = filename ? ucs_settings_read_file(&settings, filename) : UCS_OK;
+    if (status == UCS_OK)
+        status = ucs_settings_read_environment(&settings, env_prefix);
+    if (status != UCS_OK)
+        return status;
+
+    ucp_config_t *config = malloc(sizeof(*config));
+    if (!config) {
+        ucs_error("ucp_config_read: out of memory");
+        return UCS_ERR_NO_MEMORY;
+    }
+    config->settings = settings;
+    apply_log_level(&settings, default_level);
+    *config_p = config;
+    return UCS_OK;
+}
+
+ucs_status_t ucp_config_modify(ucp_config_t *config, const char *name, const char *value)
+{
+    if (!config || !name || !value) {
+        ucs_error("ucp_config_modify: %s is NULL", !config ? "config" : !name ? "name" : "value");
+        return UCS_ERR_INVALID_PARAM;
+    }
+    ucs_log_level_t previous_level = config->settings.log_level;
+    ucs_status_t status = ucs_settings_set(&config->settings, name, value);
+    apply_log_level(&config->settings, previous_level);
+    return status;
+}
+
+void ucp_config_print(const ucp_config_t *config, FILE *stream, const char *title,
+                      ucs_config_print_flags_t flags)
+{
+    if (config && stream)
+        ucs_settings_print(&config->settings, stream, title, flags);
+    else
+        ucs_error("ucp_config_print: %s is NULL", config ? "stream" : "config");
+}
+
+void ucp_config_release(ucp_config_t *config)
+{
+    free(config);
+}

@@ -1,0 +1,157 @@
+/* A log file is opened for each line. That leaves no lock or descriptor for a fork, an exec or a
+ * leak check to trip over, and gives a forked child its own %p. */
+#include "ucs/log.h"
+
+#include "ucs/settings.h"
+#include "ucs/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+/* A write no longer than this is never mixed with another process's, even through a pipe. */
+enum {
+    LINE_MAX_BYTES = PIPE_BUF
+};
+
+static pthread_once_t start_once = PTHREAD_ONCE_INIT;
+static _Atomic ucs_log_level_t threshold;
+static char host[sizeof(((struct utsname *)NULL)->nodename)];
+static int stream_fd = STDERR_FILENO;
+static char path_pattern[UCS_LOG_FILE_MAX]; /* empty when lines go to `stream_fd` */
+static char directory[PATH_MAX]; /* where a relative path began, should the program move */
+
+static void start(void)
+{
+    int saved_errno = errno;
+    ucs_settings_t settings;
+    ucs_settings_init(&settings);
+    ucs_settings_peek_environment(&settings);
+    threshold = settings.log_level;
+
+    struct utsname system;
+    if (uname(&system) == 0)
+        memcpy(host, system.nodename, strcspn(system.nodename, "."));
+
+    if (strcasecmp(settings.log_file, "stdout") == 0) {
+        stream_fd = STDOUT_FILENO;
+    } else if (settings.log_file[0] && strcasecmp(settings.log_file, "stderr") != 0) {
+        memcpy(path_pattern, settings.log_file, sizeof(path_pattern));
+        if (path_pattern[0] != '/' && !getcwd(directory, sizeof(directory)))
+            directory[0] = '\0';
+    }
+    errno = saved_errno;
+}
+
+bool ucs_log_enabled(ucs_log_level_t level)
+{
+    pthread_once(&start_once, start);
+    return level == UCS_LOG_LEVEL_PRINT || level <= threshold;
+}
+
+void ucs_log_set_level(ucs_log_level_t level)
+{
+    pthread_once(&start_once, start);
+    threshold = level;
+}
+
+static int open_log_file(void)
+{
+    char path[PATH_MAX];
+    size_t length = directory[0] ? (size_t)snprintf(path, sizeof(path), "%s/", directory) : 0;
+    for (const char *next = path_pattern; *next && length < sizeof(path); next++) {
+        char *end = path + length;
+        size_t room = sizeof(path) - length;
+        bool is_field = next[0] == '%' && next[1] && strchr("ph%", next[1]);
+        next += is_field;
+        if (is_field && *next == 'p')
+            length += (size_t)snprintf(end, room, "%d", getpid());
+        else if (is_field && *next == 'h')
+            length += (size_t)snprintf(end, room, "%s", host);
+        else
+            length += (size_t)snprintf(end, room, "%c", *next);
+    }
+    if (length >= sizeof(path)) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    return open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);
+}
+
+static const char *level_label(ucs_log_level_t level)
+{
+    switch (level) {
+    case UCS_LOG_LEVEL_FATAL:
+    case UCS_LOG_LEVEL_ERROR:
+        return "error: ";
+    case UCS_LOG_LEVEL_WARN:
+        return "warning: ";
+    case UCS_LOG_LEVEL_DIAG:
+        return "diag: ";
+    case UCS_LOG_LEVEL_INFO:
+        return "info: ";
+    case UCS_LOG_LEVEL_DEBUG:
+        return "debug: ";
+    case UCS_LOG_LEVEL_PRINT:
+        return "";
+    default:
+        return "trace: ";
+    }
+}
+
+static void write_line(int fd, ucs_log_level_t level, const char *message)
+{
+    char line[LINE_MAX_BYTES];
+    size_t length =
+        (size_t)snprintf(line, sizeof(line), "weft[%s:%d] %s", host, getpid(), level_label(level));
+    length += ucs_escape(message, line + length, sizeof(line) - length);
+    line[length++] = '\n';
+    while (write(fd, line, length) < 0 && errno == EINTR)
+        continue;
+}
+
+static void report_unusable_file(void)
+{
+    static atomic_flag reported = ATOMIC_FLAG_INIT;
+    if (atomic_flag_test_and_set(&reported))
+        return;
+    char message[LINE_MAX_BYTES];
+    snprintf(message, sizeof(message), "cannot open UCX_LOG_FILE=%s (%m); logging here instead",
+             path_pattern);
+    write_line(stream_fd, UCS_LOG_LEVEL_WARN, message);
+}
+
+void ucs_log_vline(ucs_log_level_t level, const char *format, va_list arguments)
+{
+    if (!ucs_log_enabled(level))
+        return;
+
+    int saved_errno = errno;
+    char message[LINE_MAX_BYTES];
+    vsnprintf(message, sizeof(message), format, arguments);
+
+    int file = path_pattern[0] ? open_log_file() : -1;
+    if (file >= 0) {
+        write_line(file, level, message);
+        close(file);
+    } else {
+        if (path_pattern[0])
+            report_unusable_file();
+        write_line(stream_fd, level, message);
+    }
+    errno = saved_errno;
+}
+
+void ucs_log_line(ucs_log_level_t level, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    ucs_log_vline(level, format, arguments);
+    va_end(arguments);
+}

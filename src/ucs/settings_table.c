@@ -1,0 +1,65 @@
+/* Every setting. Parsing, ucp_config_print(), weft_info and docs/settings.md all come from here. */
+#include "ucs/settings_table.h"
+
+#define FIELD(member) offsetof(ucs_settings_t, member)
+
+_Static_assert(FIELD(rndv_thresh_inter) == FIELD(rndv_thresh_intra) + sizeof(size_t),
+               "the thresholds are parsed as a pair");
+_Static_assert(FIELD(tcp_port_last) == FIELD(tcp_port_first) + sizeof(uint16_t),
+               "the ports are parsed as a pair");
+
+const ucs_setting_t ucs_settings_table[] = {
+    {"UCX_TLS", "all", &ucs_setting_transports, FIELD(tls),
+     .help = "The transports that may be used: self, sm, tcp, cuda_copy and cuda_ipc. UCX's other "
+             "names for them are understood, such as shm, posix and cuda."},
+    {"UCX_NET_DEVICES", "all", &ucs_setting_devices, FIELD(net_devices),
+     .help = "The network interfaces that may be used. An empty list allows none."},
+    {"UCX_RNDV_THRESH", "auto", &ucs_setting_size_by_distance, FIELD(rndv_thresh_intra),
+     .help = "The size from which a message waits for its receive (rendezvous) instead of being "
+             "sent at once (eager). intra is for peers on this host, and inter for the others."},
+    {"UCX_RNDV_SCHEME", "auto", &ucs_setting_rndv_scheme, FIELD(rndv_scheme),
+     .help = "How a rendezvous moves its data: the receiver reads it (get_zcopy), the sender "
+             "writes it (put_zcopy), or it is copied through the transport (copy). UCX's am, "
+             "get_ppln and put_ppln mean copy, and rkey_ptr means get_zcopy."},
+    {"UCX_MEMTYPE_CACHE", "y", &ucs_setting_bool_or_try, FIELD(memtype_cache),
+     .help = "Skip asking the GPU driver about an address whose memory type is already certain."},
+    {"UCX_CUDA_IPC_CACHE", "y", &ucs_setting_bool, FIELD(cuda_ipc_cache),
+     .help = "Keep a peer's GPU allocation mapped between transfers."},
+    {"UCX_CUDA_IPC_CACHE_MAX_REGIONS", "1024", &ucs_setting_count, FIELD(cuda_ipc_cache_regions),
+     .help = "How many GPU allocations of peers stay mapped. Only idle ones are evicted."},
+    {"UCX_TCP_PORT_RANGE", "0", &ucs_setting_port_range, FIELD(tcp_port_first),
+     .help = "The ports on which workers accept TCP connections. With 0 the kernel picks one."},
+    {"UCX_KEEPALIVE_INTERVAL", "20s", &ucs_setting_duration, FIELD(keepalive_ns),
+     .help = "How soon a network link that has gone silent is reported as failed."},
+    {"WEFT_CONNECT_TIMEOUT", "20s", &ucs_setting_duration, FIELD(connect_timeout_ns),
+     .help = "How long a new connection may take to be greeted."},
+    {"WEFT_UNEXPECTED_BUDGET", "128M", &ucs_setting_size, FIELD(unexpected_budget),
+     .help = "How much payload a worker holds for messages that no receive has matched. Beyond it, "
+             "the data waits at the sender."},
+    {"WEFT_SOCKET_DIR", "", &ucs_setting_socket_dir, FIELD(socket_dir),
+     .help = "A directory in which workers also put their local sockets. Containers that have "
+             "networks of their own can use shared memory if they all mount it."},
+    {"WEFT_SM_ALLOW_PTRACE", "n", &ucs_setting_bool, FIELD(sm_allow_ptrace),
+     .help = "Lift Yama's ptrace restriction on this process, so that local peers can copy large "
+             "messages straight from and to its memory. Every process of the same user can then "
+             "trace it."},
+    {"WEFT_IDLE_YIELD", "y", &ucs_setting_bool, FIELD(idle_yield),
+     .help = "Yield the CPU when polling has long found nothing, so that a job with more ranks "
+             "than cores keeps moving."},
+    {"UCX_LOG_LEVEL", "warn", &ucs_setting_log_level, FIELD(log_level),
+     .help = "The least severe messages that are logged. It holds for the whole process."},
+    {"UCX_LOG_FILE", "stderr", &ucs_setting_log_file, FIELD(log_file),
+     .help = "Where the log goes. A file is appended to; in its path, %p stands for the process id "
+             "and %h for the host. Only the environment variable of exactly this name sets it."},
+    {"UCX_PROTO_INFO", "n", &ucs_setting_proto_info, FIELD(proto_info),
+     .help = "Log the transports and protocols that are chosen for each peer."},
+    {"WEFT_STATS", "n", &ucs_setting_bool, FIELD(stats),
+     .help = "When a worker is destroyed, log what it sent by each transport and protocol."},
+    {"UCX_WARN_UNUSED_ENV_VARS", "y", &ucs_setting_bool, FIELD(warn_misspelt),
+     .help = "Warn about an environment variable that looks like a misspelt setting."},
+    {"UCX_SEG_SIZE", "8K", &ucs_setting_size_or_auto, FIELD(seg_size), .no_effect = true,
+     .help = "No effect: each transport sizes its own buffers. It is checked and printed back."},
+    {"UCX_SOCKADDR_TLS_PRIORITY", "tcp", &ucs_setting_transports, FIELD(sockaddr_tls),
+     .no_effect = true, .help = "No effect: listeners use TCP. It is checked and printed back."},
+    {0},
+};

@@ -1,0 +1,219 @@
+#include "ucs/text.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    MAX_SPELLINGS = 4
+};
+
+#define NS_PER_SECOND UINT64_C(1000000000)
+
+/* The first spelling is the one printed. Tables run from the largest unit down to a scale of 1. */
+typedef struct {
+    uint64_t scale;
+    const char *spellings[MAX_SPELLINGS];
+} unit_t;
+
+static const unit_t size_units[] = {
+    {UINT64_C(1) << 40, {"T", "TB", "TiB"}},
+    {UINT64_C(1) << 30, {"G", "GB", "GiB"}},
+    {UINT64_C(1) << 20, {"M", "MB", "MiB"}},
+    {UINT64_C(1) << 10, {"K", "KB", "KiB"}},
+    {1, {"", "B", "bytes"}},
+};
+
+static const unit_t time_units[] = {
+    {3600 * NS_PER_SECOND, {"h"}},
+    {60 * NS_PER_SECOND, {"m", "min"}},
+    {NS_PER_SECOND, {"s", "sec", "seconds", ""}},
+    {1000000, {"ms", "msec"}},
+    {1000, {"us", "usec"}},
+    {1, {"ns", "nsec"}},
+};
+
+static const unit_t *find_unit(const unit_t *units, const char *spelling)
+{
+    for (const unit_t *unit = units;; unit++) {
+        for (size_t i = 0; i < MAX_SPELLINGS && unit->spellings[i]; i++) {
+            if (strcasecmp(spelling, unit->spellings[i]) == 0)
+                return unit;
+        }
+        if (unit->scale == 1)
+            return NULL;
+    }
+}
+
+/* Returns where the digits end, or NULL on overflow. No digits make 0. */
+static const char *read_digits(const char *text, uint64_t *number)
+{
+    for (*number = 0; isdigit((unsigned char)*text); text++) {
+        if (__builtin_mul_overflow(*number, 10, number) ||
+            __builtin_add_overflow(*number, *text - '0', number))
+            return NULL;
+    }
+    return text;
+}
+
+bool ucs_parse_number(const char *text, uint64_t max, uint64_t *number)
+{
+    uint64_t value;
+    const char *end = read_digits(text, &value);
+    if (!end || end == text || *end || value > max)
+        return false;
+    *number = value;
+    return true;
+}
+
+/* A decimal number and a unit, rounded down. The values that mean "inf" and "auto" are refused. */
+static bool parse_quantity(const char *text, const unit_t *units, uint64_t *quantity)
+{
+    uint64_t whole;
+    const char *point = read_digits(text, &whole);
+    if (!point)
+        return false;
+    const char *decimals = point + (*point == '.');
+    const char *end = decimals + strspn(decimals, "0123456789");
+    const unit_t *unit = find_unit(units, end + strspn(end, " \t"));
+    if (!unit || (point == text && end == decimals))
+        return false;
+
+    uint64_t fraction = 0;
+    while (end > decimals)
+        fraction = (fraction + (uint64_t)(*--end - '0') * unit->scale) / 10;
+
+    uint64_t value;
+    if (__builtin_mul_overflow(whole, unit->scale, &value) ||
+        __builtin_add_overflow(value, fraction, &value) || value >= UCS_SIZE_AUTO)
+        return false;
+    *quantity = value;
+    return true;
+}
+
+bool ucs_parse_size(const char *text, size_t *size)
+{
+    uint64_t value;
+    if (strcasecmp(text, "inf") == 0)
+        value = UCS_SIZE_INF;
+    else if (strcasecmp(text, "auto") == 0)
+        value = UCS_SIZE_AUTO;
+    else if (!parse_quantity(text, size_units, &value))
+        return false;
+    *size = value;
+    return true;
+}
+
+bool ucs_parse_time(const char *text, uint64_t *ns)
+{
+    if (strcasecmp(text, "inf") != 0)
+        return parse_quantity(text, time_units, ns);
+    *ns = UCS_TIME_INF;
+    return true;
+}
+
+static const char *quantity_string(uint64_t value, const unit_t *unit, char *buffer)
+{
+    if (value == UINT64_MAX)
+        return memcpy(buffer, "inf", sizeof("inf"));
+    while (unit->scale > 1 && (value == 0 || value % unit->scale != 0))
+        unit++;
+    snprintf(buffer, UCS_QUANTITY_TEXT_MAX, "%" PRIu64 "%s", value / unit->scale,
+             unit->spellings[0]);
+    return buffer;
+}
+
+const char *ucs_size_string(size_t size, char buffer[static UCS_QUANTITY_TEXT_MAX])
+{
+    if (size == UCS_SIZE_AUTO)
+        return memcpy(buffer, "auto", sizeof("auto"));
+    return quantity_string(size, size_units, buffer);
+}
+
+const char *ucs_time_string(uint64_t ns, char buffer[static UCS_QUANTITY_TEXT_MAX])
+{
+    return quantity_string(ns, time_units, buffer);
+}
+
+char *ucs_trim(char *text)
+{
+    static const char spaces[] = " \t\r\n";
+    char *end = text + strlen(text);
+    for (;; text++, end--) {
+        while (text < end && strchr(spaces, *text))
+            text++;
+        while (text < end && strchr(spaces, end[-1]))
+            end--;
+        if (end - text < 2 || *text != end[-1] || !strchr("\"'", *text))
+            break;
+    }
+    *end = '\0';
+    return text;
+}
+
+static size_t escape_byte(unsigned char byte, char escaped[static sizeof("\\xff")])
+{
+    if (byte >= ' ' && byte <= '~')
+        return (size_t)sprintf(escaped, "%c", byte);
+    if (byte == '\n' || byte == '\t')
+        return (size_t)sprintf(escaped, "\\%c", byte == '\n' ? 'n' : 't');
+    return (size_t)sprintf(escaped, "\\x%02x", byte);
+}
+
+size_t ucs_escape(const char *text, char *buffer, size_t capacity)
+{
+    static const char ellipsis[] = "...";
+    size_t length = 0;
+    size_t cut = 0; /* the last place where the ellipsis would fit */
+    for (; *text; text++) {
+        char escaped[sizeof("\\xff")];
+        size_t width = escape_byte((unsigned char)*text, escaped);
+        if (length + width >= capacity) {
+            memcpy(buffer + cut, ellipsis, sizeof(ellipsis));
+            return cut + strlen(ellipsis);
+        }
+        memcpy(buffer + length, escaped, width);
+        length += width;
+        if (length + sizeof(ellipsis) <= capacity)
+            cut = length;
+    }
+    buffer[length] = '\0';
+    return length;
+}
+
+static bool same_letter(char a, char b)
+{
+    return tolower((unsigned char)a) == tolower((unsigned char)b);
+}
+
+/* Whether that many insertions, deletions, changes or swaps of neighbours turn `a` into `b`.
+ * The recursion is no deeper than `edits`. */
+static bool within_edits(const char *a, const char *b,
+                         unsigned edits) /* NOLINT(misc-no-recursion) */
+{
+    for (; *a && same_letter(*a, *b); a++)
+        b++;
+    if (!*a || !*b)
+        return strlen(a) + strlen(b) <= edits;
+    if (edits-- == 0)
+        return false;
+    bool swapped = same_letter(a[0], b[1]) && same_letter(a[1], b[0]);
+    return within_edits(a + 1, b, edits) || within_edits(a, b + 1, edits) ||
+           within_edits(a + 1, b + 1, edits) || (swapped && within_edits(a + 2, b + 2, edits));
+}
+
+const char *ucs_nearest_name(const char *typed, const char *const *names, size_t count)
+{
+    /* Two edits turn one short word into almost any other. */
+    size_t length = strlen(typed);
+    unsigned max_edits = length < 2 ? 0 : length < 8 ? 1 : 2;
+    for (unsigned edits = 0; edits <= max_edits; edits++) {
+        for (size_t i = 0; i < count; i++) {
+            if (within_edits(typed, names[i], edits))
+                return names[i];
+        }
+    }
+    return NULL;
+}
