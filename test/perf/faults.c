@@ -1,0 +1,51 @@
+/* Preloaded under weft_perf to play a broken library. The message's size picks the fault. */
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <string.h>
+#include <ucp/api/ucp.h>
+#include <unistd.h>
+
+#define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
+
+enum {
+    SIZE_STALE = 101, /* every send carries the first one's contents */
+    SIZE_SHORT = 102, /* the last byte is left out, from the second send on */
+    SIZE_HANG = 103,
+    SIZE_DEATH = 104,
+    SIZE_LOST_PUT = 105, /* puts report success and do nothing, from the second on */
+};
+
+static bool is_first(size_t size)
+{
+    static size_t previous;
+    bool first = size != previous;
+    previous = size;
+    return first;
+}
+
+ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                  const ucp_request_param_t *param)
+{
+    static char snapshot[SIZE_STALE];
+    if (count == SIZE_STALE) {
+        if (is_first(count))
+            memcpy(snapshot, buffer, count);
+        buffer = snapshot;
+    } else if (count == SIZE_SHORT && !is_first(count)) {
+        count--;
+    } else if (count == SIZE_HANG) {
+        sleep(600);
+    } else if (count == SIZE_DEATH) {
+        raise(SIGTERM);
+    }
+    return REAL(ucp_tag_send_nbx)(ep, buffer, count, tag, param);
+}
+
+ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,
+                             ucp_rkey_h rkey, const ucp_request_param_t *param)
+{
+    if (count == SIZE_LOST_PUT && !is_first(count))
+        return NULL;
+    return REAL(ucp_put_nbx)(ep, buffer, count, remote_addr, rkey, param);
+}

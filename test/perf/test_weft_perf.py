@@ -1,0 +1,333 @@
+"""Runs weft_perf as a user would. No assertion depends on how fast anything is.
+
+The environment names the program (WEFT_PERF) and the library built from faults.c (FAULTS), and
+may name a UCX (UCX_LIB_DIR) and a stand-in CUDA driver (DRIVER_DIR).
+"""
+
+import contextlib
+import os
+import pty
+import re
+import select
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import unittest
+from collections.abc import Iterator
+from typing import NamedTuple
+
+PROGRAM = os.environ["WEFT_PERF"]
+UCX_LIB_DIR = os.environ.pop("UCX_LIB_DIR", "")  # UCX warns of UCX_ names that it does not know
+PATIENCE = 120
+SKIPPED = 77
+FOREVER = "-t tag_bw -n 1000000000000"
+WITH_FAULTS = {
+    "LD_PRELOAD": os.environ["FAULTS"],
+    "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
+}
+FIGURE = r"([\d.]+) (ns|us|ms|GB/s|M/s)"
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+class Row(NamedTuple):
+    unit: str
+    messages: int
+    path: str
+
+
+@contextlib.contextmanager
+def started(arguments: str, **settings: str) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen(
+        [PROGRAM, *arguments.split()],
+        env={**os.environ, "UCX_NET_DEVICES": "lo", **settings},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        bufsize=0,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def finish(process: subprocess.Popen[bytes]) -> Outcome:
+    out, err = process.communicate(timeout=PATIENCE)
+    return Outcome(process.returncode, out.decode(), err.decode())
+
+
+def run(arguments: str, **settings: str) -> Outcome:
+    with started(arguments, **settings) as process:
+        return finish(process)
+
+
+def read_until(process: subprocess.Popen[bytes], pattern: str) -> re.Match[str]:
+    assert process.stdout
+    while select.select([process.stdout], [], [], PATIENCE)[0]:
+        line = process.stdout.readline().decode()
+        if not line:
+            break
+        if found := re.search(pattern, line):
+            return found
+    raise AssertionError(f"no line matched {pattern!r}")
+
+
+@contextlib.contextmanager
+def serving(**settings: str) -> Iterator[tuple[subprocess.Popen[bytes], int]]:
+    with started("--bind 127.0.0.1 -p 0", **settings) as server:
+        yield server, int(read_until(server, r"on port (\d+)")[1])
+
+
+def rows_of(outcome: Outcome) -> dict[str, Row]:
+    found = re.findall(rf"^(\S.*?) +{FIGURE} +(\d+)  (.*)$", outcome.out, re.MULTILINE)
+    return {name: Row(unit, int(count), path) for name, _, unit, count, path in found}
+
+
+def own_library_folder() -> str:
+    return run("-t tag_lat -n 1").out.splitlines()[0].split(" from ")[1]
+
+
+class Case(unittest.TestCase):
+    def succeed(self, arguments: str, **settings: str) -> Outcome:
+        outcome = run(arguments, **settings)
+        self.assertEqual((outcome.status, outcome.err), (0, ""), outcome.out)
+        return outcome
+
+    def assert_refused(self, outcome: Outcome, reason: str) -> None:
+        self.assertEqual(outcome.status, 1, outcome)
+        self.assertIn(reason, outcome.err)
+
+
+class Workloads(Case):
+    def test_default_run_names_library_and_paths(self) -> None:
+        outcome = self.succeed("")
+        self.assertRegex(outcome.out, r"^(Weft|UCX) \d+\.\d+\.\d+ from /")
+        rows = rows_of(outcome).values()
+        self.assertEqual({row.unit for row in rows}, {"us", "M/s", "GB/s"})
+        self.assertTrue(all(row.path and row.messages for row in rows), rows)
+
+    def test_each_test_over_each_transport(self) -> None:
+        tests = "tag_lat,tag_bw,tag_rate,tag_sync_lat,tag_sync_bw,ucp_put_bw,ucp_get"
+        for transport in ("sm", "tcp"):
+            with self.subTest(transport):
+                arguments = f"-t {tests} -s 0,1,70001 -n 4"
+                rows = rows_of(self.succeed(arguments, UCX_TLS=f"{transport},self"))
+                self.assertEqual(len(rows), 7 * 3)
+                for name, row in rows.items():
+                    self.assertEqual("tcp" in row.path, transport == "tcp", (name, row))
+
+    def test_counts_round_up_to_whole_windows(self) -> None:
+        rows = rows_of(self.succeed("-t tag_bw -s 64k,65537,4M,4194305 -n 1"))
+        self.assertEqual([row.messages for row in rows.values()], [64, 16, 16, 4])
+        rows = rows_of(self.succeed("-t tag_lat,tag_rate,queue_full -n 300"))
+        self.assertEqual([row.messages for row in rows.values()], [300, 512, 10000])
+
+    def test_queue_of_chosen_depth(self) -> None:
+        rows = rows_of(self.succeed("-t queue_partial -O 100 -n 150"))
+        self.assertEqual(rows["queue_partial 8 B window 100"][:2], ("ns", 200))
+
+    def test_sleeping_and_error_handling(self) -> None:
+        rows = rows_of(self.succeed("-t tag_lat,tag_bw -E sleep -e -n 10"))
+        names = ["tag_lat 8 B sleep peer-errors", "tag_bw 1 MiB sleep peer-errors"]
+        self.assertEqual(list(rows), names)
+
+    def test_startup(self) -> None:
+        self.assertEqual(rows_of(self.succeed("-t startup -n 2"))["startup 8 B"][:2], ("ms", 2))
+
+    def test_progress_is_drawn_on_a_terminal(self) -> None:
+        ours, theirs = pty.openpty()
+        self.addCleanup(os.close, ours)
+        self.addCleanup(os.close, theirs)
+        command = [PROGRAM, "-t", "tag_lat", "-n", "1"]
+        out = subprocess.check_output(command, stderr=theirs, timeout=PATIENCE)
+        self.assertTrue(select.select([ours], [], [], PATIENCE)[0])
+        self.assertIn(b"] tag_lat 8 B", os.read(ours, 4096))
+        self.assertNotIn(b"\r", out)
+
+
+class CommandLine(Case):
+    def test_help_lists_the_tests(self) -> None:
+        self.assertIn("queue_partial", self.succeed("-h").out)
+
+    def test_ways_to_write_sizes(self) -> None:
+        rows = rows_of(self.succeed("-t tag_lat -n 1 -s 8k,9KB,1MiB,3b,10..50"))
+        sizes = ["8 KiB", "9 KiB", "1 MiB", "3 B", "10 B", "20 B", "40 B", "50 B"]
+        self.assertEqual(list(rows), [f"tag_lat {size}" for size in sizes])
+
+    def test_mistakes_are_named(self) -> None:
+        for arguments, reason in {
+            "-t tag_latency": "unknown test 'tag_latency'; choose from tag_lat,",
+            "-m host,gpu": "unknown memory type 'gpu'",
+            "-E nap": "unknown wait mode 'nap'",
+            "-s 8x": "not '8x'",
+            "-s -8": "not '-8'",
+            "-s 8,,16": "not ''",
+            "-s 99999999999G": "up to 1 TiB",
+            "-s 1M..8": "the smaller size comes first",
+            "-n 0": "-n takes a whole number from 1",
+            "-p 65536": "-p takes a whole number from 0 to 65535",
+            "-c 0": "-c takes two cores",
+            "-c 1022,1023": "cannot run on core",
+            "-t tag_lat -O 4": "-O does not apply to tag_lat",
+            "-t ucp_get -E sleep": "-E sleep does not apply to ucp_get",
+            "-t startup 127.0.0.1": "takes no HOST",
+            "--server 127.0.0.1": "a server takes no HOST",
+            "127.0.0.1 extra": "unexpected argument 'extra'",
+            "--pairs 3": "need --compare",
+            "--compare . 127.0.0.1": "--compare runs on one host",
+            "--compare . --suite ib": "unknown suite 'ib'",
+            "--compare . --only nothing": "no row's name contains 'nothing'",
+            "--frobnicate": "--frobnicate",
+        }.items():
+            with self.subTest(arguments):
+                self.assert_refused(run(arguments), reason)
+
+
+class Faults(Case):
+    def assert_only_first_row_fails(self, arguments: str, reason: str) -> None:
+        outcome = run(f"{arguments},8 -n 10", **WITH_FAULTS)
+        self.assertEqual(outcome.status, 1, outcome)
+        self.assertRegex(outcome.out, f"FAILED: .*{reason}")
+        self.assertEqual([name.split()[1] for name in rows_of(outcome)], ["8"])
+
+    def test_stale_data(self) -> None:
+        self.assert_only_first_row_fails("-t tag_lat -s 101", "wrong data: byte 0 of message 0")
+
+    def test_one_lost_byte(self) -> None:
+        self.assert_only_first_row_fails("-t tag_bw -s 102", "wrong data: byte 101 of message 1")
+
+    def test_lost_put(self) -> None:
+        self.assert_only_first_row_fails("-t ucp_put_bw -O 1 -s 105", "wrong data")
+
+    def test_hang(self) -> None:
+        self.assert_only_first_row_fails("--timeout 5 -t tag_lat -s 103", "timed out")
+
+    def test_death(self) -> None:
+        self.assert_only_first_row_fails("-t tag_lat -s 104", r"\(the leader: Terminated\)")
+
+    def test_buffers_larger_than_memory(self) -> None:
+        self.assert_only_first_row_fails("-t tag_rate -s 1T", "not enough memory")
+
+
+class TwoHosts(Case):
+    def test_client_chooses_the_jobs(self) -> None:
+        with serving() as (server, port):
+            client = self.succeed(f"127.0.0.1 -p {port} -t tag_lat,ucp_put_bw -s 4k -n 64")
+            self.assertEqual(list(rows_of(client)), ["tag_lat 4 KiB", "ucp_put_bw 4 KiB"])
+            self.assertEqual(finish(server), (0, "The client has finished\n", ""))
+
+    def test_no_server(self) -> None:
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            self.assert_refused(run(f"127.0.0.1 -p {closed.getsockname()[1]}"), "cannot connect")
+
+    def test_port_in_use(self) -> None:
+        with serving() as (_, port):
+            self.assert_refused(run(f"--bind 127.0.0.1 -p {port}"), "cannot listen")
+
+    def test_silent_server(self) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as silent:
+            outcome = run(f"127.0.0.1 -p {silent.getsockname()[1]} --timeout 1")
+        self.assert_refused(outcome, "no answer from the server")
+
+    def test_client_learns_why_the_server_failed(self) -> None:
+        with serving() as (_, port):
+            outcome = run(f"127.0.0.1 -p {port} -t tag_bw -s 102", **WITH_FAULTS)
+        self.assert_refused(outcome, "the server: wrong data")
+
+    def test_server_lost_after_the_greeting(self) -> None:
+        for blow, reason in ((signal.SIGKILL, "went away|failed"), (signal.SIGSTOP, "timed out")):
+            with self.subTest(blow), serving() as (server, port):
+                with started(f"127.0.0.1 -p {port} {FOREVER} --timeout 3") as client:
+                    read_until(client, "^test")
+                    server.send_signal(blow)
+                    outcome = finish(client)
+                self.assertEqual(outcome.status, 1, outcome)
+                self.assertRegex(outcome.err, reason)
+
+    def test_server_refuses_another_program(self) -> None:
+        with serving() as (server, port), socket.create_connection(("127.0.0.1", port)) as caller:
+            caller.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            self.assert_refused(finish(server), "not this version of weft_perf")
+
+    def test_server_validates_the_job(self) -> None:
+        for fields, reason in {
+            (99, 0, 8, 0, 0, 0): "test number 99",
+            (1, 0, 1 << 60, 0, 0, 0): "message size",
+            (1, 0, 8, 0, 77, 0): "memory type 77",
+            (1, 0, 8, 0, 0, 1 << 40): "window",
+        }.items():
+            with (
+                self.subTest(reason),
+                serving() as (server, port),
+                socket.create_connection(("127.0.0.1", port), PATIENCE) as caller,
+            ):
+                greeting = caller.makefile("rb").read(16)  # echoed, to pass for the same library
+                job = struct.pack("=IIQIIQQQ", *fields, 0, 0)
+                caller.sendall(greeting + greeting[:4] + struct.pack("=I", len(job)) + job)
+                self.assert_refused(finish(server), reason)
+
+
+class Comparison(Case):
+    def test_a_library_beside_itself_is_not_judged(self) -> None:
+        outcome = self.succeed(f"--compare {own_library_folder()} --only rate --pairs 2 -n 1")
+        for path in ("sm", "tcp"):
+            self.assertRegex(outcome.out, rf"\n{path} tag_rate 8 B +{FIGURE} +{FIGURE} +[\d.]+x ")
+        self.assertIn("0 met, 0 missed, 0 failed", outcome.out)
+
+    def test_a_failed_row_does_not_stop_the_rest(self) -> None:
+        arguments = f"--compare {own_library_folder()} -t tag_lat -s 101,8 --pairs 1 -n 10"
+        outcome = run(arguments, **WITH_FAULTS)
+        self.assertEqual(outcome.status, 1, outcome)
+        self.assertRegex(outcome.out, r"sm tag_lat 101 B +FAILED.*\n +on .*wrong data")
+        self.assertRegex(outcome.out, rf"sm tag_lat 8 B +{FIGURE} +{FIGURE}")
+
+    def test_folder_without_a_library(self) -> None:
+        with tempfile.TemporaryDirectory() as empty:
+            self.assert_refused(run(f"--compare {empty} --suite sm"), "no libucp.so.0 was loaded")
+        self.assert_refused(run(f"--compare {empty} --suite sm"), "No such file")
+
+
+@unittest.skipUnless(UCX_LIB_DIR, "no UCX was given: configure with -DWEFT_UCX_LIB_DIR=FOLDER")
+class BesideUcx(Case):
+    def test_verdict_follows_from_ratio_and_target(self) -> None:
+        outcome = self.succeed(f"--compare {UCX_LIB_DIR} -t tag_lat,tag_rate --pairs 1 -n 100")
+        self.assertRegex(outcome.out, r"^Weft .*\nbeside UCX ")
+        verdicts = re.findall(r" ([\d.e+-]+)x +([<>])= ([\d.]+)x +(met|MISSED)", outcome.out)
+        self.assertEqual([verdict[1:3] for verdict in verdicts], [("<", "0.85"), (">", "1.5")])
+        for ratio, relation, goal, verdict in verdicts:
+            if float(ratio) != float(goal):  # the printed ratio is rounded
+                good = (float(ratio) < float(goal)) == (relation == "<")
+                self.assertEqual(verdict, "met" if good else "MISSED")
+
+    def test_server_and_client_on_different_libraries(self) -> None:
+        with serving(LD_LIBRARY_PATH=UCX_LIB_DIR) as (_, port):
+            outcome = run(f"127.0.0.1 -p {port}")
+        self.assert_refused(outcome, "the server runs on UCX and this side on Weft")
+
+
+class Gpu(Case):
+    def test_each_memory_type(self) -> None:
+        driver = {"LD_LIBRARY_PATH": os.environ["DRIVER_DIR"]} if "DRIVER_DIR" in os.environ else {}
+        probe = run("-t tag_lat -m cuda -n 1", **driver)
+        if re.search("no CUDA driver|no usable GPU", probe.err):
+            self.skipTest(probe.err.strip())
+        types = "cuda host,cuda cuda,host cuda-managed cuda-async cuda-vmm cuda-vmm-private"
+        for memory in types.split():
+            with self.subTest(memory):
+                outcome = self.succeed(f"-t tag_lat,tag_bw -s 8,5M -m {memory} -n 2", **driver)
+                self.assertEqual([name.split()[-1] for name in rows_of(outcome)], [memory] * 4)
+
+
+if __name__ == "__main__":
+    result = unittest.main(exit=False, verbosity=2).result
+    if not result.wasSuccessful():
+        sys.exit(1)
+    sys.exit(SKIPPED if len(result.skipped) == result.testsRun else 0)

@@ -1,0 +1,126 @@
+#include "bench.h"
+
+#include "workloads.h"
+
+#include <stdlib.h>
+
+const ucp_request_param_t no_parameters = {0};
+
+static void create_worker(bench_t *bench)
+{
+    /* Features narrow a library's choice of transports, so ask only for those in use. */
+    ucp_params_t context = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+    if (workloads[bench->job.test].one_sided)
+        context.features |= UCP_FEATURE_RMA;
+    if (bench->job.flags & JOB_SLEEP)
+        context.features |= UCP_FEATURE_WAKEUP;
+    must_succeed(ucp_init(&context, NULL, &bench->context), "ucp_init");
+
+    ucp_worker_params_t worker = {
+        .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+        .thread_mode = UCS_THREAD_MODE_SINGLE,
+    };
+    must_succeed(ucp_worker_create(bench->context, &worker, &bench->worker), "ucp_worker_create");
+}
+
+/* A failure reaches us as a request's status or a hang-up, and at the end it is only a goodbye. */
+static void ignore_peer_error(void *argument, ucp_ep_h ep, ucs_status_t status)
+{
+}
+
+static void connect_to_peer(bench_t *bench)
+{
+    ucp_address_t *address;
+    size_t length;
+    must_succeed(ucp_worker_get_address(bench->worker, &address, &length),
+                 "ucp_worker_get_address");
+    channel_must_send_blob(bench->channel, address, length);
+    ucp_worker_release_address(bench->worker, address);
+
+    address = channel_must_receive_blob(bench->channel);
+    ucp_ep_params_t ep = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
+    if (bench->job.flags & JOB_PEER_ERRORS) {
+        ep.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+        ep.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+        ep.err_handler.cb = ignore_peer_error;
+    }
+    must_succeed(ucp_ep_create(bench->worker, &ep, &bench->ep), "ucp_ep_create");
+    free(address);
+}
+
+static void create_buffers(bench_t *bench)
+{
+    flow_t flow = workloads[bench->job.test].flow;
+    bool is_source = (flow == TO_FOLLOWER) == (bench->role == LEADER);
+    memory_t type = bench->job.memory[bench->role];
+    if (flow == BOTH_WAYS || is_source)
+        bench->out = buffers_create(type, bench->job.size, bench->window);
+    if (flow == BOTH_WAYS || !is_source)
+        bench->in = buffers_create(type, bench->job.size, bench->window);
+    bench->requests = allocate(bench->window, sizeof(*bench->requests));
+}
+
+static void expose_buffers(bench_t *bench)
+{
+    const buffers_t *buffers = bench->in.count ? &bench->in : &bench->out;
+    ucp_mem_map_params_t range = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+        .address = buffers->base,
+        .length = buffers->stride * buffers->count,
+    };
+    must_succeed(ucp_mem_map(bench->context, &range, &bench->mapping), "ucp_mem_map");
+
+    void *key;
+    size_t length;
+    must_succeed(ucp_rkey_pack(bench->context, bench->mapping, &key, &length), "ucp_rkey_pack");
+    uint64_t base = (uintptr_t)buffers->base;
+    channel_must_send(bench->channel, &base, sizeof(base));
+    channel_must_send_blob(bench->channel, key, length);
+    ucp_rkey_buffer_release(key);
+}
+
+static void reach_exposed_buffers(bench_t *bench)
+{
+    channel_must_receive(bench->channel, &bench->remote_base, sizeof(bench->remote_base));
+    void *key = channel_must_receive_blob(bench->channel);
+    must_succeed(ucp_ep_rkey_unpack(bench->ep, key, &bench->remote_key), "ucp_ep_rkey_unpack");
+    free(key);
+}
+
+void bench_open(bench_t *bench, const job_t *job, role_t role, channel_t *channel)
+{
+    *bench = (bench_t){.job = *job, .role = role, .channel = channel, .window = job_window(job)};
+
+    /* As in a GPU application, the host side of a mixed pair has a context too if it can. */
+    if (job->memory[role] != HOST || (job_uses_gpu(job) && !gpu_unavailable()))
+        gpu_open();
+    create_buffers(bench);
+    create_worker(bench);
+    connect_to_peer(bench);
+    channel->worker = bench->worker;
+
+    if (workloads[job->test].one_sided)
+        (role == FOLLOWER ? expose_buffers : reach_exposed_buffers)(bench);
+}
+
+void bench_close(bench_t *bench)
+{
+    if (bench->remote_key)
+        ucp_rkey_destroy(bench->remote_key);
+    /* Closing need not wake a sleeper, and may report that the peer closed first. */
+    bench->job.flags &= ~JOB_SLEEP;
+    bench_wait(bench, ucp_ep_close_nbx(bench->ep, &no_parameters));
+    channel_barrier(bench->channel);
+
+    bench->channel->worker = NULL;
+    if (bench->mapping)
+        must_succeed(ucp_mem_unmap(bench->context, bench->mapping), "ucp_mem_unmap");
+    ucp_worker_destroy(bench->worker);
+    ucp_cleanup(bench->context);
+
+    /* GPU memory may be freed only when the peer has dropped its mappings of it. */
+    channel_barrier(bench->channel);
+    buffers_destroy(&bench->out);
+    buffers_destroy(&bench->in);
+    free(bench->requests);
+}

@@ -1,0 +1,60 @@
+/* One side's UCP objects and buffers. Each job gets new ones, so no row depends on another. */
+#ifndef WEFT_PERF_BENCH_H
+#define WEFT_PERF_BENCH_H
+
+#include "buffers.h"
+#include "channel.h"
+#include "fail.h"
+
+typedef struct {
+    job_t job;
+    role_t role;
+    channel_t *channel;
+
+    ucp_context_h context;
+    ucp_worker_h worker;
+    ucp_ep_h ep;
+
+    size_t window;
+    buffers_t out, in; /* empty on a side that has no use for them */
+    ucs_status_ptr_t *requests;
+
+    /* For one-sided tests: the follower's mapping, and the leader's way into it. */
+    ucp_mem_h mapping;
+    ucp_rkey_h remote_key;
+    uint64_t remote_base;
+} bench_t;
+
+/* Both sides call these together. */
+void bench_open(bench_t *bench, const job_t *job, role_t role, channel_t *channel);
+void bench_close(bench_t *bench);
+
+/* Parameters that ask for nothing: no callback, and no hint of the memory type. */
+extern const ucp_request_param_t no_parameters;
+
+/* Waits for what a non-blocking call returned. The watchdog bounds the wait. */
+static inline ucs_status_t bench_wait(const bench_t *bench, ucs_status_ptr_t request)
+{
+    if (!UCS_PTR_IS_PTR(request))
+        return UCS_PTR_STATUS(request);
+
+    ucp_worker_h worker = bench->worker;
+    bool may_sleep = bench->job.flags & JOB_SLEEP;
+    ucs_status_t status;
+    while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS) {
+        /* Progress may complete a request and still report no event, so look before sleeping. */
+        if (ucp_worker_progress(worker) == 0 && may_sleep &&
+            ucp_request_check_status(request) == UCS_INPROGRESS)
+            ucp_worker_wait(worker);
+    }
+    ucp_request_free(request);
+    return status;
+}
+
+static inline void must_succeed(ucs_status_t status, const char *what)
+{
+    if (status != UCS_OK)
+        fail("%s failed: %s", what, ucs_status_string(status));
+}
+
+#endif

@@ -1,0 +1,39 @@
+/* The socket on which two of our processes agree what to do. It carries no measured data. */
+#ifndef WEFT_PERF_CHANNEL_H
+#define WEFT_PERF_CHANNEL_H
+
+#include "util.h"
+
+#include <stdbool.h>
+#include <ucp/api/ucp.h>
+
+typedef struct {
+    int fd;
+    const char *peer;    /* how errors name the other end */
+    double timeout;      /* seconds, for each call */
+    ucp_worker_h worker; /* if set, progressed while waiting: the peer may depend on it */
+    text_t error;        /* why the last call returned false */
+} channel_t;
+
+/* Both ends know the length of each message; any other length is an error. */
+bool channel_send(channel_t *channel, const void *message, size_t length);
+bool channel_receive(channel_t *channel, void *message, size_t length);
+
+/* The same, for a process that cannot go on without its peer. */
+void channel_must_send(channel_t *channel, const void *message, size_t length);
+void channel_must_receive(channel_t *channel, void *message, size_t length);
+
+/* For data whose length only the sender knows. The caller frees what it receives. */
+void channel_must_send_blob(channel_t *channel, const void *blob, uint64_t length);
+void *channel_must_receive_blob(channel_t *channel);
+
+/* Returns when both ends have called it. */
+void channel_barrier(channel_t *channel);
+
+/* Makes the peer's next receive fail with `reason`. */
+void channel_send_failure(channel_t *channel, const text_t *reason);
+
+/* After a hang-up, sets `error` from the reason that the peer left, if it left one. */
+void channel_explain_hangup(channel_t *channel);
+
+#endif

@@ -1,0 +1,169 @@
+#include "gpu.h"
+
+#include "fail.h"
+
+#include <dlfcn.h>
+
+/* The part of the driver's binary interface that we use. */
+enum {
+    CU_MEM_ATTACH_GLOBAL = 1,
+    CU_MEM_ALLOCATION_TYPE_PINNED = 1,
+    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1,
+    CU_MEM_LOCATION_TYPE_DEVICE = 1,
+    CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
+};
+
+typedef struct {
+    int type, handle_types, location_type, device;
+    uint64_t unused[2];
+} allocation_properties_t;
+
+typedef struct {
+    int location_type, device, flags;
+} access_t;
+
+typedef int cuInit(unsigned flags);
+typedef int cuGetErrorName(int error, const char **name);
+typedef int cuDeviceGet(int *device, int ordinal);
+typedef int cuDevicePrimaryCtxRetain(void **context, int device);
+typedef int cuCtxSetCurrent(void *context);
+typedef int cuCtxSynchronize(void);
+typedef int cuMemAlloc_v2(uint64_t *address, size_t length);
+typedef int cuMemAllocManaged(uint64_t *address, size_t length, unsigned flags);
+typedef int cuMemAllocAsync(uint64_t *address, size_t length, void *stream);
+typedef int cuMemFree_v2(uint64_t address);
+typedef int cuMemFreeAsync(uint64_t address, void *stream);
+typedef int cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t length);
+typedef int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t length);
+typedef int cuMemGetAllocationGranularity(size_t *bytes, const allocation_properties_t *, int kind);
+typedef int cuMemAddressReserve(uint64_t *address, size_t length, size_t alignment, uint64_t hint,
+                                uint64_t flags);
+typedef int cuMemAddressFree(uint64_t address, size_t length);
+typedef int cuMemCreate(uint64_t *handle, size_t length, const allocation_properties_t *,
+                        uint64_t flags);
+typedef int cuMemRelease(uint64_t handle);
+typedef int cuMemMap(uint64_t address, size_t length, size_t offset, uint64_t handle,
+                     uint64_t flags);
+typedef int cuMemUnmap(uint64_t address, size_t length);
+typedef int cuMemSetAccess(uint64_t address, size_t length, const access_t *, size_t count);
+
+/* No driver call of ours is timed, so each is looked up when it is made. */
+#define DRIVER(function)    ((function *)find(#function))
+#define CALL(function, ...) check(#function, DRIVER(function)(__VA_ARGS__))
+
+static void *driver;
+static void *context;
+static int device;
+
+static void *find(const char *name)
+{
+    void *function = dlsym(driver, name);
+    if (!function)
+        fail("the CUDA driver lacks %s", name);
+    return function;
+}
+
+static const char *error_name(int error)
+{
+    const char *name = NULL;
+    DRIVER(cuGetErrorName)(error, &name);
+    return name ? name : "an unknown error";
+}
+
+static void check(const char *call, int error)
+{
+    if (error)
+        fail("%s failed with %s", call, error_name(error));
+}
+
+const char *gpu_unavailable(void)
+{
+    static text_t reason;
+    if (!driver)
+        driver = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!driver) {
+        reason = text_format("no CUDA driver (%s)", dlerror());
+        return reason.text;
+    }
+    int error = DRIVER(cuInit)(0);
+    if (!error)
+        return NULL;
+    reason = text_format("no usable GPU (cuInit failed with %s)", error_name(error));
+    return reason.text;
+}
+
+void gpu_open(void)
+{
+    if (context)
+        return;
+    const char *reason = gpu_unavailable();
+    if (reason)
+        fail("%s", reason);
+    CALL(cuDeviceGet, &device, 0);
+    CALL(cuDevicePrimaryCtxRetain, &context, device);
+    CALL(cuCtxSetCurrent, context);
+}
+
+static void map_pieces(gpu_memory_t *memory)
+{
+    allocation_properties_t properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .handle_types = memory->type == CUDA_VMM ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,
+        .location_type = CU_MEM_LOCATION_TYPE_DEVICE,
+        .device = device,
+    };
+    size_t granularity;
+    CALL(cuMemGetAllocationGranularity, &granularity, &properties, 0);
+    memory->piece = round_up(memory->piece, granularity);
+    memory->length = round_up(memory->length, memory->piece);
+
+    CALL(cuMemAddressReserve, &memory->address, memory->length, 0, 0, 0);
+    for (size_t offset = 0; offset < memory->length; offset += memory->piece) {
+        uint64_t handle;
+        CALL(cuMemCreate, &handle, memory->piece, &properties, 0);
+        CALL(cuMemMap, memory->address + offset, memory->piece, 0, handle, 0);
+        CALL(cuMemRelease, handle); /* the mapping keeps the piece alive */
+    }
+    access_t access = {CU_MEM_LOCATION_TYPE_DEVICE, device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CALL(cuMemSetAccess, memory->address, memory->length, &access, 1);
+}
+
+gpu_memory_t gpu_allocate(memory_t type, size_t length, size_t piece)
+{
+    gpu_memory_t memory = {.type = type, .length = length, .piece = piece};
+    if (type == CUDA)
+        CALL(cuMemAlloc_v2, &memory.address, length);
+    else if (type == CUDA_MANAGED)
+        CALL(cuMemAllocManaged, &memory.address, length, CU_MEM_ATTACH_GLOBAL);
+    else if (type == CUDA_ASYNC)
+        CALL(cuMemAllocAsync, &memory.address, length, NULL);
+    else
+        map_pieces(&memory);
+    CALL(cuCtxSynchronize);
+    return memory;
+}
+
+void gpu_free(const gpu_memory_t *memory)
+{
+    if (memory->type == CUDA || memory->type == CUDA_MANAGED) {
+        CALL(cuMemFree_v2, memory->address);
+    } else if (memory->type == CUDA_ASYNC) {
+        CALL(cuMemFreeAsync, memory->address, NULL);
+    } else {
+        for (size_t offset = 0; offset < memory->length; offset += memory->piece)
+            CALL(cuMemUnmap, memory->address + offset, memory->piece);
+        CALL(cuMemAddressFree, memory->address, memory->length);
+    }
+    CALL(cuCtxSynchronize);
+}
+
+void gpu_write(void *to, const void *from, size_t length)
+{
+    CALL(cuMemcpyHtoD_v2, (uintptr_t)to, from, length);
+    CALL(cuCtxSynchronize); /* a copy from pageable memory returns once it is staged */
+}
+
+void gpu_read(void *to, const void *from, size_t length)
+{
+    CALL(cuMemcpyDtoH_v2, to, (uintptr_t)from, length);
+}

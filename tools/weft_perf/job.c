@@ -1,0 +1,103 @@
+#include "job.h"
+
+#include "fail.h"
+#include "size.h"
+#include "workloads.h"
+
+#include <inttypes.h>
+
+const char *const memory_names[MEMORY_COUNT] = {
+    [HOST] = "host",
+    [CUDA] = "cuda",
+    [CUDA_MANAGED] = "cuda-managed",
+    [CUDA_ASYNC] = "cuda-async",
+    [CUDA_VMM] = "cuda-vmm",
+    [CUDA_VMM_PRIVATE] = "cuda-vmm-private",
+};
+
+static const struct {
+    const char *name;
+    double scale;
+} units[] = {
+    [NANOSECONDS] = {"ns", 1e9},         [MICROSECONDS] = {"us", 1e6},
+    [MILLISECONDS] = {"ms", 1e3},        [GIGABYTES_A_SECOND] = {"GB/s", 1e-9},
+    [MILLIONS_A_SECOND] = {"M/s", 1e-6},
+};
+
+static void check_limit(const char *what, uint64_t value, uint64_t limit)
+{
+    if (value > limit)
+        fail("%s %" PRIu64 " is out of range: the most is %" PRIu64, what, value, limit);
+}
+
+void job_validate(const job_t *job)
+{
+    check_limit("test number", job->test, TEST_COUNT - 1);
+    check_limit("flag word", job->flags, JOB_SLEEP | JOB_PEER_ERRORS);
+    check_limit("message size", job->size, MAX_SIZE);
+    check_limit("memory type", job->memory[LEADER], MEMORY_COUNT - 1);
+    check_limit("memory type", job->memory[FOLLOWER], MEMORY_COUNT - 1);
+    check_limit("window", job->window, MAX_WINDOW);
+    check_limit("message count", job->messages, MAX_MESSAGES);
+    check_limit("warm-up count", job->warm_up, MAX_MESSAGES);
+
+    const workload_t *workload = &workloads[job->test];
+    if (workload->flow == BOTH_WAYS && job->window > 1)
+        fail("-O does not apply to %s, which has one message in flight", workload->name);
+    /* The passive side of a put or get has no request whose completion would wake it. */
+    if (workload->one_sided && (job->flags & JOB_SLEEP))
+        fail("-E sleep does not apply to %s", workload->name);
+}
+
+bool job_uses_gpu(const job_t *job)
+{
+    return job->memory[LEADER] != HOST || job->memory[FOLLOWER] != HOST;
+}
+
+uint64_t job_window(const job_t *job)
+{
+    if (job->window)
+        return job->window;
+    if (workloads[job->test].window)
+        return workloads[job->test].window;
+    if (job->size <= 64 * KIB)
+        return 64;
+    return job->size <= 4 * MIB ? 16 : 4;
+}
+
+text_t job_name(const job_t *job)
+{
+    text_t name = text_format("%s %s", workloads[job->test].name, size_format(job->size).text);
+    if (job_uses_gpu(job))
+        text_append(&name, " %s", memory_names[job->memory[LEADER]]);
+    if (job->memory[LEADER] != job->memory[FOLLOWER])
+        text_append(&name, ",%s", memory_names[job->memory[FOLLOWER]]);
+    if (job->window)
+        text_append(&name, " window %" PRIu64, job->window);
+    if (job->flags & JOB_SLEEP)
+        text_append(&name, " sleep");
+    if (job->flags & JOB_PEER_ERRORS)
+        text_append(&name, " peer-errors");
+    return name;
+}
+
+bool job_higher_is_better(const job_t *job)
+{
+    unit_t unit = workloads[job->test].unit;
+    return unit == GIGABYTES_A_SECOND || unit == MILLIONS_A_SECOND;
+}
+
+double job_figure(const job_t *job, const result_t *result)
+{
+    unit_t unit = workloads[job->test].unit;
+    if (!job_higher_is_better(job))
+        return result->seconds * units[unit].scale;
+    double amount = unit == GIGABYTES_A_SECOND ? (double)job->size : 1;
+    return amount / result->seconds * units[unit].scale;
+}
+
+text_t job_format_figure(const job_t *job, double figure)
+{
+    int decimals = (figure < 1000) + (figure < 100) + (figure < 10) + (figure < 0.1);
+    return text_format("%.*f %-4s", decimals, figure, units[workloads[job->test].unit].name);
+}

@@ -1,0 +1,83 @@
+/* One row of work, and what comes of it. These cross between processes as they are. */
+#ifndef WEFT_PERF_JOB_H
+#define WEFT_PERF_JOB_H
+
+#include "util.h"
+
+#include <stdbool.h>
+
+#define MAX_SIZE     ((uint64_t)1 << 40)
+#define MAX_WINDOW   ((uint64_t)1 << 20)
+#define MAX_MESSAGES ((uint64_t)1 << 48)
+
+typedef enum {
+    TAG_LAT,
+    TAG_BW,
+    TAG_RATE,
+    TAG_SYNC_LAT,
+    TAG_SYNC_BW,
+    PUT_BW,
+    GET_BW,
+    QUEUE_FULL,
+    QUEUE_PARTIAL,
+    STARTUP,
+    TEST_COUNT
+} test_id_t;
+
+typedef enum {
+    HOST,
+    CUDA,
+    CUDA_MANAGED,
+    CUDA_ASYNC,
+    CUDA_VMM,
+    CUDA_VMM_PRIVATE,
+    MEMORY_COUNT
+} memory_t;
+
+/* The leader starts each exchange and holds the clock. In client and server it is the client. */
+typedef enum {
+    LEADER,
+    FOLLOWER
+} role_t;
+
+enum {
+    JOB_SLEEP = 1 << 0,       /* wait in ucp_worker_wait() rather than spin */
+    JOB_PEER_ERRORS = 1 << 1, /* UCP_ERR_HANDLING_MODE_PEER */
+};
+
+typedef struct {
+    uint32_t test;
+    uint32_t flags;
+    uint64_t size;
+    uint32_t memory[2]; /* by role */
+    uint64_t window;    /* 0: the test's own */
+    uint64_t messages;  /* 0: as many as fit the time budget */
+    uint64_t warm_up;   /* the least number of untimed messages */
+} job_t;
+
+typedef struct {
+    double seconds;        /* for one message */
+    double first_delivery; /* when the first exchange ended, by now() */
+    uint64_t messages;
+    text_t path;
+} result_t;
+
+extern const char *const memory_names[MEMORY_COUNT];
+
+/* Ends the process with the reason unless the job can be run. */
+void job_validate(const job_t *job);
+
+bool job_uses_gpu(const job_t *job);
+
+/* The number of messages in flight, each with buffers of its own. */
+uint64_t job_window(const job_t *job);
+
+/* Such as "tag_lat 1 MiB cuda sleep". */
+text_t job_name(const job_t *job);
+
+/* The result in the test's unit. */
+double job_figure(const job_t *job, const result_t *result);
+text_t job_format_figure(const job_t *job, double figure);
+bool job_higher_is_better(const job_t *job);
+
+#endif

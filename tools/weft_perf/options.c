@@ -1,0 +1,303 @@
+#include "options.h"
+
+#include "fail.h"
+#include "size.h"
+#include "workloads.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *const suite_names[] = {"sm", "tcp", "gpu", "all"};
+
+static const char usage[] =
+    "Usage: weft_perf [OPTION]...                     two processes on this host\n"
+    "       weft_perf --compare FOLDER [OPTION]...    the same, beside the UCX in FOLDER\n"
+    "       weft_perf --server [--bind ADDRESS]       wait for a client from another host\n"
+    "       weft_perf HOST [OPTION]...                be that client\n"
+    "\n"
+    "  -t TEST,...     the tests to run (a short set)\n"
+    "  -s SIZE,...     message sizes, such as 8,64k,1MiB; 8..1M doubles from one to the other\n"
+    "  -m TYPE[,TYPE]  memory of the sender and the receiver: host (default), cuda,\n"
+    "                  cuda-managed, cuda-async, cuda-vmm, cuda-vmm-private\n"
+    "  -n COUNT        messages to time (as many as fit in 0.3 s)\n"
+    "  -w COUNT        the least number of warm-up messages\n"
+    "  -O COUNT        messages in flight, or the depth of the queue\n"
+    "  -E poll|sleep   spin, or wait in ucp_worker_wait (poll)\n"
+    "  -e              ask for peer error handling\n"
+    "  -c CORE[,CORE]  where to run: two cores, or one for a server or client\n"
+    "  -p PORT         the server's port (13337); without HOST it implies --server\n"
+    "  --timeout S     give up on a step after S seconds (30)\n"
+    "  --suite NAME    what to compare: sm, tcp, gpu or all (default)\n"
+    "  --pairs COUNT   runs on each library to take the median of (5)\n"
+    "  --only TEXT     compare only the rows whose names contain TEXT\n"
+    "\n"
+    "Tests:\n";
+
+enum {
+    OPTION_COMPARE = 256,
+    OPTION_SUITE,
+    OPTION_PAIRS,
+    OPTION_ONLY,
+    OPTION_SERVER,
+    OPTION_BIND,
+    OPTION_TIMEOUT
+};
+
+static const struct option long_options[] = {
+    {"compare", required_argument, NULL, OPTION_COMPARE},
+    {"suite", required_argument, NULL, OPTION_SUITE},
+    {"pairs", required_argument, NULL, OPTION_PAIRS},
+    {"only", required_argument, NULL, OPTION_ONLY},
+    {"server", no_argument, NULL, OPTION_SERVER},
+    {"bind", required_argument, NULL, OPTION_BIND},
+    {"timeout", required_argument, NULL, OPTION_TIMEOUT},
+    {"help", no_argument, NULL, 'h'},
+    {0},
+};
+
+/* What the flags said that does not go straight into options_t. */
+typedef struct {
+    job_t common; /* all but the test and the size */
+    char *tests, *sizes;
+    bool server, port_given, narrows_comparison;
+    size_t core_count;
+} flags_t;
+
+static _Noreturn void print_usage(void)
+{
+    fputs(usage, stdout);
+    for (size_t i = 0; i < TEST_COUNT; i++)
+        printf("  %-15s %s\n", workloads[i].name, workloads[i].summary);
+    exit(EXIT_SUCCESS);
+}
+
+static uint64_t parse_number(const char *flag, const char *text, uint64_t least, uint64_t most)
+{
+    char *end;
+    errno = 0;
+    uint64_t value = strtoull(text, &end, 10);
+    if (!isdigit((unsigned char)text[0]) || *end || errno || value < least || value > most)
+        fail("%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'", flag, least, most,
+             text);
+    return value;
+}
+
+static unsigned parse_name(const char *what, const char *text, const char *const *names,
+                           unsigned count)
+{
+    text_t choices = {0};
+    for (unsigned i = 0; i < count; i++) {
+        if (strcmp(text, names[i]) == 0)
+            return i;
+        text_append(&choices, "%s%s", i ? ", " : "", names[i]);
+    }
+    fail("unknown %s '%s'; choose from %s", what, text, choices.text);
+}
+
+static test_id_t parse_test(const char *text)
+{
+    const char *names[TEST_COUNT];
+    for (size_t i = 0; i < TEST_COUNT; i++)
+        names[i] = workloads[i].name;
+    return parse_name("test", text, names, TEST_COUNT);
+}
+
+static uint64_t parse_size(const char *text)
+{
+    uint64_t size;
+    if (!size_parse(text, &size) || size > MAX_SIZE)
+        fail("-s takes sizes such as 8, 64k or 1MiB, up to %s, not '%s'",
+             size_format(MAX_SIZE).text, text);
+    return size;
+}
+
+/* Cuts `text` at the first `separator`, and returns what followed it or NULL. */
+static char *split(char *text, const char *separator)
+{
+    char *found = strstr(text, separator);
+    if (!found)
+        return NULL;
+    *found = '\0';
+    return found + strlen(separator);
+}
+
+static void parse_memory(job_t *job, char *text)
+{
+    const char *second = split(text, ",");
+    job->memory[LEADER] = parse_name("memory type", text, memory_names, MEMORY_COUNT);
+    job->memory[FOLLOWER] =
+        parse_name("memory type", second ? second : text, memory_names, MEMORY_COUNT);
+}
+
+static size_t parse_cores(int cores[2], char *text)
+{
+    const char *second = split(text, ",");
+    cores[LEADER] = (int)parse_number("-c", text, 0, CPU_SETSIZE - 1);
+    if (second)
+        cores[FOLLOWER] = (int)parse_number("-c", second, 0, CPU_SETSIZE - 1);
+    return second ? 2 : 1;
+}
+
+static void parse_wait_mode(job_t *job, const char *text)
+{
+    static const char *const modes[] = {"poll", "sleep"};
+    job->flags &= ~JOB_SLEEP;
+    if (parse_name("wait mode", text, modes, COUNT_OF(modes)))
+        job->flags |= JOB_SLEEP;
+}
+
+static void parse_flag(options_t *options, flags_t *flags, int flag, char *value)
+{
+    options->jobs_chosen |= flag < OPTION_COMPARE && strchr("tsmOEe", flag);
+    flags->narrows_comparison |= flag >= OPTION_SUITE && flag <= OPTION_ONLY;
+    switch (flag) {
+    case 't':
+        flags->tests = value;
+        break;
+    case 's':
+        flags->sizes = value;
+        break;
+    case 'm':
+        parse_memory(&flags->common, value);
+        break;
+    case 'n':
+        flags->common.messages = parse_number("-n", value, 1, MAX_MESSAGES);
+        break;
+    case 'w':
+        flags->common.warm_up = parse_number("-w", value, 0, MAX_MESSAGES);
+        break;
+    case 'O':
+        flags->common.window = parse_number("-O", value, 1, MAX_WINDOW);
+        break;
+    case 'E':
+        parse_wait_mode(&flags->common, value);
+        break;
+    case 'e':
+        flags->common.flags |= JOB_PEER_ERRORS;
+        break;
+    case 'c':
+        flags->core_count = parse_cores(options->cores, value);
+        break;
+    case 'p':
+        options->port = parse_number("-p", value, 0, UINT16_MAX);
+        flags->port_given = true;
+        break;
+    case OPTION_COMPARE:
+        options->baseline_folder = value;
+        break;
+    case OPTION_SUITE:
+        options->suite = parse_name("suite", value, suite_names, COUNT_OF(suite_names));
+        break;
+    case OPTION_PAIRS:
+        options->pairs = parse_number("--pairs", value, 1, MAX_PAIRS);
+        break;
+    case OPTION_ONLY:
+        options->only = value;
+        break;
+    case OPTION_BIND:
+        options->host = value;
+        flags->server = true;
+        break;
+    case OPTION_SERVER:
+        flags->server = true;
+        break;
+    case OPTION_TIMEOUT:
+        options->timeout = (double)parse_number("--timeout", value, 1, 86400);
+        break;
+    case 'h':
+        print_usage();
+    default: /* getopt has named the mistake */
+        fail("-h lists the options");
+    }
+}
+
+static void choose_mode(options_t *options, const flags_t *flags, const char *host)
+{
+    if (options->baseline_folder && (host || flags->server || flags->port_given))
+        fail("--compare runs on one host; it takes no HOST, -p or --server");
+    if (host && flags->server)
+        fail("a server takes no HOST ('%s'); --bind gives the address to listen on", host);
+    if (flags->narrows_comparison && !options->baseline_folder)
+        fail("--suite, --pairs and --only need --compare");
+
+    bool local = !host && !flags->server && !flags->port_given;
+    if (flags->core_count && flags->core_count != (local ? 2 : 1))
+        fail(local ? "-c takes two cores, one for each process"
+                   : "-c takes one core for a server or client");
+    if (local) {
+        options->mode = options->baseline_folder ? RUN_COMPARISON : RUN_LOCAL;
+    } else if (host) {
+        options->mode = RUN_CLIENT;
+        options->host = host;
+    } else {
+        options->mode = RUN_SERVER;
+    }
+}
+
+static void add_job(options_t *options, job_t job, test_id_t test, uint64_t size)
+{
+    job.test = test;
+    job.size = size;
+    job_validate(&job);
+    if (test == STARTUP && options->mode == RUN_CLIENT)
+        fail("startup starts both processes itself, so it takes no HOST");
+    if (options->job_count == MAX_JOBS)
+        fail("-t and -s make more than %d rows", MAX_JOBS);
+    options->jobs[options->job_count++] = job;
+}
+
+static void add_sizes(options_t *options, const job_t *common, test_id_t test, const char *sizes)
+{
+    char *copy = strdup(sizes);
+    if (!copy)
+        fail("out of memory");
+    for (char *rest = copy, *item; (item = strsep(&rest, ","));) {
+        const char *end = split(item, "..");
+        uint64_t size = parse_size(item);
+        uint64_t last = end ? parse_size(end) : size;
+        if (last < size)
+            fail("-s %s..%s is empty: the smaller size comes first", item, end);
+        for (; size < last; size = size ? 2 * size : 1)
+            add_job(options, *common, test, size);
+        add_job(options, *common, test, last);
+    }
+    free(copy);
+}
+
+static void list_jobs(options_t *options, flags_t *flags)
+{
+    const job_t *common = &flags->common;
+    if (!flags->tests) {
+        add_sizes(options, common, TAG_LAT, flags->sizes ? flags->sizes : "8,64k");
+        if (!flags->sizes)
+            add_sizes(options, common, TAG_RATE, "8");
+        add_sizes(options, common, TAG_BW, flags->sizes ? flags->sizes : "64k,1M,16M");
+    }
+    for (char *name; (name = strsep(&flags->tests, ","));) {
+        test_id_t test = parse_test(name);
+        if (flags->sizes)
+            add_sizes(options, common, test, flags->sizes);
+        else
+            add_job(options, *common, test, workloads[test].default_size);
+    }
+}
+
+void options_parse(options_t *options, int argc, char **argv)
+{
+    *options = (options_t){
+        .cores = {-1, -1}, .timeout = 30, .port = 13337, .suite = SUITE_ALL, .pairs = 5};
+    flags_t flags = {0};
+    int flag;
+    while ((flag = getopt_long(argc, argv, "t:s:m:n:w:O:E:ec:p:h", long_options, NULL)) != -1)
+        parse_flag(options, &flags, flag, optarg);
+    if (argc - optind > 1)
+        fail("unexpected argument '%s' after the host '%s'", argv[optind + 1], argv[optind]);
+    choose_mode(options, &flags, argv[optind]);
+    list_jobs(options, &flags);
+}

@@ -1,0 +1,46 @@
+/* The command line. */
+#ifndef WEFT_PERF_OPTIONS_H
+#define WEFT_PERF_OPTIONS_H
+
+#include "job.h"
+
+#define MAX_JOBS  512
+#define MAX_PAIRS 99
+
+typedef enum {
+    RUN_LOCAL,
+    RUN_COMPARISON,
+    RUN_SERVER,
+    RUN_CLIENT
+} run_mode_t;
+
+typedef enum {
+    SUITE_SM,
+    SUITE_TCP,
+    SUITE_GPU,
+    SUITE_ALL
+} suite_t;
+
+typedef struct {
+    run_mode_t mode;
+    job_t jobs[MAX_JOBS];
+    size_t job_count;
+    bool jobs_chosen; /* false for the short default set */
+    int cores[2];     /* by role; -1 if not given */
+    double timeout;
+
+    const char *host; /* the server to connect to, or the address that it listens on */
+    unsigned port;
+
+    const char *baseline_folder;
+    suite_t suite;
+    unsigned pairs;
+    const char *only;
+} options_t;
+
+extern const char *const suite_names[];
+
+/* Ends the process on -h and on any mistake. */
+void options_parse(options_t *options, int argc, char **argv);
+
+#endif

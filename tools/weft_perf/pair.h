@@ -1,0 +1,36 @@
+/* Two local processes that run jobs for this one. They are new executions of this program, so
+ * they can have another library and other settings, and their failure costs one row. */
+#ifndef WEFT_PERF_PAIR_H
+#define WEFT_PERF_PAIR_H
+
+#include "channel.h"
+#include "library.h"
+#include "options.h"
+
+#include <sys/types.h>
+
+/* The first argument of a process that is a member of a pair. */
+#define PAIR_MEMBER_FLAG "--pair-member"
+
+typedef struct {
+    const options_t *options;
+    const char *library_folder;     /* searched first, if set */
+    const char *const *settings[2]; /* lists of NAME=value that end with NULL, if set */
+
+    library_t library; /* what the processes loaded */
+    pid_t members[2];  /* by role; 0 while stopped */
+    channel_t leader;  /* its `error` says why a call below returned false */
+} pair_t;
+
+bool pair_start(pair_t *pair);
+
+/* Starts the pair if it is stopped. A failure leaves it stopped. */
+bool pair_run(pair_t *pair, const job_t *job, result_t *result);
+
+/* Returns false if a member did not exit cleanly. */
+bool pair_stop(pair_t *pair);
+
+/* main() of a member. */
+int pair_member_main(int argc, char **argv);
+
+#endif

@@ -1,0 +1,48 @@
+/* Small things that every part of the tool uses. */
+#ifndef WEFT_PERF_UTIL_H
+#define WEFT_PERF_UTIL_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+#define KIB ((uint64_t)1 << 10)
+#define MIB ((uint64_t)1 << 20)
+
+/* A short string that is passed by value. */
+typedef struct {
+    char text[256];
+} text_t;
+
+text_t text_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void text_append(text_t *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Zeroed memory; running out of it ends the process. */
+void *allocate(size_t count, size_t size);
+
+/* Seconds on a clock that all processes of a host share. */
+static inline double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static inline uint64_t divide_up(uint64_t value, uint64_t divisor)
+{
+    return value / divisor + (value % divisor != 0);
+}
+
+static inline uint64_t round_up(uint64_t value, uint64_t multiple)
+{
+    return divide_up(value, multiple) * multiple;
+}
+
+static inline uint64_t smaller(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+#endif

@@ -1,0 +1,53 @@
+#include "watchdog.h"
+
+#include "fail.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+/* After a hang-up, the main thread gets this long to read the reason itself. */
+#define GRACE_MS 200
+
+static channel_t watched;
+static _Atomic double deadline; /* 0 while disarmed */
+
+static void *watch(void *unused)
+{
+    struct pollfd hangup = {.fd = watched.fd, .events = POLLRDHUP};
+    double left;
+    do {
+        double due = deadline;
+        left = due > 0 ? due - now() : watched.timeout;
+        if (left <= 0)
+            fail("timed out: no progress in %g s", watched.timeout);
+    } while (poll(&hangup, 1, (int)(left * 1e3) + 1) <= 0);
+
+    poll(NULL, 0, GRACE_MS);
+    if (deadline > 0) {
+        channel_explain_hangup(&watched);
+        fail("%s", watched.error.text);
+    }
+    return NULL;
+}
+
+void watchdog_start(const channel_t *channel)
+{
+    watched = *channel;
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, watch, NULL);
+    if (error)
+        fail("cannot start the watchdog thread: %s", strerror(error));
+    pthread_detach(thread);
+}
+
+void watchdog_arm(void)
+{
+    deadline = now() + watched.timeout;
+}
+
+void watchdog_disarm(void)
+{
+    deadline = 0;
+}
