@@ -1,0 +1,1 @@
+"""Runs real clients on Weft, and proves that Weft carried their bytes."""

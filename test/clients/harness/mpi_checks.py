@@ -1,0 +1,113 @@
+"""Checks with MPI and OpenSHMEM programs on host memory."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from . import job
+from .hosts import linked_hosts
+from .mpi import MPIS, Mpi
+from .proof import KIB, MIB, Traffic, prove
+from .setting import CACHE, Setting, installed, require
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    bytes_each: int  # Less than any rank sends, and far more than an MPI's own chatter.
+    protocols: tuple[str, ...]
+
+
+POINT_TO_POINT = Program("point_to_point", 64 * MIB, ("eager", "rndv"))
+COLLECTIVES = Program("collectives", 4 * MIB, ("eager", "rndv"))
+ONE_SIDED = Program("one_sided", 4 * MIB, ("put", "get"))
+THREADS = Program("threads", 4 * MIB, ("eager",))
+PROGRAMS = POINT_TO_POINT, COLLECTIVES, ONE_SIDED, THREADS
+
+# fmt: off
+MPI4PY_MODULES = (
+    "p2p_buf", "p2p_buf_matched", "p2p_obj", "p2p_obj_matched", "request", "grequest", "threads",
+    "cco_buf", "cco_nb_buf", "cco_vec", "cco_obj", "cco_ngh_buf", "rma", "rma_nb", "win",
+)
+# fmt: on
+MPI4PY_QUICK_MODULES = "p2p_obj", "p2p_buf_matched", "request", "threads", "cco_obj", "rma_nb"
+
+
+def only(transport: str) -> dict[str, str]:
+    return {"UCX_TLS": f"{transport},self"}
+
+
+def run_ranks(
+    setting: Setting, command: job.Command, env: Mapping[str, str], traffic: Traffic
+) -> None:
+    """Runs a program of our own, in which every rank is a sender and reports that it passed."""
+    outcome = job.run(setting, command, env)
+    passed = len(re.findall(r"rank \d+ passed", outcome.output))
+    require(passed == traffic.senders, f"only {passed} ranks passed:\n{outcome.output}")
+    prove(setting, outcome, traffic)
+
+
+def _rank_counts(setting: Setting) -> tuple[int, ...]:
+    # UCX never yields, so that four ranks on two cores would take minutes.
+    return (2,) if setting.on_ucx else (2, 4)
+
+
+def programs(setting: Setting, mpi: Mpi, transport: str) -> None:
+    for program in PROGRAMS:
+        binary = mpi.compile(setting, [f"{program.name}.c", "world.c"])
+        for ranks in _rank_counts(setting):
+            traffic = Traffic(transport, ranks, program.bytes_each, program.protocols)
+            run_ranks(setting, [*mpi.launcher(ranks), binary], only(transport), traffic)
+
+
+def two_hosts(setting: Setting, mpi: Mpi) -> None:
+    """Weft gets no hint: it must find tcp between the hosts, and sm within each."""
+    # UCX would take two namespaces of one machine for one host.
+    env = only("tcp") if setting.on_ucx else {}
+    with linked_hosts(setting) as hosts:
+        for program in PROGRAMS if setting.full else (POINT_TO_POINT,):
+            binary = mpi.compile(setting, [f"{program.name}.c", "world.c"])
+            traffic = Traffic("tcp", 2, program.bytes_each, program.protocols)
+            run_ranks(setting, [*mpi.launcher(2, hosts), binary], env, traffic)
+        if not setting.on_ucx:
+            binary = mpi.compile(setting, [f"{COLLECTIVES.name}.c", "world.c"])
+            mixed = [Traffic(a, 4, MIB, beside=(b,)) for a, b in (("tcp", "sm"), ("sm", "tcp"))]
+            outcome = job.run(setting, [*mpi.launcher(4, hosts), binary], env)
+            for traffic in mixed:
+                prove(setting, outcome, traffic)
+
+
+def openshmem(setting: Setting, mpi: Mpi, transport: str) -> None:
+    binary = mpi.compile(setting, ["openshmem.c"], wrapper="oshcc")
+    for ranks in _rank_counts(setting):
+        traffic = Traffic(transport, ranks, 2 * MIB, ("put", "get", "atomic"))
+        run_ranks(setting, [*mpi.launcher(ranks), binary], only(transport), traffic)
+
+
+def netpipe(setting: Setting, transport: str) -> None:
+    largest = 8 * MIB if setting.full else 512 * KIB
+    integrity = [installed("NPopenmpi"), "-i", "-n", "5", "-u", str(largest)]
+    outcome = job.run(setting, [*MPIS["openmpi4"].launcher(2), *integrity], only(transport))
+    sizes = re.findall(r"(\d+) bytes .* Integrity check passed", outcome.output)
+    require(
+        "failed" not in outcome.output and max(map(int, sizes), default=0) > largest // 2,
+        f"NetPIPE did not pass every size:\n{outcome.output}",
+    )
+    prove(setting, outcome, Traffic(transport, 2, largest, ("eager", "rndv")))
+
+
+def mpi4py(setting: Setting, mpi: Mpi, transport: str) -> None:
+    launcher = mpi.launcher(2)
+    main = installed(CACHE / "mpi4py/test/main.py")
+    python = installed(CACHE / "python/mpi4py/bin/python")
+    modules = [
+        f"test_{name}" for name in (MPI4PY_MODULES if setting.full else MPI4PY_QUICK_MODULES)
+    ]
+    env = {**only(transport), "MPI4PY_LIBMPI": f"{mpi.prefix}/lib/libmpi.so"}
+    outcome = job.run(setting, [*launcher, python, main, "-q", *modules], env, limit_s=1200)
+    counts = re.findall(r"Ran (\d+) tests", outcome.output)
+    require(len(counts) == 2 and "0" not in counts, f"no tests ran:\n{outcome.output}")
+    print(f"  {counts[0]} tests on each rank")
+    prove(setting, outcome, Traffic(transport, 2, 64 * KIB))

@@ -1,0 +1,60 @@
+"""Starts a Dask cluster over UCXX, shuffles an array between its two workers, and shuts it down.
+
+usage: dask_shuffle.py SCHEDULER_ADDRESS [WORKER_ADDRESS COMMAND...]
+
+The second worker runs beside the rest, or at WORKER_ADDRESS, on the host that COMMAND runs on.
+"""
+
+import asyncio
+import subprocess
+import sys
+
+import dask.array
+import numpy
+from distributed import Client, Scheduler, Worker
+
+SIDE = 1536
+STRIPE = SIDE // 8
+
+
+async def work(scheduler: str, address: str) -> None:
+    async with Worker(
+        scheduler, host=address, protocol="ucx", nthreads=1, dashboard_address=None
+    ) as worker:
+        await worker.finished()
+
+
+async def shuffle(client: Client) -> None:
+    """Turns rows into columns. Each worker starts with half the rows, so needs the other's too."""
+    matrix = numpy.arange(SIDE * SIDE, dtype="int64").reshape(SIDE, SIDE)
+    workers = list(await client.nthreads())
+    stripes = []
+    for index, rows in enumerate(numpy.vsplit(matrix, SIDE // STRIPE)):
+        placed = await client.scatter(rows, workers=[workers[index % 2]], direct=True)
+        stripes.append(dask.array.from_delayed(placed, rows.shape, rows.dtype))
+
+    for method in "tasks", "p2p":
+        columns = dask.array.concatenate(stripes).rechunk((SIDE, STRIPE), method=method)
+        assert numpy.array_equal(await client.compute(columns), matrix), method
+
+
+async def lead(address: str, second_address: str, on_second_host: list[str]) -> None:
+    async with Scheduler(host=address, protocol="ucx", dashboard_address=None) as scheduler:
+        command = [sys.executable, __file__, "--work", scheduler.address]
+        workers = [
+            subprocess.Popen([*command, address]),
+            subprocess.Popen([*on_second_host, *command, second_address]),
+        ]
+        async with Client(scheduler.address, asynchronous=True) as client:
+            await client.wait_for_workers(len(workers), timeout=120)
+            await shuffle(client)
+    for worker in workers:
+        assert await asyncio.to_thread(worker.wait, 120) == 0
+    print("the shuffle passed")
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "--work":
+        asyncio.run(work(*sys.argv[2:]))
+    else:
+        asyncio.run(lead(sys.argv[1], (sys.argv[2:] or sys.argv[1:])[0], sys.argv[3:]))
