@@ -1,0 +1,98 @@
+# shellcheck shell=bash
+# Installs what Weft is built and tested with. Sourced by the set-up scripts, from the checkout's
+# root. Peers and clients go into a cache outside the checkout; only Debian's go into the system.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/weft
+
+announce() {
+    printf '\n== %s\n' "$*"
+}
+
+as_root() {
+    if [[ $(id -u) -eq 0 ]]; then "$@"; else sudo "$@"; fi
+}
+
+install_debian_packages() {
+    if ! command -v apt-get >/dev/null; then
+        echo "This is not Debian or Ubuntu. Going on, in the hope that it has the likes of: $*"
+        return
+    fi
+    local package missing=()
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    [[ ${#missing[@]} -gt 0 ]] || return 0
+    announce "Installing ${missing[*]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+install_build_packages() {
+    install_debian_packages gcc libc6-dev make cmake pkg-config
+}
+
+# cached FOLDER MAKER PIN...: runs `MAKER FOLDER PIN...`, unless it has made FOLDER from these pins.
+cached() {
+    local folder=$cache/$1 maker=$2 pins=("${@:3}")
+    [[ $(cat "$folder/.pins" 2>/dev/null) != "${pins[*]}" ]] || return 0
+    announce "Installing ${pins[*]} into $folder"
+    rm -rf "$folder"
+    mkdir -p "${folder%/*}"
+    "$maker" "$folder" "${pins[@]}"
+    echo "${pins[*]}" >"$folder/.pins"
+}
+
+find_conda() {
+    type -P micromamba || type -P mamba || type -P conda
+}
+
+make_conda_prefix() {
+    "$(find_conda)" create --yes --quiet --override-channels --channel conda-forge --prefix "$@"
+}
+
+make_venv() {
+    python3 -m venv "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
+}
+
+# The wheel has no tests.
+unpack_mpi4py_tests() {
+    "$cache/python/mpi4py/bin/pip" download --quiet --disable-pip-version-check --no-deps \
+        --no-binary mpi4py --dest "$1" "$2"
+    tar -xf "$1"/mpi4py-*.tar.gz -C "$1" --no-same-owner --strip-components=1 \
+        --wildcards --no-wildcards-match-slash '*/test'
+}
+
+install_test_packages() {
+    install_build_packages
+    install_debian_packages g++ ninja-build libcriterion-dev iproute2 util-linux mount \
+        python3 python3-venv openmpi-bin libopenmpi-dev mpich libmpich-dev netpipe-openmpi
+
+    if find_conda >/dev/null; then
+        local ucx=ucx=1.22.0 mpi4py=mpi4py==4.1.2
+        cached conda/ucx make_conda_prefix "$ucx"
+        cached conda/openmpi make_conda_prefix openmpi=5.0.11 ucc=1.8.0 "$ucx"
+        cached conda/mpich make_conda_prefix mpich=5.0.2 "$ucx"
+        cached python/mpi4py make_venv "$mpi4py"
+        cached mpi4py unpack_mpi4py_tests "$mpi4py"
+    else
+        echo "No micromamba, mamba or conda is on PATH, so the tests that need UCX 1.22," \
+            "Open MPI 5 or MPICH 5 will be skipped."
+    fi
+
+    if python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+        cached python/dask make_venv ucxx-cu13==0.52.0 distributed-ucxx-cu13==0.52.0 \
+            libucx-cu13==1.21.0 dask==2026.7.1 distributed==2026.7.1 numpy==2.4.6 \
+            pytest==9.2.0 pytest-asyncio==1.5.0 pytest-rerunfailures==16.7
+    else
+        echo "UCXX needs Python 3.11 or later, so its tests and Dask's will be skipped."
+    fi
+}
+
+install_lint_packages() {
+    install_debian_packages git clang-tidy shellcheck python3 python3-venv
+    # Each release of these formats or warns a little differently, so they are pinned too.
+    cached python/lint make_venv clang-format==14.0.6 ruff==0.17.8 mypy==2.5.0
+}
