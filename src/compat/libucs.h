@@ -1,0 +1,20 @@
+/* The working functions of libucs that no public header declares. The signatures are UCX's. */
+#pragma once
+
+#include <ucs/config/types.h>
+#include <ucs/type/status.h>
+
+#include <stddef.h>
+
+/* Logs for a client. `component` brings its own name and level; without one, ours apply. */
+void ucs_log_dispatch(const char *file, unsigned line, const char *function, ucs_log_level_t level,
+                      ucs_log_component_config_t *component, const char *format, ...)
+    UCS_F_PRINTF(6, 7);
+
+/* Each truncates to `capacity`, terminates, and returns `buffer`. */
+char *ucs_strncpy_safe(char *buffer, const char *text, size_t capacity);
+char *ucs_memunits_to_str(size_t size, char *buffer, size_t capacity);
+const char *ucs_memunits_range_str(size_t first, size_t last, char *buffer, size_t capacity);
+
+/* `size` points to a size_t. */
+ucs_status_t ucs_str_to_memunits(const char *text, void *size);
