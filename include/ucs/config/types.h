@@ -96,7 +96,8 @@ static inline int ucs_ternary_auto_value_is_yes_or_try(ucs_ternary_auto_value_t 
 #define UCS_CONFIG_ARRAY_FIELD(type, member)                                                       \
     struct {                                                                                       \
         type *member;                                                                              \
-        unsigned count, truncated;                                                                 \
+        unsigned count;                                                                            \
+        unsigned truncated;                                                                        \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 #define UCS_CONFIG_STRING_ARRAY_FIELD(member) UCS_CONFIG_ARRAY_FIELD(char *, member)
