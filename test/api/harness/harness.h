@@ -3,10 +3,13 @@
 
 #include "buffer.h"
 #include "check.h"
+#include "layout.h"
 #include "messages.h"
 #include "observe.h"
+#include "region.h"
 #include "requests.h"
 #include "setup.h"
+#include "sockets.h"
 #include "stage.h"
 #include "story.h"
 #include "world.h"

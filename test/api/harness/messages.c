@@ -41,7 +41,7 @@ void round_trip(size_t size)
         RECEIVE(size, PONG);
     } else if (me.rank == 1) {
         RECEIVE(size, PING);
-        SEND_ON(me.eps[0], size, PONG);
+        SEND_ON(endpoint_to(0), size, PONG);
     }
 }
 

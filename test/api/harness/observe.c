@@ -4,7 +4,6 @@
 
 #include <dirent.h>
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <time.h>
 
 bool on_weft(void)
@@ -105,15 +104,6 @@ int open_descriptors(void)
 int running_threads(void)
 {
     return count_entries("/proc/self/task");
-}
-
-size_t resident_bytes(void)
-{
-    int fd = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-    const char *second_field = strchr(file_text(fd), ' ');
-    close(fd);
-    CHECK(second_field != NULL);
-    return strtoul(second_field, NULL, 10) * (size_t)getpagesize();
 }
 
 double now(void)

@@ -28,5 +28,4 @@ const char *captured(FILE *stream);
 int occurrences(const char *text, const char *part);
 int open_descriptors(void);
 int running_threads(void);
-size_t resident_bytes(void);
 double now(void);

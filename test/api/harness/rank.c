@@ -31,10 +31,7 @@ int story_play(const story_t *played, int rank, int stage_fd)
         story->body();
     }
 
-    BARRIER();
-    close_all();
-    BARRIER();
-    stop_worker();
+    leave_together();
     buffer_free_all();
     return EXIT_SUCCESS;
 }

@@ -19,6 +19,24 @@ ucs_status_t finish(ucs_status_ptr_t operation)
     return status;
 }
 
+ucs_status_t refusal(ucs_status_ptr_t operation)
+{
+    return UCS_PTR_IS_ERR(operation) ? UCS_PTR_STATUS(operation) : UCS_OK;
+}
+
+void forget(ucs_status_ptr_t operation)
+{
+    CHECK_OK(refusal(operation));
+    if (operation) {
+        ucp_request_free(operation);
+    }
+}
+
+ucs_status_t flush(void)
+{
+    return finish(ucp_ep_flush_nbx(me.ep, PLAIN));
+}
+
 bool is_connection_error(ucs_status_t status)
 {
     return status == UCS_ERR_CONNECTION_RESET || status == UCS_ERR_ENDPOINT_TIMEOUT ||

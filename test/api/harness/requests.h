@@ -15,6 +15,14 @@ ucs_status_t finish(ucs_status_ptr_t operation);
 
 #define AWAIT(operation) CHECK_OK(finish(operation))
 
+/* The error with which a call failed at once, or UCS_OK if it returned a request. */
+ucs_status_t refusal(ucs_status_ptr_t operation);
+
+/* Leaves an operation to finish by itself. */
+void forget(ucs_status_ptr_t operation);
+
+ucs_status_t flush(void);
+
 bool is_pending(ucs_status_ptr_t operation);
 
 /* Whether this is how an operation may end when its peer has gone. */

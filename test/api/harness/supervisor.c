@@ -138,7 +138,10 @@ static void kill_survivors(const run_t *run)
 void story_supervise(const story_t *supervised)
 {
     setup_read();
-    if (supervised->weft_only && !on_weft()) {
+    /* UCX handles no errors over shared memory. */
+    bool beyond_ucx =
+        supervised->weft_only || (supervised->handles_errors && setup.stories == ON_SM);
+    if (beyond_ucx && !on_weft()) {
         cr_skip_test("only Weft promises this");
     }
 

@@ -85,7 +85,7 @@ void publish_address(ucp_worker_h worker)
     ucp_worker_release_address(worker, attr.address);
 }
 
-void start_worker(void)
+void open_worker(void)
 {
     /* UCX looks for a CUDA context when it starts; Weft need not. */
     if (setup.stories == ON_GPU && !on_weft()) {
@@ -94,6 +94,19 @@ void start_worker(void)
     ucp_params_t params = context_params();
     CHECK_OK(ucp_init(&params, NULL, &me.context));
     me.worker = new_worker();
+    publish_address(me.worker);
+}
+
+void start_worker(void)
+{
+    open_worker();
+    IDLE_BARRIER();
+}
+
+void replace_worker(const ucp_worker_params_t *params)
+{
+    ucp_worker_destroy(me.worker);
+    CHECK_OK(ucp_worker_create(me.context, params, &me.worker));
     publish_address(me.worker);
     IDLE_BARRIER();
 }
@@ -107,6 +120,11 @@ void connect_all(void)
     }
     me.ep = me.eps[(me.rank + 1) % me.ranks];
     IDLE_BARRIER();
+}
+
+ucp_ep_h endpoint_to(int rank)
+{
+    return setup.stories == ON_SELF ? me.ep : me.eps[rank];
 }
 
 ucp_ep_h take_endpoint(ucp_ep_h ep)
@@ -149,6 +167,14 @@ void stop_worker(void)
         ucp_cleanup(me.context);
     }
     me = (world_t){.rank = me.rank, .ranks = me.ranks, .error = me.error};
+}
+
+void leave_together(void)
+{
+    BARRIER();
+    close_all();
+    BARRIER();
+    stop_worker();
 }
 
 void progress(void)

@@ -36,10 +36,16 @@ ucp_worker_h new_worker(void);
 ucp_ep_params_t endpoint_params(const void *address); /* NULL: the caller names the peer */
 ucp_ep_h new_endpoint(int rank);
 
-/* Every rank calls these two together. They make the context and the worker and exchange
- * addresses; then an endpoint to each other rank, or to itself for a lone rank. */
+/* Makes the context and the worker, and publishes the worker's address. */
+void open_worker(void);
+
+/* Every rank calls these together. When one returns, every rank has done the same. */
 void start_worker(void);
-void connect_all(void);
+void replace_worker(const ucp_worker_params_t *params);
+void connect_all(void); /* to each other rank, or to itself for a lone rank */
+void leave_together(void);
+
+ucp_ep_h endpoint_to(int rank);
 
 /* Makes this worker the one whose address stands for the rank. */
 void publish_address(ucp_worker_h worker);

@@ -1,0 +1,204 @@
+/* Which transport and protocol carry a message, and the settings that steer the choice. */
+#include "harness/harness.h"
+
+static void restart_with(const char *name, const char *value)
+{
+    leave_together();
+    setenv(name, value, 1);
+    start_worker();
+}
+
+static void check_tls_chooses(const char *tls, const char *transport)
+{
+    restart_with("UCX_TLS", tls);
+    connect_all();
+    ROUND_TRIP(SMALL);
+    if (traffic(transport, NULL) != SMALL) {
+        FAIL("UCX_TLS=%s did not choose %s", tls, transport);
+    }
+}
+
+static void check_unreachable(int rank)
+{
+    ucp_ep_params_t params = endpoint_params(stage->ranks[rank].address);
+    ucp_ep_h ep;
+    CHECK_STATUS(ucp_ep_create(me.worker, &params, &ep), UCS_ERR_UNREACHABLE);
+}
+
+STORY(path, the_set_up_carries_every_byte, .on = ON_ANY_PATH, .weft_only = true)
+{
+    TRANSFER(SMALL, 1);
+    TRANSFER(LARGE, 2);
+    if (me.rank == 0) {
+        CHECK_EQ(traffic(setup.transport, "eager"), SMALL);
+        CHECK_EQ(traffic(NULL, NULL), SMALL + LARGE);
+        CHECK_CARRIED_BY(setup.transport, SMALL + LARGE);
+    }
+}
+
+STORY(path, shared_memory_copies_only_where_it_must, .on = ON_SM, .weft_only = true)
+{
+    for (ucp_tag_t tag = 0; tag < 3; tag++) {
+        TRANSFER(LARGE, tag);
+    }
+    if (me.rank == 0) {
+        /* The first transfer may be the one that finds out. */
+        CHECK(setup.denies_cma ? traffic("sm", "rndv_copy") >= 2 * LARGE
+                               : traffic("sm", "rndv_copy") == 0);
+    }
+    CHECK(occurrences(log_text(), "\n") <= 1);
+}
+
+STORY(path, cross_memory_attach_may_be_denied_after_connecting, .on = ON_DEFAULTS, .logs = true,
+      .weft_only = true)
+{
+    ROUND_TRIP(LARGE);
+    deny_cross_memory_attach();
+    BARRIER();
+    for (int round = 0; round < 3; round++) {
+        ROUND_TRIP(LARGE);
+    }
+    CHECK_CARRIED_BY("sm", 4 * LARGE);
+    CHECK(traffic("sm", "rndv_copy") >= 2 * LARGE);
+    CHECK(occurrences(log_text(), "\n") <= 1);
+}
+
+STORY(path, excluding_cma_makes_shared_memory_copy, .on = ON_DEFAULTS, .weft_only = true,
+      .env = "UCX_TLS=^cma")
+{
+    ROUND_TRIP(LARGE);
+    CHECK_EQ(traffic("sm", "rndv_copy"), LARGE);
+}
+
+STORY(path, the_threshold_and_the_scheme_are_obeyed, .on = ON_RNDV, .weft_only = true)
+{
+    const char *scheme = getenv("UCX_RNDV_SCHEME");
+    CHECK(scheme != NULL);
+    const char *protocol = strcmp(scheme, "get_zcopy") == 0   ? "rndv_get"
+                           : strcmp(scheme, "put_zcopy") == 0 ? "rndv_put"
+                                                              : "rndv_copy";
+    ROUND_TRIP(63);
+    ROUND_TRIP(64);
+    ROUND_TRIP(LARGE);
+    CHECK_EQ(traffic(setup.transport, "eager"), 63);
+    CHECK_CARRIED_BY(setup.transport, 63 + 64 + LARGE);
+    if (setup_is("sm")) {
+        CHECK_EQ(traffic("sm", protocol), 64 + LARGE);
+    }
+}
+
+STORY(path, a_high_threshold_makes_large_messages_eager, .on = ON_ANY_PATH, .weft_only = true,
+      .env = "UCX_RNDV_THRESH=inf")
+{
+    if (me.rank == 0) {
+        SEND(LARGE, 1);
+        CHECK_EQ(traffic(setup.transport, "eager"), LARGE);
+    } else {
+        RECEIVE(LARGE, 1);
+    }
+}
+
+STORY(path, the_defaults_choose_self_and_shared_memory, .on = ON_DEFAULTS, .weft_only = true,
+      .handles_errors = true)
+{
+    ROUND_TRIP(LARGE);
+    me.eps[me.rank] = new_endpoint(me.rank);
+    SEND_ON(me.eps[me.rank], SMALL, 1);
+    RECEIVE(SMALL, 1);
+    CHECK_EQ(traffic("sm", NULL), LARGE);
+    CHECK_EQ(traffic("self", NULL), SMALL);
+}
+
+STORY(path, the_defaults_fall_back_to_tcp_between_namespaces, .on = ON_TCP, .weft_only = true,
+      .env = "UCX_TLS=all", .logs = true)
+{
+    ROUND_TRIP(LARGE);
+    CHECK_CARRIED_BY(setup.far_netns ? "tcp" : "sm", LARGE);
+}
+
+STORY(path, every_name_for_shared_memory_selects_it, .on = ON_DEFAULTS, .weft_only = true,
+      .given = GIVEN_NOTHING)
+{
+    static const char *const names[] = {"sm",  "shm",  "mm",    "posix",  "sysv",
+                                        "cma", "knem", "xpmem", "tcp,SM", "all"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        check_tls_chooses(names[i], "sm");
+    }
+}
+
+STORY(path, a_caret_excludes, .on = ON_DEFAULTS, .weft_only = true, .given = GIVEN_NOTHING)
+{
+    check_tls_chooses("^sm", "tcp");
+    check_tls_chooses("^shm,self", "tcp");
+    check_tls_chooses("^tcp", "sm");
+    check_tls_chooses("^posix", "sm");
+    check_tls_chooses("^ud,cuda", "sm");
+}
+
+STORY(path, the_names_in_job_scripts_are_accepted, .on = ON_DEFAULTS, .weft_only = true,
+      .given = GIVEN_NOTHING, .logs = true)
+{
+    static const char *const lists[] = {
+        "ib,tcp",
+        "rc,dc,ud,tcp",
+        "rc_v,rc_x,rc_verbs,rc_mlx5,tcp",
+        "dc_x,dc_mlx5,ud_v,ud_x,ud_verbs,ud_mlx5,tcp",
+        "tcp,cuda,gdr_copy,rdmacm",
+        "tcp,cuda_copy,cuda_ipc,sockcm",
+    };
+    setenv("UCX_SOCKADDR_TLS_PRIORITY", "sockcm", 1);
+    setenv("UCX_MEMTYPE_CACHE", "n", 1);
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        check_tls_chooses(lists[i], "tcp");
+    }
+}
+
+STORY(path, peers_meet_on_the_transport_that_they_share, .on = ON_DEFAULTS, .given = GIVEN_NOTHING)
+{
+    restart_with("UCX_TLS", me.rank == 0 ? "all" : "tcp");
+    connect_all();
+    ROUND_TRIP(LARGE);
+    CHECK_CARRIED_BY("tcp", LARGE);
+}
+
+STORY(path, net_devices_narrows_tcp_alone, .on = ON_DEFAULTS, .given = GIVEN_NOTHING, .logs = true,
+      .weft_only = true)
+{
+    setenv("UCX_NET_DEVICES", "lo,absent0", 1);
+    check_tls_chooses("tcp", "tcp");
+    setenv("UCX_NET_DEVICES", "absent0", 1);
+    check_tls_chooses("sm,tcp", "sm");
+
+    restart_with("UCX_TLS", "self,tcp");
+    check_unreachable(1 - me.rank);
+    CHECK_LOGGED("UCX_NET_DEVICES");
+}
+
+STORY(path, with_no_path_one_error_says_why_for_each_transport, .on = ON_DEFAULTS, .logs = true,
+      .given = GIVEN_NOTHING)
+{
+    restart_with("UCX_TLS", me.rank == 0 ? "self,sm" : "self,tcp");
+    check_unreachable(1 - me.rank);
+
+    CHECK_EQ(occurrences(log_text(), "\n"), 1);
+    CHECK_CONTAINS(log_text(), "self");
+    if (on_weft()) {
+        CHECK_CONTAINS(log_text(), "sm");
+        CHECK_CONTAINS(log_text(), "tcp");
+        CHECK_CONTAINS(log_text(), "UCX_TLS");
+    }
+}
+
+STORY(path, a_net_only_address_works_on_one_host, .on = ON_DEFAULTS, .given = GIVEN_WORKER)
+{
+    ucp_worker_attr_t attr = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS |
+                                            UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS,
+                              .address_flags = UCP_WORKER_ADDRESS_FLAG_NET_ONLY};
+    CHECK_OK(ucp_worker_query(me.worker, &attr));
+    memcpy(stage->ranks[me.rank].address, attr.address, attr.address_length);
+    ucp_worker_release_address(me.worker, attr.address);
+    BARRIER();
+
+    connect_all();
+    ROUND_TRIP(LARGE);
+}

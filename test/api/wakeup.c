@@ -1,0 +1,249 @@
+/* Sleeping on a worker. A lost wake-up shows as a story that never ends. */
+#include "harness/harness.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/epoll.h>
+
+enum {
+    FOREVER = -1,
+    QUIET_MS = 50
+};
+
+static bool is_readable_within(int milliseconds)
+{
+    struct pollfd event = {.events = POLLIN};
+    CHECK_OK(ucp_worker_get_efd(me.worker, &event.fd));
+    return poll(&event, 1, milliseconds) == 1;
+}
+
+/* Returns false if there is work to do first. */
+static bool arm(void)
+{
+    if (ucp_worker_progress(me.worker) != 0) {
+        return false;
+    }
+    ucs_status_t status = ucp_worker_arm(me.worker);
+    CHECK(status == UCS_OK || status == UCS_ERR_BUSY);
+    return status == UCS_OK;
+}
+
+#define SLEEP_UNTIL(condition)                                                                     \
+    do {                                                                                           \
+        HERE();                                                                                    \
+        while (!(condition)) {                                                                     \
+            if (arm() && !(condition)) {                                                           \
+                is_readable_within(FOREVER);                                                       \
+            }                                                                                      \
+        }                                                                                          \
+    } while (0)
+
+static void sleep_through(void *operation)
+{
+    SLEEP_UNTIL(!is_pending(operation));
+    AWAIT(operation);
+}
+
+static void transfer_asleep(int sender, size_t size, ucp_tag_t tag)
+{
+    char *buffer = me.rank == sender ? buffer_filled(size, tag) : buffer_blank(size);
+    sleep_through(me.rank == sender ? post_send(buffer, size, tag) : post_recv(buffer, size, tag));
+    CHECK_PATTERN(buffer, size, tag);
+    buffer_free(buffer);
+}
+
+/* Leaves the worker armed, with no event left over from earlier traffic. */
+static void settle(void)
+{
+    int wake_ups = 0;
+    while (!arm() || (is_readable_within(QUIET_MS) && ++wake_ups)) {
+        CHECK(wake_ups < 20);
+    }
+}
+
+STORY(wakeup, an_idle_worker_is_quiet_until_a_message_comes, .on = ON_PEERS, .wakes_up = true)
+{
+    ROUND_TRIP(LARGE);
+    BARRIER();
+    settle();
+    IDLE_BARRIER();
+    if (me.rank == 1) {
+        CHECK(is_readable_within(FOREVER));
+    }
+    TRANSFER(SMALL, 1);
+}
+
+STORY(wakeup, sleepers_connect_and_move_every_size, .on = ON_PEERS | ON_RNDV | ON_GPU,
+      .wakes_up = true)
+{
+    static const size_t sizes[] = TYPICAL_SIZES;
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        transfer_asleep(0, sizes[i], i);
+        transfer_asleep(1, sizes[i], i);
+    }
+    sleep_through(ucp_ep_flush_nbx(me.ep, PLAIN));
+}
+
+STORY(wakeup, none_is_lost_in_thousands_of_jittered_round_trips, .on = ON_PEERS, .wakes_up = true)
+{
+    uint64_t random = 1 + (uint64_t)me.rank;
+    for (ucp_tag_t trip = 0; trip < 6000; trip++) {
+        /* So that messages come at every step of the other side's falling asleep. */
+        double resume = now() + 1e-9 * (next_random(&random) % (1U << trip % 16));
+        while (now() < resume) {
+        }
+        transfer_asleep((int)(trip % 2), SMALL, trip);
+    }
+}
+
+STORY(wakeup, a_sender_asleep_on_a_full_path_wakes_when_it_drains, .on = ON_PEERS, .wakes_up = true,
+      .env = "UCX_RNDV_THRESH=inf")
+{
+    enum {
+        COUNT = 4000,
+        SIZE = 4000
+    };
+    ROUND_TRIP(SMALL);
+    BARRIER();
+    IDLE_BARRIER();
+    if (me.rank == 1) {
+        IDLE_BARRIER();
+        for (size_t i = 0; i < COUNT; i++) {
+            transfer_asleep(0, SIZE, i);
+        }
+        return;
+    }
+    static void *sends[COUNT];
+    char *buffer = buffer_filled(COUNT + SIZE, 0);
+    for (size_t i = 0; i < COUNT; i++) {
+        sends[i] = post_send(buffer + i, SIZE, i);
+    }
+    progress_a_while();
+    CHECK(is_pending(sends[COUNT - 1]));
+    IDLE_BARRIER();
+    for (size_t i = 0; i < COUNT; i++) {
+        sleep_through(sends[i]);
+    }
+}
+
+STORY(wakeup, a_sleeping_target_serves_remote_access, .on = ON_PEERS, .wakes_up = true)
+{
+    region_t region = region_open(REGION_MAPPED, LARGE);
+    if (me.rank == 0) {
+        char *buffer = buffer_blank(LARGE);
+        sleep_through(
+            ucp_put_nbx(me.ep, buffer_filled(LARGE, 1), LARGE, region.address, region.rkey, PLAIN));
+        sleep_through(ucp_ep_flush_nbx(me.ep, PLAIN));
+        sleep_through(ucp_get_nbx(me.ep, buffer, LARGE, region.address, region.rkey, PLAIN));
+        CHECK_PATTERN(buffer, LARGE, 1);
+    }
+    transfer_asleep(0, SMALL, 1);
+    region_close(&region);
+}
+
+STORY(wakeup, a_peers_death_wakes_the_sleeper, .on = ON_PEERS, .wakes_up = true, .logs = true,
+      .handles_errors = true, .weft_only = true)
+{
+    ROUND_TRIP(SMALL);
+    BARRIER();
+    if (me.rank == 1) {
+        die();
+    }
+    SLEEP_UNTIL(me.error.calls == 1);
+    CHECK(is_connection_error(me.error.status));
+}
+
+STORY(wakeup, a_message_to_oneself_keeps_the_worker_awake, .on = ON_SELF, .ranks = 1,
+      .wakes_up = true, .weft_only = true)
+{
+    char *buffer = buffer_blank(LARGE);
+    void *receive = post_recv(buffer, LARGE, 1);
+    sleep_through(post_send(buffer_filled(LARGE, 1), LARGE, 1));
+    sleep_through(receive);
+    CHECK_PATTERN(buffer, LARGE, 1);
+}
+
+STORY(wakeup, wait_returns_for_a_message, .on = ON_PEERS, .wakes_up = true)
+{
+    if (me.rank == 0) {
+        SEND(SMALL, 1);
+        return;
+    }
+    while (!has_arrived(1)) {
+        if (ucp_worker_progress(me.worker) == 0) {
+            CHECK_OK(ucp_worker_wait(me.worker));
+        }
+    }
+    RECEIVE(SMALL, 1);
+}
+
+STORY(wakeup, a_signal_makes_one_arm_busy, .on = ON_DEFAULTS, .ranks = 1, .wakes_up = true)
+{
+    settle();
+    CHECK_OK(ucp_worker_signal(me.worker));
+    CHECK_OK(ucp_worker_signal(me.worker));
+    CHECK(is_readable_within(0));
+    CHECK_STATUS(ucp_worker_arm(me.worker), UCS_ERR_BUSY);
+    CHECK_OK(ucp_worker_arm(me.worker));
+    CHECK(!is_readable_within(0));
+}
+
+static void *signal_worker(void *signalled)
+{
+    *(atomic_bool *)signalled = true;
+    CHECK_OK(ucp_worker_signal(me.worker));
+    return NULL;
+}
+
+STORY(wakeup, a_signal_from_another_thread_ends_a_wait, .on = ON_DEFAULTS, .ranks = 1,
+      .wakes_up = true)
+{
+    for (int round = 0; round < 100; round++) {
+        atomic_bool signalled = false;
+        pthread_t thread;
+        CHECK_EQ(pthread_create(&thread, NULL, signal_worker, &signalled), 0);
+        while (!signalled) {
+            if (ucp_worker_progress(me.worker) == 0) {
+                CHECK_OK(ucp_worker_wait(me.worker));
+            }
+        }
+        CHECK_EQ(pthread_join(thread, NULL), 0);
+    }
+}
+
+STORY(wakeup, events_go_to_the_applications_own_epoll_set, .on = ON_PEERS, .wakes_up = true,
+      .given = GIVEN_WORKER)
+{
+    ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_EVENT_FD |
+                                                UCP_WORKER_PARAM_FIELD_USER_DATA,
+                                  .event_fd = epoll_create1(EPOLL_CLOEXEC),
+                                  .user_data = &me};
+    replace_worker(&params);
+    connect_all();
+    ROUND_TRIP(SMALL);
+    BARRIER();
+
+    while (!arm()) {
+    }
+    IDLE_BARRIER();
+    if (me.rank == 1) {
+        struct epoll_event event;
+        CHECK_EQ(epoll_wait(params.event_fd, &event, 1, FOREVER), 1);
+        CHECK(event.data.ptr == &me);
+    }
+    TRANSFER(SMALL, 1);
+}
+
+STORY(wakeup, waiting_on_memory_ends_when_a_put_lands, .on = ON_PEERS, .wakes_up = true)
+{
+    region_t region = region_open(REGION_ALLOCATED, 8);
+    if (me.rank == 0) {
+        AWAIT(ucp_put_nbx(me.ep, "!", 1, region.address, region.rkey, PLAIN));
+        CHECK_OK(flush());
+    }
+    while (me.rank == TARGET && *(volatile char *)region.memory != '!') {
+        ucp_worker_wait_mem(me.worker, region.memory);
+        progress();
+    }
+    region_close(&region);
+}
