@@ -1,0 +1,85 @@
+/* Modules, and the one kernel that the stand-in can run. */
+
+#include "stand_in.h"
+
+#include "uct/cuda_ipc/piece.h"
+
+enum {
+    THREADS_MAX = 1024
+};
+
+/* A module and its kernel have no state, so their handles are their context's. */
+static CUresult check_handle(const void *handle)
+{
+    return check_current() ?: (handle == current() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE);
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    HOLD_LOCK;
+    CUresult result = check_current() ?: context_drain(current());
+    if (result || setting("CUDA_STAND_IN_NO_PTX", 0) ||
+        !strstr(image, ".entry " UCT_CUDA_KERNEL_NAME "("))
+        return result ?: CUDA_ERROR_INVALID_PTX;
+    *module = (CUmodule)current();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule module)
+{
+    HOLD_LOCK;
+    return check_handle(module) ?: context_drain(current());
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+    HOLD_LOCK;
+    CUresult result = check_handle(module);
+    if (result || strcmp(name, UCT_CUDA_KERNEL_NAME) != 0)
+        return result ?: CUDA_ERROR_NOT_FOUND;
+    *function = (CUfunction)module;
+    return CUDA_SUCCESS;
+}
+
+/* Unlike the driver's copies, a kernel reaches no other context's device memory. */
+static bool reachable(CUdeviceptr address, CUcontext context)
+{
+    const region_t *region = region_at(address);
+    if (!region || region->kind == MANAGED || region->kind == PINNED || region->kind == REGISTERED)
+        return region;
+    return region->context ? region->context == context : region->device == context->device;
+}
+
+static bool copy_piece(CUdeviceptr address, CUcontext context)
+{
+    uct_cuda_piece_t piece;
+    const region_t *list = region_at(address);
+    if (!list || address % sizeof(piece) || address + sizeof(piece) > list->base + list->size)
+        return false;
+    memcpy(&piece, list->bytes + (address - list->base), sizeof(piece));
+    return reachable(piece.to, context) && reachable(piece.from, context) &&
+           move_bytes(piece.to, piece.from, piece.length);
+}
+
+/* Blocks run in no set order, so these run last first. */
+static void copy_pieces(work_t *work, CUcontext context)
+{
+    for (size_t block = work->length; block-- && !context->fault;)
+        if (!copy_piece(work->from + block * sizeof(uct_cuda_piece_t), context))
+            context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z,
+                        unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_size,
+                        CUstream stream, void **arguments, void **extra)
+{
+    HOLD_LOCK;
+    queue_t *queue;
+    CUresult result = stream_queue(stream, &queue) ?: check_handle(function);
+    if (result || !blocks || threads < UCT_CUDA_KERNEL_THREADS_MIN || threads > THREADS_MAX ||
+        grid_y * grid_z * block_y * block_z != 1)
+        return result ?: CUDA_ERROR_INVALID_VALUE;
+    work_t work = {
+        .run = copy_pieces, .pauses = 1, .from = *(CUdeviceptr *)arguments[0], .length = blocks};
+    return queue_submit(queue, work, NULL, 0);
+}
