@@ -1,0 +1,35 @@
+/* Calling the CUDA driver as a guest: from any thread, and leaving no trace on it. */
+#pragma once
+
+#include "ucs/compiler.h"
+
+#include <ucs/type/status.h>
+
+#include <cuda.h>
+#include <stdbool.h>
+
+const char *uct_cuda_error_name(CUresult result);
+ucs_status_t uct_cuda_status(CUresult result);
+
+/* Logs "cannot `action`", unless the process is exiting and the driver has gone first. */
+ucs_status_t uct_cuda_fail(const char *action, CUresult result);
+
+/* What uct_cuda_leave() restores. */
+typedef struct {
+    CUstreamCaptureMode capture_mode;
+} uct_cuda_visit_t;
+
+/* Makes a context current. Calls in between do not spoil a graph that is being captured. */
+CUresult uct_cuda_enter(CUcontext context, uct_cuda_visit_t *visit);
+void uct_cuda_leave(uct_cuda_visit_t *visit);
+
+/* Whether the current context has no unfinished work. Loading code and unmapping memory wait for
+ * all of it, and hold up the other threads' calls meanwhile: if a kernel of the application is
+ * waiting for a message, that is for ever. */
+bool uct_cuda_context_idle(void);
+
+/* Makes cudaMemcpy and cudaMemset in the current context finish before they return. */
+CUresult uct_cuda_context_sync_memops(void);
+
+/* A context in which to reach memory that belongs to a device but to no context. */
+CUresult uct_cuda_device_context(CUdevice device, CUcontext *context);

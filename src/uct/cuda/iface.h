@@ -1,0 +1,37 @@
+/* What the two CUDA transports' ifaces share: their lanes, and seeing copies through them. */
+#pragma once
+
+#include "uct/cuda/lane.h"
+
+typedef struct uct_cuda_iface {
+    uct_iface_t super;
+    ucs_list_t lanes;
+    bool polled;
+
+    /* If not null, runs when the GPU has done with a copy, before its owner hears. */
+    void (*retire)(struct uct_cuda_iface *iface, uct_copy_t *copy);
+} uct_cuda_iface_t;
+
+/* Makes no driver call: an iface may never see GPU memory. */
+void uct_cuda_iface_init(uct_cuda_iface_t *iface);
+
+/* Waits for the copies that have started, and completes none. */
+void uct_cuda_iface_cleanup(uct_cuda_iface_t *iface);
+
+/* The lane for an allocation's context, made on first need. */
+CUresult uct_cuda_iface_lane(uct_cuda_iface_t *iface, const uct_cuda_allocation_t *memory,
+                             uct_cuda_lane_t **lane);
+
+static inline void uct_cuda_iface_poll(uct_cuda_iface_t *iface, bool on)
+{
+    if (iface->polled != on) {
+        iface->polled = on;
+        uct_iface_poll(&iface->super, on);
+    }
+}
+
+/* Takes a copy off its list and tells its owner, who must find the thread's context as it was. */
+void uct_cuda_iface_complete(uct_cuda_iface_t *iface, uct_copy_t *copy, ucs_status_t status);
+
+unsigned uct_cuda_iface_progress(uct_iface_t *super);
+bool uct_cuda_iface_arm(uct_iface_t *super);

@@ -1,0 +1,84 @@
+/* A lane is one iface's stream in one CUDA context. Work on it is counted in tickets: the stream
+ * writes each ticket's number to host memory as it passes, so polling takes no driver call. */
+#pragma once
+
+#include "uct/cuda/allocation.h"
+#include "uct/cuda/pinned.h"
+#include "uct/worker.h"
+
+#define UCT_CUDA_WORKSPACE_SIZE (128 * UCS_KIB)
+
+/* The part of a lane that the GPU reads and writes. */
+typedef struct {
+    char workspace[UCT_CUDA_WORKSPACE_SIZE]; /* the transport's */
+    _Atomic uint32_t passed;
+} uct_cuda_board_t;
+
+typedef struct {
+    ucs_list_t node; /* in the iface's lanes */
+    unsigned long long context_id;
+    CUstream stream;
+    uct_cuda_pinned_t pinned;
+    uct_cuda_board_t *board;
+
+    ucs_list_t queued;  /* copies that the transport has yet to start */
+    ucs_list_t flying;  /* started copies, oldest first */
+    uint32_t issued;    /* the last ticket */
+    uint64_t issued_at; /* and its time */
+    unsigned patience;  /* polls left before the driver is asked about the stream */
+    bool unmarked;      /* the stream refused to write a ticket, so only asking will do */
+    ucs_status_t status;
+
+    /* cuda_ipc's: see batch.c. */
+    CUmodule module;
+    CUfunction kernel;
+    uint64_t next_load;
+    unsigned pieces_used;
+
+    /* See alarm.h. */
+    uct_worker_t *worker;
+    ucs_list_t alarm_node;
+    atomic_bool alarm_set;
+} uct_cuda_lane_t;
+
+/* How a lane uses uct_copy_t.scratch. The other word is the transport's. */
+enum {
+    UCT_CUDA_TICKET = 0
+};
+
+CUresult uct_cuda_lane_create(uct_worker_t *worker, const uct_cuda_allocation_t *memory,
+                              uct_cuda_lane_t **created);
+
+/* Waits for the stream. Copies that are still on the lists are left as they are. */
+void uct_cuda_lane_destroy(uct_cuda_lane_t *lane);
+
+/* Puts a copy, whose work is on the stream, under the next ticket. */
+static inline void uct_cuda_lane_fly(uct_cuda_lane_t *lane, uct_copy_t *copy)
+{
+    copy->scratch[UCT_CUDA_TICKET] = lane->issued + 1;
+    ucs_list_append(&lane->flying, &copy->node);
+}
+
+/* Closes the work so far with a ticket, and returns it. The lane's context must be current. */
+uint32_t uct_cuda_lane_issue(uct_cuda_lane_t *lane);
+
+/* Asks the driver whether the stream has drained, or has failed and will never pass a ticket. */
+void uct_cuda_lane_examine(uct_cuda_lane_t *lane);
+
+static inline bool uct_cuda_lane_passed(const uct_cuda_lane_t *lane, uint32_t ticket)
+{
+    return (int32_t)(atomic_load_explicit(&lane->board->passed, memory_order_acquire) - ticket) >=
+           0;
+}
+
+/* The result of the work under a ticket, or UCS_INPROGRESS. */
+static inline ucs_status_t uct_cuda_lane_poll(uct_cuda_lane_t *lane, uint32_t ticket)
+{
+    if (uct_cuda_lane_passed(lane, ticket))
+        return UCS_OK;
+    if (unlikely(lane->status))
+        return lane->status;
+    if (unlikely(!lane->patience--))
+        uct_cuda_lane_examine(lane);
+    return UCS_INPROGRESS;
+}

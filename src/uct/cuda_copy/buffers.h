@@ -1,0 +1,22 @@
+/* The staging buffers that an iface lends. A bounded number are pinned and kept; borrowers beyond
+ * that get ordinary memory, which is slower but makes nobody wait for another's transfer. */
+#pragma once
+
+#include "uct/cuda/pinned.h"
+
+enum {
+    UCT_CUDA_PINNED_BUFFERS = 32
+};
+
+/* Zeroed, it is empty. */
+typedef struct {
+    uct_cuda_pinned_t pinned[UCT_CUDA_PINNED_BUFFERS];
+    unsigned count;
+    uint64_t idle; /* a bit for each of `pinned` */
+    bool refused;  /* the driver would pin no more */
+} uct_cuda_buffers_t;
+
+/* Null if memory ran out. */
+void *uct_cuda_buffers_take(uct_cuda_buffers_t *buffers, const void *device_memory);
+void uct_cuda_buffers_put(uct_cuda_buffers_t *buffers, void *buffer);
+void uct_cuda_buffers_destroy(uct_cuda_buffers_t *buffers);

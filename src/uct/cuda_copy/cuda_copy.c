@@ -1,0 +1,156 @@
+/* The staging transport: copies between GPU memory and the host's. */
+
+#include "uct/cuda/gpus.h"
+#include "uct/cuda/iface.h"
+#include "uct/cuda_copy/buffers.h"
+
+#include "ucs/log.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    uct_cuda_iface_t cuda;
+    uct_cuda_buffers_t buffers;
+} copy_iface_t;
+
+static copy_iface_t *iface_of(uct_iface_t *iface)
+{
+    return container_of(iface, copy_iface_t, cuda.super);
+}
+
+static ucs_status_t open_iface(uct_worker_t *worker, uct_iface_t **opened)
+{
+    copy_iface_t *iface = calloc(1, sizeof(*iface));
+    if (!iface) {
+        ucs_error("cannot open cuda_copy: out of memory");
+        return UCS_ERR_NO_MEMORY;
+    }
+    uct_cuda_iface_init(&iface->cuda);
+    *opened = &iface->cuda.super;
+    return UCS_OK;
+}
+
+static void close_iface(uct_iface_t *super)
+{
+    copy_iface_t *iface = iface_of(super);
+    uct_cuda_iface_cleanup(&iface->cuda);
+    uct_cuda_buffers_destroy(&iface->buffers);
+    free(iface);
+}
+
+/* Starts a copy with `host` in place of its far buffer, under a ticket of its own. */
+static ucs_status_t start(uct_cuda_lane_t *lane, uct_copy_t *copy, void *host)
+{
+    uct_cuda_visit_t visit;
+    CUresult result = uct_cuda_enter(lane->pinned.context, &visit);
+    if (likely(!result)) {
+        CUdeviceptr device = (uintptr_t)copy->local;
+        result = copy->outbound ? cuMemcpyDtoHAsync(host, device, copy->length, lane->stream)
+                                : cuMemcpyHtoDAsync(device, host, copy->length, lane->stream);
+        if (likely(!result)) {
+            if (copy->done)
+                uct_cuda_lane_fly(lane, copy);
+            uct_cuda_lane_issue(lane);
+        }
+        uct_cuda_leave(&visit);
+    }
+    return result ? uct_cuda_fail("copy between the GPU and the host", result) : UCS_INPROGRESS;
+}
+
+static ucs_status_t copy_and_wait(uct_cuda_lane_t *lane, uct_copy_t *copy)
+{
+    /* For a short copy, a detour through pinned memory beats the driver's own staging. */
+    void *far = (void *)(uintptr_t)copy->far, *workspace = lane->board->workspace;
+    bool detour = copy->length <= UCT_CUDA_WORKSPACE_SIZE;
+    if (detour && !copy->outbound)
+        ucs_copy(workspace, far, copy->length);
+
+    ucs_status_t status = start(lane, copy, detour ? workspace : far);
+    while (status == UCS_INPROGRESS)
+        status = uct_cuda_lane_poll(lane, lane->issued);
+
+    if (detour && copy->outbound && status == UCS_OK)
+        ucs_copy(far, workspace, copy->length);
+    return status;
+}
+
+static ucs_status_t stage(uct_iface_t *super, uct_copy_t *copy)
+{
+    if (unlikely(!copy->length && !copy->done))
+        return UCS_OK;
+
+    uct_cuda_iface_t *iface = &iface_of(super)->cuda;
+    uct_cuda_allocation_t memory;
+    uct_cuda_lane_t *lane;
+    CUresult result = uct_cuda_allocation_of(copy->local, copy->length, &memory);
+    if (unlikely(result == CUDA_ERROR_INVALID_VALUE)) {
+        ucs_error("the %zu bytes at %p are not within one GPU allocation", copy->length,
+                  copy->local);
+        return UCS_ERR_INVALID_ADDR;
+    }
+    if (unlikely(result || (result = uct_cuda_iface_lane(iface, &memory, &lane))))
+        return uct_cuda_fail("prepare to copy GPU memory", result);
+    if (!copy->done)
+        return copy_and_wait(lane, copy);
+
+    uct_cuda_iface_poll(iface, true);
+    return start(lane, copy, (void *)(uintptr_t)copy->far);
+}
+
+static void *borrow(uct_iface_t *iface, const void *device_memory)
+{
+    return uct_cuda_buffers_take(&iface_of(iface)->buffers, device_memory);
+}
+
+static void give_back(uct_iface_t *iface, void *buffer)
+{
+    uct_cuda_buffers_put(&iface_of(iface)->buffers, buffer);
+}
+
+/* The thread's context, or for a thread without one the first GPU's, as cudaMalloc chooses. */
+static CUresult enter_default_context(uct_cuda_visit_t *visit)
+{
+    CUcontext context = NULL;
+    CUresult result = cuInit(0) ?: cuCtxGetCurrent(&context);
+    if (!result && !context)
+        result = uct_cuda_device_context(0, &context);
+    return result ?: uct_cuda_enter(context, visit);
+}
+
+static ucs_status_t allocate(ucs_memory_type_t type, size_t length, void **address)
+{
+    uct_cuda_visit_t visit;
+    CUdeviceptr pointer = 0;
+    CUresult result = enter_default_context(&visit);
+    if (!result) {
+        result = type == UCS_MEMORY_TYPE_CUDA_MANAGED
+                     ? cuMemAllocManaged(&pointer, length, CU_MEM_ATTACH_GLOBAL)
+                     : cuMemAlloc(&pointer, length);
+        uct_cuda_leave(&visit);
+    }
+    *address = (void *)(uintptr_t)pointer;
+    return result ? uct_cuda_fail("allocate GPU memory", result) : UCS_OK;
+}
+
+static void release(void *address)
+{
+    uct_cuda_allocation_t memory;
+    uct_cuda_visit_t visit;
+    if (uct_cuda_allocation_of(address, 0, &memory) || uct_cuda_enter(memory.context, &visit))
+        return; /* it went with its context */
+    cuMemFree(memory.base);
+    uct_cuda_leave(&visit);
+}
+
+const uct_ops_t uct_cuda_copy_ops = {
+    .devices = uct_cuda_devices,
+    .open = open_iface,
+    .close = close_iface,
+    .progress = uct_cuda_iface_progress,
+    .arm = uct_cuda_iface_arm,
+    .stage = stage,
+    .borrow = borrow,
+    .give_back = give_back,
+    .allocate = allocate,
+    .release = release,
+};

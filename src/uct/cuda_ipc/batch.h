@@ -1,0 +1,12 @@
+/* Starts a lane's queued copies together. The driver takes microseconds for each copy however
+ * small, and no longer for one kernel that does hundreds. */
+#pragma once
+
+#include "uct/cuda/iface.h"
+
+/* Queues a copy to or from `far`, an address in this process. With `mapped`, kernels of the lane's
+ * context can reach it. */
+void uct_cuda_batch_add(uct_cuda_lane_t *lane, uct_copy_t *copy, CUdeviceptr far, bool mapped);
+
+/* Copies that cannot be started are moved to `failed`, and the result says why. */
+CUresult uct_cuda_batch_launch(uct_cuda_lane_t *lane, ucs_list_t *failed);

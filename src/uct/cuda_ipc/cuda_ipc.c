@@ -1,0 +1,251 @@
+/* The direct transport between GPU buffers on one host. */
+
+#include "ucs/log.h"
+#include "ucs/map.h"
+#include "uct/cuda/gpus.h"
+#include "uct/cuda_ipc/batch.h"
+#include "uct/cuda_ipc/imports.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Our word of uct_copy_t.scratch: the mapping that the copy holds, if any. */
+enum {
+    IMPORT = UCT_CUDA_TICKET + 1
+};
+
+/* Whether one of our GPUs can reach another GPU's memory. */
+typedef struct {
+    CUdevice local;
+    CUuuid far;
+    bool open;
+} route_t;
+
+typedef struct {
+    uct_cuda_iface_t cuda;
+    size_t cache_limit;
+    ucs_map_t explained; /* the processes for which a failure has been logged */
+    route_t *routes;
+    unsigned route_count;
+} ipc_iface_t;
+
+static ipc_iface_t *iface_of(uct_iface_t *iface)
+{
+    return container_of(iface, ipc_iface_t, cuda.super);
+}
+
+static void retire(uct_cuda_iface_t *iface, uct_copy_t *copy)
+{
+    uct_cuda_import_t *import = (uct_cuda_import_t *)(uintptr_t)copy->scratch[IMPORT];
+    if (import)
+        uct_cuda_import_release(import, iface_of(&iface->super)->cache_limit);
+}
+
+static ucs_status_t open_iface(uct_worker_t *worker, uct_iface_t **opened)
+{
+    ipc_iface_t *iface = calloc(1, sizeof(*iface));
+    if (!iface) {
+        ucs_error("cannot open cuda_ipc: out of memory");
+        return UCS_ERR_NO_MEMORY;
+    }
+    const ucs_settings_t *settings = &worker->context->settings;
+    uct_cuda_iface_init(&iface->cuda);
+    iface->cuda.retire = retire;
+    iface->cache_limit = settings->cuda_ipc_cache ? settings->cuda_ipc_cache_regions : 0;
+    uct_cuda_imports_join();
+    *opened = &iface->cuda.super;
+    return UCS_OK;
+}
+
+static void close_iface(uct_iface_t *super)
+{
+    ipc_iface_t *iface = iface_of(super);
+    uct_cuda_iface_cleanup(&iface->cuda);
+
+    uct_cuda_import_counts_t counts;
+    if (uct_cuda_imports_leave(&counts) && counts.opens)
+        ucs_log_line(super->worker->context->settings.stats ? UCS_LOG_LEVEL_PRINT
+                                                            : UCS_LOG_LEVEL_DEBUG,
+                     "cuda_ipc cache: hits=%" PRIu64 " opens=%" PRIu64 " evictions=%" PRIu64,
+                     counts.hits, counts.opens, counts.evictions);
+    ucs_map_destroy(&iface->explained);
+    free(iface->routes);
+    free(iface);
+}
+
+static ucs_status_t refuse(ipc_iface_t *iface, const uct_link_t *link, const char *action,
+                           CUresult result)
+{
+    uint64_t process = link->peer.process;
+    if (result != CUDA_ERROR_DEINITIALIZED && !ucs_map_get(&iface->explained, process)) {
+        ucs_map_put(&iface->explained, process, iface);
+        ucs_diag("cuda_ipc cannot %s (%s); GPU data for worker %016" PRIx64
+                 " goes through the host",
+                 action, uct_cuda_error_name(result), link->peer.worker);
+    }
+    return uct_cuda_status(result);
+}
+
+/* Null unless the key is whole, and the peer's own. */
+static const uct_cuda_key_t *unpack(const uct_link_t *link, const uct_key_t *packed)
+{
+    const uct_cuda_key_t *key = (const uct_cuda_key_t *)packed->bytes;
+    return packed->length == sizeof(*key) && key->process == link->peer.process ? key : NULL;
+}
+
+static bool is_ours(const ipc_iface_t *iface, const uct_cuda_key_t *key)
+{
+    return key->process == iface->cuda.super.worker->context->process;
+}
+
+static CUresult try_route(ipc_iface_t *iface, const uct_cuda_allocation_t *local,
+                          const uct_cuda_key_t *key, CUdevice far)
+{
+    int reachable = 0;
+    if (far >= 0)
+        return cuDeviceCanAccessPeer(&reachable, local->device, far)
+                   ?: (reachable ? CUDA_SUCCESS : CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+
+    /* The driver answers no question about a hidden GPU, but may still map its memory. */
+    uct_cuda_import_t *import;
+    CUresult result = uct_cuda_import_acquire(key, local, &import);
+    if (!result)
+        uct_cuda_import_release(import, iface->cache_limit);
+    return result;
+}
+
+static bool reaches(ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_allocation_t *local,
+                    const uct_cuda_key_t *key, CUdevice far)
+{
+    for (const route_t *route = iface->routes; route != iface->routes + iface->route_count; route++)
+        if (route->local == local->device && !memcmp(&route->far, &key->gpu, sizeof(route->far)))
+            return route->open;
+
+    CUresult result = try_route(iface, local, key, far);
+    if (result)
+        refuse(iface, link, "reach the peer's GPU", result);
+    /* These are the fault of one buffer or one moment, not of the pair of GPUs. */
+    if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_OUT_OF_MEMORY)
+        return false;
+
+    route_t *routes = realloc(iface->routes, (iface->route_count + 1) * sizeof(*routes));
+    if (routes) {
+        routes[iface->route_count++] = (route_t){local->device, key->gpu, !result};
+        iface->routes = routes;
+    }
+    return !result;
+}
+
+static uct_copier_t choose_copier(uct_iface_t *super, uct_link_t *link, const uct_key_t *packed,
+                                  const void *buffer, size_t length)
+{
+    ipc_iface_t *iface = iface_of(super);
+    const uct_cuda_key_t *key = unpack(link, packed);
+    if (unlikely(!key))
+        return UCT_COPIER_NONE;
+    if (is_ours(iface, key))
+        return UCT_COPIER_LOCAL;
+
+    const uct_cuda_gpus_t *gpus = uct_cuda_gpus();
+    CUuuid gpu = key->gpu;
+    CUdevice far = uct_cuda_gpu_find(gpus, &gpu);
+    if (far < 0 || gpus->count > 1) {
+        uct_cuda_allocation_t local;
+        if (uct_cuda_allocation_of(buffer, length, &local))
+            return UCT_COPIER_NONE;
+        if (local.device != far)
+            return reaches(iface, link, &local, key, far) ? UCT_COPIER_LOCAL : UCT_COPIER_NONE;
+    }
+    /* Processes take turns on a GPU, and a turn costs ten small copies. So one does them all. */
+    return super->worker->context->process < key->process ? UCT_COPIER_LOCAL : UCT_COPIER_PEER;
+}
+
+/* A process cannot open its own handles, and has no need to. */
+static CUresult queue_own(uct_cuda_lane_t *lane, const uct_cuda_key_t *key, uct_copy_t *copy)
+{
+    uct_cuda_allocation_t far;
+    CUresult result = uct_cuda_allocation_of((void *)(uintptr_t)copy->far, copy->length, &far);
+    if (result || far.id != key->allocation)
+        return result ?: CUDA_ERROR_INVALID_VALUE;
+    copy->scratch[IMPORT] = 0;
+    uct_cuda_batch_add(lane, copy, copy->far, far.context_id == lane->context_id);
+    return CUDA_SUCCESS;
+}
+
+static CUresult queue_imported(uct_cuda_lane_t *lane, const uct_cuda_key_t *key,
+                               const uct_cuda_allocation_t *local, uct_copy_t *copy)
+{
+    uct_cuda_import_t *import;
+    CUresult result = uct_cuda_import_acquire(key, local, &import);
+    if (unlikely(result))
+        return result;
+    copy->scratch[IMPORT] = (uintptr_t)import;
+    uct_cuda_batch_add(lane, copy, import->address + (copy->far - key->base), true);
+    return CUDA_SUCCESS;
+}
+
+static ucs_status_t queue_copy(uct_iface_t *super, uct_link_t *link, const uct_key_t *packed,
+                               uct_copy_t *copy)
+{
+    ipc_iface_t *iface = iface_of(super);
+    const uct_cuda_key_t *key = unpack(link, packed);
+    if (unlikely(!key || !uct_cuda_range_holds(key->base, key->size, copy->far, copy->length)))
+        return refuse(iface, link, "copy outside the peer's key", CUDA_ERROR_INVALID_VALUE);
+    if (unlikely(!copy->length))
+        return UCS_OK;
+
+    uct_cuda_allocation_t local;
+    uct_cuda_lane_t *lane;
+    CUresult result = uct_cuda_allocation_of(copy->local, copy->length, &local);
+    if (unlikely(result || (result = uct_cuda_iface_lane(&iface->cuda, &local, &lane))))
+        return refuse(iface, link, "use the local buffer", result);
+
+    result =
+        is_ours(iface, key) ? queue_own(lane, key, copy) : queue_imported(lane, key, &local, copy);
+    if (unlikely(result))
+        return refuse(iface, link, "map the peer's buffer", result);
+    uct_cuda_iface_poll(&iface->cuda, true);
+    return UCS_INPROGRESS;
+}
+
+static unsigned launch(uct_cuda_iface_t *iface, uct_cuda_lane_t *lane)
+{
+    ucs_list_t failed = UCS_LIST_INIT(failed);
+    CUresult result = uct_cuda_batch_launch(lane, &failed);
+    if (likely(!result))
+        return 0;
+
+    ucs_status_t status = uct_cuda_fail("start a copy between GPU buffers", result);
+    unsigned count = 0;
+    for (; !ucs_list_empty(&failed); count++)
+        uct_cuda_iface_complete(iface, ucs_list_first(&failed, uct_copy_t, node), status);
+    return count;
+}
+
+static unsigned progress(uct_iface_t *super)
+{
+    uct_cuda_iface_t *iface = &iface_of(super)->cuda;
+    unsigned events = 0;
+    ucs_list_for_each (uct_cuda_lane_t, lane, &iface->lanes, node)
+        if (!ucs_list_empty(&lane->queued))
+            events += launch(iface, lane);
+    return events + uct_cuda_iface_progress(super);
+}
+
+static void forget(uct_iface_t *super, const uct_identity_t *peer)
+{
+    ucs_map_remove(&iface_of(super)->explained, peer->process);
+    uct_cuda_imports_forget(peer->process);
+}
+
+const uct_ops_t uct_cuda_ipc_ops = {
+    .devices = uct_cuda_devices,
+    .open = open_iface,
+    .close = close_iface,
+    .progress = progress,
+    .arm = uct_cuda_iface_arm,
+    .pack_key = uct_cuda_key_pack,
+    .copier = choose_copier,
+    .copy = queue_copy,
+    .forget = forget,
+};

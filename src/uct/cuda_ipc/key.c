@@ -1,0 +1,82 @@
+#include "uct/cuda_ipc/key.h"
+
+#include "ucs/log.h"
+#include "uct/context.h"
+#include "uct/cuda/allocation.h"
+#include "uct/cuda/gpus.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+/* The driver counts allocation ids upwards, so recent ones do not share a slot. An entry holds no
+ * resource, and one for freed memory can never match again. */
+static uct_cuda_key_t exports[4096];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static uct_cuda_key_t *slot_of(uint64_t allocation)
+{
+    return &exports[allocation % countof(exports)];
+}
+
+static bool recall(uint64_t allocation, uct_cuda_key_t *key)
+{
+    pthread_mutex_lock(&lock);
+    *key = *slot_of(allocation);
+    pthread_mutex_unlock(&lock);
+    return key->allocation == allocation;
+}
+
+static CUresult export(const uct_cuda_allocation_t *memory, uint64_t process, uct_cuda_key_t *key)
+{
+    const uct_cuda_gpus_t *gpus = uct_cuda_gpus();
+    if (!memory->exportable || memory->device >= gpus->count)
+        return CUDA_ERROR_NOT_SUPPORTED;
+
+    uct_cuda_visit_t visit;
+    CUipcMemHandle handle;
+    CUresult result = uct_cuda_enter(memory->context, &visit);
+    if (result)
+        return result;
+    result = cuIpcGetMemHandle(&handle, memory->base);
+    uct_cuda_leave(&visit);
+    if (result)
+        return result;
+
+    *key = (uct_cuda_key_t){.process = process,
+                            .allocation = memory->id,
+                            .base = memory->base,
+                            .size = memory->size,
+                            .gpu = gpus->uuids[memory->device],
+                            .handle = handle};
+    pthread_mutex_lock(&lock);
+    *slot_of(memory->id) = *key;
+    pthread_mutex_unlock(&lock);
+    return CUDA_SUCCESS;
+}
+
+static void explain_once(const void *address, CUresult result)
+{
+    static atomic_bool explained;
+    if (result == CUDA_ERROR_DEINITIALIZED || atomic_exchange(&explained, true))
+        return;
+    ucs_diag("cuda_ipc cannot export the GPU memory at %p (%s); only memory from cudaMalloc can "
+             "be. Between two such buffers, data goes through the host",
+             address, uct_cuda_error_name(result));
+}
+
+ucs_status_t uct_cuda_key_pack(const uct_context_t *context, const void *address, size_t length,
+                               uct_key_t *key)
+{
+    uct_cuda_key_t *packed = (uct_cuda_key_t *)key->bytes;
+    uct_cuda_allocation_t memory;
+    CUresult result = uct_cuda_allocation_of(address, length, &memory);
+    if (unlikely(result))
+        return uct_cuda_status(result);
+    if (unlikely(!recall(memory.id, packed)) &&
+        (result = export(&memory, context->process, packed))) {
+        explain_once(address, result);
+        return uct_cuda_status(result);
+    }
+    key->length = sizeof(*packed);
+    return UCS_OK;
+}

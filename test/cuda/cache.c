@@ -1,0 +1,171 @@
+/* The caches of handles and mappings save driver calls, and never serve stale memory. */
+
+#include "peer.h"
+#include "spy.h"
+
+#include "uct/cuda_ipc/key.h"
+
+TestSuite(cache, .init = set_up, .fini = tear_down, .timeout = 60);
+
+static void reopen_rig(void)
+{
+    rig_close(&rig);
+    rig_open(&rig);
+}
+
+Test(cache, exports_an_allocation_once)
+{
+    buffer_t buffer = allocate_with_key(UCS_MIB, 0);
+    for (size_t offset = 0; offset < buffer.size; offset += 4096) {
+        uct_key_t key;
+        cr_assert_eq(direct_ops->pack_key(&context, (char *)buffer.address + offset, 8, &key),
+                     UCS_OK);
+        cr_assert_arr_eq(key.bytes, buffer.key.bytes, key.length);
+    }
+    cr_assert_eq(spy.exports, 1);
+}
+
+Test(cache, opens_an_allocation_once_for_all_slices_and_workers)
+{
+    buffer_t far = peer_allocate(4 * UCS_MIB, 1);
+    CUdeviceptr local = allocate(far.size, 0);
+    rig_t other;
+    job_t job;
+    rig_open(&other);
+    start_copy(&other, &job, local, &far, 0, far.size, false);
+    for (int round = 0; round < 3; round++)
+        get_slices(local, &far, 64);
+    rig_finish(&other, &job, 1);
+    rig_close(&other);
+    cr_assert(holds(local, far.size, 1));
+    cr_assert_eq(spy.opens, 1);
+    rig_close(&rig);
+    cr_assert_eq(spy.closes, 1);
+}
+
+Test(cache, follows_addresses_that_are_used_again)
+{
+    static const size_t sizes[] = {1000, 1000, 3000, 8192, 4 << 20, 4 << 20, 6 << 20, 100, 2 << 20};
+    CUdeviceptr local = allocate(6 * UCS_MIB, 0), previous = 0;
+    unsigned reused = 0;
+    for (unsigned i = 0; i < 2 * countof(sizes); i++) {
+        /* The second time round, a neighbour keeps the block of small allocations alive. */
+        if (i == countof(sizes))
+            peer_allocate(8, 0);
+        buffer_t far = peer_allocate(sizes[i % countof(sizes)], i + 1);
+        get(local, &far);
+        cr_assert(holds(local, far.size, i + 1), "get %u", i);
+        fill(local, far.size, i + 100);
+        put(local, &far);
+        cr_assert(peer_holds(&far, i + 100), "put %u", i);
+        peer_free(&far);
+        reused += far.address == previous;
+        previous = far.address;
+    }
+    cr_assert_gt(reused, 0);
+    cr_assert_lt(spy.opens - spy.closes, countof(sizes), "stale mappings are closed early");
+}
+
+Test(cache, makes_way_when_a_stale_neighbour_holds_the_block)
+{
+    CUdeviceptr local = allocate(1000, 0);
+    buffer_t first = peer_allocate(1000, 0), second = peer_allocate(1000, 1);
+    get(local, &second);
+    peer_free(&first);
+    peer_free(&second);
+    buffer_t far = peer_allocate(1000, 2);
+    get(local, &far);
+    cr_assert(holds(local, far.size, 2));
+}
+
+Test(cache, shares_a_handle_with_the_application)
+{
+    buffer_t far = peer_allocate(4 * UCS_MIB, 1);
+    CUdeviceptr local = allocate(far.size, 0), theirs;
+    CU(cuIpcOpenMemHandle(&theirs, ((const uct_cuda_key_t *)far.key.bytes)->handle,
+                          CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    get(local, &far);
+    rig_close(&rig);
+    cr_assert(holds(local, far.size, 1));
+    cr_assert(holds(theirs, far.size, 1));
+}
+
+Test(cache, refuses_a_key_whose_size_is_damaged)
+{
+    buffer_t far = peer_allocate(4 * UCS_MIB, 1);
+    CUdeviceptr local = allocate(far.size, 0);
+    uct_key_t damaged = far.key;
+    ((uct_cuda_key_t *)damaged.bytes)->size *= 2;
+    for (int cached = 0; cached <= 1; cached++) {
+        job_t job;
+        job_prepare(&job, local, far.address + far.size, 8, false);
+        cr_assert_lt(direct_ops->copy(rig.direct, &peer_link, &damaged, &job.copy), UCS_OK);
+        get(local, &far);
+    }
+    cr_assert(holds(local, far.size, 1));
+}
+
+Test(cache, drops_an_unused_mapping_without_being_called)
+{
+    buffer_t far = peer_allocate(4 * UCS_MIB, 1);
+    CUdeviceptr local = allocate(far.size, 0);
+    for (unsigned round = 1; round <= 2; round++) {
+        get(local, &far);
+        cr_assert_eq(spy.opens, round);
+        EVENTUALLY(spy.closes == round);
+    }
+}
+
+Test(cache, forgets_a_peer_but_lets_its_copies_end)
+{
+    buffer_t idle = peer_allocate(4 * UCS_MIB, 1), busy = peer_allocate(4 * UCS_MIB, 2);
+    CUdeviceptr local = allocate(idle.size, 0);
+    job_t job;
+    get(local, &idle);
+    start_copy(&rig, &job, local, &busy, 0, busy.size, false);
+    direct_ops->forget(rig.direct, &peer_link.peer);
+    EVENTUALLY(spy.closes == 1);
+    rig_finish(&rig, &job, 1);
+    cr_assert(holds(local, busy.size, 2));
+    EVENTUALLY(spy.closes == 2);
+}
+
+Test(cache, refuses_the_key_of_a_dead_peer)
+{
+    buffer_t far = peer_allocate(4 * UCS_MIB, 1);
+    job_t job;
+    job_prepare(&job, allocate(far.size, 0), far.address, far.size, false);
+    peer_stop();
+    cr_assert_lt(direct_ops->copy(rig.direct, &peer_link, &far.key, &job.copy), UCS_OK);
+}
+
+Test(cache, keeps_to_its_bound_by_evicting_only_the_idle)
+{
+    context.settings.cuda_ipc_cache_regions = 2;
+    reopen_rig();
+    buffer_t far[5];
+    job_t jobs[countof(far)];
+    CUdeviceptr local = allocate(countof(far) * 1024, 0);
+    for (unsigned i = 0; i < countof(far); i++) {
+        far[i] = peer_allocate(1024, i + 1);
+        start_copy(&rig, &jobs[i], local + i * 1024, &far[i], 0, 1024, false);
+    }
+    cr_assert(spy.opens == countof(far) && spy.closes == 0);
+    rig_finish(&rig, jobs, countof(jobs));
+    cr_assert_geq(spy.closes, countof(far) - 2);
+    for (unsigned i = 0; i < countof(far); i++)
+        cr_assert(holds(local + i * 1024, 1024, i + 1));
+}
+
+Test(cache, keeps_nothing_when_turned_off)
+{
+    context.settings.cuda_ipc_cache = false;
+    reopen_rig();
+    buffer_t far = peer_allocate(1024, 1);
+    CUdeviceptr local = allocate(far.size, 0);
+    for (unsigned round = 1; round <= 3; round++) {
+        get_slices(local, &far, 4);
+        cr_assert(spy.opens == round && spy.closes == round);
+    }
+    cr_assert(holds(local, far.size, 1));
+}

@@ -1,0 +1,167 @@
+/* The module leaves the application's threads, contexts and kernels alone. */
+
+#include "peer.h"
+#include "spy.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* CUDA 13's header has only a later form, which CUDA 12's drivers lack. */
+CUresult cuCtxCreate_v2(CUcontext *pctx, unsigned flags, CUdevice dev);
+
+TestSuite(guest, .init = set_up, .fini = tear_down, .timeout = 60);
+TestSuite(bare, .init = load_module, .timeout = 60);
+
+/* Brings 64 bytes from the peer to the host by every operation that calls the driver. */
+static bool exercise(CUdeviceptr local, const buffer_t *far, unsigned seed)
+{
+    uct_key_t key;
+    uint8_t host[64], *expected = pattern(sizeof(host), seed);
+    uct_copy_t copy = {(void *)local, (uintptr_t)host, sizeof(host), .outbound = true};
+    get_slices(local, far, 4);
+    staging_ops->give_back(rig.staging, staging_ops->borrow(rig.staging, copy.local));
+    bool right = direct_ops->pack_key(&context, copy.local, sizeof(host), &key) == UCS_OK &&
+                 staging_ops->stage(rig.staging, &copy) == UCS_OK &&
+                 memcmp(host, expected, sizeof(host)) == 0;
+    free(expected);
+    return right;
+}
+
+typedef struct {
+    CUdeviceptr local;
+    buffer_t far;
+    bool right;
+    CUcontext left_behind;
+} errand_t;
+
+static void *run_errand(void *argument)
+{
+    errand_t *errand = argument;
+    errand->right = exercise(errand->local, &errand->far, 1);
+    rig_close(&rig);
+    errand->left_behind = current_context();
+    return NULL;
+}
+
+Test(guest, works_from_a_thread_that_never_called_cuda)
+{
+    errand_t errand = {.local = allocate(64, 0), .far = peer_allocate(64, 1)};
+    pthread_t thread;
+    cr_assert_eq(pthread_create(&thread, NULL, run_errand, &errand), 0);
+    pthread_join(thread, NULL);
+    cr_assert(errand.right);
+    cr_assert_null(errand.left_behind);
+}
+
+Test(guest, uses_the_buffers_context_and_outlives_it)
+{
+    CUcontext primary = current_context(), own;
+    CU(cuCtxCreate_v2(&own, 0, 0));
+    CUdeviceptr local = allocate(64, 0);
+    CU(cuCtxPopCurrent(&own));
+    buffer_t far = peer_allocate(64, 1);
+    cr_assert(exercise(local, &far, 1));
+    cr_assert_eq(current_context(), primary);
+
+    CU(cuCtxDestroy(own));
+    cr_assert(exercise(allocate(64, 0), &far, 1));
+    rig_close(&rig);
+    cr_assert_eq(spy.closes, 1, "the first mapping went with its context");
+}
+
+Test(guest, goes_on_after_the_application_resets_its_context)
+{
+    buffer_t far = peer_allocate(64, 1);
+    cr_assert(exercise(allocate(64, 0), &far, 1));
+    CU(cuDevicePrimaryCtxReset(0)); /* cudaDeviceReset: it ends this process's context only */
+    use_gpu(0);
+    cr_assert(exercise(allocate(64, 0), &far, 1));
+}
+
+Test(guest, never_waits_behind_the_applications_work)
+{
+    buffer_t far = peer_allocate(64, 1);
+    CUdeviceptr local = allocate(64, 0);
+    CUstream theirs;
+    CU(cuStreamCreate(&theirs, CU_STREAM_NON_BLOCKING));
+    gate_close(theirs);
+
+    cr_assert(exercise(local, &far, 1));
+    direct_ops->forget(rig.direct, &peer_link.peer);
+    cr_assert_eq(cuStreamQuery(theirs), CUDA_ERROR_NOT_READY);
+    cr_assert(spy.kernels == 0 && spy.closes == 0);
+
+    gate_open();
+    EVENTUALLY(spy.closes == 1);
+    EVENTUALLY((get_slices(local, &far, 4), spy.kernels > 0));
+}
+
+Test(bare, starts_no_driver_without_gpu_memory)
+{
+    int count;
+    uct_key_t key;
+    rig_open(&rig);
+    cr_assert_neq(direct_ops->pack_key(&context, &count, sizeof(count), &key), UCS_OK);
+    direct_ops->forget(rig.direct, &peer_link.peer);
+    rig_close(&rig);
+    cr_assert_eq(cuDeviceGetCount(&count), CUDA_ERROR_NOT_INITIALIZED);
+}
+
+Test(bare, lists_devices_without_making_a_context)
+{
+    uct_device_t devices[UCT_DEVICES_MAX];
+    uct_reason_t why;
+    if (!direct_ops->devices(&context, devices, why))
+        cr_skip_test("%s", why);
+    cr_assert_str_eq(devices[0].name, "cuda0");
+    unsigned flags;
+    int active;
+    CU(cuDevicePrimaryCtxGetState(0, &flags, &active));
+    cr_assert_not(active);
+}
+
+static uct_copy_t last_copy;
+
+/* Registered before the driver's own exit handlers, it runs after them. */
+static void use_after_shutdown(void)
+{
+    ucs_status_t status = staging_ops->stage(rig.staging, &last_copy);
+    staging_ops->close(rig.staging);
+    direct_ops->close(rig.direct);
+    _exit(status == UCS_INPROGRESS);
+}
+
+static void exit_with_ifaces_open(void)
+{
+    static char host[8];
+    in_peer = true;
+    atexit(use_after_shutdown);
+    use_gpu(0);
+    last_copy = (uct_copy_t){(void *)allocate(8, 1), (uintptr_t)host, 8, .outbound = true};
+    if (staging_ops->stage(rig.staging, &last_copy) != UCS_OK)
+        _exit(EXIT_FAILURE);
+    exit(EXIT_SUCCESS);
+}
+
+Test(bare, is_silent_after_the_driver_has_shut_down)
+{
+    int output[2], status;
+    rig_open(&rig);
+    cr_assert_eq(pipe(output), 0);
+    pid_t child = fork();
+    if (child == 0) {
+        dup2(output[1], STDOUT_FILENO);
+        dup2(output[1], STDERR_FILENO);
+        exit_with_ifaces_open();
+    }
+    close(output[1]);
+    char said[256] = "";
+    ssize_t length = read(output[0], said, sizeof(said) - 1);
+    cr_assert_eq(waitpid(child, &status, 0), child);
+    rig_close(&rig);
+    use_gpu(0);
+    cr_assert_eq(length, 0, "it said: %s", said);
+    cr_assert_eq(status, 0);
+}

@@ -1,0 +1,156 @@
+#include "peer.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* It travels to the peer, which is a fork of this program, and comes back with the answer. */
+typedef struct order {
+    void (*action)(struct order *order);
+    buffer_t buffer;
+    unsigned seed;
+    bool answer;
+} order_t;
+
+rig_t rig;
+uct_link_t peer_link = {.peer.process = 2000};
+
+static pid_t peer;
+static int channel;
+
+static bool receive(order_t *order)
+{
+    return recv(channel, order, sizeof(*order), 0) == sizeof(*order);
+}
+
+static bool transmit(const order_t *order)
+{
+    return send(channel, order, sizeof(*order), MSG_NOSIGNAL) == sizeof(*order);
+}
+
+static void serve(void)
+{
+    in_peer = true;
+    context.process = peer_link.peer.process;
+    order_t order;
+    for (bool first = true; receive(&order); first = false) {
+        if (first)
+            use_gpu(0);
+        order.action(&order);
+        transmit(&order);
+    }
+    _exit(EXIT_SUCCESS);
+}
+
+void peer_start(void)
+{
+    int ends[2];
+    cr_assert_eq(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
+    cr_assert_geq(peer = fork(), 0);
+    channel = ends[peer == 0];
+    close(ends[peer != 0]);
+    if (peer == 0)
+        serve();
+}
+
+void peer_stop(void)
+{
+    if (peer <= 0)
+        return;
+    close(channel);
+    waitpid(peer, NULL, 0);
+    peer = 0;
+}
+
+void set_up(void)
+{
+    load_module();
+    peer_start();
+    use_gpu(0);
+    rig_open(&rig);
+}
+
+void tear_down(void)
+{
+    rig_close(&rig);
+    peer_stop();
+}
+
+static order_t ask(void (*action)(order_t *), const buffer_t *buffer, unsigned seed)
+{
+    order_t order = {action, *buffer, seed, false};
+    cr_assert(transmit(&order) && receive(&order), "the peer has died");
+    return order;
+}
+
+static void do_allocate(order_t *order)
+{
+    order->buffer = allocate_with_key(order->buffer.size, order->seed);
+}
+
+buffer_t peer_allocate(size_t size, unsigned seed)
+{
+    return ask(do_allocate, &(buffer_t){.size = size}, seed).buffer;
+}
+
+static void do_free(order_t *order)
+{
+    CU(cuMemFree(order->buffer.address));
+}
+
+void peer_free(const buffer_t *buffer)
+{
+    ask(do_free, buffer, 0);
+}
+
+static void do_fill(order_t *order)
+{
+    fill(order->buffer.address, order->buffer.size, order->seed);
+}
+
+void peer_fill(const buffer_t *buffer, unsigned seed)
+{
+    ask(do_fill, buffer, seed);
+}
+
+static void do_compare(order_t *order)
+{
+    order->answer = holds(order->buffer.address, order->buffer.size, order->seed);
+}
+
+bool peer_holds(const buffer_t *buffer, unsigned seed)
+{
+    return ask(do_compare, buffer, seed).answer;
+}
+
+void start_copy(rig_t *on, job_t *job, CUdeviceptr local, const buffer_t *far, size_t offset,
+                size_t length, bool outbound)
+{
+    uct_copy_t *copy = job_prepare(job, local, far->address + offset, length, outbound);
+    ucs_status_t status = direct_ops->copy(on->direct, &peer_link, &far->key, copy);
+    if (status != UCS_INPROGRESS || job->status != UCS_INPROGRESS)
+        cr_assert_fail("a copy of %zu bytes gave %d", length, status);
+}
+
+void get_slices(CUdeviceptr local, const buffer_t *far, size_t count)
+{
+    job_t *jobs = calloc(count, sizeof(*jobs));
+    size_t slice = far->size / count;
+    for (size_t i = 0; i < count; i++)
+        start_copy(&rig, &jobs[i], local + i * slice, far, i * slice, slice, false);
+    rig_finish(&rig, jobs, count);
+    free(jobs);
+}
+
+void get(CUdeviceptr local, const buffer_t *far)
+{
+    get_slices(local, far, 1);
+}
+
+void put(CUdeviceptr local, const buffer_t *far)
+{
+    job_t job;
+    start_copy(&rig, &job, local, far, 0, far->size, true);
+    rig_finish(&rig, &job, 1);
+}

@@ -1,0 +1,31 @@
+/* A second process that owns GPU buffers, and the rig that copies to and from them. */
+#pragma once
+
+#include "rig.h"
+
+extern rig_t rig;
+extern uct_link_t peer_link;
+
+/* Call it before starting CUDA, which does not survive a fork. */
+void peer_start(void);
+void peer_stop(void);
+
+/* Fixtures: the module, the peer and `rig`, with the first GPU current. */
+void set_up(void);
+void tear_down(void);
+
+buffer_t peer_allocate(size_t size, unsigned seed);
+void peer_free(const buffer_t *buffer);
+void peer_fill(const buffer_t *buffer, unsigned seed);
+bool peer_holds(const buffer_t *buffer, unsigned seed);
+
+/* Starts a copy of part of a peer's buffer, and checks that it was accepted. */
+void start_copy(rig_t *on, job_t *job, CUdeviceptr local, const buffer_t *far, size_t offset,
+                size_t length, bool outbound);
+
+/* Copy the whole of a peer's buffer, and wait. */
+void get(CUdeviceptr local, const buffer_t *far);
+void put(CUdeviceptr local, const buffer_t *far);
+
+/* Gets a buffer in `count` equal slices, all started before the first progress call. */
+void get_slices(CUdeviceptr local, const buffer_t *far, size_t count);

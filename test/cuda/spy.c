@@ -1,0 +1,73 @@
+#include "spy.h"
+
+#include "rig.h"
+
+#include <dlfcn.h>
+
+/* The second step expands cuda.h's names to their versioned symbols. */
+#define TEXT(name)     #name
+#define SYMBOL(name)   TEXT(name)
+#define REAL(function) ((typeof(&(function)))dlsym(RTLD_NEXT, SYMBOL(function)))
+
+struct spy spy;
+
+static CUresult count(atomic_uint *successes, CUresult result)
+{
+    *successes += result == CUDA_SUCCESS;
+    return result;
+}
+
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
+{
+    return count(&spy.exports, REAL(cuIpcGetMemHandle)(handle, address));
+}
+
+CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
+{
+    return count(&spy.opens, REAL(cuIpcOpenMemHandle)(address, handle, flags));
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr address)
+{
+    return count(&spy.closes, REAL(cuIpcCloseMemHandle)(address));
+}
+
+CUresult cuMemHostRegister(void *host, size_t size, unsigned flags)
+{
+    return count(&spy.pins, REAL(cuMemHostRegister)(host, size, flags));
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_size,
+                        CUstream stream, void **arguments, void **extra)
+{
+    return count(&spy.kernels,
+                 REAL(cuLaunchKernel)(function, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+                                      shared_size, stream, arguments, extra));
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t length, CUstream stream)
+{
+    if (atomic_exchange(&spy.gate_next_copy, false))
+        gate_close(stream);
+    return spy.refuse_copies ? CUDA_ERROR_INVALID_VALUE
+                             : REAL(cuMemcpyDtoDAsync)(to, from, length, stream);
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    return spy.refuse_modules ? CUDA_ERROR_INVALID_PTX : REAL(cuModuleLoadData)(module, image);
+}
+
+CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr to, cuuint32_t value, unsigned flags)
+{
+    if (spy.fail_streams)
+        return CUDA_SUCCESS;
+    return spy.refuse_stream_writes ? CUDA_ERROR_NOT_SUPPORTED
+                                    : REAL(cuStreamWriteValue32)(stream, to, value, flags);
+}
+
+CUresult cuStreamQuery(CUstream stream)
+{
+    return spy.fail_streams ? CUDA_ERROR_ILLEGAL_ADDRESS : REAL(cuStreamQuery)(stream);
+}
