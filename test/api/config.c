@@ -73,7 +73,22 @@ STORY(config, a_missing_file_is_ignored, ALONE)
     CHECK_CONTAINS(values_of(read_config(NULL, "/nonexistent/ucx.conf")), "UCX_TLS=all\n");
 }
 
-STORY(config, the_context_takes_a_copy, ALONE)
+STORY(config, a_file_is_read_and_the_environment_wins, ALONE, .env = "UCX_NET_DEVICES=lo",
+      .weft_only = true)
+{
+    FILE *file = capture();
+    char path[32];
+    fputs("# A comment\nUCX_TLS=tcp\nUCX_NET_DEVICES=eth7\n", file);
+    fflush(file);
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", fileno(file));
+
+    const char *text = values_of(read_config(NULL, path));
+    CHECK_CONTAINS(text, "UCX_TLS=tcp\n");
+    CHECK_CONTAINS(text, "UCX_NET_DEVICES=lo\n");
+    fclose(file);
+}
+
+STORY(config, the_context_takes_a_copy, .on = ON_DEFAULTS, .given = GIVEN_NOTHING)
 {
     ucp_config_t *config = read_config(NULL, NULL);
     ucp_params_t params = context_params();
@@ -83,9 +98,9 @@ STORY(config, the_context_takes_a_copy, ALONE)
 
     me.worker = new_worker();
     publish_address(me.worker);
+    BARRIER();
     connect_all();
-    SEND(SMALL, 1);
-    RECEIVE(SMALL, 1);
+    ROUND_TRIP(SMALL);
     CHECK_CARRIED_BY("tcp", SMALL);
 }
 

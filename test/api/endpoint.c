@@ -59,14 +59,14 @@ STORY(endpoint, four_ranks_all_connect_at_once, .on = ON_PEERS, .ranks = 4)
     }
 }
 
-STORY(endpoint, a_worker_reaches_itself_by_any_transport, .on = ON_ANY_PATH, .ranks = 1)
+STORY(endpoint, a_worker_reaches_itself_whatever_the_settings, .on = ON_ANY_PATH, .ranks = 1)
 {
     void *send = post_send(buffer_filled(LARGE, 1), LARGE, 1);
     SEND(SMALL, 2);
     RECEIVE(SMALL, 2);
     RECEIVE(LARGE, 1);
     AWAIT(send);
-    CHECK_CARRIED_BY(setup.transport, LARGE + SMALL);
+    CHECK_CARRIED_BY("self", LARGE + SMALL);
 }
 
 STORY(endpoint, several_to_one_peer_close_one_by_one, .on = ON_ANY_PATH)
@@ -74,7 +74,7 @@ STORY(endpoint, several_to_one_peer_close_one_by_one, .on = ON_ANY_PATH)
     enum {
         COUNT = 5
     };
-    ucp_ep_h eps[COUNT];
+    ucp_ep_h eps[COUNT] = {0};
     for (size_t i = 0; me.rank == 0 && i < COUNT; i++) {
         eps[i] = new_endpoint(setup_is("self") ? 0 : 1);
     }
@@ -238,21 +238,47 @@ STORY(endpoint, the_older_forms_flush_and_close, .on = ON_PEERS, .handles_errors
     AWAIT(ucp_ep_close_nb(eps[3], UCP_EP_CLOSE_MODE_FORCE));
 }
 
+/* Returns how many sends completed before the path to an idle peer was full. */
+static size_t send_until_stalled(void)
+{
+    enum {
+        LIMIT = 20000
+    };
+    char *buffer = buffer_filled(LIMIT + BURST_SIZE, 0);
+    for (size_t completed = 0; completed < LIMIT; completed++) {
+        void *send = post_send(buffer + completed, BURST_SIZE, completed);
+        for (int poll = 0; poll < 50 && is_pending(send); poll++) {
+            progress();
+        }
+        if (is_pending(send)) {
+            forget(send);
+            return completed;
+        }
+        AWAIT(send);
+    }
+    return LIMIT;
+}
+
 /* MPICH 5 has no barrier between its last send and destroying the worker. */
 STORY(endpoint, a_completed_send_survives_its_worker, .on = ON_PEERS, .weft_only = true)
 {
     ROUND_TRIP(SMALL);
+    BARRIER();
+    size_t completed = me.rank == 0 ? send_until_stalled() : 0;
+    IDLE_BROADCAST(0, completed);
+    CHECK(completed > 0);
     if (me.rank == 1) {
-        SEND(SMALL, 99); /* Input left unread makes a closing socket reset its connection. */
-        BARRIER();
-        receive_burst();
+        SEND(SMALL, 0); /* Input left unread makes a closing socket drop its output. */
+    }
+    IDLE_BARRIER();
+
+    if (me.rank == 0) {
+        stop_worker();
         return;
     }
-    BARRIER();
-    for (size_t i = 0; i < BURST; i++) {
-        SEND(BURST_SIZE, i);
+    for (size_t i = 0; i < completed; i++) {
+        RECEIVE(BURST_SIZE, i);
     }
-    stop_worker();
 }
 
 STORY(endpoint, closing_towards_a_worker_that_has_gone_ends, .on = ON_PEERS, .weft_only = true)

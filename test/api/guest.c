@@ -29,8 +29,7 @@ STORY(guest, no_descriptor_or_thread_is_left, .on = ON_PEERS, .given = GIVEN_NOT
     for (int round = 0; round < 3; round++) {
         use_the_library();
         leave_together();
-        /* A log file stays open. */
-        CHECK(open_descriptors() <= descriptors + (getenv("UCX_LOG_FILE") != NULL));
+        CHECK_EQ(open_descriptors(), descriptors);
         while (running_threads() > threads) {
             give_way(true); /* A thread stays listed for a moment after it has been joined. */
         }

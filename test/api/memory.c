@@ -52,9 +52,6 @@ STORY(memory, an_allocation_is_writable_and_at_least_as_long_as_asked, .on = ON_
 
 STORY(memory, an_allocation_can_be_gpu_memory, .on = ON_GPU, .ranks = 1)
 {
-    if (!buffers_are_on_gpu()) {
-        skip("rank 0 uses no GPU in this set-up");
-    }
     char *source = buffer_filled(LARGE, 1);
     ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                                                  UCP_MEM_MAP_PARAM_FIELD_FLAGS |

@@ -36,31 +36,34 @@ STORY(path, the_set_up_carries_every_byte, .on = ON_ANY_PATH, .weft_only = true)
     }
 }
 
-STORY(path, shared_memory_copies_only_where_it_must, .on = ON_SM, .weft_only = true)
+static void check_falls_back_with_one_notice(void)
 {
-    for (ucp_tag_t tag = 0; tag < 3; tag++) {
-        TRANSFER(LARGE, tag);
+    for (int round = 0; round < 3; round++) {
+        ROUND_TRIP(LARGE);
     }
-    if (me.rank == 0) {
-        /* The first transfer may be the one that finds out. */
-        CHECK(setup.denies_cma ? traffic("sm", "rndv_copy") >= 2 * LARGE
-                               : traffic("sm", "rndv_copy") == 0);
-    }
-    CHECK(occurrences(log_text(), "\n") <= 1);
+    CHECK_CARRIED_BY("sm", 3 * LARGE);
+    CHECK(traffic("sm", "rndv_copy") >= 2 * LARGE); /* The first may be the one that finds out. */
+    CHECK_EQ(occurrences(log_text(), "cross-memory attach"), 1);
 }
 
-STORY(path, cross_memory_attach_may_be_denied_after_connecting, .on = ON_DEFAULTS, .logs = true,
-      .weft_only = true)
+STORY(path, shared_memory_copies_only_where_it_must, .on = ON_SM, .weft_only = true, .logs = true,
+      .env = "UCX_LOG_LEVEL=diag")
+{
+    if (setup.denies_cma) {
+        check_falls_back_with_one_notice();
+    } else {
+        ROUND_TRIP(LARGE);
+        CHECK_EQ(traffic("sm", "rndv_copy"), 0);
+    }
+}
+
+STORY(path, cross_memory_attach_may_be_denied_after_connecting, .on = ON_DEFAULTS,
+      .env = "UCX_LOG_LEVEL=diag", .logs = true, .weft_only = true)
 {
     ROUND_TRIP(LARGE);
     deny_cross_memory_attach();
     BARRIER();
-    for (int round = 0; round < 3; round++) {
-        ROUND_TRIP(LARGE);
-    }
-    CHECK_CARRIED_BY("sm", 4 * LARGE);
-    CHECK(traffic("sm", "rndv_copy") >= 2 * LARGE);
-    CHECK(occurrences(log_text(), "\n") <= 1);
+    check_falls_back_with_one_notice();
 }
 
 STORY(path, excluding_cma_makes_shared_memory_copy, .on = ON_DEFAULTS, .weft_only = true,

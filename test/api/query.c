@@ -63,12 +63,8 @@ STORY(query, a_context_describes_itself, ALONE, .given = GIVEN_NOTHING)
 
 STORY(query, a_context_offers_gpu_memory_where_there_is_some, .on = ON_GPU, .ranks = 1)
 {
-    buffer_blank(1);
     ucp_context_attr_t attr = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
     CHECK_OK(ucp_context_query(me.context, &attr));
-    if (!buffers_are_on_gpu()) {
-        skip("rank 0 uses no GPU in this set-up");
-    }
     CHECK(attr.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA));
 }
 
@@ -189,14 +185,14 @@ STORY(query, a_context_prints_the_resources_that_it_may_use, ALONE, .env = "UCX_
     CHECK(!lists_resource("posix") && !lists_resource("sm"));
 }
 
-STORY(query, a_worker_an_endpoint_and_a_mapping_print_themselves, ALONE, .env = "UCX_TLS=tcp")
+STORY(query, a_worker_an_endpoint_and_a_mapping_print_themselves, .on = ON_DEFAULTS,
+      .env = "UCX_TLS=tcp")
 {
     FILE *stream = capture();
     ucp_worker_print_info(me.worker, stream);
     CHECK_CONTAINS(captured(stream), "# UCP worker");
 
-    SEND(SMALL, 1);
-    RECEIVE(SMALL, 1);
+    ROUND_TRIP(SMALL);
     stream = capture();
     ucp_ep_print_info(me.ep, stream);
     const char *text = captured(stream);

@@ -193,6 +193,14 @@ void buffer_free(void *buffer)
     free(allocation);
 }
 
+void require_gpu_buffers(void)
+{
+    if (!buffers_are_on_gpu()) {
+        skip("this rank uses no GPU in this set-up");
+    }
+    buffer_free(buffer_blank(1));
+}
+
 void buffer_free_all(void)
 {
     while (allocations) {

@@ -53,7 +53,7 @@ int main(int argc, char **argv)
         if (!criterion_run_all_tests(tests)) {
             status = EXIT_FAILURE;
         } else if (stories_passed == 0) {
-            fprintf(stderr, "No story could run; --verbose gives the reasons.\n");
+            fprintf(stderr, "Skipped: no story can run here; --verbose gives the reasons\n");
             status = EXIT_SKIPPED;
         }
     }

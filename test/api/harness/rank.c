@@ -18,6 +18,9 @@ int story_play(const story_t *played, int rank, int stage_fd)
         return EXIT_FAILURE;
     }
     setup_enter(rank);
+    if (setup.stories == ON_GPU && me.ranks == 1) {
+        require_gpu_buffers();
+    }
 
     if (story->given != GIVEN_NOTHING) {
         start_worker();

@@ -31,15 +31,15 @@ void barrier(bool progressing)
     }
 }
 
-void broadcast(int root, void *data, size_t size)
+void broadcast(int root, void *data, size_t size, bool progressing)
 {
     CHECK(size <= MAILBOX_SIZE);
     if (me.rank == root) {
         memcpy(stage->mailbox, data, size);
     }
-    BARRIER();
+    barrier(progressing);
     memcpy(data, stage->mailbox, size);
-    BARRIER();
+    barrier(progressing);
 }
 
 void die(void)

@@ -33,10 +33,12 @@ extern stage_t *stage;
 #define IDLE_BARRIER() (HERE(), barrier(false))
 
 /* Copies a variable from one rank to all the others. */
-#define BROADCAST(root, variable) (HERE(), broadcast(root, &(variable), sizeof(variable)))
+#define BROADCAST(root, variable) (HERE(), broadcast(root, &(variable), sizeof(variable), true))
+#define IDLE_BROADCAST(root, variable)                                                             \
+    (HERE(), broadcast(root, &(variable), sizeof(variable), false))
 
 void barrier(bool progressing);
-void broadcast(int root, void *data, size_t size);
+void broadcast(int root, void *data, size_t size, bool progressing);
 
 /* Ends this rank as a crash would. */
 _Noreturn void die(void);

@@ -49,7 +49,7 @@ static pid_t start_rank(const run_t *run, int rank)
     snprintf(stage_text, sizeof(stage_text), "%d", run->stage_fd);
 
     stage->log_fd[rank] = memfd_create("log", 0);
-    if (run->story->logs || setup.denies_cma) {
+    if (run->story->logs) {
         char path[32];
         snprintf(path, sizeof(path), "/proc/self/fd/%d", stage->log_fd[rank]);
         setenv("UCX_LOG_FILE", path, 1);
