@@ -33,6 +33,7 @@ def all_checks() -> dict[str, Check]:
 
     add(weft_run_checks.weft_run_environment)
     add(weft_run_checks.weft_run_errors)
+    add(mpi_checks.proof_has_teeth)
     add(dask_checks.dask_two_hosts)
     for mpi in MPIS.values():
         add(weft_run_checks.weft_run_remote, mpi=mpi)
@@ -40,6 +41,7 @@ def all_checks() -> dict[str, Check]:
     for transport in "sm", "tcp":
         add(mpi_checks.netpipe, transport=transport)
         add(dask_checks.dask, transport=transport)
+        add(dask_checks.ucxx_core, transport=transport)
         for mode in dask_checks.PROGRESS_MODES:
             add(dask_checks.distributed_ucxx, transport=transport, mode=mode)
             add(dask_checks.ucxx, transport=transport, mode=mode)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shutil
@@ -14,8 +15,19 @@ from .proof import KIB, MIB, Traffic, prove
 from .setting import CACHE, SOURCES, Setting, Skipped, installed, require
 
 VENV = CACHE / "python/dask"
+PYTHON = VENV / "bin/python"
 PROGRESS_MODES = "thread", "blocking", "polling"
 SHUFFLE = SOURCES / "python/dask_shuffle.py"
+
+# The only tests that are left out.
+FAIL_ON_UCX = (
+    "test_ucx_config_w_env_var",  # Its scheduler builds an RMM pool, which takes a GPU.
+    # These call a private function of UCXX's with an argument that its 0.52.0 wheel does not take.
+    "test_listener_handler_exception_log_does_not_retain_context",
+    "test_listener_handler_clears_context_before_final_decrement",
+)
+# UCXX's own lines, which go through our log, and errors that the suites cause on purpose.
+PROVOKED = r"\] UCXX |255\.255\.255\.255|SEG_SIZE|[Uu]nreachable|refused"
 
 
 def _over(transport: str) -> dict[str, str]:
@@ -24,58 +36,69 @@ def _over(transport: str) -> dict[str, str]:
 
 
 def _shuffle(
-    setting: Setting, command: job.Command, env: Mapping[str, str], transport: str
+    setting: Setting, command: job.Command, env: Mapping[str, str], traffic: Traffic
 ) -> None:
-    for round_ in range(20 if setting.full else 1):
-        mode = {"UCXPY_PROGRESS_MODE": PROGRESS_MODES[round_ % len(PROGRESS_MODES)]}
-        outcome = job.run(setting, command, {**env, **mode})
+    for mode in itertools.islice(itertools.cycle(PROGRESS_MODES), 20 if setting.full else 1):
+        outcome = job.run(setting, command, {**env, "UCXPY_PROGRESS_MODE": mode})
         require("the shuffle passed" in outcome.output, outcome.output)
-        beside = ("sm", "tcp") if env.get("UCX_TLS") != "tcp,self" else ()
-        prove(setting, outcome, Traffic(transport, 2, 4 * MIB, beside=beside))
+        prove(setting, outcome, traffic)
 
 
 def dask(setting: Setting, transport: str) -> None:
-    python = installed(VENV / "bin/python")
-    _shuffle(setting, [python, SHUFFLE, "127.0.0.1"], _over(transport), transport)
+    command: job.Command = [installed(PYTHON), SHUFFLE, "127.0.0.1"]
+    _shuffle(setting, command, _over(transport), Traffic(transport, 2, 4 * MIB, beside=("tcp",)))
 
 
 def dask_two_hosts(setting: Setting) -> None:
-    python = installed(VENV / "bin/python")
+    python = installed(PYTHON)
+    # UCX would take two namespaces of one machine for one host.
+    env = _over("tcp") if setting.on_ucx else {}
     with linked_hosts(setting) as hosts:
-        command = [*hosts.on_first, python, SHUFFLE, FIRST, SECOND, *hosts.on_second]
-        _shuffle(setting, command, _over("tcp") if setting.on_ucx else {}, "tcp")
+        command: job.Command = [*hosts.on_first, python, SHUFFLE, FIRST, SECOND, *hosts.on_second]
+        _shuffle(setting, command, env, Traffic("tcp", 2, 4 * MIB, beside=("sm",)))
 
 
-def _pytest(setting: Setting, tests: Path, transport: str, mode: str, chosen: list[str]) -> None:
-    # A copy, because pytest would import the package that the tests lie in from beside them.
-    copy = shutil.copytree(tests, setting.scratch / tests.parent.name.strip("_") / "tests")
-    command = [installed(VENV / "bin/python"), "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-    command += [
-        "-o",
-        "asyncio_mode=auto",
-        "-rfEs",
-        "--tb=short",
-        f"--rootdir={copy}",
+def _pytest(setting: Setting, tests: Path, quick_cut: str, transport: str, mode: str) -> None:
+    # A copy, or pytest would import the sources around the tests instead of the installed package.
+    copy = shutil.copytree(tests, setting.scratch / "tests")
+    chosen = [f"not {name}" for name in FAIL_ON_UCX] + ([] if setting.full else [f"({quick_cut})"])
+    command: list[str | Path] = [
+        installed(PYTHON),
+        "-m",
+        "pytest",
         copy,
-        *chosen,
+        "-k",
+        " and ".join(chosen),
     ]
+    command += ["-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider", "-o", "asyncio_mode=auto"]
     env = {**_over(transport), "UCXPY_PROGRESS_MODE": mode, "UCXPY_IFNAME": "lo"}
+
     outcome = job.run(setting, command, env, limit_s=1800)
-    summary = re.search(r"\d+ passed.*", outcome.output)
-    require(summary, f"no tests ran:\n{outcome.output}")
-    print(f"  {summary and summary[0]}")
-    prove(setting, outcome, Traffic(transport, 1, 64 * KIB, beside=("sm", "tcp")))
+    summaries = re.findall(r"\d+ passed.*", outcome.output)
+    require(summaries, f"no tests ran:\n{outcome.output}")
+    print(f"  {summaries[-1]}")
+    # Some of the tests choose their own transports.
+    prove(setting, outcome, Traffic(transport, 1, 64 * KIB, beside=("sm", "tcp")), PROVOKED)
 
 
 def distributed_ucxx(setting: Setting, transport: str, mode: str) -> None:
-    installed(VENV)
-    tests = next(VENV.glob("lib/*/site-packages/distributed_ucxx/tests"))
-    _pytest(setting, tests, transport, mode, [])
+    tests = next(installed(VENV).glob("lib/*/site-packages/distributed_ucxx/tests"))
+    _pytest(setting, tests, "ping_pong or deserialize or client_server", transport, mode)
 
 
-def ucxx(setting: Setting, transport: str, mode: str) -> None:
+def _ucxx_tests(layer: str) -> Path:
     source = os.environ.get("WEFT_UCXX_SOURCE")
     if not source:
         raise Skipped("UCXX's packages omit its tests; name its 0.52 sources in WEFT_UCXX_SOURCE")
-    for layer in "_lib", "_lib_async":
-        _pytest(setting, Path(source, "python/ucxx/ucxx", layer, "tests"), transport, mode, [])
+    tests = Path(source, "python/ucxx/ucxx", layer, "tests")
+    require(tests.is_dir(), f"WEFT_UCXX_SOURCE is set, but there is no {tests}")
+    return tests
+
+
+def ucxx(setting: Setting, transport: str, mode: str) -> None:
+    _pytest(setting, _ucxx_tests("_lib_async"), "test_send_recv_bytes", transport, mode)
+
+
+def ucxx_core(setting: Setting, transport: str) -> None:
+    """These tests go through the progress modes by themselves."""
+    _pytest(setting, _ucxx_tests("_lib"), "test_server_client and thread", transport, "thread")

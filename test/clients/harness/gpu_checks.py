@@ -39,7 +39,7 @@ def gpu_mpi(setting: Setting) -> None:
     _require_gpu()
 
     # Between GPUs a rank sends each size seven times: once round the ring, and to three peers in
-    # each gather. All of that from 1 MiB up must go by IPC, and is counted by one end or the other.
+    # each gather. All of that from 1 MiB up must go by IPC.
     large = 7 * sum(MIB << doubling for doubling in range(7))
     traffic = Traffic("cuda_ipc", 4, large, ("rndv",), HOST_TRANSPORTS)
     for scheme in "auto", "put_zcopy", "get_zcopy":

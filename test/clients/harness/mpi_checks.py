@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from . import job
 from .hosts import linked_hosts
 from .mpi import MPIS, Mpi
 from .proof import KIB, MIB, Traffic, prove
-from .setting import CACHE, Setting, installed, require
+from .setting import CACHE, Failed, Setting, Skipped, installed, require
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,12 @@ class Program:
     name: str
     bytes_each: int  # Less than any rank sends, and far more than an MPI's own chatter.
     protocols: tuple[str, ...]
+
+    def compile(self, setting: Setting, mpi: Mpi) -> Path:
+        return mpi.compile(setting, [f"{self.name}.c", "world.c"])
+
+    def traffic(self, transport: str, ranks: int) -> Traffic:
+        return Traffic(transport, ranks, self.bytes_each, self.protocols)
 
 
 POINT_TO_POINT = Program("point_to_point", 64 * MIB, ("eager", "rndv"))
@@ -56,10 +63,25 @@ def _rank_counts(setting: Setting) -> tuple[int, ...]:
 
 def programs(setting: Setting, mpi: Mpi, transport: str) -> None:
     for program in PROGRAMS:
-        binary = mpi.compile(setting, [f"{program.name}.c", "world.c"])
+        binary = program.compile(setting, mpi)
         for ranks in _rank_counts(setting):
-            traffic = Traffic(transport, ranks, program.bytes_each, program.protocols)
+            traffic = program.traffic(transport, ranks)
             run_ranks(setting, [*mpi.launcher(ranks), binary], only(transport), traffic)
+
+
+def proof_has_teeth(setting: Setting) -> None:
+    """A job that passes on another transport, or without Weft, must not count."""
+    if setting.on_ucx:
+        raise Skipped("UCX has no counters")
+    mpi = MPIS["openmpi4"]
+    command = [*mpi.launcher(2), COLLECTIVES.compile(setting, mpi)]
+    for env in only("tcp"), {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"}:
+        outcome = job.run(setting, command, env)
+        try:
+            prove(setting, outcome, COLLECTIVES.traffic("sm", 2))
+        except Failed:
+            continue
+        raise Failed(f"the run under {env} passed for one over Weft's sm")
 
 
 def two_hosts(setting: Setting, mpi: Mpi) -> None:
@@ -68,11 +90,11 @@ def two_hosts(setting: Setting, mpi: Mpi) -> None:
     env = only("tcp") if setting.on_ucx else {}
     with linked_hosts(setting) as hosts:
         for program in PROGRAMS if setting.full else (POINT_TO_POINT,):
-            binary = mpi.compile(setting, [f"{program.name}.c", "world.c"])
-            traffic = Traffic("tcp", 2, program.bytes_each, program.protocols)
+            binary = program.compile(setting, mpi)
+            traffic = program.traffic("tcp", 2)
             run_ranks(setting, [*mpi.launcher(2, hosts), binary], env, traffic)
         if not setting.on_ucx:
-            binary = mpi.compile(setting, [f"{COLLECTIVES.name}.c", "world.c"])
+            binary = COLLECTIVES.compile(setting, mpi)
             mixed = [Traffic(a, 4, MIB, beside=(b,)) for a, b in (("tcp", "sm"), ("sm", "tcp"))]
             outcome = job.run(setting, [*mpi.launcher(4, hosts), binary], env)
             for traffic in mixed:
@@ -88,7 +110,7 @@ def openshmem(setting: Setting, mpi: Mpi, transport: str) -> None:
 
 def netpipe(setting: Setting, transport: str) -> None:
     largest = 8 * MIB if setting.full else 512 * KIB
-    integrity = [installed("NPopenmpi"), "-i", "-n", "5", "-u", str(largest)]
+    integrity: job.Command = [installed("NPopenmpi"), "-i", "-n", "5", "-u", str(largest)]
     outcome = job.run(setting, [*MPIS["openmpi4"].launcher(2), *integrity], only(transport))
     sizes = re.findall(r"(\d+) bytes .* Integrity check passed", outcome.output)
     require(

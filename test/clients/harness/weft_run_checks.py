@@ -89,13 +89,14 @@ def weft_run_environment(setting: Setting) -> None:
     users_shell = ["env", "-i", *(f"{name}={value}" for name, value in env.items()), "/bin/sh"]
     job_script = [*users_shell, "-c", f'eval "$({weft_run} --env)" && exec "$@"', "sh"]
     srun = SOURCES / "weft_run/srun"
-    for prefix, slurm in [
+    launches: list[tuple[job.Command, dict[str, str]]] = [
         ([], {}),
         ([weft_run, "--", weft_run], {}),
         (job_script, {}),
         ([srun], {}),
         ([srun], {"SLURM_EXPORT_ENV": "NONE"}),
-    ]:
+    ]
+    for prefix, slurm in launches:
         outcome = job.run(setting, [*prefix, probe.program, *expected], {**env, **slurm})
         probe.check(outcome.output, ANY_HOST, expected)
 
