@@ -5,28 +5,28 @@ add_executable(weft_api_tests ${sources})
 target_link_libraries(weft_api_tests PRIVATE ucp ucs PkgConfig::Criterion Threads::Threads
                                              ${CMAKE_DL_LIBS})
 
-# add_api_test(NAME SETUP LABELS [CRITERION_OPTION...])
+# add_api_test(NAME SETUP LABELS [OPTION...])
 function(add_api_test name setup labels)
-    # One story at a time: its ranks poll, and want a core each.
     add_test(NAME api.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${PROJECT_BINARY_DIR}
-                                      ${setup} --jobs 1 ${ARGN})
+                                      ${setup} ${ARGN})
     set_tests_properties(api.${name} PROPERTIES LABELS "api;${labels}" PROCESSORS 2
                                                 SKIP_RETURN_CODE 77 TIMEOUT 600)
 endfunction()
 
+# One story at a time: its ranks poll, and want a core each.
 foreach(setup defaults self sm sm-no_cma tcp tcp-ipv6 tcp-veth
               sm-get_zcopy sm-put_zcopy sm-am tcp-get_zcopy tcp-put_zcopy tcp-am sm-huge tcp-huge)
-    add_api_test(${setup} ${setup} sanitize)
+    add_api_test(${setup} ${setup} sanitize --jobs 1)
 endforeach()
 
 # The threaded stories again, by themselves, for a build with ThreadSanitizer.
 foreach(setup self sm tcp)
-    add_api_test(${setup}.threads ${setup} threads --filter threads/*)
+    add_api_test(${setup}.threads ${setup} threads --direct threads/)
 endforeach()
 
 file(STRINGS gpu_setups.txt gpu_setups)
 foreach(setup ${gpu_setups})
-    add_api_test(${setup} ${setup} "gpu;sanitize")
+    add_api_test(${setup} ${setup} "gpu;sanitize" --jobs 1)
     if(TARGET cuda_stand_in)
         set_tests_properties(api.${setup} PROPERTIES
                              ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/stand-in)

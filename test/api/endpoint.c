@@ -147,7 +147,7 @@ STORY(endpoint, a_flush_does_not_wait_for_an_unmatched_rendezvous, .on = ON_ANY_
         send = post_send(buffer_filled(LARGE, 1), LARGE, 1);
         CHECK_OK(flush());
         AWAIT(ucp_worker_flush_nbx(me.worker, PLAIN));
-        CHECK(is_pending(send));
+        CHECK(is_pending(send) || !on_weft()); /* UCX goes eager where it lacks a forced scheme. */
     }
     BARRIER();
     me.rank == 0 ? AWAIT(send) : RECEIVE(LARGE, 1);

@@ -116,7 +116,7 @@ static void check_error(ucs_status_t expected)
     CHECK_STATUS(me.error.status, expected);
 }
 
-STORY(listener, an_accepted_connection_carries_messages_and_remote_access, .on = ON_TCP | ON_GPU,
+STORY(listener, an_accepted_connection_carries_messages_and_remote_access, .on = ON_TCP,
       CLIENT_SERVER)
 {
     connect_by_socket_address();
@@ -159,6 +159,17 @@ STORY(listener, a_local_connection_moves_to_shared_memory_in_order, .on = ON_DEF
     ROUND_TRIP(LARGE);
     CHECK(!on_weft() || traffic("sm", NULL) >= LARGE);
     stop_server(&server);
+}
+
+STORY(listener, a_local_connection_carries_gpu_memory, .on = ON_GPU, CLIENT_SERVER,
+      .env = "UCX_TLS=all")
+{
+    connect_by_socket_address();
+    ROUND_TRIP(SMALL);
+    ROUND_TRIP(LARGE);
+    if (on_weft() && setup.on_gpu[0] && setup.on_gpu[1]) {
+        CHECK(traffic("cuda_ipc", NULL) >= LARGE);
+    }
 }
 
 STORY(listener, only_its_own_port_need_be_reachable, .on = ON_DEFAULTS, .given = GIVEN_NOTHING,

@@ -271,7 +271,7 @@ STORY(rma, the_older_forms_put_and_get, .on = ON_ANY_PATH)
     for_each_region_kind(REGION_SIZE, use_the_older_forms);
 }
 
-STORY(rma, allocated_memory_needs_no_help_from_its_owner, .on = ON_SM)
+STORY(rma, allocated_memory_needs_no_help_from_its_owner, .on = ON_SM, .weft_only = true)
 {
     region_t region = region_open(REGION_ALLOCATED, REGION_SIZE);
     ROUND_TRIP(SMALL);
@@ -281,10 +281,8 @@ STORY(rma, allocated_memory_needs_no_help_from_its_owner, .on = ON_SM)
         AWAIT(put(&region, OFFSET, buffer_filled(LARGE, 1), LARGE));
         AWAIT(get(&region, OFFSET, buffer, LARGE));
         CHECK_PATTERN(buffer, LARGE, 1);
-        if (on_weft()) {
-            CHECK_EQ(traffic("sm", "put"), LARGE);
-            CHECK_EQ(traffic("sm", "get"), LARGE);
-        }
+        CHECK_EQ(traffic("sm", "put"), LARGE);
+        CHECK_EQ(traffic("sm", "get"), LARGE);
     }
     IDLE_BARRIER();
     region_close(&region);

@@ -3,6 +3,7 @@
 #
 #     run.sh BUILD_DIR SETUP [CRITERION_OPTION...]
 #     run.sh build tcp-veth --filter 'tag/*' --verbose
+#     run.sh build sm --direct threads/     without Criterion's runner, as ThreadSanitizer needs
 #
 # A set-up is a transport and any number of variations, joined by dashes:
 #

@@ -18,6 +18,7 @@
 #include <criterion/criterion.h>
 
 #include <stdbool.h>
+#include <stdio.h>
 
 /* The set-ups in which a story runs; run.sh defines them. */
 enum {
@@ -68,7 +69,7 @@ extern const story_t *story;
         __attribute__((used, section("stories"))) = &suite##_##title##_story;                      \
     Test(suite, title, .data = &suite##_##title##_story)                                           \
     {                                                                                              \
-        story_supervise(&suite##_##title##_story);                                                 \
+        story_test(&suite##_##title##_story);                                                      \
     }                                                                                              \
     static void suite##_##title(void)
 
@@ -77,8 +78,18 @@ static inline int story_ranks(const story_t *of)
     return of->ranks ? of->ranks : 2;
 }
 
-/* Starts the ranks, waits for them and gives Criterion the verdict. */
-void story_supervise(const story_t *supervised);
+typedef enum {
+    PASSED,
+    FAILED,
+    SKIPPED,
+    RUNNING,
+} verdict_t;
+
+/* Starts the ranks and waits for them. It changes the environment, so call it once a process. */
+verdict_t story_supervise(const story_t *supervised, FILE *report);
+
+/* The same as the body of a Criterion test. */
+void story_test(const story_t *tested);
 
 /* The main function of a rank's process. */
 int story_play(const story_t *played, int rank, int stage_fd);

@@ -1,4 +1,4 @@
-/* Runs in Criterion's test process: starts a story's ranks and judges how they end. */
+/* Starts a story's ranks and judges how they end. */
 #include "harness.h"
 
 #include <fcntl.h>
@@ -8,16 +8,8 @@
 #include <sys/wait.h>
 
 enum {
-    DEFAULT_TIMEOUT_S = 60,
-    MAX_REPORT = 16384
+    DEFAULT_TIMEOUT_S = 60
 };
-
-typedef enum {
-    RUNNING,
-    PASSED,
-    SKIPPED,
-    FAILED,
-} verdict_t;
 
 typedef struct {
     const story_t *story;
@@ -27,6 +19,14 @@ typedef struct {
     int stage_fd;
     int output_fd;
 } run_t;
+
+static void require(bool condition, const char *complaint)
+{
+    if (!condition) {
+        perror(complaint);
+        abort();
+    }
+}
 
 static void apply_environment(const char *assignments)
 {
@@ -64,7 +64,7 @@ static pid_t start_rank(const run_t *run, int rank)
               NULL);
         _exit(EXIT_FAILURE);
     }
-    cr_assert(pid > 0, "cannot start rank %d", rank);
+    require(pid > 0, "cannot start a rank");
     return pid;
 }
 
@@ -135,24 +135,38 @@ static void kill_survivors(const run_t *run)
     }
 }
 
-void story_supervise(const story_t *supervised)
+static verdict_t write_report(const run_t *run, verdict_t verdict, FILE *report)
 {
-    setup_read();
+    const char *output = file_text(run->output_fd);
+    if (verdict == PASSED && *output && on_weft()) {
+        fprintf(report, "A healthy run printed:\n%s", output);
+        return FAILED;
+    }
+    fputs(output, report);
+    if (verdict == FAILED) {
+        describe_ranks(run, report);
+    }
+    return verdict;
+}
+
+verdict_t story_supervise(const story_t *supervised, FILE *report)
+{
     /* UCX handles no errors over shared memory. */
     bool beyond_ucx =
         supervised->weft_only || (supervised->handles_errors && setup.stories == ON_SM);
     if (beyond_ucx && !on_weft()) {
-        cr_skip_test("only Weft promises this");
+        fputs("only Weft promises this\n", report);
+        return SKIPPED;
     }
 
     run_t run = {.story = supervised,
                  .processes = setup.stories == ON_SELF ? 1 : story_ranks(supervised),
                  .stage_fd = memfd_create("stage", 0),
                  .output_fd = memfd_create("output", MFD_CLOEXEC)};
-    cr_assert(ftruncate(run.stage_fd, sizeof(*stage)) == 0);
-    cr_assert(fcntl(run.output_fd, F_SETFL, O_APPEND) == 0);
+    require(fcntl(run.output_fd, F_SETFL, O_APPEND) == 0, "cannot collect the output");
+    require(ftruncate(run.stage_fd, sizeof(*stage)) == 0, "cannot make the stage");
     stage = mmap(NULL, sizeof(*stage), PROT_READ | PROT_WRITE, MAP_SHARED, run.stage_fd, 0);
-    cr_assert(stage != MAP_FAILED);
+    require(stage != MAP_FAILED, "cannot map the stage");
 
     unsetenv("BXFI_MAP"); /* Criterion's mark on its own test processes */
     apply_environment(supervised->env);
@@ -161,19 +175,5 @@ void story_supervise(const story_t *supervised)
     }
     verdict_t verdict = await_verdict(&run);
     kill_survivors(&run);
-
-    static char report[MAX_REPORT];
-    FILE *stream = fmemopen(report, sizeof(report) - 1, "w");
-    fputs(file_text(run.output_fd), stream);
-    bool printed = ftell(stream) != 0;
-    if (verdict == FAILED) {
-        describe_ranks(&run, stream);
-    }
-    fclose(stream);
-
-    if (verdict == SKIPPED) {
-        cr_skip_test("%s", report);
-    }
-    cr_assert(verdict == PASSED, "%s", report);
-    cr_assert(!printed || !on_weft(), "a healthy run printed:\n%s", report);
+    return write_report(&run, verdict, report);
 }
