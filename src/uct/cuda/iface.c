@@ -11,6 +11,12 @@ void uct_cuda_iface_init(uct_cuda_iface_t *iface)
     ucs_list_init(&iface->lanes);
 }
 
+static void stop_polling(uct_cuda_iface_t *iface)
+{
+    iface->polled = false;
+    uct_iface_poll(&iface->super, false);
+}
+
 static void abandon(uct_cuda_iface_t *iface, ucs_list_t *copies)
 {
     ucs_list_for_each (uct_copy_t, copy, copies, node) {
@@ -30,7 +36,7 @@ void uct_cuda_iface_cleanup(uct_cuda_iface_t *iface)
         abandon(iface, &queued);
         abandon(iface, &flying);
     }
-    uct_cuda_iface_poll(iface, false);
+    stop_polling(iface);
 }
 
 CUresult uct_cuda_iface_lane(uct_cuda_iface_t *iface, const uct_cuda_allocation_t *memory,
@@ -86,7 +92,8 @@ unsigned uct_cuda_iface_progress(uct_iface_t *super)
     unsigned events = 0;
     ucs_list_for_each (uct_cuda_lane_t, lane, &iface->lanes, node)
         events += land(iface, lane);
-    uct_cuda_iface_poll(iface, has_work(iface));
+    if (!has_work(iface))
+        stop_polling(iface);
     return events;
 }
 

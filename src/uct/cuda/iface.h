@@ -22,12 +22,12 @@ void uct_cuda_iface_cleanup(uct_cuda_iface_t *iface);
 CUresult uct_cuda_iface_lane(uct_cuda_iface_t *iface, const uct_cuda_allocation_t *memory,
                              uct_cuda_lane_t **lane);
 
-static inline void uct_cuda_iface_poll(uct_cuda_iface_t *iface, bool on)
+/* Says that a lane has a new copy, which no alarm of a sleeping worker covers. */
+static inline void uct_cuda_iface_wake(uct_cuda_iface_t *iface)
 {
-    if (iface->polled != on) {
-        iface->polled = on;
-        uct_iface_poll(&iface->super, on);
-    }
+    if (!iface->polled || iface->super.worker->armed)
+        uct_iface_poll(&iface->super, true);
+    iface->polled = true;
 }
 
 /* Takes a copy off its list and tells its owner, who must find the thread's context as it was. */

@@ -93,7 +93,7 @@ static ucs_status_t stage(uct_iface_t *super, uct_copy_t *copy)
     if (!copy->done)
         return copy_and_wait(lane, copy);
 
-    uct_cuda_iface_poll(iface, true);
+    uct_cuda_iface_wake(iface);
     return start(lane, copy, (void *)(uintptr_t)copy->far);
 }
 

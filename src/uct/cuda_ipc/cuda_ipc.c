@@ -24,6 +24,13 @@ typedef struct {
 typedef struct {
     uct_cuda_iface_t cuda;
     size_t cache_limit;
+
+    /* The local side of the copy that was queued last, or a null lane. An allocation cannot be
+     * freed under a copy, so until the next launch its other slices need no question to the driver.
+     */
+    uct_cuda_allocation_t recent;
+    uct_cuda_lane_t *recent_lane;
+
     ucs_map_t explained; /* the processes for which a failure has been logged */
     route_t *routes;
     unsigned route_count;
@@ -184,6 +191,18 @@ static CUresult queue_imported(uct_cuda_lane_t *lane, const uct_cuda_key_t *key,
     return CUDA_SUCCESS;
 }
 
+/* Leaves the allocation of a copy's local buffer in iface->recent. */
+static CUresult find_local(ipc_iface_t *iface, const uct_copy_t *copy, uct_cuda_lane_t **lane)
+{
+    uct_cuda_allocation_t *local = &iface->recent;
+    *lane = iface->recent_lane;
+    if (*lane &&
+        uct_cuda_range_holds(local->base, local->size, (uintptr_t)copy->local, copy->length))
+        return CUDA_SUCCESS;
+    return uct_cuda_allocation_of(copy->local, copy->length, local)
+               ?: uct_cuda_iface_lane(&iface->cuda, local, lane);
+}
+
 static ucs_status_t queue_copy(uct_iface_t *super, uct_link_t *link, const uct_key_t *packed,
                                uct_copy_t *copy)
 {
@@ -194,23 +213,25 @@ static ucs_status_t queue_copy(uct_iface_t *super, uct_link_t *link, const uct_k
     if (unlikely(!copy->length))
         return UCS_OK;
 
-    uct_cuda_allocation_t local;
     uct_cuda_lane_t *lane;
-    CUresult result = uct_cuda_allocation_of(copy->local, copy->length, &local);
-    if (unlikely(result || (result = uct_cuda_iface_lane(&iface->cuda, &local, &lane))))
+    CUresult result = find_local(iface, copy, &lane);
+    iface->recent_lane = NULL;
+    if (unlikely(result))
         return refuse(iface, link, "use the local buffer", result);
 
-    result =
-        is_ours(iface, key) ? queue_own(lane, key, copy) : queue_imported(lane, key, &local, copy);
+    result = is_ours(iface, key) ? queue_own(lane, key, copy)
+                                 : queue_imported(lane, key, &iface->recent, copy);
     if (unlikely(result))
         return refuse(iface, link, "map the peer's buffer", result);
-    uct_cuda_iface_poll(&iface->cuda, true);
+    iface->recent_lane = lane;
+    uct_cuda_iface_wake(&iface->cuda);
     return UCS_INPROGRESS;
 }
 
 static unsigned launch(uct_cuda_iface_t *iface, uct_cuda_lane_t *lane)
 {
     ucs_list_t failed = UCS_LIST_INIT(failed);
+    iface_of(&iface->super)->recent_lane = NULL;
     CUresult result = uct_cuda_batch_launch(lane, &failed);
     if (likely(!result))
         return 0;
