@@ -27,7 +27,7 @@ class Program:
         return Traffic(transport, ranks, self.bytes_each, self.protocols)
 
 
-POINT_TO_POINT = Program("point_to_point", 64 * MIB, ("eager", "rndv"))
+POINT_TO_POINT = Program("point_to_point", 48 * MIB, ("eager", "rndv"))
 COLLECTIVES = Program("collectives", 4 * MIB, ("eager", "rndv"))
 ONE_SIDED = Program("one_sided", 4 * MIB, ("put", "get"))
 THREADS = Program("threads", 4 * MIB, ("eager",))
