@@ -1,0 +1,59 @@
+/* The few macros that every layer uses. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define likely(condition)   __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+
+#define UCS_HOT_INLINE  static inline __attribute__((always_inline))
+#define UCS_OUT_OF_LINE __attribute__((noinline))
+#define UCS_WIRE        __attribute__((packed, may_alias))
+
+#define UCS_CACHE_LINE 64
+#define UCS_KIB        ((size_t)1 << 10)
+#define UCS_MIB        ((size_t)1 << 20)
+
+#define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#define countof(array)                      (sizeof(array) / sizeof((array)[0]))
+
+#define ucs_for_each_bit(bit, mask)                                                                \
+    for (uint64_t bit##_rest = (mask), bit; bit##_rest && (bit = __builtin_ctzll(bit##_rest), 1);  \
+         bit##_rest &= bit##_rest - 1)
+
+static inline size_t ucs_min(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline size_t ucs_max(size_t a, size_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline size_t ucs_round_up(size_t value, size_t power_of_two)
+{
+    return (value + power_of_two - 1) & ~(power_of_two - 1);
+}
+
+static inline void ucs_cpu_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+/* memcpy that makes no call for a word or two, and takes null pointers with a zero length. */
+UCS_HOT_INLINE void ucs_copy(void *restrict to, const void *restrict from, size_t length)
+{
+    if (length - 8 <= 8) {
+        memcpy(to, from, 8);
+        memcpy((char *)to + length - 8, (const char *)from + length - 8, 8);
+    } else if (length) {
+        memcpy(to, from, length);
+    }
+}

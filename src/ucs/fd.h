@@ -1,0 +1,23 @@
+/* The registry of Weft's descriptors. A forked child closes them all, so that it can neither
+ * disturb its parent's connections nor hide its parent's death. */
+#pragma once
+
+#include <ucs/type/status.h>
+
+/* Registers the result of a call that opens a close-on-exec descriptor, and returns it. A failure
+ * passes through with its errno. */
+int ucs_fd_track(int fd);
+
+/* Closes a registered descriptor unless it is -1, and sets it to -1. Keeps errno. */
+void ucs_fd_close(int *fd);
+
+/* Rises in a forked child. An object that holds an older value is the parent's, and lifeless. */
+unsigned ucs_fork_generation(void);
+
+/* Arranges the handlers above. A module with fork handlers of its own whose locks are held
+ * around descriptor calls calls this first, so that fork() takes the locks in the right order. */
+void ucs_fd_watch_forks(void);
+
+/* strerror(), naming the limit to raise where there is one. */
+const char *ucs_errno_text(int error);
+ucs_status_t ucs_errno_status(int error);

@@ -1,0 +1,48 @@
+#include "ucs/host.h"
+
+#include "ucs/clock.h"
+#include "ucs/fd.h"
+#include "ucs/map.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <sys/auxv.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Differs between programs, as the kernel gives each some random bytes, and between forks. */
+uint64_t ucs_process_id(void)
+{
+    uint64_t seed = ucs_checksum((const void *)getauxval(AT_RANDOM), 16);
+    return ucs_mix(seed + ((uint64_t)ucs_fork_generation() << 32 | (uint32_t)getpid()));
+}
+
+uint64_t ucs_random(void)
+{
+    static _Atomic uint64_t calls;
+    uint64_t value;
+    /* A sandbox may refuse the call. */
+    if (getrandom(&value, sizeof(value), GRND_NONBLOCK) != sizeof(value))
+        value = ucs_mix(ucs_mix(ucs_process_id() + ++calls) + ucs_now());
+    return value ?: 1;
+}
+
+uint64_t ucs_host_id(void)
+{
+    char name[64] = "";
+    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || read(fd, name, sizeof(name)) <= 0)
+        gethostname(name, sizeof(name)); /* only a hint: the greeting still checks the peer */
+    if (fd >= 0)
+        close(fd);
+    return ucs_checksum(name, sizeof(name));
+}
+
+uint64_t ucs_network_id(void)
+{
+    struct stat namespace;
+    if (stat("/proc/thread-self/ns/net", &namespace) && stat("/proc/self/ns/net", &namespace))
+        return 0;
+    return namespace.st_ino;
+}

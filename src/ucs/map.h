@@ -1,0 +1,52 @@
+/* A growable hash table from 64-bit keys to pointers that are not null. Zeroed, it is empty. */
+#pragma once
+
+#include "ucs/compiler.h"
+
+#include <stdbool.h>
+
+typedef struct {
+    uint64_t key;
+    void *value;
+} ucs_map_slot_t;
+
+typedef struct {
+    ucs_map_slot_t *slots;
+    uint32_t capacity; /* zero or a power of two */
+    uint32_t count;
+} ucs_map_t;
+
+/* The body must not add or remove keys. */
+#define ucs_map_for_each(type, item, map)                                                          \
+    for (uint32_t item##_index = 0; item##_index < (map)->capacity; item##_index++)                \
+        for (type *item = (map)->slots[item##_index].value; item; item = NULL)
+
+static inline uint64_t ucs_mix(uint64_t word)
+{
+    word = (word ^ (word >> 32)) * 0x9e3779b97f4a7c15;
+    word = (word ^ (word >> 29)) * 0xbf58476d1ce4e5b9;
+    return word ^ (word >> 32);
+}
+
+/* The slot that holds `key`, or the free one where it belongs. The map must have slots. */
+static inline ucs_map_slot_t *ucs_map_slot(const ucs_map_t *map, uint64_t key)
+{
+    for (uint64_t index = ucs_mix(key);; index++) {
+        ucs_map_slot_t *slot = &map->slots[index & (map->capacity - 1)];
+        if (!slot->value || slot->key == key)
+            return slot;
+    }
+}
+
+static inline void *ucs_map_get(const ucs_map_t *map, uint64_t key)
+{
+    return map->count ? ucs_map_slot(map, key)->value : NULL;
+}
+
+/* Adds or replaces. False if memory ran out, which replacing never does. */
+bool ucs_map_put(ucs_map_t *map, uint64_t key, void *value);
+void ucs_map_remove(ucs_map_t *map, uint64_t key);
+void ucs_map_destroy(ucs_map_t *map);
+
+/* Tells damaged bytes from whole ones. It is no defence against forgery. */
+uint64_t ucs_checksum(const void *data, size_t length);

@@ -1,0 +1,94 @@
+#include "ucs/memtype.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <pthread.h>
+#include <unistd.h>
+
+/* From the driver's binary interface. They stand here so that a build without the toolkit still
+ * recognises GPU memory, and can say why it cannot move it. */
+enum {
+    CUDA_ATTRIBUTE_MEMORY_TYPE = 2,
+    CUDA_ATTRIBUTE_IS_MANAGED = 8,
+    CUDA_MEMORY_TYPE_DEVICE = 2,
+};
+static int (*cuda_pointer_attributes)(unsigned count, const int *attributes, void **values,
+                                      unsigned long long address);
+
+typedef struct {
+    uintptr_t start, length;
+} range_t;
+
+static range_t program_image;
+static uintptr_t heap_start;
+
+static bool contains(range_t range, uintptr_t address)
+{
+    return address - range.start < range.length;
+}
+
+static int find_program_data(struct dl_phdr_info *program, size_t size, void *unused)
+{
+    for (int i = 0; i < program->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &program->dlpi_phdr[i];
+        if (segment->p_type == PT_LOAD && (segment->p_flags & PF_W))
+            program_image = (range_t){program->dlpi_addr + segment->p_vaddr, segment->p_memsz};
+    }
+    return 1; /* the program comes first, and libraries can be unloaded */
+}
+
+static void open_driver(void)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+    if (!driver)
+        return;
+    cuda_pointer_attributes = dlsym(driver, "cuPointerGetAttributes");
+    dl_iterate_phdr(find_program_data, NULL);
+    heap_start = (uintptr_t)sbrk(0);
+}
+
+bool ucs_memtype_init(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_driver);
+    return cuda_pointer_attributes;
+}
+
+/* Only the live frames count: a stack's lower bound is a limit, not a mapping. */
+static bool on_this_stack(uintptr_t address)
+{
+    static __thread range_t stack;
+    if (unlikely(!stack.start)) {
+        pthread_attr_t attributes;
+        void *lowest = NULL;
+        if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+            pthread_attr_getstack(&attributes, &lowest, &stack.length);
+            pthread_attr_destroy(&attributes);
+        }
+        stack.start = (uintptr_t)lowest ?: 1;
+    }
+    uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
+    return address >= frame && contains(stack, address) && contains(stack, frame);
+}
+
+static bool provably_host(uintptr_t address)
+{
+    return (address >= heap_start && address < (uintptr_t)sbrk(0) && heap_start != UINTPTR_MAX) ||
+           contains(program_image, address) || on_this_stack(address);
+}
+
+ucs_memory_type_t ucs_memtype_detect(const void *address, bool cached)
+{
+    if (!cuda_pointer_attributes || (cached && provably_host((uintptr_t)address)))
+        return UCS_MEMORY_TYPE_HOST;
+
+    static const int attributes[] = {CUDA_ATTRIBUTE_MEMORY_TYPE, CUDA_ATTRIBUTE_IS_MANAGED};
+    unsigned type = 0, managed = 0;
+    void *values[] = {&type, &managed};
+    /* A driver that is not initialised, or has shut down, owns no memory. */
+    if (cuda_pointer_attributes(countof(attributes), attributes, values, (uintptr_t)address))
+        return UCS_MEMORY_TYPE_HOST;
+    if (managed)
+        return UCS_MEMORY_TYPE_CUDA_MANAGED;
+    return type == CUDA_MEMORY_TYPE_DEVICE ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
+}

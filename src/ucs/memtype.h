@@ -1,0 +1,16 @@
+/* Tells GPU memory from host memory. Nothing is intercepted, so the answer comes from the driver
+ * unless the address is provably the host's. */
+#pragma once
+
+#include "ucs/compiler.h"
+
+#include <ucs/memory/memory_type.h>
+
+#include <stdbool.h>
+
+/* Opens the CUDA driver's library if it is installed, without initialising it. Returns whether it
+ * is; until it has returned true, all memory is host memory. */
+bool ucs_memtype_init(void);
+
+/* With `cached`, the program's heap, data and the calling thread's stack skip the driver. */
+ucs_memory_type_t ucs_memtype_detect(const void *address, bool cached);

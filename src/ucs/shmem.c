@@ -1,0 +1,77 @@
+#include "ucs/shmem.h"
+
+#include "ucs/fd.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/mempolicy.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int ucs_shmem_create(const char *purpose, size_t size)
+{
+    int fd = ucs_fd_track(memfd_create(purpose, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    if (fd >= 0 && (ftruncate(fd, (off_t)size) ||
+                    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)))
+        ucs_fd_close(&fd);
+    return fd;
+}
+
+void *ucs_shmem_map(int fd, size_t size, void *address, bool writable)
+{
+    struct stat file;
+    int seals = fcntl(fd, F_GET_SEALS);
+    if (seals < 0 || fstat(fd, &file))
+        return NULL;
+    if (!(seals & F_SEAL_SHRINK) || (size_t)file.st_size < size) {
+        errno = EPROTO;
+        return NULL;
+    }
+    void *mapping = mmap(address, size, PROT_READ | (writable ? PROT_WRITE : 0),
+                         MAP_SHARED | (address ? MAP_FIXED : 0), fd, 0);
+    if (mapping == MAP_FAILED)
+        return NULL;
+    madvise(mapping, size, MADV_DONTFORK);
+    return mapping;
+}
+
+ucs_shmem_handle_t ucs_shmem_handle(int fd)
+{
+    struct stat file;
+    if (fd < 0 || fstat(fd, &file))
+        return (ucs_shmem_handle_t){0};
+    return (ucs_shmem_handle_t){.pid = getpid(), .fd = fd, .inode = file.st_ino};
+}
+
+void *ucs_shmem_attach(const ucs_shmem_handle_t *handle, size_t size, bool writable)
+{
+    char path[48];
+    snprintf(path, sizeof(path), "/proc/%d/fd/%d", handle->pid, handle->fd);
+
+    /* The numbers may by now name something else, and merely opening a device can act on it. */
+    struct stat file;
+    if (stat(path, &file))
+        return NULL;
+    int fd = -1;
+    errno = ESTALE;
+    if (S_ISREG(file.st_mode) && file.st_ino == handle->inode)
+        fd = ucs_fd_track(open(path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC));
+
+    void *mapping = NULL;
+    if (ucs_shmem_handle(fd).inode == handle->inode)
+        mapping = ucs_shmem_map(fd, size, NULL, writable);
+    ucs_fd_close(&fd);
+    return mapping;
+}
+
+void ucs_shmem_prefer_local_node(void *address, size_t size)
+{
+    unsigned node;
+    if (syscall(SYS_getcpu, NULL, &node, NULL) || node >= 63)
+        return;
+    unsigned long nodes = 1UL << node;
+    syscall(SYS_mbind, address, size, MPOL_PREFERRED, &nodes, 64, 0);
+}

@@ -1,0 +1,28 @@
+/* Shared memory with no name in any file system: it is gone when its last user is. */
+#pragma once
+
+#include "ucs/compiler.h"
+
+#include <stdbool.h>
+
+/* How another process of this user and host finds a segment without being sent its descriptor. */
+typedef struct UCS_WIRE {
+    int32_t pid, fd;
+    uint64_t inode; /* zero if there is no segment */
+} ucs_shmem_handle_t;
+
+/* Returns a registered descriptor of a zeroed segment that can never change size, or -1. Pages are
+ * allocated when first touched. */
+int ucs_shmem_create(const char *purpose, size_t size);
+
+/* Maps a segment, at exactly `address` unless that is null. Refuses one that is too small or could
+ * shrink, as touching it would raise SIGBUS. Forked children do not inherit the mapping. */
+void *ucs_shmem_map(int fd, size_t size, void *address, bool writable);
+
+ucs_shmem_handle_t ucs_shmem_handle(int fd);
+
+/* Null, with errno set, where the owner is gone or hidden, as in another PID namespace. */
+void *ucs_shmem_attach(const ucs_shmem_handle_t *handle, size_t size, bool writable);
+
+/* Asks that pages not yet touched come from the calling thread's NUMA node. */
+void ucs_shmem_prefer_local_node(void *address, size_t size);

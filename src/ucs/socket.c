@@ -1,0 +1,88 @@
+#include "ucs/socket.h"
+
+#include "ucs/clock.h"
+#include "ucs/compiler.h"
+#include "ucs/fd.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <sys/un.h>
+
+int ucs_socket_open(int family)
+{
+    return ucs_fd_track(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+}
+
+void ucs_socket_set(int fd, int level, int option, int value)
+{
+    setsockopt(fd, level, option, &value, sizeof(value));
+}
+
+bool ucs_socket_bind_source(int fd, const struct sockaddr_storage *source)
+{
+    /* Choosing the port at connect time lets connections to different peers share it. */
+    ucs_socket_set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    ucs_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    return bind(fd, (const struct sockaddr *)source, ucs_socket_ip_length(source->ss_family)) == 0;
+}
+
+void ucs_socket_keep_alive(int fd, uint64_t interval_ns)
+{
+    enum {
+        KEEPALIVE_PROBES = 3
+    };
+    if (interval_ns == UINT64_MAX)
+        return;
+    int seconds = (int)ucs_min(ucs_max(interval_ns / UCS_SECOND, 1), INT16_MAX);
+    ucs_socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    ucs_socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
+    ucs_socket_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, seconds / KEEPALIVE_PROBES ?: 1);
+    ucs_socket_set(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+}
+
+int ucs_socket_error(int fd)
+{
+    int error;
+    socklen_t length = sizeof(error);
+    return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length) ? errno : error;
+}
+
+void ucs_socket_ends(int fd, struct sockaddr_storage *local, struct sockaddr_storage *remote)
+{
+    socklen_t length = sizeof(*local);
+    if (getsockname(fd, (struct sockaddr *)local, &length))
+        local->ss_family = AF_UNSPEC;
+    length = sizeof(*remote);
+    if (remote && getpeername(fd, (struct sockaddr *)remote, &length))
+        remote->ss_family = AF_UNSPEC;
+}
+
+socklen_t ucs_socket_ip_length(int family)
+{
+    if (family == AF_INET)
+        return sizeof(struct sockaddr_in);
+    return family == AF_INET6 ? sizeof(struct sockaddr_in6) : 0;
+}
+
+const char *ucs_socket_text(const struct sockaddr_storage *address,
+                            char text[static UCS_SOCKET_TEXT_MAX])
+{
+    const struct sockaddr_in *v4 = (const void *)address;
+    const struct sockaddr_in6 *v6 = (const void *)address;
+    const char *path = ((const struct sockaddr_un *)address)->sun_path;
+    char ip[INET6_ADDRSTRLEN];
+    if (address->ss_family == AF_INET)
+        snprintf(text, UCS_SOCKET_TEXT_MAX, "%s:%d",
+                 inet_ntop(AF_INET, &v4->sin_addr, ip, sizeof(ip)), ntohs(v4->sin_port));
+    else if (address->ss_family == AF_INET6)
+        snprintf(text, UCS_SOCKET_TEXT_MAX, "[%s]:%d",
+                 inet_ntop(AF_INET6, &v6->sin6_addr, ip, sizeof(ip)), ntohs(v6->sin6_port));
+    else if (address->ss_family == AF_UNIX)
+        snprintf(text, UCS_SOCKET_TEXT_MAX, "%c%.107s", path[0] ?: '@', path + 1);
+    else
+        snprintf(text, UCS_SOCKET_TEXT_MAX, "(address family %d)", address->ss_family);
+    return text;
+}

@@ -1,0 +1,35 @@
+/* Small helpers over stream sockets and their addresses. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/socket.h>
+
+enum {
+    UCS_SOCKET_TEXT_MAX = 112
+};
+
+/* A registered, non-blocking stream socket, or -1. */
+int ucs_socket_open(int family);
+
+/* For options that are only an improvement, so that a refusal does not matter. */
+void ucs_socket_set(int fd, int level, int option, int value);
+
+/* Fixes the address that a connection will come from. */
+bool ucs_socket_bind_source(int fd, const struct sockaddr_storage *source);
+
+/* Fails an idle connection about two intervals after its link died. The peer's kernel answers the
+ * probes, so a peer that is only stopped is not given up. */
+void ucs_socket_keep_alive(int fd, uint64_t interval_ns);
+
+/* Takes the socket's pending errno. */
+int ucs_socket_error(int fd);
+
+/* The two ends of a connection. `remote` may be null. */
+void ucs_socket_ends(int fd, struct sockaddr_storage *local, struct sockaddr_storage *remote);
+
+/* The length of an IPv4 or IPv6 address, or zero for any other family. */
+socklen_t ucs_socket_ip_length(int family);
+
+const char *ucs_socket_text(const struct sockaddr_storage *address,
+                            char text[static UCS_SOCKET_TEXT_MAX]);
