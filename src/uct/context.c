@@ -1,0 +1,168 @@
+#include "uct/context.h"
+
+#include "ucs/host.h"
+#include "ucs/log.h"
+#include "ucs/memtype.h"
+#include "ucs/text.h"
+
+#include <strings.h>
+
+/* Names that UCX_TLS takes in job scripts, for which this build has nothing to select. */
+static const char verbs_names[] = "ib rc rc_v rc_x rc_verbs rc_mlx5 dc dc_v dc_x dc_verbs dc_mlx5 "
+                                  "ud ud_v ud_x ud_verbs ud_mlx5";
+static const char idle_names[] = "sockcm rdmacm rocm rocm_copy rocm_ipc ze ze_copy ze_ipc ugni "
+                                 "srd efa gga gga_mlx5 rc_gda";
+
+static bool among(const char *words, const char *name)
+{
+    size_t length = strlen(name);
+    for (const char *word = words; word && *word; word += strspn(word, " ")) {
+        size_t span = strcspn(word, " ");
+        if (span == length && !memcmp(word, name, length))
+            return true;
+        word += span;
+    }
+    return false;
+}
+
+static bool names_whole(const uct_transport_t *transport, const char *name)
+{
+    return !strcmp(transport->name, name) || among(transport->aliases, name);
+}
+
+static bool names_any_part(const uct_transport_t *transport, const char *name)
+{
+    return names_whole(transport, name) || among(transport->variants, name);
+}
+
+static bool listed(const ucs_name_list_t *list, const uct_transport_t *transport,
+                   bool (*matches)(const uct_transport_t *, const char *))
+{
+    for (unsigned i = 0; i < list->count; i++)
+        if (matches(transport, list->names[i]))
+            return true;
+    return false;
+}
+
+bool uct_name_list_allows(const ucs_name_list_t *list, const char *name)
+{
+    for (unsigned i = 0; i < list->count; i++)
+        if (!strcasecmp(list->names[i], name))
+            return !list->exclude;
+    return list->exclude;
+}
+
+/* Returns the reason against a transport, or null. */
+static const char *tls_objection(const ucs_name_list_t *tls, const uct_transport_t *transport)
+{
+    if (transport->links && transport->reach == UCT_REACH_WORKER)
+        return NULL; /* a worker has no other way to itself */
+    if (tls->exclude)
+        return listed(tls, transport, names_whole) ? "UCX_TLS excludes it" : NULL;
+    if (transport->implied || listed(tls, transport, names_any_part))
+        return NULL;
+    return "UCX_TLS does not list it";
+}
+
+static bool known_name(const char *name)
+{
+    for (unsigned id = 0; id < uct_transport_count; id++)
+        if (names_any_part(uct_transports[id], name))
+            return true;
+    return among(idle_names, name);
+}
+
+static void report_odd_names(const ucs_name_list_t *tls)
+{
+    const char *names[UCT_TRANSPORTS_MAX];
+    for (unsigned id = 0; id < uct_transport_count; id++)
+        names[id] = uct_transports[id]->name;
+
+    for (unsigned i = 0; i < tls->count; i++) {
+        const char *name = tls->names[i];
+        if (among(verbs_names, name)) {
+            if (!tls->exclude)
+                ucs_diag("UCX_TLS lists '%s', but this build has no verbs transport", name);
+        } else if (!known_name(name)) {
+            const char *near = ucs_nearest_name(name, names, uct_transport_count);
+            ucs_warn("UCX_TLS: '%s' is not a transport; %s%s", name,
+                     near ? "the nearest name is " : "weft_info -d lists them", near ?: "");
+        }
+    }
+}
+
+static bool admit(uct_context_t *context, uct_transport_id_t id)
+{
+    const uct_transport_t *transport = uct_transports[id];
+    const char *objection = tls_objection(&context->settings.tls, transport);
+    uint32_t types = transport->direct_types | transport->staging_types;
+    if (!objection && types && !(types & UCS_BIT(UCS_MEMORY_TYPE_HOST)) && !context->gpu_driver)
+        objection = "no CUDA driver (libcuda.so.1) is installed";
+    if (objection) {
+        snprintf(context->why_not[id], UCT_REASON_MAX, "%s", objection);
+        return false;
+    }
+    uct_device_t devices[UCT_DEVICES_MAX];
+    return uct_context_devices(context, id, false, devices, context->why_not[id]);
+}
+
+ucs_status_t uct_context_init(uct_context_t *context, const ucs_settings_t *settings)
+{
+    *context = (uct_context_t){.settings = *settings,
+                               .gpu_driver = ucs_memtype_init(),
+                               .host = ucs_host_id(),
+                               .process = ucs_process_id()};
+    const ucs_name_list_t *tls = &settings->tls;
+    report_odd_names(tls);
+
+    bool any_wanted = tls->exclude;
+    for (unsigned id = 0; id < uct_transport_count; id++) {
+        const uct_transport_t *transport = uct_transports[id];
+        if (!admit(context, id))
+            continue;
+        context->usable |= UCS_BIT(id);
+        any_wanted |= listed(tls, transport, names_any_part);
+        bool direct_excluded = tls->exclude && transport->direct_variant &&
+                               !uct_name_list_allows(tls, transport->direct_variant);
+        if (transport->direct_types && !direct_excluded)
+            context->direct |= UCS_BIT(id);
+    }
+    if (any_wanted)
+        return UCS_OK;
+
+    char reasons[UCT_TRANSPORTS_MAX * (UCT_REASON_MAX + 32)] = "";
+    size_t length = 0;
+    for (unsigned id = 0; id < uct_transport_count; id++)
+        if (!(context->usable & UCS_BIT(id)))
+            length += snprintf(reasons + length, sizeof(reasons) - length, "; %s: %s",
+                               uct_transports[id]->name, context->why_not[id]);
+    ucs_error("none of the transports in UCX_TLS can be used%s", reasons);
+    return UCS_ERR_NO_DEVICE;
+}
+
+int uct_context_stager(const uct_context_t *context, ucs_memory_type_t type, uct_reason_t why)
+{
+    for (unsigned id = 0; id < uct_transport_count; id++) {
+        if (!(uct_transports[id]->staging_types & UCS_BIT(type)))
+            continue;
+        if (context->usable & UCS_BIT(id))
+            return (int)id;
+        snprintf(why, UCT_REASON_MAX, "%s is needed, but %.200s", uct_transports[id]->name,
+                 context->why_not[id]);
+        return -1;
+    }
+    snprintf(why, UCT_REASON_MAX, "Weft has no transport for this type of memory");
+    return -1;
+}
+
+unsigned uct_context_devices(const uct_context_t *context, uct_transport_id_t id, bool thorough,
+                             uct_device_t devices[static UCT_DEVICES_MAX], uct_reason_t why)
+{
+    if (uct_transports[id]->module && !thorough) {
+        devices[0] = (uct_device_t){0};
+        snprintf(devices->name, sizeof(devices->name), "%s", uct_transports[id]->module);
+        return 1;
+    }
+    const uct_ops_t *ops = uct_transport_ops(id, why);
+    return ops ? ops->devices(context, devices, why) : 0;
+}

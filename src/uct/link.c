@@ -1,0 +1,161 @@
+#include "uct/link.h"
+
+#include "ucs/log.h"
+#include "uct/worker.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static bool write_nothing(uct_link_t *link, unsigned id, const void *header, size_t header_length,
+                          const void *body, size_t body_length)
+{
+    return false;
+}
+
+void uct_link_init(uct_link_t *link, uct_iface_t *iface, const uct_identity_t *peer,
+                   const char *device)
+{
+    *link = (uct_link_t){.iface = iface, .peer = *peer};
+    link->handlers = iface->worker->upcalls->handlers;
+    snprintf(link->device, sizeof(link->device), "%s", device);
+    ucs_list_init(&link->queue);
+    ucs_list_append(&iface->worker->links, &link->node);
+}
+
+void uct_link_break(uct_link_t *link, ucs_status_t status)
+{
+    if (link->status != UCS_OK)
+        return;
+    uct_worker_t *worker = link->iface->worker;
+    link->status = status;
+    link->write = write_nothing;
+    link->rx_cursor = NULL;
+    ucs_list_remove(&link->node);
+    ucs_list_append(&worker->broken_links, &link->node);
+    uct_worker_notify(worker);
+}
+
+void uct_link_violation(uct_link_t *link, const char *what)
+{
+    if (link->status == UCS_OK)
+        ucs_error("dropping the %s connection to worker %016" PRIx64 ", which sent %s",
+                  uct_transports[link->iface->id]->name, link->peer.worker, what);
+    uct_link_break(link, UCS_ERR_IO_ERROR);
+}
+
+void uct_link_post(uct_link_t *link, uct_record_t *record)
+{
+    bool first = ucs_list_empty(&link->queue);
+    ucs_list_append(&link->queue, &record->node);
+    if (first && link->status == UCS_OK) {
+        link->iface->ops->backlog(link);
+        uct_worker_kick(link->iface->worker);
+    }
+}
+
+static void free_copy(uct_record_t *copy, ucs_status_t status)
+{
+    free(copy);
+}
+
+static uct_record_t *copy_record(uct_link_t *link, const uct_record_t *record)
+{
+    uct_record_t *copy = malloc(sizeof(*copy) + record->header_length + record->body_length);
+    if (!copy) {
+        ucs_error("out of memory while queueing %zu bytes for worker %016" PRIx64,
+                  record->body_length, link->peer.worker);
+        uct_link_break(link, UCS_ERR_NO_MEMORY);
+        return NULL;
+    }
+    char *header = (char *)(copy + 1), *body = header + record->header_length;
+    ucs_copy(header, record->header, record->header_length);
+    ucs_copy(body, record->body, record->body_length);
+    *copy = *record;
+    copy->header = header;
+    copy->body = body;
+    copy->sent = free_copy;
+    return copy;
+}
+
+static void post_copy(uct_link_t *link, const uct_record_t *record)
+{
+    uct_record_t *copy = link->status == UCS_OK ? copy_record(link, record) : NULL;
+    if (copy)
+        uct_link_post(link, copy);
+}
+
+void uct_link_send(uct_link_t *link, unsigned id, const void *header, size_t header_length,
+                   const void *body, size_t body_length)
+{
+    if (!uct_link_try(link, id | UCT_RECORD_URGENT, header, header_length, body, body_length))
+        post_copy(link, &(uct_record_t){.id = id,
+                                        .header_length = header_length,
+                                        .header = header,
+                                        .body = body,
+                                        .body_length = body_length});
+}
+
+bool uct_link_back_out(uct_link_t *link, const uct_record_t *record)
+{
+    bool begun = link->tx_offset && ucs_list_empty(&link->queue);
+    if (begun)
+        post_copy(link, record);
+    return !begun;
+}
+
+bool uct_link_withdraw(uct_link_t *link, uct_record_t *record)
+{
+    bool begun = link->tx_offset && link->queue.next == &record->node;
+    uct_record_t *copy = begun && link->status == UCS_OK ? copy_record(link, record) : NULL;
+    if (copy)
+        ucs_list_append(&record->node, &copy->node);
+    ucs_list_remove(&record->node);
+    return !begun;
+}
+
+void uct_link_retire(uct_link_t *link, ucs_status_t status)
+{
+    uct_record_t *record = container_of(ucs_list_pop(&link->queue), uct_record_t, node);
+    record->sent(record, status);
+}
+
+unsigned uct_link_flush(uct_link_t *link)
+{
+    /* A completion may post more, so the bound keeps one sender from holding up progress. */
+    unsigned count = 0;
+    for (; count < 256 && !ucs_list_empty(&link->queue); count++) {
+        const uct_record_t *record = ucs_list_first(&link->queue, uct_record_t, node);
+        if (!link->write(link, record->id, record->header, record->header_length, record->body,
+                         record->body_length))
+            break;
+        uct_link_retire(link, UCS_OK);
+    }
+    return count;
+}
+
+void uct_link_begin(uct_link_t *link, unsigned id, const uct_arrival_t *record)
+{
+    if (!uct_link_admits(link, id, record))
+        return;
+    link->rx_remaining = record->body_length;
+    link->rx_cursor = link->iface->worker->upcalls->body_begins(link, id, record);
+}
+
+void uct_link_continue(uct_link_t *link, const void *data, size_t length)
+{
+    if (link->status != UCS_OK || !length)
+        return;
+    if (length > link->rx_remaining) {
+        uct_link_violation(link, "more data than it announced");
+        return;
+    }
+    if (link->rx_cursor) {
+        if (data)
+            memcpy(link->rx_cursor, data, length);
+        link->rx_cursor += length;
+    }
+    link->rx_remaining -= length;
+    if (!link->rx_remaining)
+        link->iface->worker->upcalls->body_ends(link);
+}

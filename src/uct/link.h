@@ -1,0 +1,130 @@
+/* A link is the ordered, reliable stream of records between two workers. A record is a small
+ * header and a body of any length. This is the part that all link transports share: try to write
+ * at once, and queue only the rest. */
+#pragma once
+
+#include "uct/transport.h"
+
+#include <stdatomic.h>
+
+enum {
+    UCT_RECORD_IDS = 32,
+    UCT_HEADER_MAX = 8192 + 256,
+    UCT_CLAIM_WORDS = 512,
+    /* Added to an id: nothing will prompt the sender to call progress, so do not wait to batch. */
+    UCT_RECORD_URGENT = 0x80,
+};
+
+/* A queued record. Its header and body stay valid until `sent` runs. */
+typedef struct uct_record {
+    ucs_list_t node;
+    uint8_t id;
+    uint16_t header_length;
+    const void *header;
+    const void *body;
+    size_t body_length;
+    void (*sent)(struct uct_record *record, ucs_status_t status);
+} uct_record_t;
+
+/* A record as it arrives. The pointers are valid during the upcall, and may be unaligned. */
+typedef struct {
+    const void *header;
+    size_t header_length;
+    const void *body;
+    size_t body_length;
+} uct_arrival_t;
+
+/* What the protocol layer does with records of one id. */
+typedef struct {
+    size_t header_min;
+    void (*receive)(uct_link_t *link, const uct_arrival_t *record);
+} uct_handler_t;
+
+struct uct_link {
+    /* Writes as much of a record as fits, going on from tx_offset. Returns true if that was all of
+     * it, and leaves tx_offset zero. Errors surface later, through uct_link_break(). */
+    bool (*write)(uct_link_t *link, unsigned id, const void *header, size_t header_length,
+                  const void *body, size_t body_length);
+    ucs_list_t queue;
+    size_t tx_offset; /* not zero while a record is half written */
+
+    void *owner; /* the protocol layer's */
+    const uct_handler_t *handlers;
+    ucs_status_t status;
+
+    /* The body that is arriving in pieces. A null cursor discards the rest. */
+    char *rx_cursor;
+    size_t rx_remaining;
+
+    /* Words that both sides can update atomically, or null. Each side hands out its own. */
+    _Atomic uint64_t *own_claims, *peer_claims;
+
+    uct_iface_t *iface;
+    uct_identity_t peer;
+    uint64_t session; /* see wireup.h */
+    char device[16];
+    ucs_list_t node; /* in the worker's live or broken links */
+};
+
+/* For protocols. */
+
+/* Returns true if the record is written, so that its buffers are free. Otherwise part of it may
+ * be: the caller must at once uct_link_post() the same record, or uct_link_back_out(). */
+UCS_HOT_INLINE bool uct_link_try(uct_link_t *link, unsigned id, const void *header,
+                                 size_t header_length, const void *body, size_t body_length)
+{
+    return likely(ucs_list_empty(&link->queue)) &&
+           link->write(link, id, header, header_length, body, body_length);
+}
+
+void uct_link_post(uct_link_t *link, uct_record_t *record);
+
+/* Gives up on a record that uct_link_try() refused. Returns false if it had begun, in which case
+ * a copy of it is sent all the same. */
+bool uct_link_back_out(uct_link_t *link, const uct_record_t *record);
+
+/* Writes the record or queues a copy. If memory runs out, the link breaks. */
+void uct_link_send(uct_link_t *link, unsigned id, const void *header, size_t header_length,
+                   const void *body, size_t body_length);
+
+/* Takes a posted record back without calling `sent`. Returns false if it had begun, as above. */
+bool uct_link_withdraw(uct_link_t *link, uct_record_t *record);
+
+/* Stops the link. Its owner is told at the end of the next progress call. */
+void uct_link_break(uct_link_t *link, ucs_status_t status);
+
+/* Logs that the peer broke the protocol, and breaks the link. */
+void uct_link_violation(uct_link_t *link, const char *what);
+
+/* For transports. */
+
+void uct_link_init(uct_link_t *link, uct_iface_t *iface, const uct_identity_t *peer,
+                   const char *device);
+
+/* Writes queued records one by one, and returns how many it finished. */
+unsigned uct_link_flush(uct_link_t *link);
+
+/* Removes the first queued record, which is written, and completes it. */
+void uct_link_retire(uct_link_t *link, ucs_status_t status);
+
+UCS_HOT_INLINE bool uct_link_admits(uct_link_t *link, unsigned id, const uct_arrival_t *record)
+{
+    if (likely(id < UCT_RECORD_IDS && link->handlers[id].receive &&
+               record->header_length >= link->handlers[id].header_min))
+        return true;
+    uct_link_violation(link, "a record of an unknown kind, or with a short header");
+    return false;
+}
+
+/* Hands up a record that has arrived whole. */
+UCS_HOT_INLINE void uct_link_deliver(uct_link_t *link, unsigned id, const uct_arrival_t *record)
+{
+    if (uct_link_admits(link, id, record))
+        link->handlers[id].receive(link, record);
+}
+
+/* Starts a record whose body is yet to come, in pieces. */
+void uct_link_begin(uct_link_t *link, unsigned id, const uct_arrival_t *record);
+
+/* Takes the next piece. With null `data` the transport has put it at rx_cursor itself. */
+void uct_link_continue(uct_link_t *link, const void *data, size_t length);

@@ -1,0 +1,85 @@
+/* Cross-memory attach: the kernel copies between two processes' own buffers, once. */
+#include "uct/sm/sm.h"
+
+#include "ucs/fd.h"
+#include "ucs/log.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/uio.h>
+
+/* Below this, asking the peer for help costs more than it saves. */
+#define SHARED_COPY_MIN (64 * UCS_KIB)
+
+static int transfer(const sm_link_t *link, const uct_copy_t *copy)
+{
+    /* The kernel moves at most 2 GiB a call, and stops early at a page that it cannot reach. */
+    for (size_t done = 0; done < copy->length;) {
+        if (atomic_load_explicit(&link->peer_gone, memory_order_relaxed))
+            return ESRCH; /* the number may be another process's by now */
+        struct iovec local = {(char *)copy->local + done, copy->length - done};
+        struct iovec far = {(void *)(uintptr_t)(copy->far + done), local.iov_len};
+        ssize_t moved = copy->outbound ? process_vm_writev(link->pid, &local, 1, &far, 1, 0)
+                                       : process_vm_readv(link->pid, &local, 1, &far, 1, 0);
+        if (moved <= 0)
+            return moved ? errno : EFAULT;
+        done += moved;
+    }
+    return 0;
+}
+
+static void deny(sm_link_t *link, int error)
+{
+    link->attach = SM_ATTACH_DENIED;
+    if (!link->pid)
+        ucs_diag("sm: worker %016" PRIx64 " is in another PID namespace; large messages go "
+                 "through the ring",
+                 link->link.peer.worker);
+    else if (error != ESRCH)
+        ucs_diag("sm: cross-memory attach to process %d is denied (%s); large messages go through "
+                 "the ring. Under Yama, WEFT_SM_ALLOW_PTRACE=y allows it",
+                 link->pid, ucs_errno_text(error));
+}
+
+/* Reading the peer's identity proves both the permission and that the number is the peer's. */
+static bool attached(sm_link_t *link)
+{
+    if (unlikely(link->attach == SM_ATTACH_UNTRIED)) {
+        uint64_t identity = 0;
+        int error = transfer(link, &(uct_copy_t){.local = &identity,
+                                                 .far = link->peer_bell->identity_address,
+                                                 .length = sizeof(identity)});
+        link->attach = SM_ATTACH_WORKS;
+        if (error || identity != link->link.peer.worker)
+            deny(link, error ?: ESRCH);
+    }
+    return link->attach == SM_ATTACH_WORKS;
+}
+
+ucs_status_t sm_pack_key(const uct_context_t *context, const void *address, size_t length,
+                         uct_key_t *key)
+{
+    key->length = 0; /* the address is all that it takes */
+    return UCS_OK;
+}
+
+uct_copier_t sm_copier(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
+                       const void *local, size_t length)
+{
+    if (!attached(sm_link(link)))
+        return UCT_COPIER_NONE;
+    return length >= SHARED_COPY_MIN ? UCT_COPIER_BOTH : UCT_COPIER_LOCAL;
+}
+
+ucs_status_t sm_copy(uct_iface_t *iface, uct_link_t *base, const uct_key_t *key, uct_copy_t *copy)
+{
+    sm_link_t *link = sm_link(base);
+    if (!attached(link))
+        return UCS_ERR_UNSUPPORTED;
+    int error = transfer(link, copy);
+    if (error == EFAULT || error == ENOMEM) /* this buffer's trouble, not the peer's */
+        ucs_debug("sm: cross-memory attach failed for one buffer: %s", ucs_errno_text(error));
+    else if (error)
+        deny(link, error);
+    return error ? UCS_ERR_IO_ERROR : UCS_OK;
+}

@@ -1,0 +1,199 @@
+/* Reading rings, and choosing which are worth polling. */
+#include "uct/sm/sm.h"
+
+#include <errno.h>
+
+enum {
+    RECORDS_PER_POLL = 64,
+    ALWAYS_POLLED = 8, /* so few rings are cheaper to poll than to park */
+    POLLS_PER_SWEEP = 32768,
+};
+
+static void report_consumed(sm_link_t *link)
+{
+    link->rx_reported = link->rx.position;
+    atomic_store_explicit(&link->rx_control->consumed, link->rx.position, memory_order_release);
+    if (!link->peer_may_sleep)
+        return;
+    atomic_thread_fence(memory_order_seq_cst);
+    atomic_bool *waits = &link->rx_control->writer_waits;
+    if (atomic_load(waits) && atomic_exchange(waits, false))
+        sm_wake_peer(link);
+}
+
+static UCS_OUT_OF_LINE void take_own_record(sm_link_t *link, sm_word_t word, uct_arrival_t *record)
+{
+    if (word.id == SM_PIECE) {
+        uct_link_continue(&link->link, record->body, record->body_length);
+    } else if (word.id & SM_LONG && record->body_length == sizeof(uint64_t)) {
+        memcpy(&record->body_length, record->body, sizeof(uint64_t));
+        uct_link_begin(&link->link, word.id & ~SM_LONG, record);
+    } else {
+        uct_link_violation(&link->link, "a malformed ring record");
+    }
+}
+
+UCS_HOT_INLINE void take_record(sm_link_t *link, sm_word_t word)
+{
+    sm_ring_t *ring = &link->rx;
+    const char *start = sm_ring_at(ring, ring->position);
+    uct_arrival_t record = {start + sizeof(word), word.header_length,
+                            start + sm_body_offset(word.header_length), word.body_length};
+    size_t size = sm_record_size(word.header_length, word.body_length);
+
+    if (unlikely(word.id == SM_WRAP)) {
+        ring->position += sm_ring_run(ring);
+    } else if (unlikely(word.id == SM_GROW)) {
+        ring->position += SM_RECORD_ALIGN;
+        if (!sm_ring_select(ring, link->rx_rings, word.body_length * UCS_KIB))
+            uct_link_violation(&link->link, "an impossible ring size");
+    } else if (unlikely(size > sm_ring_run(ring) ||
+                        (link->link.rx_remaining && word.id != SM_PIECE))) {
+        uct_link_violation(&link->link, "a record that does not fit its place");
+    } else {
+        if (likely(word.id < UCT_RECORD_IDS))
+            uct_link_deliver(&link->link, word.id, &record);
+        else
+            take_own_record(link, word, &record);
+        ring->position += size;
+    }
+}
+
+static unsigned read_ring(sm_link_t *link)
+{
+    sm_word_t word;
+    unsigned count = 0;
+    for (;
+         count < RECORDS_PER_POLL && link->link.status == UCS_OK && sm_ring_peek(&link->rx, &word);
+         count++) {
+        take_record(link, word);
+        /* Room goes back in batches, as each report moves a cache line. */
+        if (link->rx.position - link->rx_reported >= link->rx.size / 8)
+            report_consumed(link);
+    }
+    return count;
+}
+
+static bool has_record(const sm_link_t *link)
+{
+    sm_word_t word;
+    return sm_ring_peek(&link->rx, &word);
+}
+
+void sm_poll_link(uct_link_t *base)
+{
+    sm_link_t *link = sm_link(base);
+    sm_iface_t *iface = sm_iface(base->iface);
+    if (link->state == SM_PARKED) {
+        ucs_list_remove(&link->node);
+        ucs_list_append(&iface->polled, &link->node);
+        iface->polled_count++;
+    }
+    if (link->state != SM_POLLED)
+        atomic_store_explicit(&link->rx_control->parked_bit, 0, memory_order_relaxed);
+    link->state = SM_POLLED;
+}
+
+void sm_forget_link(sm_link_t *link)
+{
+    sm_iface(link->link.iface)->polled_count -= link->state != SM_PARKED;
+    ucs_list_remove(&link->node);
+}
+
+static unsigned unpark_ready(sm_iface_t *iface, uint64_t bits)
+{
+    unsigned count = 0;
+    ucs_for_each_bit (bit, bits) {
+        ucs_list_for_each (sm_link_t, link, &iface->parked[bit], node) {
+            if (has_record(link)) {
+                sm_poll_link(&link->link);
+                count += read_ring(link);
+            }
+        }
+    }
+    return count;
+}
+
+/* A quiet ring first dozes: its writer is asked to ring the bell, but it is still polled. If it is
+ * as quiet at the next sweep, it is parked. */
+static UCS_OUT_OF_LINE unsigned sweep(sm_iface_t *iface)
+{
+    iface->until_sweep = POLLS_PER_SWEEP;
+    ucs_list_for_each (sm_link_t, link, &iface->polled, node) {
+        bool quiet = link->rx.position == link->rx_swept && ucs_list_empty(&link->link.queue);
+        link->rx_swept = link->rx.position;
+        if (!quiet || iface->polled_count <= ALWAYS_POLLED || has_record(link)) {
+            sm_poll_link(&link->link);
+        } else if (link->state == SM_POLLED) {
+            link->state = SM_DOZING;
+            atomic_store(&link->rx_control->parked_bit, UCS_BIT(link->bell_bit));
+        } else {
+            sm_forget_link(link);
+            link->state = SM_PARKED;
+            ucs_list_append(&iface->parked[link->bell_bit], &link->node);
+        }
+    }
+    /* Parked rings are also looked at in turn, so delivery does not rest on that grace period. */
+    return unpark_ready(iface, UCS_BIT(iface->next_parked++ % SM_BELL_BITS));
+}
+
+unsigned sm_progress(uct_iface_t *base)
+{
+    sm_iface_t *iface = sm_iface(base);
+    unsigned events = 0;
+    ucs_list_for_each (sm_link_t, link, &iface->polled, node) {
+        if (has_record(link))
+            events += read_ring(link);
+        if (unlikely(!ucs_list_empty(&link->link.queue))) {
+            uint64_t before = link->tx.position;
+            events += uct_link_flush(&link->link) ?: link->tx.position != before;
+        }
+    }
+    if (unlikely(atomic_load_explicit(&iface->bell->rung, memory_order_relaxed)))
+        events += unpark_ready(iface, atomic_exchange(&iface->bell->rung, 0));
+    if (unlikely((iface->until_sweep -= (int)iface->polled_count) < 0))
+        events += sweep(iface);
+    return events;
+}
+
+bool sm_has_input(uct_iface_t *base)
+{
+    sm_iface_t *iface = sm_iface(base);
+    ucs_list_for_each (sm_link_t, link, &iface->polled, node)
+        if (has_record(link))
+            return true;
+    return atomic_load(&iface->bell->rung);
+}
+
+/* Each side raises its flag, fences, and then looks, so at least one of them sees the other. */
+bool sm_arm(uct_iface_t *base)
+{
+    sm_iface_t *iface = sm_iface(base);
+    atomic_store(&iface->bell->asleep, true);
+    ucs_list_for_each (sm_link_t, link, &iface->polled, node) {
+        if (ucs_list_empty(&link->link.queue))
+            continue;
+        atomic_store(&link->tx_control->writer_waits, true);
+        atomic_thread_fence(memory_order_seq_cst);
+        if (sm_learn_room(link) || !link->tx_full)
+            return false;
+    }
+    atomic_thread_fence(memory_order_seq_cst);
+    return !sm_has_input(base);
+}
+
+void sm_socket_ready(ucs_watch_t *watch, uint32_t events)
+{
+    sm_link_t *link = container_of(watch, sm_link_t, socket);
+    char wake_ups[64];
+    ssize_t got = recv(watch->fd, wake_ups, sizeof(wake_ups), MSG_DONTWAIT);
+    if (got > 0 && atomic_load(&link->peer_gone))
+        uct_worker_notify(link->link.iface->worker); /* the hang-up is behind these bytes */
+    if (got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR)))
+        return;
+
+    /* What the peer wrote before it went is still delivered. It cannot be more than the rings. */
+    for (size_t left = sizeof(sm_rings_t) / SM_RECORD_ALIGN; left && read_ring(link);)
+        left -= ucs_min(left, RECORDS_PER_POLL);
+    uct_link_break(&link->link, UCS_ERR_CONNECTION_RESET);
+}

@@ -1,0 +1,136 @@
+/* Writing to a peer's ring. */
+#include "uct/sm/sm.h"
+
+/* A long body goes in pieces, so that the reader copies one out while the next is copied in. */
+#define PIECE_MAX (8 * UCS_KIB)
+
+void sm_wake_peer(sm_link_t *link)
+{
+    atomic_bool *asleep = &link->peer_bell->asleep;
+    if (atomic_load(asleep) && atomic_exchange(asleep, false))
+        send(link->socket.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+/* Tells a reader that is not looking. Only a reader that can sleep costs us a fence: one that
+ * parks a ring goes on polling it for a while, which covers a store still on its way. */
+UCS_HOT_INLINE void ring_bell(sm_link_t *link)
+{
+    if (link->peer_may_sleep)
+        atomic_thread_fence(memory_order_seq_cst);
+    else
+        atomic_signal_fence(memory_order_seq_cst);
+    uint64_t bit = atomic_load_explicit(&link->tx_control->parked_bit, memory_order_relaxed);
+    if (unlikely(bit))
+        atomic_fetch_or(&link->peer_bell->rung, bit);
+    if (link->peer_may_sleep)
+        sm_wake_peer(link);
+}
+
+UCS_HOT_INLINE void put_record(sm_link_t *link, unsigned id, const void *header,
+                               size_t header_length, const void *body, size_t body_length)
+{
+    size_t size = sm_record_size(header_length, body_length);
+    char *record = sm_ring_at(&link->tx, link->tx.position);
+    sm_ring_clear_ahead(&link->tx, link->tx.position + size);
+    /* The polled line is written last and in one go, so that the reader takes it only once. */
+    ucs_copy(record + sm_body_offset(header_length), body, body_length);
+    ucs_copy(record + sizeof(sm_word_t), header, header_length);
+    sm_ring_publish(&link->tx, id, header_length, body_length, size);
+    ring_bell(link);
+}
+
+/* The limit stops one slot short, so that there is always room to announce a larger ring. */
+bool sm_learn_room(sm_link_t *link)
+{
+    uint64_t consumed = atomic_load_explicit(&link->tx_control->consumed, memory_order_acquire);
+    uint64_t limit = consumed + link->tx.size - SM_RECORD_ALIGN;
+    if (limit <= link->tx_limit)
+        return false;
+    link->tx_limit = limit;
+    link->tx_full = false;
+    return true;
+}
+
+/* Moves to a ring that suits a record of `size` bytes, if one is to be had. */
+static bool grow(sm_link_t *link, size_t size)
+{
+    sm_iface_t *iface = sm_iface(link->link.iface);
+    bool wants_large = link->tx.size == SM_RING_MEDIUM || size > SM_RING_MEDIUM / 2;
+    size_t larger =
+        wants_large && iface->large_rings < SM_LARGE_RINGS_MAX ? SM_RING_LARGE : SM_RING_MEDIUM;
+    if (larger <= link->tx.size)
+        return false;
+    iface->large_rings += larger == SM_RING_LARGE;
+    sm_ring_publish(&link->tx, SM_GROW, 0, larger / UCS_KIB, SM_RECORD_ALIGN);
+    sm_ring_select(&link->tx, link->tx_rings, larger);
+    link->tx_limit = link->tx.position + larger - SM_RECORD_ALIGN;
+    return true;
+}
+
+/* Makes `size` contiguous bytes free at the position, if the reader has kept up. */
+static bool make_room(sm_link_t *link, size_t size)
+{
+    size_t run = sm_ring_run(&link->tx), skip = size > run ? run : 0;
+    uint64_t end = link->tx.position + skip + size;
+    if (end > link->tx_limit && (!sm_learn_room(link) || end > link->tx_limit)) {
+        link->tx_full = !grow(link, size);
+        return !link->tx_full;
+    }
+    link->tx_full = false;
+    if (skip) {
+        sm_ring_clear_ahead(&link->tx, link->tx.position + skip);
+        sm_ring_publish(&link->tx, SM_WRAP, 0, 0, skip);
+    }
+    return true;
+}
+
+/* tx_offset is one more than the number of body bytes written. */
+static bool write_long(sm_link_t *link, unsigned id, const void *header, size_t header_length,
+                       const char *body, uint64_t body_length)
+{
+    size_t *offset = &link->link.tx_offset;
+    if (!*offset) {
+        if (!make_room(link, sm_record_size(header_length, sizeof(body_length))))
+            return false;
+        put_record(link, id | SM_LONG, header, header_length, &body_length, sizeof(body_length));
+        *offset = 1;
+    }
+    while (*offset <= body_length) {
+        size_t piece = ucs_min(body_length - (*offset - 1), PIECE_MAX);
+        if (!make_room(link, sm_record_size(SM_PIECE_GAP, piece)))
+            return false;
+        static const char gap[SM_PIECE_GAP];
+        put_record(link, SM_PIECE, gap, SM_PIECE_GAP, body + *offset - 1, piece);
+        *offset += piece;
+    }
+    *offset = 0;
+    return true;
+}
+
+static UCS_OUT_OF_LINE bool write_slowly(sm_link_t *link, unsigned id, const void *header,
+                                         size_t header_length, const void *body, size_t body_length)
+{
+    size_t size = sm_record_size(header_length, body_length);
+    if (size > (link->tx.size == SM_RING_SMALL ? SM_RING_SMALL / 4 : link->tx.size / 2))
+        grow(link, size);
+    /* A longer header goes alone, so that no record exceeds a third of the medium ring. */
+    if (body_length && size > PIECE_MAX + 256)
+        return write_long(link, id, header, header_length, body, body_length);
+    if (!make_room(link, size))
+        return false;
+    put_record(link, id, header, header_length, body, body_length);
+    return true;
+}
+
+bool sm_write(uct_link_t *base, unsigned id, const void *header, size_t header_length,
+              const void *body, size_t body_length)
+{
+    sm_link_t *link = sm_link(base);
+    id &= ~UCT_RECORD_URGENT;
+    size_t size = sm_record_size(header_length, body_length);
+    if (unlikely(size > SM_RING_SMALL / 4 || size > sm_ring_run(&link->tx) ||
+                 link->tx.position + size > link->tx_limit))
+        return write_slowly(link, id, header, header_length, body, body_length);
+    put_record(link, id, header, header_length, body, body_length);
+    return true;
+}

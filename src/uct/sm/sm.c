@@ -1,0 +1,244 @@
+/* Opening the transport, and setting links up and down. */
+#include "uct/sm/sm.h"
+
+#include "ucs/fd.h"
+#include "ucs/log.h"
+#include "ucs/shmem.h"
+#include "uct/wireup/wireup.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+/* The descriptors in a greeting. Only the dialler sends a segment. */
+enum {
+    BELL_FD,
+    SEGMENT_FD
+};
+
+/* A worker's socket: a file in `folder`, or with an empty one, an abstract name. */
+static uct_route_t socket_route(const char *folder, uint64_t worker)
+{
+    uct_route_t route = {.remote.ss_family = AF_UNIX, .exclusive = true};
+    struct sockaddr_un *address = (struct sockaddr_un *)&route.remote;
+    int length = snprintf(address->sun_path, sizeof(address->sun_path), "%s/weft-%016" PRIx64,
+                          folder, worker);
+    if (!folder[0])
+        address->sun_path[0] = '\0';
+    route.length = offsetof(struct sockaddr_un, sun_path) + length;
+    return route;
+}
+
+static unsigned sm_routes(uct_iface_t *iface, const uct_identity_t *peer, const void *section,
+                          size_t length, uct_route_t *routes, uct_reason_t why)
+{
+    const char *folder = iface->worker->context->settings.socket_dir;
+    unsigned count = 0;
+    if (peer->network == iface->worker->identity.network)
+        routes[count++] = socket_route("", peer->worker);
+    else if (folder[0])
+        routes[count++] = socket_route(folder, peer->worker);
+    else
+        snprintf(why, UCT_REASON_MAX,
+                 "the peer is in another network namespace, and "
+                 "WEFT_SOCKET_DIR names no folder that both can see");
+    return count;
+}
+
+static int sm_offer(uct_iface_t *iface, uct_handshake_t *handshake)
+{
+    int *sent = handshake->sent;
+    sent[BELL_FD] = ucs_fd_track(fcntl(sm_iface(iface)->bell_fd, F_DUPFD_CLOEXEC, 0));
+    if (sent[BELL_FD] < 0)
+        return errno;
+    if (handshake->dialled)
+        sent[SEGMENT_FD] = ucs_shmem_create("weft-rings", sizeof(sm_segment_t));
+    return handshake->dialled && sent[SEGMENT_FD] < 0 ? errno : 0;
+}
+
+/* A worker that only polls memory makes no system call, so the service thread tells it. */
+static void peer_hung_up(ucs_watch_t *watch, uint32_t events)
+{
+    sm_link_t *link = container_of(watch, sm_link_t, hang_up);
+    atomic_store(&link->peer_gone, true);
+    ucs_service_unwatch(watch);
+    uct_worker_notify(link->link.iface->worker);
+}
+
+static void release_link(sm_link_t *link)
+{
+    if (link->segment)
+        munmap(link->segment, sizeof(*link->segment));
+    if (link->peer_bell)
+        munmap(link->peer_bell, sizeof(*link->peer_bell));
+    free(link);
+}
+
+static void bind_rings(sm_link_t *link, int tx, int rx)
+{
+    link->tx_control = &link->segment->control[tx];
+    link->rx_control = &link->segment->control[rx];
+    link->tx_rings = &link->segment->rings[tx];
+    link->rx_rings = &link->segment->rings[rx];
+    link->link.own_claims = link->segment->claims[tx];
+    link->link.peer_claims = link->segment->claims[rx];
+    sm_ring_select(&link->tx, link->tx_rings, SM_RING_SMALL);
+    sm_ring_select(&link->rx, link->rx_rings, SM_RING_SMALL);
+    sm_learn_room(link);
+    ucs_shmem_prefer_local_node(link->rx_rings, sizeof(*link->rx_rings));
+}
+
+static uct_link_t *sm_connect(uct_iface_t *base, uct_handshake_t *handshake)
+{
+    sm_iface_t *iface = sm_iface(base);
+    sm_link_t *link = calloc(1, sizeof(*link));
+    if (!link)
+        return NULL;
+    int segment = (handshake->dialled ? handshake->sent : handshake->received)[SEGMENT_FD];
+    link->socket = (ucs_watch_t){handshake->socket, sm_socket_ready};
+    link->hang_up = (ucs_watch_t){handshake->socket, peer_hung_up};
+    if (!(link->segment = ucs_shmem_map(segment, sizeof(sm_segment_t), NULL, true)) ||
+        !(link->peer_bell =
+              ucs_shmem_map(handshake->received[BELL_FD], sizeof(sm_bell_t), NULL, true)) ||
+        !uct_worker_watch(base->worker, &link->socket, EPOLLIN)) {
+        release_link(link);
+        return NULL;
+    }
+    handshake->socket = -1;
+
+    uct_link_init(&link->link, base, &handshake->peer, "memory");
+    link->link.write = sm_write;
+    link->peer_may_sleep = link->peer_bell->may_sleep;
+    bind_rings(link, !handshake->dialled, handshake->dialled);
+
+    struct ucred credentials = {0};
+    socklen_t length = sizeof(credentials);
+    getsockopt(link->socket.fd, SOL_SOCKET, SO_PEERCRED, &credentials, &length);
+    link->pid = credentials.pid;
+
+    link->bell_bit = iface->links_made++ % SM_BELL_BITS;
+    link->state = SM_PARKED;
+    ucs_list_init(&link->node);
+    sm_poll_link(&link->link);
+
+    ucs_service_lock();
+    bool watched = ucs_service_watch(&link->hang_up, EPOLLRDHUP);
+    ucs_service_unlock();
+    if (!watched) {
+        ucs_error("sm: cannot watch a peer's socket: %s", ucs_errno_text(errno));
+        uct_link_break(&link->link, UCS_ERR_NO_MEMORY);
+    }
+    return &link->link;
+}
+
+static void sm_disconnect(uct_link_t *base)
+{
+    sm_link_t *link = sm_link(base);
+    ucs_service_lock();
+    ucs_service_unwatch(&link->hang_up);
+    ucs_service_unlock();
+    uct_worker_watch(base->iface->worker, &link->socket, 0);
+    ucs_fd_close(&link->socket.fd);
+    sm_iface(base->iface)->large_rings -= link->tx.size == SM_RING_LARGE;
+    sm_forget_link(link);
+    release_link(link);
+}
+
+static void sm_close(uct_iface_t *base)
+{
+    sm_iface_t *iface = sm_iface(base);
+    if (iface->path[0])
+        unlink(iface->path);
+    if (iface->bell)
+        munmap(iface->bell, sizeof(*iface->bell));
+    ucs_fd_close(&iface->bell_fd);
+    free(iface);
+}
+
+/* Returns the step that failed, or null. */
+static const char *set_up(sm_iface_t *iface, uct_worker_t *worker)
+{
+    const ucs_settings_t *settings = &worker->context->settings;
+    ucs_list_init(&iface->polled);
+    for (unsigned bit = 0; bit < SM_BELL_BITS; bit++)
+        ucs_list_init(&iface->parked[bit]);
+
+    iface->bell_fd = ucs_shmem_create("weft-bell", sizeof(sm_bell_t));
+    if (iface->bell_fd < 0 ||
+        !(iface->bell = ucs_shmem_map(iface->bell_fd, sizeof(sm_bell_t), NULL, true)))
+        return "create shared memory";
+    iface->bell->may_sleep = worker->may_sleep;
+    iface->bell->identity_address = (uintptr_t)&worker->identity;
+
+    uct_route_t door = socket_route("", worker->identity.worker);
+    if (!uct_door_open(worker, &door.remote, door.length, 0))
+        return "listen on a Unix socket";
+    if (settings->socket_dir[0]) {
+        door = socket_route(settings->socket_dir, worker->identity.worker);
+        if (!uct_door_open(worker, &door.remote, door.length, 0))
+            return "listen in WEFT_SOCKET_DIR";
+        memcpy(iface->path, ((struct sockaddr_un *)&door.remote)->sun_path, sizeof(iface->path));
+    }
+    if (settings->sm_allow_ptrace)
+        prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* fails only where there is no Yama */
+    return NULL;
+}
+
+static ucs_status_t sm_open(uct_worker_t *worker, uct_iface_t **opened)
+{
+    sm_iface_t *iface = calloc(1, sizeof(*iface));
+    const char *failed = iface ? set_up(iface, worker) : "start";
+    if (failed) {
+        ucs_status_t status = ucs_errno_status(errno);
+        ucs_error("sm: cannot %s: %s", failed, ucs_errno_text(errno));
+        if (iface)
+            sm_close(&iface->iface);
+        return status;
+    }
+    *opened = &iface->iface;
+    return UCS_OK;
+}
+
+static unsigned sm_devices(const uct_context_t *context, uct_device_t *devices, uct_reason_t why)
+{
+    devices[0] = (uct_device_t){"memory", "rings and cross-memory attach"};
+    return 1;
+}
+
+const uct_transport_t uct_sm = {
+    .name = "sm",
+    .aliases = "shm mm",
+    .variants = "posix sysv cma knem xpmem",
+    .direct_variant = "cma",
+    .reach = UCT_REACH_HOST,
+    .links = true,
+    .direct_types = UCS_BIT(UCS_MEMORY_TYPE_HOST),
+    .shares_mappings = true,
+    .latency_ns = 200,
+    .bandwidth_mb = 10000,
+    .eager_max = 64 * UCS_KIB,
+    .ops =
+        &(const uct_ops_t){
+            .devices = sm_devices,
+            .open = sm_open,
+            .close = sm_close,
+            .progress = sm_progress,
+            .arm = sm_arm,
+            .has_input = sm_has_input,
+            .routes = sm_routes,
+            .offer = sm_offer,
+            .connect = sm_connect,
+            .disconnect = sm_disconnect,
+            .backlog = sm_poll_link,
+            .pack_key = sm_pack_key,
+            .copier = sm_copier,
+            .copy = sm_copy,
+        },
+};

@@ -1,0 +1,118 @@
+/* Shared memory between the workers of one host. Each pair has a segment with a ring for each
+ * direction, and a Unix socket that passed the segment, wakes a sleeper, and hangs up when the peer
+ * dies. Each worker also has a doorbell page that all its peers map. */
+#pragma once
+
+#include "uct/sm/ring.h"
+#include "uct/worker.h"
+
+#include <sys/types.h>
+
+enum {
+    SM_BELL_BITS = 64,
+    SM_LARGE_RINGS_MAX = 16, /* that one worker writes to */
+};
+
+typedef struct {
+    /* Peers whose ring is parked set its bit here. */
+    alignas(UCS_CACHE_LINE) _Atomic uint64_t rung;
+    alignas(UCS_CACHE_LINE) atomic_bool asleep;
+    bool may_sleep;
+    uint64_t identity_address; /* where a peer can try out cross-memory attach */
+} sm_bell_t;
+
+/* Each line has one writer. */
+typedef struct {
+    alignas(UCS_CACHE_LINE) _Atomic uint64_t consumed;
+    alignas(UCS_CACHE_LINE) _Atomic uint64_t parked_bit; /* zero while the reader polls the ring */
+    alignas(UCS_CACHE_LINE) atomic_bool writer_waits;
+} sm_control_t;
+
+/* Direction 0 is written by the side that dialled. */
+typedef struct {
+    sm_control_t control[2];
+    sm_rings_t rings[2];
+    _Atomic uint64_t claims[2][UCT_CLAIM_WORDS];
+} sm_segment_t;
+
+_Static_assert(offsetof(sm_segment_t, rings) == 4096, "a quiet pair touches three pages");
+
+typedef struct {
+    uct_link_t link;
+
+    sm_ring_t tx;
+    uint64_t tx_limit; /* the position up to which the ring is known to be free */
+    bool tx_full;      /* the last write found no room, and none has been learnt of since */
+    sm_control_t *tx_control;
+    sm_bell_t *peer_bell;
+    bool peer_may_sleep;
+
+    sm_ring_t rx;
+    uint64_t rx_reported; /* the last value of `consumed` */
+    sm_control_t *rx_control;
+    ucs_list_t node; /* in the iface's polled links, or parked ones */
+
+    uint64_t rx_swept; /* the position at the last sweep */
+    enum {
+        SM_POLLED,
+        SM_DOZING,
+        SM_PARKED
+    } state;
+    uint8_t bell_bit;
+
+    sm_segment_t *segment;
+    sm_rings_t *tx_rings, *rx_rings;
+    ucs_watch_t socket;  /* for the worker */
+    ucs_watch_t hang_up; /* for the service thread */
+    atomic_bool peer_gone;
+
+    pid_t pid;
+    enum {
+        SM_ATTACH_UNTRIED,
+        SM_ATTACH_WORKS,
+        SM_ATTACH_DENIED
+    } attach;
+} sm_link_t;
+
+typedef struct {
+    uct_iface_t iface;
+    ucs_list_t polled;
+    sm_bell_t *bell;
+    int until_sweep; /* in polls of a ring */
+
+    unsigned polled_count, links_made, large_rings, next_parked;
+    ucs_list_t parked[SM_BELL_BITS];
+    int bell_fd;
+    char path[108]; /* of the socket under WEFT_SOCKET_DIR */
+} sm_iface_t;
+
+static inline sm_link_t *sm_link(uct_link_t *link)
+{
+    return container_of(link, sm_link_t, link);
+}
+
+static inline sm_iface_t *sm_iface(uct_iface_t *iface)
+{
+    return container_of(iface, sm_iface_t, iface);
+}
+
+/* send.c */
+bool sm_write(uct_link_t *link, unsigned id, const void *header, size_t header_length,
+              const void *body, size_t body_length);
+bool sm_learn_room(sm_link_t *link);
+void sm_wake_peer(sm_link_t *link);
+
+/* receive.c */
+unsigned sm_progress(uct_iface_t *iface);
+bool sm_has_input(uct_iface_t *iface);
+bool sm_arm(uct_iface_t *iface);
+void sm_poll_link(uct_link_t *link);
+void sm_forget_link(sm_link_t *link);
+void sm_socket_ready(ucs_watch_t *watch, uint32_t events);
+
+/* attach.c */
+ucs_status_t sm_pack_key(const uct_context_t *context, const void *address, size_t length,
+                         uct_key_t *key);
+uct_copier_t sm_copier(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
+                       const void *local, size_t length);
+ucs_status_t sm_copy(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key, uct_copy_t *copy);

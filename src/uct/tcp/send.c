@@ -1,0 +1,130 @@
+/* Writing records. A system call costs as much as a hundred small records, so a burst of them is
+ * queued and written together. Nothing that was reported as written is ever held back. */
+#include "uct/tcp/tcp.h"
+
+#include <errno.h>
+
+enum {
+    BURST_MAX = 3,
+    SMALL_BODY_MAX = 2048, /* cheaper to copy beside its header than to point at */
+    PARTS_MAX = 64,
+};
+
+/* Records laid out for one system call. */
+typedef struct {
+    struct iovec parts[PARTS_MAX];
+    size_t part_count, length;
+    char *scratch, *scratch_end;
+    size_t skip; /* bytes of the first record that were written before */
+} batch_t;
+
+static void batch_begin(batch_t *batch, const tcp_link_t *link)
+{
+    batch->part_count = batch->length = 0;
+    batch->scratch = tcp_iface(link->link.iface)->tx_scratch;
+    batch->scratch_end = batch->scratch + TCP_SCRATCH_SIZE;
+    batch->skip = link->link.tx_offset;
+}
+
+static void batch_point_at(batch_t *batch, const char *bytes, size_t length)
+{
+    size_t skipped = ucs_min(batch->skip, length);
+    batch->skip -= skipped;
+    if (skipped == length)
+        return;
+    struct iovec *last = batch->part_count ? &batch->parts[batch->part_count - 1] : NULL;
+    if (last && (char *)last->iov_base + last->iov_len == bytes)
+        last->iov_len += length;
+    else
+        batch->parts[batch->part_count++] =
+            (struct iovec){(char *)bytes + skipped, length - skipped};
+    batch->length += length - skipped;
+}
+
+static bool batch_add(batch_t *batch, const uct_record_t *record)
+{
+    tcp_frame_t frame = {record->id, record->header_length, record->body_length};
+    size_t copied_body = record->body_length <= SMALL_BODY_MAX ? record->body_length : 0;
+    size_t copied = sizeof(frame) + record->header_length + copied_body;
+    if (batch->part_count + 2 > PARTS_MAX || copied > (size_t)(batch->scratch_end - batch->scratch))
+        return false;
+    char *start = batch->scratch;
+    batch->scratch += copied;
+    memcpy(start, &frame, sizeof(frame));
+    ucs_copy(start + sizeof(frame), record->header, record->header_length);
+    ucs_copy(start + sizeof(frame) + record->header_length, record->body, copied_body);
+    batch_point_at(batch, start, copied);
+    batch_point_at(batch, record->body, record->body_length - copied_body);
+    return true;
+}
+
+/* Returns how many bytes the socket took. A dead socket takes none: the reading side reports that,
+ * once it has delivered what the peer sent. */
+static size_t batch_write(batch_t *batch, tcp_link_t *link)
+{
+    const int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+    struct msghdr message = {.msg_iov = batch->parts, .msg_iovlen = batch->part_count};
+    ssize_t sent = batch->part_count == 1
+                       ? send(link->socket.fd, batch->parts->iov_base, batch->length, flags)
+                       : sendmsg(link->socket.fd, &message, flags);
+    link->blocked = sent < 0;
+    if (sent < 0 && (errno == EFAULT || errno == ETIMEDOUT || errno == EHOSTUNREACH))
+        tcp_fail(link, errno);
+    return sent < 0 ? 0 : sent;
+}
+
+static size_t wire_length(const uct_record_t *record)
+{
+    return sizeof(tcp_frame_t) + record->header_length + record->body_length;
+}
+
+bool tcp_write(uct_link_t *base, unsigned id, const void *header, size_t header_length,
+               const void *body, size_t body_length)
+{
+    tcp_link_t *link = tcp_link(base);
+    if (!(id & UCT_RECORD_URGENT) && body_length <= 16 * UCS_KIB &&
+        tcp_iface(base->iface)->burst++ >= BURST_MAX)
+        return false;
+
+    uct_record_t record = {.id = id & ~UCT_RECORD_URGENT,
+                           .header_length = header_length,
+                           .header = header,
+                           .body = body,
+                           .body_length = body_length};
+    batch_t batch;
+    batch_begin(&batch, link);
+    batch_add(&batch, &record);
+    size_t written = base->tx_offset + batch_write(&batch, link);
+    base->tx_offset = written < wire_length(&record) ? written : 0;
+    return written == wire_length(&record);
+}
+
+unsigned tcp_flush(tcp_link_t *link)
+{
+    uct_link_t *base = &link->link;
+    if (base->status != UCS_OK || ucs_list_empty(&base->queue))
+        return 0;
+    batch_t batch;
+    batch_begin(&batch, link);
+    for (ucs_list_t *node = base->queue.next; node != &base->queue; node = node->next)
+        if (!batch_add(&batch, container_of(node, uct_record_t, node)))
+            break;
+    size_t sent = batch_write(&batch, link);
+
+    /* Completions may write or withdraw records, so they run once the queue is in order again. */
+    ucs_list_t finished;
+    ucs_list_init(&finished);
+    base->tx_offset += sent;
+    while (!ucs_list_empty(&base->queue)) {
+        size_t length = wire_length(ucs_list_first(&base->queue, uct_record_t, node));
+        if (base->tx_offset < length)
+            break;
+        base->tx_offset -= length;
+        ucs_list_append(&finished, ucs_list_pop(&base->queue));
+    }
+    while (!ucs_list_empty(&finished)) {
+        uct_record_t *record = container_of(ucs_list_pop(&finished), uct_record_t, node);
+        record->sent(record, UCS_OK);
+    }
+    return sent > 0;
+}

@@ -1,0 +1,203 @@
+/* Links, and which sockets progress looks at. */
+#include "uct/tcp/tcp.h"
+
+#include "ucs/fd.h"
+#include "ucs/log.h"
+#include "ucs/socket.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+
+/* Reading a socket blind saves the epoll call that would announce the data. That pays for every
+ * socket while there are few, and after that for the one that spoke last. */
+enum {
+    BLIND_LINKS_MAX = 2,
+    POLLS_PER_EPOLL = 4
+};
+
+void tcp_fail(tcp_link_t *link, int error)
+{
+    if (error != ECONNRESET && error != EPIPE)
+        ucs_warn("tcp: lost the connection to worker %016" PRIx64 " on %s: %s",
+                 link->link.peer.worker, link->link.device, ucs_errno_text(error));
+    uct_link_break(&link->link, ucs_errno_status(error));
+}
+
+static void socket_ready(ucs_watch_t *watch, uint32_t events)
+{
+    if (events & ~EPOLLOUT)
+        tcp_receive(container_of(watch, tcp_link_t, socket));
+}
+
+static bool uses_epoll(const tcp_iface_t *iface)
+{
+    return iface->link_count > BLIND_LINKS_MAX || iface->iface.worker->may_sleep;
+}
+
+static void watch_for(tcp_link_t *link, uint32_t events)
+{
+    if (events == link->watched_events)
+        return;
+    link->watched_events = events;
+    if (!uct_worker_watch(link->link.iface->worker, &link->socket, events) && events)
+        tcp_fail(link, errno);
+}
+
+static unsigned receive_all(tcp_iface_t *iface)
+{
+    unsigned events = 0;
+    if (iface->link_count <= BLIND_LINKS_MAX) {
+        ucs_list_for_each (tcp_link_t, link, &iface->links, node)
+            events += tcp_receive(link);
+        return events;
+    }
+    if (iface->hot)
+        events = tcp_receive(iface->hot);
+    if (!iface->hot || ++iface->polls % POLLS_PER_EPOLL == 0)
+        events += uct_worker_poll_descriptors(iface->iface.worker);
+    return events;
+}
+
+static unsigned flush_all(tcp_iface_t *iface)
+{
+    unsigned events = 0;
+    ucs_list_for_each (tcp_link_t, link, &iface->backlog, backlog_node) {
+        events += tcp_flush(link);
+        if (ucs_list_empty(&link->link.queue)) {
+            ucs_list_remove(&link->backlog_node);
+            watch_for(link, link->watched_events & ~EPOLLOUT);
+        }
+    }
+    return events;
+}
+
+static unsigned tcp_progress(uct_iface_t *base)
+{
+    tcp_iface_t *iface = tcp_iface(base);
+    iface->burst = 0;
+    unsigned events = flush_all(iface);
+    events += receive_all(iface);
+    iface->burst = 0;
+    return events;
+}
+
+static bool tcp_arm(uct_iface_t *base)
+{
+    ucs_list_for_each (tcp_link_t, link, &tcp_iface(base)->backlog, backlog_node) {
+        if (!link->blocked)
+            return false;
+        watch_for(link, EPOLLIN | EPOLLOUT);
+    }
+    return true;
+}
+
+static void tcp_backlog(uct_link_t *base)
+{
+    tcp_link_t *link = tcp_link(base);
+    if (!ucs_list_linked(&link->backlog_node))
+        ucs_list_append(&tcp_iface(base->iface)->backlog, &link->backlog_node);
+}
+
+/* If the peer writes to a socket that we have closed, the reset drops what it has not yet had. */
+static bool tcp_lingering(uct_link_t *link)
+{
+    int unacknowledged;
+    return ioctl(tcp_link(link)->socket.fd, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged > 0;
+}
+
+static uct_link_t *tcp_connect(uct_iface_t *base, uct_handshake_t *handshake)
+{
+    tcp_iface_t *iface = tcp_iface(base);
+    tcp_link_t *link = calloc(1, sizeof(*link));
+    if (!link)
+        return NULL;
+    int socket = handshake->socket;
+    handshake->socket = -1;
+    ucs_socket_set(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    ucs_socket_keep_alive(socket, base->worker->context->settings.keepalive_ns);
+
+    uct_link_init(&link->link, base, &handshake->peer, tcp_device_of(iface, socket));
+    link->link.write = tcp_write;
+    link->socket = (ucs_watch_t){socket, socket_ready};
+    ucs_list_init(&link->backlog_node);
+    ucs_list_append(&iface->links, &link->node);
+
+    if (++iface->link_count == BLIND_LINKS_MAX + 1) {
+        ucs_list_for_each (tcp_link_t, each, &iface->links, node)
+            watch_for(each, each->watched_events | EPOLLIN);
+    } else if (uses_epoll(iface)) {
+        watch_for(link, EPOLLIN);
+    }
+    return &link->link;
+}
+
+static void tcp_disconnect(uct_link_t *base)
+{
+    tcp_link_t *link = tcp_link(base);
+    tcp_iface_t *iface = tcp_iface(base->iface);
+    watch_for(link, 0);
+    /* Closing with unread input would reset the connection rather than end it. */
+    recv(link->socket.fd, NULL, INT32_MAX, MSG_DONTWAIT | MSG_TRUNC);
+    ucs_fd_close(&link->socket.fd);
+
+    ucs_list_remove(&link->node);
+    ucs_list_remove(&link->backlog_node);
+    if (iface->hot == link)
+        iface->hot = NULL;
+    if (--iface->link_count == 0)
+        uct_iface_poll(&iface->iface, false);
+    free(link->partial);
+    free(link);
+}
+
+static void tcp_close(uct_iface_t *iface)
+{
+    free(tcp_iface(iface));
+}
+
+static ucs_status_t tcp_open(uct_worker_t *worker, uct_iface_t **opened)
+{
+    tcp_iface_t *iface = calloc(1, sizeof(*iface));
+    if (!iface) {
+        ucs_error("tcp: out of memory");
+        return UCS_ERR_NO_MEMORY;
+    }
+    ucs_list_init(&iface->links);
+    ucs_list_init(&iface->backlog);
+    ucs_status_t status = tcp_listen(iface, worker);
+    if (status == UCS_OK)
+        *opened = &iface->iface;
+    else
+        free(iface);
+    return status;
+}
+
+const uct_transport_t uct_tcp = {
+    .name = "tcp",
+    .reach = UCT_REACH_NETWORK,
+    .links = true,
+    .serves_listeners = true,
+    .latency_ns = 5000,
+    .bandwidth_mb = 2500,
+    .eager_max = 256 * UCS_KIB,
+    .ops =
+        &(const uct_ops_t){
+            .devices = tcp_devices,
+            .open = tcp_open,
+            .close = tcp_close,
+            .progress = tcp_progress,
+            .arm = tcp_arm,
+            .address = tcp_address,
+            .routes = tcp_routes,
+            .connect = tcp_connect,
+            .disconnect = tcp_disconnect,
+            .backlog = tcp_backlog,
+            .lingering = tcp_lingering,
+        },
+};

@@ -1,0 +1,87 @@
+/* TCP over IPv4 and IPv6: one framed connection for each pair of workers, used both ways. */
+#pragma once
+
+#include "uct/worker.h"
+
+#include <net/if.h>
+
+#define TCP_SCRATCH_SIZE (64 * UCS_KIB)
+
+/* Precedes each record's header and body. */
+typedef struct UCS_WIRE {
+    uint64_t id : 8;
+    uint64_t header_length : 16;
+    uint64_t body_length : 40;
+} tcp_frame_t;
+
+/* An IP address and port, as a worker address holds it. */
+typedef struct UCS_WIRE {
+    uint8_t version; /* 4 or 6 */
+    uint16_t port;
+    uint8_t ip[16];
+} tcp_endpoint_t;
+
+typedef struct {
+    char name[IF_NAMESIZE];
+    tcp_endpoint_t endpoint;
+    uint8_t netmask[16];
+    bool allowed; /* by UCX_NET_DEVICES */
+} tcp_device_t;
+
+typedef struct {
+    uct_link_t link;
+    ucs_watch_t socket;
+    uint32_t watched_events;
+    ucs_list_t node, backlog_node;
+    bool blocked; /* the socket took no more at the last write */
+
+    /* The start of a record whose header has not come whole. */
+    char *partial;
+    size_t partial_length;
+    bool bulky; /* the last record was long, so the next probably is */
+} tcp_link_t;
+
+typedef struct {
+    uct_iface_t iface;
+    ucs_list_t links, backlog;
+    unsigned link_count;
+    tcp_link_t *hot; /* the last to bring data */
+    unsigned polls;
+    unsigned burst; /* small writes since the last progress call */
+
+    unsigned device_count;
+    tcp_device_t devices[UCT_DEVICES_MAX]; /* where the worker listens */
+    unsigned local_count;
+    tcp_device_t locals[4 * UCT_DEVICES_MAX]; /* every address of this network namespace */
+
+    char rx_scratch[TCP_SCRATCH_SIZE], tx_scratch[TCP_SCRATCH_SIZE];
+} tcp_iface_t;
+
+static inline tcp_link_t *tcp_link(uct_link_t *link)
+{
+    return container_of(link, tcp_link_t, link);
+}
+
+static inline tcp_iface_t *tcp_iface(uct_iface_t *iface)
+{
+    return container_of(iface, tcp_iface_t, iface);
+}
+
+/* tcp.c */
+void tcp_fail(tcp_link_t *link, int error);
+
+/* devices.c */
+unsigned tcp_devices(const uct_context_t *context, uct_device_t *devices, uct_reason_t why);
+ucs_status_t tcp_listen(tcp_iface_t *iface, uct_worker_t *worker);
+size_t tcp_address(uct_iface_t *iface, void *section);
+unsigned tcp_routes(uct_iface_t *iface, const uct_identity_t *peer, const void *section,
+                    size_t length, uct_route_t *routes, uct_reason_t why);
+const char *tcp_device_of(const tcp_iface_t *iface, int socket);
+
+/* send.c */
+bool tcp_write(uct_link_t *link, unsigned id, const void *header, size_t header_length,
+               const void *body, size_t body_length);
+unsigned tcp_flush(tcp_link_t *link);
+
+/* receive.c */
+unsigned tcp_receive(tcp_link_t *link);

@@ -1,0 +1,168 @@
+/* The transport contract. A transport plays one or more of three roles, and fills in only the
+ * operations of those:
+ *
+ *   link     carries ordered records between two workers
+ *   direct   copies straight between the buffers of two workers that have a link
+ *   staging  copies between a device's memory and the host's, within a process
+ *
+ * Operations on an iface or a link are serialised by their worker. Completions and upcalls come
+ * only from progress, never from the call that started the work. */
+#pragma once
+
+#include "uct/types.h"
+
+#include <sys/socket.h>
+
+enum {
+    UCT_DEVICES_MAX = 16,
+    UCT_SECTION_MAX = 320, /* a transport's part of a worker address */
+    UCT_ROUTES_MAX = 16,
+    UCT_GREETING_FDS = 2,
+};
+
+/* The size of the buffers that a staging transport lends. */
+#define UCT_STAGE_SIZE (512 * UCS_KIB)
+
+typedef struct {
+    char name[32];
+    char detail[96];
+} uct_device_t;
+
+/* A socket address at which a peer may answer. */
+typedef struct {
+    struct sockaddr_storage remote;
+    socklen_t length;
+    struct sockaddr_storage source; /* AF_UNSPEC lets the kernel choose */
+    bool exclusive;                 /* only the peer can be listening there */
+} uct_route_t;
+
+/* A connected socket whose greeting has passed, with the descriptors that came with it. Whoever
+ * keeps a descriptor sets it to -1 here. */
+typedef struct {
+    uct_identity_t peer;
+    bool dialled; /* by this side */
+    int socket;
+    int sent[UCT_GREETING_FDS];     /* made by offer() for this connection */
+    int received[UCT_GREETING_FDS]; /* from the peer's offer() */
+} uct_handshake_t;
+
+/* A transport's state in one worker begins with this. uct_worker_iface() fills it in. */
+struct uct_iface {
+    const struct uct_ops *ops;
+    uct_worker_t *worker;
+    uct_transport_id_t id;
+};
+
+typedef struct uct_ops {
+    /* Lists the devices that the settings allow. Returns how many, or none with the reason. */
+    unsigned (*devices)(const uct_context_t *context, uct_device_t *devices, uct_reason_t why);
+
+    /* Logs the cause of a failure. */
+    ucs_status_t (*open)(uct_worker_t *worker, uct_iface_t **iface);
+
+    /* Links are closed, and copies have ended or are waited for here without being completed. */
+    void (*close)(uct_iface_t *iface);
+
+    /* Returns the number of events. Runs only after uct_iface_poll(iface, true). */
+    unsigned (*progress)(uct_iface_t *iface);
+
+    /* Makes sure that the next event wakes the worker, through a descriptor given to
+     * uct_worker_watch() or through uct_worker_notify(). Returns false if there is work for
+     * progress() now. Never blocks. Runs only for polled ifaces. */
+    bool (*arm)(uct_iface_t *iface);
+
+    /* Whether input is waiting, for a transport that can tell without a system call. */
+    bool (*has_input)(uct_iface_t *iface);
+
+    /* Link role. */
+
+    /* Writes this worker's section of the address, and returns its length. */
+    size_t (*address)(uct_iface_t *iface, void *section);
+
+    /* Lists the ways to a peer, best first. Returns how many, or none with the reason. */
+    unsigned (*routes)(uct_iface_t *iface, const uct_identity_t *peer, const void *section,
+                       size_t length, uct_route_t *routes, uct_reason_t why);
+
+    /* Opens the descriptors to pass with a greeting. It may run on the service thread. Returns
+     * zero or an errno. */
+    int (*offer)(uct_iface_t *iface, uct_handshake_t *handshake);
+
+    /* Makes a link, and calls uct_link_init() on it. On failure errno says why. */
+    uct_link_t *(*connect)(uct_iface_t *iface, uct_handshake_t *handshake);
+    void (*disconnect)(uct_link_t *link);
+
+    /* Tells that the link's queue is no longer empty: progress() must write it. */
+    void (*backlog)(uct_link_t *link);
+
+    /* Whether output that was accepted could still be lost by disconnecting now. */
+    bool (*lingering)(uct_link_t *link);
+
+    /* Direct role. `link` is the peer's link, of whichever transport. */
+
+    /* Fills in the key's length and bytes for a buffer. It may run on any thread, and holds no
+     * resource. An error means that peers cannot reach this buffer directly. */
+    ucs_status_t (*pack_key)(const uct_context_t *context, const void *address, size_t length,
+                             uct_key_t *key);
+
+    /* Who should copy `length` bytes between a local buffer and the one that the key names. */
+    uct_copier_t (*copier)(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
+                           const void *local, size_t length);
+
+    /* Returns UCS_OK if the copy is over, or UCS_INPROGRESS if copy->done will run. The key is
+     * read only during the call. Any error makes the protocol fall back to copying through the
+     * link, so the transport says why, once for each peer. */
+    ucs_status_t (*copy)(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
+                         uct_copy_t *copy);
+
+    /* The peer is gone: drop what is cached for it. Copies in flight still complete. */
+    void (*forget)(uct_iface_t *iface, const uct_identity_t *peer);
+
+    /* Staging role. */
+
+    /* Copies between device memory (local) and any host memory (far). Without copy->done it waits
+     * for the result. With it, far is a borrowed buffer, the result is UCS_INPROGRESS or an error,
+     * and the copies of one buffer complete in the order they were started. */
+    ucs_status_t (*stage)(uct_iface_t *iface, uct_copy_t *copy);
+
+    /* Lends UCT_STAGE_SIZE bytes of host memory that copy quickly to and from `device_memory`. */
+    void *(*borrow)(uct_iface_t *iface, const void *device_memory);
+    void (*give_back)(uct_iface_t *iface, void *buffer);
+
+    /* Device memory for ucp_mem_map(). They may run on any thread. */
+    ucs_status_t (*allocate)(ucs_memory_type_t type, size_t length, void **address);
+    void (*release)(void *address);
+} uct_ops_t;
+
+typedef enum {
+    UCT_REACH_WORKER, /* only the worker itself */
+    UCT_REACH_HOST,
+    UCT_REACH_NETWORK,
+} uct_reach_t;
+
+/* What is known of a transport without loading or opening it. */
+struct uct_transport {
+    const char *name;
+    const char *aliases;        /* other names in UCX_TLS for all of it, separated by spaces */
+    const char *variants;       /* names that select it, though excluding one leaves it usable */
+    const char *direct_variant; /* the variant whose exclusion turns off the direct role */
+
+    uct_reach_t reach;
+    bool links;
+    uint32_t direct_types;  /* memory types, as bits, that it copies directly */
+    uint32_t staging_types; /* memory types that it stages */
+    bool implied;           /* usable unless UCX_TLS excludes it by name */
+    bool serves_listeners;  /* its links can come through a listener's port */
+    bool shares_mappings;   /* its peers may map each other's shared memory */
+
+    /* Costs, which order the transports and set the protocols' thresholds. */
+    unsigned latency_ns;
+    unsigned bandwidth_mb;
+    size_t eager_max; /* beyond this a rendezvous beats sending the payload at once */
+
+    /* A transport in a module has no `ops`: the module exports them as uct_<name>_ops. */
+    const uct_ops_t *ops;
+    const char *module;
+};
+
+extern const uct_transport_t *const uct_transports[];
+extern const unsigned uct_transport_count;

@@ -1,0 +1,47 @@
+#include "uct/wireup/address.h"
+
+typedef struct UCS_WIRE {
+    uct_transport_id_t transport;
+    uint16_t length;
+    uint8_t bytes[];
+} uct_section_t;
+
+static const char magic[] = "WftA";
+
+size_t uct_address_pack(uct_worker_t *worker, bool network_only, uct_address_t *address)
+{
+    *address = (uct_address_t){.identity = worker->identity, .token = worker->token};
+    size_t length = sizeof(*address);
+    ucs_for_each_bit (id, worker->context->usable) {
+        const uct_transport_t *transport = uct_transports[id];
+        if (!transport->links || transport->reach == UCT_REACH_WORKER ||
+            (network_only && transport->reach != UCT_REACH_NETWORK))
+            continue;
+        uct_iface_t *iface = worker->ifaces[id];
+        uct_section_t *section = (void *)((char *)address + length);
+        section->transport = id;
+        section->length = iface->ops->address ? iface->ops->address(iface, section->bytes) : 0;
+        length += sizeof(*section) + section->length;
+    }
+    uct_seal(&address->seal, magic, length);
+    return length;
+}
+
+const char *uct_address_fault(const uct_address_t *address)
+{
+    return uct_seal_fault(&address->seal, magic, sizeof(*address), UCT_ADDRESS_MAX);
+}
+
+const void *uct_address_section(const uct_address_t *address, uct_transport_id_t id, size_t *length)
+{
+    size_t offset = sizeof(*address);
+    while (offset + sizeof(uct_section_t) <= address->seal.length) {
+        const uct_section_t *section = (const void *)((const char *)address + offset);
+        offset += sizeof(*section) + section->length;
+        if (section->transport == id && offset <= address->seal.length) {
+            *length = section->length;
+            return section->bytes;
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,27 @@
+/* A worker's address: who it is, its secret, and a section for each way of reaching it. */
+#pragma once
+
+#include "uct/seal.h"
+#include "uct/worker.h"
+
+enum {
+    UCT_ADDRESS_MAX = 1024
+};
+
+/* Each section is a uct_section_t and its bytes. */
+typedef struct UCS_WIRE {
+    uct_seal_t seal;
+    uct_identity_t identity;
+    uint64_t token;
+    uint8_t sections[];
+} uct_address_t;
+
+/* Writes at most UCT_ADDRESS_MAX bytes, and returns how many. */
+size_t uct_address_pack(uct_worker_t *worker, bool network_only, uct_address_t *address);
+
+/* Returns what is wrong with bytes that came from outside, or null. */
+const char *uct_address_fault(const uct_address_t *address);
+
+/* Null if the address has no section for the transport. */
+const void *uct_address_section(const uct_address_t *address, uct_transport_id_t id,
+                                size_t *length);

@@ -1,0 +1,319 @@
+/* The calling side. A dial tries its ways in order. Those of one transport overlap, a little apart,
+ * so that an address that swallows packets costs little; a slower transport waits its turn. */
+#include "uct/wireup/state.h"
+
+#include "ucs/clock.h"
+#include "ucs/fd.h"
+#include "ucs/log.h"
+#include "ucs/socket.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+#define STAGGER     (100 * UCS_MILLISECOND)
+#define RETRY_DELAY (10 * UCS_MILLISECOND)
+
+enum {
+    REDIALS_MAX = 3
+};
+
+typedef struct {
+    ucs_watch_t watch;
+    struct dial *dial;
+    uct_way_t way;
+    enum {
+        WAITING,
+        CONNECTING,
+        GREETED,
+        FAILED
+    } state;
+    uint64_t due; /* when to start if waiting, else when to give up */
+    unsigned redials;
+    int error;
+    uct_conversation_t conversation;
+} attempt_t;
+
+typedef struct dial {
+    ucs_list_t node;
+    ucs_timer_t timer;
+    uct_worker_t *worker;
+    uint64_t peer;
+    uct_greeting_t greeting;
+    uct_mail_t *mail;           /* made at the start, so that the result can always be told */
+    uct_conversation_t crossed; /* the peer's own hello, held in case this dial fails */
+    uint64_t next_start;
+    unsigned count;
+    attempt_t attempts[];
+} dial_t;
+
+static void hang_up(attempt_t *attempt)
+{
+    ucs_service_unwatch(&attempt->watch);
+    attempt->watch.fd = -1;
+    uct_handshake_close(&attempt->conversation.handshake);
+}
+
+static void drop(dial_t *dial)
+{
+    for (unsigned i = 0; i < dial->count; i++)
+        hang_up(&dial->attempts[i]);
+    uct_handshake_close(&dial->crossed.handshake);
+    uct_mail_free(dial->mail);
+    ucs_service_cancel(&dial->timer);
+    ucs_map_remove(&dial->worker->wireup->dials_by_peer, dial->peer);
+    ucs_list_remove(&dial->node);
+    free(dial);
+}
+
+static bool means_absent(int error)
+{
+    return error == ECONNREFUSED || error == ENOENT || error == ESTALE || error == ECONNRESET ||
+           error == EPIPE;
+}
+
+/* A peer that has simply gone is the application's business, and no reason to print. */
+static void give_up(dial_t *dial)
+{
+    char reasons[1024] = "", address[UCS_SOCKET_TEXT_MAX];
+    size_t length = 0;
+    ucs_status_t status = UCS_ERR_NOT_CONNECTED;
+    for (const attempt_t *attempt = dial->attempts; attempt < dial->attempts + dial->count;
+         attempt++) {
+        if (!means_absent(attempt->error))
+            status = ucs_errno_status(attempt->error);
+        if (length < sizeof(reasons))
+            length += snprintf(reasons + length, sizeof(reasons) - length, "%s%s %s: %s",
+                               length ? "; " : "", uct_transports[attempt->way.transport]->name,
+                               ucs_socket_text(&attempt->way.route.remote, address),
+                               uct_greeting_failure(attempt->error));
+    }
+    bool absent = status == UCS_ERR_NOT_CONNECTED;
+    ucs_log_line(absent ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
+                 "cannot connect to worker %016" PRIx64 ": %s", dial->peer, reasons);
+
+    dial->mail->status = absent || status == UCS_ERR_IO_ERROR ? UCS_ERR_UNREACHABLE : status;
+    dial->mail->handshake.peer.worker = dial->peer;
+    uct_mail_post(dial->worker, dial->mail);
+    dial->mail = NULL;
+    drop(dial);
+}
+
+static void fail(attempt_t *attempt, int error)
+{
+    /* A full backlog, or a door that was short of slots, is worth another try. */
+    bool again = (error == EAGAIN && attempt->way.route.exclusive) ||
+                 (error == ECONNRESET && attempt->redials++ < REDIALS_MAX);
+    hang_up(attempt);
+    attempt->state = again ? WAITING : FAILED;
+    attempt->due = ucs_after(RETRY_DELAY);
+    attempt->error = error;
+    attempt->dial->next_start = 0;
+}
+
+static int greet(attempt_t *attempt)
+{
+    dial_t *dial = attempt->dial;
+    uct_handshake_t *handshake = &attempt->conversation.handshake;
+    uct_iface_t *iface = dial->worker->ifaces[attempt->way.transport];
+    dial->greeting.transport = attempt->way.transport;
+
+    int error = iface->ops->offer ? iface->ops->offer(iface, handshake) : 0;
+    if (!error)
+        error = uct_greeting_say(dial->worker, handshake, dial->greeting, NULL, 0);
+    attempt->state = GREETED;
+    return error || ucs_service_watch(&attempt->watch, EPOLLIN) ? error : errno;
+}
+
+static int start(attempt_t *attempt)
+{
+    const uct_route_t *route = &attempt->way.route;
+    int fd = attempt->watch.fd = uct_route_connect(route);
+    if (fd < 0)
+        return errno;
+    uct_conversation_init(&attempt->conversation, fd);
+    attempt->conversation.handshake.dialled = true;
+    attempt->state = CONNECTING;
+    attempt->dial->next_start = ucs_after(STAGGER);
+
+    /* Where only the peer can be listening, silence means that it is stopped, not absent. */
+    const ucs_settings_t *settings = &attempt->dial->worker->context->settings;
+    attempt->due = route->exclusive ? UINT64_MAX : ucs_after(settings->connect_timeout_ns);
+
+    /* A Unix socket is connected by now. */
+    if (route->remote.ss_family == AF_UNIX)
+        return greet(attempt);
+    return ucs_service_watch(&attempt->watch, EPOLLOUT) ? 0 : errno;
+}
+
+static bool any_greeted(const dial_t *dial)
+{
+    for (unsigned i = 0; i < dial->count; i++)
+        if (dial->attempts[i].state == GREETED)
+            return true;
+    return false;
+}
+
+/* Starts and expires attempts as they fall due. It may free the dial. */
+static void advance(dial_t *dial)
+{
+    /* With no hello of ours on its way, the peer's connection can be taken safely. */
+    if (dial->crossed.handshake.socket >= 0 && !any_greeted(dial) &&
+        uct_welcome(dial->worker, &dial->crossed)) {
+        drop(dial);
+        return;
+    }
+
+    const attempt_t *alive = NULL;
+    uint64_t now = ucs_now(), next = UINT64_MAX;
+    for (attempt_t *attempt = dial->attempts; attempt < dial->attempts + dial->count; attempt++) {
+        if (alive && alive->way.transport != attempt->way.transport)
+            break;
+        int error = 0;
+        if (attempt->state == WAITING && ucs_max(attempt->due, dial->next_start) <= now)
+            error = start(attempt);
+        else if (attempt->state != WAITING && attempt->state != FAILED && attempt->due <= now)
+            error = ETIMEDOUT;
+        if (error)
+            fail(attempt, error);
+        if (attempt->state == FAILED)
+            continue;
+        alive = attempt;
+        next =
+            ucs_min(next, ucs_max(attempt->due, attempt->state == WAITING ? dial->next_start : 0));
+    }
+
+    if (alive)
+        ucs_service_schedule(&dial->timer, next);
+    else if (dial->crossed.handshake.socket >= 0 && uct_welcome(dial->worker, &dial->crossed))
+        drop(dial);
+    else
+        give_up(dial);
+}
+
+static void timer_expired(ucs_timer_t *timer)
+{
+    advance(container_of(timer, dial_t, timer));
+}
+
+static int hear_welcome(attempt_t *attempt)
+{
+    const uct_greeting_t *heard = &attempt->conversation.heard;
+    int error = uct_greeting_hear(&attempt->conversation);
+    if (!error &&
+        (heard->kind != UCT_GREETING_WELCOME || heard->from.worker != attempt->dial->peer))
+        error = ESTALE;
+    return error;
+}
+
+static void succeed(attempt_t *attempt)
+{
+    dial_t *dial = attempt->dial;
+    ucs_service_unwatch(&attempt->watch);
+    attempt->watch.fd = -1;
+    uct_session_open(dial->worker, dial->mail, attempt->way.transport,
+                     &attempt->conversation.handshake, attempt->conversation.heard.dial);
+    dial->mail = NULL;
+    drop(dial);
+}
+
+static void socket_ready(ucs_watch_t *watch, uint32_t events)
+{
+    attempt_t *attempt = container_of(watch, attempt_t, watch);
+    int error;
+    if (attempt->state == CONNECTING)
+        error = ucs_socket_error(watch->fd) ?: greet(attempt) ?: EAGAIN;
+    else
+        error = hear_welcome(attempt);
+
+    if (!error) {
+        succeed(attempt);
+    } else if (error != EAGAIN) {
+        fail(attempt, error);
+        advance(attempt->dial);
+    }
+}
+
+static ucs_status_t begin(uct_worker_t *worker, const uct_address_t *peer, const uct_way_t *ways,
+                          unsigned count)
+{
+    uct_wireup_t *wireup = worker->wireup;
+    uct_mail_t *mail = uct_mail_create();
+    dial_t *dial = mail ? malloc(sizeof(*dial) + count * sizeof(attempt_t)) : NULL;
+    if (!dial || !ucs_map_put(&wireup->dials_by_peer, peer->identity.worker, dial)) {
+        free(dial);
+        uct_mail_free(mail);
+        return UCS_ERR_NO_MEMORY;
+    }
+    *dial = (dial_t){
+        .worker = worker,
+        .peer = peer->identity.worker,
+        .greeting = {.kind = UCT_GREETING_HELLO, .token = peer->token, .dial = ++wireup->last_dial},
+        .mail = mail,
+        .count = count,
+    };
+    uct_conversation_init(&dial->crossed, -1);
+    ucs_timer_init(&dial->timer, timer_expired);
+    ucs_list_append(&wireup->dials, &dial->node);
+    for (unsigned i = 0; i < count; i++) {
+        dial->attempts[i] = (attempt_t){.watch = {-1, socket_ready}, .dial = dial, .way = ways[i]};
+        uct_conversation_init(&dial->attempts[i].conversation, -1);
+    }
+    advance(dial);
+    return UCS_OK;
+}
+
+static ucs_status_t dial_self(uct_worker_t *worker, uct_transport_id_t transport)
+{
+    uct_session_adopt(worker,
+                      &(uct_mail_t){.transport = transport, .handshake.peer = worker->identity});
+    return UCS_OK;
+}
+
+ucs_status_t uct_dial(uct_worker_t *worker, const uct_address_t *peer, const uct_route_t *shortcut)
+{
+    uct_way_t ways[UCT_WAYS_MAX];
+    unsigned count = uct_find_ways(worker, peer, shortcut, ways);
+    if (!count)
+        return UCS_ERR_UNREACHABLE;
+    uint64_t id = peer->identity.worker;
+    if (id == worker->identity.worker)
+        return dial_self(worker, ways[0].transport);
+
+    ucs_status_t status = UCS_OK;
+    ucs_service_lock();
+    /* With a session open, its connection is already in the mail. */
+    if (!ucs_map_get(&worker->wireup->sessions, id) &&
+        !ucs_map_get(&worker->wireup->dials_by_peer, id))
+        status = begin(worker, peer, ways, count);
+    ucs_service_unlock();
+    return status;
+}
+
+bool uct_dial_crossed(uct_worker_t *worker, uct_conversation_t *conversation)
+{
+    uint64_t peer = conversation->heard.from.worker;
+    dial_t *dial = ucs_map_get(&worker->wireup->dials_by_peer, peer);
+    if (!dial)
+        return false;
+
+    /* The dial of the lower identity wins. */
+    if (peer < worker->identity.worker) {
+        if (uct_welcome(worker, conversation))
+            drop(dial);
+        return true;
+    }
+    uct_handshake_close(&dial->crossed.handshake);
+    dial->crossed = *conversation;
+    uct_conversation_init(conversation, -1);
+    advance(dial);
+    return true;
+}
+
+void uct_dials_drop_all(uct_wireup_t *wireup)
+{
+    ucs_list_for_each (dial_t, dial, &wireup->dials, node)
+        drop(dial);
+}

@@ -1,0 +1,257 @@
+/* The answering side: listening sockets, and callers until their greeting has passed. A caller
+ * costs one of a fixed number of slots, and no allocation. */
+#include "uct/wireup/state.h"
+
+#include "ucs/clock.h"
+#include "ucs/fd.h"
+#include "ucs/log.h"
+#include "ucs/socket.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+#define GREETING_TIMEOUT (5 * UCS_SECOND)
+#define ACCEPT_PAUSE     (100 * UCS_MILLISECOND)
+
+struct uct_door {
+    ucs_list_t node;
+    ucs_watch_t watch;
+    ucs_timer_t pause;
+    uct_worker_t *worker;
+    uint64_t listener;
+    int reported_error; /* so that a lasting fault is told once */
+};
+
+static void report_once(uct_door_t *door, int error)
+{
+    if (door->reported_error == error)
+        return;
+    door->reported_error = error;
+    if (error == EPROTONOSUPPORT)
+        ucs_warn("refused a caller that speaks another wire version than ours, %d",
+                 UCT_WIRE_VERSION);
+    else if (error == EPROTO)
+        ucs_diag("dropped a caller that is not Weft; a peer that runs UCX cannot connect");
+    else
+        ucs_error("cannot accept a connection: %s", ucs_errno_text(error));
+}
+
+bool uct_welcome(uct_worker_t *worker, uct_conversation_t *conversation)
+{
+    const uct_greeting_t *hello = &conversation->heard;
+    uct_handshake_t *handshake = &conversation->handshake;
+    uct_iface_t *iface = worker->ifaces[hello->transport];
+    uct_greeting_t welcome = {.kind = UCT_GREETING_WELCOME, .dial = worker->wireup->last_dial};
+
+    uct_mail_t *mail = uct_mail_create();
+    int error = mail ? 0 : ENOMEM;
+    if (!error && iface->ops->offer)
+        error = iface->ops->offer(iface, handshake);
+    if (error)
+        ucs_error("cannot accept a connection: %s", ucs_errno_text(error));
+    else
+        error = uct_greeting_say(worker, handshake, welcome, NULL, 0);
+
+    if (error) {
+        uct_mail_free(mail);
+        uct_handshake_close(handshake);
+    } else {
+        uct_session_open(worker, mail, hello->transport, handshake, hello->dial);
+    }
+    return !error;
+}
+
+static void refuse(uct_worker_t *worker, uct_conversation_t *conversation)
+{
+    uct_greeting_t refusal = {.kind = UCT_GREETING_REFUSED};
+    uct_greeting_say(worker, &conversation->handshake, refusal, NULL, 0);
+}
+
+static bool hello_passes(const uct_worker_t *worker, const uct_greeting_t *hello)
+{
+    if (hello->kind != UCT_GREETING_HELLO || hello->token != worker->token ||
+        hello->from.worker == worker->identity.worker || hello->transport >= uct_transport_count)
+        return false;
+    const uct_transport_t *transport = uct_transports[hello->transport];
+    return transport->links && transport->reach != UCT_REACH_WORKER &&
+           worker->ifaces[hello->transport];
+}
+
+static void answer(uct_door_t *door, uct_conversation_t *conversation)
+{
+    uct_worker_t *worker = door->worker;
+    const uct_greeting_t *heard = &conversation->heard;
+    if (door->listener && heard->kind == UCT_GREETING_CALL) {
+        if (!uct_call_ring(worker, door->listener, conversation))
+            refuse(worker, conversation);
+        return;
+    }
+
+    /* A listener may hand its clients to other workers, and its port may be their only way in. */
+    if (door->listener && heard->token != worker->token)
+        worker = uct_worker_with_token(heard->token) ?: worker;
+    if (!hello_passes(worker, heard)) {
+        refuse(worker, conversation);
+    } else {
+        const uct_session_t *session = ucs_map_get(&worker->wireup->sessions, heard->from.worker);
+        bool stale = session && heard->dial <= session->last_stale_dial;
+        if (!stale && !uct_dial_crossed(worker, conversation))
+            uct_welcome(worker, conversation);
+    }
+}
+
+/* Acts on what uct_greeting_hear() returned, and closes whatever that leaves open. */
+static void conclude(uct_door_t *door, uct_conversation_t *conversation, int error)
+{
+    if (!error)
+        answer(door, conversation);
+    if (error == EPROTONOSUPPORT)
+        refuse(door->worker, conversation);
+    if (error == EPROTONOSUPPORT || error == EPROTO || error == EMFILE)
+        report_once(door, error);
+    uct_handshake_close(&conversation->handshake);
+}
+
+static void release_caller(uct_caller_t *caller, int error)
+{
+    uct_door_t *door = caller->door;
+    caller->door = NULL;
+    ucs_service_unwatch(&caller->watch);
+    ucs_service_cancel(&caller->timer);
+    conclude(door, &caller->conversation, error);
+}
+
+static void caller_spoke(ucs_watch_t *watch, uint32_t events)
+{
+    uct_caller_t *caller = container_of(watch, uct_caller_t, watch);
+    int error = uct_greeting_hear(&caller->conversation);
+    if (error != EAGAIN)
+        release_caller(caller, error);
+}
+
+static void caller_stayed_silent(ucs_timer_t *timer)
+{
+    release_caller(container_of(timer, uct_caller_t, timer), ETIMEDOUT);
+}
+
+/* With all slots taken the longest silent caller goes. A real peer just dials again. */
+static uct_caller_t *free_slot(uct_wireup_t *wireup)
+{
+    uct_caller_t *oldest = wireup->callers;
+    for (uct_caller_t *slot = oldest; slot < wireup->callers + UCT_CALLERS_MAX; slot++) {
+        if (!slot->door)
+            return slot;
+        if (slot->timer.deadline < oldest->timer.deadline)
+            oldest = slot;
+    }
+    release_caller(oldest, uct_greeting_hear(&oldest->conversation));
+    return oldest;
+}
+
+static void wait_for_greeting(uct_door_t *door, const uct_conversation_t *conversation)
+{
+    uct_caller_t *caller = free_slot(door->worker->wireup);
+    *caller = (uct_caller_t){.watch = {conversation->handshake.socket, caller_spoke},
+                             .door = door,
+                             .conversation = *conversation};
+    ucs_timer_init(&caller->timer, caller_stayed_silent);
+    ucs_service_schedule(&caller->timer, ucs_after(GREETING_TIMEOUT));
+    if (!ucs_service_watch(&caller->watch, EPOLLIN))
+        release_caller(caller, errno);
+}
+
+static void resume_accepting(ucs_timer_t *timer)
+{
+    uct_door_t *door = container_of(timer, uct_door_t, pause);
+    if (!ucs_service_watch(&door->watch, EPOLLIN))
+        ucs_service_schedule(timer, ucs_after(ACCEPT_PAUSE));
+}
+
+static void knocked(ucs_watch_t *watch, uint32_t events)
+{
+    uct_door_t *door = container_of(watch, uct_door_t, watch);
+    int socket = ucs_fd_track(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (socket < 0) {
+        /* Short of resources, the caller stays in the backlog, where it would make us spin. */
+        if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
+            report_once(door, errno);
+            ucs_service_unwatch(watch);
+            ucs_service_schedule(&door->pause, ucs_after(ACCEPT_PAUSE));
+        }
+        return;
+    }
+    uct_conversation_t conversation;
+    uct_conversation_init(&conversation, socket);
+    int error = uct_greeting_hear(&conversation);
+    if (error == EAGAIN)
+        wait_for_greeting(door, &conversation);
+    else
+        conclude(door, &conversation, error);
+}
+
+static int listen_at(struct sockaddr_storage *address, socklen_t length)
+{
+    int fd = ucs_socket_open(address->ss_family);
+    if (fd < 0)
+        return -1;
+    if (address->ss_family != AF_UNIX) {
+        ucs_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+        ucs_socket_set(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, 1);
+    }
+    socklen_t room = sizeof(*address);
+    if (bind(fd, (struct sockaddr *)address, length) || listen(fd, INT32_MAX) ||
+        getsockname(fd, (struct sockaddr *)address, &room))
+        ucs_fd_close(&fd);
+    return fd;
+}
+
+static void close_door(uct_door_t *door)
+{
+    uct_caller_t *callers = door->worker->wireup->callers;
+    for (unsigned i = 0; i < UCT_CALLERS_MAX; i++)
+        if (callers[i].door == door)
+            release_caller(&callers[i], ECANCELED);
+    ucs_service_unwatch(&door->watch);
+    ucs_service_cancel(&door->pause);
+    ucs_fd_close(&door->watch.fd);
+    ucs_list_remove(&door->node);
+    free(door);
+}
+
+uct_door_t *uct_door_open(uct_worker_t *worker, struct sockaddr_storage *address, socklen_t length,
+                          uint64_t listener)
+{
+    uct_door_t *door = malloc(sizeof(*door));
+    if (!door)
+        return NULL;
+    *door = (uct_door_t){
+        .watch = {listen_at(address, length), knocked}, .worker = worker, .listener = listener};
+    ucs_timer_init(&door->pause, resume_accepting);
+
+    ucs_service_lock();
+    ucs_list_append(&worker->wireup->doors, &door->node);
+    if (door->watch.fd < 0 || !ucs_service_watch(&door->watch, EPOLLIN)) {
+        int error = errno;
+        close_door(door);
+        door = NULL;
+        errno = error;
+    }
+    ucs_service_unlock();
+    return door;
+}
+
+void uct_door_close(uct_door_t *door)
+{
+    ucs_service_lock();
+    close_door(door);
+    ucs_service_unlock();
+}
+
+void uct_doors_close_all(uct_wireup_t *wireup)
+{
+    ucs_list_for_each (uct_door_t, door, &wireup->doors, node)
+        close_door(door);
+}

@@ -1,0 +1,128 @@
+#include "uct/wireup/greeting.h"
+
+#include "ucs/fd.h"
+
+#include <errno.h>
+
+static const char magic[] = {'\x89', 'W', 'e', 'f', 't', '\r', '\n', '\x1a'};
+
+typedef union {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(UCT_GREETING_FDS * sizeof(int))];
+} descriptors_t;
+
+void uct_conversation_init(uct_conversation_t *conversation, int socket)
+{
+    *conversation = (uct_conversation_t){.handshake.socket = socket};
+    for (int i = 0; i < UCT_GREETING_FDS; i++)
+        conversation->handshake.sent[i] = conversation->handshake.received[i] = -1;
+}
+
+void uct_handshake_close(uct_handshake_t *handshake)
+{
+    ucs_fd_close(&handshake->socket);
+    for (int i = 0; i < UCT_GREETING_FDS; i++) {
+        ucs_fd_close(&handshake->sent[i]);
+        ucs_fd_close(&handshake->received[i]);
+    }
+}
+
+int uct_greeting_say(const uct_worker_t *worker, const uct_handshake_t *handshake,
+                     uct_greeting_t greeting, const void *extra, size_t extra_length)
+{
+    memcpy(greeting.magic, magic, sizeof(magic));
+    greeting.version = UCT_WIRE_VERSION;
+    if (greeting.kind != UCT_GREETING_REFUSED)
+        greeting.from = worker->identity;
+
+    struct iovec parts[] = {{&greeting, sizeof(greeting)}, {(void *)extra, extra_length}};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = countof(parts)};
+    descriptors_t descriptors = {.space = {0}};
+    size_t count = 0;
+    while (count < UCT_GREETING_FDS && handshake->sent[count] >= 0)
+        count++;
+    if (count) {
+        descriptors.header.cmsg_len = CMSG_LEN(count * sizeof(int));
+        descriptors.header.cmsg_level = SOL_SOCKET;
+        descriptors.header.cmsg_type = SCM_RIGHTS;
+        memcpy(descriptors.space + CMSG_LEN(0), handshake->sent, count * sizeof(int));
+        message.msg_control = &descriptors;
+        message.msg_controllen = CMSG_SPACE(count * sizeof(int));
+    }
+
+    /* A new socket's buffer has room for all of this at once. */
+    ssize_t sent = sendmsg(handshake->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sent < 0)
+        return errno;
+    return (size_t)sent == sizeof(greeting) + extra_length ? 0 : ENOBUFS;
+}
+
+static void keep_descriptors(uct_handshake_t *handshake, struct msghdr *message)
+{
+    const struct cmsghdr *header = CMSG_FIRSTHDR(message);
+    if (!header || header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS)
+        return;
+    size_t count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+    for (size_t i = 0; i < count && i < UCT_GREETING_FDS; i++) {
+        int fd;
+        memcpy(&fd, CMSG_DATA(header) + i * sizeof(fd), sizeof(fd));
+        ucs_fd_close(&handshake->received[i]);
+        handshake->received[i] = ucs_fd_track(fd);
+    }
+}
+
+/* Reads towards the end of a part that starts `start` bytes into the conversation. */
+static int hear_part(uct_conversation_t *conversation, void *part, size_t start, size_t length)
+{
+    size_t have = conversation->heard_length - start;
+    if (have >= length)
+        return 0;
+    descriptors_t descriptors;
+    struct iovec rest = {(char *)part + have, length - have};
+    struct msghdr message = {.msg_iov = &rest,
+                             .msg_iovlen = 1,
+                             .msg_control = &descriptors,
+                             .msg_controllen = sizeof(descriptors)};
+    ssize_t got =
+        recvmsg(conversation->handshake.socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (got <= 0)
+        return got ? errno : ECONNRESET;
+    keep_descriptors(&conversation->handshake, &message);
+    if (message.msg_flags & MSG_CTRUNC)
+        return EMFILE;
+    conversation->heard_length += got;
+    return (size_t)got < rest.iov_len ? EAGAIN : 0;
+}
+
+int uct_greeting_hear(uct_conversation_t *conversation)
+{
+    uct_greeting_t *heard = &conversation->heard;
+    int error = hear_part(conversation, heard, 0, sizeof(*heard));
+    if (memcmp(heard->magic, magic, ucs_min(conversation->heard_length, sizeof(magic))) != 0)
+        return EPROTO;
+    if (conversation->heard_length > sizeof(magic) && heard->version != UCT_WIRE_VERSION)
+        return EPROTONOSUPPORT;
+    conversation->handshake.peer = heard->from;
+    return error;
+}
+
+int uct_greeting_hear_extra(uct_conversation_t *conversation, void *extra, size_t length)
+{
+    return hear_part(conversation, extra, sizeof(uct_greeting_t), length);
+}
+
+const char *uct_greeting_failure(int error)
+{
+    switch (error) {
+    case EPROTO:
+        return "what answers is not Weft, and both ends must run it";
+    case EPROTONOSUPPORT:
+        return "the peer runs a Weft of another wire version";
+    case ESTALE:
+        return "another worker answers there";
+    case ECONNRESET:
+        return "it hung up without a greeting, as a peer that is closing or runs UCX would";
+    default:
+        return ucs_errno_text(error);
+    }
+}

@@ -1,0 +1,107 @@
+/* Which ways lead to a peer, and when none does, why each transport was ruled out. */
+#include "uct/wireup/state.h"
+
+#include "ucs/fd.h"
+#include "ucs/log.h"
+#include "ucs/socket.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+/* Returns the reason against a transport that shows without asking it, or null. */
+static const char *objection(const uct_worker_t *worker, const uct_address_t *peer,
+                             uct_transport_id_t id)
+{
+    uct_reach_t reach = uct_transports[id]->reach;
+    if (!(worker->context->usable & UCS_BIT(id)))
+        return worker->context->why_not[id];
+    if (reach == UCT_REACH_WORKER && peer->identity.worker != worker->identity.worker)
+        return "the peer is another worker";
+    if (reach == UCT_REACH_HOST && peer->identity.host != worker->identity.host)
+        return "the peer is on another host";
+    if (!(peer->identity.transports & UCS_BIT(id)))
+        return "the peer's settings or devices rule it out";
+    return NULL;
+}
+
+static unsigned routes_of(uct_worker_t *worker, const uct_address_t *peer, uct_transport_id_t id,
+                          uct_route_t *routes, uct_reason_t why)
+{
+    if (uct_transports[id]->reach == UCT_REACH_WORKER) {
+        routes[0] = (uct_route_t){0};
+        return 1;
+    }
+    size_t length;
+    const void *section = uct_address_section(peer, id, &length);
+    if (!section) {
+        snprintf(why, UCT_REASON_MAX, "the peer's address was packed for the network only");
+        return 0;
+    }
+    uct_iface_t *iface = worker->ifaces[id];
+    return iface->ops->routes(iface, &peer->identity, section, length, routes, why);
+}
+
+static uct_transport_id_t quickest(uct_transport_set_t candidates)
+{
+    uct_transport_id_t best = __builtin_ctz(candidates);
+    ucs_for_each_bit (id, candidates)
+        if (uct_transports[id]->latency_ns < uct_transports[best]->latency_ns)
+            best = id;
+    return best;
+}
+
+unsigned uct_find_ways(uct_worker_t *worker, const uct_address_t *peer, const uct_route_t *shortcut,
+                       uct_way_t ways[static UCT_WAYS_MAX])
+{
+    uct_transport_set_t untried = 0;
+    for (unsigned id = 0; id < uct_transport_count; id++)
+        untried |= uct_transports[id]->links << id;
+
+    char reasons[UCT_TRANSPORTS_MAX * (UCT_REASON_MAX + 32)] = "";
+    size_t length = 0;
+    unsigned count = 0;
+    while (untried) {
+        uct_transport_id_t id = quickest(untried);
+        untried &= ~UCS_BIT(id);
+
+        uct_route_t routes[1 + UCT_ROUTES_MAX];
+        uct_reason_t why = "";
+        unsigned found = 0;
+        const char *against = objection(worker, peer, id);
+        if (!against && shortcut && uct_transports[id]->serves_listeners)
+            routes[found++] = *shortcut;
+        if (!against)
+            found += routes_of(worker, peer, id, routes + found, why);
+        for (unsigned i = 0; i < found && count < UCT_WAYS_MAX; i++)
+            ways[count++] = (uct_way_t){id, routes[i]};
+        if (!count)
+            length += snprintf(reasons + length, sizeof(reasons) - length, "%s%s: %s",
+                               length ? "; " : "", uct_transports[id]->name, against ?: why);
+    }
+    if (!count)
+        ucs_error("no path to worker %016" PRIx64 ": %s", peer->identity.worker, reasons);
+    return count;
+}
+
+ucs_status_t uct_reach(uct_worker_t *worker, const uct_address_t *peer, const uct_route_t *shortcut,
+                       uct_transport_id_t *transport)
+{
+    uct_way_t ways[UCT_WAYS_MAX];
+    if (!uct_find_ways(worker, peer, shortcut, ways))
+        return UCS_ERR_UNREACHABLE;
+    *transport = ways[0].transport;
+    return UCS_OK;
+}
+
+int uct_route_connect(const uct_route_t *route)
+{
+    int fd = ucs_socket_open(route->remote.ss_family);
+    if (fd < 0)
+        return -1;
+    if ((route->source.ss_family != AF_UNSPEC && !ucs_socket_bind_source(fd, &route->source)) ||
+        (connect(fd, (const struct sockaddr *)&route->remote, route->length) &&
+         errno != EINPROGRESS))
+        ucs_fd_close(&fd);
+    return fd;
+}

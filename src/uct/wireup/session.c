@@ -1,0 +1,172 @@
+/* Sessions, and the mail that brings their connections to the worker. */
+#include "uct/wireup/state.h"
+
+#include "ucs/fd.h"
+#include "ucs/log.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+static ucs_list_t all_workers = UCS_LIST_INIT(all_workers);
+
+uct_worker_t *uct_worker_with_token(uint64_t token)
+{
+    ucs_list_for_each (uct_wireup_t, wireup, &all_workers, node)
+        if (wireup->worker->token == token)
+            return wireup->worker;
+    return NULL;
+}
+
+uct_mail_t *uct_mail_create(void)
+{
+    uct_conversation_t silent;
+    uct_conversation_init(&silent, -1);
+    uct_mail_t *mail = malloc(sizeof(*mail));
+    if (mail)
+        *mail = (uct_mail_t){.handshake = silent.handshake};
+    return mail;
+}
+
+void uct_mail_free(uct_mail_t *mail)
+{
+    if (!mail)
+        return;
+    uct_handshake_close(&mail->handshake);
+    free(mail);
+}
+
+void uct_mail_post(uct_worker_t *worker, uct_mail_t *mail)
+{
+    ucs_list_append(&worker->wireup->mail, &mail->node);
+    uct_worker_notify(worker);
+}
+
+void uct_session_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t transport,
+                      uct_handshake_t *handshake, uint64_t last_stale_dial)
+{
+    uct_wireup_t *wireup = worker->wireup;
+    uct_handshake_t empty = mail->handshake;
+    mail->handshake = *handshake;
+    mail->transport = transport;
+    *handshake = empty;
+
+    uint64_t peer = mail->handshake.peer.worker;
+    uct_session_t *session = ucs_map_get(&wireup->sessions, peer);
+    mail->replaces_session = session;
+    if (!session)
+        session = malloc(sizeof(*session));
+    if (session && ucs_map_put(&wireup->sessions, peer, session)) {
+        mail->session = ++wireup->last_session;
+        *session = (uct_session_t){mail->session, last_stale_dial};
+    } else {
+        free(session);
+        mail->status = UCS_ERR_NO_MEMORY;
+    }
+    uct_mail_post(worker, mail);
+}
+
+void uct_wireup_end_session(uct_worker_t *worker, uint64_t peer, uint64_t number)
+{
+    ucs_service_lock();
+    uct_session_t *session = ucs_map_get(&worker->wireup->sessions, peer);
+    if (session && session->number == number) {
+        ucs_map_remove(&worker->wireup->sessions, peer);
+        free(session);
+    }
+    ucs_service_unlock();
+}
+
+/* The peer dialled again, so it has lost the connection that we still hold. */
+static void retire_old_link(uct_worker_t *worker, uint64_t peer)
+{
+    ucs_list_for_each (uct_link_t, link, &worker->links, node)
+        if (link->peer.worker == peer)
+            uct_link_break(link, UCS_ERR_CONNECTION_RESET);
+}
+
+void uct_session_adopt(uct_worker_t *worker, uct_mail_t *mail)
+{
+    uint64_t peer = mail->handshake.peer.worker;
+    if (mail->replaces_session)
+        retire_old_link(worker, peer);
+    uct_worker_bury_links(worker);
+    if (mail->status != UCS_OK) {
+        worker->upcalls->unreachable(worker, peer, mail->status);
+        return;
+    }
+
+    const char *transport = uct_transports[mail->transport]->name;
+    uct_iface_t *iface = worker->ifaces[mail->transport];
+    uct_link_t *link = iface->ops->connect(iface, &mail->handshake);
+    if (!link) {
+        ucs_status_t status = ucs_errno_status(errno);
+        ucs_error("cannot set up the %s connection to worker %016" PRIx64 ": %s", transport, peer,
+                  ucs_errno_text(errno));
+        uct_wireup_end_session(worker, peer, mail->session);
+        worker->upcalls->unreachable(worker, peer, status);
+        return;
+    }
+    link->session = mail->session;
+    uct_iface_poll(iface, true);
+    worker->upcalls->connected(worker, link);
+}
+
+unsigned uct_wireup_read_mail(uct_worker_t *worker)
+{
+    unsigned count = uct_calls_report(worker);
+
+    ucs_list_t post;
+    ucs_list_init(&post);
+    ucs_service_lock();
+    ucs_list_move(&post, &worker->wireup->mail);
+    ucs_service_unlock();
+
+    for (; !ucs_list_empty(&post); count++) {
+        uct_mail_t *mail = container_of(ucs_list_pop(&post), uct_mail_t, node);
+        uct_session_adopt(worker, mail);
+        uct_mail_free(mail);
+    }
+    return count;
+}
+
+bool uct_wireup_create(uct_worker_t *worker)
+{
+    uct_wireup_t *wireup = worker->wireup = calloc(1, sizeof(*wireup));
+    if (!wireup)
+        return false;
+    ucs_list_init(&wireup->doors);
+    ucs_list_init(&wireup->dials);
+    ucs_list_init(&wireup->mail);
+    ucs_list_init(&wireup->calls);
+    ucs_list_init(&wireup->changed_calls);
+    wireup->worker = worker;
+    ucs_service_lock();
+    ucs_list_append(&all_workers, &wireup->node);
+    ucs_service_unlock();
+    return true;
+}
+
+void uct_wireup_stop(uct_worker_t *worker)
+{
+    ucs_service_lock();
+    uct_doors_close_all(worker->wireup);
+    uct_dials_drop_all(worker->wireup);
+    uct_calls_drop_all(worker->wireup);
+    ucs_list_remove(&worker->wireup->node);
+    ucs_service_unlock();
+}
+
+void uct_wireup_destroy(uct_worker_t *worker)
+{
+    uct_wireup_t *wireup = worker->wireup;
+    uct_wireup_stop(worker);
+    ucs_list_for_each (uct_mail_t, mail, &wireup->mail, node)
+        uct_mail_free(mail);
+    ucs_map_for_each (uct_session_t, session, &wireup->sessions)
+        free(session);
+    ucs_map_destroy(&wireup->sessions);
+    ucs_map_destroy(&wireup->dials_by_peer);
+    free(wireup);
+    worker->wireup = NULL;
+}

@@ -1,0 +1,90 @@
+/* What the parts of wire-up share. All of it is guarded by the service lock. */
+#pragma once
+
+#include "ucs/map.h"
+#include "uct/wireup/greeting.h"
+#include "uct/wireup/wireup.h"
+
+enum {
+    UCT_CALLERS_MAX = 32
+};
+
+/* A result on its way from the service thread to the worker. */
+typedef struct {
+    ucs_list_t node;
+    ucs_status_t status;
+    uct_transport_id_t transport;
+    uint64_t session;
+    bool replaces_session;
+    uct_handshake_t handshake;
+} uct_mail_t;
+
+typedef struct {
+    uint64_t number;
+    uint64_t last_stale_dial;
+} uct_session_t;
+
+/* An accepted socket that has not finished its greeting. */
+typedef struct {
+    ucs_watch_t watch;
+    ucs_timer_t timer;
+    uct_door_t *door; /* null if the slot is free */
+    uct_conversation_t conversation;
+} uct_caller_t;
+
+typedef struct uct_wireup {
+    ucs_list_t node; /* among all the workers of this process */
+    uct_worker_t *worker;
+    ucs_list_t doors, dials, mail;
+    ucs_list_t calls, changed_calls;
+    unsigned ringing_calls;
+    ucs_map_t dials_by_peer, sessions;
+    uint64_t last_dial, last_session;
+    uct_caller_t callers[UCT_CALLERS_MAX];
+} uct_wireup_t;
+
+/* A way to a peer. */
+typedef struct {
+    uct_transport_id_t transport;
+    uct_route_t route;
+} uct_way_t;
+
+enum {
+    UCT_WAYS_MAX = 2 * UCT_ROUTES_MAX
+};
+
+/* reach.c: lists the ways best first, or logs why there is none. Needs no lock. */
+unsigned uct_find_ways(uct_worker_t *worker, const uct_address_t *peer, const uct_route_t *shortcut,
+                       uct_way_t ways[static UCT_WAYS_MAX]);
+
+/* Starts connecting a new socket, and returns it or -1. */
+int uct_route_connect(const uct_route_t *route);
+
+/* session.c */
+uct_worker_t *uct_worker_with_token(uint64_t token);
+uct_mail_t *uct_mail_create(void);
+void uct_mail_free(uct_mail_t *mail);
+void uct_mail_post(uct_worker_t *worker, uct_mail_t *mail);
+
+/* Opens a session and mails its connection, taking the mail and the handshake's descriptors. */
+void uct_session_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t transport,
+                      uct_handshake_t *handshake, uint64_t last_stale_dial);
+
+/* Turns a connection into a link on the worker's thread. Needs no lock. */
+void uct_session_adopt(uct_worker_t *worker, uct_mail_t *mail);
+
+/* door.c: answers a hello that has passed its checks, and takes its descriptors. */
+bool uct_welcome(uct_worker_t *worker, uct_conversation_t *conversation);
+void uct_doors_close_all(uct_wireup_t *wireup);
+
+/* dial.c: settles a hello from a peer that we are dialling, and takes its descriptors. Returns
+ * false if there is no such dial. */
+bool uct_dial_crossed(uct_worker_t *worker, uct_conversation_t *conversation);
+void uct_dials_drop_all(uct_wireup_t *wireup);
+
+/* call.c: takes a caller's descriptors, unless too many calls are waiting already. */
+bool uct_call_ring(uct_worker_t *worker, uint64_t listener, uct_conversation_t *conversation);
+void uct_calls_drop_all(uct_wireup_t *wireup);
+
+/* Makes the upcalls for calls that have changed. Takes the lock itself. */
+unsigned uct_calls_report(uct_worker_t *worker);

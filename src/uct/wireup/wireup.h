@@ -1,0 +1,36 @@
+/* Makes the one link between two workers. It never blocks, and the service thread does the
+ * talking, so it needs no call from the peer's application. Results reach the worker as upcalls.
+ *
+ * Each connection is a session. Dials are numbered, so that a hello left over from an attempt that
+ * lost a race is not mistaken for the peer starting a new session. */
+#pragma once
+
+#include "uct/wireup/address.h"
+
+/* A listening socket. */
+typedef struct uct_door uct_door_t;
+
+/* For protocols. `shortcut`, if given, is a listener's address at which the peer also answers. */
+
+/* Finds the transport that a dial would try first. If there is none, logs why for each. */
+ucs_status_t uct_reach(uct_worker_t *worker, const uct_address_t *peer, const uct_route_t *shortcut,
+                       uct_transport_id_t *transport);
+
+/* On success, either `connected` or `unreachable` follows. */
+ucs_status_t uct_dial(uct_worker_t *worker, const uct_address_t *peer, const uct_route_t *shortcut);
+
+/* Listens at a socket address, and writes back the one that was bound. A door with a `listener`
+ * number also takes calls (see call.h). Null with errno on failure. */
+uct_door_t *uct_door_open(uct_worker_t *worker, struct sockaddr_storage *address, socklen_t length,
+                          uint64_t listener);
+void uct_door_close(uct_door_t *door);
+
+/* Closes every door, and drops every dial and call. */
+void uct_wireup_stop(uct_worker_t *worker);
+
+/* For the worker. */
+
+bool uct_wireup_create(uct_worker_t *worker);
+void uct_wireup_destroy(uct_worker_t *worker);
+unsigned uct_wireup_read_mail(uct_worker_t *worker);
+void uct_wireup_end_session(uct_worker_t *worker, uint64_t peer, uint64_t session);

@@ -1,0 +1,240 @@
+#include "uct/worker.h"
+
+#include "ucs/clock.h"
+#include "ucs/fd.h"
+#include "ucs/host.h"
+#include "ucs/log.h"
+#include "uct/wireup/wireup.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+enum {
+    EVENTS_PER_POLL = 64
+};
+
+/* About what it costs to sleep and be woken. */
+#define INPUT_WAIT (20 * UCS_MICROSECOND)
+
+bool uct_worker_watch(uct_worker_t *worker, ucs_watch_t *watch, uint32_t epoll_events)
+{
+    struct epoll_event event = {.events = epoll_events, .data.ptr = watch};
+    if (!epoll_events)
+        return epoll_ctl(worker->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL) == 0;
+    return epoll_ctl(worker->epoll_fd, EPOLL_CTL_MOD, watch->fd, &event) == 0 ||
+           (errno == ENOENT && epoll_ctl(worker->epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) == 0);
+}
+
+unsigned uct_worker_poll_descriptors(uct_worker_t *worker)
+{
+    struct epoll_event events[EVENTS_PER_POLL];
+    int count = epoll_wait(worker->epoll_fd, events, EVENTS_PER_POLL, 0);
+    unsigned handled = 0;
+    for (int i = 0; i < count; i++) {
+        /* Only arming silences the bell: it may be ringing for a thread that sleeps. */
+        ucs_watch_t *watch = events[i].data.ptr;
+        if (watch != &worker->bell) {
+            watch->ready(watch, events[i].events);
+            handled++;
+        }
+    }
+    if (count == EVENTS_PER_POLL)
+        atomic_store(&worker->attention, true);
+    return handled;
+}
+
+void uct_worker_notify(uct_worker_t *worker)
+{
+    atomic_store(&worker->attention, true);
+    if (worker->may_sleep)
+        eventfd_write(worker->bell.fd, 1);
+}
+
+void uct_worker_signal(uct_worker_t *worker)
+{
+    atomic_store(&worker->signalled, true);
+    eventfd_write(worker->bell.fd, 1);
+}
+
+/* Silences the bell, and returns whether any other descriptor is ready. */
+static bool descriptors_ready(uct_worker_t *worker)
+{
+    struct epoll_event events[2];
+    int count = epoll_wait(worker->epoll_fd, events, countof(events), 0);
+    bool ready = false;
+    for (int i = 0; i < count; i++) {
+        eventfd_t rings;
+        if (events[i].data.ptr == &worker->bell)
+            eventfd_read(worker->bell.fd, &rings);
+        else
+            ready = true;
+    }
+    return ready;
+}
+
+bool uct_worker_arm(uct_worker_t *worker)
+{
+    if (descriptors_ready(worker))
+        atomic_store(&worker->attention, true);
+    if (atomic_exchange(&worker->signalled, false) || atomic_load(&worker->attention))
+        return false;
+    for (unsigned i = 0; i < worker->polled_count; i++)
+        if (!worker->polled[i]->ops->arm(worker->polled[i]))
+            return false;
+    worker->armed = true;
+    return true;
+}
+
+bool uct_worker_input_comes(uct_worker_t *worker)
+{
+    uint64_t deadline = ucs_after(INPUT_WAIT);
+    for (bool can_tell = true; can_tell && ucs_now() < deadline; ucs_cpu_relax()) {
+        can_tell = false;
+        for (unsigned i = 0; i < worker->polled_count; i++) {
+            uct_iface_t *iface = worker->polled[i];
+            if (iface->ops->has_input && iface->ops->has_input(iface))
+                return true;
+            can_tell |= iface->ops->has_input != NULL;
+        }
+    }
+    return false;
+}
+
+void uct_iface_poll(uct_iface_t *iface, bool on)
+{
+    uct_worker_t *worker = iface->worker;
+    unsigned i = 0;
+    while (i < worker->polled_count && worker->polled[i] != iface)
+        i++;
+    if (on && i == worker->polled_count)
+        worker->polled[worker->polled_count++] = iface;
+    else if (!on && i < worker->polled_count)
+        worker->polled[i] = worker->polled[--worker->polled_count];
+    if (on)
+        uct_worker_kick(worker);
+}
+
+unsigned uct_worker_bury_links(uct_worker_t *worker)
+{
+    unsigned count = 0;
+    for (; !ucs_list_empty(&worker->broken_links); count++) {
+        uct_link_t *link = container_of(ucs_list_pop(&worker->broken_links), uct_link_t, node);
+        worker->upcalls->broken(link);
+        while (!ucs_list_empty(&link->queue))
+            uct_link_retire(link, link->status);
+
+        for (unsigned id = 0; id < uct_transport_count; id++)
+            if (worker->ifaces[id] && worker->ifaces[id]->ops->forget)
+                worker->ifaces[id]->ops->forget(worker->ifaces[id], &link->peer);
+        uct_wireup_end_session(worker, link->peer.worker, link->session);
+        link->iface->ops->disconnect(link);
+    }
+    return count;
+}
+
+unsigned uct_worker_attend(uct_worker_t *worker)
+{
+    atomic_exchange(&worker->attention, false);
+    unsigned events = uct_wireup_read_mail(worker);
+    events += uct_worker_poll_descriptors(worker);
+    return events + uct_worker_bury_links(worker);
+}
+
+static ucs_status_t open_iface(uct_worker_t *worker, uct_transport_id_t id)
+{
+    uct_reason_t why;
+    const uct_ops_t *ops = uct_transport_ops(id, why);
+    if (!ops) {
+        ucs_error("%s: %s", uct_transports[id]->name, why);
+        return UCS_ERR_UNSUPPORTED;
+    }
+    uct_iface_t *iface;
+    ucs_status_t status = ops->open(worker, &iface);
+    if (status != UCS_OK)
+        return status;
+    *iface = (uct_iface_t){.ops = ops, .worker = worker, .id = id};
+    ucs_service_lock(); /* the service thread looks up the ifaces of callers */
+    worker->ifaces[id] = iface;
+    ucs_service_unlock();
+    return UCS_OK;
+}
+
+uct_iface_t *uct_worker_iface(uct_worker_t *worker, uct_transport_id_t id)
+{
+    if (unlikely(!worker->ifaces[id]) && !(worker->failed & UCS_BIT(id)) &&
+        open_iface(worker, id) == UCS_ERR_UNSUPPORTED)
+        worker->failed |= UCS_BIT(id);
+    return worker->ifaces[id];
+}
+
+static ucs_status_t open_parts(uct_worker_t *worker)
+{
+    if ((worker->epoll_fd = ucs_fd_track(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
+        (worker->bell.fd = ucs_fd_track(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||
+        !uct_worker_watch(worker, &worker->bell, EPOLLIN) || !uct_wireup_create(worker)) {
+        ucs_error("cannot create a worker: %s", ucs_errno_text(errno));
+        return ucs_errno_status(errno);
+    }
+
+    /* Links must be listening before anyone has the address. The rest wait until needed. */
+    ucs_status_t status = UCS_OK;
+    ucs_for_each_bit (id, worker->context->usable)
+        if (uct_transports[id]->links && status == UCS_OK)
+            status = open_iface(worker, id);
+    return status;
+}
+
+ucs_status_t uct_worker_init(uct_worker_t *worker, const uct_context_t *context,
+                             const uct_upcalls_t *upcalls, bool may_sleep)
+{
+    *worker = (uct_worker_t){
+        .may_sleep = may_sleep,
+        .context = context,
+        .upcalls = upcalls,
+        .identity = {.worker = ucs_random(),
+                     .host = context->host,
+                     .network = ucs_network_id(),
+                     .process = ucs_process_id(),
+                     .transports = context->usable},
+        .token = ucs_random(),
+        .epoll_fd = -1,
+        .bell.fd = -1,
+    };
+    ucs_list_init(&worker->links);
+    ucs_list_init(&worker->broken_links);
+
+    ucs_status_t status = ucs_service_acquire();
+    if (status == UCS_OK && (status = open_parts(worker)) != UCS_OK)
+        uct_worker_cleanup(worker);
+    return status;
+}
+
+bool uct_worker_lingering(uct_worker_t *worker)
+{
+    ucs_list_for_each (uct_link_t, link, &worker->links, node) {
+        const uct_ops_t *ops = link->iface->ops;
+        if (!ucs_list_empty(&link->queue) || (ops->lingering && ops->lingering(link)))
+            return true;
+    }
+    return false;
+}
+
+void uct_worker_break_links(uct_worker_t *worker, ucs_status_t status)
+{
+    ucs_list_for_each (uct_link_t, link, &worker->links, node)
+        uct_link_break(link, status);
+    uct_worker_bury_links(worker);
+}
+
+void uct_worker_cleanup(uct_worker_t *worker)
+{
+    if (worker->wireup)
+        uct_wireup_destroy(worker);
+    for (unsigned id = uct_transport_count; id--;)
+        if (worker->ifaces[id])
+            worker->ifaces[id]->ops->close(worker->ifaces[id]);
+    ucs_fd_close(&worker->bell.fd);
+    ucs_fd_close(&worker->epoll_fd);
+    ucs_service_release();
+}

@@ -1,0 +1,109 @@
+/* One thread's worth of transports: their progress, their links, and sleeping until they have
+ * something to say. */
+#pragma once
+
+#include "ucs/service.h"
+#include "uct/context.h"
+#include "uct/link.h"
+
+struct uct_call;
+
+/* How the protocol layer hears of events. These run inside uct_worker_progress(), except that a
+ * worker's link to itself is reported as soon as it is dialled. */
+typedef struct {
+    uct_handler_t handlers[UCT_RECORD_IDS];
+
+    /* A record's body will come in pieces: says where to put it, or null to discard it. */
+    void *(*body_begins)(uct_link_t *link, unsigned id, const uct_arrival_t *record);
+    void (*body_ends)(uct_link_t *link);
+
+    /* A link is up, whichever side dialled. An older link to that peer has been reported broken. */
+    void (*connected)(uct_worker_t *worker, uct_link_t *link);
+    void (*unreachable)(uct_worker_t *worker, uint64_t peer, ucs_status_t status);
+
+    /* The link is about to be freed. Records that are still queued afterwards fail. */
+    void (*broken)(uct_link_t *link);
+
+    /* A call to or from a listener has changed state. */
+    void (*call_changed)(uct_worker_t *worker, struct uct_call *call);
+} uct_upcalls_t;
+
+struct uct_worker {
+    uct_iface_t *polled[UCT_TRANSPORTS_MAX];
+    unsigned polled_count;
+    atomic_bool attention; /* descriptors, mail or broken links need a look */
+    bool armed;
+    bool may_sleep; /* the application asked for wake-up */
+
+    const uct_context_t *context;
+    const uct_upcalls_t *upcalls;
+    uct_identity_t identity;
+    uint64_t token; /* the secret in the address, which callers must show */
+    uct_iface_t *ifaces[UCT_TRANSPORTS_MAX];
+    uct_transport_set_t failed; /* those whose module is missing */
+    ucs_list_t links, broken_links;
+
+    int epoll_fd; /* readable when an armed worker has work */
+    ucs_watch_t bell;
+    atomic_bool signalled;
+    struct uct_wireup *wireup;
+};
+
+/* `may_sleep` must be true if the worker will ever be armed. */
+ucs_status_t uct_worker_init(uct_worker_t *worker, const uct_context_t *context,
+                             const uct_upcalls_t *upcalls, bool may_sleep);
+
+/* Whether records are queued, or written but not yet safe from a disconnect. */
+bool uct_worker_lingering(uct_worker_t *worker);
+
+/* Breaks every link, and reports it before returning. */
+void uct_worker_break_links(uct_worker_t *worker, ucs_status_t status);
+void uct_worker_cleanup(uct_worker_t *worker);
+
+/* Opens a usable transport on first need. Null if it cannot be, which is logged. */
+uct_iface_t *uct_worker_iface(uct_worker_t *worker, uct_transport_id_t id);
+
+/* Reports and frees the links that have broken. */
+unsigned uct_worker_bury_links(uct_worker_t *worker);
+unsigned uct_worker_attend(uct_worker_t *worker);
+
+UCS_HOT_INLINE unsigned uct_worker_progress(uct_worker_t *worker)
+{
+    unsigned events = 0;
+    for (unsigned i = 0; i < worker->polled_count; i++)
+        events += worker->polled[i]->ops->progress(worker->polled[i]);
+    if (unlikely(atomic_load_explicit(&worker->attention, memory_order_relaxed)))
+        events += uct_worker_attend(worker);
+    return events;
+}
+
+/* Returns false if there is work, or a signal, that the caller must not sleep on. */
+bool uct_worker_arm(uct_worker_t *worker);
+
+/* Watches for input for a moment, which is far cheaper than sleeping if it comes. */
+bool uct_worker_input_comes(uct_worker_t *worker);
+
+/* Safe on any thread. Both wake the worker; a signal also fails the next arm. */
+void uct_worker_notify(uct_worker_t *worker);
+void uct_worker_signal(uct_worker_t *worker);
+
+/* Says that a call left work for progress, which another thread may be sleeping on. */
+UCS_HOT_INLINE void uct_worker_kick(uct_worker_t *worker)
+{
+    if (unlikely(worker->armed)) {
+        worker->armed = false;
+        uct_worker_notify(worker);
+    }
+}
+
+/* For transports. */
+
+/* Turns calls of the iface's progress() and arm() on or off. Turning them on wakes the worker. */
+void uct_iface_poll(uct_iface_t *iface, bool on);
+
+/* Adds a descriptor to those that wake the worker, changes its events, or with none removes it.
+ * The handler runs from progress only, and may not free any watch. On failure errno says why. */
+bool uct_worker_watch(uct_worker_t *worker, ucs_watch_t *watch, uint32_t epoll_events);
+
+/* Runs the handlers of the descriptors that are ready, and returns how many. */
+unsigned uct_worker_poll_descriptors(uct_worker_t *worker);
