@@ -1,0 +1,19 @@
+/* Active messages. Their handlers run in the middle of progress, on data that is still in the
+ * transport's buffer, and may call anything but progress itself. */
+#pragma once
+
+#include "ucp/core/ep.h"
+
+enum {
+    UCP_AM_HEADER_MAX = 8192
+};
+
+_Static_assert(sizeof(ucp_am_header_t) + UCP_AM_HEADER_MAX <= UCT_HEADER_MAX,
+               "it must fit a record");
+
+void ucp_am_arrived(uct_link_t *link, const uct_arrival_t *record);
+void *ucp_am_place(ucp_peer_t *peer, const uct_arrival_t *record);
+void ucp_am_offered(uct_link_t *link, const uct_arrival_t *record);
+
+void ucp_am_forget_handlers(ucp_worker_t *worker);
+void ucp_am_discard_data(ucp_worker_t *worker);

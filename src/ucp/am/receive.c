@@ -1,0 +1,273 @@
+/* Handlers, and the data that they are given or may keep. */
+#include "ucp/am/am.h"
+
+#include "ucp/rndv/transfer.h"
+
+#include <stdlib.h>
+
+typedef struct ucp_am_handler {
+    ucp_am_recv_callback_t callback;
+    ucp_am_callback_t old_callback;
+    void *argument;
+    unsigned flags;
+} handler_t;
+
+/* Stands just before data that the application may keep. For a rendezvous the data is the offer. */
+typedef struct {
+    ucs_list_t node;
+    void *allocation;
+    size_t length;
+    ucp_peer_t *offerer; /* null for eager data */
+    bool in_handler, used;
+    size_t header_length; /* of the record's header, kept after the data while that is collected */
+} held_t;
+
+static held_t *held_of(void *data)
+{
+    return (held_t *)data - 1;
+}
+
+static held_t *hold(ucp_worker_t *worker, size_t length, size_t room)
+{
+    size_t alignment = ucs_max(worker->am_alignment, alignof(max_align_t));
+    char *allocation = room < SIZE_MAX / 2 ? malloc(sizeof(held_t) + alignment + room) : NULL;
+    if (!allocation)
+        return NULL;
+    held_t *held = held_of((void *)ucs_round_up((uintptr_t)allocation + sizeof(held_t), alignment));
+    *held = (held_t){.allocation = allocation, .length = length};
+    ucs_list_append(&worker->am_data, &held->node);
+    return held;
+}
+
+/* An offer that was never taken up ends its send with `status`. */
+static void let_go(held_t *held, ucs_status_t status)
+{
+    const ucp_offer_t *offer = (const ucp_offer_t *)(held + 1);
+    if (held->offerer && !held->used)
+        ucp_peer_tell_verdict(held->offerer, UCP_RECORD_END, offer->transfer, status);
+    held->used = true;
+    if (held->in_handler)
+        return;
+    if (held->offerer)
+        ucp_peer_release(held->offerer);
+    ucs_list_remove(&held->node);
+    free(held->allocation);
+}
+
+static ucs_status_t set_handler(ucp_worker_t *worker, unsigned id, handler_t handler)
+{
+    if (id > UINT16_MAX)
+        return ucp_invalid("an active message's id is %u, and the limit is %d", id, UINT16_MAX);
+    ucs_status_t status = UCS_OK;
+    ucp_worker_enter(worker);
+    if (id >= worker->am_handler_count) {
+        size_t count = ucs_round_up(id + 1, 64), had = worker->am_handler_count;
+        handler_t *handlers = reallocarray(worker->am_handlers, count, sizeof(*handlers));
+        if (handlers) {
+            memset(handlers + had, 0, (count - had) * sizeof(*handlers));
+            worker->am_handlers = handlers;
+            worker->am_handler_count = count;
+        } else {
+            status = UCS_ERR_NO_MEMORY;
+        }
+    }
+    if (status == UCS_OK)
+        worker->am_handlers[id] = handler;
+    ucp_worker_leave(worker);
+    return status;
+}
+
+ucs_status_t ucp_worker_set_am_recv_handler(ucp_worker_h worker,
+                                            const ucp_am_handler_param_t *param)
+{
+    const uint64_t needed = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB;
+    ucs_status_t status = ucp_call_check(worker, param, UCP_FEATURE_AM, __func__);
+    if (status != UCS_OK)
+        return status;
+    if ((param->field_mask & needed) != needed)
+        return ucp_invalid("ucp_worker_set_am_recv_handler needs an id and a callback");
+    return set_handler(
+        worker, param->id,
+        (handler_t){.callback = param->cb,
+                    .argument = ucp_field(param, UCP_AM_HANDLER_PARAM_FIELD_ARG, arg, NULL),
+                    .flags = ucp_field(param, UCP_AM_HANDLER_PARAM_FIELD_FLAGS, flags, 0)});
+}
+
+ucs_status_t ucp_worker_set_am_handler(ucp_worker_h worker, uint16_t id, ucp_am_callback_t cb,
+                                       void *arg, uint32_t flags)
+{
+    return ucp_call_check(worker, worker, UCP_FEATURE_AM, __func__)
+               ?: set_handler(worker, id,
+                              (handler_t){.old_callback = cb, .argument = arg, .flags = flags});
+}
+
+void ucp_am_forget_handlers(ucp_worker_t *worker)
+{
+    free(worker->am_handlers);
+    worker->am_handlers = NULL;
+    worker->am_handler_count = 0;
+}
+
+static handler_t handler_for(const ucp_worker_t *worker, unsigned id)
+{
+    return id < worker->am_handler_count ? worker->am_handlers[id] : (handler_t){0};
+}
+
+/* `held` is null if the data lasts only as long as the call. */
+static ucs_status_t call_handler(ucp_peer_t *peer, const ucp_am_header_t *own,
+                                 const uct_arrival_t *message, const held_t *held)
+{
+    handler_t handler = handler_for(peer->worker, own->id);
+    bool offered = held && held->offerer;
+    if (!handler.callback && (!handler.old_callback || offered)) {
+        if (!peer->worker->closing)
+            ucs_warn("dropped an active message: id %d has no handler%s", own->id,
+                     handler.old_callback ? " that can take a rendezvous" : "");
+        return handler.old_callback ? UCS_ERR_UNSUPPORTED : UCS_OK;
+    }
+
+    ucp_am_recv_param_t param = {
+        .reply_ep = own->wants_reply ? ucp_ep_for_record(peer, own->channel, true) : NULL};
+    if (handler.old_callback)
+        return handler.old_callback(handler.argument, (void *)message->body, message->body_length,
+                                    param.reply_ep, held ? UCP_CB_PARAM_FLAG_DATA : 0);
+    param.recv_attr = param.reply_ep ? UCP_AM_RECV_ATTR_FIELD_REPLY_EP : 0;
+    if (held)
+        param.recv_attr |= offered ? UCP_AM_RECV_ATTR_FLAG_RNDV : UCP_AM_RECV_ATTR_FLAG_DATA;
+    return handler.callback(handler.argument, message->header_length ? message->header : NULL,
+                            message->header_length, (void *)message->body, message->body_length,
+                            &param);
+}
+
+static void deliver_held(ucp_peer_t *peer, const ucp_am_header_t *own, const void *header,
+                         size_t header_length, held_t *held)
+{
+    held->in_handler = true;
+    ucs_status_t status = call_handler(
+        peer, own, &(uct_arrival_t){header, header_length, held + 1, held->length}, held);
+    held->in_handler = false;
+    if (status != UCS_INPROGRESS || held->used)
+        let_go(held, UCS_STATUS_IS_ERR(status) ? status : UCS_OK);
+}
+
+void ucp_am_arrived(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    ucp_worker_t *worker = peer->worker;
+    const ucp_am_header_t *own = record->header;
+    size_t header_length = record->header_length - sizeof(*own), length = record->body_length;
+    if (!(handler_for(worker, own->id).flags & UCP_AM_FLAG_PERSISTENT_DATA) &&
+        !((uintptr_t)record->body & (worker->am_alignment - 1))) {
+        if (call_handler(peer, own, &(uct_arrival_t){own + 1, header_length, record->body, length},
+                         NULL) == UCS_INPROGRESS)
+            ucs_error("the handler of active message %d kept data that was not marked as keepable",
+                      own->id);
+        return;
+    }
+
+    held_t *held = hold(worker, length, length);
+    if (!held) {
+        ucp_peer_out_of_memory(peer, length);
+        return;
+    }
+    ucs_copy(held + 1, record->body, length);
+    deliver_held(peer, own, own + 1, header_length, held);
+}
+
+static void *kept_header(held_t *held)
+{
+    return (char *)(held + 1) + ucs_round_up(held->length, alignof(max_align_t));
+}
+
+static void collected(ucp_peer_t *peer, ucs_status_t status)
+{
+    held_t *held = peer->inbound.target;
+    const ucp_am_header_t *own = kept_header(held);
+    if (status == UCS_OK)
+        deliver_held(peer, own, own + 1, held->header_length - sizeof(*own), held);
+    else
+        let_go(held, status);
+}
+
+void *ucp_am_place(ucp_peer_t *peer, const uct_arrival_t *record)
+{
+    size_t length = record->body_length;
+    size_t room = ucs_max(length, length + alignof(max_align_t) + record->header_length);
+    held_t *held = hold(peer->worker, length, room);
+    if (!held)
+        return ucp_peer_out_of_memory(peer, length);
+    held->header_length = record->header_length;
+    memcpy(kept_header(held), record->header, record->header_length);
+    peer->inbound = (ucp_inbound_t){collected, held, length};
+    return held + 1;
+}
+
+void ucp_am_offered(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    ucp_am_offer_t header;
+    if (!ucp_read_keyed(&header, offsetof(ucp_am_offer_t, offer.key), record->header,
+                        record->header_length)) {
+        uct_link_violation(link, "a malformed offer");
+        return;
+    }
+    held_t *held = hold(peer->worker, header.offer.length, sizeof(header.offer));
+    if (!held) {
+        ucp_peer_out_of_memory(peer, sizeof(header));
+        return;
+    }
+    held->offerer = ucp_peer_hold(peer);
+    memcpy(held + 1, &header.offer, record->header_length - sizeof(header.am));
+    deliver_held(peer, &header.am, record->body, record->body_length, held);
+}
+
+static void receive_held(held_t *held, ucp_request_t *request)
+{
+    request->info.length = held->length;
+    held->used = true;
+    if (held->offerer)
+        ucp_rndv_accept(held->offerer, (const ucp_offer_t *)(held + 1), request);
+    else
+        ucp_request_complete(request, ucp_data_unpack_message(&request->data, request->worker,
+                                                              held + 1, held->length));
+    let_go(held, UCS_OK);
+}
+
+ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data_desc, void *buffer,
+                                      size_t count, const ucp_request_param_t *param)
+{
+    ucs_status_t status =
+        ucp_call_check(data_desc ? worker : NULL, param, UCP_FEATURE_AM, __func__);
+    if (status != UCS_OK)
+        return UCS_STATUS_PTR(status);
+    ucp_worker_enter(worker);
+    held_t *held = held_of(data_desc);
+    ucp_request_t *request = NULL;
+    if (held->used)
+        status = ucp_invalid("ucp_am_recv_data_nbx: this data was received already");
+    else
+        request =
+            ucp_request_new_receive(worker, buffer, count, param, UCP_REQUEST_RECEIVE, &status);
+    ucs_status_ptr_t result = UCS_STATUS_PTR(status);
+    if (request) {
+        receive_held(held, request);
+        result = ucp_request_return(request, param);
+    }
+    ucp_worker_leave(worker);
+    return result;
+}
+
+void ucp_am_data_release(ucp_worker_h worker, void *data)
+{
+    if (ucp_call_check(worker, data, UCP_FEATURE_AM, __func__) != UCS_OK)
+        return;
+    ucp_worker_enter(worker);
+    let_go(held_of(data), UCS_OK);
+    ucp_worker_leave(worker);
+}
+
+void ucp_am_discard_data(ucp_worker_t *worker)
+{
+    ucs_list_for_each (held_t, held, &worker->am_data, node)
+        let_go(held, UCS_ERR_CANCELED);
+}

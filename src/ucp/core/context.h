@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ucp/core/types.h"
+#include "ucp/rma/region.h"
+#include "uct/context.h"
+
+struct ucp_context {
+    uint64_t features;
+    size_t request_size;
+    ucp_request_init_callback_t request_init;
+    ucp_request_cleanup_callback_t request_cleanup;
+    bool shared_by_threads;
+    unsigned fork_generation;
+    char name[UCP_ENTITY_NAME_MAX];
+    ucp_regions_t regions;
+    uct_context_t uct;
+};
+
+/* Writes the caller's name for an object as plain text, or failing that, its address. */
+void ucp_name_object(char name[static UCP_ENTITY_NAME_MAX], const char *given, const void *object);

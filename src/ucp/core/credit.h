@@ -1,0 +1,40 @@
+/* Keeps unexpected payload under the budget. Eager sends spend credit that the receiver grants. A
+ * sender without any sends only an offer, so receivers can always drain their links. */
+#pragma once
+
+#include "ucp/core/peer.h"
+
+/* What each peer may send before it hears from us. This much a peer is outside the budget. */
+#define UCP_CREDIT_FIRST (128 * UCS_KIB)
+
+/* What a stored message costs beyond its payload. */
+enum {
+    UCP_CREDIT_OVERHEAD = 64
+};
+
+static inline size_t ucp_credit_cost(size_t length)
+{
+    return length + UCP_CREDIT_OVERHEAD;
+}
+
+/* Whether the worker can store that many more bytes, on top of the credit that it has promised. */
+static inline bool ucp_credit_has_room(const ucp_worker_t *worker, size_t length)
+{
+    size_t committed = worker->unexpected_bytes + worker->promised_bytes;
+    size_t budget = ucp_worker_settings(worker)->unexpected_budget;
+    return committed <= budget && length <= budget - committed;
+}
+
+/* Tops up the peer's credit as far as the budget allows. */
+void ucp_credit_renew(ucp_peer_t *peer);
+
+/* Books an eager message that has arrived. */
+UCS_HOT_INLINE void ucp_credit_book(ucp_peer_t *peer, size_t length)
+{
+    peer->spent += ucp_credit_cost(length);
+    if (unlikely(peer->spent > peer->window / 4))
+        ucp_credit_renew(peer);
+}
+
+void ucp_credit_revoke(ucp_peer_t *peer);
+void ucp_credit_granted(uct_link_t *link, const uct_arrival_t *record);

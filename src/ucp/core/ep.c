@@ -1,0 +1,268 @@
+/* Making, failing and closing endpoints. */
+#include "ucp/core/ep.h"
+
+#include "ucp/core/listener.h"
+#include "ucp/stream/stream.h"
+#include "ucs/fd.h"
+
+#include <stdlib.h>
+
+static void tell_failure(ucp_notice_t *notice)
+{
+    ucp_ep_t *ep = container_of(notice, ucp_ep_t, failure);
+    ep->error_handler.cb(ep->error_handler.arg, ep, ep->status);
+}
+
+ucp_ep_t *ucp_ep_new(ucp_worker_t *worker, ucp_channel_t channel)
+{
+    ucp_ep_t *ep = malloc(sizeof(*ep));
+    if (!ep)
+        return NULL;
+    *ep = (ucp_ep_t){.worker = worker, .channel = channel, .failure.deliver = tell_failure};
+    ucs_list_t *lists[] = {&ep->held,         &ep->sending,   &ep->offered,
+                           &ep->stirred_node, &ep->busy_node, &ep->failure.node};
+    for (size_t i = 0; i < countof(lists); i++)
+        ucs_list_init(lists[i]);
+    ucs_list_append(&worker->loose_eps, &ep->peer_node);
+    return ep;
+}
+
+/* Most peers have one endpoint, so the first stays out of the table. */
+ucp_ep_t *ucp_ep_find(ucp_peer_t *peer, ucp_channel_t channel)
+{
+    if (ucs_list_empty(&peer->eps))
+        return NULL;
+    ucp_ep_t *first = ucs_list_first(&peer->eps, ucp_ep_t, peer_node);
+    return first->channel == channel ? first : ucs_map_get(&peer->channels, channel);
+}
+
+bool ucp_ep_bind(ucp_ep_t *ep, ucp_peer_t *peer)
+{
+    if (!ucs_list_empty(&peer->eps) && !ucs_map_put(&peer->channels, ep->channel, ep))
+        return false;
+    ucs_list_remove(&ep->peer_node);
+    ucs_list_append(&peer->eps, &ep->peer_node);
+    ep->peer = peer;
+    return true;
+}
+
+void ucp_ep_unbind(ucp_ep_t *ep)
+{
+    ucs_map_remove(&ep->peer->channels, ep->channel);
+    ucs_list_remove(&ep->peer_node);
+    ucs_list_append(&ep->worker->loose_eps, &ep->peer_node);
+    ep->peer = NULL;
+}
+
+static ucp_ep_t *open_channel(ucp_peer_t *peer, ucp_channel_t channel)
+{
+    ucp_ep_t *ep = ucp_ep_new(peer->worker, channel);
+    if (ep && !ucp_ep_bind(ep, peer)) {
+        ucp_ep_destroy_now(ep);
+        return NULL;
+    }
+    if (ep)
+        ucp_ep_advance(ep);
+    return ep;
+}
+
+ucp_ep_t *ucp_ep_for_record(ucp_peer_t *peer, ucp_channel_t channel, bool even_closed)
+{
+    ucp_ep_t *ep = ucp_ep_find(peer, channel);
+    bool closed = channel & UCP_CHANNEL_CALLED ||
+                  channel < peer->next_channel[(channel & UCP_CHANNEL_CROSSED) != 0];
+    if (ep || (closed && !even_closed) || peer->worker->closing)
+        return ep;
+    return open_channel(peer, channel) ?: ucp_peer_out_of_memory(peer, sizeof(*ep));
+}
+
+/* Endpoints made from addresses pair up in the order of their making. A worker's own endpoints loop
+ * back, or if asked not to, pair up two by two. */
+static ucp_channel_t take_channel(ucp_peer_t *peer, bool crossed)
+{
+    ucp_channel_t channel = peer->next_channel[crossed];
+    bool first_of_two = crossed && !(channel & UCP_CHANNEL_SIDE);
+    peer->next_channel[crossed] = first_of_two ? channel | UCP_CHANNEL_SIDE
+                                               : (channel & ~UCP_CHANNEL_SIDE) + UCP_CHANNEL_STEP;
+    return channel;
+}
+
+static ucs_status_t create_from_address(ucp_worker_t *worker, const uct_address_t *address,
+                                        unsigned flags, ucp_ep_t **ep)
+{
+    if (!address)
+        return ucp_invalid("ucp_ep_create: the address is null");
+    const char *fault = uct_address_fault(address);
+    if (fault) {
+        ucs_error("ucp_ep_create: the peer's address is refused: %s", fault);
+        return UCS_ERR_INVALID_ADDR;
+    }
+    ucp_peer_t *peer;
+    ucs_status_t status = ucp_peer_at(worker, address, NULL, &peer);
+    if (status != UCS_OK)
+        return status;
+
+    bool itself = peer->id == worker->uct.identity.worker;
+    ucp_channel_t channel = take_channel(peer, itself && flags & UCP_EP_PARAMS_FLAGS_NO_LOOPBACK);
+    *ep = ucp_ep_find(peer, channel) ?: open_channel(peer, channel);
+    if (!*ep) {
+        ucp_peer_prune(peer);
+        return UCS_ERR_NO_MEMORY;
+    }
+    return UCS_OK;
+}
+
+static ucs_status_t create(ucp_worker_t *worker, const ucp_ep_params_t *params, ucp_ep_t **ep)
+{
+    unsigned flags = ucp_field(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);
+    if (flags & UCP_EP_PARAMS_FLAGS_CLIENT_SERVER &&
+        params->field_mask & UCP_EP_PARAM_FIELD_SOCK_ADDR)
+        return ucp_client_create(worker, params, ep);
+    if (params->field_mask & UCP_EP_PARAM_FIELD_CONN_REQUEST)
+        return ucp_server_create(worker, params->conn_request, ep);
+    if (params->field_mask & UCP_EP_PARAM_FIELD_REMOTE_ADDRESS)
+        return create_from_address(worker, (const uct_address_t *)params->address, flags, ep);
+    return ucp_invalid("ucp_ep_create needs a worker address, a connection request, or a socket "
+                       "address with UCP_EP_PARAMS_FLAGS_CLIENT_SERVER");
+}
+
+static void configure(ucp_ep_t *ep, const ucp_ep_params_t *params)
+{
+    ep->user_data = ucp_field(params, UCP_EP_PARAM_FIELD_USER_DATA, user_data, ep->user_data);
+    if (params->field_mask & UCP_EP_PARAM_FIELD_ERR_HANDLER)
+        ep->error_handler = params->err_handler;
+    /* The handler's argument and the user data are one value, as clients that set either expect. */
+    if (params->field_mask & UCP_EP_PARAM_FIELD_USER_DATA && !ep->error_handler.arg)
+        ep->error_handler.arg = ep->user_data;
+    if (!ep->error_handler.cb)
+        ucs_list_remove(&ep->failure.node);
+
+    const char *name = ucp_field(params, UCP_EP_PARAM_FIELD_NAME, name, NULL);
+    if (name && (ep->name || (ep->name = malloc(UCP_ENTITY_NAME_MAX))))
+        ucp_name_object(ep->name, name, ep);
+}
+
+ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p)
+{
+    if (!worker || !params || !ep_p)
+        return ucp_invalid("ucp_ep_create: the worker, parameters or result pointer are null");
+    ucp_err_handling_mode_t mode = ucp_field(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode,
+                                             UCP_ERR_HANDLING_MODE_NONE);
+    if ((unsigned)mode > UCP_ERR_HANDLING_MODE_FAILOVER)
+        return ucp_invalid("ucp_ep_create: %d is not an error handling mode", mode);
+
+    ucp_worker_enter(worker);
+    ucp_ep_t *ep = NULL;
+    ucs_status_t status = create(worker, params, &ep);
+    if (status == UCS_OK) {
+        ep->known = true;
+        configure(ep, params);
+        /* Only a connection can tell an idle endpoint that its peer is gone. */
+        if (ep->peer && !ep->sockets &&
+            (mode != UCP_ERR_HANDLING_MODE_NONE || ep->error_handler.cb ||
+             ep->peer->id == worker->uct.identity.worker)) {
+            ucp_peer_connect(ep->peer, NULL);
+            ucp_ep_advance(ep);
+        }
+        *ep_p = ep;
+    }
+    ucp_worker_leave(worker);
+    return status;
+}
+
+ucs_status_ptr_t ucp_ep_modify_nb(ucp_ep_h ep, const ucp_ep_params_t *params)
+{
+    if (!ep || !params)
+        return UCS_STATUS_PTR(ucp_invalid("ucp_ep_modify_nb: the endpoint or parameters are null"));
+    if (params->field_mask & (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_SOCK_ADDR |
+                              UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE))
+        return UCS_STATUS_PTR(
+            ucp_invalid("ucp_ep_modify_nb: an endpoint's address and error mode cannot change"));
+    ucp_worker_enter(ep->worker);
+    configure(ep, params);
+    ucp_worker_leave(ep->worker);
+    return NULL;
+}
+
+void ucp_ep_fail(ucp_ep_t *ep, ucs_status_t status)
+{
+    if (ep->status != UCS_OK)
+        return;
+    ep->status = status;
+    ep->link = NULL;
+    ep->rma_unconfirmed = false;
+    ucp_sockets_hang_up(ep);
+    ucp_ep_abort_all(ep, status);
+    ucp_stream_abort(ep, status);
+    if (ep->closer)
+        ucp_ep_stir(ep);
+    else if (ep->error_handler.cb)
+        ucs_list_append(&ep->worker->notices, &ep->failure.node);
+}
+
+void ucp_ep_destroy_now(ucp_ep_t *ep)
+{
+    ucp_peer_t *peer = ep->peer;
+    bool peer_expects_word = peer && ep->channel & UCP_CHANNEL_CALLED && ep->status == UCS_OK;
+    ucp_ep_fail(ep, UCS_ERR_CANCELED);
+    if (peer_expects_word)
+        ucp_peer_tell(peer, UCP_RECORD_CLOSE, &(ucp_channel_t){ucp_ep_far_channel(ep)},
+                      sizeof(ucp_channel_t));
+    if (peer) {
+        ucp_ep_unbind(ep);
+        ucp_peer_prune(peer);
+    }
+    ucp_stream_destroy(ep);
+    ucs_list_remove(&ep->peer_node);
+    ucs_list_remove(&ep->stirred_node);
+    ucs_list_remove(&ep->busy_node);
+    ucs_list_remove(&ep->failure.node);
+    free(ep->sockets);
+    free(ep->name);
+    free(ep);
+}
+
+void ucp_ep_closed_by_peer(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_ep_t *ep = ucp_ep_find(ucp_peer_of(link), ucp_read_word(record->header));
+    if (ep)
+        ucp_ep_fail(ep, UCS_ERR_CONNECTION_RESET);
+}
+
+static ucs_status_ptr_t close_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
+{
+    ucp_worker_t *worker = ep->worker;
+    if (ep->closer)
+        return UCS_STATUS_PTR(ucp_invalid("ucp_ep_close_nbx: the endpoint is closing already"));
+    ucp_request_t *closer = ucp_compound_new(worker, param);
+    if (!closer)
+        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+
+    ep->closer = closer;
+    ucs_list_remove(&ep->failure.node);
+    ucp_request_t *flush = NULL;
+    if (param->op_attr_mask & UCP_OP_ATTR_FIELD_FLAGS && param->flags & UCP_EP_CLOSE_FLAG_FORCE)
+        ucp_ep_abort_all(ep, UCS_ERR_CANCELED);
+    else if (ucp_ep_needs_flush(ep) && (flush = ucp_request_internal(worker, NULL, NULL)))
+        ucp_ep_submit(ep, flush, ucp_flush_start);
+
+    /* While callbacks are due, the caller gets a request, and so goes on to run them. */
+    if (ucs_list_empty(&worker->completed))
+        ucp_ep_advance(ep);
+    else
+        ucp_ep_stir(ep);
+    return ucp_request_return(closer, param);
+}
+
+ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
+{
+    if (!ep || !param)
+        return UCS_STATUS_PTR(ucp_invalid("ucp_ep_close_nbx: the endpoint or parameters are null"));
+    ucp_worker_t *worker = ep->worker;
+    if (worker->fork_generation != ucs_fork_generation())
+        return NULL;
+    ucp_worker_enter(worker);
+    ucs_status_ptr_t result = close_ep(ep, param);
+    ucp_worker_leave(worker);
+    return result;
+}

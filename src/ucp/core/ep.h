@@ -1,0 +1,113 @@
+/* An endpoint is a numbered channel on the link to a peer, and the order of its own operations.
+ *
+ * An operation is `held` while the link is not up or a barrier stands before it. Once started it is
+ * `sending`, and flushes wait for it; or, if it waits for the peer's application, `offered`. */
+#pragma once
+
+#include "ucp/core/peer.h"
+#include "ucp/core/request.h"
+
+struct ucp_ep {
+    uct_link_t *link; /* not null only while an operation may start at once */
+    ucp_peer_t *peer; /* null before a listener has answered, and after the peer failed */
+    ucp_worker_t *worker;
+    ucp_channel_t channel;
+    ucs_status_t status;
+
+    bool known;             /* to the application; the peer's traffic may have made it first */
+    bool rma_unconfirmed;   /* the peer has had a put or an atomic since the last flush */
+    bool rma_unfenced;      /* an access may be unfinished, with no fence behind it */
+    ucs_status_t rma_fault; /* for the next flush to report */
+
+    ucs_list_t held, sending, offered;
+    ucp_request_t *barrier; /* what follows it is held until it ends */
+    ucp_request_t *closer;  /* ends, and ends the endpoint, when the queues are empty */
+    ucs_list_t peer_node, stirred_node, busy_node;
+
+    ucp_notice_t failure;
+    ucp_err_handler_t error_handler;
+    void *user_data;
+    char *name;
+    struct ucp_stream *stream;
+    struct ucp_sockets *sockets; /* if it was made through a listener */
+};
+
+static inline ucp_worker_t *ucp_ep_worker(const ucp_ep_t *ep)
+{
+    return ep ? ep->worker : NULL;
+}
+
+/* The number by which the peer knows the channel. */
+static inline ucp_channel_t ucp_ep_far_channel(const ucp_ep_t *ep)
+{
+    return ucp_channel_opposite(ep->channel);
+}
+
+/* ep.c: life and death. */
+
+/* Makes an endpoint with no peer. Null if memory ran out. */
+ucp_ep_t *ucp_ep_new(ucp_worker_t *worker, ucp_channel_t channel);
+bool ucp_ep_bind(ucp_ep_t *ep, ucp_peer_t *peer);
+void ucp_ep_unbind(ucp_ep_t *ep);
+
+ucp_ep_t *ucp_ep_find(ucp_peer_t *peer, ucp_channel_t channel);
+
+/* The endpoint that a peer's record is for. One that the application has yet to create is made
+ * now; so is one that it has closed, if `even_closed`. */
+ucp_ep_t *ucp_ep_for_record(ucp_peer_t *peer, ucp_channel_t channel, bool even_closed);
+
+/* Ends its operations with an error, and tells the application. Does nothing the second time. */
+void ucp_ep_fail(ucp_ep_t *ep, ucs_status_t status);
+
+/* Cancels its operations, and frees it. */
+void ucp_ep_destroy_now(ucp_ep_t *ep);
+
+void ucp_ep_closed_by_peer(uct_link_t *link, const uct_arrival_t *record);
+
+/* queue.c: the order of operations. */
+
+/* Makes a request for an operation on `data`. If it cannot, finishes the data and returns null. */
+ucp_request_t *ucp_ep_request(ucp_ep_t *ep, ucp_data_t *data, const ucp_request_param_t *param);
+
+/* Puts a request among those that are sending, without starting it. */
+void ucp_ep_enlist(ucp_ep_t *ep, ucp_request_t *request);
+
+/* Runs `start` now, or when the endpoint is ready for it. */
+void ucp_ep_submit(ucp_ep_t *ep, ucp_request_t *request, void (*start)(ucp_request_t *));
+
+/* As above, for a public call, and gives what that returns. */
+ucs_status_ptr_t ucp_ep_run(ucp_ep_t *ep, ucp_request_t *request, void (*start)(ucp_request_t *),
+                            const ucp_request_param_t *param);
+
+/* Holds back what follows a started request, until it ends. */
+static inline void ucp_ep_raise_barrier(ucp_request_t *request)
+{
+    request->ep->barrier = request;
+    request->ep->link = NULL;
+}
+
+/* Takes a request out of its endpoint's queue. */
+void ucp_ep_release(ucp_request_t *request);
+void ucp_ep_abort_all(ucp_ep_t *ep, ucs_status_t status);
+
+/* Notes that a flush of the worker must look at this endpoint. */
+static inline void ucp_ep_mark_busy(ucp_ep_t *ep)
+{
+    if (!ucs_list_linked(&ep->busy_node))
+        ucs_list_append(&ep->worker->busy_eps, &ep->busy_node);
+}
+
+/* Has progress move the endpoint's queues on. */
+void ucp_ep_stir(ucp_ep_t *ep);
+void ucp_ep_advance(ucp_ep_t *ep);
+unsigned ucp_eps_progress(ucp_worker_t *worker);
+
+/* flush.c */
+
+/* Whether a flush would have anything to wait for or to report. */
+bool ucp_ep_needs_flush(const ucp_ep_t *ep);
+void ucp_flush_start(ucp_request_t *request);
+void ucp_flush_proceed(ucp_request_t *request);
+void ucp_flush_asked(uct_link_t *link, const uct_arrival_t *record);
+void ucp_flush_confirmed(uct_link_t *link, const uct_arrival_t *record);
+void ucp_flush_fault(uct_link_t *link, const uct_arrival_t *record);

@@ -1,0 +1,21 @@
+/* Endpoints that are made by socket address. uct/wireup/call.h shows the exchange. */
+#pragma once
+
+#include "ucp/core/ep.h"
+#include "uct/wireup/call.h"
+
+typedef struct ucp_sockets {
+    uct_call_t *call; /* until both sides have the link */
+    bool client;
+    struct sockaddr_storage local, remote;
+} ucp_sockets_t;
+
+ucs_status_t ucp_client_create(ucp_worker_t *worker, const ucp_ep_params_t *params, ucp_ep_t **ep);
+ucs_status_t ucp_server_create(ucp_worker_t *worker, ucp_conn_request_h request, ucp_ep_t **ep);
+
+/* For an endpoint whose link is up: whether its peer is ready for the channel too. */
+bool ucp_sockets_settled(ucp_ep_t *ep);
+void ucp_sockets_hang_up(ucp_ep_t *ep);
+
+void ucp_call_changed(uct_worker_t *worker, uct_call_t *call);
+void ucp_listeners_destroy(ucp_worker_t *worker);

@@ -1,0 +1,69 @@
+#include "ucp/core/paths.h"
+
+#include "ucs/text.h"
+
+/* However high the threshold is set: an eager message may have to be stored whole. */
+#define EAGER_LIMIT (4 * UCS_MIB)
+
+static bool reaches(const uct_worker_t *worker, uct_transport_id_t id, uct_transport_id_t link,
+                    const uct_identity_t *peer)
+{
+    const uct_transport_t *transport = uct_transports[id];
+    if (transport->links) /* it copies only for the peers that it links */
+        return id == link;
+    return (peer->transports & UCS_BIT(id)) &&
+           (transport->reach == UCT_REACH_NETWORK || peer->host == worker->identity.host);
+}
+
+static int widest_direct(const uct_worker_t *worker, ucs_memory_type_t type,
+                         uct_transport_id_t link, const uct_identity_t *peer)
+{
+    int best = -1;
+    ucs_for_each_bit (id, worker->context->direct) {
+        const uct_transport_t *transport = uct_transports[id];
+        if ((transport->direct_types & UCS_BIT(type)) && reaches(worker, id, link, peer) &&
+            (best < 0 || transport->bandwidth_mb > uct_transports[best]->bandwidth_mb))
+            best = (int)id;
+    }
+    return best;
+}
+
+ucp_paths_t ucp_paths_choose(const uct_worker_t *worker, uct_transport_id_t link,
+                             const uct_identity_t *peer)
+{
+    const ucs_settings_t *settings = &worker->context->settings;
+    size_t threshold = peer->host == worker->identity.host ? settings->rndv_thresh_intra
+                                                           : settings->rndv_thresh_inter;
+    bool automatic = threshold == UCS_SIZE_AUTO;
+    ucp_paths_t paths = {.small_below = automatic ? uct_transports[link]->eager_max + 1
+                                                  : ucs_min(threshold, EAGER_LIMIT + 1)};
+    for (unsigned type = 0; type < UCP_MEMORY_TYPES; type++) {
+        paths.direct[type] = (int8_t)widest_direct(worker, type, link, peer);
+        /* One direct copy of device memory beats staging it twice, at any size. */
+        bool stays_on_device = automatic && type != UCS_MEMORY_TYPE_HOST &&
+                               paths.direct[type] >= 0 && settings->rndv_scheme != UCS_RNDV_COPY;
+        paths.eager_below[type] = stays_on_device ? 0 : paths.small_below;
+    }
+    return paths;
+}
+
+bool ucp_paths_describe(const ucp_paths_t *paths, const uct_context_t *context,
+                        uct_transport_id_t link, ucs_memory_type_t type, char *text, size_t size)
+{
+    uct_reason_t why;
+    int stager = type == UCS_MEMORY_TYPE_HOST ? -1 : uct_context_stager(context, type, why);
+    if (type != UCS_MEMORY_TYPE_HOST && stager < 0)
+        return false;
+
+    char through[64], eager[128] = "", limit[UCS_QUANTITY_TEXT_MAX];
+    snprintf(through, sizeof(through), "%s%s%s", stager < 0 ? "" : uct_transports[stager]->name,
+             stager < 0 ? "" : " and ", uct_transports[link]->name);
+    if (paths->eager_below[type])
+        snprintf(eager, sizeof(eager), "eager over %s up to %s, then ", through,
+                 ucs_size_string(paths->eager_below[type] - 1, limit));
+    bool direct = paths->direct[type] >= 0 && context->settings.rndv_scheme != UCS_RNDV_COPY;
+    snprintf(text, size, "%s memory: %srendezvous by %s over %s", ucs_memory_type_names[type],
+             eager, direct ? "zero copy" : "pipelined copy",
+             direct ? uct_transports[paths->direct[type]]->name : through);
+    return true;
+}

@@ -1,0 +1,205 @@
+#include "ucp/core/peer.h"
+
+#include "ucp/core/credit.h"
+#include "ucp/core/ep.h"
+#include "ucp/rma/rkey.h"
+#include "ucp/rndv/transfer.h"
+#include "uct/wireup/wireup.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+ucp_peer_t *ucp_peer_get(ucp_worker_t *worker, uint64_t id)
+{
+    ucp_peer_t *peer = ucs_map_get(&worker->peers, id);
+    if (peer)
+        return peer;
+    peer = malloc(sizeof(*peer));
+    if (!peer || !ucs_map_put(&worker->peers, id, peer)) {
+        free(peer);
+        return NULL;
+    }
+    *peer = (ucp_peer_t){.worker = worker,
+                         .id = id,
+                         .references = 1,
+                         .credit = UCP_CREDIT_FIRST,
+                         .window = UCP_CREDIT_FIRST,
+                         .next_channel = {0, UCP_CHANNEL_CROSSED}};
+    ucs_list_init(&peer->eps);
+    ucs_list_init(&peer->transfers);
+    return peer;
+}
+
+void ucp_peer_release(ucp_peer_t *peer)
+{
+    if (--peer->references)
+        return;
+    ucp_key_table_release(peer->key_table);
+    ucs_map_destroy(&peer->channels);
+    free(peer->claims);
+    free(peer->address);
+    free(peer);
+}
+
+void ucp_peer_prune(ucp_peer_t *peer)
+{
+    /* A closing worker is walking its table, and frees them all afterwards. */
+    if (peer->status != UCS_OK || peer->link || !ucs_list_empty(&peer->eps) ||
+        peer->worker->closing)
+        return;
+    peer->status = UCS_ERR_NOT_CONNECTED;
+    ucs_map_remove(&peer->worker->peers, peer->id);
+    ucp_peer_release(peer);
+}
+
+ucs_status_t ucp_peer_at(ucp_worker_t *worker, const uct_address_t *address,
+                         const uct_route_t *shortcut, ucp_peer_t **found)
+{
+    ucp_peer_t *peer = *found = ucp_peer_get(worker, address->identity.worker);
+    if (!peer)
+        return UCS_ERR_NO_MEMORY;
+    if (peer->link || peer->dialled)
+        return UCS_OK;
+
+    ucs_status_t status = uct_reach(&worker->uct, address, shortcut, &peer->transport);
+    uct_address_t *copy = status == UCS_OK ? realloc(peer->address, address->seal.length) : NULL;
+    if (!copy) {
+        ucp_peer_prune(peer);
+        return status ?: UCS_ERR_NO_MEMORY;
+    }
+    peer->address = memcpy(copy, address, address->seal.length);
+    return UCS_OK;
+}
+
+static void abort_transfers(ucp_peer_t *peer, ucs_status_t status)
+{
+    ucs_list_for_each (ucp_transfer_t, transfer, &peer->transfers, peer_node)
+        ucp_transfer_abort(transfer, status);
+}
+
+static void fail(ucp_peer_t *peer, ucs_status_t status)
+{
+    ucp_worker_t *worker = peer->worker;
+    ucs_diag("worker %016" PRIx64 " is gone: %s", peer->id, ucs_status_string(status));
+    peer->status = status;
+    ucs_map_remove(&worker->peers, peer->id);
+
+    ucp_inbound_t *inbound = &peer->inbound;
+    if (inbound->finish)
+        inbound->finish(peer, status);
+    inbound->finish = NULL;
+    ucs_list_for_each (ucp_ep_t, ep, &peer->eps, peer_node) {
+        ucp_ep_fail(ep, status);
+        ucp_ep_unbind(ep);
+    }
+    abort_transfers(peer, status);
+    ucp_credit_revoke(peer);
+    worker->link_count -= peer->link != NULL;
+    peer->link = NULL;
+    ucp_peer_release(peer);
+}
+
+void ucp_peer_connect(ucp_peer_t *peer, const uct_route_t *shortcut)
+{
+    if (peer->link || peer->dialled || !peer->address)
+        return;
+    peer->dialled = true;
+    ucs_status_t status = uct_dial(&peer->worker->uct, peer->address, shortcut);
+    if (status != UCS_OK)
+        fail(peer, status);
+}
+
+static void log_paths(const ucp_peer_t *peer)
+{
+    const uct_context_t *context = &peer->worker->context->uct;
+    ucs_log_level_t level = context->settings.proto_info ? UCS_LOG_LEVEL_PRINT : UCS_LOG_LEVEL_INFO;
+    char text[256];
+    for (unsigned type = 0; type < UCP_MEMORY_TYPES && ucs_log_enabled(level); type++)
+        if (ucp_paths_describe(&peer->paths, context, peer->transport, type, text, sizeof(text)))
+            ucs_log_line(level, "worker %s to %016" PRIx64 " on %s/%s: %s", peer->worker->name,
+                         peer->id, uct_transports[peer->transport]->name, peer->link->device, text);
+}
+
+void ucp_peer_connected(uct_worker_t *uct, uct_link_t *link)
+{
+    ucp_worker_t *worker = ucp_worker_of(uct);
+    ucp_peer_t *peer = link->owner = ucp_peer_get(worker, link->peer.worker);
+    if (!peer) {
+        uct_link_break(link, UCS_ERR_NO_MEMORY);
+        return;
+    }
+    worker->link_count++;
+    peer->link = link;
+    peer->transport = link->iface->id;
+    peer->traffic = worker->traffic[peer->transport];
+    peer->paths = ucp_paths_choose(uct, peer->transport, &link->peer);
+    free(peer->address);
+    peer->address = NULL;
+    log_paths(peer);
+    ucs_list_for_each (ucp_ep_t, ep, &peer->eps, peer_node)
+        ucp_ep_stir(ep);
+}
+
+void ucp_peer_unreachable(uct_worker_t *uct, uint64_t id, ucs_status_t status)
+{
+    ucp_peer_t *peer = ucs_map_get(&ucp_worker_of(uct)->peers, id);
+    if (peer && !peer->link)
+        fail(peer, status);
+}
+
+void ucp_peer_broken(uct_link_t *link)
+{
+    if (link->owner)
+        fail(link->owner, link->status);
+}
+
+uct_iface_t *ucp_peer_direct(ucp_peer_t *peer, ucs_memory_type_t type)
+{
+    int id = (int)peer->paths.direct[type];
+    return id < 0 ? NULL : uct_worker_iface(&peer->worker->uct, id);
+}
+
+void ucp_peer_drop_inbound(ucp_peer_t *peer, const void *target)
+{
+    if (peer->inbound.finish && peer->inbound.target == target) {
+        peer->inbound.finish = NULL;
+        peer->link->rx_cursor = NULL;
+    }
+}
+
+void *ucp_peer_out_of_memory(ucp_peer_t *peer, size_t length)
+{
+    ucs_error("out of memory for %zu bytes from worker %016" PRIx64 ", so its connection is closed",
+              length, peer->id);
+    uct_link_break(peer->link, UCS_ERR_NO_MEMORY);
+    return NULL;
+}
+
+static void destroy_eps(ucs_list_t *eps)
+{
+    ucs_list_for_each (ucp_ep_t, ep, eps, peer_node)
+        ucp_ep_destroy_now(ep);
+}
+
+void ucp_peers_abandon(ucp_worker_t *worker)
+{
+    ucs_map_for_each (ucp_peer_t, peer, &worker->peers) {
+        /* A body that was on its way into a caller's buffer must go no further. */
+        if (peer->inbound.finish) {
+            peer->link->rx_cursor = NULL;
+            peer->inbound.finish(peer, UCS_ERR_CANCELED);
+            peer->inbound.finish = NULL;
+        }
+        destroy_eps(&peer->eps);
+        abort_transfers(peer, UCS_ERR_CANCELED);
+    }
+    destroy_eps(&worker->loose_eps);
+}
+
+void ucp_peers_destroy(ucp_worker_t *worker)
+{
+    destroy_eps(&worker->loose_eps);
+    ucs_map_for_each (ucp_peer_t, peer, &worker->peers)
+        ucp_peer_release(peer);
+    ucs_map_destroy(&worker->peers);
+}

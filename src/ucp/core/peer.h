@@ -1,0 +1,102 @@
+/* Another worker, as this one knows it: the link, and what all endpoints to it share. */
+#pragma once
+
+#include "ucp/core/paths.h"
+#include "ucp/core/wire.h"
+#include "ucp/core/worker.h"
+#include "uct/wireup/address.h"
+
+/* The record whose body is arriving in pieces. */
+typedef struct {
+    /* Runs once: when the body is whole, or with an error if the link broke first. */
+    void (*finish)(ucp_peer_t *peer, ucs_status_t status);
+    void *target;
+    size_t length;
+} ucp_inbound_t;
+
+struct ucp_peer {
+    uct_link_t *link;       /* null until it is up, and after it broke */
+    size_t credit;          /* eager bytes that we may still send */
+    size_t window;          /* eager bytes that the peer could send, when we last granted some */
+    size_t spent;           /* of those */
+    ucp_traffic_t *traffic; /* the counters of the link's transport */
+    ucp_paths_t paths;
+
+    ucp_worker_t *worker;
+    uint64_t id;
+    unsigned references;
+    ucs_status_t status;
+    bool dialled;
+    uct_transport_id_t transport; /* the link's, or until it is up, the expected one */
+    uct_address_t *address;       /* kept until the link is up */
+
+    ucs_list_t eps, transfers;
+    ucs_map_t channels;            /* indexes `eps` once there are several */
+    ucp_channel_t next_channel[2]; /* plain and crossed */
+    ucp_inbound_t inbound;
+    struct ucp_claims *claims;
+    struct ucp_key_table *key_table;
+};
+
+static inline ucp_peer_t *ucp_peer_of(const uct_link_t *link)
+{
+    return link->owner;
+}
+
+/* Finds or makes a peer. Null if memory ran out. One that gains no endpoint must be pruned. */
+ucp_peer_t *ucp_peer_get(ucp_worker_t *worker, uint64_t id);
+void ucp_peer_prune(ucp_peer_t *peer);
+
+/* As above, and makes sure that there is a way to it. */
+ucs_status_t ucp_peer_at(ucp_worker_t *worker, const uct_address_t *address,
+                         const uct_route_t *shortcut, ucp_peer_t **peer);
+
+/* A failed peer leaves the worker's table at once, and is freed when nothing refers to it. */
+static inline ucp_peer_t *ucp_peer_hold(ucp_peer_t *peer)
+{
+    peer->references++;
+    return peer;
+}
+
+void ucp_peer_release(ucp_peer_t *peer);
+
+/* Starts connecting, unless that is done or under way. A failure fails the peer. */
+void ucp_peer_connect(ucp_peer_t *peer, const uct_route_t *shortcut);
+
+/* Sends a record with no body. It is dropped if the peer has failed. */
+static inline void ucp_peer_tell(ucp_peer_t *peer, ucp_record_id_t id, const void *header,
+                                 size_t length)
+{
+    if (likely(peer->link))
+        uct_link_send(peer->link, id, header, length, NULL, 0);
+}
+
+static inline void ucp_peer_tell_verdict(ucp_peer_t *peer, ucp_record_id_t id, uint64_t subject,
+                                         ucs_status_t status)
+{
+    ucp_peer_tell(peer, id, &(ucp_verdict_t){subject, status}, sizeof(ucp_verdict_t));
+}
+
+/* The status in a peer's verdict, held to those that can end an operation. */
+static inline ucs_status_t ucp_verdict_status(const ucp_verdict_t *verdict)
+{
+    return verdict->status > UCS_OK || verdict->status <= UCS_ERR_LAST ? UCS_ERR_IO_ERROR
+                                                                       : verdict->status;
+}
+
+/* The transport that copies a buffer directly to or from this peer's, or null. */
+uct_iface_t *ucp_peer_direct(ucp_peer_t *peer, ucs_memory_type_t type);
+
+/* If the body now arriving is meant for `target`, discards the rest of it without a word. */
+void ucp_peer_drop_inbound(ucp_peer_t *peer, const void *target);
+
+/* Gives up the arriving body for want of memory. Nothing may be lost silently, so the link goes. */
+void *ucp_peer_out_of_memory(ucp_peer_t *peer, size_t length);
+
+void ucp_peer_connected(uct_worker_t *worker, uct_link_t *link);
+void ucp_peer_unreachable(uct_worker_t *worker, uint64_t id, ucs_status_t status);
+void ucp_peer_broken(uct_link_t *link);
+
+/* For a closing worker: ends every endpoint and transfer, and later frees every peer. */
+void ucp_peers_abandon(ucp_worker_t *worker);
+void ucp_peers_destroy(ucp_worker_t *worker);

@@ -1,0 +1,164 @@
+/* Progress, and sleeping until there is some to make. */
+#include "ucp/rndv/transfer.h"
+#include "ucp/tag/tag.h"
+#include "ucs/fd.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+
+/* With more ranks than cores, the one we wait for may need this core. */
+enum {
+    POLLS_BEFORE_YIELD = 512,
+    POLLS_BETWEEN_YIELDS = 64
+};
+
+static bool has_chores(const ucp_worker_t *worker)
+{
+    return !ucs_list_empty(&worker->stirred_eps) | !ucs_list_empty(&worker->runnable) |
+           !ucs_list_empty(&worker->standing_by) | !ucs_list_empty(&worker->small_offers);
+}
+
+/* Whether progress has something to do that no descriptor will announce. */
+static bool has_work(const ucp_worker_t *worker)
+{
+    return !ucs_list_empty(&worker->completed) || !ucs_list_empty(&worker->notices) ||
+           !ucs_list_empty(&worker->stirred_eps) || !ucs_list_empty(&worker->runnable) ||
+           !ucs_list_empty(&worker->standing_by) || ucp_tag_will_fetch(worker);
+}
+
+static UCS_OUT_OF_LINE unsigned do_chores(ucp_worker_t *worker)
+{
+    unsigned events = ucp_tag_fetch_overdue(worker);
+    events += ucp_transfers_progress(worker);
+    return events + ucp_eps_progress(worker);
+}
+
+/* Completions go first: what a peer sent before it went is delivered before its going is told. A
+ * callback that starts another operation cannot keep us here, as only a batch is run. */
+static unsigned run_callbacks(ucp_worker_t *worker)
+{
+    enum {
+        BATCH = 1024
+    };
+    unsigned count = 0;
+    for (; count < BATCH; count++) {
+        if (!ucs_list_empty(&worker->completed)) {
+            ucp_request_deliver(
+                container_of(ucs_list_pop(&worker->completed), ucp_request_t, node));
+        } else if (!ucs_list_empty(&worker->notices)) {
+            ucp_notice_t *notice = container_of(ucs_list_pop(&worker->notices), ucp_notice_t, node);
+            notice->deliver(notice);
+        } else {
+            break;
+        }
+    }
+    return count;
+}
+
+unsigned ucp_worker_progress(ucp_worker_h worker)
+{
+    if (unlikely(!worker || worker->fork_generation != ucs_fork_generation()))
+        return 0;
+    ucp_worker_enter(worker);
+    unsigned events = 0;
+    if (likely(!worker->dispatching)) {
+        worker->dispatching = true;
+        events = uct_worker_progress(&worker->uct);
+        if (unlikely(has_chores(worker)))
+            events += do_chores(worker);
+        worker->dispatching = false;
+        events += run_callbacks(worker);
+    }
+
+    worker->idle_polls = events ? 0 : worker->idle_polls + 1;
+    bool yield = worker->idle_polls == POLLS_BEFORE_YIELD;
+    if (unlikely(yield))
+        worker->idle_polls -= POLLS_BETWEEN_YIELDS;
+    ucp_worker_leave(worker);
+    if (unlikely(yield) && ucp_worker_settings(worker)->idle_yield)
+        sched_yield();
+    return events;
+}
+
+void ucp_worker_leave_guarded(ucp_worker_t *worker)
+{
+    if (worker->uct.armed && has_work(worker))
+        uct_worker_kick(&worker->uct);
+    if (worker->threaded)
+        pthread_mutex_unlock(&worker->lock);
+}
+
+ucs_status_t ucp_worker_finish(ucp_worker_t *worker, ucs_status_ptr_t request)
+{
+    if (!UCS_PTR_IS_PTR(request))
+        return UCS_PTR_RAW_STATUS(request);
+    ucp_worker_enter(worker);
+    bool in_handler = worker->dispatching;
+    ucp_worker_leave(worker);
+
+    ucs_status_t status;
+    while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS && !in_handler)
+        ucp_worker_progress(worker);
+    ucp_request_free(request);
+    if (status != UCS_INPROGRESS)
+        return status;
+    ucs_error("a blocking call cannot finish inside an active-message handler");
+    return UCS_ERR_BUSY;
+}
+
+static ucs_status_t check_wakeup(const ucp_worker_t *worker, const char *call)
+{
+    return ucp_call_check(worker, worker, UCP_FEATURE_WAKEUP, call);
+}
+
+ucs_status_t ucp_worker_get_efd(ucp_worker_h worker, int *fd)
+{
+    ucs_status_t status = ucp_call_check(worker, fd, UCP_FEATURE_WAKEUP, __func__);
+    if (status == UCS_OK)
+        *fd = worker->uct.epoll_fd;
+    return status;
+}
+
+static bool arm(ucp_worker_t *worker, bool linger)
+{
+    ucp_worker_enter(worker);
+    bool armed = !has_work(worker) && !(linger && uct_worker_input_comes(&worker->uct)) &&
+                 uct_worker_arm(&worker->uct);
+    ucp_worker_leave(worker);
+    return armed;
+}
+
+ucs_status_t ucp_worker_arm(ucp_worker_h worker)
+{
+    return check_wakeup(worker, __func__) ?: arm(worker, false) ? UCS_OK : UCS_ERR_BUSY;
+}
+
+ucs_status_t ucp_worker_wait(ucp_worker_h worker)
+{
+    ucs_status_t status = check_wakeup(worker, __func__);
+    if (status != UCS_OK || !arm(worker, true))
+        return status;
+    struct pollfd events = {worker->uct.epoll_fd, POLLIN, 0};
+    while (poll(&events, 1, -1) < 0) {
+        if (errno != EINTR) {
+            ucs_error("ucp_worker_wait: %s", ucs_errno_text(errno));
+            return UCS_ERR_IO_ERROR;
+        }
+    }
+    return UCS_OK;
+}
+
+/* A peer may write the memory directly, with no event, so this can only be a pause. */
+void ucp_worker_wait_mem(ucp_worker_h worker, void *address)
+{
+    ucs_cpu_relax();
+}
+
+ucs_status_t ucp_worker_signal(ucp_worker_h worker)
+{
+    ucs_status_t status = check_wakeup(worker, __func__);
+    if (status == UCS_OK)
+        uct_worker_signal(&worker->uct);
+    return status;
+}

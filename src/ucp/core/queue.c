@@ -1,0 +1,152 @@
+/* The order in which an endpoint's operations start and end. */
+#include "ucp/core/ep.h"
+
+#include "ucp/core/listener.h"
+
+#include <stdlib.h>
+
+ucp_request_t *ucp_ep_request(ucp_ep_t *ep, ucp_data_t *data, const ucp_request_param_t *param)
+{
+    ucp_request_t *request = ucp_request_new(ep->worker, param, UCP_REQUEST_SEND);
+    if (likely(request))
+        request->data = *data;
+    else
+        ucp_data_finish(data);
+    return request;
+}
+
+static void join(ucp_ep_t *ep, ucs_list_t *queue, ucp_request_t *request)
+{
+    request->ep = ep;
+    request->abort = NULL;
+    if (!(request->flags & UCP_REQUEST_STAGED))
+        request->staging = NULL;
+    ucs_list_append(queue, &request->node);
+    ucp_ep_mark_busy(ep);
+}
+
+void ucp_ep_enlist(ucp_ep_t *ep, ucp_request_t *request)
+{
+    join(ep, &ep->sending, request);
+}
+
+void ucp_ep_submit(ucp_ep_t *ep, ucp_request_t *request, void (*start)(ucp_request_t *))
+{
+    if (likely(ep->link)) {
+        join(ep, &ep->sending, request);
+        start(request);
+        return;
+    }
+    request->start = start;
+    join(ep, &ep->held, request);
+    if (ep->status != UCS_OK)
+        ucp_request_complete(request, ep->status);
+    else if (ep->peer)
+        ucp_peer_connect(ep->peer, NULL);
+}
+
+ucs_status_ptr_t ucp_ep_run(ucp_ep_t *ep, ucp_request_t *request, void (*start)(ucp_request_t *),
+                            const ucp_request_param_t *param)
+{
+    if (unlikely(!request))
+        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+    if (unlikely(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
+        /* Only what needs no request can be promised to finish, but asking again must help. */
+        join(ep, &ep->held, request);
+        ucp_request_complete(request, ep->status ?: UCS_ERR_NO_RESOURCE);
+        if (ep->peer)
+            ucp_peer_connect(ep->peer, NULL);
+    } else {
+        ucp_ep_submit(ep, request, start);
+    }
+    return ucp_request_return(request, param);
+}
+
+static ucp_request_t *due_flush(const ucp_ep_t *ep)
+{
+    if (ucs_list_empty(&ep->sending))
+        return NULL;
+    ucp_request_t *first = ucs_list_first(&ep->sending, ucp_request_t, node);
+    return first->flags & UCP_REQUEST_FLUSH_DUE ? first : NULL;
+}
+
+void ucp_ep_release(ucp_request_t *request)
+{
+    ucp_ep_t *ep = request->ep;
+    request->ep = NULL;
+    ucs_list_remove(&request->node);
+    free(request->staging);
+    request->staging = NULL;
+
+    bool was_barrier = ep->barrier == request;
+    if (was_barrier)
+        ep->barrier = NULL;
+    if (was_barrier && ep->status == UCS_OK && ucs_list_empty(&ep->held))
+        ep->link = ep->peer->link;
+    if (was_barrier || ep->closer || due_flush(ep))
+        ucp_ep_stir(ep);
+}
+
+/* A request that a device is still copying for leaves the endpoint now, and ends later. */
+static void abort_queue(ucs_list_t *queue, ucs_status_t status)
+{
+    while (!ucs_list_empty(queue)) {
+        ucp_request_t *request = ucs_list_first(queue, ucp_request_t, node);
+        if (request->abort)
+            request->abort(request, status);
+        else
+            ucp_request_complete(request, status);
+        if (queue->next == &request->node)
+            ucp_ep_release(request);
+    }
+}
+
+void ucp_ep_abort_all(ucp_ep_t *ep, ucs_status_t status)
+{
+    abort_queue(&ep->offered, status);
+    abort_queue(&ep->sending, status);
+    abort_queue(&ep->held, status);
+}
+
+void ucp_ep_stir(ucp_ep_t *ep)
+{
+    if (!ucs_list_linked(&ep->stirred_node))
+        ucs_list_append(&ep->worker->stirred_eps, &ep->stirred_node);
+}
+
+/* Sends that wait for their receives outlive the endpoint: the link is still there for them. */
+static void finish_closing(ucp_ep_t *ep)
+{
+    ucp_request_t *closer = ep->closer;
+    ucs_list_for_each (ucp_request_t, request, &ep->offered, node)
+        ucp_ep_release(request);
+    ucp_ep_destroy_now(ep);
+    ucp_compound_seal(closer, UCS_OK);
+}
+
+void ucp_ep_advance(ucp_ep_t *ep)
+{
+    bool connected = ep->status == UCS_OK && ep->peer && ep->peer->link && ucp_sockets_settled(ep);
+    for (ucp_request_t *request; connected;) {
+        if ((request = due_flush(ep))) {
+            ucp_flush_proceed(request);
+        } else if (!ep->barrier && !ucs_list_empty(&ep->held)) {
+            request = container_of(ucs_list_pop(&ep->held), ucp_request_t, node);
+            ucs_list_append(&ep->sending, &request->node);
+            request->start(request);
+        } else {
+            break;
+        }
+    }
+    ep->link = connected && !ep->barrier ? ep->peer->link : NULL;
+    if (ep->closer && ucs_list_empty(&ep->held) && ucs_list_empty(&ep->sending))
+        finish_closing(ep);
+}
+
+unsigned ucp_eps_progress(ucp_worker_t *worker)
+{
+    unsigned count = 0;
+    for (; !ucs_list_empty(&worker->stirred_eps); count++)
+        ucp_ep_advance(container_of(ucs_list_pop(&worker->stirred_eps), ucp_ep_t, stirred_node));
+    return count;
+}

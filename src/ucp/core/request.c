@@ -1,0 +1,265 @@
+#include "ucp/core/request.h"
+
+#include "ucp/core/ep.h"
+
+static const ucp_context_t *context_of(ucs_pool_t *pool)
+{
+    return container_of(pool, ucp_worker_t, requests)->context;
+}
+
+static void construct(ucs_pool_t *pool, void *request)
+{
+    if (context_of(pool)->request_init)
+        context_of(pool)->request_init((ucp_request_t *)request + 1);
+}
+
+static void destruct(ucs_pool_t *pool, void *request)
+{
+    if (context_of(pool)->request_cleanup)
+        context_of(pool)->request_cleanup((ucp_request_t *)request + 1);
+}
+
+void ucp_request_pool_init(ucp_worker_t *worker)
+{
+    size_t size = sizeof(ucp_request_t) + worker->context->request_size;
+    ucs_pool_init(&worker->requests, ucs_round_up(size, UCS_CACHE_LINE), construct, destruct);
+}
+
+ucp_request_t *ucp_request_internal(ucp_worker_t *worker, void (*ended)(ucp_request_t *),
+                                    void *user_data)
+{
+    ucp_request_t *request = ucp_request_new(worker, &(ucp_request_param_t){0}, UCP_REQUEST_SEND);
+    if (request) {
+        request->flags = UCP_REQUEST_INTERNAL;
+        request->callback.internal = ended;
+        request->user_data = user_data;
+        request->data = ucp_data_of_host(NULL, 0);
+    }
+    return request;
+}
+
+static void recycle(ucp_request_t *request)
+{
+    ucs_pool_put(&request->worker->requests, request);
+}
+
+void ucp_request_deliver(ucp_request_t *request)
+{
+    /* An external request is the caller's to reuse as soon as it shows its result. */
+    bool external = request->flags & UCP_REQUEST_EXTERNAL;
+    ucp_request_kind_t kind = request->kind;
+    ucs_status_t status = request->result;
+    __auto_type callback = request->callback;
+    void *user_data = request->user_data;
+    ucp_tag_recv_info_t info = request->info;
+    atomic_store_explicit(&request->status, status, memory_order_release);
+
+    if (callback.send && kind == UCP_REQUEST_SEND)
+        callback.send(request + 1, status, user_data);
+    else if (callback.send && kind == UCP_REQUEST_TAG_RECEIVE)
+        callback.tag(request + 1, status, &info, user_data);
+    else if (callback.send)
+        callback.receive(request + 1, status, info.length, user_data);
+
+    if (external)
+        return;
+    request->flags |= UCP_REQUEST_DELIVERED;
+    if (request->flags & UCP_REQUEST_RELEASED)
+        recycle(request);
+}
+
+void ucp_request_complete_other(ucp_request_t *request)
+{
+    ucp_data_finish(&request->data);
+    if (request->ep)
+        ucp_ep_release(request);
+
+    if (request->flags & UCP_REQUEST_INTERNAL) {
+        if (request->callback.internal)
+            request->callback.internal(request);
+        recycle(request);
+    } else if (request->flags & UCP_REQUEST_STARTING) {
+        return;
+    } else if (request->callback.send) {
+        ucs_list_append(&request->worker->completed, &request->node);
+    } else {
+        ucp_request_deliver(request);
+    }
+}
+
+ucs_status_ptr_t ucp_request_return_ended(ucp_request_t *request, const ucp_request_param_t *param)
+{
+    ucs_status_t status = request->result;
+    bool wants_request = param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+
+    /* A receive calls back inside its call. A send must not: clients fill it in afterwards. */
+    if (wants_request && (request->kind != UCP_REQUEST_SEND || status == UCS_OK)) {
+        if (request->kind == UCP_REQUEST_SEND && request->callback.send)
+            ucs_list_append(&request->worker->completed, &request->node);
+        else
+            ucp_request_deliver(request);
+        return request + 1;
+    }
+
+    if (param->op_attr_mask & UCP_OP_ATTR_FIELD_RECV_INFO && param->recv_info.length) {
+        if (request->kind == UCP_REQUEST_TAG_RECEIVE)
+            *param->recv_info.tag_info = request->info;
+        else if (request->kind == UCP_REQUEST_RECEIVE)
+            *param->recv_info.length = request->info.length;
+    }
+    if (request->flags & UCP_REQUEST_EXTERNAL)
+        atomic_store_explicit(&request->status, status, memory_order_relaxed);
+    else
+        recycle(request);
+    return UCS_STATUS_PTR(status);
+}
+
+ucp_request_t *ucp_compound_new(ucp_worker_t *worker, const ucp_request_param_t *param)
+{
+    ucp_request_t *compound = ucp_request_new(worker, param, UCP_REQUEST_SEND);
+    if (compound) {
+        compound->data = ucp_data_of_host(NULL, 0);
+        compound->result = UCS_OK;
+        compound->children = 1;
+    }
+    return compound;
+}
+
+void ucp_compound_seal(ucp_request_t *compound, ucs_status_t status)
+{
+    compound->result = compound->result ?: status;
+    if (--compound->children == 0)
+        ucp_request_complete(compound, compound->result);
+}
+
+static void part_ended(ucp_request_t *part)
+{
+    ucp_compound_seal(part->user_data, part->result);
+}
+
+ucp_request_t *ucp_compound_add(ucp_request_t *compound)
+{
+    ucp_request_t *part = ucp_request_internal(compound->worker, part_ended, compound);
+    if (part)
+        compound->children++;
+    else
+        compound->result = UCS_ERR_NO_MEMORY;
+    return part;
+}
+
+static bool is_request(const void *handle, const char *call)
+{
+    if (unlikely(!UCS_PTR_IS_PTR(handle)))
+        ucs_error("%s: %p is not a request", call, handle);
+    return UCS_PTR_IS_PTR(handle);
+}
+
+ucs_status_t ucp_request_check_status(void *request)
+{
+    if (!is_request(request, __func__))
+        return UCS_ERR_INVALID_PARAM;
+    return atomic_load_explicit(&ucp_request_of(request)->status, memory_order_acquire);
+}
+
+ucs_status_t ucp_tag_recv_request_test(void *request, ucp_tag_recv_info_t *info)
+{
+    ucs_status_t status = ucp_request_check_status(request);
+    if (status != UCS_INPROGRESS && info && UCS_PTR_IS_PTR(request) &&
+        ucp_request_of(request)->kind == UCP_REQUEST_TAG_RECEIVE)
+        *info = ucp_request_of(request)->info;
+    return status;
+}
+
+ucs_status_t ucp_stream_recv_request_test(void *request, size_t *length_p)
+{
+    ucs_status_t status = ucp_request_check_status(request);
+    if (status != UCS_INPROGRESS && length_p && UCS_PTR_IS_PTR(request))
+        *length_p = ucp_request_of(request)->info.length;
+    return status;
+}
+
+static void let_go(void *handle, bool keep_callback, const char *call)
+{
+    if (!is_request(handle, call))
+        return;
+    ucp_request_t *request = ucp_request_of(handle);
+    ucp_worker_t *worker = request->worker;
+    ucp_worker_enter(worker);
+    if (unlikely(request->flags & UCP_REQUEST_RELEASED)) {
+        ucs_error("%s: request %p was freed already", call, handle);
+    } else if (likely(!(request->flags & UCP_REQUEST_EXTERNAL))) {
+        request->flags |= UCP_REQUEST_RELEASED;
+        if (!keep_callback)
+            request->callback.send = NULL;
+        if (request->flags & UCP_REQUEST_DELIVERED)
+            recycle(request);
+    }
+    ucp_worker_leave(worker);
+}
+
+void ucp_request_free(void *request)
+{
+    let_go(request, false, __func__);
+}
+
+void ucp_request_release(void *request)
+{
+    let_go(request, true, __func__);
+}
+
+void *ucp_request_alloc(ucp_worker_h worker)
+{
+    if (!worker)
+        return NULL;
+    ucp_worker_enter(worker);
+    ucp_request_t *request = ucp_request_new(worker, &(ucp_request_param_t){0}, UCP_REQUEST_SEND);
+    if (request) {
+        request->flags = UCP_REQUEST_ENDED | UCP_REQUEST_DELIVERED;
+        request->data = ucp_data_of_host(NULL, 0);
+        atomic_store(&request->status, UCS_OK);
+    }
+    ucp_worker_leave(worker);
+    return request ? request + 1 : NULL;
+}
+
+/* Only a receive that nothing has matched can be cancelled. Anything else runs to its end. */
+void ucp_request_cancel(ucp_worker_h worker, void *handle)
+{
+    if (!is_request(handle, __func__))
+        return;
+    ucp_request_t *request = ucp_request_of(handle);
+    worker = request->worker;
+    ucp_worker_enter(worker);
+    if (request->flags & UCP_REQUEST_POSTED) {
+        ucp_matcher_unpost(&worker->matcher, &request->posted);
+        request->flags = (request->flags & ~UCP_REQUEST_POSTED) | UCP_REQUEST_STARTING;
+        ucp_request_complete(request, UCS_ERR_CANCELED);
+        request->flags &= ~UCP_REQUEST_STARTING;
+        ucp_request_deliver(request);
+    }
+    ucp_worker_leave(worker);
+}
+
+ucs_status_t ucp_request_query(void *handle, ucp_request_attr_t *attr)
+{
+    static const char *const kinds[] = {[UCP_REQUEST_SEND] = "send",
+                                        [UCP_REQUEST_TAG_RECEIVE] = "tagged recv",
+                                        [UCP_REQUEST_RECEIVE] = "recv"};
+    if (!is_request(handle, __func__) || !attr)
+        return ucp_invalid("ucp_request_query needs a request and attributes");
+    const ucp_request_t *request = ucp_request_of(handle);
+    ucs_status_t status = ucp_request_check_status(handle);
+
+    if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_INFO_STRING) {
+        if (!(attr->field_mask & UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE) || !attr->debug_string)
+            return ucp_invalid("ucp_request_query: the text needs a buffer and its size");
+        snprintf(attr->debug_string, attr->debug_string_size, "%s length %zu %s memory: %s",
+                 kinds[request->kind], request->data.length,
+                 ucs_memory_type_names[request->data.memory], ucs_status_string(status));
+    }
+    if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_STATUS)
+        attr->status = status;
+    if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_MEM_TYPE)
+        attr->mem_type = request->data.memory;
+    return UCS_OK;
+}

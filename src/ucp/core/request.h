@@ -1,0 +1,172 @@
+/* Requests. The application's pointer is the end of ours, where its own area begins.
+ *
+ * A request ends exactly once, through ucp_request_complete(). Its callback runs later, from the
+ * end of progress, so no protocol has to expect the application in the middle of its work. */
+#pragma once
+
+#include "ucp/core/wire.h"
+#include "ucp/dt/data.h"
+
+#include <stdalign.h>
+
+enum {
+    UCP_REQUEST_TEXT_MAX = 256
+};
+
+enum {
+    UCP_REQUEST_STARTING = 1 << 0,     /* the call that made it has not returned */
+    UCP_REQUEST_ENDED = 1 << 1,        /* `result` is final */
+    UCP_REQUEST_DELIVERED = 1 << 2,    /* the application has been told */
+    UCP_REQUEST_RELEASED = 1 << 3,     /* nobody holds it, so it returns to the pool when it ends */
+    UCP_REQUEST_EXTERNAL = 1 << 4,     /* the caller's own memory */
+    UCP_REQUEST_POSTED = 1 << 5,       /* a receive that waits in the matcher */
+    UCP_REQUEST_INTERNAL = 1 << 6,     /* its callback is ours, and runs at once */
+    UCP_REQUEST_SYNCHRONOUS = 1 << 7,  /* a send that waits for its receive */
+    UCP_REQUEST_WAIT_ALL = 1 << 8,     /* a stream receive that takes nothing less */
+    UCP_REQUEST_FLUSH_DUE = 1 << 9,    /* a flush that waits for what came before it */
+    UCP_REQUEST_STAGED = 1 << 10,      /* `staging` was set before it joined an endpoint */
+    UCP_REQUEST_FLUSH_ASKED = 1 << 11, /* a flush that waits for word from the peer */
+};
+
+/* Also says which signature the callback has. */
+typedef enum {
+    UCP_REQUEST_SEND,
+    UCP_REQUEST_TAG_RECEIVE,
+    UCP_REQUEST_RECEIVE, /* of a stream or an active message */
+} ucp_request_kind_t;
+
+struct ucp_request {
+    alignas(16) ucs_list_t node; /* in an endpoint's queue, then among the worker's completed */
+    uint16_t flags;
+    uint8_t kind;
+    _Atomic ucs_status_t status; /* as the application sees it, from any thread */
+    ucs_status_t result;
+    ucp_worker_t *worker;
+    ucp_ep_t *ep; /* while it is in one of that endpoint's queues */
+    union {
+        ucp_send_nbx_callback_t send;
+        ucp_tag_recv_nbx_callback_t tag;
+        ucp_stream_recv_nbx_callback_t receive;
+        void (*internal)(ucp_request_t *request);
+    } callback;
+    void *user_data;
+    ucp_tag_recv_info_t info; /* any kind of receive keeps its length here */
+    ucp_data_t data;
+
+    union {
+        ucp_posted_t posted;
+        size_t element_size; /* a stream receive takes whole elements */
+        size_t children;     /* the parts of a compound operation that have not ended */
+
+        /* An operation on an endpoint. */
+        struct {
+            void (*start)(ucp_request_t *request);
+            void (*abort)(ucp_request_t *request, ucs_status_t status); /* once started */
+            ucp_transfer_t *transfer;
+            void *staging; /* heap memory that is freed when it ends */
+            uct_record_t record;
+            union {
+                char header[sizeof(ucp_atomic_header_t)]; /* of the record, once it is queued */
+                ucp_tag_t tag;
+                ucp_channel_t channel;
+                struct {
+                    size_t am_header_length; /* the caller's, which is in `staging` */
+                    unsigned am_flags;
+                };
+                struct {
+                    ucp_rkey_h rkey;
+                    ucp_atomic_header_t atomic; /* put and get use only its `access` */
+                };
+            };
+        };
+    };
+};
+
+static inline ucp_request_t *ucp_request_of(void *handle)
+{
+    return (ucp_request_t *)handle - 1;
+}
+
+void ucp_request_pool_init(ucp_worker_t *worker);
+
+/* Null if memory ran out. The caller sets `data` before anything can complete it. */
+UCS_HOT_INLINE ucp_request_t *
+ucp_request_new(ucp_worker_t *worker, const ucp_request_param_t *param, ucp_request_kind_t kind)
+{
+    uint32_t given = param->op_attr_mask;
+    bool external = given & UCP_OP_ATTR_FIELD_REQUEST && param->request;
+    ucp_request_t *request =
+        external ? ucp_request_of(param->request) : ucs_pool_get(&worker->requests);
+    if (unlikely(!request))
+        return NULL;
+    request->flags = UCP_REQUEST_STARTING | (external ? UCP_REQUEST_EXTERNAL : 0);
+    request->kind = kind;
+    atomic_store_explicit(&request->status, UCS_INPROGRESS, memory_order_relaxed);
+    request->worker = worker;
+    request->ep = NULL;
+    request->callback.send = given & UCP_OP_ATTR_FIELD_CALLBACK ? param->cb.send : NULL;
+    request->user_data = given & UCP_OP_ATTR_FIELD_USER_DATA ? param->user_data : NULL;
+    request->info = (ucp_tag_recv_info_t){0};
+    return request;
+}
+
+/* A request of our own, with no data. `ended` may be null; the request is freed after it. */
+ucp_request_t *ucp_request_internal(ucp_worker_t *worker, void (*ended)(ucp_request_t *),
+                                    void *user_data);
+
+/* Makes a receive into a caller's buffer. On failure, returns null and sets `status`. */
+UCS_HOT_INLINE ucp_request_t *ucp_request_new_receive(ucp_worker_t *worker, void *buffer,
+                                                      size_t count,
+                                                      const ucp_request_param_t *param,
+                                                      ucp_request_kind_t kind, ucs_status_t *status)
+{
+    ucp_request_t *request = ucp_request_new(worker, param, kind);
+    *status = likely(request) ? ucp_data_init(&request->data, worker, buffer, count, param, false)
+                              : UCS_ERR_NO_MEMORY;
+    if (likely(*status == UCS_OK))
+        return request;
+    /* Open MPI ignores what the call returns, and reads its own request instead. */
+    if (request && request->flags & UCP_REQUEST_EXTERNAL)
+        atomic_store(&request->status, *status);
+    else if (request)
+        ucs_pool_put(&worker->requests, request);
+    return NULL;
+}
+
+/* Shows the result to the application, and runs its callback. */
+void ucp_request_deliver(ucp_request_t *request);
+
+void ucp_request_complete_other(ucp_request_t *request);
+
+UCS_HOT_INLINE void ucp_request_complete(ucp_request_t *request, ucs_status_t status)
+{
+    request->result = status;
+    request->flags |= UCP_REQUEST_ENDED;
+    if (unlikely(request->ep || request->data.layout == UCP_DATATYPE_GENERIC ||
+                 request->flags &
+                     (UCP_REQUEST_STARTING | UCP_REQUEST_INTERNAL | UCP_REQUEST_RELEASED))) {
+        ucp_request_complete_other(request);
+    } else if (request->callback.send) {
+        ucs_list_append(&request->worker->completed, &request->node);
+    } else {
+        request->flags |= UCP_REQUEST_DELIVERED;
+        atomic_store_explicit(&request->status, status, memory_order_release);
+    }
+}
+
+ucs_status_ptr_t ucp_request_return_ended(ucp_request_t *request, const ucp_request_param_t *param);
+
+/* What the call that made the request returns: the request, or its result if it has one by now. */
+UCS_HOT_INLINE ucs_status_ptr_t ucp_request_return(ucp_request_t *request,
+                                                   const ucp_request_param_t *param)
+{
+    request->flags &= ~UCP_REQUEST_STARTING;
+    return request->flags & UCP_REQUEST_ENDED ? ucp_request_return_ended(request, param)
+                                              : request + 1;
+}
+
+/* A compound operation completes when its parts have, with the first error among them. It holds
+ * one share itself while it starts them, which ucp_compound_seal() gives up. */
+ucp_request_t *ucp_compound_new(ucp_worker_t *worker, const ucp_request_param_t *param);
+ucp_request_t *ucp_compound_add(ucp_request_t *compound);
+void ucp_compound_seal(ucp_request_t *compound, ucs_status_t status);

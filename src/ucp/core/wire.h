@@ -1,0 +1,146 @@
+/* The records that protocols exchange over a link. Changing one changes UCT_WIRE_VERSION. */
+#pragma once
+
+#include "uct/types.h"
+
+typedef enum {
+    UCP_RECORD_NOTHING, /* marks a place in the link's queue */
+    UCP_RECORD_CREDIT,  /* uint64_t: bytes of eager payload that may be sent */
+    UCP_RECORD_CLOSE,   /* channel */
+    UCP_RECORD_FLUSH,   /* channel, the sender's own; echoed by FLUSHED */
+    UCP_RECORD_FLUSHED,
+    UCP_RECORD_FAULT, /* ucp_verdict_t for a channel: a put or an atomic was refused */
+
+    UCP_RECORD_TAG,       /* tag; body */
+    UCP_RECORD_TAG_OFFER, /* ucp_tag_offer_t */
+    UCP_RECORD_AM,        /* ucp_am_header_t, the caller's header; body */
+    UCP_RECORD_AM_OFFER,  /* ucp_am_offer_t; the caller's header as the body */
+    UCP_RECORD_STREAM,    /* channel; body */
+
+    UCP_RECORD_INVITE,  /* ucp_invite_t */
+    UCP_RECORD_DECLINE, /* ucp_verdict_t: the sender will not write; an error if it had begun */
+    UCP_RECORD_MOVED,   /* ucp_moved_t */
+    UCP_RECORD_DATA,    /* ucp_data_header_t; body */
+    UCP_RECORD_END,     /* ucp_verdict_t: the other side is done with a transfer */
+
+    UCP_RECORD_PUT,    /* ucp_access_t; body */
+    UCP_RECORD_GET,    /* ucp_get_header_t */
+    UCP_RECORD_ATOMIC, /* ucp_atomic_header_t */
+} ucp_record_id_t;
+
+/* A channel numbers an endpoint among those between two workers. Records carry the receiver's. */
+typedef uint64_t ucp_channel_t;
+
+enum {
+    UCP_CHANNEL_SIDE = 1,    /* tells the two ends of a crossed channel apart */
+    UCP_CHANNEL_CROSSED = 2, /* its ends differ, so that both can be in one worker */
+    UCP_CHANNEL_CALLED = 4,  /* made through a listener, not in order from an address */
+    UCP_CHANNEL_STEP = 8,
+};
+
+static inline ucp_channel_t ucp_channel_opposite(ucp_channel_t channel)
+{
+    return channel & UCP_CHANNEL_CROSSED ? channel ^ UCP_CHANNEL_SIDE : channel;
+}
+
+typedef struct UCS_WIRE {
+    uint64_t subject;
+    ucs_status_t status;
+} ucp_verdict_t;
+
+enum {
+    UCP_OFFER_PULLABLE = 1, /* the key is good for reading the sender's buffer */
+    UCP_OFFER_PUSHABLE = 2, /* the sender can write with the key's transport */
+    UCP_OFFER_CLAIMED = 4,  /* `claim` and `generation` name a claim word */
+    UCP_OFFER_SMALL = 8,    /* the application expects it to complete without a receive */
+};
+
+/* Announces a message whose payload waits with the sender. The key's unused bytes are not sent. */
+typedef struct UCS_WIRE {
+    uint64_t transfer;
+    uint64_t length;
+    uint64_t address;
+    uint32_t generation;
+    uint16_t claim;
+    uint8_t flags;
+    uct_key_t key;
+} ucp_offer_t;
+
+typedef struct UCS_WIRE {
+    uint64_t tag;
+    ucp_offer_t offer;
+} ucp_tag_offer_t;
+
+typedef struct UCS_WIRE {
+    ucp_channel_t channel;
+    uint16_t id;
+    uint8_t wants_reply;
+    uint8_t padding[5]; /* keeps the caller's header aligned in a ring */
+} ucp_am_header_t;
+
+typedef struct UCS_WIRE {
+    ucp_am_header_t am;
+    ucp_offer_t offer;
+} ucp_am_offer_t;
+
+/* Asks the sender to write into the receiver's buffer, or with no `chunk`, to send DATA. */
+typedef struct UCS_WIRE {
+    uint64_t transfer, reply_to;
+    uint64_t length;
+    uint64_t chunk;
+    uint64_t address;
+    uct_key_t key;
+} ucp_invite_t;
+
+/* One side has copied `bytes` more of the `length` that the receiver takes. */
+typedef struct UCS_WIRE {
+    uint64_t transfer;
+    uint64_t bytes, length;
+    uint64_t confirm_to; /* a reader with no claim word asks whether the buffer was still good */
+} ucp_moved_t;
+
+/* Headers of pipelined records end with the position of their body. */
+typedef struct UCS_WIRE {
+    uint64_t transfer;
+    uint64_t offset;
+} ucp_data_header_t;
+
+typedef struct UCS_WIRE {
+    uint64_t region, secret;
+    uint64_t reply_to; /* a transfer if a result is due, else the origin's channel */
+    uint64_t address;
+} ucp_access_t;
+
+typedef struct UCS_WIRE {
+    ucp_access_t access;
+    uint64_t length;
+} ucp_get_header_t;
+
+typedef struct UCS_WIRE {
+    ucp_access_t access;
+    uint64_t operand, replacement; /* for a compare-and-swap, what to expect and what to store */
+    uint8_t operation, size, fetch;
+} ucp_atomic_header_t;
+
+static inline size_t ucp_key_size(const uct_key_t *key)
+{
+    return offsetof(uct_key_t, bytes) + key->length;
+}
+
+/* Copies a header that ends in a key into its full-sized structure, if it is well-formed. */
+static inline bool ucp_read_keyed(void *full, size_t key_offset, const void *header, size_t length)
+{
+    const uct_key_t *key = (const void *)((const char *)header + key_offset);
+    if (length < key_offset + offsetof(uct_key_t, bytes) || key->length > UCT_KEY_MAX ||
+        length != key_offset + ucp_key_size(key))
+        return false;
+    memcpy(full, header, length);
+    return true;
+}
+
+static inline uint64_t ucp_read_word(const void *header)
+{
+    uint64_t word;
+    memcpy(&word, header, sizeof(word));
+    return word;
+}

@@ -1,0 +1,113 @@
+/* A caller's buffer as a run of bytes, whatever its datatype and wherever it lives. */
+#pragma once
+
+#include "ucp/core/worker.h"
+#include "ucs/memtype.h"
+
+typedef struct {
+    ucp_generic_dt_ops_t ops;
+    void *context;
+} ucp_generic_t;
+
+typedef struct {
+    void *buffer; /* the bytes, the IOV array, or a generic datatype's state */
+    size_t length;
+    uint8_t layout; /* UCP_DATATYPE_CONTIG, _IOV or _GENERIC */
+    uint8_t memory; /* ucs_memory_type_t */
+    union {
+        struct {
+            size_t index, start; /* the IOV entry last used, and its offset in the run */
+        };
+        const ucp_generic_dt_ops_t *generic;
+    };
+} ucp_data_t;
+
+static inline ucp_data_t ucp_data_of_host(void *buffer, size_t length)
+{
+    return (ucp_data_t){.buffer = buffer, .length = length};
+}
+
+/* Whether the CPU can take it as it is. */
+static inline bool ucp_data_is_plain(const ucp_data_t *data)
+{
+    return data->layout == UCP_DATATYPE_CONTIG && data->memory == UCS_MEMORY_TYPE_HOST;
+}
+
+UCS_HOT_INLINE ucs_memory_type_t ucp_memory_type(const ucp_worker_t *worker, const void *buffer,
+                                                 const ucp_request_param_t *param)
+{
+    if (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE &&
+        param->memory_type != UCS_MEMORY_TYPE_UNKNOWN)
+        return param->memory_type;
+    if (likely(!worker->may_see_gpu))
+        return UCS_MEMORY_TYPE_HOST;
+    if (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMH && param->memh)
+        return param->memh->type;
+    return ucs_memtype_detect(buffer, ucp_worker_settings(worker)->memtype_cache);
+}
+
+ucs_status_t ucp_data_init_other(ucp_data_t *data, ucp_worker_t *worker, const void *buffer,
+                                 size_t count, ucp_datatype_t datatype,
+                                 const ucp_request_param_t *param, bool to_send);
+
+/* Logs and fails if this worker cannot move a type of memory. */
+ucs_status_t ucp_memory_check(ucp_worker_t *worker, ucs_memory_type_t type);
+
+/* On success, ucp_data_finish() must follow. */
+UCS_HOT_INLINE ucs_status_t ucp_data_init(ucp_data_t *data, ucp_worker_t *worker,
+                                          const void *buffer, size_t count,
+                                          const ucp_request_param_t *param, bool to_send)
+{
+    ucp_datatype_t datatype =
+        param->op_attr_mask & UCP_OP_ATTR_FIELD_DATATYPE ? param->datatype : ucp_dt_make_contig(1);
+    if (unlikely((datatype & UCP_DATATYPE_CLASS_MASK) != UCP_DATATYPE_CONTIG ||
+                 __builtin_mul_overflow(count, datatype >> UCP_DATATYPE_SHIFT, &data->length) ||
+                 (!buffer && data->length)))
+        return ucp_data_init_other(data, worker, buffer, count, datatype, param, to_send);
+
+    ucs_memory_type_t memory =
+        data->length ? ucp_memory_type(worker, buffer, param) : UCS_MEMORY_TYPE_HOST;
+    data->buffer = (void *)buffer;
+    data->layout = UCP_DATATYPE_CONTIG;
+    data->memory = memory;
+    return likely(memory == UCS_MEMORY_TYPE_HOST) ? UCS_OK : ucp_memory_check(worker, memory);
+}
+
+UCS_HOT_INLINE void ucp_data_finish(ucp_data_t *data)
+{
+    if (unlikely(data->layout == UCP_DATATYPE_GENERIC)) {
+        data->layout = UCP_DATATYPE_CONTIG;
+        data->generic->finish(data->buffer);
+    }
+}
+
+/* The transport that stages a memory type which has passed ucp_memory_check(). */
+uct_iface_t *ucp_stager(ucp_worker_t *worker, ucs_memory_type_t type);
+
+/* Copies bytes out to host memory, and waits for them. A generic datatype may stop early, at an
+ * element's end, and then lowers `length`. */
+ucs_status_t ucp_data_pack(ucp_data_t *data, ucp_worker_t *worker, size_t offset, void *to,
+                           size_t *length);
+ucs_status_t ucp_data_pack_all(ucp_data_t *data, ucp_worker_t *worker, void *to);
+
+ucs_status_t ucp_data_unpack_other(ucp_data_t *data, ucp_worker_t *worker, size_t offset,
+                                   const void *from, size_t length);
+
+/* Copies bytes in from host memory, and waits for them. They must fit. */
+UCS_HOT_INLINE ucs_status_t ucp_data_unpack(ucp_data_t *data, ucp_worker_t *worker, size_t offset,
+                                            const void *from, size_t length)
+{
+    if (unlikely(!ucp_data_is_plain(data)))
+        return ucp_data_unpack_other(data, worker, offset, from, length);
+    if (length)
+        ucs_copy((char *)data->buffer + offset, from, length);
+    return UCS_OK;
+}
+
+/* Copies in as much of a whole message as fits. */
+UCS_HOT_INLINE ucs_status_t ucp_data_unpack_message(ucp_data_t *data, ucp_worker_t *worker,
+                                                    const void *from, size_t length)
+{
+    ucs_status_t status = ucp_data_unpack(data, worker, 0, from, ucs_min(length, data->length));
+    return unlikely(length > data->length) ? UCS_ERR_MESSAGE_TRUNCATED : status;
+}

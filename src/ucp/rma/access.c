@@ -1,0 +1,248 @@
+/* Put and get, at the origin: by loads and stores where the memory is mapped here, by a direct copy
+ * where a transport has one, and else through the link. */
+#include "ucp/core/eager.h"
+#include "ucp/rma/rkey.h"
+#include "ucp/rndv/transfer.h"
+
+/* A shorter copy of host memory is cheaper through the link than through the kernel. */
+#define DIRECT_HOST_MIN (8 * UCS_KIB)
+
+static ucp_protocol_t protocol_of(bool put)
+{
+    return put ? UCP_PROTOCOL_PUT : UCP_PROTOCOL_GET;
+}
+
+static void through_link(ucp_transfer_t *transfer)
+{
+    ucp_request_t *request = transfer->request;
+    ucp_access_t *access = &request->atomic.access;
+    transfer->counter = &transfer->peer->traffic[protocol_of(transfer->sending)];
+    if (transfer->sending) {
+        ucp_ep_note_access(request->ep);
+        ucp_pipeline_send(transfer, UCP_RECORD_PUT, access, sizeof(*access));
+        return;
+    }
+    transfer->mode = UCP_TRANSFER_PIPELINED;
+    access->reply_to = transfer->id;
+    ucp_peer_tell(transfer->peer, UCP_RECORD_GET, &(ucp_get_header_t){*access, transfer->length},
+                  sizeof(ucp_get_header_t));
+}
+
+static void copy_ended(uct_copy_t *copy, ucs_status_t status)
+{
+    ucp_transfer_t *transfer = container_of(copy, ucp_transfer_t, copy);
+    transfer->copying = false;
+    if (status != UCS_OK && transfer->status == UCS_OK) {
+        through_link(transfer);
+        return;
+    }
+    transfer->moved = transfer->length;
+    ucp_transfer_settle(transfer);
+}
+
+static uct_iface_t *direct_for(ucp_peer_t *peer, const ucp_data_t *data, const ucp_rkey_t *rkey)
+{
+    const ucp_packed_key_t *packed = &rkey->packed;
+    if (!packed->keyed || !rkey->live_secret || packed->process != peer->link->peer.process ||
+        data->layout != UCP_DATATYPE_CONTIG || data->memory != packed->type ||
+        (data->memory == UCS_MEMORY_TYPE_HOST && data->length < DIRECT_HOST_MIN))
+        return NULL;
+    uct_iface_t *iface = ucp_peer_direct(peer, data->memory);
+    bool usable = iface && iface->id == packed->key.transport &&
+                  iface->ops->copier(iface, peer->link, &packed->key, data->buffer, data->length) !=
+                      UCT_COPIER_NONE;
+    return usable ? iface : NULL;
+}
+
+static ucs_status_t copy_mapped(ucp_peer_t *peer, ucp_data_t *data, void *mapped, bool put)
+{
+    ucp_traffic_add(&peer->traffic[protocol_of(put)], data->length);
+    return put ? ucp_data_pack_all(data, peer->worker, mapped)
+               : ucp_data_unpack(data, peer->worker, 0, mapped, data->length);
+}
+
+static void start(ucp_request_t *request, bool put)
+{
+    ucp_peer_t *peer = request->ep->peer;
+    ucp_data_t *data = &request->data;
+    const ucp_rkey_t *rkey = request->rkey;
+    uint64_t address = request->atomic.access.address;
+    /* It may have been held for a while since the call checked it. */
+    ucs_status_t status =
+        data->length ? ucp_rkey_check(rkey, address, 0, 0, put ? "put" : "get") : UCS_OK;
+    if (status != UCS_OK || !data->length) {
+        ucp_request_complete(request, status);
+        return;
+    }
+    if (rkey->local) {
+        ucp_request_complete(request, copy_mapped(peer, data, ucp_rkey_local(rkey, address), put));
+        return;
+    }
+
+    ucp_transfer_t *transfer = ucp_transfer_new(peer, request, put);
+    uct_iface_t *iface = transfer ? direct_for(peer, data, rkey) : NULL;
+    if (!iface) {
+        if (transfer)
+            through_link(transfer);
+        return;
+    }
+    transfer->counter = &peer->worker->traffic[iface->id][protocol_of(put)];
+    transfer->copy = (uct_copy_t){.local = data->buffer,
+                                  .far = address,
+                                  .length = data->length,
+                                  .outbound = put,
+                                  .done = copy_ended};
+    status = iface->ops->copy(iface, peer->link, &rkey->packed.key, &transfer->copy);
+    transfer->copying = true;
+    if (status != UCS_INPROGRESS)
+        copy_ended(&transfer->copy, status);
+}
+
+static void start_put(ucp_request_t *request)
+{
+    start(request, true);
+}
+
+static void start_get(ucp_request_t *request)
+{
+    start(request, false);
+}
+
+static ucs_status_t check(const ucp_rkey_t *rkey, uint64_t address, size_t length, bool put)
+{
+    unsigned protection = put ? UCP_MEM_MAP_PROT_REMOTE_WRITE : UCP_MEM_MAP_PROT_REMOTE_READ;
+    return length ? ucp_rkey_check(rkey, address, length, protection, put ? "put" : "get") : UCS_OK;
+}
+
+static void aim(ucp_ep_t *ep, ucp_request_t *request, ucp_rkey_t *rkey, uint64_t address)
+{
+    ep->rma_unfenced = true;
+    request->rkey = rkey;
+    if (request->data.length)
+        request->atomic.access = ucp_rkey_access(rkey, address, ep->channel);
+}
+
+UCS_HOT_INLINE ucs_status_ptr_t access_one(ucp_ep_t *ep, void *buffer, size_t count,
+                                           uint64_t address, ucp_rkey_t *rkey,
+                                           const ucp_request_param_t *param, bool put)
+{
+    ucp_data_t data;
+    ucs_status_t status = ucp_data_init(&data, ep->worker, buffer, count, param, put);
+    if (unlikely(status != UCS_OK))
+        return UCS_STATUS_PTR(status);
+    if (unlikely((status = check(rkey, address, data.length, put)) != UCS_OK)) {
+        ucp_data_finish(&data);
+        return UCS_STATUS_PTR(status);
+    }
+
+    if (likely(ucp_eager_allowed(ep, &data, param))) {
+        if (!data.length)
+            return NULL;
+        if (rkey->local)
+            return UCS_STATUS_PTR(copy_mapped(ep->peer, &data, ucp_rkey_local(rkey, address), put));
+        if (put && data.length < DIRECT_HOST_MIN) {
+            ucp_access_t access = ucp_rkey_access(rkey, address, ep->channel);
+            ucp_ep_note_access(ep);
+            return ucp_eager_call(ep, UCP_RECORD_PUT, &access, sizeof(access), &data, param);
+        }
+    }
+    ucp_request_t *request = ucp_ep_request(ep, &data, param);
+    if (request)
+        aim(ep, request, rkey, address);
+    return ucp_ep_run(ep, request, put ? start_put : start_get, param);
+}
+
+/* Scatter-gather: element by element, once all of them have passed their checks. */
+
+static ucs_status_t check_lists(const ucp_dt_local_sgl_t *local, size_t count,
+                                const ucp_request_param_t *param, bool put)
+{
+    const uint64_t local_fields = UCP_DT_LOCAL_SGL_FIELD_BUFFERS | UCP_DT_LOCAL_SGL_FIELD_LENGTHS;
+    const uint64_t remote_fields =
+        UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS | UCP_DT_REMOTE_SGL_FIELD_RKEYS;
+    const uint32_t attributes = UCP_OP_ATTR_FIELD_REMOTE | UCP_OP_ATTR_FIELD_REMOTE_DATATYPE;
+    const ucp_dt_remote_sgl_t *remote = param->remote;
+    if ((param->op_attr_mask & attributes) != attributes ||
+        param->remote_datatype != ucp_dt_make_sgl() || !local || !remote ||
+        (local->field_mask & local_fields) != local_fields ||
+        (remote->field_mask & remote_fields) != remote_fields ||
+        (count && !(local->buffers && local->lengths && remote->remote_addrs && remote->rkeys)))
+        return ucp_invalid("a scatter-gather access needs a local list with buffers and lengths, "
+                           "and a remote one with addresses and keys");
+    if (param->op_attr_mask & UCP_OP_ATTR_FIELD_REMOTE_COUNT && param->remote_count != count)
+        return ucp_invalid("the lists have %zu and %zu elements", count, param->remote_count);
+    if (local->field_mask & (UCP_DT_LOCAL_SGL_FIELD_COUNTS | UCP_DT_LOCAL_SGL_FIELD_STRIDES)) {
+        ucs_error("strided scatter-gather elements are not supported");
+        return UCS_ERR_UNSUPPORTED;
+    }
+
+    const size_t *far_lengths = ucp_field(remote, UCP_DT_REMOTE_SGL_FIELD_LENGTHS, lengths, NULL);
+    for (size_t i = 0; i < count; i++) {
+        if ((far_lengths && far_lengths[i] != local->lengths[i]) ||
+            (local->lengths[i] && !local->buffers[i]))
+            return ucp_invalid("element %zu is null, or has two different lengths", i);
+        ucs_status_t status =
+            check(remote->rkeys[i], remote->remote_addrs[i], local->lengths[i], put);
+        if (status != UCS_OK)
+            return status;
+    }
+    return UCS_OK;
+}
+
+static ucs_status_ptr_t access_many(ucp_ep_t *ep, const ucp_dt_local_sgl_t *local, size_t count,
+                                    const ucp_request_param_t *param, bool put)
+{
+    ucs_status_t status = check_lists(local, count, param, put);
+    ucp_request_t *compound = status == UCS_OK ? ucp_compound_new(ep->worker, param) : NULL;
+    if (!compound)
+        return UCS_STATUS_PTR(status ?: UCS_ERR_NO_MEMORY);
+
+    const ucp_dt_remote_sgl_t *remote = param->remote;
+    ucp_request_param_t bytes = {.op_attr_mask =
+                                     param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                 .memory_type = param->memory_type};
+    for (size_t i = 0; i < count && status == UCS_OK; i++) {
+        ucp_data_t data;
+        status =
+            ucp_data_init(&data, ep->worker, local->buffers[i], local->lengths[i], &bytes, put);
+        ucp_request_t *part = status == UCS_OK ? ucp_compound_add(compound) : NULL;
+        if (part) {
+            part->data = data;
+            aim(ep, part, remote->rkeys[i], remote->remote_addrs[i]);
+            ucp_ep_submit(ep, part, put ? start_put : start_get);
+        }
+    }
+    ucp_compound_seal(compound, status);
+    return ucp_request_return(compound, param);
+}
+
+UCS_HOT_INLINE ucs_status_ptr_t access_call(ucp_ep_t *ep, void *buffer, size_t count,
+                                            uint64_t address, ucp_rkey_t *rkey,
+                                            const ucp_request_param_t *param, bool put,
+                                            const char *call)
+{
+    ucp_worker_t *worker = ucp_ep_worker(ep);
+    ucs_status_t status = ucp_call_check(worker, param, UCP_FEATURE_RMA, call);
+    if (unlikely(status != UCS_OK))
+        return UCS_STATUS_PTR(status);
+    ucp_worker_enter(worker);
+    bool lists =
+        param->op_attr_mask & UCP_OP_ATTR_FIELD_DATATYPE && param->datatype == ucp_dt_make_sgl();
+    ucs_status_ptr_t result = unlikely(lists)
+                                  ? access_many(ep, buffer, count, param, put)
+                                  : access_one(ep, buffer, count, address, rkey, param, put);
+    ucp_worker_leave(worker);
+    return result;
+}
+
+ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,
+                             ucp_rkey_h rkey, const ucp_request_param_t *param)
+{
+    return access_call(ep, (void *)buffer, count, remote_addr, rkey, param, true, __func__);
+}
+
+ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
+                             ucp_rkey_h rkey, const ucp_request_param_t *param)
+{
+    return access_call(ep, buffer, count, remote_addr, rkey, param, false, __func__);
+}

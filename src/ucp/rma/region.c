@@ -1,0 +1,282 @@
+#include "ucp/rma/region.h"
+
+#include "ucp/core/context.h"
+#include "ucs/fd.h"
+#include "ucs/host.h"
+#include "ucs/memtype.h"
+#include "ucs/text.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+    ANY_ACCESS = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE |
+                 UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE,
+};
+
+void ucp_regions_init(ucp_regions_t *regions)
+{
+    *regions = (ucp_regions_t){.key_table_fd = -1};
+    pthread_rwlock_init(&regions->lock, NULL);
+}
+
+const ucp_region_t *ucp_region_for(const ucp_regions_t *regions, const ucp_access_t *access,
+                                   size_t length, unsigned protection)
+{
+    const ucp_region_t *region = ucs_ids_get(&regions->ids, access->region);
+    bool allowed =
+        region && region->secret == access->secret &&
+        (region->protection & protection) == protection &&
+        ucp_range_within(access->address, length, (uintptr_t)region->address, region->length);
+    return allowed ? region : NULL;
+}
+
+static const uct_ops_t *device_allocator(const ucp_region_t *region)
+{
+    uct_reason_t why;
+    int id = uct_context_stager(&region->context->uct, region->type, why);
+    const uct_ops_t *ops = id < 0 ? NULL : uct_transport_ops(id, why);
+    if (!ops)
+        ucs_error("cannot map %s memory: %s", ucs_memory_type_names[region->type], why);
+    return ops;
+}
+
+static bool has_local_peers(const ucp_context_t *context)
+{
+    ucs_for_each_bit (id, context->uct.usable)
+        if (uct_transports[id]->shares_mappings && uct_transports[id]->reach != UCT_REACH_WORKER)
+            return true;
+    return false;
+}
+
+/* Shared if that can be had, so that local peers reach it with plain loads and stores. */
+static ucs_status_t allocate_host(ucp_region_t *region, void *fixed)
+{
+    if (has_local_peers(region->context))
+        region->fd = ucs_shmem_create("weft-region", region->length);
+    if (region->fd >= 0 &&
+        (region->address = ucs_shmem_map(region->fd, region->length, fixed, true))) {
+        madvise(region->address, region->length, MADV_DOFORK); /* it is the application's */
+        return UCS_OK;
+    }
+    ucs_fd_close(&region->fd);
+    region->address = mmap(fixed, region->length, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | (fixed ? MAP_FIXED : 0), -1, 0);
+    if (region->address != MAP_FAILED)
+        return UCS_OK;
+    ucs_error("ucp_mem_map: cannot allocate %zu bytes: %s", region->length, ucs_errno_text(errno));
+    return UCS_ERR_NO_MEMORY;
+}
+
+static ucs_status_t find_memory(ucp_region_t *region, const ucp_mem_map_params_t *params)
+{
+    unsigned flags = ucp_field(params, UCP_MEM_MAP_PARAM_FIELD_FLAGS, flags, 0);
+    bool allocate = flags & UCP_MEM_MAP_ALLOCATE, fixed = flags & UCP_MEM_MAP_FIXED;
+    uintptr_t address = (uintptr_t)region->address;
+    if (fixed && (!allocate || !address || address % sysconf(_SC_PAGESIZE)))
+        return ucp_invalid(
+            "ucp_mem_map: FIXED needs ALLOCATE and an address at the start of a page");
+    if (!allocate && region->length && (!address || region->length > UINTPTR_MAX - address))
+        return ucp_invalid("ucp_mem_map: %zu bytes at %p are not memory, and ALLOCATE is not set",
+                           region->length, region->address);
+
+    region->type = ucp_field(params, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, memory_type,
+                             UCS_MEMORY_TYPE_UNKNOWN);
+    if ((unsigned)region->type > UCS_MEMORY_TYPE_UNKNOWN)
+        return ucp_invalid("ucp_mem_map: %d is not a memory type", region->type);
+    if (region->type == UCS_MEMORY_TYPE_UNKNOWN)
+        region->type = allocate || !region->length ? UCS_MEMORY_TYPE_HOST
+                                                   : ucs_memtype_detect(region->address, false);
+
+    const uct_ops_t *device = NULL;
+    if (region->type != UCS_MEMORY_TYPE_HOST && !(device = device_allocator(region)))
+        return UCS_ERR_UNSUPPORTED;
+    if (!allocate || !region->length)
+        return UCS_OK;
+    if (device && fixed)
+        return ucp_invalid("ucp_mem_map: only host memory can be allocated at a fixed address");
+    ucs_status_t status = device ? device->allocate(region->type, region->length, &region->address)
+                                 : allocate_host(region, fixed ? region->address : NULL);
+    region->allocated = status == UCS_OK;
+    return status;
+}
+
+static void release(ucp_region_t *region)
+{
+    const uct_ops_t *device;
+    if (region->allocated && region->type == UCS_MEMORY_TYPE_HOST)
+        munmap(region->address, region->length);
+    else if (region->allocated && (device = device_allocator(region)))
+        device->release(region->address);
+    ucs_fd_close(&region->fd);
+    free(region);
+}
+
+/* Without the table peers still have the link, so failing to make it is no error. */
+static void publish(ucp_regions_t *regions, const ucp_region_t *region, uint64_t secret)
+{
+    if (!regions->key_table && secret) {
+        regions->key_table_fd = ucs_shmem_create("weft-keys", UCP_KEY_TABLE_SIZE);
+        regions->key_table = ucs_shmem_map(regions->key_table_fd, UCP_KEY_TABLE_SIZE, NULL, true);
+        if (!regions->key_table)
+            ucs_fd_close(&regions->key_table_fd);
+    }
+    if (regions->key_table)
+        atomic_store(&regions->key_table[ucs_id_index(region->id)], secret);
+}
+
+static ucs_status_t enrol(ucp_regions_t *regions, ucp_region_t *region)
+{
+    ucs_status_t status = UCS_OK;
+    pthread_rwlock_wrlock(&regions->lock);
+    if (regions->ids.first_free >= UCP_REGIONS_MAX) {
+        ucs_error("ucp_mem_map: a context holds at most %d regions", UCP_REGIONS_MAX);
+        status = UCS_ERR_EXCEEDS_LIMIT;
+    } else if (!(region->id = ucs_ids_add(&regions->ids, region))) {
+        status = UCS_ERR_NO_MEMORY;
+    } else {
+        publish(regions, region, region->secret);
+        region->published = regions->key_table;
+    }
+    pthread_rwlock_unlock(&regions->lock);
+    return status;
+}
+
+ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *params,
+                         ucp_mem_h *memh_p)
+{
+    if (!context || !params || !memh_p)
+        return ucp_invalid("ucp_mem_map: the context, parameters or result pointer are null");
+    if (params->field_mask & UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER) {
+        ucs_error("ucp_mem_map: exported memory handles are not supported");
+        return UCS_ERR_UNSUPPORTED;
+    }
+    if (!(params->field_mask & UCP_MEM_MAP_PARAM_FIELD_LENGTH))
+        return ucp_invalid("ucp_mem_map needs a length (UCP_MEM_MAP_PARAM_FIELD_LENGTH)");
+    ucp_region_t *region = malloc(sizeof(*region));
+    if (!region)
+        return UCS_ERR_NO_MEMORY;
+    *region = (ucp_region_t){
+        .address = ucp_field(params, UCP_MEM_MAP_PARAM_FIELD_ADDRESS, address, NULL),
+        .length = params->length,
+        .protection = ucp_field(params, UCP_MEM_MAP_PARAM_FIELD_PROT, prot, ANY_ACCESS),
+        .secret = ucs_random(),
+        .context = context,
+        .fd = -1,
+    };
+    ucs_status_t status = find_memory(region, params) ?: enrol(&context->regions, region);
+    if (status == UCS_OK)
+        *memh_p = region;
+    else
+        release(region);
+    return status;
+}
+
+ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h region)
+{
+    if (!context || !region || region->context != context)
+        return ucp_invalid("ucp_mem_unmap: the handle is null, or not this context's");
+    if (context->fork_generation != ucs_fork_generation())
+        return UCS_OK;
+    ucp_regions_t *regions = &context->regions;
+    pthread_rwlock_wrlock(&regions->lock);
+    publish(regions, region, 0);
+    ucs_ids_remove(&regions->ids, region->id);
+    pthread_rwlock_unlock(&regions->lock);
+    release(region);
+    return UCS_OK;
+}
+
+void ucp_regions_destroy(ucp_regions_t *regions)
+{
+    for (uint32_t i = 0; i < regions->ids.capacity; i++) {
+        ucp_region_t *region = regions->ids.slots[i].object;
+        if (region) {
+            publish(regions, region, 0);
+            release(region);
+        }
+    }
+    if (regions->key_table)
+        munmap((void *)regions->key_table, UCP_KEY_TABLE_SIZE);
+    ucs_fd_close(&regions->key_table_fd);
+    ucs_ids_destroy(&regions->ids);
+    pthread_rwlock_destroy(&regions->lock);
+}
+
+ucs_status_t ucp_mem_query(ucp_mem_h region, ucp_mem_attr_t *attr)
+{
+    if (!region || !attr)
+        return ucp_invalid("ucp_mem_query: the handle or the attributes are null");
+    if (attr->field_mask & UCP_MEM_ATTR_FIELD_ADDRESS)
+        attr->address = region->address;
+    if (attr->field_mask & UCP_MEM_ATTR_FIELD_LENGTH)
+        attr->length = region->length;
+    if (attr->field_mask & UCP_MEM_ATTR_FIELD_MEM_TYPE)
+        attr->mem_type = region->type;
+    return UCS_OK;
+}
+
+ucs_status_t ucp_mem_advise(ucp_context_h context, ucp_mem_h region,
+                            ucp_mem_advise_params_t *params)
+{
+    const uint64_t needed = UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS | UCP_MEM_ADVISE_PARAM_FIELD_LENGTH |
+                            UCP_MEM_ADVISE_PARAM_FIELD_ADVICE;
+    if (!region || !params || (params->field_mask & needed) != needed ||
+        (unsigned)params->advice > UCP_MADV_WILLNEED)
+        return ucp_invalid("ucp_mem_advise needs a handle, an address, a length and known advice");
+    uintptr_t address = (uintptr_t)params->address;
+    if (!ucp_range_within(address, params->length, (uintptr_t)region->address, region->length))
+        return ucp_invalid("ucp_mem_advise: the range is outside the mapped memory");
+
+    if (params->advice == UCP_MADV_WILLNEED && region->type == UCS_MEMORY_TYPE_HOST) {
+        size_t into_page = address % sysconf(_SC_PAGESIZE);
+        madvise((char *)params->address - into_page, params->length + into_page, MADV_WILLNEED);
+    }
+    return UCS_OK;
+}
+
+/* The specification is a size, and after a comma, a memory type. */
+static bool parse_specification(const char *text, ucp_mem_map_params_t *params)
+{
+    char size[64];
+    size_t size_length = strcspn(text, ",");
+    snprintf(size, sizeof(size), "%.*s", (int)size_length, text);
+    if (!ucs_parse_size(ucs_trim(size), &params->length) || params->length >= UCS_SIZE_AUTO)
+        return false;
+    if (!text[size_length])
+        return true;
+
+    char type[64];
+    snprintf(type, sizeof(type), "%s", text + size_length + 1);
+    const char *name = ucs_trim(type);
+    for (params->memory_type = 0; params->memory_type < UCS_MEMORY_TYPE_LAST; params->memory_type++)
+        if (!strcasecmp(name, ucs_memory_type_names[params->memory_type]))
+            return true;
+    return false;
+}
+
+void ucp_mem_print_info(const char *mem_spec, ucp_context_h context, FILE *stream)
+{
+    ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                                 UCP_MEM_MAP_PARAM_FIELD_FLAGS |
+                                                 UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+                                   .flags = UCP_MEM_MAP_ALLOCATE};
+    if (!mem_spec || !stream || !parse_specification(mem_spec, &params)) {
+        ucs_error(
+            "ucp_mem_print_info: '%s' is not a size with an optional memory type, like 1M,cuda",
+            mem_spec ?: "");
+        return;
+    }
+    ucp_mem_h region;
+    if (ucp_mem_map(context, &params, &region) != UCS_OK)
+        return;
+    char size[UCS_QUANTITY_TEXT_MAX];
+    fprintf(stream, "#\n# UCP memory allocation\n#\n#  allocated %s of %s memory at %p, %s\n#\n",
+            ucs_size_string(region->length, size), ucs_memory_type_names[region->type],
+            region->address,
+            region->fd >= 0 ? "which local peers can map" : "private to this process");
+    ucp_mem_unmap(context, region);
+}

@@ -1,0 +1,50 @@
+/* Memory that the application has opened to its peers. */
+#pragma once
+
+#include "ucp/core/types.h"
+#include "ucp/core/wire.h"
+#include "ucs/ids.h"
+#include "ucs/shmem.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum {
+    UCP_REGIONS_MAX = 1 << 20
+};
+
+#define UCP_KEY_TABLE_SIZE (UCP_REGIONS_MAX * sizeof(uint64_t))
+
+typedef struct ucp_mem {
+    void *address;
+    size_t length;
+    ucs_memory_type_t type;
+    unsigned protection;
+    uint64_t id, secret;
+    ucp_context_t *context;
+    bool allocated;
+    bool published; /* in the key table */
+    int fd;         /* of allocated memory that local peers can map, or -1 */
+} ucp_region_t;
+
+typedef struct {
+    pthread_rwlock_t lock;
+    ucs_ids_t ids;
+
+    /* Each region's secret, for as long as it is mapped. Local peers read this before they touch
+     * the memory directly, where nobody on this side could check their key. */
+    _Atomic uint64_t *key_table;
+    int key_table_fd;
+} ucp_regions_t;
+
+void ucp_regions_init(ucp_regions_t *regions);
+void ucp_regions_destroy(ucp_regions_t *regions);
+
+static inline bool ucp_range_within(uint64_t address, size_t length, uint64_t start, size_t size)
+{
+    return address >= start && length <= size && address - start <= size - length;
+}
+
+/* The region that allows an access, or null. The caller holds the lock while it uses the memory. */
+const ucp_region_t *ucp_region_for(const ucp_regions_t *regions, const ucp_access_t *access,
+                                   size_t length, unsigned protection);

@@ -1,0 +1,195 @@
+#include "ucp/rma/rkey.h"
+
+#include "ucs/fd.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+static const char magic[] = "WftK";
+
+static void add_transport_key(const ucp_region_t *region, ucp_packed_key_t *packed)
+{
+    const uct_context_t *context = &region->context->uct;
+    ucs_for_each_bit (id, context->direct) {
+        const uct_transport_t *transport = uct_transports[id];
+        if (!(transport->direct_types & UCS_BIT(region->type)) ||
+            transport->reach == UCT_REACH_WORKER)
+            continue;
+        uct_reason_t why;
+        const uct_ops_t *ops = uct_transport_ops(id, why);
+        packed->key.transport = id;
+        packed->keyed =
+            ops && ops->pack_key(context, region->address, region->length, &packed->key) == UCS_OK;
+        if (packed->keyed)
+            return;
+        packed->key.length = 0;
+    }
+}
+
+ucs_status_t ucp_memh_pack(ucp_mem_h region, const ucp_memh_pack_params_t *params, void **buffer_p,
+                           size_t *buffer_size_p)
+{
+    if (!region || !params || !buffer_p || !buffer_size_p)
+        return ucp_invalid("cannot pack a key: the handle, parameters or result pointers are null");
+    if (ucp_field(params, UCP_MEMH_PACK_PARAM_FIELD_FLAGS, flags, 0) & UCP_MEMH_PACK_FLAG_EXPORT) {
+        ucs_error("ucp_memh_pack: exported memory handles are not supported");
+        return UCS_ERR_UNSUPPORTED;
+    }
+    ucp_packed_key_t *packed = malloc(sizeof(*packed));
+    if (!packed)
+        return UCS_ERR_NO_MEMORY;
+    const ucp_context_t *context = region->context;
+    *packed = (ucp_packed_key_t){
+        .host = context->uct.host,
+        .process = context->uct.process,
+        .region = region->id,
+        .secret = region->secret,
+        .address = (uintptr_t)region->address,
+        .length = region->length,
+        .protection = region->protection,
+        .type = region->type,
+        .key_table = ucs_shmem_handle(region->published ? context->regions.key_table_fd : -1),
+        .memory = ucs_shmem_handle(region->fd),
+    };
+    if (region->length)
+        add_transport_key(region, packed);
+    *buffer_size_p = offsetof(ucp_packed_key_t, key) + ucp_key_size(&packed->key);
+    uct_seal(&packed->seal, magic, *buffer_size_p);
+    *buffer_p = packed;
+    return UCS_OK;
+}
+
+void ucp_memh_buffer_release(void *buffer, const ucp_memh_buffer_release_params_t *params)
+{
+    free(buffer);
+}
+
+void ucp_key_table_release(ucp_key_table_t *table)
+{
+    if (table && atomic_fetch_sub(&table->references, 1) == 1) {
+        munmap((void *)table->secrets, UCP_KEY_TABLE_SIZE);
+        free(table);
+    }
+}
+
+/* A peer's keys nearly all name one table, so it keeps the last. */
+static ucp_key_table_t *attach_table(ucp_peer_t *peer, const ucs_shmem_handle_t *handle)
+{
+    ucp_key_table_t *table = peer ? peer->key_table : NULL;
+    if (table && table->inode == handle->inode) {
+        table->references++;
+        return table;
+    }
+    table = malloc(sizeof(*table));
+    if (!table || !(table->secrets = ucs_shmem_attach(handle, UCP_KEY_TABLE_SIZE, false))) {
+        ucs_diag("cannot see the keys of process %d (%s), so accesses to it go through the link",
+                 handle->pid, ucs_errno_text(errno));
+        free(table);
+        return NULL;
+    }
+    table->inode = handle->inode;
+    atomic_init(&table->references, peer ? 2 : 1);
+    if (peer) {
+        ucp_key_table_release(peer->key_table);
+        peer->key_table = table;
+    }
+    return table;
+}
+
+static void attach(ucp_ep_t *ep, ucp_rkey_t *rkey)
+{
+    const ucp_packed_key_t *packed = &rkey->packed;
+    const uct_identity_t *self = &ep->worker->uct.identity;
+    bool shares = ep->peer && uct_transports[ep->peer->transport]->shares_mappings &&
+                  (ep->peer->link || ep->peer->address);
+    if (packed->host != self->host || !packed->key_table.inode || !packed->length ||
+        !(shares || packed->keyed) || !(rkey->table = attach_table(ep->peer, &packed->key_table)))
+        return;
+    rkey->live_secret = &rkey->table->secrets[ucs_id_index(packed->region) % UCP_REGIONS_MAX];
+
+    if (!shares || packed->type != UCS_MEMORY_TYPE_HOST)
+        return;
+    if (packed->process == self->process) {
+        rkey->local = (char *)(uintptr_t)packed->address;
+    } else if (packed->memory.inode) {
+        rkey->local = ucs_shmem_attach(&packed->memory, packed->length,
+                                       packed->protection & UCP_MEM_MAP_PROT_REMOTE_WRITE);
+        rkey->attached = rkey->local;
+    }
+}
+
+ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h *rkey_p)
+{
+    if (!ep || !rkey_buffer || !rkey_p)
+        return ucp_invalid("ucp_ep_rkey_unpack: the endpoint, key or result pointer is null");
+    const uct_seal_t *seal = rkey_buffer;
+    const size_t key_offset = offsetof(ucp_packed_key_t, key);
+    ucp_packed_key_t packed = {0};
+    const char *fault = uct_seal_fault(seal, magic, key_offset, sizeof(packed));
+    if (!fault && (!ucp_read_keyed(&packed, key_offset, rkey_buffer, seal->length) ||
+                   packed.type >= UCP_MEMORY_TYPES))
+        fault = "it is malformed";
+    if (fault)
+        return ucp_invalid("ucp_ep_rkey_unpack: the key is refused: %s", fault);
+
+    ucp_rkey_t *rkey = malloc(sizeof(*rkey));
+    if (!rkey)
+        return UCS_ERR_NO_MEMORY;
+    *rkey = (ucp_rkey_t){.packed = packed};
+    ucp_worker_enter(ep->worker);
+    attach(ep, rkey);
+    ucp_worker_leave(ep->worker);
+    *rkey_p = rkey;
+    return UCS_OK;
+}
+
+void ucp_rkey_destroy(ucp_rkey_h rkey)
+{
+    if (!rkey)
+        return;
+    if (rkey->attached)
+        munmap(rkey->local, rkey->packed.length);
+    ucp_key_table_release(rkey->table);
+    free(rkey);
+}
+
+ucs_status_t ucp_rkey_refusal(const ucp_rkey_t *rkey, uint64_t address, size_t length,
+                              const char *call)
+{
+    if (!rkey)
+        return ucp_invalid("%s: the key is null", call);
+    const ucp_packed_key_t *packed = &rkey->packed;
+    if (!ucp_range_within(address, length, packed->address, packed->length))
+        ucs_error("%s: %zu bytes at %#" PRIx64 " are outside the key's %" PRIu64 " at %#" PRIx64,
+                  call, length, address, packed->length, packed->address);
+    else if (!ucp_rkey_is_live(rkey))
+        ucs_error("%s: the peer has unmapped the memory of this key", call);
+    else
+        ucs_error("%s: the memory was mapped without this kind of remote access", call);
+    return UCS_ERR_INVALID_ADDR;
+}
+
+ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t raddr, void **addr_p)
+{
+    if (!rkey || !addr_p)
+        return ucp_invalid("ucp_rkey_ptr: the key or the result pointer is null");
+    if (!rkey->local)
+        return UCS_ERR_UNREACHABLE;
+    ucs_status_t status = ucp_rkey_check(rkey, raddr, 1, 0, __func__);
+    if (status == UCS_OK)
+        *addr_p = ucp_rkey_local(rkey, raddr);
+    return status;
+}
+
+ucs_status_t ucp_rkey_compare(ucp_worker_h worker, ucp_rkey_h rkey1, ucp_rkey_h rkey2,
+                              const ucp_rkey_compare_params_t *params, int *result)
+{
+    if (!rkey1 || !rkey2 || !params || params->field_mask || !result)
+        return ucp_invalid(
+            "ucp_rkey_compare needs two keys, a result, and parameters with no fields");
+    *result = (rkey1->packed.secret > rkey2->packed.secret) -
+              (rkey1->packed.secret < rkey2->packed.secret);
+    return UCS_OK;
+}

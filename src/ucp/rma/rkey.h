@@ -1,0 +1,74 @@
+/* Keys to a peer's regions. */
+#pragma once
+
+#include "ucp/core/ep.h"
+#include "uct/seal.h"
+
+/* The key's unused bytes are not packed. */
+typedef struct UCS_WIRE {
+    uct_seal_t seal;
+    uint64_t host, process;
+    uint64_t region, secret;
+    uint64_t address, length;
+    uint16_t protection;
+    uint8_t type;
+    uint8_t keyed; /* `key` is good for copying directly */
+    ucs_shmem_handle_t key_table, memory;
+    uct_key_t key;
+} ucp_packed_key_t;
+
+/* Our mapping of a local peer's key table. Keys may outlive the peer, and die on any thread. */
+typedef struct ucp_key_table {
+    atomic_uint references;
+    uint64_t inode;
+    _Atomic uint64_t *secrets;
+} ucp_key_table_t;
+
+typedef struct ucp_rkey {
+    /* Equals the key's secret while the region is mapped. Without it, nothing is done directly. */
+    const _Atomic uint64_t *live_secret;
+    char *local; /* the region in our own address space, if it can be had there */
+    bool attached;
+    ucp_key_table_t *table;
+    ucp_packed_key_t packed;
+} ucp_rkey_t;
+
+void ucp_key_table_release(ucp_key_table_t *table);
+
+ucs_status_t ucp_rkey_refusal(const ucp_rkey_t *rkey, uint64_t address, size_t length,
+                              const char *call);
+
+static inline bool ucp_rkey_is_live(const ucp_rkey_t *rkey)
+{
+    return !rkey->live_secret ||
+           atomic_load_explicit(rkey->live_secret, memory_order_acquire) == rkey->packed.secret;
+}
+
+/* Checks an access as far as the origin can. The target checks what comes through the link. */
+UCS_HOT_INLINE ucs_status_t ucp_rkey_check(const ucp_rkey_t *rkey, uint64_t address, size_t length,
+                                           unsigned protection, const char *call)
+{
+    if (likely(rkey &&
+               ucp_range_within(address, length, rkey->packed.address, rkey->packed.length) &&
+               (rkey->packed.protection & protection) == protection && ucp_rkey_is_live(rkey)))
+        return UCS_OK;
+    return ucp_rkey_refusal(rkey, address, length, call) ?: UCS_ERR_INVALID_ADDR;
+}
+
+static inline ucp_access_t ucp_rkey_access(const ucp_rkey_t *rkey, uint64_t address,
+                                           uint64_t reply_to)
+{
+    return (ucp_access_t){rkey->packed.region, rkey->packed.secret, reply_to, address};
+}
+
+static inline void *ucp_rkey_local(const ucp_rkey_t *rkey, uint64_t address)
+{
+    return rkey->local + (address - rkey->packed.address);
+}
+
+/* Notes that an access is on its way through the link, so that flush and fence wait for it. */
+static inline void ucp_ep_note_access(ucp_ep_t *ep)
+{
+    ep->rma_unconfirmed = ep->rma_unfenced = true;
+    ucp_ep_mark_busy(ep);
+}

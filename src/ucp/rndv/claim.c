@@ -1,0 +1,82 @@
+#include "ucp/rndv/transfer.h"
+
+#include <stdlib.h>
+
+/* Which of its words on a link the sender has in use. */
+typedef struct ucp_claims {
+    uint64_t used[UCT_CLAIM_WORDS / 64];
+    uint32_t generation;
+} claims_t;
+
+/* Zero is no generation, and marks a word that is closed. */
+static uint64_t word_of(uint32_t generation, uint32_t next_chunk)
+{
+    return (uint64_t)generation << 32 | next_chunk;
+}
+
+void ucp_claim_open(ucp_transfer_t *transfer)
+{
+    ucp_peer_t *peer = transfer->peer;
+    if (!peer->link->own_claims || (!peer->claims && !(peer->claims = calloc(1, sizeof(claims_t)))))
+        return;
+    claims_t *claims = peer->claims;
+    for (size_t group = 0; group < countof(claims->used); group++) {
+        if (claims->used[group] == UINT64_MAX)
+            continue;
+        size_t bit = __builtin_ctzll(~claims->used[group]);
+        claims->used[group] |= UCS_BIT(bit);
+        transfer->claim = &peer->link->own_claims[64 * group + bit];
+        transfer->generation = ++claims->generation ?: ++claims->generation;
+        atomic_store_explicit(transfer->claim, word_of(transfer->generation, 0),
+                              memory_order_relaxed);
+        return;
+    }
+}
+
+void ucp_claim_close(ucp_transfer_t *transfer)
+{
+    if (!transfer->claim)
+        return;
+    /* After an abort the caller may change the buffer at once, and a reader must see this first. */
+    if (transfer->status != UCS_OK)
+        atomic_store(transfer->claim, 0);
+    size_t index = transfer->claim - transfer->peer->link->own_claims;
+    transfer->peer->claims->used[index / 64] &= ~UCS_BIT(index % 64);
+    transfer->claim = NULL;
+}
+
+bool ucp_claim_is_open(const ucp_transfer_t *transfer)
+{
+    atomic_thread_fence(memory_order_acquire);
+    return atomic_load(transfer->claim) >> 32 == transfer->generation;
+}
+
+static size_t chunk_count(const ucp_transfer_t *transfer)
+{
+    return (transfer->length + transfer->chunk - 1) / transfer->chunk;
+}
+
+/* Claims up to `wanted` chunks, and returns the first. Returns the chunk count if none is left. */
+static size_t claim(ucp_transfer_t *transfer, size_t wanted)
+{
+    size_t count = chunk_count(transfer);
+    uint64_t word = atomic_load(transfer->claim);
+    while (word >> 32 == transfer->generation && (uint32_t)word < count) {
+        size_t first = (uint32_t)word;
+        uint64_t claimed = word_of(transfer->generation, ucs_min(first + wanted, count));
+        if (atomic_compare_exchange_weak(transfer->claim, &word, claimed))
+            return first;
+    }
+    return count;
+}
+
+bool ucp_claim_chunk(ucp_transfer_t *transfer, size_t *offset)
+{
+    *offset = claim(transfer, 1) * transfer->chunk;
+    return *offset < transfer->length;
+}
+
+size_t ucp_claim_rest(ucp_transfer_t *transfer)
+{
+    return ucs_min(claim(transfer, chunk_count(transfer)) * transfer->chunk, transfer->length);
+}

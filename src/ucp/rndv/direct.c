@@ -1,0 +1,139 @@
+/* Copying straight between the two buffers of a rendezvous, on whichever side. */
+#include "ucp/rndv/transfer.h"
+
+#define BYTES_PER_STEP (4 * UCS_MIB)
+
+static bool is_active(const ucp_transfer_t *transfer)
+{
+    return transfer->status == UCS_OK && transfer->mode == UCP_TRANSFER_DIRECT;
+}
+
+static void count_by_share(ucp_transfer_t *transfer)
+{
+    ucp_protocol_t protocol = !transfer->own                      ? UCP_PROTOCOL_RNDV_GET
+                              : transfer->own == transfer->length ? UCP_PROTOCOL_RNDV_PUT
+                                                                  : UCP_PROTOCOL_RNDV_BOTH;
+    if (transfer->sending && transfer->iface)
+        transfer->counter = &transfer->peer->worker->traffic[transfer->iface->id][protocol];
+}
+
+static void report(ucp_transfer_t *transfer)
+{
+    if (!transfer->unreported)
+        return;
+    transfer->unconfirmed = !transfer->sending && !transfer->claim;
+    ucp_moved_t moved = {.transfer = transfer->far_id,
+                         .bytes = transfer->unreported,
+                         .length = transfer->length,
+                         .confirm_to = transfer->unconfirmed ? transfer->id : 0};
+    transfer->unreported = 0;
+    ucp_peer_tell(transfer->peer, UCP_RECORD_MOVED, &moved, sizeof(moved));
+    count_by_share(transfer);
+}
+
+/* A sender that was closed by force has let go of its buffer, so what we read may be anything. */
+static bool withdrawn(const ucp_transfer_t *transfer)
+{
+    return !transfer->sending && transfer->claim && !ucp_claim_is_open(transfer);
+}
+
+/* Books a copy that has ended. Returns false if the transfer has taken another course. */
+static bool book(ucp_transfer_t *transfer, ucs_status_t status)
+{
+    if (withdrawn(transfer)) {
+        transfer->invited = false; /* as we copied this chunk, it has none in flight */
+        ucp_transfer_abort(transfer, UCS_ERR_CONNECTION_RESET);
+    } else if (status == UCS_OK && transfer->may_copy) {
+        transfer->moved += transfer->copy.length;
+        transfer->own += transfer->copy.length;
+        transfer->unreported += transfer->copy.length;
+        return true;
+    } else if (transfer->sending) {
+        transfer->may_copy = false;
+        ucp_peer_tell_verdict(transfer->peer, UCP_RECORD_DECLINE, transfer->far_id, status);
+    } else {
+        ucp_rndv_fall_back(transfer);
+    }
+    return false;
+}
+
+static void copy_ended(uct_copy_t *copy, ucs_status_t status)
+{
+    ucp_transfer_t *transfer = container_of(copy, ucp_transfer_t, copy);
+    transfer->copying = false;
+    if (transfer->status != UCS_OK) {
+        transfer->moved += copy->length;
+        ucp_transfer_settle(transfer);
+    } else if (transfer->mode == UCP_TRANSFER_PIPELINED) {
+        ucp_transfer_schedule(transfer, transfer->step);
+    } else if (book(transfer, status)) {
+        ucp_direct_step(transfer);
+    }
+}
+
+static bool next_chunk(ucp_transfer_t *transfer, size_t *offset)
+{
+    if (transfer->own == transfer->length)
+        return false;
+    if (transfer->shared)
+        return ucp_claim_chunk(transfer, offset);
+    *offset = transfer->next_offset;
+    transfer->next_offset += transfer->chunk;
+    return *offset < transfer->length;
+}
+
+void ucp_direct_step(ucp_transfer_t *transfer)
+{
+    if (!is_active(transfer) || transfer->copying)
+        return;
+    if (!transfer->shared && !transfer->own && withdrawn(transfer)) {
+        ucp_transfer_abort(transfer, UCS_ERR_CONNECTION_RESET);
+        return;
+    }
+
+    size_t offset, copied = 0;
+    for (; copied < BYTES_PER_STEP && next_chunk(transfer, &offset); copied += transfer->chunk) {
+        transfer->copy = (uct_copy_t){.local = (char *)transfer->request->data.buffer + offset,
+                                      .far = transfer->far_address + offset,
+                                      .length = ucs_min(transfer->chunk, transfer->length - offset),
+                                      .outbound = transfer->sending,
+                                      .done = copy_ended};
+        uct_iface_t *iface = transfer->iface;
+        ucs_status_t status =
+            iface->ops->copy(iface, transfer->peer->link, &transfer->key, &transfer->copy);
+        transfer->copying = status == UCS_INPROGRESS;
+        if (transfer->copying || !book(transfer, status))
+            return;
+    }
+
+    /* The sender reports after each step, as its application may not call progress again soon. */
+    bool more = copied >= BYTES_PER_STEP && transfer->moved < transfer->length;
+    if (more)
+        ucp_transfer_schedule(transfer, ucp_direct_step);
+    if (!more || transfer->sending)
+        report(transfer);
+    ucp_transfer_settle(transfer);
+}
+
+void ucp_direct_moved(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    const ucp_moved_t *moved = record->header;
+    ucp_transfer_t *transfer = ucp_transfer_find(peer, moved->transfer);
+    if (moved->confirm_to && transfer && transfer->status == UCS_OK)
+        ucp_peer_tell(peer, UCP_RECORD_MOVED, &(ucp_moved_t){.transfer = moved->confirm_to},
+                      sizeof(*moved));
+    else if (moved->confirm_to)
+        ucp_peer_tell_verdict(peer, UCP_RECORD_END, moved->confirm_to, UCS_ERR_CONNECTION_RESET);
+    if (!transfer || transfer->mode == UCP_TRANSFER_PIPELINED)
+        return;
+
+    if (transfer->sending)
+        transfer->length = ucs_min(transfer->length, moved->length);
+    transfer->moved += moved->bytes;
+    transfer->unconfirmed = false;
+    count_by_share(transfer);
+    if (transfer->moved >= transfer->length && transfer->status == UCS_OK)
+        report(transfer);
+    ucp_transfer_settle(transfer);
+}

@@ -1,0 +1,239 @@
+/* Offering a message, and deciding how it will move. */
+#include "ucp/rndv/transfer.h"
+
+/* Small enough that neither side waits long for the other's last chunk. */
+#define SHARED_CHUNK_MAX (512 * UCS_KIB)
+
+static ucs_rndv_scheme_t scheme_of(const ucp_peer_t *peer)
+{
+    return ucp_worker_settings(peer->worker)->rndv_scheme;
+}
+
+static uct_iface_t *direct_for(ucp_peer_t *peer, const ucp_data_t *data)
+{
+    bool suitable = data->layout == UCP_DATATYPE_CONTIG && data->length;
+    return suitable && scheme_of(peer) != UCS_RNDV_COPY ? ucp_peer_direct(peer, data->memory)
+                                                        : NULL;
+}
+
+static bool pack_key(const ucp_transfer_t *transfer, uct_key_t *key)
+{
+    const uct_iface_t *iface = transfer->iface;
+    key->transport = iface->id;
+    if (iface->ops->pack_key(iface->worker->context, transfer->request->data.buffer,
+                             transfer->length, key) == UCS_OK)
+        return true;
+    key->length = 0;
+    return false;
+}
+
+static uct_copier_t copier_for(const ucp_transfer_t *transfer, const uct_key_t *key)
+{
+    uct_iface_t *iface = transfer->iface;
+    if (!iface || key->transport != iface->id)
+        return UCT_COPIER_NONE;
+    return iface->ops->copier(iface, transfer->peer->link, key, transfer->request->data.buffer,
+                              transfer->length);
+}
+
+/* The sender. */
+
+static void offer_directly(ucp_transfer_t *transfer, ucp_offer_t *offer)
+{
+    const ucp_peer_t *peer = transfer->peer;
+    ucp_claim_open(transfer);
+    if (transfer->claim) {
+        offer->flags |= UCP_OFFER_CLAIMED;
+        offer->claim = transfer->claim - peer->link->own_claims;
+        offer->generation = transfer->generation;
+    }
+    offer->key.transport = transfer->iface->id;
+    offer->address = (uintptr_t)transfer->request->data.buffer;
+    if (scheme_of(peer) != UCS_RNDV_GET)
+        offer->flags |= UCP_OFFER_PUSHABLE;
+
+    /* Within a process, reading a buffer that was withdrawn and freed would be a crash. */
+    bool safe = transfer->claim || peer->link->peer.process != peer->worker->uct.identity.process;
+    if (safe && scheme_of(peer) != UCS_RNDV_PUT && pack_key(transfer, &offer->key))
+        offer->flags |= UCP_OFFER_PULLABLE;
+}
+
+size_t ucp_rndv_offer(ucp_request_t *request, ucp_offer_t *offer, bool small)
+{
+    ucp_ep_t *ep = request->ep;
+    ucp_transfer_t *transfer = ucp_transfer_new(ep->peer, request, true);
+    if (!transfer)
+        return 0;
+    transfer->counter = &ep->peer->traffic[UCP_PROTOCOL_RNDV_COPY];
+    if (!small) {
+        ucs_list_remove(&request->node);
+        ucs_list_append(&ep->offered, &request->node);
+    }
+
+    memset(offer, 0, offsetof(ucp_offer_t, key.bytes));
+    offer->transfer = transfer->id;
+    offer->length = transfer->length;
+    offer->flags = small ? UCP_OFFER_SMALL : 0;
+    transfer->iface = direct_for(ep->peer, &request->data);
+    if (transfer->iface)
+        offer_directly(transfer, offer);
+    return offsetof(ucp_offer_t, key) + ucp_key_size(&offer->key);
+}
+
+static void send_pipelined(ucp_transfer_t *transfer)
+{
+    transfer->counter = &transfer->peer->traffic[UCP_PROTOCOL_RNDV_COPY];
+    ucp_data_header_t header = {.transfer = transfer->far_id};
+    ucp_pipeline_send(transfer, UCP_RECORD_DATA, &header, sizeof(header));
+}
+
+void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    ucp_invite_t invite;
+    if (!ucp_read_keyed(&invite, offsetof(ucp_invite_t, key), record->header,
+                        record->header_length)) {
+        uct_link_violation(link, "a malformed invitation");
+        return;
+    }
+    ucp_transfer_t *transfer = ucp_transfer_find(peer, invite.transfer);
+    if (!transfer || transfer->status != UCS_OK) {
+        ucp_peer_tell_verdict(peer, UCP_RECORD_END, invite.reply_to, UCS_ERR_CONNECTION_RESET);
+        return;
+    }
+    if (!transfer->sending || transfer->mode == UCP_TRANSFER_PIPELINED || !invite.length ||
+        invite.length > transfer->length || invite.chunk > invite.length ||
+        (invite.chunk && transfer->mode != UCP_TRANSFER_OFFERED)) {
+        uct_link_violation(link, "an invitation that does not fit the offer");
+        return;
+    }
+
+    transfer->far_id = invite.reply_to;
+    transfer->length = invite.length;
+    if (!invite.chunk) {
+        send_pipelined(transfer);
+        return;
+    }
+    transfer->mode = UCP_TRANSFER_DIRECT;
+    if (copier_for(transfer, &invite.key) == UCT_COPIER_NONE) {
+        ucp_peer_tell_verdict(peer, UCP_RECORD_DECLINE, transfer->far_id, UCS_OK);
+        return;
+    }
+    transfer->may_copy = true;
+    transfer->shared = transfer->claim;
+    transfer->chunk = invite.chunk;
+    transfer->far_address = invite.address;
+    memcpy(&transfer->key, &invite.key, ucp_key_size(&invite.key));
+    ucp_transfer_schedule(transfer, ucp_direct_step);
+}
+
+/* The receiver. */
+
+/* With no chunk size, the invitation is for DATA. */
+static bool invite(ucp_transfer_t *transfer, size_t chunk)
+{
+    ucp_invite_t header;
+    memset(&header, 0, offsetof(ucp_invite_t, key.bytes));
+    header.transfer = transfer->far_id;
+    header.reply_to = transfer->id;
+    header.length = transfer->length;
+    header.chunk = chunk;
+    if (chunk) {
+        if (!pack_key(transfer, &header.key))
+            return false;
+        header.address = (uintptr_t)transfer->request->data.buffer;
+        transfer->chunk = chunk;
+        transfer->invited = true;
+        transfer->shared = transfer->claim;
+    }
+    ucp_peer_tell(transfer->peer, UCP_RECORD_INVITE, &header,
+                  offsetof(ucp_invite_t, key) + ucp_key_size(&header.key));
+    return true;
+}
+
+void ucp_rndv_fall_back(ucp_transfer_t *transfer)
+{
+    if (transfer->shared)
+        ucp_claim_rest(transfer);
+    ucs_list_remove(&transfer->node);
+    transfer->mode = UCP_TRANSFER_PIPELINED;
+    transfer->may_copy = transfer->invited = transfer->shared = transfer->unconfirmed = false;
+    transfer->moved = 0;
+    invite(transfer, 0);
+}
+
+/* Returns false if neither side can copy directly. */
+static bool receive_directly(ucp_transfer_t *transfer, const ucp_offer_t *offer)
+{
+    ucs_rndv_scheme_t scheme = scheme_of(transfer->peer);
+    bool pullable = offer->flags & UCP_OFFER_PULLABLE;
+    bool pushable = offer->flags & UCP_OFFER_PUSHABLE && scheme != UCS_RNDV_GET &&
+                    offer->key.transport == transfer->iface->id;
+    uct_copier_t copier = pullable ? copier_for(transfer, &offer->key) : UCT_COPIER_NONE;
+    transfer->may_copy = copier != UCT_COPIER_NONE;
+    if (pushable && (!pullable || scheme == UCS_RNDV_PUT)) {
+        transfer->may_copy = false;
+        return invite(transfer, transfer->length);
+    }
+    if (!transfer->may_copy)
+        return false;
+
+    transfer->far_address = offer->address;
+    memcpy(&transfer->key, &offer->key, ucp_key_size(&offer->key));
+    if (pushable && copier == UCT_COPIER_PEER && invite(transfer, transfer->length)) {
+        if (transfer->shared)
+            ucp_transfer_stand_by(transfer, ucp_direct_step);
+        return true;
+    }
+    if (pushable && copier == UCT_COPIER_BOTH && transfer->claim)
+        invite(transfer, ucs_min((transfer->length + 1) / 2, SHARED_CHUNK_MAX));
+    ucp_transfer_schedule(transfer, ucp_direct_step);
+    return true;
+}
+
+void ucp_rndv_accept(ucp_peer_t *peer, const ucp_offer_t *offer, ucp_request_t *request)
+{
+    size_t length = ucs_min(offer->length, request->data.length);
+    bool truncated = length < offer->length;
+    if (peer->status != UCS_OK || !length) {
+        ucp_peer_tell_verdict(peer, UCP_RECORD_END, offer->transfer, UCS_OK);
+        ucs_status_t status = offer->length ? peer->status : UCS_OK;
+        ucp_request_complete(request, status ?: truncated ? UCS_ERR_MESSAGE_TRUNCATED : UCS_OK);
+        return;
+    }
+    ucp_transfer_t *transfer = ucp_transfer_new(peer, request, false);
+    if (!transfer) {
+        ucp_peer_tell_verdict(peer, UCP_RECORD_END, offer->transfer, UCS_ERR_NO_MEMORY);
+        return;
+    }
+    transfer->far_id = offer->transfer;
+    transfer->length = transfer->chunk = length;
+    transfer->truncated = truncated;
+    transfer->mode = UCP_TRANSFER_DIRECT;
+    if (offer->flags & UCP_OFFER_CLAIMED && peer->link->peer_claims) {
+        transfer->claim = &peer->link->peer_claims[offer->claim % UCT_CLAIM_WORDS];
+        transfer->generation = offer->generation;
+    }
+    if (offer->flags & (UCP_OFFER_PULLABLE | UCP_OFFER_PUSHABLE))
+        transfer->iface = direct_for(peer, &request->data);
+    if (!transfer->iface || !receive_directly(transfer, offer))
+        ucp_rndv_fall_back(transfer);
+}
+
+void ucp_rndv_declined(uct_link_t *link, const uct_arrival_t *record)
+{
+    const ucp_verdict_t *verdict = record->header;
+    ucp_transfer_t *transfer = ucp_transfer_find(ucp_peer_of(link), verdict->subject);
+    if (!transfer || !transfer->invited)
+        return;
+    transfer->invited = false;
+    if (transfer->status != UCS_OK) {
+        ucp_transfer_settle(transfer);
+    } else if (verdict->status == UCS_OK && transfer->may_copy) {
+        ucp_transfer_schedule(transfer, ucp_direct_step);
+    } else if (transfer->copying) {
+        transfer->may_copy = false; /* it falls back when that copy ends */
+    } else {
+        ucp_rndv_fall_back(transfer);
+    }
+}

@@ -1,0 +1,164 @@
+#include "ucp/rndv/transfer.h"
+
+#include "ucs/clock.h"
+
+/* How long the side that copies more cheaply gets, before the other does it. */
+#define STAND_BY_TIME (400 * UCS_MICROSECOND)
+
+/* So that one progress call does not copy for long while records and callbacks wait. */
+#define BYTES_PER_PROGRESS (4 * UCS_MIB)
+
+void ucp_transfer_pools_init(ucp_worker_t *worker)
+{
+    ucs_pool_init(&worker->transfers, sizeof(ucp_transfer_t), NULL, NULL);
+    ucp_pipeline_pool_init(worker);
+}
+
+static void abort_request(ucp_request_t *request, ucs_status_t status)
+{
+    ucp_transfer_abort(request->transfer, status);
+}
+
+ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool sending)
+{
+    ucp_worker_t *worker = peer->worker;
+    ucp_transfer_t *transfer = ucs_pool_get(&worker->transfers);
+    uint64_t id = transfer ? ucs_ids_add(&worker->transfer_ids, transfer) : 0;
+    if (!id) {
+        if (transfer)
+            ucs_pool_put(&worker->transfers, transfer);
+        ucp_request_complete(request, UCS_ERR_NO_MEMORY);
+        return NULL;
+    }
+    memset(transfer, 0, offsetof(ucp_transfer_t, header));
+    transfer->peer = ucp_peer_hold(peer);
+    transfer->request = request;
+    transfer->id = id;
+    transfer->length = request->data.length;
+    transfer->sending = sending;
+    ucs_list_init(&transfer->node);
+    ucs_list_init(&transfer->chunks);
+    ucs_list_append(&peer->transfers, &transfer->peer_node);
+    worker->transfer_count++;
+    request->transfer = transfer;
+    request->abort = abort_request;
+    return transfer;
+}
+
+ucp_transfer_t *ucp_transfer_find(ucp_peer_t *peer, uint64_t id)
+{
+    ucp_transfer_t *transfer = ucs_ids_get(&peer->worker->transfer_ids, id);
+    return transfer && transfer->peer == peer ? transfer : NULL;
+}
+
+static void enqueue(ucs_list_t *queue, ucp_transfer_t *transfer, void (*step)(ucp_transfer_t *))
+{
+    transfer->step = step;
+    ucs_list_remove(&transfer->node);
+    ucs_list_append(queue, &transfer->node);
+}
+
+void ucp_transfer_schedule(ucp_transfer_t *transfer, void (*step)(ucp_transfer_t *))
+{
+    enqueue(&transfer->peer->worker->runnable, transfer, step);
+}
+
+void ucp_transfer_stand_by(ucp_transfer_t *transfer, void (*step)(ucp_transfer_t *))
+{
+    transfer->deadline = ucs_after(STAND_BY_TIME);
+    enqueue(&transfer->peer->worker->standing_by, transfer, step);
+}
+
+unsigned ucp_transfers_progress(ucp_worker_t *worker)
+{
+    uint64_t now = ucs_list_empty(&worker->standing_by) ? 0 : ucs_now();
+    while (!ucs_list_empty(&worker->standing_by)) {
+        ucp_transfer_t *transfer = ucs_list_first(&worker->standing_by, ucp_transfer_t, node);
+        if (transfer->deadline > now)
+            break;
+        ucp_transfer_schedule(transfer, transfer->step);
+    }
+
+    unsigned count = 0;
+    for (size_t bytes = 0; bytes < BYTES_PER_PROGRESS && !ucs_list_empty(&worker->runnable);
+         count++) {
+        ucp_transfer_t *transfer =
+            container_of(ucs_list_pop(&worker->runnable), ucp_transfer_t, node);
+        bool device_copies = transfer->request->data.memory != UCS_MEMORY_TYPE_HOST;
+        bytes += device_copies ? UCS_KIB : transfer->length + 1;
+        transfer->step(transfer);
+    }
+    return count;
+}
+
+static void finish(ucp_transfer_t *transfer)
+{
+    ucp_peer_t *peer = transfer->peer;
+    ucp_worker_t *worker = peer->worker;
+    ucs_status_t status = transfer->status;
+    if (transfer->sending)
+        ucp_claim_close(transfer);
+    if (status != UCS_OK && transfer->far_id && peer->status == UCS_OK)
+        ucp_peer_tell_verdict(peer, UCP_RECORD_END, transfer->far_id,
+                              status == UCS_ERR_CANCELED ? UCS_ERR_CONNECTION_RESET : status);
+    if (status == UCS_OK && transfer->counter)
+        ucp_traffic_add(transfer->counter, transfer->length);
+    if (status == UCS_OK && transfer->truncated)
+        status = UCS_ERR_MESSAGE_TRUNCATED;
+
+    ucp_request_t *request = transfer->request;
+    ucs_list_remove(&transfer->node);
+    ucs_list_remove(&transfer->peer_node);
+    ucs_ids_remove(&worker->transfer_ids, transfer->id);
+    ucs_pool_put(&worker->transfers, transfer);
+    worker->transfer_count--;
+    ucp_request_complete(request, status);
+    ucp_peer_release(peer);
+}
+
+void ucp_transfer_settle(ucp_transfer_t *transfer)
+{
+    if (transfer->copying || transfer->chunks_in_flight)
+        return;
+    bool all_moved = transfer->moved >= transfer->length;
+    if (transfer->status == UCS_OK ? all_moved && !transfer->unconfirmed
+                                   : all_moved || !transfer->invited)
+        finish(transfer);
+}
+
+void ucp_transfer_abort(ucp_transfer_t *transfer, ucs_status_t status)
+{
+    ucp_peer_t *peer = transfer->peer;
+    bool first = transfer->status == UCS_OK;
+    transfer->status = transfer->status ?: status;
+    ucs_list_remove(&transfer->node);
+    ucp_pipeline_stop(transfer);
+
+    /* The buffer stays ours until whatever the sender has claimed is written, or it is dead. */
+    if (peer->status != UCS_OK)
+        transfer->invited = false;
+    if (transfer->invited && transfer->shared && first)
+        transfer->length = ucp_claim_rest(transfer);
+    if (transfer->sending)
+        ucp_claim_close(transfer);
+    if (peer->status != UCS_OK)
+        transfer->claim = NULL; /* it is about to be unmapped */
+    ucp_transfer_settle(transfer);
+}
+
+void ucp_transfer_ended(uct_link_t *link, const uct_arrival_t *record)
+{
+    const ucp_verdict_t *verdict = record->header;
+    ucp_transfer_t *transfer = ucp_transfer_find(ucp_peer_of(link), verdict->subject);
+    if (!transfer)
+        return;
+    transfer->far_id = 0;
+    transfer->invited = false;
+    ucs_status_t status = ucp_verdict_status(verdict);
+    if (status == UCS_OK && transfer->sending && transfer->mode == UCP_TRANSFER_OFFERED) {
+        transfer->length = 0; /* the receiver wants none of it */
+        ucp_transfer_settle(transfer);
+    } else {
+        ucp_transfer_abort(transfer, status ?: UCS_ERR_IO_ERROR);
+    }
+}

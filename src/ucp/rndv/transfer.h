@@ -1,0 +1,122 @@
+/* A transfer is one side of a payload that moves in several steps: a rendezvous, or a long put, get
+ * or stream send. It moves directly, or pipelined through the link.
+ *
+ * In a rendezvous the sender offers and the receiver decides:
+ *
+ *   get        the receiver reads the sender's buffer, and says MOVED
+ *   put        it INVITEs the sender to write into its own, and hears MOVED
+ *   both       each claims chunks from a shared word, copies them, and reports its share
+ *   pipelined  it INVITEs the sender to send DATA; any direct copy that fails falls back to this
+ */
+#pragma once
+
+#include "ucp/core/ep.h"
+
+typedef enum {
+    UCP_TRANSFER_OFFERED,
+    UCP_TRANSFER_DIRECT,
+    UCP_TRANSFER_PIPELINED,
+} ucp_transfer_mode_t;
+
+struct ucp_transfer {
+    ucs_list_t node; /* among the worker's runnable, or those standing by */
+    ucs_list_t peer_node;
+    ucp_peer_t *peer;
+    ucp_request_t *request;
+    void (*step)(ucp_transfer_t *transfer);
+    uint64_t id, far_id; /* far_id is zero while the other side has no need to hear of an end */
+    size_t length, moved;
+    ucp_transfer_mode_t mode;
+    ucs_status_t status;
+    bool sending, truncated;
+    ucp_traffic_t *counter; /* where it is counted if it succeeds */
+
+    /* Direct. */
+    uct_iface_t *iface;
+    bool may_copy;    /* this side can */
+    bool copying;     /* `copy` is in flight */
+    bool shared;      /* chunks are claimed from the word */
+    bool invited;     /* the sender may write into our buffer */
+    bool unconfirmed; /* the sender has yet to say that its buffer was still good */
+    _Atomic uint64_t *claim;
+    uint32_t generation;
+    size_t chunk, next_offset;
+    size_t own, unreported; /* bytes that this side copied */
+    uint64_t far_address;
+    uint64_t deadline;
+
+    /* Pipelined. */
+    ucs_list_t chunks;
+    unsigned chunks_in_flight;
+    unsigned staging; /* of those, on their way out of a device */
+    uint8_t record, header_length;
+
+    /* Not cleared at the start. */
+    char header[sizeof(ucp_access_t)];
+    uct_copy_t copy;
+    uct_key_t key;
+};
+
+/* transfer.c */
+
+void ucp_transfer_pools_init(ucp_worker_t *worker);
+
+/* Takes over the request. If memory ran out, completes it and returns null. */
+ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool sending);
+
+/* The peer's transfer that a record names, or null if it has ended. */
+ucp_transfer_t *ucp_transfer_find(ucp_peer_t *peer, uint64_t id);
+
+/* Has progress run `step`, soon or when the deadline has passed. */
+void ucp_transfer_schedule(ucp_transfer_t *transfer, void (*step)(ucp_transfer_t *));
+void ucp_transfer_stand_by(ucp_transfer_t *transfer, void (*step)(ucp_transfer_t *));
+unsigned ucp_transfers_progress(ucp_worker_t *worker);
+
+/* These two free the transfer and complete its request, once nothing uses the buffer any more. */
+void ucp_transfer_settle(ucp_transfer_t *transfer);
+void ucp_transfer_abort(ucp_transfer_t *transfer, ucs_status_t status);
+
+void ucp_transfer_ended(uct_link_t *link, const uct_arrival_t *record);
+
+/* rendezvous.c */
+
+/* Fills in the offer for a started send. Returns its size, or zero if the request has failed. */
+size_t ucp_rndv_offer(ucp_request_t *request, ucp_offer_t *offer, bool small);
+
+/* Receives what is offered into the request's buffer, and completes it. */
+void ucp_rndv_accept(ucp_peer_t *peer, const ucp_offer_t *offer, ucp_request_t *request);
+
+/* The receiver gives up on copying directly, and asks for it all through the link. */
+void ucp_rndv_fall_back(ucp_transfer_t *transfer);
+
+void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record);
+void ucp_rndv_declined(uct_link_t *link, const uct_arrival_t *record);
+
+/* claim.c: a word that both sides see holds the offer's generation, and the next chunk. */
+
+/* Gives the sender's transfer a word, if the link has one free. */
+void ucp_claim_open(ucp_transfer_t *transfer);
+
+/* Ends the offer, so that the receiver can neither claim from it nor trust what it has read. */
+void ucp_claim_close(ucp_transfer_t *transfer);
+bool ucp_claim_is_open(const ucp_transfer_t *transfer);
+bool ucp_claim_chunk(ucp_transfer_t *transfer, size_t *offset);
+
+/* Takes all that is left without copying it. Returns how many bytes had been claimed before. */
+size_t ucp_claim_rest(ucp_transfer_t *transfer);
+
+/* direct.c */
+void ucp_direct_step(ucp_transfer_t *transfer);
+void ucp_direct_moved(uct_link_t *link, const uct_arrival_t *record);
+
+/* pipeline.c */
+
+void ucp_pipeline_pool_init(ucp_worker_t *worker);
+
+/* Sends the transfer's data as records. The header ends with a position, which rises with each. */
+void ucp_pipeline_send(ucp_transfer_t *transfer, ucp_record_id_t id, const void *header,
+                       size_t header_length);
+void ucp_pipeline_stop(ucp_transfer_t *transfer);
+
+void ucp_data_arrived(uct_link_t *link, const uct_arrival_t *record);
+void *ucp_data_place(ucp_peer_t *peer, const uct_arrival_t *record);

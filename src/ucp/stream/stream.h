@@ -1,0 +1,14 @@
+/* Streams: the bytes sent on an endpoint, in order and without boundaries. */
+#pragma once
+
+#include "ucp/core/ep.h"
+
+void ucp_stream_arrived(uct_link_t *link, const uct_arrival_t *record);
+void *ucp_stream_place(ucp_peer_t *peer, const uct_arrival_t *record);
+
+/* Ends the endpoint's receives. What has arrived can still be read until it is destroyed. */
+void ucp_stream_abort(ucp_ep_t *ep, ucs_status_t status);
+void ucp_stream_destroy(ucp_ep_t *ep);
+
+/* Frees a list of segments. */
+void ucp_stream_discard_data(ucs_list_t *segments);

@@ -1,0 +1,113 @@
+#include "ucp/tag/tag.h"
+
+#include "ucp/core/credit.h"
+#include "ucp/rndv/transfer.h"
+
+UCS_HOT_INLINE ucp_request_t *find_receive(ucp_worker_t *worker, ucp_tag_t tag)
+{
+    ucp_posted_t *posted = ucp_matcher_find_posted(&worker->matcher, tag);
+    return posted ? container_of(posted, ucp_request_t, posted) : NULL;
+}
+
+UCS_HOT_INLINE void match(ucp_request_t *request, ucp_tag_t tag, size_t length)
+{
+    ucp_matcher_unpost(&request->worker->matcher, &request->posted);
+    request->flags &= ~UCP_REQUEST_POSTED;
+    request->info = (ucp_tag_recv_info_t){tag, length};
+}
+
+void ucp_tag_arrived(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    ucp_worker_t *worker = peer->worker;
+    ucp_tag_t tag = ucp_read_word(record->header);
+    size_t length = record->body_length;
+
+    ucp_request_t *request = find_receive(worker, tag);
+    ucp_message_t *message;
+    if (likely(request)) {
+        match(request, tag, length);
+        ucp_request_complete(request,
+                             ucp_data_unpack_message(&request->data, worker, record->body, length));
+    } else if ((message = ucp_message_new(worker, tag, length))) {
+        ucs_copy(message->payload, record->body, length);
+        ucp_matcher_store(&worker->matcher, message);
+    } else {
+        ucp_peer_out_of_memory(peer, length);
+    }
+    ucp_credit_book(peer, length);
+}
+
+static void received_in_place(ucp_peer_t *peer, ucs_status_t status)
+{
+    ucp_request_complete(peer->inbound.target, status);
+    if (status == UCS_OK)
+        ucp_credit_book(peer, peer->inbound.length);
+}
+
+/* Nothing from this peer can overtake it meanwhile, so it is matched only now that it is whole. */
+static void collected(ucp_peer_t *peer, ucs_status_t status)
+{
+    ucp_message_t *message = peer->inbound.target;
+    if (status != UCS_OK) {
+        ucp_message_free(peer->worker, message);
+        return;
+    }
+    ucp_request_t *request = find_receive(peer->worker, message->tag);
+    if (request) {
+        match(request, message->tag, message->length);
+        ucp_message_receive(message, request);
+    } else {
+        ucp_matcher_store(&peer->worker->matcher, message);
+    }
+    ucp_credit_book(peer, peer->inbound.length);
+}
+
+void *ucp_tag_place(ucp_peer_t *peer, const uct_arrival_t *record)
+{
+    ucp_tag_t tag = ucp_read_word(record->header);
+    size_t length = record->body_length;
+    if (length > peer->window) {
+        uct_link_violation(peer->link, "more eager data than it had credit for");
+        return NULL;
+    }
+
+    ucp_request_t *request = find_receive(peer->worker, tag);
+    if (request && ucp_data_is_plain(&request->data) && length <= request->data.length) {
+        match(request, tag, length);
+        peer->inbound = (ucp_inbound_t){received_in_place, request, length};
+        return request->data.buffer;
+    }
+    ucp_message_t *message = ucp_message_new(peer->worker, tag, length);
+    if (!message)
+        return ucp_peer_out_of_memory(peer, length);
+    peer->inbound = (ucp_inbound_t){collected, message, length};
+    return message->payload;
+}
+
+void ucp_tag_offered(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    ucp_tag_offer_t header;
+    if (!ucp_read_keyed(&header, offsetof(ucp_tag_offer_t, offer.key), record->header,
+                        record->header_length)) {
+        uct_link_violation(link, "a malformed offer");
+        return;
+    }
+
+    /* Its sender may be starved of credit, with no eager message left to prompt us. */
+    if (header.offer.flags & UCP_OFFER_SMALL &&
+        ucp_credit_cost(header.offer.length) * 4 > peer->window)
+        ucp_credit_renew(peer);
+
+    ucp_request_t *request = find_receive(peer->worker, header.tag);
+    ucp_message_t *message;
+    if (request) {
+        match(request, header.tag, header.offer.length);
+        ucp_rndv_accept(peer, &header.offer, request);
+    } else if ((message = ucp_message_new_offered(peer, header.tag, &header.offer))) {
+        ucp_matcher_store(&peer->worker->matcher, message);
+    } else {
+        ucp_peer_out_of_memory(peer, sizeof(header));
+    }
+}

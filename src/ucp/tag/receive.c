@@ -1,0 +1,74 @@
+/* The calls that receive and probe. */
+#include "ucp/tag/tag.h"
+
+ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
+                                  ucp_tag_t tag_mask, const ucp_request_param_t *param)
+{
+    ucs_status_t status = ucp_call_check(worker, param, UCP_FEATURE_TAG, __func__);
+    if (unlikely(status != UCS_OK))
+        return UCS_STATUS_PTR(status);
+
+    ucp_worker_enter(worker);
+    ucp_request_t *request =
+        ucp_request_new_receive(worker, buffer, count, param, UCP_REQUEST_TAG_RECEIVE, &status);
+    ucs_status_ptr_t result = UCS_STATUS_PTR(status);
+    if (likely(request)) {
+        ucp_message_t *message = ucp_matcher_find_message(&worker->matcher, tag, tag_mask);
+        if (message) {
+            ucp_matcher_take(&worker->matcher, message);
+            ucp_message_receive(message, request);
+        } else if (unlikely(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
+            ucp_request_complete(request, UCS_ERR_NO_RESOURCE);
+        } else {
+            request->flags |= UCP_REQUEST_POSTED;
+            ucp_matcher_post(&worker->matcher, &request->posted, tag, tag_mask);
+        }
+        result = ucp_request_return(request, param);
+    }
+    ucp_worker_leave(worker);
+    return result;
+}
+
+ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,
+                                   int remove, ucp_tag_recv_info_t *info)
+{
+    if (ucp_call_check(worker, info, UCP_FEATURE_TAG, __func__) != UCS_OK)
+        return NULL;
+    ucp_worker_enter(worker);
+    ucp_message_t *message = ucp_matcher_find_message(&worker->matcher, tag, tag_mask);
+    if (message) {
+        *info = (ucp_tag_recv_info_t){message->tag, message->length};
+        if (remove)
+            ucp_matcher_take(&worker->matcher, message);
+    }
+    ucp_worker_leave(worker);
+    return message;
+}
+
+ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,
+                                      ucp_tag_message_h message, const ucp_request_param_t *param)
+{
+    ucs_status_t status = ucp_call_check(message ? worker : NULL, param, UCP_FEATURE_TAG, __func__);
+    if (status != UCS_OK)
+        return UCS_STATUS_PTR(status);
+
+    ucp_worker_enter(worker);
+    ucp_request_t *request =
+        ucp_request_new_receive(worker, buffer, count, param, UCP_REQUEST_TAG_RECEIVE, &status);
+    ucs_status_ptr_t result = UCS_STATUS_PTR(status);
+    if (request) {
+        ucp_matcher_take(&worker->matcher, message); /* in case the probe left it */
+        ucp_message_receive(message, request);
+        result = ucp_request_return(request, param);
+    }
+    ucp_worker_leave(worker);
+    return result;
+}
+
+void ucp_tag_cancel_all(ucp_worker_t *worker)
+{
+    for (ucp_posted_t *posted; (posted = ucp_matcher_any_posted(&worker->matcher));) {
+        ucp_matcher_unpost(&worker->matcher, posted);
+        ucp_request_complete(container_of(posted, ucp_request_t, posted), UCS_ERR_CANCELED);
+    }
+}

@@ -1,0 +1,72 @@
+#include "ucp/core/eager.h"
+#include "ucp/rndv/transfer.h"
+
+UCS_HOT_INLINE bool goes_eagerly(const ucp_peer_t *peer, const ucp_data_t *data)
+{
+    return data->length < peer->paths.eager_below[data->memory] &&
+           ucp_credit_cost(data->length) <= peer->credit;
+}
+
+static void start(ucp_request_t *request)
+{
+    const ucp_peer_t *peer = request->ep->peer;
+    bool synchronous = request->flags & UCP_REQUEST_SYNCHRONOUS;
+    ucp_tag_offer_t header;
+    header.tag = request->tag;
+    if (!synchronous && goes_eagerly(peer, &request->data)) {
+        ucp_eager_send(request, UCP_RECORD_TAG, &header, sizeof(header.tag));
+        return;
+    }
+    bool small = !synchronous && request->data.length < peer->paths.small_below;
+    size_t size = ucp_rndv_offer(request, &header.offer, small);
+    if (size)
+        uct_link_send(peer->link, UCP_RECORD_TAG_OFFER, &header, sizeof(header.tag) + size, NULL,
+                      0);
+}
+
+static UCS_OUT_OF_LINE ucs_status_ptr_t send_with_request(ucp_ep_t *ep, ucp_data_t data,
+                                                          ucp_tag_t tag, unsigned flags,
+                                                          const ucp_request_param_t *param)
+{
+    ucp_request_t *request = ucp_ep_request(ep, &data, param);
+    if (request) {
+        request->flags |= flags;
+        request->tag = tag;
+    }
+    return ucp_ep_run(ep, request, start, param);
+}
+
+UCS_HOT_INLINE ucs_status_ptr_t send_tagged(ucp_ep_t *ep, const void *buffer, size_t count,
+                                            ucp_tag_t tag, const ucp_request_param_t *param,
+                                            unsigned flags, const char *call)
+{
+    ucp_worker_t *worker = ucp_ep_worker(ep);
+    ucs_status_t status = ucp_call_check(worker, param, UCP_FEATURE_TAG, call);
+    if (unlikely(status != UCS_OK))
+        return UCS_STATUS_PTR(status);
+
+    ucp_worker_enter(worker);
+    ucs_status_ptr_t result;
+    ucp_data_t data;
+    status = ucp_data_init(&data, worker, buffer, count, param, true);
+    if (unlikely(status != UCS_OK))
+        result = UCS_STATUS_PTR(status);
+    else if (likely(!flags && ucp_eager_allowed(ep, &data, param) && goes_eagerly(ep->peer, &data)))
+        result = ucp_eager_call(ep, UCP_RECORD_TAG, &tag, sizeof(tag), &data, param);
+    else
+        result = send_with_request(ep, data, tag, flags, param);
+    ucp_worker_leave(worker);
+    return result;
+}
+
+ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                  const ucp_request_param_t *param)
+{
+    return send_tagged(ep, buffer, count, tag, param, 0, __func__);
+}
+
+ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                       const ucp_request_param_t *param)
+{
+    return send_tagged(ep, buffer, count, tag, param, UCP_REQUEST_SYNCHRONOUS, __func__);
+}

@@ -1,0 +1,28 @@
+/* Tagged messages. */
+#pragma once
+
+#include "ucp/core/ep.h"
+
+/* arrive.c: messages as they come in. */
+void ucp_tag_arrived(uct_link_t *link, const uct_arrival_t *record);
+void *ucp_tag_place(ucp_peer_t *peer, const uct_arrival_t *record);
+void ucp_tag_offered(uct_link_t *link, const uct_arrival_t *record);
+
+/* unexpected.c: messages that came before their receives. */
+
+/* Both return null if memory ran out. */
+ucp_message_t *ucp_message_new(ucp_worker_t *worker, ucp_tag_t tag, size_t length);
+ucp_message_t *ucp_message_new_offered(ucp_peer_t *peer, ucp_tag_t tag, const ucp_offer_t *offer);
+void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message);
+
+/* Gives a message that is out of the matcher to a receive, and frees it. */
+void ucp_message_receive(ucp_message_t *message, ucp_request_t *request);
+
+/* A small send must complete even if no receive comes, so its payload is fetched after a while. */
+bool ucp_tag_will_fetch(const ucp_worker_t *worker);
+unsigned ucp_tag_fetch_overdue(ucp_worker_t *worker);
+
+void ucp_tag_discard_unexpected(ucp_worker_t *worker);
+
+/* receive.c */
+void ucp_tag_cancel_all(ucp_worker_t *worker);

@@ -1,0 +1,149 @@
+#include "ucp/tag/tag.h"
+
+#include "ucp/core/credit.h"
+#include "ucp/rndv/transfer.h"
+#include "ucs/clock.h"
+
+#include <stdlib.h>
+
+/* Long enough that a receive which is merely late still gets the payload directly. */
+#define FETCH_DELAY (500 * UCS_MICROSECOND)
+
+/* Follows a message whose payload was not sent with it. */
+typedef struct ucp_offered {
+    ucs_list_t node; /* among the worker's small offers, until it is fetched or matched */
+    uint64_t deadline;
+    ucp_message_t *message;
+    ucp_peer_t *peer;
+    char *fetched;
+    ucs_status_t fetch_status;
+    ucp_request_t *receive; /* that waits for the fetch to end */
+    ucp_offer_t offer;
+} offered_t;
+
+static ucp_message_t *allocate(ucp_tag_t tag, size_t length, size_t room)
+{
+    ucp_message_t *message = malloc(sizeof(*message) + room);
+    if (message) {
+        *message = (ucp_message_t){.tag = tag, .length = length};
+        ucs_list_init(&message->node);
+    }
+    return message;
+}
+
+ucp_message_t *ucp_message_new(ucp_worker_t *worker, ucp_tag_t tag, size_t length)
+{
+    ucp_message_t *message = allocate(tag, length, length);
+    if (message)
+        worker->unexpected_bytes += ucp_credit_cost(length);
+    return message;
+}
+
+ucp_message_t *ucp_message_new_offered(ucp_peer_t *peer, ucp_tag_t tag, const ucp_offer_t *offer)
+{
+    ucp_message_t *message = allocate(tag, offer->length, sizeof(offered_t));
+    if (!message)
+        return NULL;
+    offered_t *offered = message->offered = (offered_t *)message->payload;
+    *offered = (offered_t){.message = message, .peer = ucp_peer_hold(peer), .offer = *offer};
+    ucs_list_init(&offered->node);
+    if (offer->flags & UCP_OFFER_SMALL && !peer->worker->closing) {
+        offered->deadline = ucs_after(FETCH_DELAY);
+        ucs_list_append(&peer->worker->small_offers, &offered->node);
+    }
+    return message;
+}
+
+void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message)
+{
+    offered_t *offered = message->offered;
+    if (!offered || offered->fetched)
+        worker->unexpected_bytes -= ucp_credit_cost(message->length);
+    if (offered) {
+        ucs_list_remove(&offered->node);
+        ucp_peer_release(offered->peer);
+        free(offered->fetched);
+    }
+    ucs_list_remove(&message->node);
+    free(message);
+}
+
+void ucp_message_receive(ucp_message_t *message, ucp_request_t *request)
+{
+    ucp_worker_t *worker = request->worker;
+    offered_t *offered = message->offered;
+    request->info = (ucp_tag_recv_info_t){message->tag, message->length};
+    if (offered && offered->fetch_status == UCS_INPROGRESS) {
+        offered->receive = request;
+        return;
+    }
+
+    if (offered && !offered->fetched) {
+        ucp_rndv_accept(offered->peer, &offered->offer, request);
+    } else {
+        const char *payload = offered ? offered->fetched : message->payload;
+        ucs_status_t status = offered ? offered->fetch_status : UCS_OK;
+        ucp_request_complete(
+            request,
+            status ?: ucp_data_unpack_message(&request->data, worker, payload, message->length));
+    }
+    ucp_message_free(worker, message);
+}
+
+static void fetch_ended(ucp_request_t *fetch)
+{
+    offered_t *offered = fetch->user_data;
+    offered->fetch_status = fetch->result;
+    if (offered->receive)
+        ucp_message_receive(offered->message, offered->receive);
+}
+
+static bool fetch(ucp_worker_t *worker, offered_t *offered)
+{
+    size_t length = offered->message->length;
+    char *payload = malloc(length + 1);
+    ucp_request_t *request = payload ? ucp_request_internal(worker, fetch_ended, offered) : NULL;
+    if (!request) {
+        free(payload);
+        return false;
+    }
+    ucs_list_remove(&offered->node);
+    worker->unexpected_bytes += ucp_credit_cost(length);
+    offered->fetched = payload;
+    offered->fetch_status = UCS_INPROGRESS;
+    request->data = ucp_data_of_host(payload, length);
+    ucp_rndv_accept(offered->peer, &offered->offer, request);
+    return true;
+}
+
+static offered_t *next_to_fetch(const ucp_worker_t *worker)
+{
+    if (ucs_list_empty(&worker->small_offers))
+        return NULL;
+    offered_t *oldest = ucs_list_first(&worker->small_offers, offered_t, node);
+    size_t length = oldest->message->length;
+    return ucp_credit_has_room(worker, ucs_max(length, ucp_credit_cost(length))) ? oldest : NULL;
+}
+
+bool ucp_tag_will_fetch(const ucp_worker_t *worker)
+{
+    return next_to_fetch(worker);
+}
+
+unsigned ucp_tag_fetch_overdue(ucp_worker_t *worker)
+{
+    unsigned count = 0;
+    for (offered_t *offered; (offered = next_to_fetch(worker)); count++)
+        if (offered->deadline > ucs_now() || !fetch(worker, offered))
+            break;
+    return count;
+}
+
+void ucp_tag_discard_unexpected(ucp_worker_t *worker)
+{
+    ucp_matcher_t *matcher = &worker->matcher;
+    ucs_list_for_each (ucp_message_t, message, &matcher->unexpected, node)
+        ucp_matcher_take(matcher, message);
+    ucs_list_for_each (ucp_message_t, message, &matcher->taken, node)
+        ucp_message_free(worker, message);
+}
