@@ -10,7 +10,8 @@ from pathlib import Path
 import declarations
 
 HERE = Path(__file__).resolve().parent
-INCLUDE = HERE.parent.parent / "include"
+ROOT = HERE.parent.parent
+INCLUDE = ROOT / "include"
 SIBLINGS = ("libucs", "libuct", "libucm")
 LIBRARIES = ("libucp", *SIBLINGS, "libucs_signal")
 
@@ -27,6 +28,9 @@ def wanted_sizes(compiler: str) -> dict[str, dict[str, int]]:
     for name in declarations.read(compiler, INCLUDE).symbols:
         wanted[f"lib{name[:3]}"][name] = 0
     for name in re.findall(r"\b(weft_\w+)\(", (INCLUDE / "weft/weft.h").read_text()):
+        wanted["libucp"][name] = 0
+    for_modules = (ROOT / "src/libucp.map").read_text().split("For Weft's modules only")[1]
+    for name in re.findall(r"(\w+);", for_modules):
         wanted["libucp"][name] = 0
     for line in (HERE / "client_imports.txt").read_text().splitlines():
         if not line.startswith("#"):

@@ -1,0 +1,3 @@
+add_subdirectory(weft_info)
+add_subdirectory(weft_perf)
+add_subdirectory(weft_run)
