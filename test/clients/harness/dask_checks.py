@@ -26,8 +26,10 @@ FAIL_ON_UCX = (
     "test_listener_handler_exception_log_does_not_retain_context",
     "test_listener_handler_clears_context_before_final_decrement",
 )
-# UCXX's own lines, which go through our log, and errors that the suites cause on purpose.
-PROVOKED = r"\] UCXX |255\.255\.255\.255|SEG_SIZE|[Uu]nreachable|refused"
+# UCXX writes its own lines through our log.
+FROM_UCXX = r"\] UCXX "
+# Errors that the suites cause on purpose.
+PROVOKED = FROM_UCXX + r"|255\.255\.255\.255|SEG_SIZE|[Uu]nreachable|refused"
 
 
 def _over(transport: str) -> dict[str, str]:
@@ -41,7 +43,7 @@ def _shuffle(
     for mode in itertools.islice(itertools.cycle(PROGRESS_MODES), 20 if setting.full else 1):
         outcome = job.run(setting, command, {**env, "UCXPY_PROGRESS_MODE": mode})
         require("the shuffle passed" in outcome.output, outcome.output)
-        prove(setting, outcome, traffic)
+        prove(setting, outcome, traffic, FROM_UCXX)
 
 
 def dask(setting: Setting, transport: str) -> None:

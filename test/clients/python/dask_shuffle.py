@@ -48,8 +48,11 @@ async def lead(address: str, second_address: str, on_second_host: list[str]) -> 
         async with Client(scheduler.address, asynchronous=True) as client:
             await client.wait_for_workers(len(workers), timeout=120)
             await shuffle(client)
-    for worker in workers:
-        assert await asyncio.to_thread(worker.wait, 120) == 0
+        # Workers go first. Closing the scheduler under them sometimes crashes it, on UCX too.
+        for name in list(scheduler.workers):
+            scheduler.close_worker(name)
+        for worker in workers:
+            assert await asyncio.to_thread(worker.wait, 120) == 0
     print("the shuffle passed")
 
 
