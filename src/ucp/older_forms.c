@@ -36,6 +36,12 @@ static ucs_status_t detach(ucs_status_ptr_t request)
 
 /* Requests. */
 
+/* The interface defines it to give nothing: callers bring their own memory. */
+void *ucp_request_alloc(ucp_worker_h worker)
+{
+    return NULL;
+}
+
 int ucp_request_is_completed(void *request)
 {
     return ucp_request_check_status(request) != UCS_INPROGRESS;

@@ -99,10 +99,13 @@ typedef struct uct_ops {
 
     /* Direct role. `link` is the peer's link, of whichever transport. */
 
-    /* Fills in the key's length and bytes for a buffer. It may run on any thread, and holds no
-     * resource. An error means that peers cannot reach this buffer directly. */
+    /* Fills in the key's length and bytes for a buffer. It may run on any thread. An
+     * error means that peers cannot reach this buffer directly. */
     ucs_status_t (*pack_key)(const uct_context_t *context, const void *address, size_t length,
                              uct_key_t *key);
+
+    /* For a transport whose keys hold a resource: nobody will use this one any more. */
+    void (*release_key)(const uct_context_t *context, const uct_key_t *key);
 
     /* Who should copy `length` bytes between a local buffer and the one that the key names. */
     uct_copier_t (*copier)(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,

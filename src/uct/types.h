@@ -36,6 +36,7 @@ typedef struct UCS_WIRE {
     uint64_t host;
     uint64_t network;
     uint64_t process;
+    uint32_t first_credit;          /* bytes of payload that a new peer may send unasked */
     uct_transport_set_t transports; /* those that it may use */
 } uct_identity_t;
 

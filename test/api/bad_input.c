@@ -117,8 +117,8 @@ STORY(bad_input, a_garbled_key_is_refused, .on = ON_DEFAULTS, .logs = true, .wef
     CHECK_OK(ucp_mem_unmap(me.context, memh));
 }
 
-/* The port on which this process's worker awaits its peers. */
-static uint16_t own_tcp_port(void)
+/* Connects to a port on which this process's worker awaits its peers. */
+static int call_own_worker(void)
 {
     for (int fd = 0; fd < 1024; fd++) {
         int listening = 0;
@@ -126,7 +126,9 @@ static uint16_t own_tcp_port(void)
         getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof(listening)});
         getsockname(fd, &address.any, &(socklen_t){sizeof(address)});
         if (listening && address.any.sa_family != AF_UNIX) {
-            return port_of(&address);
+            int caller = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+            CHECK_EQ(connect(caller, &address.any, address_length(&address)), 0);
+            return caller;
         }
     }
     FAIL("the worker listens on no TCP port");
@@ -140,7 +142,7 @@ STORY(bad_input, a_stray_caller_is_dropped_at_the_greeting, .on = ON_TCP, .logs 
         /* To a trusting reader, the first eight bytes are a size to allocate. */
         uint64_t noise[128] = {UINT64_C(1) << (20 + 2 * call)};
         buffer_fill(noise + 1, sizeof(noise) - sizeof(noise[0]), (uint64_t)call);
-        int fd = call_port(own_tcp_port());
+        int fd = call_own_worker();
         CHECK_EQ(send(fd, noise, sizeof(noise), MSG_NOSIGNAL), sizeof(noise));
         PROGRESS_UNTIL(was_hung_up_on(fd));
         close(fd);
@@ -151,7 +153,7 @@ STORY(bad_input, a_stray_caller_is_dropped_at_the_greeting, .on = ON_TCP, .logs 
 STORY(bad_input, a_silent_caller_times_out_and_delays_no_one, .on = ON_DEFAULTS, .logs = true,
       .weft_only = true, .env = "UCX_TLS=tcp WEFT_CONNECT_TIMEOUT=2s")
 {
-    int fd = call_port(own_tcp_port());
+    int fd = call_own_worker();
     BARRIER();
     ROUND_TRIP(LARGE);
     PROGRESS_UNTIL(was_hung_up_on(fd));

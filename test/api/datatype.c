@@ -143,7 +143,7 @@ STORY(datatype, a_cancelled_generic_receive_is_finished, .on = ON_DEFAULTS, .ran
     layout_free(layout);
 }
 
-STORY(datatype, a_query_gives_the_packed_size, .on = ON_DEFAULTS, .ranks = 1)
+STORY(datatype, a_query_gives_the_packed_size, .on = ON_DEFAULTS, .logs = true, .ranks = 1)
 {
     for (layout_kind_t kind = 0; kind < LAYOUT_KINDS; kind++) {
         layout_t *layout = layout_blank(kind, 1000);

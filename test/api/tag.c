@@ -399,7 +399,9 @@ STORY(tag, both_ranks_may_send_a_small_message_first, .on = ON_ANY_PATH | ON_GPU
     if (setup.stories == ON_GPU && !on_weft()) {
         skip("UCX makes a rendezvous of the smallest GPU message");
     }
-    for (size_t size = 1; size <= KIB; size *= 4) {
+    /* What the user has made a rendezvous waits for its receive. */
+    size_t largest = getenv("UCX_RNDV_THRESH") ? 16 : KIB;
+    for (size_t size = 1; size <= largest; size *= 4) {
         SEND(size, (ucp_tag_t)me.rank);
         RECEIVE(size, (ucp_tag_t)(1 - me.rank));
     }

@@ -4,9 +4,6 @@
 
 #include "ucp/core/peer.h"
 
-/* What each peer may send before it hears from us. This much a peer is outside the budget. */
-#define UCP_CREDIT_FIRST (128 * UCS_KIB)
-
 /* What a stored message costs beyond its payload. */
 enum {
     UCP_CREDIT_OVERHEAD = 64
@@ -24,6 +21,9 @@ static inline bool ucp_credit_has_room(const ucp_worker_t *worker, size_t length
     size_t budget = ucp_worker_settings(worker)->unexpected_budget;
     return committed <= budget && length <= budget - committed;
 }
+
+/* What each peer may send before it hears from us. This much a peer is outside the budget. */
+uint32_t ucp_credit_first(const ucs_settings_t *settings);
 
 /* Tops up the peer's credit as far as the budget allows. */
 void ucp_credit_renew(ucp_peer_t *peer);

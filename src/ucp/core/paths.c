@@ -2,9 +2,6 @@
 
 #include "ucs/text.h"
 
-/* However high the threshold is set: an eager message may have to be stored whole. */
-#define EAGER_LIMIT (4 * UCS_MIB)
-
 static bool reaches(const uct_worker_t *worker, uct_transport_id_t id, uct_transport_id_t link,
                     const uct_identity_t *peer)
 {
@@ -36,7 +33,7 @@ ucp_paths_t ucp_paths_choose(const uct_worker_t *worker, uct_transport_id_t link
                                                            : settings->rndv_thresh_inter;
     bool automatic = threshold == UCS_SIZE_AUTO;
     ucp_paths_t paths = {.small_below = automatic ? uct_transports[link]->eager_max + 1
-                                                  : ucs_min(threshold, EAGER_LIMIT + 1)};
+                                                  : ucs_min(threshold, UCP_EAGER_LIMIT + 1)};
     for (unsigned type = 0; type < UCP_MEMORY_TYPES; type++) {
         paths.direct[type] = (int8_t)widest_direct(worker, type, link, peer);
         /* One direct copy of device memory beats staging it twice, at any size. */

@@ -4,6 +4,9 @@
 #include "ucp/core/types.h"
 #include "uct/worker.h"
 
+/* However high the threshold is set: an eager message may have to be stored whole. */
+#define UCP_EAGER_LIMIT (4 * UCS_MIB)
+
 typedef struct {
     /* Shorter messages are eager. Longer ones are a rendezvous. */
     uint32_t eager_below[UCP_MEMORY_TYPES];

@@ -19,12 +19,8 @@ ucp_peer_t *ucp_peer_get(ucp_worker_t *worker, uint64_t id)
         free(peer);
         return NULL;
     }
-    *peer = (ucp_peer_t){.worker = worker,
-                         .id = id,
-                         .references = 1,
-                         .credit = UCP_CREDIT_FIRST,
-                         .window = UCP_CREDIT_FIRST,
-                         .next_channel = {0, UCP_CHANNEL_CROSSED}};
+    *peer = (ucp_peer_t){
+        .worker = worker, .id = id, .references = 1, .next_channel = {0, UCP_CHANNEL_CROSSED}};
     ucs_list_init(&peer->eps);
     ucs_list_init(&peer->transfers);
     return peer;
@@ -130,6 +126,8 @@ void ucp_peer_connected(uct_worker_t *uct, uct_link_t *link)
     }
     worker->link_count++;
     peer->link = link;
+    peer->credit = link->peer.first_credit;
+    peer->window = uct->identity.first_credit;
     peer->transport = link->iface->id;
     peer->traffic = worker->traffic[peer->transport];
     peer->paths = ucp_paths_choose(uct, peer->transport, &link->peer);

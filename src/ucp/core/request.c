@@ -207,21 +207,6 @@ void ucp_request_release(void *request)
     let_go(request, true, __func__);
 }
 
-void *ucp_request_alloc(ucp_worker_h worker)
-{
-    if (!worker)
-        return NULL;
-    ucp_worker_enter(worker);
-    ucp_request_t *request = ucp_request_new(worker, &(ucp_request_param_t){0}, UCP_REQUEST_SEND);
-    if (request) {
-        request->flags = UCP_REQUEST_ENDED | UCP_REQUEST_DELIVERED;
-        request->data = ucp_data_of_host(NULL, 0);
-        atomic_store(&request->status, UCS_OK);
-    }
-    ucp_worker_leave(worker);
-    return request ? request + 1 : NULL;
-}
-
 /* Only a receive that nothing has matched can be cancelled. Anything else runs to its end. */
 void ucp_request_cancel(ucp_worker_h worker, void *handle)
 {

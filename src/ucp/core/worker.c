@@ -2,6 +2,7 @@
 #include "ucp/core/worker.h"
 
 #include "ucp/am/am.h"
+#include "ucp/core/credit.h"
 #include "ucp/core/listener.h"
 #include "ucp/rndv/transfer.h"
 #include "ucp/stream/stream.h"
@@ -108,6 +109,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
         free(worker);
         return status;
     }
+    worker->uct.identity.first_credit = ucp_credit_first(ucp_worker_settings(worker));
     init_containers(worker);
     status = join_event_set(worker, params);
     if (status == UCS_OK)

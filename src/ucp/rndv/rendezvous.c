@@ -16,15 +16,19 @@ static uct_iface_t *direct_for(ucp_peer_t *peer, const ucp_data_t *data)
                                                         : NULL;
 }
 
-static bool pack_key(const ucp_transfer_t *transfer, uct_key_t *key)
+static bool pack_key(ucp_transfer_t *transfer, uct_key_t *key)
 {
     const uct_iface_t *iface = transfer->iface;
     key->transport = iface->id;
     if (iface->ops->pack_key(iface->worker->context, transfer->request->data.buffer,
-                             transfer->length, key) == UCS_OK)
-        return true;
-    key->length = 0;
-    return false;
+                             transfer->length, key) != UCS_OK) {
+        key->length = 0;
+        return false;
+    }
+    transfer->holds_key = iface->ops->release_key;
+    if (transfer->holds_key)
+        memcpy(&transfer->own_key, key, ucp_key_size(key));
+    return true;
 }
 
 static uct_copier_t copier_for(const ucp_transfer_t *transfer, const uct_key_t *key)

@@ -33,6 +33,7 @@ struct ucp_transfer {
 
     /* Direct. */
     uct_iface_t *iface;
+    bool holds_key;   /* `own_key` is to be released */
     bool may_copy;    /* this side can */
     bool copying;     /* `copy` is in flight */
     bool shared;      /* chunks are claimed from the word */
@@ -54,7 +55,7 @@ struct ucp_transfer {
     /* Not cleared at the start. */
     char header[sizeof(ucp_access_t)];
     uct_copy_t copy;
-    uct_key_t key;
+    uct_key_t key, own_key;
 };
 
 /* transfer.c */

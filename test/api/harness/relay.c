@@ -7,19 +7,24 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 
+enum {
+    CONNECTIONS = 4
+};
+
 static int entrance;
-static int outside; /* A socket stays in the network in which it was made. */
+static int exits[CONNECTIONS]; /* A socket stays in the network in which it was made. */
 static ip_address_t destination;
 
 static bool forward(int from, int to)
 {
-    static char bytes[64 * KIB];
+    char bytes[64 * KIB];
     ssize_t length = recv(from, bytes, sizeof(bytes), 0);
     return length > 0 && send(to, bytes, (size_t)length, MSG_NOSIGNAL) == length;
 }
 
-static void *relay(void *unused)
+static void *relay(void *exit_socket)
 {
+    int outside = *(int *)exit_socket;
     int inside = accept4(entrance, NULL, NULL, SOCK_CLOEXEC);
     CHECK_EQ(connect(outside, &destination.any, address_length(&destination)), 0);
 
@@ -35,7 +40,9 @@ static void *relay(void *unused)
 uint16_t hide_behind_relay(uint16_t outside_port)
 {
     destination = host_address(outside_port);
-    outside = socket(destination.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    for (int i = 0; i < CONNECTIONS; i++) {
+        exits[i] = socket(destination.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    }
     if (unshare(CLONE_NEWNET) != 0) {
         skip("no network namespace can be made");
     }
@@ -46,9 +53,11 @@ uint16_t hide_behind_relay(uint16_t outside_port)
 
     uint16_t port;
     entrance = reserve_port(&port);
-    CHECK_EQ(listen(entrance, 1), 0);
-    pthread_t thread;
-    CHECK_EQ(pthread_create(&thread, NULL, relay, NULL), 0);
-    pthread_detach(thread);
+    CHECK_EQ(listen(entrance, CONNECTIONS), 0);
+    for (int i = 0; i < CONNECTIONS; i++) {
+        pthread_t thread;
+        CHECK_EQ(pthread_create(&thread, NULL, relay, &exits[i]), 0);
+        pthread_detach(thread);
+    }
     return port;
 }
