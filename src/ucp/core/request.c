@@ -213,7 +213,9 @@ void ucp_request_cancel(ucp_worker_h worker, void *handle)
     if (!is_request(handle, __func__))
         return;
     ucp_request_t *request = ucp_request_of(handle);
-    worker = request->worker;
+    /* To cancel a send that never had a request, MPICH passes whatever its own holds. */
+    if (!worker || request->worker != worker)
+        return;
     ucp_worker_enter(worker);
     if (request->flags & UCP_REQUEST_POSTED) {
         ucp_matcher_unpost(&worker->matcher, &request->posted);
