@@ -30,7 +30,8 @@ install_debian_packages() {
 }
 
 install_build_packages() {
-    install_debian_packages gcc libc6-dev make cmake pkg-config
+    install_debian_packages gcc libc6-dev make cmake pkg-config \
+        libibverbs-dev librdmacm-dev libhwloc-dev libnuma-dev
 }
 
 # cached FOLDER MAKER PIN...: runs `MAKER FOLDER PIN...`, unless it has made FOLDER from these pins.
@@ -69,6 +70,9 @@ install_test_packages() {
     install_build_packages
     install_debian_packages g++ ninja-build libcriterion-dev iproute2 util-linux mount \
         python3 python3-venv openmpi-bin libopenmpi-dev mpich libmpich-dev netpipe-openmpi
+    # For the soft-RoCE guest of test/ib/guest.sh.
+    install_debian_packages qemu-system-x86 busybox-static kmod cpio \
+        ibverbs-providers ibverbs-utils rdmacm-utils perftest
 
     if find_conda >/dev/null; then
         local ucx=ucx=1.22.0 mpi4py=mpi4py==4.1.2
