@@ -16,14 +16,24 @@ static bool grow(ucs_map_t *map)
     return true;
 }
 
-bool ucs_map_put(ucs_map_t *map, uint64_t key, void *value)
+void *ucs_map_add(ucs_map_t *map, uint64_t key, void *value)
 {
     if (map->count >= map->capacity / 2 && !ucs_map_get(map, key) && !grow(map))
-        return false;
+        return NULL;
     ucs_map_slot_t *slot = ucs_map_slot(map, key);
-    map->count += !slot->value;
-    *slot = (ucs_map_slot_t){key, value};
-    return true;
+    if (!slot->value) {
+        *slot = (ucs_map_slot_t){key, value};
+        map->count++;
+    }
+    return slot->value;
+}
+
+bool ucs_map_put(ucs_map_t *map, uint64_t key, void *value)
+{
+    void *held = ucs_map_add(map, key, value);
+    if (held && held != value)
+        ucs_map_slot(map, key)->value = value;
+    return held;
 }
 
 void ucs_map_remove(ucs_map_t *map, uint64_t key)
@@ -35,7 +45,7 @@ void ucs_map_remove(ucs_map_t *map, uint64_t key)
     /* Later entries of the probe run move back into the hole, so no tombstones build up. */
     size_t mask = map->capacity - 1, hole = slot - map->slots;
     for (size_t i = (hole + 1) & mask; map->slots[i].value; i = (i + 1) & mask) {
-        size_t displacement = (i - ucs_mix(map->slots[i].key)) & mask;
+        size_t displacement = (i - ucs_map_home(map, map->slots[i].key)) & mask;
         if (displacement >= ((i - hole) & mask)) {
             map->slots[hole] = map->slots[i];
             hole = i;

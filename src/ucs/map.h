@@ -28,10 +28,16 @@ static inline uint64_t ucs_mix(uint64_t word)
     return word ^ (word >> 32);
 }
 
+/* One multiplication, whose top bits depend on all of the key, and spread a run of keys evenly. */
+static inline size_t ucs_map_home(const ucs_map_t *map, uint64_t key)
+{
+    return (key * 0x9e3779b97f4a7c15) >> (64 - __builtin_ctz(map->capacity));
+}
+
 /* The slot that holds `key`, or the free one where it belongs. The map must have slots. */
 static inline ucs_map_slot_t *ucs_map_slot(const ucs_map_t *map, uint64_t key)
 {
-    for (uint64_t index = ucs_mix(key);; index++) {
+    for (size_t index = ucs_map_home(map, key);; index++) {
         ucs_map_slot_t *slot = &map->slots[index & (map->capacity - 1)];
         if (!slot->value || slot->key == key)
             return slot;
@@ -45,6 +51,9 @@ static inline void *ucs_map_get(const ucs_map_t *map, uint64_t key)
 
 /* Adds or replaces. False if memory ran out, which replacing never does. */
 bool ucs_map_put(ucs_map_t *map, uint64_t key, void *value);
+
+/* Adds the key unless it is there. Returns its value either way, or null if memory ran out. */
+void *ucs_map_add(ucs_map_t *map, uint64_t key, void *value);
 void ucs_map_remove(ucs_map_t *map, uint64_t key);
 void ucs_map_destroy(ucs_map_t *map);
 

@@ -9,4 +9,4 @@ target_include_directories(weft_unit_tests SYSTEM PRIVATE ${CRITERION_INCLUDE_DI
 target_link_libraries(weft_unit_tests PRIVATE weft_core ${CRITERION_LIBRARY})
 
 add_test(NAME unit COMMAND weft_unit_tests)
-set_tests_properties(unit PROPERTIES TIMEOUT 300)
+set_tests_properties(unit PROPERTIES TIMEOUT 300 LABELS sanitize)

@@ -2,6 +2,10 @@
 
 #include <stdlib.h>
 
+enum {
+    SPARE_SLOTS_MAX = 1 << 16
+};
+
 typedef struct ucp_mask_table {
     ucs_list_t node;
     ucp_tag_t mask;
@@ -20,10 +24,28 @@ typedef struct ucp_index_entry {
 
 static bool ring_add(ucs_map_t *rings, uint64_t key, ucs_list_t *node)
 {
-    ucs_list_t *oldest = ucs_map_get(rings, key);
-    if (oldest)
+    ucs_list_t *oldest = ucs_map_add(rings, key, node);
+    if (oldest && oldest != node)
         ucs_list_append(oldest, node);
-    return oldest || ucs_map_put(rings, key, node);
+    return oldest;
+}
+
+/* A queue that was deep once will be again, so the largest emptied table is kept for the next. */
+static void retire_rings(ucp_matcher_t *matcher, ucs_map_t *rings)
+{
+    ucs_map_t spare = matcher->spare_rings;
+    if (!rings->count && rings->capacity > spare.capacity && rings->capacity <= SPARE_SLOTS_MAX) {
+        matcher->spare_rings = *rings;
+        *rings = spare;
+    }
+    ucs_map_destroy(rings);
+}
+
+static ucs_map_t new_rings(ucp_matcher_t *matcher)
+{
+    ucs_map_t rings = matcher->spare_rings;
+    matcher->spare_rings = (ucs_map_t){0};
+    return rings;
 }
 
 static void ring_remove(ucs_map_t *rings, uint64_t key, ucs_list_t *node)
@@ -51,6 +73,7 @@ void ucp_matcher_init(ucp_matcher_t *matcher)
 void ucp_matcher_destroy(ucp_matcher_t *matcher)
 {
     ucs_map_destroy(&matcher->tables_by_mask);
+    ucs_map_destroy(&matcher->spare_rings);
     ucs_pool_destroy(&matcher->entries);
 }
 
@@ -66,7 +89,7 @@ static mask_table_t *table_for(ucp_matcher_t *matcher, ucp_tag_t mask)
         free(table);
         return NULL;
     }
-    *table = (mask_table_t){.mask = mask};
+    *table = (mask_table_t){.mask = mask, .rings = new_rings(matcher)};
     ucs_list_append(&matcher->tables, &table->node);
     return table;
 }
@@ -77,7 +100,7 @@ static void drop_if_empty(ucp_matcher_t *matcher, mask_table_t *table)
         return;
     ucs_map_remove(&matcher->tables_by_mask, table->mask);
     ucs_list_remove(&table->node);
-    ucs_map_destroy(&table->rings);
+    retire_rings(matcher, &table->rings);
     free(table);
 }
 
@@ -139,7 +162,7 @@ ucp_posted_t *ucp_matcher_any_posted(ucp_matcher_t *matcher)
                 container_of(node, ucp_posted_t, node)->table = NULL;
             }
         }
-        table->rings.count = 0;
+        ucs_map_destroy(&table->rings);
         drop_if_empty(matcher, table);
     }
     return ucs_list_empty(&matcher->fresh) ? NULL
@@ -156,7 +179,8 @@ static ucp_message_index_t *index_for(ucp_matcher_t *matcher, ucp_tag_t mask, bo
     if (!make || matcher->index_count == UCP_MATCH_INDEXES)
         return NULL;
     ucp_message_index_t *index = &matcher->indexes[matcher->index_count++];
-    *index = (ucp_message_index_t){.mask = mask, .last = &matcher->unexpected};
+    *index = (ucp_message_index_t){
+        .mask = mask, .rings = new_rings(matcher), .last = &matcher->unexpected};
     return index;
 }
 
@@ -213,5 +237,5 @@ void ucp_matcher_take(ucp_matcher_t *matcher, ucp_message_t *message)
     ucs_list_append(&matcher->taken, &message->node);
 
     while (matcher->index_count && ucs_list_empty(&matcher->unexpected))
-        ucs_map_destroy(&matcher->indexes[--matcher->index_count].rings);
+        retire_rings(matcher, &matcher->indexes[--matcher->index_count].rings);
 }

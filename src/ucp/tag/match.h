@@ -42,7 +42,7 @@ typedef struct {
     ucs_list_t fresh;  /* receives, all younger than those in tables */
     ucs_list_t tables; /* one for each mask that has receives */
     uint64_t next_sequence;
-    ucs_map_t tables_by_mask;
+    ucs_map_t tables_by_mask, spare_rings;
 
     ucs_list_t unexpected;
     ucs_list_t taken; /* messages that are matched, but not yet received */

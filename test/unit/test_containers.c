@@ -1,0 +1,88 @@
+#include "ucs/ids.h"
+#include "ucs/map.h"
+#include "ucs/pool.h"
+
+#include <criterion/criterion.h>
+
+Test(map, agrees_with_an_array_through_growth_and_removal)
+{
+    enum {
+        KEYS = 3000
+    };
+    static char objects[2];
+    void *model[KEYS] = {0};
+    ucs_map_t map = {0};
+    for (uint64_t step = 0; step < 200000; step++) {
+        uint64_t index = ucs_mix(step) % KEYS, key = index << (index % 40) | index << 52;
+        if (ucs_map_get(&map, key) != model[index])
+            cr_assert_fail("step %d found the wrong value", (int)step);
+        model[index] = ucs_mix(~step) % 5 < 2 ? NULL : &objects[step % 2];
+        if (!model[index])
+            ucs_map_remove(&map, key);
+        else if (!ucs_map_put(&map, key, model[index]))
+            cr_assert_fail("out of memory");
+    }
+    size_t expected = 0, visited = 0;
+    for (size_t i = 0; i < KEYS; i++)
+        expected += model[i] != NULL;
+    ucs_map_for_each (char, object, &map)
+        visited++;
+    cr_assert_eq(map.count, expected);
+    cr_assert_eq(visited, expected);
+    ucs_map_destroy(&map);
+}
+
+Test(ids, a_stale_or_invented_id_finds_nothing)
+{
+    ucs_ids_t ids = {0};
+    char objects[100];
+    uint64_t given[countof(objects)];
+    cr_assert_null(ucs_ids_get(&ids, 0));
+    for (size_t i = 0; i < countof(objects); i++)
+        given[i] = ucs_ids_add(&ids, &objects[i]);
+
+    ucs_ids_remove(&ids, given[40]);
+    uint64_t successor = ucs_ids_add(&ids, &objects[0]);
+    cr_assert_eq(ucs_id_index(successor), ucs_id_index(given[40]));
+    cr_assert_eq(ucs_ids_get(&ids, successor), &objects[0]);
+    for (size_t i = 0; i < countof(objects); i++)
+        cr_assert_eq(ucs_ids_get(&ids, given[i]), i == 40 ? NULL : &objects[i]);
+    cr_assert_null(ucs_ids_get(&ids, 0));
+    cr_assert_null(ucs_ids_get(&ids, UINT64_MAX));
+    ucs_ids_destroy(&ids);
+}
+
+static int living;
+
+static void construct(ucs_pool_t *pool, void *object)
+{
+    ((long *)object)[1] = ++living;
+}
+
+static void destruct(ucs_pool_t *pool, void *object)
+{
+    living--;
+}
+
+Test(pool, objects_are_made_once_and_keep_their_contents)
+{
+    enum {
+        COUNT = 5000
+    };
+    ucs_pool_t pool;
+    ucs_pool_init(&pool, 3 * sizeof(long), construct, destruct);
+    long *object = NULL;
+    for (int i = 0; i < COUNT; i++)
+        object = ucs_pool_get(&pool);
+    int made = living;
+    long serial = object[1];
+    cr_assert_geq(made, COUNT);
+    cr_assert_gt(serial, 0);
+
+    ucs_pool_put(&pool, object);
+    cr_assert_eq(ucs_pool_get(&pool), object);
+    cr_assert_eq(object[1], serial);
+    cr_assert_eq(living, made);
+    ucs_pool_destroy(&pool);
+    cr_assert_eq(living, 0);
+}
