@@ -6,12 +6,7 @@
  * at its own pace. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
-typedef struct {
-    uintptr_t start, end;
-} uct_ib_range_t;
+#include "uct/ib/mappings.h"
 
 /* A user's place in the log. */
 typedef uint64_t uct_ib_monitor_cursor_t;
