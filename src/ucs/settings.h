@@ -15,7 +15,8 @@ enum {
     UCS_NAME_MAX = 32,
     UCS_NAME_LIST_MAX = 64,
     UCS_SOCKET_DIR_MAX = 80,
-    UCS_LOG_FILE_MAX = 512
+    UCS_LOG_FILE_MAX = 512,
+    UCS_NUMBER_AUTO = -1
 };
 
 /* "a,b" allows those names and "^a,b" all others; "all" is an empty exclusion. */
@@ -43,10 +44,16 @@ typedef struct {
     bool proto_info;               /* UCX_PROTO_INFO */
     uint16_t tcp_port_first;       /* UCX_TCP_PORT_RANGE; 0 for any port */
     uint16_t tcp_port_last;
-    uint64_t keepalive_ns;               /* UCX_KEEPALIVE_INTERVAL; UINT64_MAX for never */
-    bool cuda_ipc_cache;                 /* UCX_CUDA_IPC_CACHE */
-    size_t cuda_ipc_cache_regions;       /* UCX_CUDA_IPC_CACHE_MAX_REGIONS */
-    size_t unexpected_budget;            /* WEFT_UNEXPECTED_BUDGET */
+    uint64_t keepalive_ns;         /* UCX_KEEPALIVE_INTERVAL; UINT64_MAX for never */
+    bool cuda_ipc_cache;           /* UCX_CUDA_IPC_CACHE */
+    size_t cuda_ipc_cache_regions; /* UCX_CUDA_IPC_CACHE_MAX_REGIONS */
+    size_t max_rndv_rails;         /* UCX_MAX_RNDV_RAILS */
+    int ib_gid_index;         /* UCX_IB_GID_INDEX; this and the next three may be UCS_NUMBER_AUTO */
+    int ib_service_level;     /* UCX_IB_SL */
+    int ib_traffic_class;     /* UCX_IB_TRAFFIC_CLASS */
+    int ib_partition;         /* UCX_IB_PKEY */
+    bool ib_gpu_direct;       /* UCX_IB_GPU_DIRECT_RDMA */
+    size_t unexpected_budget; /* WEFT_UNEXPECTED_BUDGET */
     uint64_t connect_timeout_ns;         /* WEFT_CONNECT_TIMEOUT */
     char socket_dir[UCS_SOCKET_DIR_MAX]; /* WEFT_SOCKET_DIR; empty for none */
     bool sm_allow_ptrace;                /* WEFT_SM_ALLOW_PTRACE */

@@ -10,10 +10,11 @@ _Static_assert(FIELD(tcp_port_last) == FIELD(tcp_port_first) + sizeof(uint16_t),
 
 const ucs_setting_t ucs_settings_table[] = {
     {"UCX_TLS", "all", &ucs_setting_transports, FIELD(tls),
-     .help = "The transports that may be used: self, sm, tcp, cuda_copy and cuda_ipc. UCX's other "
-             "names for them are understood, such as shm, posix and cuda."},
+     .help = "The transports that may be used: self, sm, tcp, rc_verbs, cuda_copy and cuda_ipc. "
+             "UCX's other names for them are understood, such as shm, posix, ib, rc and cuda."},
     {"UCX_NET_DEVICES", "all", &ucs_setting_devices, FIELD(net_devices),
-     .help = "The network interfaces that may be used. An empty list allows none."},
+     .help = "The network interfaces and RDMA ports (such as mlx5_0:1) that may be used. An empty "
+             "list allows none."},
     {"UCX_RNDV_THRESH", "auto", &ucs_setting_size_by_distance, FIELD(rndv_thresh_intra),
      .help = "The size from which a message waits for its receive (rendezvous) instead of being "
              "sent at once (eager). intra is for peers on this host, and inter for the others."},
@@ -27,6 +28,21 @@ const ucs_setting_t ucs_settings_table[] = {
      .help = "Keep a peer's GPU allocation mapped between transfers."},
     {"UCX_CUDA_IPC_CACHE_MAX_REGIONS", "1024", &ucs_setting_count, FIELD(cuda_ipc_cache_regions),
      .help = "How many GPU allocations of peers stay mapped. Only idle ones are evicted."},
+    {"UCX_MAX_RNDV_RAILS", "2", &ucs_setting_count, FIELD(max_rndv_rails),
+     .help = "How many RDMA ports a large transfer is striped over, up to 4."},
+    {"UCX_IB_GID_INDEX", "auto", &ucs_setting_octet, FIELD(ib_gid_index),
+     .help = "The entry of each RDMA port's address table to use. On RoCE, auto prefers version 2 "
+             "and a routable address, IPv4 first."},
+    {"UCX_IB_SL", "auto", &ucs_setting_service_level, FIELD(ib_service_level),
+     .help = "The InfiniBand service level, or on RoCE the Ethernet priority. auto means 0."},
+    {"UCX_IB_TRAFFIC_CLASS", "auto", &ucs_setting_octet, FIELD(ib_traffic_class),
+     .help = "The traffic class of RDMA packets: on RoCE v2, the DSCP value times 4 plus the ECN "
+             "bits. auto means 0."},
+    {"UCX_IB_PKEY", "auto", &ucs_setting_partition, FIELD(ib_partition),
+     .help = "The InfiniBand partition. auto means the first of which a port is a full member."},
+    {"UCX_IB_GPU_DIRECT_RDMA", "y", &ucs_setting_bool_or_try, FIELD(ib_gpu_direct),
+     .help = "Let RDMA cards read and write GPU memory, where the PCIe path allows it and a "
+             "self-test passes. Otherwise it is staged through the host."},
     {"UCX_TCP_PORT_RANGE", "0", &ucs_setting_port_range, FIELD(tcp_port_first),
      .help = "The ports on which workers accept TCP connections. With 0 the kernel picks one."},
     {"UCX_KEEPALIVE_INTERVAL", "20s", &ucs_setting_duration, FIELD(keepalive_ns),

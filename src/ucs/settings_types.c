@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -155,6 +156,53 @@ static void print_count(const void *value, char *text)
 }
 
 const ucs_setting_type_t ucs_setting_count = {"a whole number, or inf", parse_count, print_count};
+
+static bool parse_number_or_auto(const char *text, int base, unsigned long max, int *value)
+{
+    char *end;
+    unsigned long number = strtoul(text, &end, base);
+    bool automatic = is_word(text, "auto");
+    *value = automatic ? UCS_NUMBER_AUTO : (int)number;
+    return automatic || (isxdigit((unsigned char)*text) && !*end && number <= max);
+}
+
+static void print_number_or_auto(const void *value, char *text)
+{
+    if (*(const int *)value == UCS_NUMBER_AUTO)
+        print_text("auto", text);
+    else
+        snprintf(text, UCS_SETTING_TEXT_MAX, "%d", *(const int *)value);
+}
+
+static bool parse_service_level(char *text, void *value)
+{
+    return parse_number_or_auto(text, 10, 15, value);
+}
+
+static bool parse_octet(char *text, void *value)
+{
+    return parse_number_or_auto(text, 10, UINT8_MAX, value);
+}
+
+static bool parse_partition(char *text, void *value)
+{
+    return parse_number_or_auto(text, 16, UINT16_MAX, value);
+}
+
+static void print_partition(const void *value, char *text)
+{
+    if (*(const int *)value == UCS_NUMBER_AUTO)
+        print_text("auto", text);
+    else
+        snprintf(text, UCS_SETTING_TEXT_MAX, "0x%x", *(const int *)value);
+}
+
+const ucs_setting_type_t ucs_setting_service_level = {"a number from 0 to 15, or auto",
+                                                      parse_service_level, print_number_or_auto};
+const ucs_setting_type_t ucs_setting_octet = {"a number from 0 to 255, or auto", parse_octet,
+                                              print_number_or_auto};
+const ucs_setting_type_t ucs_setting_partition = {"a hexadecimal key such as 0x7fff, or auto",
+                                                  parse_partition, print_partition};
 
 static bool parse_size_or_auto(char *text, void *value)
 {

@@ -6,10 +6,9 @@
 #include "ucs/text.h"
 
 #include <strings.h>
+#include <unistd.h>
 
 /* Names that UCX_TLS takes in job scripts, for which this build has nothing to select. */
-static const char verbs_names[] = "ib rc rc_v rc_x rc_verbs rc_mlx5 dc dc_v dc_x dc_verbs dc_mlx5 "
-                                  "ud ud_v ud_x ud_verbs ud_mlx5";
 static const char idle_names[] = "sockcm rdmacm rocm rocm_copy rocm_ipc ze ze_copy ze_ipc ugni "
                                  "srd efa gga gga_mlx5 rc_gda";
 
@@ -80,15 +79,25 @@ static void report_odd_names(const ucs_name_list_t *tls)
 
     for (unsigned i = 0; i < tls->count; i++) {
         const char *name = tls->names[i];
-        if (among(verbs_names, name)) {
-            if (!tls->exclude)
-                ucs_diag("UCX_TLS lists '%s', but this build has no verbs transport", name);
-        } else if (!known_name(name)) {
+        if (!known_name(name)) {
             const char *near = ucs_nearest_name(name, names, uct_transport_count);
             ucs_warn("UCX_TLS: '%s' is not a transport; %s%s", name,
                      near ? "the nearest name is " : "weft_info -d lists them", near ?: "");
         }
     }
+}
+
+/* A link transport must be listening from the start, so its module cannot wait for first need. */
+static bool attach(uct_context_t *context, uct_transport_id_t id)
+{
+    const uct_transport_t *transport = uct_transports[id];
+    char *why = context->why_not[id];
+    if (transport->device_folder && access(transport->device_folder, F_OK)) {
+        snprintf(why, UCT_REASON_MAX, "this host has no device in %s", transport->device_folder);
+        return false;
+    }
+    const uct_ops_t *ops = uct_transport_ops(id, why);
+    return ops && (!ops->attach || ops->attach(context, id, why));
 }
 
 static bool admit(uct_context_t *context, uct_transport_id_t id)
@@ -102,6 +111,9 @@ static bool admit(uct_context_t *context, uct_transport_id_t id)
         snprintf(context->why_not[id], UCT_REASON_MAX, "%s", objection);
         return false;
     }
+    context->direct_types[id] = transport->direct_types;
+    if (transport->links && !attach(context, id))
+        return false;
     uct_device_t devices[UCT_DEVICES_MAX];
     return uct_context_devices(context, id, false, devices, context->why_not[id]);
 }
@@ -124,7 +136,9 @@ ucs_status_t uct_context_init(uct_context_t *context, const ucs_settings_t *sett
         any_wanted |= listed(tls, transport, names_any_part);
         bool direct_excluded = tls->exclude && transport->direct_variant &&
                                !uct_name_list_allows(tls, transport->direct_variant);
-        if (transport->direct_types && !direct_excluded)
+        if (direct_excluded)
+            context->direct_types[id] = 0;
+        if (context->direct_types[id])
             context->direct |= UCS_BIT(id);
     }
     if (any_wanted)
@@ -137,7 +151,16 @@ ucs_status_t uct_context_init(uct_context_t *context, const ucs_settings_t *sett
             length += snprintf(reasons + length, sizeof(reasons) - length, "; %s: %s",
                                uct_transports[id]->name, context->why_not[id]);
     ucs_error("none of the transports in UCX_TLS can be used%s", reasons);
+    uct_context_cleanup(context);
     return UCS_ERR_NO_DEVICE;
+}
+
+void uct_context_cleanup(uct_context_t *context)
+{
+    uct_reason_t why;
+    for (unsigned id = 0; id < uct_transport_count; id++)
+        if (context->shared[id])
+            uct_transport_ops(id, why)->detach(context->shared[id]);
 }
 
 int uct_context_stager(const uct_context_t *context, ucs_memory_type_t type, uct_reason_t why)
@@ -158,7 +181,7 @@ int uct_context_stager(const uct_context_t *context, ucs_memory_type_t type, uct
 unsigned uct_context_devices(const uct_context_t *context, uct_transport_id_t id, bool thorough,
                              uct_device_t devices[static UCT_DEVICES_MAX], uct_reason_t why)
 {
-    if (uct_transports[id]->module && !thorough) {
+    if (uct_transports[id]->module && !uct_transports[id]->links && !thorough) {
         devices[0] = (uct_device_t){0};
         snprintf(devices->name, sizeof(devices->name), "%s", uct_transports[id]->module);
         return 1;

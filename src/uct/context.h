@@ -9,13 +9,18 @@
 struct uct_context {
     ucs_settings_t settings;
     uct_transport_set_t usable;
-    uct_transport_set_t direct; /* those of the usable whose direct role is on */
+    uct_transport_set_t direct;                /* those of the usable whose direct role is on */
+    uint32_t direct_types[UCT_TRANSPORTS_MAX]; /* the memory types that each copies here */
+    void *shared[UCT_TRANSPORTS_MAX];          /* see attach() */
     uct_reason_t why_not[UCT_TRANSPORTS_MAX];
     bool gpu_driver; /* is installed, so that a buffer may be a GPU's */
     uint64_t host, process;
 };
 
 ucs_status_t uct_context_init(uct_context_t *context, const ucs_settings_t *settings);
+void uct_context_cleanup(uct_context_t *context);
+
+uct_transport_id_t uct_transport_id(const uct_transport_t *transport);
 
 /* A transport's operations, loading its module if need be. Null with the reason on failure. */
 const uct_ops_t *uct_transport_ops(uct_transport_id_t id, uct_reason_t why);
@@ -23,7 +28,7 @@ const uct_ops_t *uct_transport_ops(uct_transport_id_t id, uct_reason_t why);
 /* The usable transport that stages a memory type, or -1 with the reason. */
 int uct_context_stager(const uct_context_t *context, ucs_memory_type_t type, uct_reason_t why);
 
-/* Lists a usable transport's devices. It loads no module unless `thorough`. */
+/* Lists a usable transport's devices. It loads no further module unless `thorough`. */
 unsigned uct_context_devices(const uct_context_t *context, uct_transport_id_t id, bool thorough,
                              uct_device_t devices[static UCT_DEVICES_MAX], uct_reason_t why);
 

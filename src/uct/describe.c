@@ -24,7 +24,7 @@ static void print_capabilities(const uct_context_t *context, uct_transport_id_t 
     if (transport->links)
         fprintf(stream, "    messages     eager up to %s\n",
                 ucs_size_string(transport->eager_max, size));
-    print_types(stream, "zero copy", context->direct & UCS_BIT(id) ? transport->direct_types : 0);
+    print_types(stream, "zero copy", context->direct_types[id]);
     print_types(stream, "stages", transport->staging_types);
     fprintf(stream, "    assumed cost %u ns, %u MB/s\n", transport->latency_ns,
             transport->bandwidth_mb);

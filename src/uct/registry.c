@@ -32,10 +32,34 @@ static const uct_transport_t cuda_ipc = {
     .module = "cuda",
 };
 
-const uct_transport_t *const uct_transports[] = {&uct_self, &uct_sm, &uct_tcp, &cuda_copy,
-                                                 &cuda_ipc};
+static const uct_transport_t rc_verbs = {
+    .name = "rc_verbs",
+    .aliases = "ib",
+    .variants = "rc rc_v rc_x rc_mlx5 dc dc_v dc_x dc_verbs dc_mlx5 ud ud_v ud_x ud_verbs ud_mlx5",
+    .reach = UCT_REACH_NETWORK,
+    .links = true,
+    .direct_types = UCS_BIT(UCS_MEMORY_TYPE_HOST) | UCS_BIT(UCS_MEMORY_TYPE_CUDA),
+    .serves_listeners = true,
+    .greets_through = &uct_tcp,
+    .latency_ns = 1200,
+    .bandwidth_mb = 12000,
+    .eager_max = 32 * UCS_KIB,
+    .module = "ib",
+    .device_folder = "/dev/infiniband",
+};
+
+const uct_transport_t *const uct_transports[] = {&uct_self,  &uct_sm,   &uct_tcp,
+                                                 &cuda_copy, &cuda_ipc, &rc_verbs};
 const unsigned uct_transport_count = countof(uct_transports);
 _Static_assert(countof(uct_transports) <= UCT_TRANSPORTS_MAX, "sets of transports need more bits");
+
+uct_transport_id_t uct_transport_id(const uct_transport_t *transport)
+{
+    uct_transport_id_t id = 0;
+    while (id + 1U < countof(uct_transports) && uct_transports[id] != transport)
+        id++;
+    return id;
+}
 
 const uct_ops_t *uct_transport_ops(uct_transport_id_t id, uct_reason_t why)
 {

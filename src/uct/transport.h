@@ -18,6 +18,8 @@ enum {
     UCT_SECTION_MAX = 320, /* a transport's part of a worker address */
     UCT_ROUTES_MAX = 16,
     UCT_GREETING_FDS = 2,
+    UCT_TERMS_MAX = 160,
+    UCT_BUS_ID_SIZE = 20,
 };
 
 /* The size of the buffers that a staging transport lends. */
@@ -36,15 +38,54 @@ typedef struct {
     bool exclusive;                 /* only the peer can be listening there */
 } uct_route_t;
 
+/* What a transport says of one connection in a greeting. */
+typedef struct {
+    uint8_t length;
+    uint8_t bytes[UCT_TERMS_MAX];
+} uct_terms_t;
+
+/* What offer() has built for a connection that may yet come to nothing. */
+typedef struct uct_draft {
+    void (*discard)(struct uct_draft *draft);
+} uct_draft_t;
+
 /* A connected socket whose greeting has passed, with the descriptors that came with it. Whoever
- * keeps a descriptor sets it to -1 here. */
+ * keeps a descriptor sets it to -1 here, and whoever keeps the draft, to null. */
 typedef struct {
     uct_identity_t peer;
     bool dialled; /* by this side */
     int socket;
     int sent[UCT_GREETING_FDS];     /* made by offer() for this connection */
     int received[UCT_GREETING_FDS]; /* from the peer's offer() */
+    uct_terms_t own_terms, peer_terms;
+    uct_draft_t *draft;
 } uct_handshake_t;
+
+/* An allocation of device memory. */
+typedef struct {
+    char *base;
+    size_t size;
+    uint64_t id; /* never reused; zero if the pages behind its addresses may change */
+    char bus_id[UCT_BUS_ID_SIZE]; /* the device's, on PCI */
+} uct_allocation_t;
+
+/* What a network card needs in order to reach device memory. These may run on any thread. */
+typedef struct {
+    /* The device that the calling thread is using, if any. It starts no driver. */
+    bool (*current)(char bus_id[UCT_BUS_ID_SIZE]);
+    bool (*inspect)(const void *address, size_t length, uct_allocation_t *allocation);
+
+    /* Returns a dma-buf descriptor in which the range begins at `offset`, or -1. */
+    int (*export_range)(const void *address, size_t length, uint64_t *offset);
+
+    /* Makes what a card has written visible to the work that the device is running. */
+    void (*flush)(const void *address);
+
+    /* For trying a card out: memory on the device of `address`. They wait for no other work. */
+    void *(*allocate_beside)(const void *address, size_t length);
+    bool (*read)(const void *address, void *host, size_t length);
+    void (*release)(void *address);
+} uct_exposure_t;
 
 /* A transport's state in one worker begins with this. uct_worker_iface() fills it in. */
 struct uct_iface {
@@ -54,6 +95,11 @@ struct uct_iface {
 };
 
 typedef struct uct_ops {
+    /* For a transport whose workers share state: makes context->shared[id], or says why not. It
+     * may narrow context->direct_types[id]. */
+    bool (*attach)(uct_context_t *context, uct_transport_id_t id, uct_reason_t why);
+    void (*detach)(void *shared);
+
     /* Lists the devices that the settings allow. Returns how many, or none with the reason. */
     unsigned (*devices)(const uct_context_t *context, uct_device_t *devices, uct_reason_t why);
 
@@ -83,9 +129,17 @@ typedef struct uct_ops {
     unsigned (*routes)(uct_iface_t *iface, const uct_identity_t *peer, const void *section,
                        size_t length, uct_route_t *routes, uct_reason_t why);
 
-    /* Opens the descriptors to pass with a greeting. It may run on the service thread. Returns
-     * zero or an errno. */
+    /* In place of routes(), for a transport that greets through another. */
+    bool (*reaches)(uct_iface_t *iface, const void *section, size_t length, uct_reason_t why);
+
+    /* These two run under the service lock, on any thread, and return zero or an errno. */
+
+    /* Prepares the descriptors and terms to pass with a greeting. The side that answers has the
+     * peer's by then. */
     int (*offer)(uct_iface_t *iface, uct_handshake_t *handshake);
+
+    /* On the side that dialled: the peer's terms have come. */
+    int (*agree)(uct_iface_t *iface, uct_handshake_t *handshake);
 
     /* Makes a link, and calls uct_link_init() on it. On failure errno says why. */
     uct_link_t *(*connect)(uct_iface_t *iface, uct_handshake_t *handshake);
@@ -103,6 +157,11 @@ typedef struct uct_ops {
      * error means that peers cannot reach this buffer directly. */
     ucs_status_t (*pack_key)(const uct_context_t *context, const void *address, size_t length,
                              uct_key_t *key);
+
+    /* For a transport whose hardware checks keys: as above, but the key allows only `access`, as
+     * UCT_ACCESS_ bits, to these very bytes, and nothing once it is released. */
+    ucs_status_t (*pack_checked_key)(const uct_context_t *context, const void *address,
+                                     size_t length, unsigned access, uct_key_t *key);
 
     /* For a transport whose keys hold a resource: nobody will use this one any more. */
     void (*release_key)(const uct_context_t *context, const uct_key_t *key);
@@ -134,6 +193,8 @@ typedef struct uct_ops {
     /* Device memory for ucp_mem_map(). They may run on any thread. */
     ucs_status_t (*allocate)(ucs_memory_type_t type, size_t length, void **address);
     void (*release)(void *address);
+
+    const uct_exposure_t *exposure;
 } uct_ops_t;
 
 typedef enum {
@@ -157,6 +218,9 @@ struct uct_transport {
     bool serves_listeners;  /* its links can come through a listener's port */
     bool shares_mappings;   /* its peers may map each other's shared memory */
 
+    /* A link transport with no sockets of its own is dialled at another's. */
+    const uct_transport_t *greets_through;
+
     /* Costs, which order the transports and set the protocols' thresholds. */
     unsigned latency_ns;
     unsigned bandwidth_mb;
@@ -165,6 +229,7 @@ struct uct_transport {
     /* A transport in a module has no `ops`: the module exports them as uct_<name>_ops. */
     const uct_ops_t *ops;
     const char *module;
+    const char *device_folder; /* a host without it has no device, and is spared the module */
 };
 
 extern const uct_transport_t *const uct_transports[];

@@ -47,6 +47,11 @@ typedef struct UCS_WIRE {
     uint8_t bytes[UCT_KEY_MAX];
 } uct_key_t;
 
+enum {
+    UCT_ACCESS_READ = 1,
+    UCT_ACCESS_WRITE = 2
+};
+
 /* One copy between a local buffer and a far one: a peer's, or for staging, a host buffer. */
 typedef struct uct_copy {
     void *local;

@@ -168,6 +168,17 @@ uct_iface_t *uct_worker_iface(uct_worker_t *worker, uct_transport_id_t id)
     return worker->ifaces[id];
 }
 
+static uct_transport_set_t listening_transports(const uct_context_t *context)
+{
+    uct_transport_set_t set = 0;
+    ucs_for_each_bit (id, context->usable) {
+        const uct_transport_t *transport = uct_transports[id];
+        if (transport->links)
+            set |= UCS_BIT(id) | UCS_BIT(uct_transport_id(transport->greets_through ?: transport));
+    }
+    return set;
+}
+
 static ucs_status_t open_parts(uct_worker_t *worker)
 {
     if ((worker->epoll_fd = ucs_fd_track(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
@@ -179,9 +190,8 @@ static ucs_status_t open_parts(uct_worker_t *worker)
 
     /* Links must be listening before anyone has the address. The rest wait until needed. */
     ucs_status_t status = UCS_OK;
-    ucs_for_each_bit (id, worker->context->usable)
-        if (uct_transports[id]->links && status == UCS_OK)
-            status = open_iface(worker, id);
+    ucs_for_each_bit (id, listening_transports(worker->context))
+        status = status ?: open_iface(worker, id);
     return status;
 }
 

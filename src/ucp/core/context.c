@@ -123,6 +123,7 @@ void ucp_cleanup(ucp_context_h context)
     if (!context || context->fork_generation != ucs_fork_generation())
         return;
     ucp_regions_destroy(&context->regions);
+    uct_context_cleanup(&context->uct);
     free(context);
 }
 

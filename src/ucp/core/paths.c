@@ -18,7 +18,8 @@ static int widest_direct(const uct_worker_t *worker, ucs_memory_type_t type,
     int best = -1;
     ucs_for_each_bit (id, worker->context->direct) {
         const uct_transport_t *transport = uct_transports[id];
-        if ((transport->direct_types & UCS_BIT(type)) && reaches(worker, id, link, peer) &&
+        if ((worker->context->direct_types[id] & UCS_BIT(type)) &&
+            reaches(worker, id, link, peer) &&
             (best < 0 || transport->bandwidth_mb > uct_transports[best]->bandwidth_mb))
             best = (int)id;
     }
@@ -36,9 +37,11 @@ ucp_paths_t ucp_paths_choose(const uct_worker_t *worker, uct_transport_id_t link
                                                   : ucs_min(threshold, UCP_EAGER_LIMIT + 1)};
     for (unsigned type = 0; type < UCP_MEMORY_TYPES; type++) {
         paths.direct[type] = (int8_t)widest_direct(worker, type, link, peer);
-        /* One direct copy of device memory beats staging it twice, at any size. */
+        /* Within a host, one direct copy of device memory beats staging it twice, at any size. */
         bool stays_on_device = automatic && type != UCS_MEMORY_TYPE_HOST &&
-                               paths.direct[type] >= 0 && settings->rndv_scheme != UCS_RNDV_COPY;
+                               paths.direct[type] >= 0 &&
+                               uct_transports[paths.direct[type]]->reach != UCT_REACH_NETWORK &&
+                               settings->rndv_scheme != UCS_RNDV_COPY;
         paths.eager_below[type] = stays_on_device ? 0 : paths.small_below;
     }
     return paths;

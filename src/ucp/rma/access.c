@@ -43,14 +43,14 @@ static void copy_ended(uct_copy_t *copy, ucs_status_t status)
 static uct_iface_t *direct_for(ucp_peer_t *peer, const ucp_data_t *data, const ucp_rkey_t *rkey)
 {
     const ucp_packed_key_t *packed = &rkey->packed;
-    if (!packed->keyed || !rkey->live_secret || packed->process != peer->link->peer.process ||
-        data->layout != UCP_DATATYPE_CONTIG || data->memory != packed->type ||
+    if (packed->process != peer->link->peer.process || data->layout != UCP_DATATYPE_CONTIG ||
+        data->memory != packed->type ||
         (data->memory == UCS_MEMORY_TYPE_HOST && data->length < DIRECT_HOST_MIN))
         return NULL;
     uct_iface_t *iface = ucp_peer_direct(peer, data->memory);
-    bool usable = iface && iface->id == packed->key.transport &&
-                  iface->ops->copier(iface, peer->link, &packed->key, data->buffer, data->length) !=
-                      UCT_COPIER_NONE;
+    const uct_key_t *key = iface ? ucp_rkey_for(rkey, iface->id) : NULL;
+    bool usable = key && iface->ops->copier(iface, peer->link, key, data->buffer, data->length) !=
+                             UCT_COPIER_NONE;
     return usable ? iface : NULL;
 }
 
@@ -92,7 +92,7 @@ static void start(ucp_request_t *request, bool put)
                                   .length = data->length,
                                   .outbound = put,
                                   .done = copy_ended};
-    status = iface->ops->copy(iface, peer->link, &rkey->packed.key, &transfer->copy);
+    status = iface->ops->copy(iface, peer->link, ucp_rkey_for(rkey, iface->id), &transfer->copy);
     transfer->copying = true;
     if (status != UCS_INPROGRESS)
         copy_ended(&transfer->copy, status);

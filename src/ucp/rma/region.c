@@ -104,8 +104,52 @@ static ucs_status_t find_memory(ucp_region_t *region, const ucp_mem_map_params_t
     return status;
 }
 
+static uct_key_t *make_checked_key(const ucp_region_t *region)
+{
+    const uct_context_t *context = &region->context->uct;
+    unsigned access = (region->protection & UCP_MEM_MAP_PROT_REMOTE_READ ? UCT_ACCESS_READ : 0) |
+                      (region->protection & UCP_MEM_MAP_PROT_REMOTE_WRITE ? UCT_ACCESS_WRITE : 0);
+    ucs_for_each_bit (id, context->direct) {
+        if (uct_transports[id]->reach != UCT_REACH_NETWORK ||
+            !(context->direct_types[id] & UCS_BIT(region->type)))
+            continue;
+        uct_reason_t why;
+        const uct_ops_t *ops = uct_transport_ops(id, why);
+        uct_key_t *key = ops && ops->pack_checked_key ? malloc(sizeof(*key)) : NULL;
+        if (!key)
+            continue;
+        key->transport = id;
+        if (ops->pack_checked_key(context, region->address, region->length, access, key) == UCS_OK)
+            return key;
+        free(key);
+    }
+    return NULL;
+}
+
+static void revoke_checked_key(const ucp_region_t *region, uct_key_t *key)
+{
+    uct_reason_t why;
+    if (key)
+        uct_transport_ops(key->transport, why)->release_key(&region->context->uct, key);
+    free(key);
+}
+
+/* Pinning is slow, so it takes no lock: of two threads that race, one gives its key up. */
+const uct_key_t *ucp_region_checked_key(ucp_region_t *region)
+{
+    uct_key_t *known = atomic_load(&region->checked_key);
+    if (known)
+        return known;
+    uct_key_t *made = make_checked_key(region);
+    if (atomic_compare_exchange_strong(&region->checked_key, &known, made))
+        return made;
+    revoke_checked_key(region, made);
+    return known;
+}
+
 static void release(ucp_region_t *region)
 {
+    revoke_checked_key(region, region->checked_key);
     const uct_ops_t *device;
     if (region->allocated && region->type == UCS_MEMORY_TYPE_HOST)
         munmap(region->address, region->length);

@@ -5,6 +5,7 @@
 #include "ucp/core/wire.h"
 #include "ucs/ids.h"
 #include "ucs/shmem.h"
+#include "uct/types.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -25,6 +26,8 @@ typedef struct ucp_mem {
     bool allocated;
     bool published; /* in the key table */
     int fd;         /* of allocated memory that local peers can map, or -1 */
+    uct_key_t
+        *_Atomic checked_key; /* made when the first key is packed, and revoked by unmapping */
 } ucp_region_t;
 
 typedef struct {
@@ -39,6 +42,9 @@ typedef struct {
 
 void ucp_regions_init(ucp_regions_t *regions);
 void ucp_regions_destroy(ucp_regions_t *regions);
+
+/* A key that a transport's hardware checks, so that it serves peers on any host. Null for none. */
+const uct_key_t *ucp_region_checked_key(ucp_region_t *region);
 
 static inline bool ucp_range_within(uint64_t address, size_t length, uint64_t start, size_t size)
 {

@@ -15,7 +15,7 @@ static void add_transport_key(const ucp_region_t *region, ucp_packed_key_t *pack
     ucs_for_each_bit (id, context->direct) {
         const uct_transport_t *transport = uct_transports[id];
         if (!(transport->direct_types & UCS_BIT(region->type)) ||
-            transport->reach == UCT_REACH_WORKER)
+            transport->reach != UCT_REACH_HOST)
             continue;
         uct_reason_t why;
         const uct_ops_t *ops = uct_transport_ops(id, why);
@@ -37,7 +37,7 @@ ucs_status_t ucp_memh_pack(ucp_mem_h region, const ucp_memh_pack_params_t *param
         ucs_error("ucp_memh_pack: exported memory handles are not supported");
         return UCS_ERR_UNSUPPORTED;
     }
-    ucp_packed_key_t *packed = malloc(sizeof(*packed));
+    ucp_packed_key_t *packed = malloc(sizeof(*packed) + sizeof(uct_key_t));
     if (!packed)
         return UCS_ERR_NO_MEMORY;
     const ucp_context_t *context = region->context;
@@ -56,6 +56,11 @@ ucs_status_t ucp_memh_pack(ucp_mem_h region, const ucp_memh_pack_params_t *param
     if (region->length)
         add_transport_key(region, packed);
     *buffer_size_p = offsetof(ucp_packed_key_t, key) + ucp_key_size(&packed->key);
+    const uct_key_t *checked = region->length ? ucp_region_checked_key(region) : NULL;
+    if (checked) {
+        memcpy((char *)packed + *buffer_size_p, checked, ucp_key_size(checked));
+        *buffer_size_p += ucp_key_size(checked);
+    }
     uct_seal(&packed->seal, magic, *buffer_size_p);
     *buffer_p = packed;
     return UCS_OK;
@@ -105,7 +110,8 @@ static void attach(ucp_ep_t *ep, ucp_rkey_t *rkey)
     bool shares = ep->peer && uct_transports[ep->peer->transport]->shares_mappings &&
                   (ep->peer->link || ep->peer->address);
     if (packed->host != self->host || !packed->key_table.inode || !packed->length ||
-        !(shares || packed->keyed) || !(rkey->table = attach_table(ep->peer, &packed->key_table)))
+        !(shares || packed->keyed || rkey->checked) ||
+        !(rkey->table = attach_table(ep->peer, &packed->key_table)))
         return;
     rkey->live_secret = &rkey->table->secrets[ucs_id_index(packed->region) % UCP_REGIONS_MAX];
 
@@ -120,24 +126,38 @@ static void attach(ucp_ep_t *ep, ucp_rkey_t *rkey)
     }
 }
 
+/* Returns what is wrong with bytes that came from outside, or null. */
+static const char *parse(const void *buffer, ucp_rkey_t *rkey)
+{
+    const uct_seal_t *seal = buffer;
+    const ucp_packed_key_t *packed = buffer;
+    const char *fault = uct_seal_fault(seal, magic, offsetof(ucp_packed_key_t, key.bytes),
+                                       sizeof(*packed) + sizeof(uct_key_t));
+    if (fault)
+        return fault;
+    const size_t key_offset = offsetof(ucp_packed_key_t, key);
+    size_t first = ucs_min(key_offset + ucp_key_size(&packed->key), seal->length);
+    size_t rest = seal->length - first;
+    rkey->checked = rest;
+    bool whole =
+        ucp_read_keyed(&rkey->packed, key_offset, buffer, first) &&
+        (!rest || ucp_read_keyed(&rkey->checked_key, 0, (const char *)buffer + first, rest));
+    return whole && packed->type < UCP_MEMORY_TYPES ? NULL : "it is malformed";
+}
+
 ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h *rkey_p)
 {
     if (!ep || !rkey_buffer || !rkey_p)
         return ucp_invalid("ucp_ep_rkey_unpack: the endpoint, key or result pointer is null");
-    const uct_seal_t *seal = rkey_buffer;
-    const size_t key_offset = offsetof(ucp_packed_key_t, key);
-    ucp_packed_key_t packed = {0};
-    const char *fault = uct_seal_fault(seal, magic, key_offset, sizeof(packed));
-    if (!fault && (!ucp_read_keyed(&packed, key_offset, rkey_buffer, seal->length) ||
-                   packed.type >= UCP_MEMORY_TYPES))
-        fault = "it is malformed";
+    ucp_rkey_t parsed = {0};
+    const char *fault = parse(rkey_buffer, &parsed);
     if (fault)
         return ucp_invalid("ucp_ep_rkey_unpack: the key is refused: %s", fault);
 
     ucp_rkey_t *rkey = malloc(sizeof(*rkey));
     if (!rkey)
         return UCS_ERR_NO_MEMORY;
-    *rkey = (ucp_rkey_t){.packed = packed};
+    *rkey = parsed;
     ucp_worker_enter(ep->worker);
     attach(ep, rkey);
     ucp_worker_leave(ep->worker);

@@ -4,7 +4,7 @@
 #include "ucp/core/ep.h"
 #include "uct/seal.h"
 
-/* The key's unused bytes are not packed. */
+/* The key's unused bytes are not packed. The region's checked key, if it has one, follows it. */
 typedef struct UCS_WIRE {
     uct_seal_t seal;
     uint64_t host, process;
@@ -31,12 +31,23 @@ typedef struct ucp_rkey {
     bool attached;
     ucp_key_table_t *table;
     ucp_packed_key_t packed;
+    bool checked; /* it has a checked key */
+    uct_key_t checked_key;
 } ucp_rkey_t;
 
 void ucp_key_table_release(ucp_key_table_t *table);
 
 ucs_status_t ucp_rkey_refusal(const ucp_rkey_t *rkey, uint64_t address, size_t length,
                               const char *call);
+
+/* The key with which a transport may copy directly, or null. */
+static inline const uct_key_t *ucp_rkey_for(const ucp_rkey_t *rkey, uct_transport_id_t transport)
+{
+    if (rkey->checked && rkey->checked_key.transport == transport)
+        return &rkey->checked_key;
+    bool usable = rkey->packed.keyed && rkey->live_secret;
+    return usable && rkey->packed.key.transport == transport ? &rkey->packed.key : NULL;
+}
 
 static inline bool ucp_rkey_is_live(const ucp_rkey_t *rkey)
 {

@@ -124,6 +124,10 @@ static bool listen_on(uct_worker_t *worker, tcp_device_t *device)
 ucs_status_t tcp_listen(tcp_iface_t *iface, uct_worker_t *worker)
 {
     iface->local_count = scan(worker->context, iface->locals, countof(iface->locals));
+    /* With none allowed we only carry another transport's greetings, for which any will do. */
+    if (!iface->locals[0].allowed)
+        for (unsigned i = 0; i < iface->local_count; i++)
+            iface->locals[i].allowed = true;
     for (unsigned i = 0; i < iface->local_count && iface->locals[i].allowed; i++) {
         if (iface->device_count == UCT_DEVICES_MAX) {
             ucs_diag("tcp: only the first %d addresses are offered; UCX_NET_DEVICES chooses them",

@@ -12,9 +12,9 @@ size_t uct_address_pack(uct_worker_t *worker, bool network_only, uct_address_t *
 {
     *address = (uct_address_t){.identity = worker->identity, .token = worker->token};
     size_t length = sizeof(*address);
-    ucs_for_each_bit (id, worker->context->usable) {
+    for (unsigned id = 0; id < uct_transport_count; id++) {
         const uct_transport_t *transport = uct_transports[id];
-        if (!transport->links || transport->reach == UCT_REACH_WORKER ||
+        if (!transport->links || !worker->ifaces[id] || transport->reach == UCT_REACH_WORKER ||
             (network_only && transport->reach != UCT_REACH_NETWORK))
             continue;
         uct_iface_t *iface = worker->ifaces[id];

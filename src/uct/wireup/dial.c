@@ -205,6 +205,9 @@ static int hear_welcome(attempt_t *attempt)
     if (!error &&
         (heard->kind != UCT_GREETING_WELCOME || heard->from.worker != attempt->dial->peer))
         error = ESTALE;
+    uct_iface_t *iface = attempt->dial->worker->ifaces[attempt->way.transport];
+    if (!error && iface->ops->agree)
+        error = iface->ops->agree(iface, &attempt->conversation.handshake);
     return error;
 }
 

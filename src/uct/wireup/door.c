@@ -77,6 +77,7 @@ static bool hello_passes(const uct_worker_t *worker, const uct_greeting_t *hello
         return false;
     const uct_transport_t *transport = uct_transports[hello->transport];
     return transport->links && transport->reach != UCT_REACH_WORKER &&
+           (worker->identity.transports & UCS_BIT(hello->transport)) &&
            worker->ifaces[hello->transport];
 }
 

@@ -21,6 +21,9 @@ void uct_conversation_init(uct_conversation_t *conversation, int socket)
 void uct_handshake_close(uct_handshake_t *handshake)
 {
     ucs_fd_close(&handshake->socket);
+    if (handshake->draft)
+        handshake->draft->discard(handshake->draft);
+    handshake->draft = NULL;
     for (int i = 0; i < UCT_GREETING_FDS; i++) {
         ucs_fd_close(&handshake->sent[i]);
         ucs_fd_close(&handshake->received[i]);
@@ -34,8 +37,11 @@ int uct_greeting_say(const uct_worker_t *worker, const uct_handshake_t *handshak
     greeting.version = UCT_WIRE_VERSION;
     if (greeting.kind != UCT_GREETING_REFUSED)
         greeting.from = worker->identity;
+    greeting.terms_length = handshake->own_terms.length;
 
-    struct iovec parts[] = {{&greeting, sizeof(greeting)}, {(void *)extra, extra_length}};
+    struct iovec parts[] = {{&greeting, sizeof(greeting)},
+                            {(void *)handshake->own_terms.bytes, greeting.terms_length},
+                            {(void *)extra, extra_length}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = countof(parts)};
     descriptors_t descriptors = {.space = {0}};
     size_t count = 0;
@@ -54,7 +60,7 @@ int uct_greeting_say(const uct_worker_t *worker, const uct_handshake_t *handshak
     ssize_t sent = sendmsg(handshake->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0)
         return errno;
-    return (size_t)sent == sizeof(greeting) + extra_length ? 0 : ENOBUFS;
+    return (size_t)sent == sizeof(greeting) + greeting.terms_length + extra_length ? 0 : ENOBUFS;
 }
 
 static void keep_descriptors(uct_handshake_t *handshake, struct msghdr *message)
@@ -103,12 +109,17 @@ int uct_greeting_hear(uct_conversation_t *conversation)
     if (conversation->heard_length > sizeof(magic) && heard->version != UCT_WIRE_VERSION)
         return EPROTONOSUPPORT;
     conversation->handshake.peer = heard->from;
-    return error;
+    if (error || heard->terms_length > UCT_TERMS_MAX)
+        return error ?: EPROTO;
+    uct_terms_t *terms = &conversation->handshake.peer_terms;
+    terms->length = heard->terms_length;
+    return hear_part(conversation, terms->bytes, sizeof(*heard), terms->length);
 }
 
 int uct_greeting_hear_extra(uct_conversation_t *conversation, void *extra, size_t length)
 {
-    return hear_part(conversation, extra, sizeof(uct_greeting_t), length);
+    return hear_part(conversation, extra, sizeof(uct_greeting_t) + conversation->heard.terms_length,
+                     length);
 }
 
 const char *uct_greeting_failure(int error)

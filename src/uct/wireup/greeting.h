@@ -25,6 +25,7 @@ typedef struct UCS_WIRE {
         uint64_t words[2]; /* in a call: the protocol layer's */
     };
     uct_identity_t from;
+    uint8_t terms_length; /* of the transport's terms, which follow */
 } uct_greeting_t;
 
 /* One side of a socket whose greetings are under way. */
@@ -39,11 +40,11 @@ void uct_handshake_close(uct_handshake_t *handshake);
 
 /* Both return zero or an errno. */
 
-/* Sends a greeting of the given kind and particulars, with the descriptors on offer. */
+/* Sends a greeting of the given kind and particulars, with what is on offer. */
 int uct_greeting_say(const uct_worker_t *worker, const uct_handshake_t *handshake,
                      uct_greeting_t greeting, const void *extra, size_t extra_length);
 
-/* Reads on, never past the greeting. EAGAIN until it is whole; EPROTO as soon as the bytes are not
+/* Reads on, never past the terms. EAGAIN until they are whole; EPROTO as soon as the bytes are not
  * Weft's; EPROTONOSUPPORT for another wire version. */
 int uct_greeting_hear(uct_conversation_t *conversation);
 

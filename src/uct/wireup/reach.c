@@ -42,6 +42,26 @@ static unsigned routes_of(uct_worker_t *worker, const uct_address_t *peer, uct_t
     return iface->ops->routes(iface, &peer->identity, section, length, routes, why);
 }
 
+/* A listener's port, if there is one, comes first. */
+static unsigned all_routes_of(uct_worker_t *worker, const uct_address_t *peer,
+                              uct_transport_id_t id, const uct_route_t *shortcut,
+                              uct_route_t *routes, uct_reason_t why)
+{
+    const uct_transport_t *transport = uct_transports[id];
+    if (transport->greets_through) {
+        size_t length = 0;
+        const void *section = uct_address_section(peer, id, &length);
+        uct_iface_t *iface = worker->ifaces[id];
+        if (!iface->ops->reaches(iface, section, section ? length : 0, why))
+            return 0;
+        id = uct_transport_id(transport->greets_through);
+    }
+    unsigned count = 0;
+    if (shortcut && transport->serves_listeners)
+        routes[count++] = *shortcut;
+    return count + routes_of(worker, peer, id, routes + count, why);
+}
+
 static uct_transport_id_t quickest(uct_transport_set_t candidates)
 {
     uct_transport_id_t best = __builtin_ctz(candidates);
@@ -67,12 +87,8 @@ unsigned uct_find_ways(uct_worker_t *worker, const uct_address_t *peer, const uc
 
         uct_route_t routes[1 + UCT_ROUTES_MAX];
         uct_reason_t why = "";
-        unsigned found = 0;
         const char *against = objection(worker, peer, id);
-        if (!against && shortcut && uct_transports[id]->serves_listeners)
-            routes[found++] = *shortcut;
-        if (!against)
-            found += routes_of(worker, peer, id, routes + found, why);
+        unsigned found = against ? 0 : all_routes_of(worker, peer, id, shortcut, routes, why);
         for (unsigned i = 0; i < found && count < UCT_WAYS_MAX; i++)
             ways[count++] = (uct_way_t){id, routes[i]};
         if (!count)

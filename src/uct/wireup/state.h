@@ -50,7 +50,7 @@ typedef struct {
 } uct_way_t;
 
 enum {
-    UCT_WAYS_MAX = 2 * UCT_ROUTES_MAX
+    UCT_WAYS_MAX = 3 * UCT_ROUTES_MAX
 };
 
 /* reach.c: lists the ways best first, or logs why there is none. Needs no lock. */
