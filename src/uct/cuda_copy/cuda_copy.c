@@ -3,6 +3,7 @@
 #include "uct/cuda/gpus.h"
 #include "uct/cuda/iface.h"
 #include "uct/cuda_copy/buffers.h"
+#include "uct/cuda_copy/exposure.h"
 
 #include "ucs/log.h"
 
@@ -153,4 +154,5 @@ const uct_ops_t uct_cuda_copy_ops = {
     .give_back = give_back,
     .allocate = allocate,
     .release = release,
+    .exposure = &uct_cuda_exposure,
 };

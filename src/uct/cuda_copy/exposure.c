@@ -1,0 +1,104 @@
+#include "uct/cuda_copy/exposure.h"
+
+#include "uct/cuda/allocation.h"
+
+#include <unistd.h>
+
+static bool visit_owner(const void *address, uct_cuda_visit_t *visit)
+{
+    uct_cuda_allocation_t memory;
+    return !uct_cuda_allocation_of(address, 0, &memory) && !uct_cuda_enter(memory.context, visit);
+}
+
+static bool current(char bus_id[UCT_BUS_ID_SIZE])
+{
+    CUdevice device;
+    return !cuCtxGetDevice(&device) && !cuDeviceGetPCIBusId(bus_id, UCT_BUS_ID_SIZE, device);
+}
+
+static bool inspect(const void *address, size_t length, uct_allocation_t *allocation)
+{
+    uct_cuda_allocation_t memory;
+    if (uct_cuda_allocation_of(address, length, &memory))
+        return false;
+    /* Only what cudaMalloc made is one piece for all its life. */
+    *allocation = (uct_allocation_t){.base = (char *)(uintptr_t)memory.base,
+                                     .size = memory.size,
+                                     .id = memory.exportable ? memory.id : 0};
+    return !cuDeviceGetPCIBusId(allocation->bus_id, UCT_BUS_ID_SIZE, memory.device);
+}
+
+/* The driver exports whole pages of the host's size. */
+static int export_range(const void *address, size_t length, uint64_t *offset)
+{
+    size_t page = sysconf(_SC_PAGESIZE);
+    *offset = (uintptr_t)address % page;
+    uct_cuda_visit_t visit;
+    if (!visit_owner(address, &visit))
+        return -1;
+    int fd;
+    CUresult result = cuMemGetHandleForAddressRange(&fd, (uintptr_t)address - *offset,
+                                                    ucs_round_up(*offset + length, page),
+                                                    CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+    uct_cuda_leave(&visit);
+    return result ? -1 : fd;
+}
+
+/* The driver makes this free on a GPU that keeps such writes in order by itself. */
+static void flush(const void *address)
+{
+    uct_cuda_visit_t visit;
+    if (!visit_owner(address, &visit))
+        return;
+    cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                               CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+    uct_cuda_leave(&visit);
+}
+
+static void *allocate_beside(const void *address, size_t length)
+{
+    uct_cuda_visit_t visit;
+    if (!visit_owner(address, &visit))
+        return NULL;
+    CUdeviceptr pointer;
+    CUresult result = cuMemAlloc(&pointer, length);
+    uct_cuda_leave(&visit);
+    return result ? NULL : (void *)(uintptr_t)pointer;
+}
+
+static bool read_back(const void *address, void *host, size_t length)
+{
+    uct_cuda_visit_t visit;
+    if (!visit_owner(address, &visit))
+        return false;
+    CUstream stream;
+    CUresult result = cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+    if (!result) {
+        result = cuMemcpyDtoHAsync(host, (uintptr_t)address, length, stream)
+                     ?: cuStreamSynchronize(stream);
+        cuStreamDestroy(stream);
+    }
+    uct_cuda_leave(&visit);
+    return !result;
+}
+
+/* Freeing waits for the whole context, so a busy one keeps these few bytes until it ends. */
+static void release(void *address)
+{
+    uct_cuda_visit_t visit;
+    if (!visit_owner(address, &visit))
+        return;
+    if (uct_cuda_context_idle())
+        cuMemFree((uintptr_t)address);
+    uct_cuda_leave(&visit);
+}
+
+const uct_exposure_t uct_cuda_exposure = {
+    .current = current,
+    .inspect = inspect,
+    .export_range = export_range,
+    .flush = flush,
+    .allocate_beside = allocate_beside,
+    .read = read_back,
+    .release = release,
+};
