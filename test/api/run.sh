@@ -9,6 +9,7 @@
 #
 #     defaults                        the stories that need no particular transport
 #     self, sm, tcp                   UCX_TLS
+#     rc                              UCX_TLS, in the guest of test/ib/guest.sh
 #     no_cma                          cross-memory attach is denied
 #     ipv6                            the host has no IPv4 address
 #     veth                            rank 0 is in one network namespace and the others in another
@@ -77,6 +78,10 @@ for word in $(echo "$2" | tr - ' '); do
     case $word in
     defaults) export TEST_STORIES=defaults ;;
     self | sm | tcp) export TEST_STORIES="$word" TEST_TRANSPORT="$word" UCX_TLS="$word" ;;
+    rc)
+        export TEST_STORIES=tcp TEST_TRANSPORT=rc_verbs UCX_TLS=rc
+        export UCX_NET_DEVICES="${TEST_RDMA_PORTS-rxe0:1,rxe1:1},lo"
+        ;;
     no_cma) export TEST_DENY_CMA=yes ;;
     ipv6) keep_only_ipv6 ;;
     veth) join_two_namespaces "$@" ;;

@@ -33,7 +33,7 @@ class Reports(unittest.TestCase):
         output = quiet_output("-v")
         self.assertRegex(output, r"^Weft \d+\.\d+\.\d+, implementing UCP 1\.22")
         self.assertRegex(output, r"Library: +/.*libucp\.so")
-        for transport in ("self", "sm", "tcp", "cuda_copy", "cuda_ipc", "ib"):
+        for transport in ("self", "sm", "tcp", "cuda_copy", "cuda_ipc", "rc_verbs"):
             self.assertEqual(len(re.findall(rf"\b{transport}\b", output.split("Built in:")[1])), 1)
 
     def test_devices_names_the_transports(self) -> None:

@@ -1,0 +1,353 @@
+/* A link's life. Its queue pairs are made and joined during the greeting, so the application on
+ * neither side has to call progress:
+ *
+ *   dialler                               answerer
+ *   makes queue pairs on its rails  -->   pairs its rails with those, and joins them
+ *   joins its own                   <--
+ *   sends its first credit          -->   may now send
+ */
+#include "uct/ib/ib.h"
+
+#include "ucs/fd.h"
+#include "ucs/host.h"
+#include "ucs/log.h"
+#include "ucs/socket.h"
+#include "uct/ib/gid.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+enum {
+    NO_RAIL = 0xff,
+    PACKET_NUMBER_MASK = 0xffffff,
+    MESSAGE_MIN = 256,
+};
+
+typedef struct UCS_WIRE {
+    uint32_t qp; /* for records */
+    uint32_t first_packet;
+    uint16_t max_message, credits;
+    uint8_t rail; /* of that queue pair */
+    uint8_t rail_count;
+    struct UCS_WIRE {
+        ib_address_t address;
+        uint32_t lane;     /* its queue pair, or zero */
+        uint8_t peer_rail; /* in an answer: the dialler's rail that it is joined to */
+    } rails[IB_RAILS_MAX];
+} terms_t;
+
+_Static_assert(sizeof(terms_t) <= UCT_TERMS_MAX, "the terms must fit in a greeting");
+
+static const terms_t *peer_terms(const uct_handshake_t *handshake)
+{
+    const terms_t *terms = (const terms_t *)handshake->peer_terms.bytes;
+    bool sound = handshake->peer_terms.length == sizeof(*terms) &&
+                 terms->rail_count <= IB_RAILS_MAX && terms->rail < terms->rail_count &&
+                 terms->max_message >= MESSAGE_MIN;
+    return sound ? terms : NULL;
+}
+
+static void write_terms(const ib_link_t *link, uct_handshake_t *handshake)
+{
+    const ib_domain_t *domain = link->iface->domain;
+    terms_t terms = {.qp = link->qp->qp_num,
+                     .first_packet = link->first_packet,
+                     .max_message = link->inbox->slab.segment,
+                     .credits = handshake->dialled ? 0 : link->window,
+                     .rail = ib_rail_index(link->iface, link->rail),
+                     .rail_count = domain->rail_count};
+    for (unsigned i = 0; i < domain->rail_count; i++) {
+        const ib_lane_t *lane = &link->lanes[i];
+        terms.rails[i].address = domain->ports[i].address;
+        terms.rails[i].lane = lane->qp ? lane->qp->qp_num : 0;
+        terms.rails[i].peer_rail = lane->peer_rail;
+    }
+    handshake->own_terms.length = sizeof(terms);
+    memcpy(handshake->own_terms.bytes, &terms, sizeof(terms));
+}
+
+/* Gives each of the dialler's rails one of ours. On Ethernet, rails are often subnets with no
+ * route between them, so it is the one whose address is most alike. */
+static void pair_rails(ib_link_t *link, const terms_t *peer)
+{
+    const ib_domain_t *domain = link->iface->domain;
+    for (unsigned turn = 0; turn < peer->rail_count; turn++) {
+        unsigned far = (peer->rail + turn) % peer->rail_count, best = NO_RAIL, best_likeness = 0;
+        for (unsigned own = 0; own < domain->rail_count; own++) {
+            const ib_port_t *port = &domain->ports[own];
+            unsigned likeness =
+                port->fabric == IB_FABRIC_ETHERNET
+                    ? ib_gid_likeness(port->address.gid, peer->rails[far].address.gid)
+                    : 0;
+            if (link->lanes[own].peer_rail == NO_RAIL && ib_port_is_up(port) &&
+                (best == NO_RAIL || likeness > best_likeness)) {
+                best = own;
+                best_likeness = likeness;
+            }
+        }
+        if (best != NO_RAIL)
+            link->lanes[best].peer_rail = far;
+    }
+}
+
+static int make_record_qp(ib_link_t *link, unsigned index)
+{
+    ib_iface_t *iface = link->iface;
+    ib_rail_t *rail = link->rail = &iface->rails[index];
+    int error = ib_rail_open(rail, &iface->domain->ports[index], iface->iface.worker)
+                    ?: ib_rail_stock(rail);
+    if (error)
+        return error;
+
+    /* Buffers of its own are a cost for each peer, so there are fewer. */
+    struct ibv_srq *srq = rail->inbox.srq;
+    link->window = srq ? rail->sizes->window : ucs_min(rail->sizes->window, 16);
+    link->depth = rail->sizes->depth;
+    unsigned receives = srq ? 0 : link->window + IB_CREDIT_MESSAGES;
+    struct ibv_qp_init_attr attributes = {.send_cq = rail->cq,
+                                          .recv_cq = rail->cq,
+                                          .srq = srq,
+                                          .cap = {.max_send_wr = link->depth,
+                                                  .max_recv_wr = receives,
+                                                  .max_send_sge = 1,
+                                                  .max_recv_sge = !srq,
+                                                  .max_inline_data = IB_INLINE_MAX}};
+    if (!(link->qp = ib_port_create_qp(rail->port, &attributes)))
+        return errno;
+    link->max_inline = ucs_min(attributes.cap.max_inline_data, IB_INLINE_MAX);
+    link->inbox = srq ? &rail->inbox : &link->own_inbox;
+    return srq ? 0 : ib_inbox_open(link->inbox, rail, link->qp, receives);
+}
+
+/* A link does without any lane that cannot be had. */
+static void make_lane(ib_link_t *link, unsigned index)
+{
+    ib_iface_t *iface = link->iface;
+    ib_rail_t *rail = &iface->rails[index];
+    ib_port_t *port = &iface->domain->ports[index];
+    int error = ib_rail_open(rail, port, iface->iface.worker);
+    struct ibv_qp_init_attr attributes = {
+        .send_cq = rail->cq,
+        .recv_cq = rail->cq,
+        .cap = {.max_send_wr = 2 * IB_LANE_DEPTH, .max_send_sge = 1}};
+    if (error || !(link->lanes[index].qp = ib_port_create_qp(port, &attributes)))
+        ucs_diag("rc_verbs: no RDMA on %s for a new peer: %s", port->device.name,
+                 ib_errno_text(error ?: errno));
+}
+
+static int join(const ib_link_t *link, unsigned index, struct ibv_qp *qp, const terms_t *peer,
+                unsigned far_rail, uint32_t far_qp)
+{
+    ib_far_end_t far = {peer->rails[far_rail].address, far_qp, peer->first_packet};
+    return ib_port_connect_qp(&link->iface->domain->ports[index], qp, link->first_packet, &far);
+}
+
+static int join_all(ib_link_t *link, const terms_t *peer)
+{
+    link->credits = peer->credits;
+    link->max_message = ucs_min(link->rail->outbox.segment, peer->max_message);
+    int error =
+        join(link, ib_rail_index(link->iface, link->rail), link->qp, peer, peer->rail, peer->qp);
+    for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
+        ib_lane_t *lane = &link->lanes[i];
+        uint32_t far_qp = lane->peer_rail == NO_RAIL ? 0 : peer->rails[lane->peer_rail].lane;
+        lane->open =
+            !error && lane->qp && far_qp && !join(link, i, lane->qp, peer, lane->peer_rail, far_qp);
+        if (lane->qp && !lane->open) {
+            ibv_destroy_qp(lane->qp);
+            lane->qp = NULL;
+        }
+    }
+    return error;
+}
+
+static int prepare(ib_link_t *link, const terms_t *peer)
+{
+    const ib_domain_t *domain = link->iface->domain;
+    if (peer)
+        pair_rails(link, peer);
+    int error = ENETDOWN;
+    for (unsigned i = 0; i < domain->rail_count && !link->rail; i++)
+        if (peer ? link->lanes[i].peer_rail == peer->rail : ib_port_is_up(&domain->ports[i]))
+            error = make_record_qp(link, i);
+    for (unsigned i = 0; i < domain->rail_count && !error; i++)
+        if (peer ? link->lanes[i].peer_rail != NO_RAIL : ib_port_is_up(&domain->ports[i]))
+            make_lane(link, i);
+    return error || !peer ? error : join_all(link, peer);
+}
+
+/* The dial goes on to the next transport, so without this nobody would know why it is slow. */
+static int refusal(ib_link_t *link, int error)
+{
+    ib_domain_t *domain = link->iface->domain;
+    const ib_port_t *port = link->rail && link->rail->port ? link->rail->port : domain->ports;
+    if (error && error != domain->last_refusal)
+        ucs_warn("rc_verbs: cannot set up a connection on %s: %s", port->device.name,
+                 ib_errno_text(error));
+    domain->last_refusal = error ?: domain->last_refusal;
+    return error;
+}
+
+static void discard(uct_draft_t *draft)
+{
+    ib_link_destroy(container_of(draft, ib_link_t, draft));
+}
+
+int ib_offer(uct_iface_t *base, uct_handshake_t *handshake)
+{
+    const terms_t *peer = peer_terms(handshake);
+    if (!handshake->dialled && !peer)
+        return EPROTO;
+    ib_iface_t *iface = ib_iface(base);
+    ib_link_t *link = calloc(1, sizeof(*link));
+    if (!link)
+        return ENOMEM;
+    link->iface = iface;
+    link->first_packet = ucs_random() & PACKET_NUMBER_MASK;
+    link->draft.discard = discard;
+    for (unsigned i = 0; i < IB_RAILS_MAX; i++)
+        link->lanes[i].peer_rail = NO_RAIL;
+    handshake->draft = &link->draft;
+    ib_domain_listen(iface->domain, &iface->listener);
+
+    int error = prepare(link, peer);
+    if (!error)
+        write_terms(link, handshake);
+    return refusal(link, error);
+}
+
+/* A packet for a queue pair that is not ready is lost, and a second passes before the next try. So
+ * the answerer has no credit until it gets this. */
+static int send_first_credit(ib_link_t *link)
+{
+    struct ibv_send_wr *refused, request = {.wr_id = IB_WORK_SEND,
+                                            .opcode = IBV_WR_SEND_WITH_IMM,
+                                            .imm_data = htobe32(link->window)};
+    link->posted++;
+    link->peer_ready = true;
+    return ibv_post_send(link->qp, &request, &refused);
+}
+
+int ib_agree(uct_iface_t *iface, uct_handshake_t *handshake)
+{
+    ib_link_t *link = container_of(handshake->draft, ib_link_t, draft);
+    const terms_t *peer = peer_terms(handshake);
+    if (!peer)
+        return EPROTO;
+    for (unsigned far = 0; far < peer->rail_count; far++)
+        if (peer->rails[far].peer_rail < IB_RAILS_MAX)
+            link->lanes[peer->rails[far].peer_rail].peer_rail = far;
+    return refusal(link, join_all(link, peer) ?: send_first_credit(link));
+}
+
+static void socket_ended(ucs_watch_t *watch, uint32_t events)
+{
+    ib_link_t *link = container_of(watch, ib_link_t, socket);
+    ucs_service_unwatch(watch);
+    atomic_store(&link->hang_up, ucs_socket_error(watch->fd) ?: ECONNRESET);
+    ib_announce(link->iface);
+}
+
+static bool enter_queue_pairs(ib_link_t *link)
+{
+    ib_iface_t *iface = link->iface;
+    unsigned record_rail = ib_rail_index(iface, link->rail);
+    bool entered = ucs_map_put(&iface->links_by_qp[record_rail], link->qp->qp_num, link);
+    iface->polled_rails |= UCS_BIT(record_rail);
+    for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
+        if (link->lanes[i].qp) {
+            entered &= ucs_map_put(&iface->links_by_qp[i], link->lanes[i].qp->qp_num, link);
+            iface->polled_rails |= UCS_BIT(i);
+        }
+    }
+    return entered;
+}
+
+uct_link_t *ib_connect(uct_iface_t *base, uct_handshake_t *handshake)
+{
+    ib_link_t *link = container_of(handshake->draft, ib_link_t, draft);
+    ib_rail_t *rail = link->rail;
+    int own_receives = (int)link->own_inbox.slab.count;
+    if (rail->cq_room - own_receives < IB_LANE_DEPTH) {
+        errno = ENOBUFS;
+        return NULL;
+    }
+    link->cq_share = own_receives;
+    rail->cq_room -= own_receives;
+    link->socket = (ucs_watch_t){handshake->socket, socket_ended};
+    ucs_socket_keep_alive(link->socket.fd, base->worker->context->settings.keepalive_ns);
+    handshake->socket = -1;
+    handshake->draft = NULL;
+
+    uct_link_init(&link->link, base, &handshake->peer, rail->port->device.name);
+    link->link.write = ib_write;
+    ucs_list_init(&link->sending);
+    ucs_list_init(&link->backlog_node);
+    ucs_list_init(&link->waiting_copies);
+    ucs_list_init(&link->running_copies);
+    ucs_list_append(&link->iface->links, &link->node);
+
+    ucs_service_lock();
+    bool watched = ucs_service_watch(&link->socket, EPOLLIN | EPOLLRDHUP);
+    ucs_service_unlock();
+    if (!watched || !enter_queue_pairs(link))
+        ib_link_fail(link, UCS_ERR_NO_MEMORY, "this process is out of memory");
+    return &link->link;
+}
+
+static void stop(struct ibv_qp *qp)
+{
+    if (qp)
+        ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+}
+
+void ib_lane_stop(ib_lane_t *lane)
+{
+    stop(lane->qp);
+    lane->open = false;
+}
+
+/* Destroying a queue pair may drop its completions, and with them buffers of the shared queue. So
+ * it is only stopped here, and progress destroys it once it has seen them. */
+void ib_disconnect(uct_link_t *base)
+{
+    ib_link_t *link = ib_link(base);
+    ucs_service_lock();
+    ucs_service_unwatch(&link->socket);
+    ucs_service_unlock();
+    ucs_fd_close(&link->socket.fd);
+
+    stop(link->qp);
+    for (unsigned i = 0; i < IB_RAILS_MAX; i++)
+        ib_lane_stop(&link->lanes[i]);
+    ucs_list_remove(&link->backlog_node);
+    ucs_list_remove(&link->node);
+    ucs_list_append(&link->iface->closing, &link->node);
+    ib_announce(link->iface);
+}
+
+void ib_link_destroy(ib_link_t *link)
+{
+    ib_iface_t *iface = link->iface;
+    bool connected = link->link.iface;
+    for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
+        struct ibv_qp *qps[] = {link->lanes[i].qp,
+                                link->rail == &iface->rails[i] ? link->qp : NULL};
+        for (size_t k = 0; k < countof(qps); k++) {
+            if (qps[k] && connected)
+                ucs_map_remove(&iface->links_by_qp[i], qps[k]->qp_num);
+            if (qps[k])
+                ibv_destroy_qp(qps[k]);
+        }
+    }
+    if (connected) {
+        ucs_list_remove(&link->node);
+        ib_release_buffers(link);
+        ib_copies_abandon(link);
+    }
+    ib_inbox_close(&link->own_inbox);
+    free(link->partial);
+    free(link);
+}

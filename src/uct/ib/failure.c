@@ -1,0 +1,107 @@
+/* Failed completions, ports and sockets, as a status and in words. */
+#include "uct/ib/ib.h"
+
+#include "ucs/fd.h"
+#include "ucs/log.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+
+static const char *likely_cause(enum ibv_wc_status status)
+{
+    switch (status) {
+    case IBV_WC_RETRY_EXC_ERR:
+        return "the peer's port does not answer; check the cables and switches, and that both "
+               "sides agree on UCX_IB_GID_INDEX and UCX_IB_PKEY";
+    case IBV_WC_LOC_PROT_ERR:
+    case IBV_WC_LOC_ACCESS_ERR:
+        return "the card could not reach our memory; for a GPU's, check PCIe ACS, the IOMMU and "
+               "the peer-memory module";
+    case IBV_WC_REM_ACCESS_ERR:
+        return "the peer's card refused the key, as it does once the memory is unmapped";
+    case IBV_WC_REM_OP_ERR:
+        return "the peer's card could not reach its memory";
+    case IBV_WC_LOC_LEN_ERR:
+    case IBV_WC_REM_INV_REQ_ERR:
+        return "the two sides disagree on a length; check that their ports have the same MTU";
+    case IBV_WC_WR_FLUSH_ERR:
+        return "the card had stopped the connection after an earlier error";
+    default:
+        return "the card or its driver failed; the kernel's log may say more";
+    }
+}
+
+void ib_completion_text(const struct ibv_wc *completion, uct_reason_t text)
+{
+    snprintf(text, UCT_REASON_MAX, "completion status %d (%s), vendor code %#x: %s",
+             completion->status, ibv_wc_status_str(completion->status), completion->vendor_err,
+             likely_cause(completion->status));
+}
+
+/* The card may notice before the service thread does. */
+static bool peer_has_gone(const ib_link_t *link)
+{
+    int hang_up = atomic_load(&link->hang_up);
+    if (hang_up)
+        return hang_up == ECONNRESET || hang_up == EPIPE;
+    return poll(&(struct pollfd){link->socket.fd, POLLRDHUP, 0}, 1, 0) > 0;
+}
+
+void ib_link_fail(ib_link_t *link, ucs_status_t status, const char *cause)
+{
+    if (link->link.status != UCS_OK)
+        return;
+    if (peer_has_gone(link))
+        status = UCS_ERR_CONNECTION_RESET;
+    else
+        ucs_error("rc_verbs: lost the connection to worker %016" PRIx64 " on %s: %s",
+                  link->link.peer.worker, link->rail->port->device.name, cause);
+    uct_link_break(&link->link, status);
+}
+
+void ib_work_failed(ib_link_t *link, const struct ibv_wc *completion)
+{
+    uct_reason_t cause;
+    ib_completion_text(completion, cause);
+    bool silence = completion->status == IBV_WC_RETRY_EXC_ERR;
+    ib_link_fail(link, silence ? UCS_ERR_ENDPOINT_TIMEOUT : UCS_ERR_IO_ERROR, cause);
+}
+
+/* A refused key ends the lane on both sides. The protocol reports it, if it was a mistake. */
+void ib_lane_failed(ib_link_t *link, const ib_rail_t *rail, const struct ibv_wc *completion)
+{
+    ib_lane_t *lane = &link->lanes[ib_rail_index(link->iface, rail)];
+    if (lane->open && link->link.status == UCS_OK && !peer_has_gone(link)) {
+        bool refusal = completion->status == IBV_WC_REM_ACCESS_ERR ||
+                       completion->status == IBV_WC_WR_FLUSH_ERR;
+        uct_reason_t cause;
+        ib_completion_text(completion, cause);
+        ucs_log_line(refusal ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
+                     "rc_verbs: no more RDMA to worker %016" PRIx64 " on %s, after %s",
+                     link->link.peer.worker, rail->port->device.name, cause);
+    }
+    lane->open = false;
+}
+
+void ib_link_check(ib_link_t *link)
+{
+    int hang_up = link->hang_up_seen;
+    if (hang_up)
+        ib_link_fail(link, ucs_errno_status(hang_up), ucs_errno_text(hang_up));
+    if (atomic_load(&link->rail->port->down))
+        ib_link_fail(link, UCS_ERR_UNREACHABLE,
+                     "the port went down; check its cable, its switch and the kernel's log");
+    for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
+        const ib_rail_t *rail = &link->iface->rails[i];
+        if (rail != link->rail && !link->lanes[i].qp)
+            continue;
+        if (atomic_load(&rail->overrun))
+            ib_link_fail(link, UCS_ERR_IO_ERROR, "a completion queue has overflowed");
+        if (!link->lanes[i].open || link->link.status != UCS_OK || !atomic_load(&rail->port->down))
+            continue;
+        ucs_warn("rc_verbs: no more RDMA to worker %016" PRIx64 " on %s, which went down",
+                 link->link.peer.worker, rail->port->device.name);
+        ib_lane_stop(&link->lanes[i]);
+    }
+}

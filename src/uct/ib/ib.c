@@ -1,0 +1,209 @@
+/* The transport's operations, and its progress. */
+#include "uct/ib/ib.h"
+
+#include "ucs/log.h"
+#include "uct/ib/key.h"
+
+#include <stdlib.h>
+
+UCS_HOT_INLINE bool has_completions(ib_rail_t *rail)
+{
+    if (rail->next < rail->count)
+        return true;
+    int count = ibv_poll_cq(rail->cq, IB_POLL_BATCH, rail->batch);
+    if (likely(count <= 0))
+        return false;
+    rail->next = 0;
+    rail->count = count;
+    return true;
+}
+
+/* A peer may send as soon as it is greeted, before this worker has read of the link in its mail.
+ * The greeting and the mail go out under one lock, so the mail is there once the lock is free. */
+static UCS_OUT_OF_LINE bool wait_for_mail(ib_rail_t *rail)
+{
+    if (rail->stalled)
+        return false;
+    ucs_service_lock();
+    ucs_service_unlock();
+    return rail->stalled = true;
+}
+
+static unsigned handle_completions(ib_iface_t *iface, unsigned index)
+{
+    ib_rail_t *rail = &iface->rails[index];
+    unsigned first = rail->next;
+    for (; rail->next < rail->count; rail->next++) {
+        const struct ibv_wc *completion = &rail->batch[rail->next];
+        ib_link_t *link = ucs_map_get(&iface->links_by_qp[index], completion->qp_num);
+        if (unlikely(!link) && wait_for_mail(rail))
+            break;
+        rail->stalled = false;
+        ib_work_t kind = completion->wr_id % IB_WORK_KINDS;
+        if (likely(kind == IB_WORK_RECEIVE))
+            ib_received(rail, link, completion);
+        else if (link && kind == IB_WORK_PIECE)
+            ib_piece_ended(rail, link, completion);
+        else if (link && completion->status == IBV_WC_SUCCESS)
+            ib_sent(link, completion->wr_id / IB_WORK_KINDS);
+        else if (link)
+            ib_work_failed(link, completion);
+    }
+    iface->stirred |= !ucs_list_empty(&iface->backlog);
+    return rail->next - first + rail->stalled;
+}
+
+/* Handles all that was complete when it began. Returns false if some must wait for the mail. */
+static bool catch_up(ib_iface_t *iface)
+{
+    ucs_for_each_bit (index, iface->polled_rails) {
+        ib_rail_t *rail = &iface->rails[index];
+        for (long left = rail->cq->cqe + IB_POLL_BATCH;
+             left > 0 && !rail->stalled && has_completions(rail);)
+            left -= handle_completions(iface, index);
+        if (rail->stalled)
+            return false;
+    }
+    return true;
+}
+
+/* What a peer sent before it went is delivered before its going is told. */
+static UCS_OUT_OF_LINE unsigned read_news(ib_iface_t *iface)
+{
+    atomic_exchange(&iface->news, false);
+    ucs_list_for_each (ib_link_t, link, &iface->links, node)
+        link->hang_up_seen = atomic_load(&link->hang_up);
+    if (!catch_up(iface)) {
+        atomic_store(&iface->news, true);
+        return 1;
+    }
+    ucs_list_for_each (ib_link_t, link, &iface->links, node)
+        ib_link_check(link);
+    ucs_list_for_each (ib_link_t, link, &iface->closing, node)
+        ib_link_destroy(link);
+    if (ucs_list_empty(&iface->links))
+        uct_iface_poll(&iface->iface, false);
+    return 1;
+}
+
+static unsigned ib_progress(uct_iface_t *base)
+{
+    ib_iface_t *iface = ib_iface(base);
+    unsigned events = 0;
+    ucs_for_each_bit (index, iface->polled_rails)
+        if (has_completions(&iface->rails[index]))
+            events += handle_completions(iface, index);
+    if (unlikely(atomic_load_explicit(&iface->news, memory_order_relaxed)))
+        events += read_news(iface);
+    if (unlikely(iface->stirred))
+        events += ib_flush_backlog(iface);
+    return events;
+}
+
+static bool ib_has_input(uct_iface_t *base)
+{
+    ib_iface_t *iface = ib_iface(base);
+    ucs_for_each_bit (index, iface->polled_rails)
+        if (has_completions(&iface->rails[index]))
+            return true;
+    return false;
+}
+
+/* Only a completion that comes after the request rings the channel, so the queues are read last. */
+static bool ib_arm(uct_iface_t *base)
+{
+    ib_iface_t *iface = ib_iface(base);
+    if (iface->stirred || atomic_load(&iface->news))
+        return false;
+    ucs_for_each_bit (index, iface->polled_rails) {
+        ib_rail_t *rail = &iface->rails[index];
+        if (!rail->armed && ibv_req_notify_cq(rail->cq, 0))
+            return false;
+        rail->armed = true;
+    }
+    return !ib_has_input(base);
+}
+
+static size_t ib_address(uct_iface_t *iface, void *section)
+{
+    memcpy(section, &ib_iface(iface)->domain->ports->fabric, sizeof(ib_fabric_t));
+    return sizeof(ib_fabric_t);
+}
+
+static bool ib_reaches(uct_iface_t *iface, const void *section, size_t length, uct_reason_t why)
+{
+    const ib_port_t *port = ib_iface(iface)->domain->ports;
+    if (length == sizeof(port->fabric) && !memcmp(section, &port->fabric, length))
+        return true;
+    snprintf(why, UCT_REASON_MAX,
+             "the peer's ports are not on the fabric of %s (see UCX_NET_DEVICES on both sides)",
+             port->device.name);
+    return false;
+}
+
+static void hear_event(ib_listener_t *listener, const struct ibv_cq *overrun)
+{
+    ib_iface_t *iface = container_of(listener, ib_iface_t, listener);
+    for (unsigned i = 0; i < IB_RAILS_MAX; i++)
+        if (overrun && iface->rails[i].cq == overrun)
+            atomic_store(&iface->rails[i].overrun, true);
+    ib_announce(iface);
+}
+
+static ucs_status_t ib_open(uct_worker_t *worker, uct_iface_t **opened)
+{
+    ib_iface_t *iface = calloc(1, sizeof(*iface));
+    if (!iface) {
+        ucs_error("rc_verbs: out of memory");
+        return UCS_ERR_NO_MEMORY;
+    }
+    iface->domain = ib_domain(worker->context);
+    iface->listener.hear = hear_event;
+    ucs_list_init(&iface->listener.node);
+    ucs_list_init(&iface->links);
+    ucs_list_init(&iface->closing);
+    ucs_list_init(&iface->backlog);
+    *opened = &iface->iface;
+    return UCS_OK;
+}
+
+static void ib_close(uct_iface_t *base)
+{
+    ib_iface_t *iface = ib_iface(base);
+    ucs_service_lock();
+    ib_domain_stop_listening(iface->domain, &iface->listener);
+    ucs_service_unlock();
+
+    iface->ending = true;
+    ucs_list_for_each (ib_link_t, link, &iface->closing, node)
+        ib_link_destroy(link);
+    for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
+        ib_rail_close(&iface->rails[i], base->worker);
+        ucs_map_destroy(&iface->links_by_qp[i]);
+    }
+    free(iface);
+}
+
+const uct_ops_t uct_rc_verbs_ops = {
+    .attach = ib_attach,
+    .detach = ib_detach,
+    .devices = ib_devices,
+    .open = ib_open,
+    .close = ib_close,
+    .progress = ib_progress,
+    .arm = ib_arm,
+    .has_input = ib_has_input,
+    .address = ib_address,
+    .reaches = ib_reaches,
+    .offer = ib_offer,
+    .agree = ib_agree,
+    .connect = ib_connect,
+    .disconnect = ib_disconnect,
+    .backlog = ib_backlog,
+    .lingering = ib_lingering,
+    .pack_key = ib_pack_key,
+    .pack_checked_key = ib_pack_checked_key,
+    .release_key = ib_release_key,
+    .copier = ib_copier,
+    .copy = ib_copy,
+};

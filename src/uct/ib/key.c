@@ -1,0 +1,36 @@
+#include "uct/ib/key.h"
+
+#include "uct/ib/pin.h"
+
+static ucs_status_t pack(const ib_pin_t *pin, uct_key_t *key)
+{
+    if (!pin)
+        return UCS_ERR_UNSUPPORTED;
+    ib_key_t *packed = (ib_key_t *)key->bytes;
+    *packed = (ib_key_t){.pin = pin, .access = pin->access, .on_gpu = pin->on_gpu};
+    for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
+        if (pin->rails[i]) {
+            packed->rails |= UCS_BIT(i);
+            packed->remote_keys[i] = pin->rails[i]->rkey;
+        }
+    }
+    key->length = sizeof(*packed);
+    return UCS_OK;
+}
+
+ucs_status_t ib_pack_key(const uct_context_t *context, const void *address, size_t length,
+                         uct_key_t *key)
+{
+    return pack(ib_pin(ib_domain(context), address, length), key);
+}
+
+ucs_status_t ib_pack_checked_key(const uct_context_t *context, const void *address, size_t length,
+                                 unsigned access, uct_key_t *key)
+{
+    return pack(ib_pin_exactly(ib_domain(context), address, length, access), key);
+}
+
+void ib_release_key(const uct_context_t *context, const uct_key_t *key)
+{
+    ib_unpin(ib_domain(context), ((const ib_key_t *)key->bytes)->pin);
+}

@@ -1,0 +1,147 @@
+#include "uct/ib/pin.h"
+
+#include "ucs/log.h"
+#include "ucs/memtype.h"
+#include "uct/ib/gpu.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    CACHED_REGIONS_MAX = 4096,
+    ANY_ACCESS = UCT_ACCESS_READ | UCT_ACCESS_WRITE,
+};
+
+/* Slices of a GPU allocation share a registration, but a pool may be more than a card can map. */
+#define GPU_WINDOW (64 * UCS_MIB)
+
+/* The order of the data's bytes never matters: a completion or a read comes after all of them. */
+static unsigned access_flags(unsigned access)
+{
+    return IBV_ACCESS_RELAXED_ORDERING | (access & UCT_ACCESS_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+           (access & UCT_ACCESS_WRITE ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE : 0);
+}
+
+static void destroy(ib_pin_t *pin)
+{
+    for (unsigned i = 0; i < IB_RAILS_MAX; i++)
+        if (pin->rails[i])
+            ibv_dereg_mr(pin->rails[i]);
+    free(pin);
+}
+
+/* Null with errno if no rail took it. */
+static ib_pin_t *create(ib_domain_t *domain, void *address, size_t length, unsigned access,
+                        bool on_gpu)
+{
+    uct_allocation_t memory;
+    unsigned rails =
+        on_gpu ? ib_gpu_rails(domain, address, length, &memory) : UCS_BIT(domain->rail_count) - 1;
+    ib_pin_t *pin = malloc(sizeof(*pin));
+    if (!pin)
+        return NULL;
+    *pin = (ib_pin_t){.access = access, .on_gpu = on_gpu};
+    bool any = false;
+    int error = ENODEV;
+    ucs_for_each_bit (i, rails) {
+        struct ibv_pd *pd = domain->ports[i].pd;
+        pin->rails[i] = on_gpu ? ib_gpu_register(domain, pd, address, length, access_flags(access))
+                               : ibv_reg_mr(pd, address, length, access_flags(access));
+        any |= pin->rails[i] != NULL;
+        error = errno;
+    }
+    if (any)
+        return pin;
+    free(pin);
+    errno = error;
+    return NULL;
+}
+
+static int register_region(void *domain, uct_ib_region_t *region)
+{
+    bool on_gpu = region->allocation_id != UCT_IB_HOST_MEMORY;
+    ib_pin_t *pin = create(domain, region->address, region->length, ANY_ACCESS, on_gpu);
+    if (!pin && errno == EFAULT && !on_gpu) /* it may be constant */
+        pin = create(domain, region->address, region->length, UCT_ACCESS_READ, false);
+    if (!pin)
+        return errno;
+    pin->region = region;
+    region->handle = pin;
+    return 0;
+}
+
+static void deregister_region(void *domain, uct_ib_region_t *region)
+{
+    destroy(region->handle);
+}
+
+uct_ib_rcache_t *ib_pin_cache_create(ib_domain_t *domain)
+{
+    size_t host_memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    return uct_ib_rcache_create(&(uct_ib_rcache_params_t){.register_region = register_region,
+                                                          .deregister_region = deregister_region,
+                                                          .owner = domain,
+                                                          .max_regions = CACHED_REGIONS_MAX,
+                                                          .max_bytes = host_memory / 2});
+}
+
+static const ib_pin_t *refuse(ib_domain_t *domain, size_t length, int error)
+{
+    if (error != ENODEV && !atomic_exchange(&domain->told_of_refusal, true))
+        ucs_diag(
+            "rc_verbs: a buffer of %zu bytes cannot be registered, so such ones are copied: %s",
+            length, ib_errno_text(error));
+    return NULL;
+}
+
+static const ib_pin_t *borrow(ib_domain_t *domain, const void *address, size_t length, uint64_t id)
+{
+    const uct_ib_region_t *region;
+    int error = uct_ib_rcache_get(domain->cache, address, length, id, &region);
+    if (unlikely(error))
+        return refuse(domain, length, error);
+    ib_domain_sweep_later(domain);
+    return region->handle;
+}
+
+static bool is_on_gpu(const ib_domain_t *domain, const void *address)
+{
+    const uct_context_t *context = domain->context;
+    return context->gpu_driver &&
+           ucs_memtype_detect(address, context->settings.memtype_cache) != UCS_MEMORY_TYPE_HOST;
+}
+
+const ib_pin_t *ib_pin(ib_domain_t *domain, const void *address, size_t length)
+{
+    if (!is_on_gpu(domain, address))
+        return borrow(domain, address, length, UCT_IB_HOST_MEMORY);
+
+    uct_allocation_t memory;
+    if (!ib_gpu_rails(domain, address, length, &memory))
+        return NULL;
+    if (!memory.id)
+        return ib_pin_exactly(domain, address, length, ANY_ACCESS);
+    size_t offset = (const char *)address - memory.base, start = offset - offset % GPU_WINDOW;
+    size_t end = ucs_min(ucs_round_up(offset + length, GPU_WINDOW), memory.size);
+    return borrow(domain, memory.base + start, end - start, memory.id);
+}
+
+const ib_pin_t *ib_pin_exactly(ib_domain_t *domain, const void *address, size_t length,
+                               unsigned access)
+{
+    bool on_gpu = is_on_gpu(domain, address);
+    const ib_pin_t *pin = create(domain, (void *)address, length, access, on_gpu);
+    int error = errno;
+    if (!pin && error == ENOMEM && uct_ib_rcache_make_room(length * domain->rail_count))
+        pin = create(domain, (void *)address, length, access, on_gpu);
+    return pin ?: refuse(domain, length, error);
+}
+
+void ib_unpin(ib_domain_t *domain, const ib_pin_t *pin)
+{
+    if (pin->region)
+        uct_ib_rcache_put(domain->cache, pin->region);
+    else
+        destroy((ib_pin_t *)pin);
+}
