@@ -47,6 +47,16 @@ static inline void ucs_cpu_relax(void)
 #endif
 }
 
+/* Processors from before the instruction take it as no operation. */
+static inline void ucs_prefetch_to_write(const void *address)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 /* memcpy that makes no call for a word or two, and takes null pointers with a zero length. */
 UCS_HOT_INLINE void ucs_copy(void *restrict to, const void *restrict from, size_t length)
 {

@@ -19,13 +19,17 @@ Test(ring, old_payload_never_passes_for_a_record)
 {
     sm_ring_t writer = {.position = 7 * SM_RING_SMALL}, reader;
     sm_ring_select(&writer, &rings, SM_RING_SMALL);
+    for (int quarter = 0; quarter < 4; quarter++) {
+        sm_ring_clear_ahead(&writer, SM_RING_SMALL / 4);
+        sm_ring_publish(&writer, 3, 8, 1000, SM_RING_SMALL / 4);
+    }
     reader = writer;
 
     /* A message of the last lap held exactly what the record after this one will. */
     size_t size = sm_record_size(8, 40);
     sm_word_t word, forged = {.id = 1, .stamp = sm_stamp(writer.position + size)};
     memcpy(sm_ring_at(&writer, writer.position + size), &forged, sizeof(forged));
-    sm_ring_clear_ahead(&writer, writer.position + size);
+    sm_ring_clear_ahead(&writer, size);
     sm_ring_publish(&writer, 3, 8, 40, size);
 
     cr_assert(sm_ring_peek(&reader, &word));

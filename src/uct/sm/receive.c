@@ -59,12 +59,11 @@ UCS_HOT_INLINE void take_record(sm_link_t *link, sm_word_t word)
     }
 }
 
-static unsigned read_ring(sm_link_t *link)
+static unsigned read_ring(sm_link_t *link, unsigned limit)
 {
     sm_word_t word;
     unsigned count = 0;
-    for (;
-         count < RECORDS_PER_POLL && link->link.status == UCS_OK && sm_ring_peek(&link->rx, &word);
+    for (; count < limit && link->link.status == UCS_OK && sm_ring_peek(&link->rx, &word);
          count++) {
         take_record(link, word);
         /* Room goes back in batches, as each report moves a cache line. */
@@ -107,7 +106,7 @@ static unsigned unpark_ready(sm_iface_t *iface, uint64_t bits)
         ucs_list_for_each (sm_link_t, link, &iface->parked[bit], node) {
             if (has_record(link)) {
                 sm_poll_link(&link->link);
-                count += read_ring(link);
+                count += read_ring(link, RECORDS_PER_POLL);
             }
         }
     }
@@ -142,8 +141,11 @@ unsigned sm_progress(uct_iface_t *base)
     sm_iface_t *iface = sm_iface(base);
     unsigned events = 0;
     ucs_list_for_each (sm_link_t, link, &iface->polled, node) {
-        if (has_record(link))
-            events += read_ring(link);
+        /* A record that ends a wait is probably alone, and looking past it costs a cache miss. */
+        bool ready = has_record(link);
+        if (ready)
+            events += read_ring(link, link->rx_waited ? 1 : RECORDS_PER_POLL);
+        link->rx_waited = !ready;
         if (unlikely(!ucs_list_empty(&link->link.queue))) {
             uint64_t before = link->tx.position;
             events += uct_link_flush(&link->link) ?: link->tx.position != before;
@@ -193,7 +195,8 @@ void sm_socket_ready(ucs_watch_t *watch, uint32_t events)
         return;
 
     /* What the peer wrote before it went is still delivered. It cannot be more than the rings. */
-    for (size_t left = sizeof(sm_rings_t) / SM_RECORD_ALIGN; left && read_ring(link);)
+    for (size_t left = sizeof(sm_rings_t) / SM_RECORD_ALIGN;
+         left && read_ring(link, RECORDS_PER_POLL);)
         left -= ucs_min(left, RECORDS_PER_POLL);
     uct_link_break(&link->link, UCS_ERR_CONNECTION_RESET);
 }

@@ -42,6 +42,7 @@ typedef struct {
     char *base;
     size_t size;
     uint64_t position;
+    uint64_t clean_from; /* for the writer: from here on, every slot holds an old record's word */
 } sm_ring_t;
 
 typedef union {
@@ -104,10 +105,17 @@ UCS_HOT_INLINE bool sm_ring_peek(const sm_ring_t *ring, sm_word_t *word)
     return word->stamp == sm_stamp(ring->position);
 }
 
-/* Old payload could by chance pass for the record that the reader will look for next. Reading it
- * is cheaper than always clearing it, which would take another cache line from the reader. */
-UCS_HOT_INLINE void sm_ring_clear_ahead(const sm_ring_t *ring, uint64_t next)
+/* Old payload could by chance pass for the record that the reader will look for after the next
+ * `size` bytes. Looking is cheaper than always clearing, and a lap of one-slot records needs
+ * neither. */
+UCS_HOT_INLINE void sm_ring_clear_ahead(sm_ring_t *ring, size_t size)
 {
+    uint64_t next = ring->position + size;
+    bool clean = next >= ring->clean_from;
+    if (size > SM_RECORD_ALIGN)
+        ring->clean_from = next + ring->size;
+    if (clean)
+        return;
     _Atomic uint64_t *slot = (_Atomic uint64_t *)sm_ring_at(ring, next);
     sm_word_t old = {atomic_load_explicit(slot, memory_order_relaxed)};
     if (unlikely(old.stamp == sm_stamp(next)))

@@ -2,7 +2,8 @@
 #include "uct/sm/sm.h"
 
 /* A long body goes in pieces, so that the reader copies one out while the next is copied in. */
-#define PIECE_MAX (8 * UCS_KIB)
+#define PIECE_MAX     (8 * UCS_KIB)
+#define OWN_AHEAD_MAX (2 * UCS_KIB)
 
 void sm_wake_peer(sm_link_t *link)
 {
@@ -26,17 +27,28 @@ UCS_HOT_INLINE void ring_bell(sm_link_t *link)
         sm_wake_peer(link);
 }
 
+/* The next record is probably like this one. Taking its cache lines back from the reader now, all
+ * but the one that is polled, leaves the next send only that one to wait for. */
+static void own_ahead(const sm_link_t *link, size_t size)
+{
+    uint64_t end = ucs_min(link->tx.position + ucs_min(size, OWN_AHEAD_MAX), link->tx_limit);
+    for (uint64_t at = link->tx.position + UCS_CACHE_LINE; at < end; at += UCS_CACHE_LINE)
+        ucs_prefetch_to_write(sm_ring_at(&link->tx, at));
+}
+
 UCS_HOT_INLINE void put_record(sm_link_t *link, unsigned id, const void *header,
                                size_t header_length, const void *body, size_t body_length)
 {
     size_t size = sm_record_size(header_length, body_length);
     char *record = sm_ring_at(&link->tx, link->tx.position);
-    sm_ring_clear_ahead(&link->tx, link->tx.position + size);
+    sm_ring_clear_ahead(&link->tx, size);
     /* The polled line is written last and in one go, so that the reader takes it only once. */
     ucs_copy(record + sm_body_offset(header_length), body, body_length);
     ucs_copy(record + sizeof(sm_word_t), header, header_length);
     sm_ring_publish(&link->tx, id, header_length, body_length, size);
     ring_bell(link);
+    if (size > UCS_CACHE_LINE)
+        own_ahead(link, size);
 }
 
 /* The limit stops one slot short, so that there is always room to announce a larger ring. */
@@ -78,7 +90,7 @@ static bool make_room(sm_link_t *link, size_t size)
     }
     link->tx_full = false;
     if (skip) {
-        sm_ring_clear_ahead(&link->tx, link->tx.position + skip);
+        sm_ring_clear_ahead(&link->tx, skip);
         sm_ring_publish(&link->tx, SM_WRAP, 0, 0, skip);
     }
     return true;

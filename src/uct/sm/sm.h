@@ -49,6 +49,7 @@ typedef struct {
 
     sm_ring_t rx;
     uint64_t rx_reported; /* the last value of `consumed` */
+    bool rx_waited;       /* the last poll found nothing */
     sm_control_t *rx_control;
     ucs_list_t node; /* in the iface's polled links, or parked ones */
 

@@ -124,6 +124,9 @@ static uct_link_t *tcp_connect(uct_iface_t *base, uct_handshake_t *handshake)
 
     uct_link_init(&link->link, base, &handshake->peer, tcp_device_of(iface, socket));
     link->link.write = tcp_write;
+    /* Nothing between two processes of a host can be congested, and pacing only costs time. */
+    if (handshake->peer.host == base->worker->identity.host)
+        setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     link->socket = (ucs_watch_t){socket, socket_ready};
     ucs_list_init(&link->backlog_node);
     ucs_list_append(&iface->links, &link->node);
