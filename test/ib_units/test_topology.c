@@ -194,6 +194,7 @@ Test(topology, nothing_is_loaded_until_it_can_matter)
 {
     cr_expect_str_eq(ranking("01", "0000:04:00.0"), "01");
     cr_expect_eq(uct_ib_numa_node(""), UCT_IB_ANY_NODE);
+    cr_expect_eq(uct_ib_numa_node("fffe:ff:1f.7"), UCT_IB_ANY_NODE);
     strcpy(cards[0], "0000:3b:00.0");
     cr_expect_str_eq(ranking("0", NULL), "0");
 

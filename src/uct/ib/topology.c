@@ -230,8 +230,25 @@ void uct_ib_bus_id(const char *sysfs_path, char bus_id[UCT_IB_BUS_ID_SIZE])
     }
 }
 
+static int numa_node_in_sysfs(const char *bus_id)
+{
+    char path[64];
+    snprintf(path, sizeof(path), "/sys/bus/pci/devices/%s/numa_node", bus_id);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return UCT_IB_ANY_NODE;
+    int node;
+    bool known = fscanf(file, "%d", &node) == 1 && node >= 0;
+    fclose(file);
+    return known ? node : UCT_IB_ANY_NODE;
+}
+
 int uct_ib_numa_node(const char *card)
 {
+    /* Every job asks this, and hwloc would read the configuration of every PCI device to answer. */
+    if (!getenv("HWLOC_XMLFILE"))
+        return numa_node_in_sysfs(card);
+
     hwloc_obj_t device = find_device(card);
     if (!device || straddles(cpus_near(device), HWLOC_OBJ_NUMANODE))
         return UCT_IB_ANY_NODE;
