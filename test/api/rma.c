@@ -212,6 +212,63 @@ STORY(rma, an_sgl_put_writes_each_element_to_its_own_address, .on = ON_ANY_PATH,
     for_each_region_kind(REGION_SIZE, put_each_element_in_its_place);
 }
 
+STORY(rma, an_sgl_gathers_strided_blocks, .on = ON_ANY_PATH, .weft_only = true)
+{
+    enum {
+        BLOCKS = 5,
+        BLOCK = 1000,
+        STRIDE = 1024
+    };
+    region_t region = region_open(REGION_MAPPED, REGION_SIZE);
+    if (me.rank == 0) {
+        sgl_t sgl;
+        describe_sgl(&sgl, &region);
+        char *whole = buffer_filled(BLOCKS * BLOCK, 0), *spread = buffer_blank(BLOCKS * STRIDE);
+        for (size_t i = 0; i < BLOCKS; i++) {
+            memcpy(spread + i * STRIDE, whole + i * BLOCK, BLOCK);
+        }
+        sgl.buffers[1] = spread;
+        sgl.lengths[1] = BLOCK;
+        sgl.local.field_mask |= UCP_DT_LOCAL_SGL_FIELD_COUNTS | UCP_DT_LOCAL_SGL_FIELD_STRIDES;
+        sgl.local.counts = (size_t[ELEMENTS]){0, BLOCKS, 0};
+        sgl.local.strides = (size_t[ELEMENTS]){0, STRIDE, 0};
+        AWAIT(put_sgl(&sgl));
+        CHECK_OK(flush());
+    }
+    check_target(&region, BLOCKS * BLOCK, 0);
+    region_close(&region);
+}
+
+STORY(rma, a_key_may_be_destroyed_while_a_fence_holds_its_access, .on = ON_ANY_PATH,
+      .weft_only = true)
+{
+    region_t region = region_open(REGION_MAPPED, REGION_SIZE);
+    if (me.rank == 0) {
+        uint64_t address = region.address + OFFSET;
+        forget(ucp_put_nbx(me.ep, buffer_filled(SMALL, 1), SMALL, address, region.rkey, PLAIN));
+        CHECK_OK(ucp_worker_fence(me.worker));
+        forget(ucp_put_nbx(me.ep, buffer_filled(SMALL, 2), SMALL, address, region.rkey, PLAIN));
+        ucp_rkey_destroy(region.rkey);
+        region.rkey = NULL;
+        CHECK_OK(flush());
+    }
+    check_target(&region, SMALL, 2);
+    region_close(&region);
+}
+
+STORY(rma, foreign_bytes_make_a_key_that_allows_nothing, .on = ON_DEFAULTS, .ranks = 1,
+      .logs = true, .weft_only = true)
+{
+    char foreign[64] = {0}, *memory = buffer_blank(SMALL);
+    ucp_rkey_h rkey;
+    CHECK_OK(ucp_ep_rkey_unpack(me.ep, foreign, &rkey));
+    CHECK_STATUS(refusal(ucp_put_nbx(me.ep, foreign, SMALL, (uintptr_t)memory, rkey, PLAIN)),
+                 UCS_ERR_INVALID_ADDR);
+    CHECK(strstr(log_text(), "both ends must run Weft"));
+    CHECK_BLANK(memory, SMALL);
+    ucp_rkey_destroy(rkey);
+}
+
 STORY(rma, an_sgl_whose_sides_disagree_is_refused, .on = ON_DEFAULTS, .logs = true,
       .weft_only = true)
 {

@@ -77,6 +77,8 @@ void ucp_ep_release(ucp_request_t *request)
     ucs_list_remove(&request->node);
     free(request->staging);
     request->staging = NULL;
+    if (request->flags & UCP_REQUEST_KEYED)
+        ucp_rkey_destroy(request->rkey);
 
     bool was_barrier = ep->barrier == request;
     if (was_barrier)

@@ -94,7 +94,9 @@ ucs_status_ptr_t ucp_request_return_ended(ucp_request_t *request, const ucp_requ
 
     /* A receive calls back inside its call. A send must not: clients fill it in afterwards. */
     if (wants_request && (request->kind != UCP_REQUEST_SEND || status == UCS_OK)) {
-        if (request->kind == UCP_REQUEST_SEND && request->callback.send)
+        bool later =
+            request->kind == UCP_REQUEST_SEND || request->flags & UCP_REQUEST_CALLS_BACK_LATER;
+        if (later && request->callback.send)
             ucs_list_append(&request->worker->completed, &request->node);
         else
             ucp_request_deliver(request);

@@ -26,6 +26,8 @@ enum {
     UCP_REQUEST_FLUSH_DUE = 1 << 9,    /* a flush that waits for what came before it */
     UCP_REQUEST_STAGED = 1 << 10,      /* `staging` was set before it joined an endpoint */
     UCP_REQUEST_FLUSH_ASKED = 1 << 11, /* a flush that waits for word from the peer */
+    UCP_REQUEST_KEYED = 1 << 12,       /* it holds a reference to `rkey` */
+    UCP_REQUEST_CALLS_BACK_LATER = 1 << 13, /* a receive that, like a send, never does so inline */
 };
 
 /* Also says which signature the callback has. */
@@ -64,19 +66,16 @@ struct ucp_request {
             void (*abort)(ucp_request_t *request, ucs_status_t status); /* once started */
             ucp_transfer_t *transfer;
             void *staging; /* heap memory that is freed when it ends */
+            ucp_rkey_h rkey;
             uct_record_t record;
             union {
                 char header[sizeof(ucp_atomic_header_t)]; /* of the record, once it is queued */
                 ucp_tag_t tag;
-                ucp_channel_t channel;
                 struct {
                     size_t am_header_length; /* the caller's, which is in `staging` */
                     unsigned am_flags;
                 };
-                struct {
-                    ucp_rkey_h rkey;
-                    ucp_atomic_header_t atomic; /* put and get use only its `access` */
-                };
+                ucp_atomic_header_t atomic; /* put and get use only its `access` */
             };
         };
     };

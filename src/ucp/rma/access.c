@@ -117,7 +117,7 @@ static ucs_status_t check(const ucp_rkey_t *rkey, uint64_t address, size_t lengt
 static void aim(ucp_ep_t *ep, ucp_request_t *request, ucp_rkey_t *rkey, uint64_t address)
 {
     ep->rma_unfenced = true;
-    request->rkey = rkey;
+    ucp_request_hold_key(request, rkey);
     if (request->data.length)
         request->atomic.access = ucp_rkey_access(rkey, address, ep->channel);
 }
@@ -154,6 +154,19 @@ UCS_HOT_INLINE ucs_status_ptr_t access_one(ucp_ep_t *ep, void *buffer, size_t co
 
 /* Scatter-gather: element by element, once all of them have passed their checks. */
 
+/* An element may be several blocks, a stride apart here and side by side at the target. */
+static size_t block_count(const ucp_dt_local_sgl_t *local, size_t i)
+{
+    return local->field_mask & UCP_DT_LOCAL_SGL_FIELD_COUNTS && local->counts ? local->counts[i]
+                                                                              : 1;
+}
+
+static size_t stride_of(const ucp_dt_local_sgl_t *local, size_t i)
+{
+    return local->field_mask & UCP_DT_LOCAL_SGL_FIELD_STRIDES && local->strides ? local->strides[i]
+                                                                                : 0;
+}
+
 static ucs_status_t check_lists(const ucp_dt_local_sgl_t *local, size_t count,
                                 const ucp_request_param_t *param, bool put)
 {
@@ -171,18 +184,15 @@ static ucs_status_t check_lists(const ucp_dt_local_sgl_t *local, size_t count,
                            "and a remote one with addresses and keys");
     if (param->op_attr_mask & UCP_OP_ATTR_FIELD_REMOTE_COUNT && param->remote_count != count)
         return ucp_invalid("the lists have %zu and %zu elements", count, param->remote_count);
-    if (local->field_mask & (UCP_DT_LOCAL_SGL_FIELD_COUNTS | UCP_DT_LOCAL_SGL_FIELD_STRIDES)) {
-        ucs_error("strided scatter-gather elements are not supported");
-        return UCS_ERR_UNSUPPORTED;
-    }
 
     const size_t *far_lengths = ucp_field(remote, UCP_DT_REMOTE_SGL_FIELD_LENGTHS, lengths, NULL);
     for (size_t i = 0; i < count; i++) {
-        if ((far_lengths && far_lengths[i] != local->lengths[i]) ||
-            (local->lengths[i] && !local->buffers[i]))
-            return ucp_invalid("element %zu is null, or has two different lengths", i);
-        ucs_status_t status =
-            check(remote->rkeys[i], remote->remote_addrs[i], local->lengths[i], put);
+        size_t length = local->lengths[i], total;
+        if (__builtin_mul_overflow(length, block_count(local, i), &total) ||
+            (total && !local->buffers[i]) ||
+            (far_lengths && far_lengths[i] != length && far_lengths[i] != total))
+            return ucp_invalid("element %zu is null, too long, or of two different lengths", i);
+        ucs_status_t status = check(remote->rkeys[i], remote->remote_addrs[i], total, put);
         if (status != UCS_OK)
             return status;
     }
@@ -201,15 +211,19 @@ static ucs_status_ptr_t access_many(ucp_ep_t *ep, const ucp_dt_local_sgl_t *loca
     ucp_request_param_t bytes = {.op_attr_mask =
                                      param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE,
                                  .memory_type = param->memory_type};
-    for (size_t i = 0; i < count && status == UCS_OK; i++) {
-        ucp_data_t data;
-        status =
-            ucp_data_init(&data, ep->worker, local->buffers[i], local->lengths[i], &bytes, put);
-        ucp_request_t *part = status == UCS_OK ? ucp_compound_add(compound) : NULL;
-        if (part) {
-            part->data = data;
-            aim(ep, part, remote->rkeys[i], remote->remote_addrs[i]);
-            ucp_ep_submit(ep, part, put ? start_put : start_get);
+    for (size_t i = 0; i < count; i++) {
+        size_t length = local->lengths[i];
+        for (size_t block = 0; length && block < block_count(local, i) && status == UCS_OK;
+             block++) {
+            ucp_data_t data;
+            char *buffer = (char *)local->buffers[i] + block * stride_of(local, i);
+            status = ucp_data_init(&data, ep->worker, buffer, length, &bytes, put);
+            ucp_request_t *part = status == UCS_OK ? ucp_compound_add(compound) : NULL;
+            if (part) {
+                part->data = data;
+                aim(ep, part, remote->rkeys[i], remote->remote_addrs[i] + block * length);
+                ucp_ep_submit(ep, part, put ? start_put : start_get);
+            }
         }
     }
     ucp_compound_seal(compound, status);

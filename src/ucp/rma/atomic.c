@@ -109,7 +109,7 @@ static ucs_status_ptr_t run(ucp_ep_t *ep, ucp_rkey_t *rkey, const ucp_atomic_hea
     ucp_request_t *request = ucp_ep_request(ep, result, param);
     if (request) {
         ep->rma_unfenced = true;
-        request->rkey = rkey;
+        ucp_request_hold_key(request, rkey);
         request->atomic = *atomic;
     }
     return ucp_ep_run(ep, request, start, param);

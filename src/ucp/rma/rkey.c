@@ -145,19 +145,30 @@ static const char *parse(const void *buffer, ucp_rkey_t *rkey)
     return whole && packed->type < UCP_MEMORY_TYPES ? NULL : "it is malformed";
 }
 
+/* On dynamic windows Open MPI 4 unpacks stray heap bytes, and fails unless it gets a key, which it
+ * never uses. So bytes that are nothing like ours make a key that refuses every access. */
+static bool is_foreign(const char *bytes)
+{
+    int alike = 0;
+    for (size_t i = 0; i < sizeof(magic) - 1; i++)
+        alike += bytes[i] == magic[i];
+    return alike < 2;
+}
+
 ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h *rkey_p)
 {
     if (!ep || !rkey_buffer || !rkey_p)
         return ucp_invalid("ucp_ep_rkey_unpack: the endpoint, key or result pointer is null");
     ucp_rkey_t parsed = {0};
     const char *fault = parse(rkey_buffer, &parsed);
-    if (fault)
+    if (fault && !is_foreign(rkey_buffer))
         return ucp_invalid("ucp_ep_rkey_unpack: the key is refused: %s", fault);
 
     ucp_rkey_t *rkey = malloc(sizeof(*rkey));
     if (!rkey)
         return UCS_ERR_NO_MEMORY;
     *rkey = parsed;
+    atomic_init(&rkey->references, 1);
     ucp_worker_enter(ep->worker);
     attach(ep, rkey);
     ucp_worker_leave(ep->worker);
@@ -167,7 +178,7 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
 
 void ucp_rkey_destroy(ucp_rkey_h rkey)
 {
-    if (!rkey)
+    if (!rkey || atomic_fetch_sub(&rkey->references, 1) > 1)
         return;
     if (rkey->attached)
         munmap(rkey->local, rkey->packed.length);
@@ -181,7 +192,10 @@ ucs_status_t ucp_rkey_refusal(const ucp_rkey_t *rkey, uint64_t address, size_t l
     if (!rkey)
         return ucp_invalid("%s: the key is null", call);
     const ucp_packed_key_t *packed = &rkey->packed;
-    if (!ucp_range_within(address, length, packed->address, packed->length))
+    if (!packed->secret)
+        ucs_error("%s: Weft did not make this key; if the peer runs UCX, both ends must run Weft",
+                  call);
+    else if (!ucp_range_within(address, length, packed->address, packed->length))
         ucs_error("%s: %zu bytes at %#" PRIx64 " are outside the key's %" PRIu64 " at %#" PRIx64,
                   call, length, address, packed->length, packed->address);
     else if (!ucp_rkey_is_live(rkey))

@@ -29,6 +29,7 @@ typedef struct ucp_rkey {
     const _Atomic uint64_t *live_secret;
     char *local; /* the region in our own address space, if it can be had there */
     bool attached;
+    atomic_uint references; /* the application's, and one for each request */
     ucp_key_table_t *table;
     ucp_packed_key_t packed;
     bool checked; /* it has a checked key */
@@ -75,6 +76,15 @@ static inline ucp_access_t ucp_rkey_access(const ucp_rkey_t *rkey, uint64_t addr
 static inline void *ucp_rkey_local(const ucp_rkey_t *rkey, uint64_t address)
 {
     return rkey->local + (address - rkey->packed.address);
+}
+
+/* Clients destroy a key while an access that they think has started is still held. */
+static inline void ucp_request_hold_key(ucp_request_t *request, ucp_rkey_t *rkey)
+{
+    request->rkey = rkey;
+    request->flags |= UCP_REQUEST_KEYED;
+    if (rkey)
+        rkey->references++;
 }
 
 /* Notes that an access is on its way through the link, so that flush and fence wait for it. */

@@ -15,6 +15,8 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
     if (likely(request)) {
         ucp_message_t *message = ucp_matcher_find_message(&worker->matcher, tag, tag_mask);
         if (message) {
+            if (tag_mask != UINT64_MAX && ucp_worker_settings(worker)->defer_wildcard_callbacks)
+                request->flags |= UCP_REQUEST_CALLS_BACK_LATER;
             ucp_matcher_take(&worker->matcher, message);
             ucp_message_receive(message, request);
         } else if (unlikely(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {

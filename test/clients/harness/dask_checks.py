@@ -11,7 +11,7 @@ from pathlib import Path
 
 from . import job
 from .hosts import FIRST, SECOND, linked_hosts
-from .proof import KIB, MIB, Traffic, prove
+from .proof import MIB, Traffic, prove
 from .setting import CACHE, SOURCES, Setting, Skipped, installed, require
 
 VENV = CACHE / "python/dask"
@@ -79,13 +79,13 @@ def _pytest(setting: Setting, tests: Path, quick_cut: str, transport: str, mode:
     summaries = re.findall(r"\d+ passed.*", outcome.output)
     require(summaries, f"no tests ran:\n{outcome.output}")
     print(f"  {summaries[-1]}")
-    # Some of the tests choose their own transports.
-    prove(setting, outcome, Traffic(transport, 1, 64 * KIB, beside=("sm", "tcp")), PROVOKED)
+    # Some of the tests choose their own transports, and most talk within one worker.
+    prove(setting, outcome, Traffic(transport, 1, 1, beside=("sm", "tcp")), PROVOKED)
 
 
 def distributed_ucxx(setting: Setting, transport: str, mode: str) -> None:
     tests = next(installed(VENV).glob("lib/*/site-packages/distributed_ucxx/tests"))
-    _pytest(setting, tests, "ping_pong or deserialize or client_server", transport, mode)
+    _pytest(setting, tests, "ping_pong or deserialize or client_server or localcluster", transport, mode)
 
 
 def _ucxx_tests(layer: str) -> Path:
@@ -98,7 +98,7 @@ def _ucxx_tests(layer: str) -> Path:
 
 
 def ucxx(setting: Setting, transport: str, mode: str) -> None:
-    _pytest(setting, _ucxx_tests("_lib_async"), "test_send_recv_bytes", transport, mode)
+    _pytest(setting, _ucxx_tests("_lib_async"), "test_send_recv_bytes or test_from_worker_address", transport, mode)
 
 
 def ucxx_core(setting: Setting, transport: str) -> None:

@@ -49,6 +49,8 @@ class Mpi:
         if hosts is None:
             if self.family == "mpich":
                 words += ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
+            elif not self.prefix:
+                words += ["--mca", "plm", "isolated"]  # The default refuses to start without ssh.
             return words
 
         slots = f"{FIRST}:{ranks // 2},{SECOND}:{ranks // 2}"

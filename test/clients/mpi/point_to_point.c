@@ -4,14 +4,6 @@
 #define WORLD   MPI_COMM_WORLD
 #define LARGEST (4 * MIB + 3)
 
-/* MPICH 5 hangs, on UCX too, when MPI_ANY_SOURCE completes at once from a message that has already
- * arrived: it links the two halves of such a receive only after UCP has called back. */
-#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION >= 50000000
-#define ANY_ARRIVED_SOURCE previous
-#else
-#define ANY_ARRIVED_SOURCE MPI_ANY_SOURCE
-#endif
-
 enum {
     TAG = 7,
     OTHER_TAG
@@ -260,9 +252,8 @@ static void keep_order_across_sizes(void)
         MPI_Isend(exchanges[i].out, exchanges[i].size, MPI_BYTE, next, TAG, WORLD, &sends[i]);
     }
     for (int i = 0; i < MESSAGES; i++) {
-        MPI_Recv(exchanges[i].in, exchanges[i].size, MPI_BYTE,
-                 i % 2 ? previous : ANY_ARRIVED_SOURCE, i % 3 ? TAG : MPI_ANY_TAG, WORLD,
-                 &received[i]);
+        MPI_Recv(exchanges[i].in, exchanges[i].size, MPI_BYTE, i % 2 ? previous : MPI_ANY_SOURCE,
+                 i % 3 ? TAG : MPI_ANY_TAG, WORLD, &received[i]);
     }
     MPI_Waitall(MESSAGES, sends, sent);
     for (int i = 0; i < MESSAGES; i++)
