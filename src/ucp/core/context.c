@@ -12,6 +12,9 @@
 
 #define REQUEST_SIZE_MAX UCS_MIB
 
+#define QUOTED(text)   #text
+#define TEXT_OF(macro) QUOTED(macro)
+
 static const uint64_t supported_features = UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AMO32 |
                                            UCP_FEATURE_AMO64 | UCP_FEATURE_WAKEUP |
                                            UCP_FEATURE_STREAM | UCP_FEATURE_AM;
@@ -34,8 +37,7 @@ void ucp_get_version(unsigned *major_version, unsigned *minor_version, unsigned 
 
 const char *ucp_get_version_string(void)
 {
-    _Static_assert(UCP_API_VERSION == UCP_VERSION(1, 22), "the string follows the header");
-    return "1.22.0";
+    return TEXT_OF(UCP_API_MAJOR) "." TEXT_OF(UCP_API_MINOR) ".0";
 }
 
 ucs_status_t ucp_lib_query(ucp_lib_attr_t *attr)

@@ -62,13 +62,17 @@ static ucs_status_t append(ucp_request_t *request, const void *bytes, size_t len
                            length);
 }
 
-static void take(stream_t *stream, segment_t *segment, size_t length)
+/* Uses up bytes of the first segment. If that was all of them, removes it and returns it. */
+static segment_t *take(stream_t *stream, size_t length)
 {
+    segment_t *first = ucs_list_first(&stream->segments, segment_t, node);
     stream->available -= length;
     if (!stream->available)
         ucs_list_remove(&stream->ready_node);
-    if ((segment->start += length) == segment->end)
-        ucs_list_remove(&segment->node);
+    first->start += length;
+    return first->start < first->end
+               ? NULL
+               : container_of(ucs_list_pop(&stream->segments), segment_t, node);
 }
 
 /* Gives what has arrived to the receives that wait. */
@@ -80,9 +84,7 @@ static void feed(stream_t *stream)
             segment_t *segment = ucs_list_first(&stream->segments, segment_t, node);
             size_t length = ucs_min(left, segment->end - segment->start);
             status = append(request, segment->bytes + segment->start, length);
-            take(stream, segment, length);
-            if (segment->start == segment->end)
-                free(segment);
+            free(take(stream, length));
             left -= length;
         }
         if (!settle(request, status))
@@ -265,7 +267,7 @@ ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
         segment_t *segment = ucs_list_first(&stream->segments, segment_t, node);
         *length = segment->end - segment->start;
         result = memmove(segment->bytes, segment->bytes + segment->start, *length);
-        take(stream, segment, *length);
+        take(stream, *length);
         ucs_list_append(&worker->stream_data, &segment->node);
     }
     ucp_worker_leave(worker);

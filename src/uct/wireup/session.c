@@ -88,9 +88,6 @@ static void retire_old_link(uct_worker_t *worker, uint64_t peer)
 void uct_session_adopt(uct_worker_t *worker, uct_mail_t *mail)
 {
     uint64_t peer = mail->handshake.peer.worker;
-    if (mail->replaces_session)
-        retire_old_link(worker, peer);
-    uct_worker_bury_links(worker);
     if (mail->status != UCS_OK) {
         worker->upcalls->unreachable(worker, peer, mail->status);
         return;
@@ -124,6 +121,9 @@ unsigned uct_wireup_read_mail(uct_worker_t *worker)
 
     for (; !ucs_list_empty(&post); count++) {
         uct_mail_t *mail = container_of(ucs_list_pop(&post), uct_mail_t, node);
+        if (mail->replaces_session)
+            retire_old_link(worker, mail->handshake.peer.worker);
+        uct_worker_bury_links(worker);
         uct_session_adopt(worker, mail);
         uct_mail_free(mail);
     }
