@@ -45,7 +45,11 @@ void uct_context_print(const uct_context_t *context, FILE *stream)
         }
         fprintf(stream, "%s:\n", uct_transports[id]->name);
         print_capabilities(context, id, stream);
-        for (unsigned i = 0; i < count; i++)
+        const uct_ops_t *ops = uct_transport_ops(id, why);
+        for (unsigned i = 0; i < count; i++) {
             fprintf(stream, "    device       %s (%s)\n", devices[i].name, devices[i].detail);
+            if (ops->print_device)
+                ops->print_device(context, i, stream);
+        }
     }
 }

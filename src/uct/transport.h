@@ -11,6 +11,7 @@
 
 #include "uct/types.h"
 
+#include <stdio.h>
 #include <sys/socket.h>
 
 enum {
@@ -20,6 +21,7 @@ enum {
     UCT_GREETING_FDS = 2,
     UCT_TERMS_MAX = 160,
     UCT_BUS_ID_SIZE = 20,
+    UCT_CURRENT_DEVICE = -1, /* the one that the calling thread is using, if any */
 };
 
 /* The size of the buffers that a staging transport lends. */
@@ -71,8 +73,8 @@ typedef struct {
 
 /* What a network card needs in order to reach device memory. These may run on any thread. */
 typedef struct {
-    /* The device that the calling thread is using, if any. It starts no driver. */
-    bool (*current)(char bus_id[UCT_BUS_ID_SIZE]);
+    /* Where a device is, by its ordinal or UCT_CURRENT_DEVICE. It starts no driver. */
+    bool (*locate)(int device, char bus_id[UCT_BUS_ID_SIZE]);
     bool (*inspect)(const void *address, size_t length, uct_allocation_t *allocation);
 
     /* Returns a dma-buf descriptor in which the range begins at `offset`, or -1. */
@@ -102,6 +104,9 @@ typedef struct uct_ops {
 
     /* Lists the devices that the settings allow. Returns how many, or none with the reason. */
     unsigned (*devices)(const uct_context_t *context, uct_device_t *devices, uct_reason_t why);
+
+    /* Adds lines on one of those to `weft_info -d`, for what is too slow to find out unasked. */
+    void (*print_device)(const uct_context_t *context, unsigned device, FILE *stream);
 
     /* Logs the cause of a failure. */
     ucs_status_t (*open)(uct_worker_t *worker, uct_iface_t **iface);

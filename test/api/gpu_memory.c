@@ -8,8 +8,8 @@ STORY(gpu, large_messages_take_the_best_path, .on = ON_GPU, .weft_only = true)
 {
     bool direct = setup_is("sm") && setup.on_gpu[0] && setup.on_gpu[1];
     ROUND_TRIP(LARGE);
-    if (direct || setup_is("tcp")) {
-        CHECK_CARRIED_BY(direct ? "cuda_ipc" : "tcp", LARGE);
+    if (direct || !setup_is("sm")) {
+        CHECK_CARRIED_BY(direct ? "cuda_ipc" : setup.transport, LARGE);
     } else {
         CHECK_EQ(traffic("sm", NULL) + traffic("cuda_ipc", NULL), LARGE);
     }

@@ -9,7 +9,7 @@
 #
 #     defaults                        the stories that need no particular transport
 #     self, sm, tcp                   UCX_TLS
-#     rc                              UCX_TLS, in the guest of test/ib/guest.sh
+#     rc                              UCX_TLS, with TEST_NETNS=no: on a card, or in test/ib/guest.sh
 #     no_cma                          cross-memory attach is denied
 #     ipv6                            the host has no IPv4 address
 #     veth                            rank 0 is in one network namespace and the others in another
@@ -20,6 +20,7 @@
 #
 # TEST_TIMEOUT is the seconds that a story may take. TEST_NETNS=no stays on this host's loopback
 # interface, where namespaces cannot be made. To run on UCX, put it in LD_LIBRARY_PATH.
+# TEST_SUITE names another program that is built on the same harness.
 set -eu
 
 if [ $# -lt 2 ]; then
@@ -71,6 +72,15 @@ join_two_namespaces() {
     done
 }
 
+use_rdma_ports() {
+    [ "$TEST_NETNS" = no ] || skip "RDMA ports have no address in a new network namespace"
+    for port in /sys/class/infiniband/*/ports/*; do
+        [ -e "$port" ] || skip "this host has no RDMA device"
+        card=${port%/ports/*}
+        UCX_NET_DEVICES=$UCX_NET_DEVICES,${card##*/}:${port##*/}
+    done
+}
+
 unset UCX_TLS UCX_NET_DEVICES UCX_RNDV_SCHEME UCX_RNDV_THRESH UCX_LOG_FILE
 [ "$TEST_NETNS" != no ] || export UCX_NET_DEVICES=lo
 
@@ -80,7 +90,7 @@ for word in $(echo "$2" | tr - ' '); do
     self | sm | tcp) export TEST_STORIES="$word" TEST_TRANSPORT="$word" UCX_TLS="$word" ;;
     rc)
         export TEST_STORIES=tcp TEST_TRANSPORT=rc_verbs UCX_TLS=rc
-        export UCX_NET_DEVICES="${TEST_RDMA_PORTS-rxe0:1,rxe1:1},lo"
+        use_rdma_ports
         ;;
     no_cma) export TEST_DENY_CMA=yes ;;
     ipv6) keep_only_ipv6 ;;
@@ -101,6 +111,6 @@ for word in $(echo "$2" | tr - ' '); do
     esac
 done
 
-suite=$1/bin/weft_api_tests
+suite=$1/bin/${TEST_SUITE-weft_api_tests}
 shift 2
 exec "$suite" "$@"

@@ -10,10 +10,10 @@ static bool visit_owner(const void *address, uct_cuda_visit_t *visit)
     return !uct_cuda_allocation_of(address, 0, &memory) && !uct_cuda_enter(memory.context, visit);
 }
 
-static bool current(char bus_id[UCT_BUS_ID_SIZE])
+static bool locate(int device, char bus_id[UCT_BUS_ID_SIZE])
 {
-    CUdevice device;
-    return !cuCtxGetDevice(&device) && !cuDeviceGetPCIBusId(bus_id, UCT_BUS_ID_SIZE, device);
+    return (device != UCT_CURRENT_DEVICE || !cuCtxGetDevice(&device)) &&
+           !cuDeviceGetPCIBusId(bus_id, UCT_BUS_ID_SIZE, device);
 }
 
 static bool inspect(const void *address, size_t length, uct_allocation_t *allocation)
@@ -94,7 +94,7 @@ static void release(void *address)
 }
 
 const uct_exposure_t uct_cuda_exposure = {
-    .current = current,
+    .locate = locate,
     .inspect = inspect,
     .export_range = export_range,
     .flush = flush,

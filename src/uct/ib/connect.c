@@ -21,7 +21,6 @@
 
 enum {
     NO_RAIL = 0xff,
-    PACKET_NUMBER_MASK = 0xffffff,
     MESSAGE_MIN = 256,
 };
 
@@ -137,30 +136,34 @@ static void make_lane(ib_link_t *link, unsigned index)
                  ib_errno_text(error ?: errno));
 }
 
-static int join(const ib_link_t *link, unsigned index, struct ibv_qp *qp, const terms_t *peer,
-                unsigned far_rail, uint32_t far_qp)
+static ib_far_end_t far_end(const terms_t *peer, unsigned rail, uint32_t qp)
 {
-    ib_far_end_t far = {peer->rails[far_rail].address, far_qp, peer->first_packet};
-    return ib_port_connect_qp(&link->iface->domain->ports[index], qp, link->first_packet, &far);
+    return (ib_far_end_t){peer->rails[rail].address, qp, peer->first_packet};
+}
+
+static void join_lane(ib_link_t *link, unsigned index, const terms_t *peer)
+{
+    ib_lane_t *lane = &link->lanes[index];
+    if (lane->peer_rail != NO_RAIL)
+        lane->far = far_end(peer, lane->peer_rail, peer->rails[lane->peer_rail].lane);
+    if (lane->far.qp && !ib_port_connect_qp(link->iface->rails[index].port, lane->qp,
+                                            link->first_packet, &lane->far)) {
+        lane->state = IB_LANE_OPEN;
+    } else {
+        ibv_destroy_qp(lane->qp);
+        lane->qp = NULL;
+    }
 }
 
 static int join_all(ib_link_t *link, const terms_t *peer)
 {
     link->credits = peer->credits;
     link->max_message = ucs_min(link->rail->outbox.segment, peer->max_message);
-    int error =
-        join(link, ib_rail_index(link->iface, link->rail), link->qp, peer, peer->rail, peer->qp);
-    for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
-        ib_lane_t *lane = &link->lanes[i];
-        uint32_t far_qp = lane->peer_rail == NO_RAIL ? 0 : peer->rails[lane->peer_rail].lane;
-        lane->open =
-            !error && lane->qp && far_qp && !join(link, i, lane->qp, peer, lane->peer_rail, far_qp);
-        if (lane->qp && !lane->open) {
-            ibv_destroy_qp(lane->qp);
-            lane->qp = NULL;
-        }
-    }
-    return error;
+    for (unsigned i = 0; i < IB_RAILS_MAX; i++)
+        if (link->lanes[i].qp)
+            join_lane(link, i, peer);
+    ib_far_end_t far = far_end(peer, peer->rail, peer->qp);
+    return ib_port_connect_qp(link->rail->port, link->qp, link->first_packet, &far);
 }
 
 static int prepare(ib_link_t *link, const terms_t *peer)
@@ -205,7 +208,7 @@ int ib_offer(uct_iface_t *base, uct_handshake_t *handshake)
     if (!link)
         return ENOMEM;
     link->iface = iface;
-    link->first_packet = ucs_random() & PACKET_NUMBER_MASK;
+    link->first_packet = ucs_random();
     link->draft.discard = discard;
     for (unsigned i = 0; i < IB_RAILS_MAX; i++)
         link->lanes[i].peer_rail = NO_RAIL;
@@ -297,18 +300,6 @@ uct_link_t *ib_connect(uct_iface_t *base, uct_handshake_t *handshake)
     return &link->link;
 }
 
-static void stop(struct ibv_qp *qp)
-{
-    if (qp)
-        ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-}
-
-void ib_lane_stop(ib_lane_t *lane)
-{
-    stop(lane->qp);
-    lane->open = false;
-}
-
 /* Destroying a queue pair may drop its completions, and with them buffers of the shared queue. So
  * it is only stopped here, and progress destroys it once it has seen them. */
 void ib_disconnect(uct_link_t *base)
@@ -319,9 +310,9 @@ void ib_disconnect(uct_link_t *base)
     ucs_service_unlock();
     ucs_fd_close(&link->socket.fd);
 
-    stop(link->qp);
+    ib_qp_stop(link->qp);
     for (unsigned i = 0; i < IB_RAILS_MAX; i++)
-        ib_lane_stop(&link->lanes[i]);
+        ib_lane_end(&link->lanes[i]);
     ucs_list_remove(&link->backlog_node);
     ucs_list_remove(&link->node);
     ucs_list_append(&link->iface->closing, &link->node);

@@ -33,7 +33,7 @@ static unsigned open_lanes(const ib_link_t *link, const ib_key_t *key)
 {
     unsigned lanes = 0;
     for (unsigned i = 0; key && i < IB_RAILS_MAX; i++)
-        if (link->lanes[i].open && key->rails & UCS_BIT(link->lanes[i].peer_rail))
+        if (link->lanes[i].state == IB_LANE_OPEN && key->rails & UCS_BIT(link->lanes[i].peer_rail))
             lanes |= UCS_BIT(i);
     return lanes;
 }
@@ -110,7 +110,7 @@ static bool post_pieces(ib_link_t *link, job_t *job)
         if (!lanes || post_piece(link, index, job, length)) {
             /* Half of a chain may be out, and must not go on. */
             if (lanes)
-                ib_lane_stop(&link->lanes[index]);
+                ib_lane_end(&link->lanes[index]);
             job->status = UCS_ERR_IO_ERROR;
             break;
         }
@@ -191,10 +191,13 @@ void ib_piece_ended(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *compl
         ib_lane_failed(link, rail, completion);
     if (!job) /* a write that failed, whose flush follows */
         return;
-    link->lanes[ib_rail_index(link->iface, rail)].in_flight--;
+    ib_lane_t *lane = &link->lanes[ib_rail_index(link->iface, rail)];
+    lane->in_flight--;
     rail->cq_room++;
     if (unlikely(completion->status != IBV_WC_SUCCESS))
         job->status = UCS_ERR_IO_ERROR;
+    if (unlikely(lane->state == IB_LANE_DRAINING))
+        ib_lanes_mend(link);
     if (!--job->in_flight && (job->status != UCS_OK || job->posted == job->copy->length))
         finish(link, job);
 }

@@ -106,14 +106,17 @@ static void choose_rails(ib_domain_t *domain, ib_port_t *ports, unsigned count)
         top_speed = ucs_max(top_speed, ports[i].gigabits);
     }
     char gpu[UCT_BUS_ID_SIZE];
-    if (count > 1)
-        uct_ib_rank_cards(cards, count, ib_gpu_current(domain->context, gpu) ? gpu : NULL, order);
+    if (count > 1) {
+        bool on_gpu = ib_gpu_locate(domain->context, UCT_CURRENT_DEVICE, gpu);
+        uct_ib_rank_cards(cards, count, on_gpu ? gpu : NULL, order);
+    }
 
     size_t wanted = ucs_min(ucs_max(domain->context->settings.max_rndv_rails, 1), IB_RAILS_MAX);
     for (unsigned i = 0; i < count; i++) {
         ib_port_t *port = &ports[order[i]];
         bool taken = domain->rail_count < wanted && port->gigabits == top_speed &&
                      (!domain->rail_count || port->fabric == domain->ports->fabric);
+        memcpy(domain->bus_ids[i], port->bus_id, sizeof(port->bus_id));
         uct_device_t *device = &domain->devices[domain->device_count++];
         *device = port->device;
         size_t used = strlen(device->detail);
@@ -165,4 +168,18 @@ unsigned ib_devices(const uct_context_t *context, uct_device_t *devices, uct_rea
     const ib_domain_t *domain = ib_domain(context);
     memcpy(devices, domain->devices, domain->device_count * sizeof(*devices));
     return domain->device_count;
+}
+
+void ib_print_device(const uct_context_t *context, unsigned device, FILE *stream)
+{
+    const char *card = ib_domain(context)->bus_ids[device];
+    fprintf(stream, "%17sto this process's CPUs: %s\n", "",
+            uct_ib_distance_text(uct_ib_distance(card, NULL)));
+    char gpu[UCT_BUS_ID_SIZE];
+    for (int ordinal = 0; ordinal < IB_GPUS_MAX && ib_gpu_locate(context, ordinal, gpu);
+         ordinal++) {
+        uct_ib_distance_t distance = uct_ib_distance(card, gpu);
+        fprintf(stream, "%17sto cuda%d: %s%s\n", "", ordinal, uct_ib_distance_text(distance),
+                uct_ib_distance_allows_gpudirect(distance) ? "" : ", too far for GPUDirect RDMA");
+    }
 }

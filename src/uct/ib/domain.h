@@ -30,6 +30,7 @@ typedef struct ib_domain {
     ib_port_t ports[IB_RAILS_MAX];
     unsigned device_count;
     uct_device_t devices[UCT_DEVICES_MAX]; /* also the ports that were passed over */
+    char bus_ids[UCT_DEVICES_MAX][UCT_IB_BUS_ID_SIZE];
 
     uct_ib_rcache_t *cache;
     atomic_bool sweeping, told_of_refusal;
@@ -51,6 +52,7 @@ typedef struct ib_domain {
 bool ib_attach(uct_context_t *context, uct_transport_id_t id, uct_reason_t why);
 void ib_detach(void *shared);
 unsigned ib_devices(const uct_context_t *context, uct_device_t *devices, uct_reason_t why);
+void ib_print_device(const uct_context_t *context, unsigned device, FILE *stream);
 ib_domain_t *ib_domain(const uct_context_t *context);
 
 /* These two need the service lock, and may be repeated. */

@@ -68,20 +68,26 @@ void ib_work_failed(ib_link_t *link, const struct ibv_wc *completion)
     ib_link_fail(link, silence ? UCS_ERR_ENDPOINT_TIMEOUT : UCS_ERR_IO_ERROR, cause);
 }
 
-/* A refused key ends the lane on both sides. The protocol reports it, if it was a mistake. */
+/* It is for the protocol to report a refused key, as only it knows if that was a mistake. */
 void ib_lane_failed(ib_link_t *link, const ib_rail_t *rail, const struct ibv_wc *completion)
 {
     ib_lane_t *lane = &link->lanes[ib_rail_index(link->iface, rail)];
-    if (lane->open && link->link.status == UCS_OK && !peer_has_gone(link)) {
-        bool refusal = completion->status == IBV_WC_REM_ACCESS_ERR ||
-                       completion->status == IBV_WC_WR_FLUSH_ERR;
-        uct_reason_t cause;
-        ib_completion_text(completion, cause);
-        ucs_log_line(refusal ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
-                     "rc_verbs: no more RDMA to worker %016" PRIx64 " on %s, after %s",
-                     link->link.peer.worker, rail->port->device.name, cause);
-    }
-    lane->open = false;
+    if (lane->state != IB_LANE_OPEN)
+        return;
+    bool refusal =
+        completion->status == IBV_WC_REM_ACCESS_ERR || completion->status == IBV_WC_WR_FLUSH_ERR;
+    if (refusal)
+        ib_lane_suspend(lane);
+    else
+        ib_lane_end(lane);
+    if (link->link.status != UCS_OK || peer_has_gone(link))
+        return;
+    uct_reason_t cause;
+    ib_completion_text(completion, cause);
+    ucs_log_line(refusal ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
+                 "rc_verbs: %s RDMA to worker %016" PRIx64 " on %s, after %s",
+                 refusal ? "restarting" : "no more", link->link.peer.worker,
+                 rail->port->device.name, cause);
 }
 
 void ib_link_check(ib_link_t *link)
@@ -98,10 +104,11 @@ void ib_link_check(ib_link_t *link)
             continue;
         if (atomic_load(&rail->overrun))
             ib_link_fail(link, UCS_ERR_IO_ERROR, "a completion queue has overflowed");
-        if (!link->lanes[i].open || link->link.status != UCS_OK || !atomic_load(&rail->port->down))
+        if (link->lanes[i].state == IB_LANE_ENDED || link->link.status != UCS_OK ||
+            !atomic_load(&rail->port->down))
             continue;
         ucs_warn("rc_verbs: no more RDMA to worker %016" PRIx64 " on %s, which went down",
                  link->link.peer.worker, rail->port->device.name);
-        ib_lane_stop(&link->lanes[i]);
+        ib_lane_end(&link->lanes[i]);
     }
 }

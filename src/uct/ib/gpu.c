@@ -18,10 +18,10 @@ static const uct_exposure_t *exposure(const uct_context_t *context)
     return ops ? ops->exposure : NULL;
 }
 
-bool ib_gpu_current(const uct_context_t *context, char bus_id[static UCT_BUS_ID_SIZE])
+bool ib_gpu_locate(const uct_context_t *context, int device, char bus_id[static UCT_BUS_ID_SIZE])
 {
     const uct_exposure_t *gpu = exposure(context);
-    return gpu && gpu->current(bus_id);
+    return gpu && gpu->locate(device, bus_id);
 }
 
 struct ibv_mr *ib_gpu_register(const ib_domain_t *domain, struct ibv_pd *pd, void *address,

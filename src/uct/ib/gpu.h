@@ -4,8 +4,8 @@
 
 #include "uct/ib/domain.h"
 
-/* The GPU that the calling thread is using, if it is. */
-bool ib_gpu_current(const uct_context_t *context, char bus_id[static UCT_BUS_ID_SIZE]);
+/* False if there is no such GPU, or nobody has started the driver. */
+bool ib_gpu_locate(const uct_context_t *context, int device, char bus_id[static UCT_BUS_ID_SIZE]);
 
 /* The rails, as bits, that reach a buffer, and if any does, its allocation. The first question
  * about a GPU tries each rail out on it. */

@@ -188,6 +188,7 @@ const uct_ops_t uct_rc_verbs_ops = {
     .attach = ib_attach,
     .detach = ib_detach,
     .devices = ib_devices,
+    .print_device = ib_print_device,
     .open = ib_open,
     .close = ib_close,
     .progress = ib_progress,

@@ -28,7 +28,7 @@ typedef enum {
 } ib_work_t;
 
 /* A record is a frame, a header and a body, cut into as many messages as it takes. Each message's
- * immediate data returns credit, and an empty one does nothing else. */
+ * immediate data returns credit and, in its upper half, counts steps. An empty one does no more. */
 typedef struct UCS_WIRE {
     uint64_t id : 8;
     uint64_t header_length : 16;
@@ -94,11 +94,21 @@ typedef struct {
     unsigned free_count;
 } ib_rail_t;
 
+/* See lane.c for the last three. */
+typedef enum {
+    IB_LANE_ENDED,
+    IB_LANE_OPEN,
+    IB_LANE_DRAINING,
+    IB_LANE_STOPPED,
+    IB_LANE_JOINED,
+} ib_lane_state_t;
+
 typedef struct {
     struct ibv_qp *qp; /* null if this rail does not lead to the peer */
-    bool open;
-    uint8_t peer_rail;
+    ib_lane_state_t state;
     unsigned in_flight;
+    uint8_t peer_rail;
+    ib_far_end_t far;
 } ib_lane_t;
 
 typedef struct {
@@ -110,8 +120,10 @@ typedef struct {
     uint32_t posted, signalled, completed; /* numbers of sends */
     unsigned depth, max_inline, max_message;
     unsigned credits, owed, window;
-    int cq_share;       /* what it has taken of the rail's room */
-    ucs_list_t sending; /* buffers, oldest first */
+    uint16_t steps, peer_steps; /* in mending lanes */
+    bool has_news;              /* of those, for the peer */
+    int cq_share;               /* what it has taken of the rail's room */
+    ucs_list_t sending;         /* buffers, oldest first */
     ucs_list_t backlog_node;
 
     ib_inbox_t *inbox;
@@ -191,7 +203,6 @@ int ib_offer(uct_iface_t *iface, uct_handshake_t *handshake);
 int ib_agree(uct_iface_t *iface, uct_handshake_t *handshake);
 uct_link_t *ib_connect(uct_iface_t *iface, uct_handshake_t *handshake);
 void ib_disconnect(uct_link_t *link);
-void ib_lane_stop(ib_lane_t *lane);
 void ib_link_destroy(ib_link_t *link);
 
 /* send.c */
@@ -205,6 +216,11 @@ void ib_release_buffers(ib_link_t *link);
 
 /* receive.c. The link is null if it has gone. */
 void ib_received(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *completion);
+
+/* lane.c */
+void ib_lane_end(ib_lane_t *lane);
+void ib_lane_suspend(ib_lane_t *lane);
+void ib_lanes_mend(ib_link_t *link);
 
 /* copy.c */
 uct_copier_t ib_copier(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,

@@ -12,6 +12,7 @@
 
 enum {
     FULL_MEMBER = 0x8000,
+    PACKET_NUMBER_MASK = 0xffffff,
     READS_MAX = 16,
     HOP_LIMIT = 255,
     ACK_TIMEOUT = 18, /* 4.096 us * 2^18, a second */
@@ -227,6 +228,33 @@ bool ib_port_is_up(const ib_port_t *port)
            attributes.state == IBV_PORT_ACTIVE;
 }
 
+static int initialise(const ib_port_t *port, struct ibv_qp *qp)
+{
+    struct ibv_qp_attr initial = {
+        .qp_state = IBV_QPS_INIT,
+        .pkey_index = port->partition_index,
+        .port_num = port->number,
+        .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
+    };
+    return ibv_modify_qp(qp, &initial,
+                         IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+}
+
+static int move_to(struct ibv_qp *qp, enum ibv_qp_state state)
+{
+    return ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = state}, IBV_QP_STATE);
+}
+
+void ib_qp_stop(struct ibv_qp *qp)
+{
+    move_to(qp, IBV_QPS_ERR);
+}
+
+int ib_port_reset_qp(const ib_port_t *port, struct ibv_qp *qp)
+{
+    return move_to(qp, IBV_QPS_RESET) ?: initialise(port, qp);
+}
+
 struct ibv_qp *ib_port_create_qp(const ib_port_t *port, struct ibv_qp_init_attr *attributes)
 {
     /* A card tells how much it can send inline only by refusing more. */
@@ -240,14 +268,7 @@ struct ibv_qp *ib_port_create_qp(const ib_port_t *port, struct ibv_qp_init_attr 
     if (!qp)
         return NULL;
 
-    struct ibv_qp_attr initial = {
-        .qp_state = IBV_QPS_INIT,
-        .pkey_index = port->partition_index,
-        .port_num = port->number,
-        .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
-    };
-    int error = ibv_modify_qp(qp, &initial,
-                              IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+    int error = initialise(port, qp);
     if (!error)
         return qp;
     ibv_destroy_qp(qp);
@@ -262,7 +283,7 @@ int ib_port_connect_qp(const ib_port_t *port, struct ibv_qp *qp, uint32_t first_
         .qp_state = IBV_QPS_RTR,
         .path_mtu = ucs_min(port->address.mtu, far->address.mtu),
         .dest_qp_num = far->qp,
-        .rq_psn = far->first_packet,
+        .rq_psn = far->first_packet & PACKET_NUMBER_MASK,
         .max_dest_rd_atomic = port->address.reads,
         .min_rnr_timer = NOT_READY_PAUSE,
         .ah_attr = {.grh = {.sgid_index = port->gid_index,
@@ -276,7 +297,7 @@ int ib_port_connect_qp(const ib_port_t *port, struct ibv_qp *qp, uint32_t first_
     memcpy(receiving.ah_attr.grh.dgid.raw, far->address.gid, sizeof(far->address.gid));
     struct ibv_qp_attr sending = {
         .qp_state = IBV_QPS_RTS,
-        .sq_psn = first_packet,
+        .sq_psn = first_packet & PACKET_NUMBER_MASK,
         .timeout = ACK_TIMEOUT,
         .retry_cnt = RETRIES,
         .rnr_retry = RETRY_FOR_EVER,

@@ -49,6 +49,10 @@ bool ib_port_is_up(const ib_port_t *port);
  * the capacities that it got. */
 struct ibv_qp *ib_port_create_qp(const ib_port_t *port, struct ibv_qp_init_attr *attributes);
 
+/* Fails all that is posted to a queue pair, and takes it back to its initial state. */
+void ib_qp_stop(struct ibv_qp *qp);
+int ib_port_reset_qp(const ib_port_t *port, struct ibv_qp *qp);
+
 typedef struct {
     ib_address_t address;
     uint32_t qp;

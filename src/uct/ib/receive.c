@@ -55,6 +55,16 @@ UCS_HOT_INLINE void take_message(ib_link_t *link, const char *bytes, size_t leng
         collect_header(link, bytes, length);
 }
 
+UCS_HOT_INLINE void take_immediate(ib_link_t *link, uint32_t immediate)
+{
+    link->credits += immediate & UINT16_MAX;
+    link->peer_ready = true;
+    if (unlikely(immediate >> 16 != link->peer_steps)) {
+        link->peer_steps = immediate >> 16;
+        ib_lanes_mend(link);
+    }
+}
+
 void ib_received(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *completion)
 {
     ib_inbox_t *inbox = link ? link->inbox : &rail->inbox;
@@ -63,8 +73,7 @@ void ib_received(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *completi
         ib_work_failed(link, completion);
     bool live = link && link->link.status == UCS_OK;
     if (likely(live)) {
-        link->credits += be32toh(completion->imm_data);
-        link->peer_ready = true;
+        take_immediate(link, be32toh(completion->imm_data));
         if (likely(completion->byte_len))
             take_message(link, inbox->slab.bytes + index * inbox->slab.segment,
                          completion->byte_len);

@@ -52,11 +52,12 @@ UCS_HOT_INLINE void add(ib_chain_t *chain, ib_link_t *link, const char *bytes, s
     request->num_sge = length != 0;
     request->opcode = IBV_WR_SEND_WITH_IMM;
     request->send_flags = flags;
-    request->imm_data = htobe32(link->owed);
+    request->imm_data = htobe32((uint32_t)link->steps << 16 | link->owed);
     chain->link = link;
     chain->bytes += length;
     link->credits -= length != 0;
     link->owed = 0;
+    link->has_news = false;
 }
 
 static void gather(char *to, const struct iovec parts[static 3], size_t offset, size_t length)
@@ -135,9 +136,9 @@ void ib_backlog(uct_link_t *base)
     link->iface->stirred = true;
 }
 
-static bool owes_much(const ib_link_t *link)
+static bool must_speak(const ib_link_t *link)
 {
-    return link->owed >= link->window / 2;
+    return link->owed >= link->window / 2 || link->has_news;
 }
 
 unsigned ib_flush_backlog(ib_iface_t *iface)
@@ -151,11 +152,11 @@ unsigned ib_flush_backlog(ib_iface_t *iface)
             continue;
         uint32_t posted = link->posted;
         uct_link_flush(&link->link);
-        if (owes_much(link))
+        if (must_speak(link))
             send_empty(link, false);
         ib_copies_advance(link);
         events += link->posted != posted;
-        if (ucs_list_empty(&link->link.queue) && !owes_much(link) &&
+        if (ucs_list_empty(&link->link.queue) && !must_speak(link) &&
             ucs_list_empty(&link->waiting_copies))
             ucs_list_remove(&link->backlog_node);
     }
