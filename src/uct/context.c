@@ -5,6 +5,7 @@
 #include "ucs/memtype.h"
 #include "ucs/text.h"
 
+#include <net/if.h>
 #include <strings.h>
 #include <unistd.h>
 
@@ -87,6 +88,31 @@ static void report_odd_names(const ucs_name_list_t *tls)
     }
 }
 
+/* The name may end in a port number. */
+static bool names_a_card(const char *name)
+{
+    char path[64 + UCS_NAME_MAX];
+    snprintf(path, sizeof(path), "/sys/class/infiniband/%.*s", (int)strcspn(name, ":"), name);
+    return access(path, F_OK) == 0;
+}
+
+static void report_absent_devices(const ucs_name_list_t *devices)
+{
+    struct if_nameindex *interfaces = devices->count && !devices->exclude ? if_nameindex() : NULL;
+    if (!interfaces)
+        return;
+    for (unsigned i = 0; i < devices->count; i++) {
+        const char *name = devices->names[i], *near = NULL;
+        const struct if_nameindex *each = interfaces;
+        for (; each->if_name && strcasecmp(each->if_name, name) != 0; each++)
+            near = near ?: ucs_nearest_name(name, (const char *const *)&each->if_name, 1);
+        if (!each->if_name && !names_a_card(name))
+            ucs_warn("UCX_NET_DEVICES: this host has no '%s'; %s%s", name,
+                     near ? "the nearest name is " : "weft_info -d lists what it has", near ?: "");
+    }
+    if_freenameindex(interfaces);
+}
+
 /* A link transport must be listening from the start, so its module cannot wait for first need. */
 static bool attach(uct_context_t *context, uct_transport_id_t id)
 {
@@ -126,6 +152,7 @@ ucs_status_t uct_context_init(uct_context_t *context, const ucs_settings_t *sett
                                .process = ucs_process_id()};
     const ucs_name_list_t *tls = &settings->tls;
     report_odd_names(tls);
+    report_absent_devices(&settings->net_devices);
 
     bool any_wanted = tls->exclude;
     for (unsigned id = 0; id < uct_transport_count; id++) {

@@ -169,6 +169,7 @@ STORY(path, net_devices_narrows_tcp_alone, .on = ON_DEFAULTS, .given = GIVEN_NOT
 {
     setenv("UCX_NET_DEVICES", "lo,absent0", 1);
     check_tls_chooses("tcp", "tcp");
+    CHECK_LOGGED("this host has no 'absent0'");
     setenv("UCX_NET_DEVICES", "absent0", 1);
     check_tls_chooses("sm,tcp", "sm");
 
