@@ -25,7 +25,17 @@ enum {
 };
 
 /* The size of the buffers that a staging transport lends. */
-#define UCT_STAGE_SIZE (512 * UCS_KIB)
+#define UCT_STAGE_SIZE         (512 * UCS_KIB)
+#define UCT_STAGE_SEGMENT_SIZE (32 * UCT_STAGE_SIZE)
+
+/* A buffer that a peer can reach too. A direct transport's is device memory, with a key for copy().
+ * A staging transport's is at offset `far` of a segment, whose ucs_shmem_handle_t is the key. */
+typedef struct {
+    void *address;
+    size_t length;
+    uint64_t far;
+    uct_key_t key;
+} uct_loan_t;
 
 typedef struct {
     char name[32];
@@ -194,6 +204,12 @@ typedef struct uct_ops {
     /* Lends UCT_STAGE_SIZE bytes of host memory that copy quickly to and from `device_memory`. */
     void *(*borrow)(uct_iface_t *iface, const void *device_memory);
     void (*give_back)(uct_iface_t *iface, void *buffer);
+
+    /* Lends a buffer of up to loan->length bytes, for stage() to copy `device_memory` through. A
+     * direct transport may have stage() and these too. UCS_ERR_BUSY while all its buffers are out.
+     */
+    ucs_status_t (*lend)(uct_iface_t *iface, const void *device_memory, uct_loan_t *loan);
+    void (*take_back)(uct_iface_t *iface, const uct_loan_t *loan);
 
     /* Device memory for ucp_mem_map(). They may run on any thread. */
     ucs_status_t (*allocate)(ucs_memory_type_t type, size_t length, void **address);
