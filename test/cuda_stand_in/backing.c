@@ -109,6 +109,10 @@ void backing_release(backing_t *backing)
     if (--backing->references)
         return;
     munmap(backing->bytes, backing->size);
+    if (backing->foreign) {
+        free(backing);
+        return;
+    }
     set_lock(file, backing->offset + OWNER_BYTE, F_UNLCK);
     ucs_list_append(&orphans, &backing->node);
     reap_orphans();

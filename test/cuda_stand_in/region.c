@@ -113,6 +113,19 @@ static CUresult describe(const region_t *region, CUdeviceptr address, CUpointer_
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
         *(size_t *)value = region->range_size;
         break;
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+        *(CUdeviceptr *)value = region->base;
+        break;
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+        *(size_t *)value = region->size;
+        break;
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        *(unsigned long long *)value =
+            region->kind == VIRTUAL ? ((const backing_t *)region->owner)->handle_types : 0;
+        break;
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        *(const void **)value = region->kind == POOLED ? region : NULL;
+        break;
     default:
         return CUDA_ERROR_NOT_SUPPORTED;
     }

@@ -103,6 +103,8 @@ typedef struct {
     size_t size;
     CUdevice device;
     unsigned references;
+    unsigned long long handle_types; /* by which it can be exported */
+    bool foreign;                    /* imported from another process */
 } backing_t;
 
 /* How another process finds a backing. */

@@ -3,6 +3,8 @@
 #include "stand_in.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 typedef struct {
     ucs_list_t node;
@@ -66,9 +68,74 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 {
     HOLD_LOCK;
     CUresult result = check_blocks(size) ?: check_device(properties->location.id);
-    if (!result && !(*handle = (uintptr_t)backing_create(properties->location.id, size)))
-        result = CUDA_ERROR_OUT_OF_MEMORY;
-    return result;
+    backing_t *backing = result ? NULL : backing_create(properties->location.id, size);
+    if (!backing)
+        return result ?: CUDA_ERROR_OUT_OF_MEMORY;
+    backing->handle_types = properties->requestedHandleTypes;
+    *handle = (uintptr_t)backing;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
+{
+    HOLD_LOCK;
+    const region_t *region = region_at((uintptr_t)address);
+    CUresult result = check_driver();
+    if (result || !region || region->kind != VIRTUAL)
+        return result ?: CUDA_ERROR_INVALID_VALUE;
+    ((backing_t *)region->owner)->references++;
+    *handle = (uintptr_t)region->owner;
+    return CUDA_SUCCESS;
+}
+
+/* What an exported descriptor's file holds. */
+typedef struct {
+    locator_t locator;
+    size_t size;
+    int gpu;
+} export_t;
+
+CUresult cuMemExportToShareableHandle(void *shareable, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags)
+{
+    HOLD_LOCK;
+    const backing_t *backing = (backing_t *)(uintptr_t)handle;
+    CUresult result = check_driver();
+    if (result || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
+        !(backing->handle_types & type))
+        return result ?: CUDA_ERROR_INVALID_VALUE;
+    export_t exported = {backing_locate(backing), backing->size, gpu_number(backing->device)};
+    int fd = *(int *)shareable = memfd_create("cuda-stand-in-export", MFD_CLOEXEC);
+    if (write(fd, &exported, sizeof(exported)) == sizeof(exported))
+        return CUDA_SUCCESS;
+    close(fd);
+    return CUDA_ERROR_OPERATING_SYSTEM;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shareable,
+                                        CUmemAllocationHandleType type)
+{
+    HOLD_LOCK;
+    export_t exported;
+    CUresult result = check_current();
+    if (result || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
+        pread((int)(uintptr_t)shareable, &exported, sizeof(exported), 0) != sizeof(exported))
+        return result ?: CUDA_ERROR_INVALID_VALUE;
+    if (!gpus_are_peers(exported.gpu, gpu_number(current()->device)))
+        return CUDA_ERROR_INVALID_DEVICE;
+    backing_t *backing = malloc(sizeof(*backing));
+    char *bytes = backing ? backing_attach(&exported.locator, exported.size) : NULL;
+    if (!bytes) {
+        free(backing);
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    *backing = (backing_t){.bytes = bytes,
+                           .size = exported.size,
+                           .device = current()->device,
+                           .references = 1,
+                           .foreign = true};
+    *handle = (uintptr_t)backing;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)

@@ -4,9 +4,10 @@ set(ipc ${CMAKE_CURRENT_SOURCE_DIR}/../cuda_ipc)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/module.map)
 
 add_library(weft_cuda MODULE
-    alarm.c allocation.c driver.c gpus.c iface.c lane.c pinned.c
+    alarm.c allocation.c driver.c gpus.c iface.c lane.c pinned.c sweeper.c
     ../cuda_copy/buffers.c ../cuda_copy/cuda_copy.c ../cuda_copy/exposure.c
-    ${ipc}/batch.c ${ipc}/cuda_ipc.c ${ipc}/imports.c ${ipc}/kernel.c ${ipc}/key.c)
+    ${ipc}/batch.c ${ipc}/cuda_ipc.c ${ipc}/depot.c ${ipc}/desk.c ${ipc}/imports.c
+    ${ipc}/kernel.c ${ipc}/key.c ${ipc}/span.c)
 target_include_directories(weft_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(weft_cuda PRIVATE -fno-semantic-interposition)
 target_link_libraries(weft_cuda PRIVATE ucp CUDA::cuda_driver Threads::Threads)

@@ -98,19 +98,25 @@ CUresult uct_cuda_context_sync_memops(void)
     return result;
 }
 
-CUresult uct_cuda_device_context(CUdevice device, CUcontext *context)
+CUcontext uct_cuda_primary_context(CUdevice device)
 {
     unsigned flags;
     int active = 0;
-    CUresult result = cuDevicePrimaryCtxGetState(device, &flags, &active);
-    if (result)
-        return result;
+    CUcontext context;
+    if (cuDevicePrimaryCtxGetState(device, &flags, &active) || !active ||
+        cuDevicePrimaryCtxRetain(&context, device))
+        return NULL;
+    cuDevicePrimaryCtxRelease(device);
+    return context;
+}
 
+CUresult uct_cuda_device_context(CUdevice device, CUcontext *context)
+{
+    if ((*context = uct_cuda_primary_context(device)))
+        return CUDA_SUCCESS;
     CUdevice current;
-    if (!active && !cuCtxGetDevice(&current) && current == device)
+    if (!cuCtxGetDevice(&current) && current == device)
         return cuCtxGetCurrent(context);
-
     /* A primary context that we had to start is kept, since nobody else holds it. */
-    result = cuDevicePrimaryCtxRetain(context, device);
-    return result || !active ? result : cuDevicePrimaryCtxRelease(device);
+    return cuDevicePrimaryCtxRetain(context, device);
 }

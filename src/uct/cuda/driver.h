@@ -31,5 +31,8 @@ bool uct_cuda_context_idle(void);
 /* Makes cudaMemcpy and cudaMemset in the current context finish before they return. */
 CUresult uct_cuda_context_sync_memops(void);
 
+/* A device's primary context, or null if nobody is using that. */
+CUcontext uct_cuda_primary_context(CUdevice device);
+
 /* A context in which to reach memory that belongs to a device but to no context. */
 CUresult uct_cuda_device_context(CUdevice device, CUcontext *context);

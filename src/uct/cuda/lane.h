@@ -34,6 +34,8 @@ typedef struct {
     CUfunction kernel;
     uint64_t next_load;
     unsigned pieces_used;
+    unsigned gathered, gathered_before; /* since the last launch: now, and at the last look */
+    uint64_t gather_until;
 
     /* See alarm.h. */
     uct_worker_t *worker;

@@ -18,6 +18,16 @@ static CUresult pin(uct_cuda_pinned_t *pinned)
     return result;
 }
 
+CUresult uct_cuda_pinned_adopt(uct_cuda_pinned_t *pinned, CUcontext context, void *host,
+                               size_t size)
+{
+    *pinned = (uct_cuda_pinned_t){.host = host, .size = size, .context = context};
+    CUresult result = pin(pinned);
+    if (!result)
+        pinned->id = uct_cuda_allocation_id((uintptr_t)host);
+    return result;
+}
+
 CUresult uct_cuda_pinned_create(uct_cuda_pinned_t *pinned, CUcontext context, size_t size)
 {
     void *host = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -26,12 +36,9 @@ CUresult uct_cuda_pinned_create(uct_cuda_pinned_t *pinned, CUcontext context, si
     /* After a fork, copy-on-write could part our pages from those that the GPU writes. */
     madvise(host, size, MADV_DONTFORK);
 
-    *pinned = (uct_cuda_pinned_t){.host = host, .size = size, .context = context};
-    CUresult result = pin(pinned);
+    CUresult result = uct_cuda_pinned_adopt(pinned, context, host, size);
     if (result)
         munmap(host, size);
-    else
-        pinned->id = uct_cuda_allocation_id((uintptr_t)host);
     return result;
 }
 

@@ -14,6 +14,10 @@ typedef struct {
 
 /* The memory is zeroed. */
 CUresult uct_cuda_pinned_create(uct_cuda_pinned_t *pinned, CUcontext context, size_t size);
+
+/* As above, but takes over mapped pages if it succeeds. */
+CUresult uct_cuda_pinned_adopt(uct_cuda_pinned_t *pinned, CUcontext context, void *host,
+                               size_t size);
 void uct_cuda_pinned_destroy(uct_cuda_pinned_t *pinned);
 
 /* Enters the memory's context unless that has been destroyed, when its handle is not safe to use.

@@ -1,10 +1,20 @@
 #include "uct/cuda_copy/buffers.h"
 
+#include "ucs/fd.h"
 #include "ucs/log.h"
 #include "uct/cuda/allocation.h"
-#include "uct/transport.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+
+static bool map_segment(uct_cuda_buffers_t *buffers)
+{
+    int fd = ucs_shmem_create("weft-staging", UCT_STAGE_SEGMENT_SIZE);
+    buffers->handle = ucs_shmem_handle(fd);
+    if (fd >= 0 && !(buffers->segment = ucs_shmem_map(fd, UCT_STAGE_SEGMENT_SIZE, NULL, true)))
+        ucs_fd_close(&fd);
+    return buffers->segment;
+}
 
 static void *pin_another(uct_cuda_buffers_t *buffers, const void *device_memory)
 {
@@ -14,7 +24,11 @@ static void *pin_another(uct_cuda_buffers_t *buffers, const void *device_memory)
         return NULL;
 
     uct_cuda_pinned_t *pinned = &buffers->pinned[buffers->count];
-    CUresult result = uct_cuda_pinned_create(pinned, memory.context, UCT_STAGE_SIZE);
+    CUresult result = CUDA_ERROR_OPERATING_SYSTEM;
+    if (buffers->segment || map_segment(buffers))
+        result = uct_cuda_pinned_adopt(pinned, memory.context,
+                                       buffers->segment + buffers->count * UCT_STAGE_SIZE,
+                                       UCT_STAGE_SIZE);
     if (result) {
         buffers->refused = true;
         ucs_diag("cuda_copy cannot pin more than %u staging buffers (%s), and will be slower",
@@ -25,13 +39,18 @@ static void *pin_another(uct_cuda_buffers_t *buffers, const void *device_memory)
     return pinned->host;
 }
 
-void *uct_cuda_buffers_take(uct_cuda_buffers_t *buffers, const void *device_memory)
+void *uct_cuda_buffers_take_pinned(uct_cuda_buffers_t *buffers, const void *device_memory)
 {
     if (!buffers->idle)
-        return pin_another(buffers, device_memory) ?: malloc(UCT_STAGE_SIZE);
+        return pin_another(buffers, device_memory);
     unsigned first = __builtin_ctzll(buffers->idle);
     buffers->idle &= buffers->idle - 1;
     return buffers->pinned[first].host;
+}
+
+void *uct_cuda_buffers_take(uct_cuda_buffers_t *buffers, const void *device_memory)
+{
+    return uct_cuda_buffers_take_pinned(buffers, device_memory) ?: malloc(UCT_STAGE_SIZE);
 }
 
 void uct_cuda_buffers_put(uct_cuda_buffers_t *buffers, void *buffer)
@@ -47,6 +66,13 @@ void uct_cuda_buffers_put(uct_cuda_buffers_t *buffers, void *buffer)
 
 void uct_cuda_buffers_destroy(uct_cuda_buffers_t *buffers)
 {
+    if (!buffers->segment)
+        return;
+    size_t adopted = buffers->count * UCT_STAGE_SIZE;
+    if (adopted < UCT_STAGE_SEGMENT_SIZE)
+        munmap(buffers->segment + adopted, UCT_STAGE_SEGMENT_SIZE - adopted);
+    int fd = buffers->handle.fd;
+    ucs_fd_close(&fd);
     while (buffers->count)
         uct_cuda_pinned_destroy(&buffers->pinned[--buffers->count]);
 }

@@ -1,20 +1,28 @@
-/* The staging buffers that an iface lends. A bounded number are pinned and kept; borrowers beyond
- * that get ordinary memory, which is slower but makes nobody wait for another's transfer. */
+/* The staging buffers that an iface lends. A bounded number are pinned and kept, in a segment that
+ * local peers can map. Borrowers beyond that get ordinary memory, which is slower but makes nobody
+ * wait for another's transfer. */
 #pragma once
 
+#include "ucs/shmem.h"
 #include "uct/cuda/pinned.h"
+#include "uct/transport.h"
 
 enum {
-    UCT_CUDA_PINNED_BUFFERS = 32
+    UCT_CUDA_PINNED_BUFFERS = UCT_STAGE_SEGMENT_SIZE / UCT_STAGE_SIZE
 };
 
 /* Zeroed, it is empty. */
 typedef struct {
     uct_cuda_pinned_t pinned[UCT_CUDA_PINNED_BUFFERS];
+    char *segment; /* null until the first is needed */
+    ucs_shmem_handle_t handle;
     unsigned count;
     uint64_t idle; /* a bit for each of `pinned` */
     bool refused;  /* the driver would pin no more */
 } uct_cuda_buffers_t;
+
+/* Null if there is none to be had. */
+void *uct_cuda_buffers_take_pinned(uct_cuda_buffers_t *buffers, const void *device_memory);
 
 /* Null if memory ran out. */
 void *uct_cuda_buffers_take(uct_cuda_buffers_t *buffers, const void *device_memory);

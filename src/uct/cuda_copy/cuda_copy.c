@@ -108,6 +108,23 @@ static void give_back(uct_iface_t *iface, void *buffer)
     uct_cuda_buffers_put(&iface_of(iface)->buffers, buffer);
 }
 
+static ucs_status_t lend(uct_iface_t *iface, const void *device_memory, uct_loan_t *loan)
+{
+    uct_cuda_buffers_t *buffers = &iface_of(iface)->buffers;
+    if (!(loan->address = uct_cuda_buffers_take_pinned(buffers, device_memory)))
+        return buffers->count ? UCS_ERR_BUSY : UCS_ERR_NO_MEMORY;
+    loan->length = ucs_min(loan->length, UCT_STAGE_SIZE);
+    loan->far = (char *)loan->address - buffers->segment;
+    loan->key.length = sizeof(buffers->handle);
+    memcpy(loan->key.bytes, &buffers->handle, sizeof(buffers->handle));
+    return UCS_OK;
+}
+
+static void take_back(uct_iface_t *iface, const uct_loan_t *loan)
+{
+    give_back(iface, loan->address);
+}
+
 /* The thread's context, or for a thread without one the first GPU's, as cudaMalloc chooses. */
 static CUresult enter_default_context(uct_cuda_visit_t *visit)
 {
@@ -152,6 +169,8 @@ const uct_ops_t uct_cuda_copy_ops = {
     .stage = stage,
     .borrow = borrow,
     .give_back = give_back,
+    .lend = lend,
+    .take_back = take_back,
     .allocate = allocate,
     .release = release,
     .exposure = &uct_cuda_exposure,

@@ -1,5 +1,6 @@
 #include "uct/cuda_ipc/batch.h"
 
+#include "ucs/clock.h"
 #include "uct/cuda_ipc/kernel.h"
 #include "uct/cuda_ipc/piece.h"
 
@@ -8,7 +9,11 @@
 #define PIECE_SIZE      (64 * UCS_KIB)
 #define PIECES_MAX      (UCT_CUDA_WORKSPACE_SIZE / sizeof(uct_cuda_piece_t))
 
+/* A sender that is posting a window leaves less than this between its messages. */
+#define GATHER_GAP (UCS_MICROSECOND * 4 / 5)
+
 enum {
+    GATHER_MAX = 128,
     THREADS_MAX = 512,
     BYTES_PER_THREAD = 16
 };
@@ -33,6 +38,19 @@ void uct_cuda_batch_add(uct_cuda_lane_t *lane, uct_copy_t *copy, CUdeviceptr far
     copy->scratch[UCT_CUDA_TICKET] =
         far | (mapped && copy->length <= KERNEL_COPY_MAX ? BY_KERNEL : 0);
     ucs_list_append(&lane->queued, &copy->node);
+    lane->gathered++;
+}
+
+bool uct_cuda_batch_due(uct_cuda_lane_t *lane)
+{
+    bool lone = lane->gathered == 1 && ucs_list_empty(&lane->flying);
+    if (lone || lane->gathered >= GATHER_MAX)
+        return true;
+    uint64_t now = ucs_now();
+    if (lane->gathered != lane->gathered_before)
+        lane->gather_until = now + GATHER_GAP;
+    lane->gathered_before = lane->gathered;
+    return now >= lane->gather_until;
 }
 
 static void transfer(ucs_list_t *list, uct_copy_t *copy)
@@ -133,6 +151,7 @@ static CUresult launch_queued(uct_cuda_lane_t *lane, ucs_list_t *failed)
 
 CUresult uct_cuda_batch_launch(uct_cuda_lane_t *lane, ucs_list_t *failed)
 {
+    lane->gathered = lane->gathered_before = 0;
     uct_cuda_visit_t visit;
     CUresult result = uct_cuda_pinned_enter(&lane->pinned, &visit);
     if (unlikely(result)) {

@@ -8,5 +8,8 @@
  * context can reach it. */
 void uct_cuda_batch_add(uct_cuda_lane_t *lane, uct_copy_t *copy, CUdeviceptr far, bool mapped);
 
+/* Whether to launch now. While copies keep coming, a moment's wait saves a launch. */
+bool uct_cuda_batch_due(uct_cuda_lane_t *lane);
+
 /* Copies that cannot be started are moved to `failed`, and the result says why. */
 CUresult uct_cuda_batch_launch(uct_cuda_lane_t *lane, ucs_list_t *failed);

@@ -4,15 +4,24 @@
 #include "ucs/map.h"
 #include "uct/cuda/gpus.h"
 #include "uct/cuda_ipc/batch.h"
+#include "uct/cuda_ipc/depot.h"
 #include "uct/cuda_ipc/imports.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdlib.h>
 
-/* Our word of uct_copy_t.scratch: the mapping that the copy holds, if any. */
+/* Our word of uct_copy_t.scratch: the hold that the copy shares, if any. */
 enum {
-    IMPORT = UCT_CUDA_TICKET + 1
+    HOLD = UCT_CUDA_TICKET + 1
 };
+
+/* Copies in a row through one mapping acquire it once, since that takes the process's lock. */
+typedef struct {
+    uct_cuda_import_t *import;
+    size_t copies;
+    uint64_t reuses;
+} hold_t;
 
 /* Whether one of our GPUs can reach another GPU's memory. */
 typedef struct {
@@ -30,8 +39,10 @@ typedef struct {
      */
     uct_cuda_allocation_t recent;
     uct_cuda_lane_t *recent_lane;
+    hold_t *recent_hold;
 
     ucs_map_t explained; /* the processes for which a failure has been logged */
+    bool depot_explained;
     route_t *routes;
     unsigned route_count;
 } ipc_iface_t;
@@ -41,11 +52,44 @@ static ipc_iface_t *iface_of(uct_iface_t *iface)
     return container_of(iface, ipc_iface_t, cuda.super);
 }
 
-static void retire(uct_cuda_iface_t *iface, uct_copy_t *copy)
+static void retire(uct_cuda_iface_t *cuda, uct_copy_t *copy)
 {
-    uct_cuda_import_t *import = (uct_cuda_import_t *)(uintptr_t)copy->scratch[IMPORT];
-    if (import)
-        uct_cuda_import_release(import, iface_of(&iface->super)->cache_limit);
+    ipc_iface_t *iface = iface_of(&cuda->super);
+    hold_t *hold = (hold_t *)(uintptr_t)copy->scratch[HOLD];
+    if (!hold || --hold->copies)
+        return;
+    if (iface->recent_hold == hold)
+        iface->recent_hold = NULL;
+    uct_cuda_import_release(hold->import, hold->reuses, iface->cache_limit);
+    free(hold);
+}
+
+/* What the ifaces of a process share lasts until the last of them closes. */
+static pthread_mutex_t ifaces_lock = PTHREAD_MUTEX_INITIALIZER;
+static unsigned iface_count;
+
+static void join(void)
+{
+    pthread_mutex_lock(&ifaces_lock);
+    if (iface_count++ == 0)
+        uct_cuda_desk_allow(true);
+    pthread_mutex_unlock(&ifaces_lock);
+}
+
+static void leave(const ucs_settings_t *settings)
+{
+    uct_cuda_import_counts_t counts = {0};
+    pthread_mutex_lock(&ifaces_lock);
+    if (--iface_count == 0) {
+        uct_cuda_desk_allow(false);
+        uct_cuda_depot_empty();
+        counts = uct_cuda_imports_empty();
+    }
+    pthread_mutex_unlock(&ifaces_lock);
+    if (counts.opens)
+        ucs_log_line(settings->stats ? UCS_LOG_LEVEL_PRINT : UCS_LOG_LEVEL_DEBUG,
+                     "cuda_ipc cache: hits=%" PRIu64 " opens=%" PRIu64 " evictions=%" PRIu64,
+                     counts.hits, counts.opens, counts.evictions);
 }
 
 static ucs_status_t open_iface(uct_worker_t *worker, uct_iface_t **opened)
@@ -59,7 +103,7 @@ static ucs_status_t open_iface(uct_worker_t *worker, uct_iface_t **opened)
     uct_cuda_iface_init(&iface->cuda);
     iface->cuda.retire = retire;
     iface->cache_limit = settings->cuda_ipc_cache ? settings->cuda_ipc_cache_regions : 0;
-    uct_cuda_imports_join();
+    join();
     *opened = &iface->cuda.super;
     return UCS_OK;
 }
@@ -68,13 +112,7 @@ static void close_iface(uct_iface_t *super)
 {
     ipc_iface_t *iface = iface_of(super);
     uct_cuda_iface_cleanup(&iface->cuda);
-
-    uct_cuda_import_counts_t counts;
-    if (uct_cuda_imports_leave(&counts) && counts.opens)
-        ucs_log_line(super->worker->context->settings.stats ? UCS_LOG_LEVEL_PRINT
-                                                            : UCS_LOG_LEVEL_DEBUG,
-                     "cuda_ipc cache: hits=%" PRIu64 " opens=%" PRIu64 " evictions=%" PRIu64,
-                     counts.hits, counts.opens, counts.evictions);
+    leave(&super->worker->context->settings);
     ucs_map_destroy(&iface->explained);
     free(iface->routes);
     free(iface);
@@ -86,9 +124,8 @@ static ucs_status_t refuse(ipc_iface_t *iface, const uct_link_t *link, const cha
     uint64_t process = link->peer.process;
     if (result != CUDA_ERROR_DEINITIALIZED && !ucs_map_get(&iface->explained, process)) {
         ucs_map_put(&iface->explained, process, iface);
-        ucs_diag("cuda_ipc cannot %s (%s); GPU data for worker %016" PRIx64
-                 " goes through the host",
-                 action, uct_cuda_error_name(result), link->peer.worker);
+        ucs_diag("cuda_ipc cannot %s (%s); GPU data for worker %016" PRIx64 " is staged", action,
+                 uct_cuda_error_name(result), link->peer.worker);
     }
     return uct_cuda_status(result);
 }
@@ -117,7 +154,7 @@ static CUresult try_route(ipc_iface_t *iface, const uct_cuda_allocation_t *local
     uct_cuda_import_t *import;
     CUresult result = uct_cuda_import_acquire(key, local, &import);
     if (!result)
-        uct_cuda_import_release(import, iface->cache_limit);
+        uct_cuda_import_release(import, 0, iface->cache_limit);
     return result;
 }
 
@@ -132,7 +169,8 @@ static bool reaches(ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_a
     if (result)
         refuse(iface, link, "reach the peer's GPU", result);
     /* These are the fault of one buffer or one moment, not of the pair of GPUs. */
-    if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_OUT_OF_MEMORY)
+    if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_OUT_OF_MEMORY ||
+        result == CUDA_ERROR_OPERATING_SYSTEM)
         return false;
 
     route_t *routes = realloc(iface->routes, (iface->route_count + 1) * sizeof(*routes));
@@ -172,22 +210,35 @@ static CUresult queue_own(uct_cuda_lane_t *lane, const uct_cuda_key_t *key, uct_
 {
     uct_cuda_allocation_t far;
     CUresult result = uct_cuda_allocation_of((void *)(uintptr_t)copy->far, copy->length, &far);
-    if (result || far.id != key->allocation)
+    uct_cuda_span_t span = {.id = far.id};
+    if (!result && key->in_pieces)
+        result = uct_cuda_span_of(key->base, key->size, &span);
+    if (result || span.id != key->allocation)
         return result ?: CUDA_ERROR_INVALID_VALUE;
-    copy->scratch[IMPORT] = 0;
+    copy->scratch[HOLD] = 0;
     uct_cuda_batch_add(lane, copy, copy->far, far.context_id == lane->context_id);
     return CUDA_SUCCESS;
 }
 
-static CUresult queue_imported(uct_cuda_lane_t *lane, const uct_cuda_key_t *key,
-                               const uct_cuda_allocation_t *local, uct_copy_t *copy)
+static CUresult queue_imported(ipc_iface_t *iface, uct_cuda_lane_t *lane, const uct_cuda_key_t *key,
+                               uct_copy_t *copy)
 {
-    uct_cuda_import_t *import;
-    CUresult result = uct_cuda_import_acquire(key, local, &import);
-    if (unlikely(result))
-        return result;
-    copy->scratch[IMPORT] = (uintptr_t)import;
-    uct_cuda_batch_add(lane, copy, import->address + (copy->far - key->base), true);
+    hold_t *hold = iface->recent_hold;
+    if (hold && uct_cuda_import_matches(hold->import, key, lane->context_id)) {
+        hold->reuses++;
+    } else {
+        hold = calloc(1, sizeof(*hold));
+        CUresult result = hold ? uct_cuda_import_acquire(key, &iface->recent, &hold->import)
+                               : CUDA_ERROR_OUT_OF_MEMORY;
+        if (unlikely(result)) {
+            free(hold);
+            return result;
+        }
+        iface->recent_hold = hold;
+    }
+    hold->copies++;
+    copy->scratch[HOLD] = (uintptr_t)hold;
+    uct_cuda_batch_add(lane, copy, hold->import->address + (copy->far - key->base), true);
     return CUDA_SUCCESS;
 }
 
@@ -219,14 +270,64 @@ static ucs_status_t queue_copy(uct_iface_t *super, uct_link_t *link, const uct_k
     if (unlikely(result))
         return refuse(iface, link, "use the local buffer", result);
 
-    result = is_ours(iface, key) ? queue_own(lane, key, copy)
-                                 : queue_imported(lane, key, &iface->recent, copy);
+    result =
+        is_ours(iface, key) ? queue_own(lane, key, copy) : queue_imported(iface, lane, key, copy);
     if (unlikely(result))
         return refuse(iface, link, "map the peer's buffer", result);
     iface->recent_lane = lane;
     uct_cuda_iface_wake(&iface->cuda);
     return UCS_INPROGRESS;
 }
+
+/* Relaying. */
+
+static ucs_status_t lend(uct_iface_t *super, const void *device_memory, uct_loan_t *loan)
+{
+    ipc_iface_t *iface = iface_of(super);
+    uct_cuda_allocation_t memory;
+    CUdeviceptr address;
+    CUresult result = uct_cuda_allocation_of(device_memory, loan->length, &memory)
+                          ?: uct_cuda_depot_take(&memory, &address, &loan->length);
+    if (result == CUDA_ERROR_NOT_READY)
+        return UCS_ERR_BUSY;
+    if (result) {
+        if (!iface->depot_explained)
+            ucs_diag("cuda_ipc has no device memory to stage in (%s), so GPU data that it cannot "
+                     "export goes through the host",
+                     uct_cuda_error_name(result));
+        iface->depot_explained = true;
+        return uct_cuda_status(result);
+    }
+
+    loan->far = address;
+    loan->address = (void *)(uintptr_t)address;
+    ucs_status_t status =
+        uct_cuda_key_pack(super->worker->context, loan->address, loan->length, &loan->key);
+    if (status != UCS_OK)
+        uct_cuda_depot_put(address, loan->length);
+    return status;
+}
+
+static void take_back(uct_iface_t *iface, const uct_loan_t *loan)
+{
+    uct_cuda_depot_put(loan->far, loan->length);
+}
+
+static ucs_status_t stage(uct_iface_t *super, uct_copy_t *copy)
+{
+    ipc_iface_t *iface = iface_of(super);
+    uct_cuda_lane_t *lane;
+    CUresult result = find_local(iface, copy, &lane);
+    iface->recent_lane = result ? NULL : lane;
+    if (unlikely(result))
+        return uct_cuda_fail("prepare to copy GPU memory", result);
+    copy->scratch[HOLD] = 0;
+    uct_cuda_batch_add(lane, copy, copy->far, true);
+    uct_cuda_iface_wake(&iface->cuda);
+    return UCS_INPROGRESS;
+}
+
+/* Progress. */
 
 static unsigned launch(uct_cuda_iface_t *iface, uct_cuda_lane_t *lane)
 {
@@ -248,7 +349,7 @@ static unsigned progress(uct_iface_t *super)
     uct_cuda_iface_t *iface = &iface_of(super)->cuda;
     unsigned events = 0;
     ucs_list_for_each (uct_cuda_lane_t, lane, &iface->lanes, node)
-        if (!ucs_list_empty(&lane->queued))
+        if (!ucs_list_empty(&lane->queued) && uct_cuda_batch_due(lane))
             events += launch(iface, lane);
     return events + uct_cuda_iface_progress(super);
 }
@@ -269,4 +370,7 @@ const uct_ops_t uct_cuda_ipc_ops = {
     .copier = choose_copier,
     .copy = queue_copy,
     .forget = forget,
+    .stage = stage,
+    .lend = lend,
+    .take_back = take_back,
 };

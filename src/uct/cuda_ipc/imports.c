@@ -1,21 +1,13 @@
 #include "uct/cuda_ipc/imports.h"
 
-#include "ucs/clock.h"
 #include "ucs/map.h"
-#include "ucs/service.h"
+#include "uct/cuda/sweeper.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
-/* Idle time is counted in sweeps, which spares each message a look at the clock. */
-#define SWEEP_INTERVAL (250 * UCS_MILLISECOND)
-enum {
-    IDLE_SWEEPS = 5
-};
-
 /* Held while mappings are opened or closed, which is slow. It is taken before `lock`. */
 static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
-static unsigned clients;
 
 /* Guards what follows, and is never held across a driver call. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -34,6 +26,11 @@ static uint64_t name_of(uint64_t process, uint64_t allocation, uint64_t context_
 /* Enters the mapping's context unless that has been destroyed, and the mapping with it. */
 static bool enter(const uct_cuda_import_t *import, uct_cuda_visit_t *visit)
 {
+    /* Pieces outlive any context, so nothing shows whether theirs is still there. */
+    if (import->in_pieces) {
+        CUcontext primary = uct_cuda_primary_context(import->device);
+        return primary && !uct_cuda_enter(primary, visit);
+    }
     return uct_cuda_allocation_id(import->address) == import->id &&
            !uct_cuda_enter(import->context, visit);
 }
@@ -51,7 +48,9 @@ static void close_all(ucs_list_t *evicted)
 {
     ucs_list_for_each (uct_cuda_import_t, import, evicted, node) {
         uct_cuda_visit_t visit;
-        if (enter(import, &visit)) {
+        if (import->in_pieces) {
+            uct_cuda_desk_unmap(import->address, import->size);
+        } else if (enter(import, &visit)) {
             cuIpcCloseMemHandle(import->address);
             uct_cuda_leave(&visit);
         }
@@ -121,43 +120,26 @@ static void condemn(uint64_t process, uint64_t base, uint64_t size)
 
 /* Expiry. */
 
-static void sweep(ucs_timer_t *timer);
-static ucs_timer_t sweep_timer = {.node = UCS_LIST_INIT(sweep_timer.node), .expired = sweep};
-
-/* Needs the service lock. */
-static void keep_sweeping(void)
+static bool has_imports(void)
 {
     pthread_mutex_lock(&lock);
-    bool needed = imports.count;
+    bool any = imports.count;
     pthread_mutex_unlock(&lock);
-    if (!needed)
-        ucs_service_cancel(&sweep_timer);
-    else if (!ucs_list_linked(&sweep_timer.node))
-        ucs_service_schedule(&sweep_timer, ucs_after(SWEEP_INTERVAL));
+    return any;
 }
 
-static void update_timer(void)
-{
-    ucs_service_lock();
-    keep_sweeping();
-    ucs_service_unlock();
-}
-
-static void sweep(ucs_timer_t *timer)
+static void sweep(void)
 {
     pthread_mutex_lock(&lock);
     sweeps++;
     pthread_mutex_unlock(&lock);
-
-    /* Workers must not queue for the service lock behind the driver. */
-    ucs_service_unlock();
     if (pthread_mutex_trylock(&driver_lock) == 0) {
         close_expired();
         pthread_mutex_unlock(&driver_lock);
     }
-    ucs_service_lock();
-    keep_sweeping();
 }
+
+static uct_cuda_sweeper_t sweeper = {.needed = has_imports, .sweep = sweep};
 
 /* Opening. */
 
@@ -170,8 +152,7 @@ static CUresult look_up(const uct_cuda_key_t *key, uint64_t context_id, uct_cuda
         ucs_map_get(&imports, name_of(key->process, key->allocation, context_id));
     if (unlikely(!import)) {
         result = CUDA_ERROR_NOT_FOUND;
-    } else if (unlikely(import->process != key->process || import->allocation != key->allocation ||
-                        import->base != key->base || import->size != key->size)) {
+    } else if (unlikely(!uct_cuda_import_matches(import, key, context_id))) {
         result = CUDA_ERROR_INVALID_HANDLE;
     } else {
         ucs_list_remove(&import->node);
@@ -184,7 +165,7 @@ static CUresult look_up(const uct_cuda_key_t *key, uint64_t context_id, uct_cuda
     return result;
 }
 
-static CUresult map(uct_cuda_import_t *import, CUipcMemHandle handle)
+static CUresult map_handle(uct_cuda_import_t *import, CUipcMemHandle handle)
 {
     uct_cuda_visit_t visit;
     CUresult result = uct_cuda_enter(import->context, &visit);
@@ -206,6 +187,20 @@ static CUresult map(uct_cuda_import_t *import, CUipcMemHandle handle)
     return result;
 }
 
+static CUresult map(uct_cuda_import_t *import, const uct_cuda_key_t *key)
+{
+    if (!key->in_pieces)
+        return map_handle(import, key->handle);
+    uct_cuda_visit_t visit;
+    CUresult result = uct_cuda_enter(import->context, &visit);
+    if (result)
+        return result;
+    uct_cuda_span_t span = {key->allocation, key->base, key->size};
+    result = uct_cuda_desk_map(&key->desk, &span, import->device, &import->address);
+    uct_cuda_leave(&visit);
+    return result;
+}
+
 /* Whether other mappings may be what stands in the way. Some drivers refuse a handle while an older
  * one is open for the same addresses, or for a neighbour in the same block. */
 static bool crowded_out(CUresult result)
@@ -218,9 +213,11 @@ static bool crowded_out(CUresult result)
 static CUresult open_import(const uct_cuda_key_t *key, const uct_cuda_allocation_t *local,
                             uct_cuda_import_t **opened)
 {
-    /* What the peer had at these addresses before, it has freed. */
-    condemn(key->process, key->base, key->size);
-    close_expired();
+    /* What the peer had at these addresses before, it has freed. Only spans may overlap. */
+    if (!key->in_pieces) {
+        condemn(key->process, key->base, key->size);
+        close_expired();
+    }
 
     uct_cuda_import_t *import = malloc(sizeof(*import));
     if (!import)
@@ -229,15 +226,17 @@ static CUresult open_import(const uct_cuda_key_t *key, const uct_cuda_allocation
                                   .allocation = key->allocation,
                                   .base = key->base,
                                   .size = key->size,
+                                  .in_pieces = key->in_pieces,
+                                  .device = local->device,
                                   .context = local->context,
                                   .context_id = local->context_id,
                                   .users = 1,
                                   .expiry = UINT64_MAX};
     ucs_list_init(&import->node);
-    CUresult result = map(import, key->handle);
+    CUresult result = map(import, key);
     if (crowded_out(result)) {
         trim(0);
-        result = map(import, key->handle);
+        result = map(import, key);
     }
     if (result) {
         free(import);
@@ -271,16 +270,17 @@ CUresult uct_cuda_import_acquire(const uct_cuda_key_t *key, const uct_cuda_alloc
     if (result == CUDA_ERROR_NOT_FOUND)
         result = open_import(key, local, acquired);
     pthread_mutex_unlock(&driver_lock);
-    update_timer();
+    uct_cuda_sweeper_update(&sweeper);
     return result;
 }
 
-void uct_cuda_import_release(uct_cuda_import_t *import, size_t limit)
+void uct_cuda_import_release(uct_cuda_import_t *import, uint64_t reuses, size_t limit)
 {
     pthread_mutex_lock(&lock);
+    counts.hits += reuses;
     bool unused = --import->users == 0;
     if (unused) {
-        import->expiry = ucs_min(import->expiry, sweeps + IDLE_SWEEPS);
+        import->expiry = ucs_min(import->expiry, sweeps + UCT_CUDA_IDLE_SWEEPS);
         ucs_list_append(&idle, &import->node);
     }
     bool crowded = unused && imports.count > limit;
@@ -301,26 +301,16 @@ void uct_cuda_imports_forget(uint64_t process)
     pthread_mutex_unlock(&driver_lock);
 }
 
-void uct_cuda_imports_join(void)
+uct_cuda_import_counts_t uct_cuda_imports_empty(void)
 {
     pthread_mutex_lock(&driver_lock);
-    clients++;
+    uct_cuda_import_counts_t totals = counts;
+    trim(0);
+    pthread_mutex_lock(&lock);
+    ucs_map_destroy(&imports);
+    counts = (uct_cuda_import_counts_t){0};
+    pthread_mutex_unlock(&lock);
     pthread_mutex_unlock(&driver_lock);
-}
-
-bool uct_cuda_imports_leave(uct_cuda_import_counts_t *totals)
-{
-    pthread_mutex_lock(&driver_lock);
-    bool last = --clients == 0;
-    if (last) {
-        *totals = counts;
-        trim(0);
-        pthread_mutex_lock(&lock);
-        ucs_map_destroy(&imports);
-        counts = (uct_cuda_import_counts_t){0};
-        pthread_mutex_unlock(&lock);
-    }
-    pthread_mutex_unlock(&driver_lock);
-    update_timer();
-    return last;
+    uct_cuda_sweeper_update(&sweeper);
+    return totals;
 }

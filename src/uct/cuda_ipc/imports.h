@@ -11,6 +11,8 @@ typedef struct {
 
     /* The rest is the cache's. */
     uint64_t process, allocation, base, size; /* as in the key */
+    bool in_pieces;
+    CUdevice device;
     CUcontext context;
     unsigned long long context_id;
     unsigned long long id; /* the mapping's own allocation id */
@@ -23,17 +25,24 @@ typedef struct {
     uint64_t hits, opens, evictions;
 } uct_cuda_import_counts_t;
 
-/* Each open iface is a client. When the last leaves, every mapping is closed, and this returns
- * true with the counts since the first joined. */
-void uct_cuda_imports_join(void);
-bool uct_cuda_imports_leave(uct_cuda_import_counts_t *totals);
+/* Closes every mapping, when the last iface has closed. Returns the counts, and resets them. */
+uct_cuda_import_counts_t uct_cuda_imports_empty(void);
+
+static inline bool uct_cuda_import_matches(const uct_cuda_import_t *import,
+                                           const uct_cuda_key_t *key, uint64_t context_id)
+{
+    return import->process == key->process && import->allocation == key->allocation &&
+           import->base == key->base && import->size == key->size &&
+           import->context_id == context_id;
+}
 
 /* Maps a peer's allocation into the context of a local one, until it is released. */
 CUresult uct_cuda_import_acquire(const uct_cuda_key_t *key, const uct_cuda_allocation_t *local,
                                  uct_cuda_import_t **acquired);
 
-/* If the cache holds more than `limit` mappings, the longest idle are closed. */
-void uct_cuda_import_release(uct_cuda_import_t *import, size_t limit);
+/* `reuses` are hits that the holder served itself. If the cache holds more than `limit` mappings,
+ * the longest idle are closed. */
+void uct_cuda_import_release(uct_cuda_import_t *import, uint64_t reuses, size_t limit);
 
 /* Closes a process's mappings as soon as they and the GPU are idle. */
 void uct_cuda_imports_forget(uint64_t process);

@@ -20,18 +20,20 @@ static uct_cuda_key_t *slot_of(uint64_t allocation)
 
 static bool recall(uint64_t allocation, uct_cuda_key_t *key)
 {
-    pthread_mutex_lock(&lock);
-    *key = *slot_of(allocation);
-    pthread_mutex_unlock(&lock);
+    /* Sends mostly come from one pool, and a lock would wait for the last one's stores to a peer.
+     */
+    static __thread uct_cuda_key_t last;
+    if (last.allocation != allocation) {
+        pthread_mutex_lock(&lock);
+        last = *slot_of(allocation);
+        pthread_mutex_unlock(&lock);
+    }
+    *key = last;
     return key->allocation == allocation;
 }
 
 static CUresult export(const uct_cuda_allocation_t *memory, uint64_t process, uct_cuda_key_t *key)
 {
-    const uct_cuda_gpus_t *gpus = uct_cuda_gpus();
-    if (!memory->exportable || memory->device >= gpus->count)
-        return CUDA_ERROR_NOT_SUPPORTED;
-
     uct_cuda_visit_t visit;
     CUipcMemHandle handle;
     CUresult result = uct_cuda_enter(memory->context, &visit);
@@ -46,7 +48,7 @@ static CUresult export(const uct_cuda_allocation_t *memory, uint64_t process, uc
                             .allocation = memory->id,
                             .base = memory->base,
                             .size = memory->size,
-                            .gpu = gpus->uuids[memory->device],
+                            .gpu = uct_cuda_gpus()->uuids[memory->device],
                             .handle = handle};
     pthread_mutex_lock(&lock);
     *slot_of(memory->id) = *key;
@@ -54,13 +56,30 @@ static CUresult export(const uct_cuda_allocation_t *memory, uint64_t process, uc
     return CUDA_SUCCESS;
 }
 
+/* Any piece may be mapped anew at any time, so these keys are not remembered. */
+static CUresult export_pieces(const uct_cuda_allocation_t *memory, const void *address,
+                              size_t length, uint64_t process, uct_cuda_key_t *key)
+{
+    uct_cuda_span_t span;
+    CUresult result = uct_cuda_span_of((uintptr_t)address, length, &span);
+    if (result)
+        return result;
+    *key = (uct_cuda_key_t){.process = process,
+                            .gpu = uct_cuda_gpus()->uuids[memory->device],
+                            .allocation = span.id,
+                            .base = span.base,
+                            .size = span.size,
+                            .in_pieces = true};
+    return uct_cuda_desk_open(&key->desk);
+}
+
 static void explain_once(const void *address, CUresult result)
 {
     static atomic_bool explained;
     if (result == CUDA_ERROR_DEINITIALIZED || atomic_exchange(&explained, true))
         return;
-    ucs_diag("cuda_ipc cannot export the GPU memory at %p (%s); only memory from cudaMalloc can "
-             "be. Between two such buffers, data goes through the host",
+    ucs_diag("cuda_ipc cannot export the GPU memory at %p (%s). Between two such buffers, long "
+             "messages are staged on the device, and the rest goes through the host",
              address, uct_cuda_error_name(result));
 }
 
@@ -72,8 +91,13 @@ ucs_status_t uct_cuda_key_pack(const uct_context_t *context, const void *address
     CUresult result = uct_cuda_allocation_of(address, length, &memory);
     if (unlikely(result))
         return uct_cuda_status(result);
-    if (unlikely(!recall(memory.id, packed)) &&
-        (result = export(&memory, context->process, packed))) {
+    if (unlikely(memory.device >= uct_cuda_gpus()->count))
+        result = CUDA_ERROR_NOT_SUPPORTED;
+    else if (!memory.exportable)
+        result = export_pieces(&memory, address, length, context->process, packed);
+    else if (unlikely(!recall(memory.id, packed)))
+        result = export(&memory, context->process, packed);
+    if (unlikely(result)) {
         explain_once(address, result);
         return uct_cuda_status(result);
     }

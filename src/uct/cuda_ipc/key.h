@@ -1,15 +1,19 @@
 /* What a process tells its peers so that they can map one of its allocations. */
 #pragma once
 
-#include "uct/cuda/driver.h"
+#include "uct/cuda_ipc/desk.h"
 #include "uct/transport.h"
 
 typedef struct UCS_WIRE {
     uint64_t process;
+    CUuuid gpu;
     uint64_t allocation; /* with `process`, it names the memory for all time */
     uint64_t base, size;
-    CUuuid gpu;
-    CUipcMemHandle handle;
+    uint8_t in_pieces; /* then the three above are a span's */
+    union UCS_WIRE {
+        CUipcMemHandle handle;
+        uct_cuda_desk_t desk;
+    };
 } uct_cuda_key_t;
 
 _Static_assert(sizeof(uct_cuda_key_t) <= UCT_KEY_MAX, "the key must fit");
