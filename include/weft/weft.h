@@ -13,7 +13,7 @@ const char *weft_version(void);
 typedef struct {
     const char *transport; /* "self", "sm", "tcp", "cuda_ipc" */
     const char *protocol;  /* "eager", "rndv_get", "rndv_put", "rndv_both", "rndv_copy",
-                            * "stream", "put", "get", "atomic" */
+                            * "rndv_relay", "stream", "put", "get", "atomic" */
     uint64_t messages;
     uint64_t bytes;
 } weft_traffic_t;

@@ -31,6 +31,7 @@ void ucp_peer_release(ucp_peer_t *peer)
     if (--peer->references)
         return;
     ucp_key_table_release(peer->key_table);
+    ucp_relay_forget(peer);
     ucs_map_destroy(&peer->channels);
     free(peer->claims);
     free(peer->address);

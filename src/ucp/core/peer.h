@@ -36,6 +36,13 @@ struct ucp_peer {
     ucp_inbound_t inbound;
     struct ucp_claims *claims;
     struct ucp_key_table *key_table;
+    uint64_t one_way_run; /* device messages from the peer since our last to it */
+    struct {
+        char *segment;    /* the peer's staging buffers, once it has lent one */
+        unsigned backlog; /* buffers of ours that it has yet to return */
+        bool unmappable;  /* one side cannot map the other's */
+        bool crowded_out; /* it has been logged that no buffer was free */
+    } relay;
 };
 
 static inline ucp_peer_t *ucp_peer_of(const uct_link_t *link)

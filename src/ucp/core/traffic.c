@@ -10,6 +10,7 @@ static const char *const protocol_names[UCP_PROTOCOLS] = {
     [UCP_PROTOCOL_RNDV_PUT] = "rndv_put",
     [UCP_PROTOCOL_RNDV_BOTH] = "rndv_both",
     [UCP_PROTOCOL_RNDV_COPY] = "rndv_copy",
+    [UCP_PROTOCOL_RNDV_RELAY] = "rndv_relay",
     [UCP_PROTOCOL_STREAM] = "stream",
     [UCP_PROTOCOL_PUT] = "put",
     [UCP_PROTOCOL_GET] = "get",

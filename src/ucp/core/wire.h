@@ -26,6 +26,9 @@ typedef enum {
     UCP_RECORD_PUT,    /* ucp_access_t; body */
     UCP_RECORD_GET,    /* ucp_get_header_t */
     UCP_RECORD_ATOMIC, /* ucp_atomic_header_t */
+
+    UCP_RECORD_LOAN,   /* ucp_loan_t */
+    UCP_RECORD_RETURN, /* ucp_return_t */
 } ucp_record_id_t;
 
 /* A channel numbers an endpoint among those between two workers. Records carry the receiver's. */
@@ -53,6 +56,8 @@ enum {
     UCP_OFFER_PUSHABLE = 2, /* the sender can write with the key's transport */
     UCP_OFFER_CLAIMED = 4,  /* `claim` and `generation` name a claim word */
     UCP_OFFER_SMALL = 8,    /* the application expects it to complete without a receive */
+    UCP_OFFER_LENDS = 16,   /* the payload is a device's, and the sender can relay it */
+    UCP_OFFER_BORROWS = 32, /* it is the host's, and the receiver may relay it */
 };
 
 /* Announces a message whose payload waits with the sender. The key's unused bytes are not sent. */
@@ -83,14 +88,37 @@ typedef struct UCS_WIRE {
     ucp_offer_t offer;
 } ucp_am_offer_t;
 
-/* Asks the sender to write into the receiver's buffer, or with no `chunk`, to send DATA. */
+/* Which side lends the buffers of a relay, and where they are. */
+typedef enum {
+    UCP_RELAY_NONE,
+    UCP_RELAY_SENDER_DEVICE,
+    UCP_RELAY_SENDER_HOST, /* given an address, it may also write into the receiver's buffer */
+    UCP_RELAY_RECEIVER_HOST,
+} ucp_relay_t;
+
+/* Asks the sender to write into the receiver's buffer. With no `chunk`, it asks for a relay, or
+ * with none, for DATA. */
 typedef struct UCS_WIRE {
     uint64_t transfer, reply_to;
     uint64_t length;
     uint64_t chunk;
     uint64_t address;
+    uint8_t relay;
     uct_key_t key;
 } ucp_invite_t;
+
+/* A buffer for the bytes at `offset`. With no length, it says that the sender cannot relay. */
+typedef struct UCS_WIRE {
+    uint64_t transfer;
+    uint64_t offset, length;
+    uint64_t far;
+    uct_key_t key;
+} ucp_loan_t;
+
+typedef struct UCS_WIRE {
+    ucp_verdict_t verdict;
+    uint64_t offset;
+} ucp_return_t;
 
 /* One side has copied `bytes` more of the `length` that the receiver takes. */
 typedef struct UCS_WIRE {

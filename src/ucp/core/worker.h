@@ -40,6 +40,7 @@ struct ucp_worker {
     ucs_ids_t transfer_ids;
     ucs_pool_t transfers, chunks;
     unsigned transfer_count;
+    uint64_t last_loan; /* when a relay last found a buffer free */
 
     size_t unexpected_bytes; /* of payload held */
     size_t promised_bytes;   /* of credit granted beyond each peer's first */

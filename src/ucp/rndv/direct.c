@@ -125,7 +125,8 @@ void ucp_direct_moved(uct_link_t *link, const uct_arrival_t *record)
                       sizeof(*moved));
     else if (moved->confirm_to)
         ucp_peer_tell_verdict(peer, UCP_RECORD_END, moved->confirm_to, UCS_ERR_CONNECTION_RESET);
-    if (!transfer || transfer->mode == UCP_TRANSFER_PIPELINED)
+    if (!transfer || transfer->mode == UCP_TRANSFER_RELAYED ||
+        transfer->mode == UCP_TRANSFER_PIPELINED)
         return;
 
     if (transfer->sending)

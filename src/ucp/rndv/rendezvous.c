@@ -4,6 +4,15 @@
 /* Small enough that neither side waits long for the other's last chunk. */
 #define SHARED_CHUNK_MAX (512 * UCS_KIB)
 
+/* Less is through the link before another process has had its turn on a GPU. */
+#define RELAY_MIN UCT_STAGE_SIZE
+
+/* After this many messages that all went one way, the hop that is saved by copying them here has
+ * been worth more than any change of copier costs. */
+enum {
+    ONE_WAY_MIN = 512
+};
+
 static ucs_rndv_scheme_t scheme_of(const ucp_peer_t *peer)
 {
     return ucp_worker_settings(peer->worker)->rndv_scheme;
@@ -14,6 +23,15 @@ static uct_iface_t *direct_for(ucp_peer_t *peer, const ucp_data_t *data)
     bool suitable = data->layout == UCP_DATATYPE_CONTIG && data->length;
     return suitable && scheme_of(peer) != UCS_RNDV_COPY ? ucp_peer_direct(peer, data->memory)
                                                         : NULL;
+}
+
+/* Copying all of a key is several times faster than copying a part of unknown length. */
+static void copy_key(uct_key_t *to, const uct_key_t *from)
+{
+    if (from->length)
+        *to = *from;
+    else
+        memcpy(to, from, offsetof(uct_key_t, bytes));
 }
 
 static bool pack_key(ucp_transfer_t *transfer, uct_key_t *key)
@@ -27,7 +45,7 @@ static bool pack_key(ucp_transfer_t *transfer, uct_key_t *key)
     }
     transfer->holds_key = iface->ops->release_key;
     if (transfer->holds_key)
-        memcpy(&transfer->own_key, key, ucp_key_size(key));
+        copy_key(&transfer->own_key, key);
     return true;
 }
 
@@ -40,11 +58,36 @@ static uct_copier_t copier_for(const ucp_transfer_t *transfer, const uct_key_t *
                               transfer->length);
 }
 
+static bool suits_relay(const ucp_transfer_t *transfer)
+{
+    return transfer->length >= RELAY_MIN && transfer->request->data.layout == UCP_DATATYPE_CONTIG &&
+           scheme_of(transfer->peer) != UCS_RNDV_COPY;
+}
+
+static uct_iface_t *stager_for(const ucp_transfer_t *transfer)
+{
+    ucs_memory_type_t memory = transfer->request->data.memory;
+    return memory == UCS_MEMORY_TYPE_HOST ? NULL : ucp_stager(transfer->peer->worker, memory);
+}
+
+/* Lets the lender of host buffers share the copying between them and the borrower's own. */
+static void help_borrower(ucp_transfer_t *transfer, const uct_key_t *key, uint64_t address)
+{
+    uct_iface_t *iface = ucp_peer_direct(transfer->peer, UCS_MEMORY_TYPE_HOST);
+    transfer->may_copy = iface && key->transport == iface->id &&
+                         iface->ops->copier(iface, transfer->peer->link, key, NULL,
+                                            UCT_STAGE_SIZE) == UCT_COPIER_BOTH;
+    transfer->far_address = address;
+    copy_key(&transfer->key, key);
+}
+
 /* The sender. */
 
 static void offer_directly(ucp_transfer_t *transfer, ucp_offer_t *offer)
 {
-    const ucp_peer_t *peer = transfer->peer;
+    ucp_peer_t *peer = transfer->peer;
+    if (transfer->request->data.memory != UCS_MEMORY_TYPE_HOST)
+        peer->one_way_run = 0;
     ucp_claim_open(transfer);
     if (transfer->claim) {
         offer->flags |= UCP_OFFER_CLAIMED;
@@ -78,6 +121,8 @@ size_t ucp_rndv_offer(ucp_request_t *request, ucp_offer_t *offer, bool small)
     offer->transfer = transfer->id;
     offer->length = transfer->length;
     offer->flags = small ? UCP_OFFER_SMALL : 0;
+    if (suits_relay(transfer))
+        offer->flags |= ucp_data_is_plain(&request->data) ? UCP_OFFER_BORROWS : UCP_OFFER_LENDS;
     transfer->iface = direct_for(ep->peer, &request->data);
     if (transfer->iface)
         offer_directly(transfer, offer);
@@ -89,6 +134,40 @@ static void send_pipelined(ucp_transfer_t *transfer)
     transfer->counter = &transfer->peer->traffic[UCP_PROTOCOL_RNDV_COPY];
     ucp_data_header_t header = {.transfer = transfer->far_id};
     ucp_pipeline_send(transfer, UCP_RECORD_DATA, &header, sizeof(header));
+}
+
+static void send_relayed(ucp_transfer_t *transfer, const ucp_invite_t *invite)
+{
+    ucp_peer_t *peer = transfer->peer;
+    transfer->relay = invite->relay;
+    transfer->may_copy = false;
+    transfer->counter = &peer->traffic[UCP_PROTOCOL_RNDV_RELAY];
+    if (invite->relay == UCP_RELAY_RECEIVER_HOST) {
+        transfer->mode = UCP_TRANSFER_RELAYED;
+    } else if (invite->relay == UCP_RELAY_SENDER_HOST) {
+        if (invite->address)
+            help_borrower(transfer, &invite->key, invite->address);
+        ucp_relay_lend(transfer, stager_for(transfer));
+    } else {
+        transfer->counter = &peer->worker->traffic[transfer->iface->id][UCP_PROTOCOL_RNDV_RELAY];
+        ucp_relay_lend(transfer, transfer->iface);
+    }
+}
+
+static bool fits_offer(const ucp_transfer_t *transfer, const ucp_invite_t *invite)
+{
+    if (!transfer->sending || transfer->mode == UCP_TRANSFER_PIPELINED || transfer->lender ||
+        !invite->length || invite->length > transfer->length || invite->chunk > invite->length)
+        return false;
+    if (invite->chunk)
+        return transfer->mode == UCP_TRANSFER_OFFERED;
+    if (invite->relay == UCP_RELAY_NONE)
+        return true;
+    bool plain = ucp_data_is_plain(&transfer->request->data);
+    return suits_relay(transfer) && transfer->relay == UCP_RELAY_NONE &&
+           (plain ? invite->relay == UCP_RELAY_RECEIVER_HOST
+                  : invite->relay == UCP_RELAY_SENDER_HOST ||
+                        (invite->relay == UCP_RELAY_SENDER_DEVICE && transfer->iface));
 }
 
 void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record)
@@ -105,9 +184,7 @@ void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record)
         ucp_peer_tell_verdict(peer, UCP_RECORD_END, invite.reply_to, UCS_ERR_CONNECTION_RESET);
         return;
     }
-    if (!transfer->sending || transfer->mode == UCP_TRANSFER_PIPELINED || !invite.length ||
-        invite.length > transfer->length || invite.chunk > invite.length ||
-        (invite.chunk && transfer->mode != UCP_TRANSFER_OFFERED)) {
+    if (!fits_offer(transfer, &invite)) {
         uct_link_violation(link, "an invitation that does not fit the offer");
         return;
     }
@@ -115,7 +192,10 @@ void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record)
     transfer->far_id = invite.reply_to;
     transfer->length = invite.length;
     if (!invite.chunk) {
-        send_pipelined(transfer);
+        if (invite.relay)
+            send_relayed(transfer, &invite);
+        else
+            send_pipelined(transfer);
         return;
     }
     transfer->mode = UCP_TRANSFER_DIRECT;
@@ -127,13 +207,13 @@ void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record)
     transfer->shared = transfer->claim;
     transfer->chunk = invite.chunk;
     transfer->far_address = invite.address;
-    memcpy(&transfer->key, &invite.key, ucp_key_size(&invite.key));
+    copy_key(&transfer->key, &invite.key);
     ucp_transfer_schedule(transfer, ucp_direct_step);
 }
 
 /* The receiver. */
 
-/* With no chunk size, the invitation is for DATA. */
+/* With no chunk size, the invitation is for the transfer's relay, or for DATA. */
 static bool invite(ucp_transfer_t *transfer, size_t chunk)
 {
     ucp_invite_t header;
@@ -149,6 +229,10 @@ static bool invite(ucp_transfer_t *transfer, size_t chunk)
         transfer->chunk = chunk;
         transfer->invited = true;
         transfer->shared = transfer->claim;
+    } else if ((header.relay = transfer->relay) == UCP_RELAY_SENDER_HOST && transfer->iface &&
+               scheme_of(transfer->peer) != UCS_RNDV_GET && pack_key(transfer, &header.key)) {
+        header.address = (uintptr_t)transfer->request->data.buffer;
+        transfer->invited = true;
     }
     ucp_peer_tell(transfer->peer, UCP_RECORD_INVITE, &header,
                   offsetof(ucp_invite_t, key) + ucp_key_size(&header.key));
@@ -160,10 +244,46 @@ void ucp_rndv_fall_back(ucp_transfer_t *transfer)
     if (transfer->shared)
         ucp_claim_rest(transfer);
     ucs_list_remove(&transfer->node);
-    transfer->mode = UCP_TRANSFER_PIPELINED;
+    if (transfer->mode == UCP_TRANSFER_RELAYED)
+        transfer->relay = UCP_RELAY_NONE;
+    transfer->mode = transfer->relay ? UCP_TRANSFER_RELAYED : UCP_TRANSFER_PIPELINED;
     transfer->may_copy = transfer->invited = transfer->shared = transfer->unconfirmed = false;
     transfer->moved = 0;
     invite(transfer, 0);
+}
+
+static ucp_relay_t choose_relay(const ucp_transfer_t *transfer, const ucp_offer_t *offer)
+{
+    if (!suits_relay(transfer))
+        return UCP_RELAY_NONE;
+    const ucp_peer_t *peer = transfer->peer;
+    bool on_host = transfer->request->data.memory == UCS_MEMORY_TYPE_HOST;
+    if (offer->flags & UCP_OFFER_LENDS && !on_host) {
+        const uct_iface_t *iface = transfer->iface;
+        return iface && iface->ops->lend && offer->key.transport == iface->id
+                   ? UCP_RELAY_SENDER_DEVICE
+                   : UCP_RELAY_NONE;
+    }
+    if (!uct_transports[peer->transport]->shares_mappings || peer->relay.unmappable)
+        return UCP_RELAY_NONE;
+    if (offer->flags & UCP_OFFER_LENDS)
+        return UCP_RELAY_SENDER_HOST;
+    const uct_iface_t *stager = offer->flags & UCP_OFFER_BORROWS ? stager_for(transfer) : NULL;
+    return stager && stager->ops->lend ? UCP_RELAY_RECEIVER_HOST : UCP_RELAY_NONE;
+}
+
+static void receive_indirectly(ucp_transfer_t *transfer, const ucp_offer_t *offer)
+{
+    /* A device that cannot reach the sender's buffer could not reach a relay's beside it. */
+    if (transfer->relay == UCP_RELAY_SENDER_DEVICE && offer->flags & UCP_OFFER_PULLABLE &&
+        copier_for(transfer, &offer->key) == UCT_COPIER_NONE)
+        transfer->relay = UCP_RELAY_NONE;
+    ucp_rndv_fall_back(transfer);
+    if (transfer->relay != UCP_RELAY_RECEIVER_HOST)
+        return;
+    if (offer->flags & UCP_OFFER_PULLABLE && transfer->claim)
+        help_borrower(transfer, &offer->key, offer->address);
+    ucp_relay_lend(transfer, stager_for(transfer));
 }
 
 /* Returns false if neither side can copy directly. */
@@ -183,8 +303,9 @@ static bool receive_directly(ucp_transfer_t *transfer, const ucp_offer_t *offer)
         return false;
 
     transfer->far_address = offer->address;
-    memcpy(&transfer->key, &offer->key, ucp_key_size(&offer->key));
-    if (pushable && copier == UCT_COPIER_PEER && invite(transfer, transfer->length)) {
+    copy_key(&transfer->key, &offer->key);
+    if (pushable && copier == UCT_COPIER_PEER && transfer->peer->one_way_run++ < ONE_WAY_MIN &&
+        invite(transfer, transfer->length)) {
         if (transfer->shared)
             ucp_transfer_stand_by(transfer, ucp_direct_step);
         return true;
@@ -218,17 +339,18 @@ void ucp_rndv_accept(ucp_peer_t *peer, const ucp_offer_t *offer, ucp_request_t *
         transfer->claim = &peer->link->peer_claims[offer->claim % UCT_CLAIM_WORDS];
         transfer->generation = offer->generation;
     }
-    if (offer->flags & (UCP_OFFER_PULLABLE | UCP_OFFER_PUSHABLE))
+    if (offer->flags & (UCP_OFFER_PULLABLE | UCP_OFFER_PUSHABLE | UCP_OFFER_LENDS))
         transfer->iface = direct_for(peer, &request->data);
+    transfer->relay = choose_relay(transfer, offer);
     if (!transfer->iface || !receive_directly(transfer, offer))
-        ucp_rndv_fall_back(transfer);
+        receive_indirectly(transfer, offer);
 }
 
 void ucp_rndv_declined(uct_link_t *link, const uct_arrival_t *record)
 {
     const ucp_verdict_t *verdict = record->header;
     ucp_transfer_t *transfer = ucp_transfer_find(ucp_peer_of(link), verdict->subject);
-    if (!transfer || !transfer->invited)
+    if (!transfer || !transfer->invited || transfer->mode != UCP_TRANSFER_DIRECT)
         return;
     transfer->invited = false;
     if (transfer->status != UCS_OK) {

@@ -37,6 +37,7 @@ ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool 
     transfer->length = request->data.length;
     transfer->sending = sending;
     ucs_list_init(&transfer->node);
+    ucs_list_init(&transfer->loans);
     ucs_list_init(&transfer->chunks);
     ucs_list_append(&peer->transfers, &transfer->peer_node);
     worker->transfer_count++;
@@ -69,6 +70,15 @@ void ucp_transfer_stand_by(ucp_transfer_t *transfer, void (*step)(ucp_transfer_t
     enqueue(&transfer->peer->worker->standing_by, transfer, step);
 }
 
+/* What a step may have the CPU copy, in bytes. */
+static size_t cost_of_step(const ucp_transfer_t *transfer)
+{
+    if (transfer->request->data.memory == UCS_MEMORY_TYPE_HOST)
+        return transfer->length + 1;
+    /* A lender that copies too must look for returns in between, or the borrower runs dry. */
+    return transfer->lender && transfer->may_copy ? BYTES_PER_PROGRESS : UCS_KIB;
+}
+
 unsigned ucp_transfers_progress(ucp_worker_t *worker)
 {
     uint64_t now = ucs_list_empty(&worker->standing_by) ? 0 : ucs_now();
@@ -84,8 +94,7 @@ unsigned ucp_transfers_progress(ucp_worker_t *worker)
          count++) {
         ucp_transfer_t *transfer =
             container_of(ucs_list_pop(&worker->runnable), ucp_transfer_t, node);
-        bool device_copies = transfer->request->data.memory != UCS_MEMORY_TYPE_HOST;
-        bytes += device_copies ? UCS_KIB : transfer->length + 1;
+        bytes += cost_of_step(transfer);
         transfer->step(transfer);
     }
     return count;
@@ -134,6 +143,7 @@ void ucp_transfer_abort(ucp_transfer_t *transfer, ucs_status_t status)
     bool first = transfer->status == UCS_OK;
     transfer->status = transfer->status ?: status;
     ucs_list_remove(&transfer->node);
+    ucp_relay_stop(transfer);
     ucp_pipeline_stop(transfer);
 
     /* The buffer stays ours until whatever the sender has claimed is written, or it is dead. */
@@ -159,6 +169,9 @@ void ucp_transfer_ended(uct_link_t *link, const uct_arrival_t *record)
     ucs_status_t status = ucp_verdict_status(verdict);
     if (status == UCS_OK && transfer->sending && transfer->mode == UCP_TRANSFER_OFFERED) {
         transfer->length = 0; /* the receiver wants none of it */
+        ucp_transfer_settle(transfer);
+    } else if (status == UCS_OK && transfer->mode == UCP_TRANSFER_RELAYED && !transfer->lender) {
+        transfer->moved = transfer->length;
         ucp_transfer_settle(transfer);
     } else {
         ucp_transfer_abort(transfer, status ?: UCS_ERR_IO_ERROR);

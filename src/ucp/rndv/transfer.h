@@ -1,12 +1,13 @@
 /* A transfer is one side of a payload that moves in several steps: a rendezvous, or a long put, get
- * or stream send. It moves directly, or pipelined through the link.
+ * or stream send. It moves directly, by a relay, or pipelined through the link.
  *
  * In a rendezvous the sender offers and the receiver decides:
  *
  *   get        the receiver reads the sender's buffer, and says MOVED
  *   put        it INVITEs the sender to write into its own, and hears MOVED
  *   both       each claims chunks from a shared word, copies them, and reports its share
- *   pipelined  it INVITEs the sender to send DATA; any direct copy that fails falls back to this
+ *   relayed    a side with device memory that the other cannot reach lends buffers that it can
+ *   pipelined  it INVITEs the sender to send DATA; whatever else fails falls back to this
  */
 #pragma once
 
@@ -15,6 +16,7 @@
 typedef enum {
     UCP_TRANSFER_OFFERED,
     UCP_TRANSFER_DIRECT,
+    UCP_TRANSFER_RELAYED,
     UCP_TRANSFER_PIPELINED,
 } ucp_transfer_mode_t;
 
@@ -46,10 +48,16 @@ struct ucp_transfer {
     uint64_t far_address;
     uint64_t deadline;
 
+    /* Relayed. */
+    ucp_relay_t relay;   /* the kind in use, or that the receiver can fall back to */
+    uct_iface_t *lender; /* on the side that lends */
+    ucs_list_t loans;
+    bool relay_failed;
+
     /* Pipelined. */
     ucs_list_t chunks;
-    unsigned chunks_in_flight;
-    unsigned staging; /* of those, on their way out of a device */
+    unsigned chunks_in_flight; /* or loans */
+    unsigned staging;          /* of those, on their way out of a device */
     uint8_t record, header_length;
 
     /* Not cleared at the start. */
@@ -87,7 +95,7 @@ size_t ucp_rndv_offer(ucp_request_t *request, ucp_offer_t *offer, bool small);
 /* Receives what is offered into the request's buffer, and completes it. */
 void ucp_rndv_accept(ucp_peer_t *peer, const ucp_offer_t *offer, ucp_request_t *request);
 
-/* The receiver gives up on copying directly, and asks for it all through the link. */
+/* The receiver starts over by the next best means: a relay, and after that the link. */
 void ucp_rndv_fall_back(ucp_transfer_t *transfer);
 
 void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record);
@@ -109,6 +117,18 @@ size_t ucp_claim_rest(ucp_transfer_t *transfer);
 /* direct.c */
 void ucp_direct_step(ucp_transfer_t *transfer);
 void ucp_direct_moved(uct_link_t *link, const uct_arrival_t *record);
+
+/* relay.c */
+
+/* Starts lending a transport's buffers. If it has none, a sender tells the receiver so. */
+void ucp_relay_lend(ucp_transfer_t *transfer, uct_iface_t *lender);
+
+/* Takes back the buffers that nothing can write to any more. */
+void ucp_relay_stop(ucp_transfer_t *transfer);
+void ucp_relay_forget(ucp_peer_t *peer);
+
+void ucp_relay_lent(uct_link_t *link, const uct_arrival_t *record);
+void ucp_relay_returned(uct_link_t *link, const uct_arrival_t *record);
 
 /* pipeline.c */
 

@@ -3,11 +3,7 @@
 
 #include <dlfcn.h>
 
-/* The driver's functions are declared at each call, so that the suite builds without the toolkit.
- * They return 0 for success, and a device pointer is passed as a host pointer is. */
-#define DRIVER(name, ...) ((int (*)(__VA_ARGS__))driver_function(#name))
-
-static void *driver_function(const char *name)
+void *gpu_function(const char *name)
 {
     static void *driver;
     if (!driver) {
@@ -23,7 +19,7 @@ static void *driver_function(const char *name)
     return function;
 }
 
-static void start_cuda(void)
+void gpu_start(void)
 {
     static void *context;
     if (context) {
@@ -39,7 +35,7 @@ static void start_cuda(void)
 
 void *gpu_alloc(size_t size)
 {
-    start_cuda();
+    gpu_start();
     void *device;
     CHECK_EQ(DRIVER(cuMemAlloc_v2, void **, size_t)(&device, size), 0);
     return device;

@@ -4,6 +4,12 @@
 
 #include <stddef.h>
 
+/* The driver's functions are declared at each call, so that the suite builds without the toolkit.
+ * They return 0 for success, and a device pointer is passed as a host pointer is. */
+#define DRIVER(name, ...) ((int (*)(__VA_ARGS__))gpu_function(#name))
+void *gpu_function(const char *name);
+
+void gpu_start(void);
 void *gpu_alloc(size_t size);
 void gpu_free(void *device);
 void gpu_read(void *host, const void *device, size_t size);
