@@ -411,3 +411,26 @@ STORY(listener, a_stray_caller_never_reaches_the_handler, .on = ON_TCP, CLIENT_S
     CHECK_EQ(server.requests, 0);
     stop_server(&server);
 }
+
+STORY(listener, a_client_learns_that_the_server_closed_at_once, .on = ON_TCP | ON_DEFAULTS,
+      CLIENT_SERVER, .weft_only = true)
+{
+    server_t server;
+    start_server(&server);
+    /* In the second round the two workers have a link already. */
+    for (int round = 0; round < 2; round++) {
+        if (me.rank == 0) {
+            CHECK_OK(close_endpoint(accept_request(await_request(&server)), 0));
+        } else {
+            size_t length;
+            me.error.calls = 0;
+            me.ep = dial(server.port, 0);
+            void *read = ucp_stream_recv_nbx(me.ep, buffer_blank(SMALL), SMALL, &length, PLAIN);
+            CHECK_STATUS(finish(read), UCS_ERR_CONNECTION_RESET);
+            check_error(UCS_ERR_CONNECTION_RESET);
+            CHECK_OK(close_endpoint(me.ep, UCP_EP_CLOSE_FLAG_FORCE));
+        }
+        BARRIER();
+    }
+    stop_server(&server);
+}

@@ -274,8 +274,20 @@ bool ucp_sockets_settled(ucp_ep_t *ep)
     if (sockets && sockets->call && sockets->client) {
         uct_call_confirm(sockets->call);
         sockets->call = NULL;
+        ucp_peer_tell(ep->peer, UCP_RECORD_OPEN, &(ucp_channel_t){ucp_ep_far_channel(ep)},
+                      sizeof(ucp_channel_t));
     }
     return !sockets || !sockets->call;
+}
+
+/* An endpoint that the server closed before both sides had the link could not say so then. */
+void ucp_client_opened(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    ucp_channel_t channel = ucp_read_word(record->header);
+    if (!ucp_ep_find(peer, channel))
+        ucp_peer_tell(peer, UCP_RECORD_CLOSE, &(ucp_channel_t){ucp_channel_opposite(channel)},
+                      sizeof(ucp_channel_t));
 }
 
 void ucp_sockets_hang_up(ucp_ep_t *ep)

@@ -17,5 +17,6 @@ ucs_status_t ucp_server_create(ucp_worker_t *worker, ucp_conn_request_h request,
 bool ucp_sockets_settled(ucp_ep_t *ep);
 void ucp_sockets_hang_up(ucp_ep_t *ep);
 
+void ucp_client_opened(uct_link_t *link, const uct_arrival_t *record);
 void ucp_call_changed(uct_worker_t *worker, uct_call_t *call);
 void ucp_listeners_destroy(ucp_worker_t *worker);

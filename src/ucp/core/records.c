@@ -78,6 +78,7 @@ const uct_upcalls_t ucp_upcalls = {
         {
             [UCP_RECORD_NOTHING] = {0, ignore},
             [UCP_RECORD_CREDIT] = {sizeof(uint64_t), ucp_credit_granted},
+            [UCP_RECORD_OPEN] = {sizeof(ucp_channel_t), ucp_client_opened},
             [UCP_RECORD_CLOSE] = {sizeof(ucp_channel_t), ucp_ep_closed_by_peer},
             [UCP_RECORD_FLUSH] = {sizeof(ucp_channel_t), ucp_flush_asked},
             [UCP_RECORD_FLUSHED] = {sizeof(ucp_channel_t), ucp_flush_confirmed},

@@ -6,6 +6,7 @@
 typedef enum {
     UCP_RECORD_NOTHING, /* marks a place in the link's queue */
     UCP_RECORD_CREDIT,  /* uint64_t: bytes of eager payload that may be sent */
+    UCP_RECORD_OPEN,    /* channel: a listener's client is ready; CLOSE answers if it is late */
     UCP_RECORD_CLOSE,   /* channel */
     UCP_RECORD_FLUSH,   /* channel, the sender's own; echoed by FLUSHED */
     UCP_RECORD_FLUSHED,
