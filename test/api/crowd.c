@@ -138,3 +138,64 @@ STORY(crowd, a_send_that_was_cancelled_by_a_forced_close_is_never_received_as_go
     }
     BARRIER();
 }
+
+enum {
+    MEMBERS_MAX = 80, /* more than a doorbell has bits */
+    HUB_ID = 1
+};
+
+/* Further workers of this rank, each with an endpoint to and from its own. */
+typedef struct {
+    int count, handled;
+    ucp_worker_h workers[MEMBERS_MAX];
+    ucp_ep_h to_hub[MEMBERS_MAX], from_hub[MEMBERS_MAX];
+} hub_t;
+
+static void gather(hub_t *hub, int count, ucp_am_recv_callback_t handler)
+{
+    ucp_am_handler_param_t param = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
+                                                  UCP_AM_HANDLER_PARAM_FIELD_CB |
+                                                  UCP_AM_HANDLER_PARAM_FIELD_ARG,
+                                    .id = HUB_ID,
+                                    .cb = handler,
+                                    .arg = hub};
+    CHECK_OK(ucp_worker_set_am_recv_handler(me.worker, &param));
+    *hub = (hub_t){.count = count};
+    for (int i = 0; i < count; i++) {
+        hub->workers[i] = new_worker();
+        publish_address(hub->workers[i]);
+        hub->from_hub[i] = new_endpoint(0);
+        publish_address(me.worker);
+        ucp_ep_params_t params = endpoint_params(stage->ranks[0].address);
+        CHECK_OK(ucp_ep_create(hub->workers[i], &params, &hub->to_hub[i]));
+        forget(ucp_tag_send_nbx(hub->to_hub[i], NULL, 0, (ucp_tag_t)i, PLAIN));
+        PROGRESS_UNTIL((ucp_worker_progress(hub->workers[i]), has_arrived((ucp_tag_t)i)));
+    }
+}
+
+static ucs_status_t write_to_all(void *arg, const void *header, size_t header_length, void *data,
+                                 size_t length, const ucp_am_recv_param_t *param)
+{
+    hub_t *hub = arg;
+    char *buffer = buffer_filled(300 * KIB, 0); /* more than a ring holds */
+    for (int i = 0; i < hub->count; i++) {
+        forget(ucp_stream_send_nbx(hub->from_hub[i], buffer, 300 * KIB, PLAIN));
+    }
+    hub->handled++;
+    return UCS_OK;
+}
+
+STORY(crowd, a_handler_may_write_to_peers_that_have_been_quiet, .on = ON_SM, .ranks = 1,
+      .given = GIVEN_WORKER, .weft_only = true)
+{
+    hub_t hub;
+    gather(&hub, MEMBERS_MAX, write_to_all);
+    for (int poll = 0; poll < 10000; poll++) {
+        ucp_worker_progress(me.worker);
+    }
+    AWAIT(ucp_am_send_nbx(hub.to_hub[0], HUB_ID, NULL, 0, NULL, 0, PLAIN));
+    PROGRESS_UNTIL(hub.handled);
+    for (int i = 0; i < hub.count; i++) {
+        ucp_worker_destroy(hub.workers[i]);
+    }
+}

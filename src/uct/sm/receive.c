@@ -103,7 +103,12 @@ static unsigned unpark_ready(sm_iface_t *iface, uint64_t bits)
 {
     unsigned count = 0;
     ucs_for_each_bit (bit, bits) {
-        ucs_list_for_each (sm_link_t, link, &iface->parked[bit], node) {
+        /* A handler that writes to another of these links takes it off the list. */
+        ucs_list_t unseen;
+        ucs_list_move(&unseen, &iface->parked[bit]);
+        while (!ucs_list_empty(&unseen)) {
+            sm_link_t *link = container_of(ucs_list_pop(&unseen), sm_link_t, node);
+            ucs_list_append(&iface->parked[bit], &link->node);
             if (has_record(link)) {
                 sm_poll_link(&link->link);
                 count += read_ring(link, RECORDS_PER_POLL);
