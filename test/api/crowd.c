@@ -199,3 +199,23 @@ STORY(crowd, a_handler_may_write_to_peers_that_have_been_quiet, .on = ON_SM, .ra
         ucp_worker_destroy(hub.workers[i]);
     }
 }
+
+static ucs_status_t connect_to_self(void *arg, const void *header, size_t header_length, void *data,
+                                    size_t length, const ucp_am_recv_param_t *param)
+{
+    me.ep = new_endpoint(0);
+    return UCS_OK;
+}
+
+STORY(crowd, a_handler_may_connect_to_its_own_worker_as_a_peer_goes, .on = ON_TCP, .ranks = 1,
+      .given = GIVEN_WORKER, .weft_only = true)
+{
+    hub_t hub;
+    gather(&hub, 3, connect_to_self);
+    progress_a_while();
+    forget(ucp_am_send_nbx(hub.to_hub[0], HUB_ID, NULL, 0, NULL, 0, PLAIN));
+    ucp_worker_destroy(hub.workers[2]);
+    PROGRESS_UNTIL(me.ep);
+    ucp_worker_destroy(hub.workers[1]);
+    ucp_worker_destroy(hub.workers[0]);
+}
