@@ -216,3 +216,22 @@ STORY(stream, the_older_forms_write_and_read, .on = ON_ANY_PATH)
     CHECK_EQ(old_recv.length, LARGE);
     CHECK_PATTERN(buffer, LARGE, 0);
 }
+
+STORY(stream, an_endpoint_that_closed_unused_keeps_its_place_in_the_order, .on = ON_PEERS,
+      .given = GIVEN_WORKER, .weft_only = true)
+{
+    /* Rank 0 closes its first before the two are connected, and rank 1 afterwards. */
+    ucp_ep_h first = new_endpoint(1 - me.rank);
+    if (me.rank == 1) {
+        AWAIT_ARRIVAL(1);
+    }
+    CHECK_OK(close_endpoint(first, 0));
+    me.ep = new_endpoint(1 - me.rank);
+    TRANSFER(SMALL, 1);
+    BARRIER();
+    if (me.rank == 0) {
+        write_stream(me.ep, 0, SMALL);
+    } else {
+        read_stream(me.ep, 0, SMALL, WAIT_FOR_ALL);
+    }
+}

@@ -44,6 +44,11 @@ void ucp_peer_prune(ucp_peer_t *peer)
     if (peer->status != UCS_OK || peer->link || !ucs_list_empty(&peer->eps) ||
         peer->worker->closing)
         return;
+    free(peer->address);
+    peer->address = NULL;
+    /* Endpoints pair up by their numbers, so the count must outlast them. */
+    if (peer->next_channel[0])
+        return;
     peer->status = UCS_ERR_NOT_CONNECTED;
     ucs_map_remove(&peer->worker->peers, peer->id);
     ucp_peer_release(peer);
