@@ -370,3 +370,26 @@ STORY(am, the_older_forms_deliver_whole_messages, .on = ON_ANY_PROTOCOL)
         }
     }
 }
+
+STORY(am, an_endpoint_may_be_made_while_a_reply_endpoint_closes, .on = ON_PEERS,
+      .given = GIVEN_WORKER, .weft_only = true)
+{
+    inbox_t inbox = {0};
+    open_inbox(&inbox, 0);
+    if (me.rank == 0) {
+        me.ep = new_endpoint(1);
+        send_am(me.ep, ID, 0, SMALL, 0, UCP_AM_SEND_FLAG_REPLY);
+        IDLE_BARRIER();
+        RECEIVE(SMALL, 1);
+        return;
+    }
+    ucp_ep_h reply_ep = await_arrival(&inbox, 0)->param.reply_ep;
+    void *reply = ucp_stream_send_nbx(reply_ep, buffer_filled(16 * MIB, 0), 16 * MIB, PLAIN);
+    void *close = ucp_ep_close_nbx(reply_ep, PLAIN);
+    me.ep = new_endpoint(0);
+    IDLE_BARRIER();
+    AWAIT(close);
+    CHECK(!is_pending(reply));
+    AWAIT(reply);
+    SEND(SMALL, 1);
+}

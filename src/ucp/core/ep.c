@@ -87,6 +87,18 @@ static ucp_channel_t take_channel(ucp_peer_t *peer, bool crossed)
     return channel;
 }
 
+/* The application closed this channel's reply endpoint, and asks for its own before that is done.
+ * The two are one object, so the close becomes a flush. */
+static void reopen(ucp_ep_t *ep)
+{
+    ucp_request_t *closer = ep->closer;
+    ep->closer = NULL;
+    ucp_request_t *flush = ucp_ep_needs_flush(ep) ? ucp_compound_add(closer) : NULL;
+    if (flush)
+        ucp_ep_submit(ep, flush, ucp_flush_start);
+    ucp_compound_seal(closer, UCS_OK);
+}
+
 static ucs_status_t create_from_address(ucp_worker_t *worker, const uct_address_t *address,
                                         unsigned flags, ucp_ep_t **ep)
 {
@@ -109,6 +121,8 @@ static ucs_status_t create_from_address(ucp_worker_t *worker, const uct_address_
         ucp_peer_prune(peer);
         return UCS_ERR_NO_MEMORY;
     }
+    if ((*ep)->closer)
+        reopen(*ep);
     return UCS_OK;
 }
 
