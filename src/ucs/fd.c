@@ -108,6 +108,8 @@ const char *ucs_errno_text(int error)
         return "this process is out of descriptors (raise `ulimit -n`)";
     if (error == ENFILE)
         return "this host is out of descriptors (raise fs.file-max)";
+    if (error == EFBIG)
+        return "it is over the limit on file size (raise `ulimit -f`)";
     return strerror_r(error, text, sizeof(text));
 }
 

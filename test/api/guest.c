@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 enum {
@@ -175,4 +176,12 @@ STORY(guest, a_living_child_does_not_hide_its_parents_death, .on = ON_PEERS, .we
     }
     PROGRESS_UNTIL(me.error.calls == 1);
     CHECK(is_connection_error(me.error.status));
+}
+
+/* The kernel counts shared memory as a file, and kills a process that makes one too long. */
+STORY(guest, a_limit_on_file_size_is_survived, .on = ON_SM, .given = GIVEN_NOTHING,
+      .weft_only = true)
+{
+    CHECK_EQ(setrlimit(RLIMIT_FSIZE, &(struct rlimit){4 * MIB, 4 * MIB}), 0);
+    use_the_library();
 }
