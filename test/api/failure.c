@@ -1,6 +1,10 @@
 /* Peers that die. Rank 1 is always the one. */
 #include "harness/harness.h"
 
+#include <linux/filter.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
 static void die_unless_rank_0(void)
 {
     IDLE_BARRIER();
@@ -200,4 +204,55 @@ STORY(failure, the_handler_may_close_its_endpoint, .on = ON_PEERS, .logs = true,
 
     PROGRESS_UNTIL(me.ep == NULL);
     AWAIT(closed);
+}
+
+/* From now on this rank's TCP sockets drop every packet, as if its cable were pulled. */
+static void go_deaf(void)
+{
+    struct sock_fprog drop_all = {1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0)};
+    for (int fd = 0; fd < 1024; fd++) {
+        int protocol;
+        socklen_t length = sizeof(protocol);
+        if (!getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &length) &&
+            protocol == IPPROTO_TCP &&
+            setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &drop_all, sizeof(drop_all))) {
+            skip("sockets cannot be filtered");
+        }
+    }
+}
+
+STORY(failure, a_link_that_goes_silent_with_data_on_it_fails, .on = ON_TCP, .logs = true,
+      .weft_only = true, .handles_errors = true, .env = "UCX_KEEPALIVE_INTERVAL=1s")
+{
+    if (!setup_is("tcp")) {
+        skip("the link is not a socket");
+    }
+    ROUND_TRIP(SMALL);
+    BARRIER();
+    go_deaf();
+    IDLE_BARRIER();
+    if (me.rank == 0) {
+        CHECK_STATUS(finish(post_send(buffer_filled(LARGE, 1), LARGE, 1)),
+                     UCS_ERR_ENDPOINT_TIMEOUT);
+        check_handler_fired_once(me.ep);
+    }
+    die_unless_rank_0();
+}
+
+STORY(failure, a_peer_that_only_reads_nothing_is_not_dead, .on = ON_TCP, .weft_only = true,
+      .handles_errors = true, .env = "UCX_KEEPALIVE_INTERVAL=1s")
+{
+    size_t size = 16 * MIB;
+    ROUND_TRIP(SMALL);
+    BARRIER();
+    IDLE_BARRIER();
+    void *write = NULL;
+    if (me.rank == 0) {
+        write = ucp_stream_send_nbx(me.ep, buffer_filled(size, 1), size, PLAIN);
+        double end = now() + 3;
+        PROGRESS_UNTIL(now() > end);
+    }
+    IDLE_BARRIER();
+    AWAIT(write);
+    ROUND_TRIP(SMALL);
 }

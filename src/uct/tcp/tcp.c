@@ -1,6 +1,7 @@
 /* Links, and which sockets progress looks at. */
 #include "uct/tcp/tcp.h"
 
+#include "ucs/clock.h"
 #include "ucs/fd.h"
 #include "ucs/log.h"
 #include "ucs/socket.h"
@@ -23,6 +24,8 @@ enum {
 
 void tcp_fail(tcp_link_t *link, int error)
 {
+    if (atomic_load(&link->silent))
+        error = ETIMEDOUT;
     if (error != ECONNRESET && error != EPIPE)
         ucs_warn("tcp: lost the connection to worker %016" PRIx64 " on %s: %s",
                  link->link.peer.worker, link->link.device, ucs_errno_text(error));
@@ -111,6 +114,31 @@ static bool tcp_lingering(uct_link_t *link)
     return ioctl(tcp_link(link)->socket.fd, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged > 0;
 }
 
+static uint64_t pulse_interval(const tcp_link_t *link)
+{
+    return ucs_max(link->link.iface->worker->context->settings.keepalive_ns, UCS_SECOND);
+}
+
+/* The kernel's keep-alive covers only an idle connection, and it retransmits for a quarter of an
+ * hour. TCP_USER_TIMEOUT would also drop a peer that is merely not reading. */
+static void take_pulse(ucs_timer_t *timer)
+{
+    tcp_link_t *link = container_of(timer, tcp_link_t, pulse);
+    struct tcp_info info = {0};
+    socklen_t length = sizeof(info);
+    getsockopt(link->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &length);
+    bool awaits_ack = info.tcpi_probes ||
+                      (info.tcpi_unacked && info.tcpi_last_data_sent < info.tcpi_last_ack_recv);
+    if (link->awaits_ack && awaits_ack &&
+        info.tcpi_last_ack_recv >= pulse_interval(link) / UCS_MILLISECOND) {
+        atomic_store(&link->silent, true);
+        shutdown(link->socket.fd, SHUT_RDWR); /* the worker reads on to the end, and fails it */
+        return;
+    }
+    link->awaits_ack = awaits_ack;
+    ucs_service_schedule(timer, ucs_after(pulse_interval(link)));
+}
+
 static uct_link_t *tcp_connect(uct_iface_t *base, uct_handshake_t *handshake)
 {
     tcp_iface_t *iface = tcp_iface(base);
@@ -128,6 +156,10 @@ static uct_link_t *tcp_connect(uct_iface_t *base, uct_handshake_t *handshake)
     if (handshake->peer.host == base->worker->identity.host)
         setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     link->socket = (ucs_watch_t){socket, socket_ready};
+    ucs_timer_init(&link->pulse, take_pulse);
+    ucs_service_lock();
+    ucs_service_schedule(&link->pulse, ucs_after(pulse_interval(link)));
+    ucs_service_unlock();
     ucs_list_init(&link->backlog_node);
     ucs_list_append(&iface->links, &link->node);
 
@@ -144,6 +176,9 @@ static void tcp_disconnect(uct_link_t *base)
 {
     tcp_link_t *link = tcp_link(base);
     tcp_iface_t *iface = tcp_iface(base->iface);
+    ucs_service_lock();
+    ucs_service_cancel(&link->pulse);
+    ucs_service_unlock();
     watch_for(link, 0);
     /* Closing with unread input would reset the connection rather than end it. */
     recv(link->socket.fd, NULL, INT32_MAX, MSG_DONTWAIT | MSG_TRUNC);

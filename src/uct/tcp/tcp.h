@@ -35,6 +35,11 @@ typedef struct {
     ucs_list_t node, backlog_node;
     bool blocked; /* the socket took no more at the last write */
 
+    /* For the service thread, which notices a peer that has stopped acknowledging. */
+    ucs_timer_t pulse;
+    bool awaits_ack; /* it did at the last pulse */
+    atomic_bool silent;
+
     /* The start of a record whose header has not come whole. */
     char *partial;
     size_t partial_length;
