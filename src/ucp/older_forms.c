@@ -26,6 +26,13 @@ static ucp_request_param_t in_request(ucp_datatype_t datatype, void *request, ui
     return param;
 }
 
+/* A handler cannot wait, and what it starts must not outlive the caller's buffer. */
+static ucp_request_param_t blocking(ucp_ep_h ep, ucp_datatype_t datatype, uint32_t more)
+{
+    bool must_finish = ep && ucp_worker_in_handler(ep->worker);
+    return with(datatype, NULL, 0, more | (must_finish ? UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL : 0));
+}
+
 /* Lets an operation run on unobserved. */
 static ucs_status_t detach(ucs_status_ptr_t request)
 {
@@ -210,8 +217,9 @@ ucs_status_t ucp_put_nbi(ucp_ep_h ep, const void *buffer, size_t length, uint64_
 ucs_status_t ucp_put(ucp_ep_h ep, const void *buffer, size_t length, uint64_t remote_addr,
                      ucp_rkey_h rkey)
 {
+    ucp_request_param_t param = blocking(ep, ucp_dt_make_contig(1), 0);
     return ucp_worker_finish(ucp_ep_worker(ep),
-                             ucp_put_nb(ep, buffer, length, remote_addr, rkey, NULL));
+                             ucp_put_nbx(ep, buffer, length, remote_addr, rkey, &param));
 }
 
 ucs_status_ptr_t ucp_get_nb(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
@@ -230,8 +238,9 @@ ucs_status_t ucp_get_nbi(ucp_ep_h ep, void *buffer, size_t length, uint64_t remo
 ucs_status_t ucp_get(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
                      ucp_rkey_h rkey)
 {
+    ucp_request_param_t param = blocking(ep, ucp_dt_make_contig(1), 0);
     return ucp_worker_finish(ucp_ep_worker(ep),
-                             ucp_get_nb(ep, buffer, length, remote_addr, rkey, NULL));
+                             ucp_get_nbx(ep, buffer, length, remote_addr, rkey, &param));
 }
 
 /* Atomics. On a little-endian machine, a 32-bit operand is the start of a 64-bit one. */
@@ -264,11 +273,14 @@ ucs_status_ptr_t ucp_atomic_fetch_nb(ucp_ep_h ep, ucp_atomic_fetch_op_t opcode, 
     return ucp_atomic_op_nbx(ep, (ucp_atomic_op_t)opcode, &value, 1, remote_addr, rkey, &param);
 }
 
-static ucs_status_t fetch(ucp_ep_h ep, ucp_atomic_fetch_op_t opcode, uint64_t value, void *result,
+static ucs_status_t fetch(ucp_ep_h ep, ucp_atomic_op_t opcode, uint64_t value, void *result,
                           size_t size, uint64_t remote_addr, ucp_rkey_h rkey)
 {
-    return ucp_worker_finish(ucp_ep_worker(ep), ucp_atomic_fetch_nb(ep, opcode, value, result, size,
-                                                                    remote_addr, rkey, NULL));
+    ucp_request_param_t param =
+        blocking(ep, ucp_dt_make_contig(size), UCP_OP_ATTR_FIELD_REPLY_BUFFER);
+    param.reply_buffer = result;
+    return ucp_worker_finish(ucp_ep_worker(ep),
+                             ucp_atomic_op_nbx(ep, opcode, &value, 1, remote_addr, rkey, &param));
 }
 
 ucs_status_t ucp_atomic_add32(ucp_ep_h ep, uint32_t add, uint64_t remote_addr, ucp_rkey_h rkey)
@@ -284,25 +296,25 @@ ucs_status_t ucp_atomic_add64(ucp_ep_h ep, uint64_t add, uint64_t remote_addr, u
 ucs_status_t ucp_atomic_fadd32(ucp_ep_h ep, uint32_t add, uint64_t remote_addr, ucp_rkey_h rkey,
                                uint32_t *result)
 {
-    return fetch(ep, UCP_ATOMIC_FETCH_OP_FADD, add, result, sizeof(add), remote_addr, rkey);
+    return fetch(ep, UCP_ATOMIC_OP_ADD, add, result, sizeof(add), remote_addr, rkey);
 }
 
 ucs_status_t ucp_atomic_fadd64(ucp_ep_h ep, uint64_t add, uint64_t remote_addr, ucp_rkey_h rkey,
                                uint64_t *result)
 {
-    return fetch(ep, UCP_ATOMIC_FETCH_OP_FADD, add, result, sizeof(add), remote_addr, rkey);
+    return fetch(ep, UCP_ATOMIC_OP_ADD, add, result, sizeof(add), remote_addr, rkey);
 }
 
 ucs_status_t ucp_atomic_swap32(ucp_ep_h ep, uint32_t swap, uint64_t remote_addr, ucp_rkey_h rkey,
                                uint32_t *result)
 {
-    return fetch(ep, UCP_ATOMIC_FETCH_OP_SWAP, swap, result, sizeof(swap), remote_addr, rkey);
+    return fetch(ep, UCP_ATOMIC_OP_SWAP, swap, result, sizeof(swap), remote_addr, rkey);
 }
 
 ucs_status_t ucp_atomic_swap64(ucp_ep_h ep, uint64_t swap, uint64_t remote_addr, ucp_rkey_h rkey,
                                uint64_t *result)
 {
-    return fetch(ep, UCP_ATOMIC_FETCH_OP_SWAP, swap, result, sizeof(swap), remote_addr, rkey);
+    return fetch(ep, UCP_ATOMIC_OP_SWAP, swap, result, sizeof(swap), remote_addr, rkey);
 }
 
 ucs_status_t ucp_atomic_cswap32(ucp_ep_h ep, uint32_t compare, uint32_t swap, uint64_t remote_addr,
@@ -310,7 +322,7 @@ ucs_status_t ucp_atomic_cswap32(ucp_ep_h ep, uint32_t compare, uint32_t swap, ui
 {
     if (result)
         *result = swap;
-    return fetch(ep, UCP_ATOMIC_FETCH_OP_CSWAP, compare, result, sizeof(swap), remote_addr, rkey);
+    return fetch(ep, UCP_ATOMIC_OP_CSWAP, compare, result, sizeof(swap), remote_addr, rkey);
 }
 
 ucs_status_t ucp_atomic_cswap64(ucp_ep_h ep, uint64_t compare, uint64_t swap, uint64_t remote_addr,
@@ -318,5 +330,5 @@ ucs_status_t ucp_atomic_cswap64(ucp_ep_h ep, uint64_t compare, uint64_t swap, ui
 {
     if (result)
         *result = swap;
-    return fetch(ep, UCP_ATOMIC_FETCH_OP_CSWAP, compare, result, sizeof(swap), remote_addr, rkey);
+    return fetch(ep, UCP_ATOMIC_OP_CSWAP, compare, result, sizeof(swap), remote_addr, rkey);
 }

@@ -165,6 +165,22 @@ STORY(failure, remote_access_to_the_dead_fails, .on = ON_PEERS, .logs = true, .w
     region_close(&region);
 }
 
+STORY(failure, a_worker_flush_reports_puts_that_died_with_their_target, .on = ON_PEERS,
+      .logs = true, .weft_only = true, .handles_errors = true)
+{
+    region_t region = region_open(REGION_MAPPED, LARGE);
+    ROUND_TRIP(SMALL);
+    IDLE_BARRIER();
+    if (me.rank == 0) {
+        AWAIT(ucp_put_nbx(me.ep, buffer_blank(SMALL), SMALL, region.address, region.rkey, PLAIN));
+    }
+    die_unless_rank_0();
+    check_handler_fired_once(me.ep);
+    CHECK(is_connection_error(finish(ucp_worker_flush_nbx(me.worker, PLAIN))));
+    AWAIT(ucp_worker_flush_nbx(me.worker, PLAIN));
+    region_close(&region);
+}
+
 STORY(failure, other_peers_and_posted_receives_go_on, .on = ON_PEERS, .ranks = 3, .logs = true,
       .weft_only = true, .handles_errors = true)
 {

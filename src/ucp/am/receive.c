@@ -119,15 +119,18 @@ static ucs_status_t call_handler(ucp_peer_t *peer, const ucp_am_header_t *own,
 {
     handler_t handler = handler_for(peer->worker, own->id);
     bool offered = held && held->offerer;
+    if (peer->worker->closing)
+        return UCS_ERR_CONNECTION_RESET;
     if (!handler.callback && (!handler.old_callback || offered)) {
-        if (!peer->worker->closing)
-            ucs_warn("dropped an active message: id %d has no handler%s", own->id,
-                     handler.old_callback ? " that can take a rendezvous" : "");
+        ucs_warn("dropped an active message: id %d has no handler%s", own->id,
+                 handler.old_callback ? " that can take a rendezvous" : "");
         return handler.old_callback ? UCS_ERR_UNSUPPORTED : UCS_OK;
     }
 
     ucp_am_recv_param_t param = {
         .reply_ep = own->wants_reply ? ucp_ep_for_record(peer, own->channel, true) : NULL};
+    if (param.reply_ep)
+        param.reply_ep->known = true;
     if (handler.old_callback)
         return handler.old_callback(handler.argument, (void *)message->body, message->body_length,
                                     param.reply_ep, held ? UCP_CB_PARAM_FLAG_DATA : 0);

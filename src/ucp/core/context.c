@@ -142,7 +142,7 @@ ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr)
     if (!context || !attr)
         return ucp_invalid("ucp_context_query: the context or the attributes are null");
     if (attr->field_mask & UCP_ATTR_FIELD_REQUEST_SIZE)
-        attr->request_size = sizeof(ucp_request_t);
+        attr->request_size = UCP_REQUEST_SIZE;
     if (attr->field_mask & UCP_ATTR_FIELD_THREAD_MODE)
         attr->thread_mode =
             context->shared_by_threads ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE;

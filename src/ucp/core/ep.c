@@ -204,6 +204,8 @@ void ucp_ep_fail(ucp_ep_t *ep, ucs_status_t status)
         return;
     ep->status = status;
     ep->link = NULL;
+    if (ep->rma_unconfirmed)
+        ep->rma_fault = status;
     ep->rma_unconfirmed = false;
     ucp_sockets_hang_up(ep);
     ucp_ep_abort_all(ep, status);

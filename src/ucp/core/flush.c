@@ -99,6 +99,9 @@ static void flush_busy_eps(ucp_request_t *compound)
     ucs_list_for_each (ucp_ep_t, ep, &compound->worker->busy_eps, busy_node) {
         ucp_request_t *part;
         if (!ucp_ep_needs_flush(ep)) {
+            /* One that has failed may have lost puts. */
+            compound->result = compound->result ?: ep->rma_fault;
+            ep->rma_fault = UCS_OK;
             ep->rma_unfenced = false;
             ucs_list_remove(&ep->busy_node);
         } else if ((part = ucp_compound_add(compound))) {
@@ -141,7 +144,8 @@ ucs_status_t ucp_worker_fence(ucp_worker_h worker)
     ucs_list_for_each (ucp_ep_t, ep, &worker->busy_eps, busy_node) {
         ucp_request_t *fence;
         if (!ucp_ep_needs_flush(ep)) {
-            ucs_list_remove(&ep->busy_node);
+            if (!ep->rma_fault)
+                ucs_list_remove(&ep->busy_node);
         } else if (ep->rma_unfenced && (fence = ucp_request_internal(worker, NULL, NULL))) {
             ucp_ep_submit(ep, fence, fence_start);
         } else if (ep->rma_unfenced) {

@@ -92,7 +92,10 @@ static void fail(ucp_peer_t *peer, ucs_status_t status)
     inbound->finish = NULL;
     ucs_list_for_each (ucp_ep_t, ep, &peer->eps, peer_node) {
         ucp_ep_fail(ep, status);
-        ucp_ep_unbind(ep);
+        if (ep->known)
+            ucp_ep_unbind(ep);
+        else
+            ucp_ep_destroy_now(ep);
     }
     abort_transfers(peer, status);
     ucp_credit_revoke(peer);

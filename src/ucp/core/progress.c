@@ -92,14 +92,19 @@ void ucp_worker_leave_guarded(ucp_worker_t *worker)
         pthread_mutex_unlock(&worker->lock);
 }
 
+bool ucp_worker_in_handler(ucp_worker_t *worker)
+{
+    ucp_worker_enter(worker);
+    bool in_handler = worker->dispatching;
+    ucp_worker_leave(worker);
+    return in_handler;
+}
+
 ucs_status_t ucp_worker_finish(ucp_worker_t *worker, ucs_status_ptr_t request)
 {
     if (!UCS_PTR_IS_PTR(request))
         return UCS_PTR_RAW_STATUS(request);
-    ucp_worker_enter(worker);
-    bool in_handler = worker->dispatching;
-    ucp_worker_leave(worker);
-
+    bool in_handler = ucp_worker_in_handler(worker);
     ucs_status_t status;
     while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS && !in_handler)
         ucp_worker_progress(worker);

@@ -10,18 +10,18 @@ static const ucp_context_t *context_of(ucs_pool_t *pool)
 static void construct(ucs_pool_t *pool, void *request)
 {
     if (context_of(pool)->request_init)
-        context_of(pool)->request_init((ucp_request_t *)request + 1);
+        context_of(pool)->request_init(ucp_request_handle(request));
 }
 
 static void destruct(ucs_pool_t *pool, void *request)
 {
     if (context_of(pool)->request_cleanup)
-        context_of(pool)->request_cleanup((ucp_request_t *)request + 1);
+        context_of(pool)->request_cleanup(ucp_request_handle(request));
 }
 
 void ucp_request_pool_init(ucp_worker_t *worker)
 {
-    size_t size = sizeof(ucp_request_t) + worker->context->request_size;
+    size_t size = UCP_REQUEST_SIZE + worker->context->request_size;
     ucs_pool_init(&worker->requests, ucs_round_up(size, UCS_CACHE_LINE), construct, destruct);
 }
 
@@ -55,11 +55,11 @@ void ucp_request_deliver(ucp_request_t *request)
     atomic_store_explicit(&request->status, status, memory_order_release);
 
     if (callback.send && kind == UCP_REQUEST_SEND)
-        callback.send(request + 1, status, user_data);
+        callback.send(ucp_request_handle(request), status, user_data);
     else if (callback.send && kind == UCP_REQUEST_TAG_RECEIVE)
-        callback.tag(request + 1, status, &info, user_data);
+        callback.tag(ucp_request_handle(request), status, &info, user_data);
     else if (callback.send)
-        callback.receive(request + 1, status, info.length, user_data);
+        callback.receive(ucp_request_handle(request), status, info.length, user_data);
 
     if (external)
         return;
@@ -100,7 +100,7 @@ ucs_status_ptr_t ucp_request_return_ended(ucp_request_t *request, const ucp_requ
             ucs_list_append(&request->worker->completed, &request->node);
         else
             ucp_request_deliver(request);
-        return request + 1;
+        return ucp_request_handle(request);
     }
 
     if (param->op_attr_mask & UCP_OP_ATTR_FIELD_RECV_INFO && param->recv_info.length) {

@@ -38,7 +38,7 @@ typedef enum {
 } ucp_request_kind_t;
 
 struct ucp_request {
-    alignas(16) ucs_list_t node; /* in an endpoint's queue, then among the worker's completed */
+    ucs_list_t node; /* in an endpoint's queue, then among the worker's completed */
     uint16_t flags;
     uint8_t kind;
     _Atomic ucs_status_t status; /* as the application sees it, from any thread */
@@ -81,9 +81,18 @@ struct ucp_request {
     };
 };
 
+/* Our part, rounded so that the client's area is aligned for anything. The type itself promises
+ * no such alignment, as a caller's own request may have less. */
+#define UCP_REQUEST_SIZE ucs_round_up(sizeof(ucp_request_t), alignof(max_align_t))
+
+static inline void *ucp_request_handle(void *request)
+{
+    return (char *)request + UCP_REQUEST_SIZE;
+}
+
 static inline ucp_request_t *ucp_request_of(void *handle)
 {
-    return (ucp_request_t *)handle - 1;
+    return (ucp_request_t *)((char *)handle - UCP_REQUEST_SIZE);
 }
 
 void ucp_request_pool_init(ucp_worker_t *worker);
@@ -161,7 +170,7 @@ UCS_HOT_INLINE ucs_status_ptr_t ucp_request_return(ucp_request_t *request,
 {
     request->flags &= ~UCP_REQUEST_STARTING;
     return request->flags & UCP_REQUEST_ENDED ? ucp_request_return_ended(request, param)
-                                              : request + 1;
+                                              : ucp_request_handle(request);
 }
 
 /* A compound operation completes when its parts have, with the first error among them. It holds

@@ -146,6 +146,10 @@ void ucp_worker_destroy(ucp_worker_h worker)
     uct_wireup_stop(&worker->uct);
 
     drain(worker);
+    if (uct_worker_lingering(&worker->uct))
+        ucs_warn(
+            "worker %s is closing while a peer takes no data, so its last messages may be lost",
+            worker->name);
     uct_worker_break_links(&worker->uct, UCS_ERR_CANCELED);
     drain(worker);
     if (ucp_worker_settings(worker)->stats)

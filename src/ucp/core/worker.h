@@ -106,5 +106,8 @@ UCS_HOT_INLINE ucs_status_t ucp_call_check(const ucp_worker_t *worker, const voi
     return UCS_ERR_INVALID_PARAM;
 }
 
+/* Whether this thread is inside an active-message handler, where progress does nothing. */
+bool ucp_worker_in_handler(ucp_worker_t *worker);
+
 /* Drives progress until a request is complete, frees it, and returns its status. */
 ucs_status_t ucp_worker_finish(ucp_worker_t *worker, ucs_status_ptr_t request);

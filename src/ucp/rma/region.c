@@ -57,6 +57,8 @@ static ucs_status_t allocate_host(ucp_region_t *region, void *fixed)
 {
     if (has_local_peers(region->context))
         region->fd = ucs_shmem_create("weft-region", region->length);
+    if (region->fd >= getdtablesize() / 2) /* the rest are for connections */
+        ucs_fd_close(&region->fd);
     if (region->fd >= 0 &&
         (region->address = ucs_shmem_map(region->fd, region->length, fixed, true))) {
         madvise(region->address, region->length, MADV_DOFORK); /* it is the application's */

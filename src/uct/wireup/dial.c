@@ -103,8 +103,8 @@ static void give_up(dial_t *dial)
 
 static void fail(attempt_t *attempt, int error)
 {
-    /* A full backlog, or a door that was short of slots, is worth another try. */
-    bool again = (error == EAGAIN && attempt->way.route.exclusive) ||
+    /* A full backlog, too many descriptors in flight, or a door short of slots will pass. */
+    bool again = ((error == EAGAIN || error == ETOOMANYREFS) && attempt->way.route.exclusive) ||
                  (error == ECONNRESET && attempt->redials++ < REDIALS_MAX);
     hang_up(attempt);
     attempt->state = again ? WAITING : FAILED;
