@@ -85,7 +85,9 @@ def _pytest(setting: Setting, tests: Path, quick_cut: str, transport: str, mode:
 
 def distributed_ucxx(setting: Setting, transport: str, mode: str) -> None:
     tests = next(installed(VENV).glob("lib/*/site-packages/distributed_ucxx/tests"))
-    _pytest(setting, tests, "ping_pong or deserialize or client_server or localcluster", transport, mode)
+    _pytest(
+        setting, tests, "ping_pong or deserialize or client_server or localcluster", transport, mode
+    )
 
 
 def _ucxx_tests(layer: str) -> Path:
@@ -98,7 +100,13 @@ def _ucxx_tests(layer: str) -> Path:
 
 
 def ucxx(setting: Setting, transport: str, mode: str) -> None:
-    _pytest(setting, _ucxx_tests("_lib_async"), "test_send_recv_bytes or test_from_worker_address", transport, mode)
+    _pytest(
+        setting,
+        _ucxx_tests("_lib_async"),
+        "test_send_recv_bytes or test_from_worker_address",
+        transport,
+        mode,
+    )
 
 
 def ucxx_core(setting: Setting, transport: str) -> None:
