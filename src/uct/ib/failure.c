@@ -90,12 +90,18 @@ void ib_lane_failed(ib_link_t *link, const ib_rail_t *rail, const struct ibv_wc 
                  rail->port->device.name, cause);
 }
 
+/* The port may have come back since the event. */
+static bool is_down(const ib_port_t *port)
+{
+    return atomic_load(&port->down) && !ib_port_is_up(port);
+}
+
 void ib_link_check(ib_link_t *link)
 {
     int hang_up = link->hang_up_seen;
     if (hang_up)
         ib_link_fail(link, ucs_errno_status(hang_up), ucs_errno_text(hang_up));
-    if (atomic_load(&link->rail->port->down))
+    if (is_down(link->rail->port))
         ib_link_fail(link, UCS_ERR_UNREACHABLE,
                      "the port went down; check its cable, its switch and the kernel's log");
     for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
@@ -105,7 +111,7 @@ void ib_link_check(ib_link_t *link)
         if (atomic_load(&rail->overrun))
             ib_link_fail(link, UCS_ERR_IO_ERROR, "a completion queue has overflowed");
         if (link->lanes[i].state == IB_LANE_ENDED || link->link.status != UCS_OK ||
-            !atomic_load(&rail->port->down))
+            !is_down(rail->port))
             continue;
         ucs_warn("rc_verbs: no more RDMA to worker %016" PRIx64 " on %s, which went down",
                  link->link.peer.worker, rail->port->device.name);

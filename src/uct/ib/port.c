@@ -36,7 +36,7 @@ static int or_zero(int setting)
 static bool best_gid(const ib_port_t *port, const ucs_settings_t *settings, size_t capacity,
                      struct ibv_gid_entry *best)
 {
-    struct ibv_gid_entry *table = calloc(capacity, sizeof(*table));
+    struct ibv_gid_entry *table = capacity ? calloc(capacity, sizeof(*table)) : NULL;
     ssize_t count = table ? ibv_query_gid_table(port->verbs, table, capacity, 0) : 0;
     const ucs_name_list_t *devices = &settings->net_devices;
     unsigned best_merit = 0;
