@@ -1,0 +1,14 @@
+/* A library that makes soft-RoCE pass for other cards. Load it ahead of libibverbs, and set
+ * TEST_CARD to one of:
+ *
+ *   no_srq        has no shared receive queues
+ *   dma_buf       registers the stand-in GPU's memory as a dma-buf
+ *   peer_memory   registers it by address
+ *   faulty        registers it, but every RDMA then ends in a local protection error, as it does
+ *                 behind PCIe ACS; RDMA of host memory still works
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+extern atomic_uint card_gpu_registrations;

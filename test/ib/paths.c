@@ -1,0 +1,103 @@
+/* What carries the data, by Weft's counters and the devices' own. */
+#include "host.h"
+
+#include <sys/mman.h>
+
+/* Sends a message, and checks the least share of it that each device carried. */
+static void check_shares(size_t first, size_t second)
+{
+    ROUND_TRIP(SMALL);
+    BARRIER();
+    uint64_t before[] = {packets_sent(0), packets_sent(1)};
+    BARRIER();
+    TRANSFER(MEDIUM, 1);
+    BARRIER();
+    uint64_t sent[] = {packets_sent(0) - before[0], packets_sent(1) - before[1]};
+    CHECK(first ? sent[0] >= first / PACKET : sent[0] == 0);
+    CHECK(second ? sent[1] >= second / PACKET : sent[1] == 0);
+    CHECK_EQ(traffic("rc_verbs", "rndv_get"), me.rank == 0 ? MEDIUM : 0);
+}
+
+STORY(paths, a_large_message_is_striped_over_both_devices, .on = ON_VERBS)
+{
+    check_shares(MEDIUM / 3, MEDIUM / 3);
+}
+
+STORY(paths, one_rail_leaves_the_second_device_idle, .on = ON_VERBS, .env = "UCX_MAX_RNDV_RAILS=1")
+{
+    check_shares(MEDIUM, 0);
+}
+
+STORY(paths, a_list_of_ports_needs_no_interface, .on = ON_VERBS,
+      .env = "UCX_NET_DEVICES=rxe1:1 UCX_TLS=ib,tcp UCX_IB_GID_INDEX=1 UCX_IB_SL=3 "
+             "UCX_IB_TRAFFIC_CLASS=106")
+{
+    check_shares(0, MEDIUM);
+    FILE *stream = capture();
+    ucp_context_print_info(me.context, stream);
+    const char *resources = captured(stream);
+    CHECK_CONTAINS(resources, " rc_verbs/rxe1:1\n");
+    CHECK(!strstr(resources, "rxe0") && !strstr(resources, "tcp"));
+}
+
+STORY(paths, rails_pair_up_by_subnet, .on = ON_VERBS, .given = GIVEN_NOTHING)
+{
+    setenv("UCX_NET_DEVICES", me.rank == 0 ? "rxe1:1" : "all", 1);
+    start_worker();
+    connect_all();
+    check_shares(0, MEDIUM);
+}
+
+STORY(paths, shared_memory_is_preferred_on_one_host, .on = ON_VERBS, .env = "UCX_TLS=all")
+{
+    uint64_t before = packets_sent(0);
+    ROUND_TRIP(MEDIUM);
+    CHECK_CARRIED_BY("sm", MEDIUM);
+    CHECK_EQ(packets_sent(0), before);
+}
+
+STORY(paths, an_empty_gid_entry_is_named, .on = ON_VERBS, .ranks = 1, .given = GIVEN_NOTHING,
+      .logs = true, .env = "UCX_IB_GID_INDEX=200")
+{
+    ucp_params_t params = context_params();
+    ucp_context_h context;
+    CHECK_STATUS(ucp_init(&params, NULL, &context), UCS_ERR_NO_DEVICE);
+    CHECK_LOGGED("has no address at UCX_IB_GID_INDEX");
+}
+
+STORY(paths, put_and_get_need_nothing_of_the_target, .on = ON_VERBS)
+{
+    ROUND_TRIP(SMALL);
+    region_t region = region_open(REGION_MAPPED, MEDIUM);
+    BARRIER();
+    IDLE_BARRIER();
+    if (me.rank != TARGET) {
+        char *sent = buffer_filled(MEDIUM, 1), *fetched = buffer_blank(MEDIUM);
+        AWAIT(ucp_put_nbx(me.ep, sent, MEDIUM, region.address, region.rkey, PLAIN));
+        CHECK_OK(flush());
+        AWAIT(ucp_get_nbx(me.ep, fetched, MEDIUM, region.address, region.rkey, PLAIN));
+        CHECK_PATTERN(fetched, MEDIUM, 1);
+    }
+    IDLE_BARRIER();
+    if (me.rank == TARGET) {
+        CHECK_PATTERN(region.memory, MEDIUM, 1);
+    }
+    region_close(&region);
+}
+
+STORY(paths, a_buffer_that_is_mapped_again_or_constant_is_sent_as_it_is_now, .on = ON_VERBS)
+{
+    char *buffer = NULL;
+    for (int round = 0; round < 3; round++) {
+        buffer = mmap(buffer, MEDIUM, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | (buffer ? MAP_FIXED : 0), -1, 0);
+        CHECK(buffer != MAP_FAILED);
+        if (me.rank == 0) {
+            buffer_fill(buffer, MEDIUM, round);
+            CHECK_EQ(mprotect(buffer, MEDIUM, round == 2 ? PROT_READ : PROT_READ | PROT_WRITE), 0);
+        }
+        AWAIT(me.rank == 0 ? post_send(buffer, MEDIUM, 1) : post_recv(buffer, MEDIUM, 1));
+        CHECK_PATTERN(buffer, MEDIUM, round);
+    }
+    CHECK_EQ(traffic("rc_verbs", "rndv_copy"), 0);
+}

@@ -1,0 +1,124 @@
+#!/usr/bin/env bash
+# Runs one part of the verbs tests. The first two each boot the soft-RoCE guest once.
+#
+#     suite.sh BUILD_DIR api        the API suite with UCX_TLS=rc, and Open MPI
+#     suite.sh BUILD_DIR verbs      the stories of this folder
+#     suite.sh BUILD_DIR hardware   the whole API suite on this host's own cards and GPU
+#
+# The emulator is slow, so `api` runs a cut of the suite unless WEFT_TEST_FULL=1.
+set -euo pipefail
+here=$(dirname "$(realpath "$0")")
+if [[ $# -ne 2 || ! $2 =~ ^(api|verbs|hardware)$ ]]; then
+    sed -n '2,/^set/s/^# \{0,1\}//p' "$0" >&2
+    exit 2
+fi
+build=$(realpath "$1")
+part=$2
+mpi_program=$build/bin/weft_ib_mpi_test
+stand_in=$build/lib/stand-in
+host_setups=(rc rc-get_zcopy rc-put_zcopy rc-am)
+
+quick_cut=(
+    path/the_set_up tag/every_size_reaches tag/order_holds_across_protocols_when_sends
+    tag/cancelling_in_mid rma/a_fence rma/a_read_only atomic/no_increment
+    am/eager_data stream/writes_and listener/an_accepted guest/no_descriptor
+    failure/every_request_ends_once failure/what_was_sent failure/other_peers
+    failure/remote_access wakeup/sleepers_connect wakeup/a_peers_death
+)
+
+fail() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+packets_sent() {
+    cat /sys/class/infiniband/*/ports/1/hw_counters/sent_pkts | awk '{ sum += $1 } END { print sum }'
+}
+
+# over_verbs COMMAND...: it must pass, and the devices must have carried its traffic.
+over_verbs() {
+    local before
+    before=$(packets_sent)
+    "$@"
+    (($(packets_sent) - before > 1000)) || fail "the devices' counters show no traffic for: $*"
+}
+
+# stories SETUP PREFIX...
+stories() {
+    local prefix
+    for prefix in "${@:2}"; do
+        TEST_NETNS=no TEST_TIMEOUT=300 "$here/../api/run.sh" "$build" "$1" --direct "$prefix" ||
+            fail "in $1, the stories that begin '$prefix' failed, or there are none"
+    done
+}
+
+gpu_stories() {
+    LD_LIBRARY_PATH=$stand_in LD_PRELOAD=$build/lib/libweft_test_card.so TEST_CARD=$1 \
+        stories rc-cuda_to_cuda ""
+}
+
+# Open MPI takes UCX unasked only on cards of certain names, so one device gets such a name.
+# Debian rules UCX out, so the choice between it and Open MPI's own transport is handed back.
+open_mpi() {
+    rdma dev set rxe0 name mlx5_0
+    local output
+    output=$(LD_LIBRARY_PATH=$build/lib UCX_TLS=rc WEFT_STATS=y OMPI_MCA_pml=ucx,ob1 \
+        mpiexec.openmpi -n 2 --allow-run-as-root --oversubscribe "$mpi_program" 2>&1) ||
+        fail "Open MPI failed: $output"
+    [[ $(grep -c 'rank . passed' <<<"$output") -eq 2 ]] || fail "a rank did not pass: $output"
+    grep -q 'transport=rc_verbs protocol=rndv_get' <<<"$output" || fail "no RDMA in: $output"
+    echo "[PASS] Open MPI"
+}
+
+part_api() {
+    if [[ ${WEFT_TEST_FULL-} == 1 ]]; then
+        for setup in "${host_setups[@]}"; do
+            over_verbs stories "$setup" ""
+        done
+        for card in dma_buf peer_memory neither; do
+            [[ ! -d $stand_in ]] || over_verbs gpu_stories $card
+        done
+    else
+        over_verbs stories rc "${quick_cut[@]}"
+        over_verbs stories rc-put_zcopy path/
+    fi
+    if [[ -x $mpi_program ]]; then
+        over_verbs open_mpi
+    else
+        echo "Skipped: Open MPI over verbs, as Open MPI is not installed"
+    fi
+}
+
+part_verbs() {
+    export TEST_SUITE=weft_ib_tests
+    stories rc paths/
+    if [[ -d $stand_in ]]; then
+        LD_LIBRARY_PATH=$stand_in stories rc gpus/
+    else
+        echo "Skipped: GPUDirect RDMA, as the stand-in CUDA driver was not built"
+    fi
+    stories rc faults/
+}
+
+part_hardware() {
+    local devices
+    devices=$("$build/bin/weft_info" -d)
+    echo "$devices"
+    grep -qx rc_verbs: <<<"$devices" || fail "no RDMA port is usable"
+    for setup in "${host_setups[@]}"; do
+        stories "$setup" ""
+    done
+    if grep -qx cuda_copy: <<<"$devices"; then
+        stories rc-cuda_to_cuda ""
+    fi
+    echo "All passed"
+}
+
+if [[ -z ${TEST_IN_GUEST-} && $part != hardware ]]; then
+    if [[ $part == api ]] && type -P mpicc.openmpi >/dev/null; then
+        mpicc.openmpi -O1 "$here"/../clients/mpi/{collectives,world,check}.c -o "$mpi_program"
+    fi
+    TEST_IN_GUEST=yes TEST_GUEST_TIMEOUT=${TEST_GUEST_TIMEOUT:-3600} exec "$here/guest.sh" "$0" "$@"
+fi
+PATH=$PATH:/usr/sbin:/sbin
+"part_$part"
