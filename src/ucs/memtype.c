@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* From the driver's binary interface. They stand here so that a build without the toolkit still
@@ -37,6 +39,26 @@ static int find_program_data(struct dl_phdr_info *program, size_t size, void *un
     return 1; /* the program comes first, and libraries can be unloaded */
 }
 
+/* What the program allocates later may well lie below the break of now. */
+static uintptr_t find_heap_start(void)
+{
+    enum {
+        NAME_FIELD = 2,
+        START_BRK_FIELD = 47
+    };
+    char text[1024] = "";
+    FILE *file = fopen("/proc/self/stat", "re");
+    if (file) {
+        text[fread(text, 1, sizeof(text) - 1, file)] = '\0';
+        fclose(file);
+    }
+    const char *at = strrchr(text, ')');
+    for (int field = NAME_FIELD; at && field < START_BRK_FIELD; field++)
+        at = strchr(at + 1, ' ');
+    uintptr_t start = at ? strtoull(at, NULL, 10) : 0, end = (uintptr_t)sbrk(0);
+    return start && start < end ? start : end;
+}
+
 static void open_driver(void)
 {
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
@@ -44,7 +66,7 @@ static void open_driver(void)
         return;
     cuda_pointer_attributes = dlsym(driver, "cuPointerGetAttributes");
     dl_iterate_phdr(find_program_data, NULL);
-    heap_start = (uintptr_t)sbrk(0);
+    heap_start = find_heap_start();
 }
 
 bool ucs_memtype_init(void)
