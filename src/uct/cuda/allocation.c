@@ -1,21 +1,34 @@
 #include "uct/cuda/allocation.h"
 
+#include <stdatomic.h>
+
+/* Memory from cuMemCreate has no attribute for what follows, so its whole context gets a flag. */
+static CUresult sync_context_memops(const uct_cuda_allocation_t *memory)
+{
+    static _Atomic unsigned long long flagged = ~0ULL; /* the last such context */
+    if (flagged == memory->context_id)
+        return CUDA_SUCCESS;
+    uct_cuda_visit_t visit;
+    CUresult result = uct_cuda_enter(memory->context, &visit);
+    if (result)
+        return result;
+    bool lasting;
+    result = uct_cuda_context_sync_memops(&lasting);
+    uct_cuda_leave(&visit);
+    if (lasting)
+        flagged = memory->context_id;
+    return result;
+}
+
 /* Left to itself, the driver returns from some copies and fills while they are still queued. Our
  * streams, and a peer's, are not ordered behind them. */
-static CUresult sync_memops(CUdeviceptr address, CUcontext context)
+static CUresult sync_memops(CUdeviceptr address, const uct_cuda_allocation_t *memory, bool pieces)
 {
     const unsigned on = 1;
-    CUresult result = cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
-    if (result != CUDA_ERROR_NOT_SUPPORTED)
-        return result;
-
-    /* Memory from cuMemCreate has no such attribute. */
-    uct_cuda_visit_t visit;
-    if ((result = uct_cuda_enter(context, &visit)))
-        return result;
-    result = uct_cuda_context_sync_memops();
-    uct_cuda_leave(&visit);
-    return result;
+    CUresult result = pieces
+                          ? CUDA_ERROR_NOT_SUPPORTED
+                          : cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
+    return result == CUDA_ERROR_NOT_SUPPORTED ? sync_context_memops(memory) : result;
 }
 
 CUresult uct_cuda_allocation_of(const void *address, size_t length, uct_cuda_allocation_t *found)
@@ -28,10 +41,12 @@ CUresult uct_cuda_allocation_of(const void *address, size_t length, uct_cuda_all
         CU_POINTER_ATTRIBUTE_CONTEXT,
         CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
         CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+        CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
     };
     unsigned synchronous = 0, exportable = 0;
+    CUmemoryPool pool = NULL;
     void *values[] = {&found->id,      &found->base, &found->size, &found->device,
-                      &found->context, &synchronous, &exportable};
+                      &found->context, &synchronous, &exportable,  &pool};
     *found = (uct_cuda_allocation_t){0};
 
     CUdeviceptr pointer = (uintptr_t)address;
@@ -41,11 +56,11 @@ CUresult uct_cuda_allocation_of(const void *address, size_t length, uct_cuda_all
     if (unlikely(!found->id || !uct_cuda_range_holds(found->base, found->size, pointer, length)))
         return CUDA_ERROR_INVALID_VALUE;
     found->exportable = exportable;
+    bool pieces = !found->context && !pool;
     if (!found->context && (result = uct_cuda_device_context(found->device, &found->context)))
         return result;
-    if (unlikely(!synchronous) && (result = sync_memops(pointer, found->context)))
-        return result;
-    return cuCtxGetId(found->context, &found->context_id);
+    result = cuCtxGetId(found->context, &found->context_id);
+    return likely(result || synchronous) ? result : sync_memops(pointer, found, pieces);
 }
 
 unsigned long long uct_cuda_allocation_id(CUdeviceptr address)

@@ -84,17 +84,17 @@ bool uct_cuda_context_idle(void)
     return result != CUDA_ERROR_NOT_READY && result != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
-CUresult uct_cuda_context_sync_memops(void)
+CUresult uct_cuda_context_sync_memops(bool *lasting)
 {
     unsigned flags = 0;
     CUresult result = cuCtxGetFlags(&flags);
-    if (result || (flags & CONTEXT_SYNC_MEMOPS))
+    *lasting = flags & CONTEXT_SYNC_MEMOPS;
+    if (result || *lasting)
         return result;
     /* The wait covers what was started before the flag, and stands in for it where it is missing.
      */
     result = cuStreamSynchronize(CU_STREAM_LEGACY);
-    if (!result && cuCtxSetFlags)
-        cuCtxSetFlags(flags | CONTEXT_SYNC_MEMOPS);
+    *lasting = !result && cuCtxSetFlags && !cuCtxSetFlags(flags | CONTEXT_SYNC_MEMOPS);
     return result;
 }
 

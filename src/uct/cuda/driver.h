@@ -28,8 +28,9 @@ void uct_cuda_leave(uct_cuda_visit_t *visit);
  * waiting for a message, that is for ever. */
 bool uct_cuda_context_idle(void);
 
-/* Makes cudaMemcpy and cudaMemset in the current context finish before they return. */
-CUresult uct_cuda_context_sync_memops(void);
+/* Makes cudaMemcpy and cudaMemset in the current context finish before they return. If that is not
+ * `lasting`, it has only waited for those so far. */
+CUresult uct_cuda_context_sync_memops(bool *lasting);
 
 /* A device's primary context, or null if nobody is using that. */
 CUcontext uct_cuda_primary_context(CUdevice device);
