@@ -121,7 +121,8 @@ typedef struct UCS_WIRE {
     uint64_t offset;
 } ucp_return_t;
 
-/* One side has copied `bytes` more of the `length` that the receiver takes. */
+/* One side has copied `bytes` more of the `length` that the receiver takes. Without
+ * `confirm_to`, which is sent only if it is set, two of these share a cache line. */
 typedef struct UCS_WIRE {
     uint64_t transfer;
     uint64_t bytes, length;

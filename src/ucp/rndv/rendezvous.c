@@ -338,6 +338,7 @@ void ucp_rndv_accept(ucp_peer_t *peer, const ucp_offer_t *offer, ucp_request_t *
     if (offer->flags & UCP_OFFER_CLAIMED && peer->link->peer_claims) {
         transfer->claim = &peer->link->peer_claims[offer->claim % UCT_CLAIM_WORDS];
         transfer->generation = offer->generation;
+        __builtin_prefetch((const void *)transfer->claim);
     }
     if (offer->flags & (UCP_OFFER_PULLABLE | UCP_OFFER_PUSHABLE | UCP_OFFER_LENDS))
         transfer->iface = direct_for(peer, &request->data);
