@@ -3,7 +3,10 @@
 #include "peer.h"
 #include "spy.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 TestSuite(topology, .fini = tear_down, .timeout = 60);
 
@@ -65,6 +68,26 @@ Test(topology, matches_gpus_by_uuid_when_their_order_is_rotated)
         CU(cuDevicePrimaryCtxGetState(device, &flags, &active));
         cr_assert_eq(active, device == 0 || device == 2 || device == 3, "GPU %d", device);
     }
+}
+
+Test(topology, names_each_link_once)
+{
+    char path[32], text[1024] = "";
+    int log = memfd_create("log", 0);
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", log);
+    setenv("UCX_LOG_FILE", path, 1);
+    setenv("UCX_LOG_LEVEL", "info", 1);
+    simulate("0", "0,1,2");
+    buffer_t far = peer_allocate(64, 1);
+    expect_path(1, &far, UCT_COPIER_LOCAL);
+    expect_path(2, &far, UCT_COPIER_LOCAL);
+
+    cr_assert_gt(pread(log, text, sizeof(text) - 1, 0), 0);
+    char *rest = text;
+    const char *first = strsep(&rest, "\n"), *second = strsep(&rest, "\n");
+    cr_assert(strstr(first, "cuda1") && strstr(first, "over NVLink"), "%s", first);
+    cr_assert(strstr(second, "cuda2") && strstr(second, "over PCIe"), "%s", second);
+    cr_assert_str_empty(rest);
 }
 
 Test(topology, reaches_a_hidden_gpu_with_peer_access)

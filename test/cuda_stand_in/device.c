@@ -159,6 +159,17 @@ CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer)
     return result;
 }
 
+CUresult cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attribute, CUdevice device,
+                                 CUdevice peer)
+{
+    if (attribute != CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    CUresult result = cuDeviceCanAccessPeer(value, device, peer);
+    if (!result)
+        *value = *value && gpu_number(device) / 2 == gpu_number(peer) / 2;
+    return result;
+}
+
 #define NAMED(error)                                                                               \
     {                                                                                              \
         error, #error                                                                              \

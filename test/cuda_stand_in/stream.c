@@ -78,6 +78,14 @@ CUresult cuStreamQuery(CUstream stream)
                ?: (ucs_list_empty(&queue->work) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY);
 }
 
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
+{
+    HOLD_LOCK;
+    queue_t *queue;
+    *status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return stream_queue(stream, &queue);
+}
+
 CUresult cuStreamSynchronize(CUstream stream)
 {
     HOLD_LOCK;

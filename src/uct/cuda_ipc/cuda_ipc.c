@@ -158,6 +158,18 @@ static CUresult try_route(ipc_iface_t *iface, const uct_cuda_allocation_t *local
     return result;
 }
 
+/* The driver does not name a link, but only NVLink carries every kind of atomic operation. */
+static void report_route(const uct_link_t *link, CUdevice local, CUdevice far)
+{
+    int atomics = 0;
+    const char *name = "a link that the driver does not describe";
+    if (far >= 0 && !cuDeviceGetP2PAttribute(
+                        &atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, local, far))
+        name = atomics ? "NVLink" : "PCIe";
+    ucs_info("cuda_ipc copies between cuda%d and the GPU of worker %016" PRIx64 " over %s", local,
+             link->peer.worker, name);
+}
+
 static bool reaches(ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_allocation_t *local,
                     const uct_cuda_key_t *key, CUdevice far)
 {
@@ -168,6 +180,8 @@ static bool reaches(ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_a
     CUresult result = try_route(iface, local, key, far);
     if (result)
         refuse(iface, link, "reach the peer's GPU", result);
+    else
+        report_route(link, local->device, far);
     /* These are the fault of one buffer or one moment, not of the pair of GPUs. */
     if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_OUT_OF_MEMORY ||
         result == CUDA_ERROR_OPERATING_SYSTEM)
