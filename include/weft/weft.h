@@ -25,6 +25,23 @@ size_t weft_worker_traffic(ucp_worker_h worker, weft_traffic_t *entries, size_t 
 /* Describes every transport: its devices and capabilities, or why this context cannot use it. */
 void weft_context_print_transports(ucp_context_h context, FILE *stream);
 
+/* ucp_tag_send_nbx() and ucp_tag_recv_nbx(), but the buffer is not touched until the work that is
+ * now on a CUDA stream is over, so the caller need not synchronize. `stream` is a cudaStream_t or a
+ * CUstream of the thread's current context. Neither the call nor the stream waits for the transfer:
+ * it moves in ucp_worker_progress(), and its request says when it is complete.
+ *
+ * Later operations on the endpoint wait behind the send, and so keep their order. If the stream
+ * fails, so does the endpoint. */
+ucs_status_ptr_t weft_tag_send_after_nbx(ucp_ep_h ep, const void *buffer, size_t count,
+                                         ucp_tag_t tag, const ucp_request_param_t *param,
+                                         void *stream);
+
+/* The receive is posted when the stream gets there. Those on one stream keep their order, but any
+ * other that is posted meanwhile is matched first. */
+ucs_status_ptr_t weft_tag_recv_after_nbx(ucp_worker_h worker, void *buffer, size_t count,
+                                         ucp_tag_t tag, ucp_tag_t tag_mask,
+                                         const ucp_request_param_t *param, void *stream);
+
 END_C_DECLS
 
 #endif

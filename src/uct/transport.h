@@ -211,6 +211,11 @@ typedef struct uct_ops {
     ucs_status_t (*lend)(uct_iface_t *iface, const void *device_memory, uct_loan_t *loan);
     void (*take_back)(uct_iface_t *iface, const uct_loan_t *loan);
 
+    /* Has marker->done run once the work now on an application's stream is over, and returns
+     * UCS_INPROGRESS; or UCS_OK if there is none. Any still set are removed before close(). */
+    ucs_status_t (*mark)(uct_iface_t *iface, void *stream, uct_copy_t *marker);
+    void (*unmark)(uct_iface_t *iface, uct_copy_t *marker);
+
     /* Device memory for ucp_mem_map(). They may run on any thread. */
     ucs_status_t (*allocate)(ucs_memory_type_t type, size_t length, void **address);
     void (*release)(void *address);

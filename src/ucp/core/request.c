@@ -1,6 +1,6 @@
 #include "ucp/core/request.h"
 
-#include "ucp/core/ep.h"
+#include "ucp/tag/tag.h"
 
 static const ucp_context_t *context_of(ucs_pool_t *pool)
 {
@@ -219,8 +219,10 @@ void ucp_request_cancel(ucp_worker_h worker, void *handle)
     if (!worker || request->worker != worker)
         return;
     ucp_worker_enter(worker);
-    if (request->flags & UCP_REQUEST_POSTED) {
+    bool posted = request->flags & UCP_REQUEST_POSTED;
+    if (posted)
         ucp_matcher_unpost(&worker->matcher, &request->posted);
+    if (posted || ucp_tag_take_deferred(worker, request)) {
         request->flags = (request->flags & ~UCP_REQUEST_POSTED) | UCP_REQUEST_STARTING;
         ucp_request_complete(request, UCS_ERR_CANCELED);
         request->flags &= ~UCP_REQUEST_STARTING;

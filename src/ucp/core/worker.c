@@ -38,10 +38,11 @@ void ucp_call_refused(const ucp_worker_t *worker, const void *param, uint64_t fe
 
 static void init_containers(ucp_worker_t *worker)
 {
-    ucs_list_t *lists[] = {&worker->completed, &worker->notices,     &worker->stirred_eps,
-                           &worker->runnable,  &worker->standing_by, &worker->small_offers,
-                           &worker->loose_eps, &worker->busy_eps,    &worker->listeners,
-                           &worker->am_data,   &worker->stream_data, &worker->stream_eps};
+    ucs_list_t *lists[] = {&worker->completed,         &worker->notices,     &worker->stirred_eps,
+                           &worker->runnable,          &worker->standing_by, &worker->small_offers,
+                           &worker->loose_eps,         &worker->busy_eps,    &worker->listeners,
+                           &worker->deferred_receives, &worker->am_data,     &worker->stream_data,
+                           &worker->stream_eps};
     for (size_t i = 0; i < countof(lists); i++)
         ucs_list_init(lists[i]);
     ucp_matcher_init(&worker->matcher);

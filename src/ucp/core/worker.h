@@ -36,6 +36,7 @@ struct ucp_worker {
     ucs_list_t loose_eps; /* with no peer: not yet answered, or failed */
     ucs_list_t busy_eps;  /* that may have something to flush */
     ucs_list_t listeners;
+    ucs_list_t deferred_receives; /* that wait for a CUDA stream */
 
     ucs_ids_t transfer_ids;
     ucs_pool_t transfers, chunks;

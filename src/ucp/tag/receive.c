@@ -13,18 +13,7 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
         ucp_request_new_receive(worker, buffer, count, param, UCP_REQUEST_TAG_RECEIVE, &status);
     ucs_status_ptr_t result = UCS_STATUS_PTR(status);
     if (likely(request)) {
-        ucp_message_t *message = ucp_matcher_find_message(&worker->matcher, tag, tag_mask);
-        if (message) {
-            if (tag_mask != UINT64_MAX && ucp_worker_settings(worker)->defer_wildcard_callbacks)
-                request->flags |= UCP_REQUEST_CALLS_BACK_LATER;
-            ucp_matcher_take(&worker->matcher, message);
-            ucp_message_receive(message, request);
-        } else if (unlikely(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
-            ucp_request_complete(request, UCS_ERR_NO_RESOURCE);
-        } else {
-            request->flags |= UCP_REQUEST_POSTED;
-            ucp_matcher_post(&worker->matcher, &request->posted, tag, tag_mask);
-        }
+        ucp_tag_post(request, tag, tag_mask, param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
         result = ucp_request_return(request, param);
     }
     ucp_worker_leave(worker);
@@ -69,6 +58,8 @@ ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t 
 
 void ucp_tag_cancel_all(ucp_worker_t *worker)
 {
+    for (ucp_request_t *deferred; (deferred = ucp_tag_take_deferred(worker, NULL));)
+        ucp_request_complete(deferred, UCS_ERR_CANCELED);
     for (ucp_posted_t *posted; (posted = ucp_matcher_any_posted(&worker->matcher));) {
         ucp_matcher_unpost(&worker->matcher, posted);
         ucp_request_complete(container_of(posted, ucp_request_t, posted), UCS_ERR_CANCELED);

@@ -24,5 +24,28 @@ unsigned ucp_tag_fetch_overdue(ucp_worker_t *worker);
 
 void ucp_tag_discard_unexpected(ucp_worker_t *worker);
 
+/* after_stream.c */
+
+/* Stops a receive from waiting for a stream, and returns it. With null, any one. */
+ucp_request_t *ucp_tag_take_deferred(ucp_worker_t *worker, const ucp_request_t *wanted);
+
 /* receive.c */
+
+/* Gives a receive its message. If none is here, it waits, or with `at_once` fails. */
+UCS_HOT_INLINE void ucp_tag_post(ucp_request_t *request, ucp_tag_t tag, ucp_tag_t mask,
+                                 bool at_once)
+{
+    ucp_matcher_t *matcher = &request->worker->matcher;
+    ucp_message_t *message = ucp_matcher_find_message(matcher, tag, mask);
+    if (message) {
+        ucp_matcher_take(matcher, message);
+        ucp_message_receive(message, request);
+    } else if (unlikely(at_once)) {
+        ucp_request_complete(request, UCS_ERR_NO_RESOURCE);
+    } else {
+        request->flags |= UCP_REQUEST_POSTED;
+        ucp_matcher_post(matcher, &request->posted, tag, mask);
+    }
+}
+
 void ucp_tag_cancel_all(ucp_worker_t *worker);

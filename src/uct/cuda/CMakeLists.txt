@@ -6,6 +6,7 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/module.map)
 add_library(weft_cuda MODULE
     alarm.c allocation.c driver.c gpus.c iface.c lane.c pinned.c sweeper.c
     ../cuda_copy/buffers.c ../cuda_copy/cuda_copy.c ../cuda_copy/exposure.c
+    ../cuda_copy/markers.c
     ${ipc}/batch.c ${ipc}/cuda_ipc.c ${ipc}/depot.c ${ipc}/desk.c ${ipc}/imports.c
     ${ipc}/kernel.c ${ipc}/key.c ${ipc}/span.c)
 target_include_directories(weft_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)

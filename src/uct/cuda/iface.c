@@ -92,7 +92,7 @@ unsigned uct_cuda_iface_progress(uct_iface_t *super)
     unsigned events = 0;
     ucs_list_for_each (uct_cuda_lane_t, lane, &iface->lanes, node)
         events += land(iface, lane);
-    if (!has_work(iface))
+    if (!iface->keep_polling && !has_work(iface))
         stop_polling(iface);
     return events;
 }

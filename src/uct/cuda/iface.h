@@ -7,6 +7,7 @@ typedef struct uct_cuda_iface {
     uct_iface_t super;
     ucs_list_t lanes;
     bool polled;
+    bool keep_polling; /* the transport has work that is on no lane */
 
     /* If not null, runs when the GPU has done with a copy, before its owner hears. */
     void (*retire)(struct uct_cuda_iface *iface, uct_copy_t *copy);

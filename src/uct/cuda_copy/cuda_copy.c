@@ -4,6 +4,7 @@
 #include "uct/cuda/iface.h"
 #include "uct/cuda_copy/buffers.h"
 #include "uct/cuda_copy/exposure.h"
+#include "uct/cuda_copy/markers.h"
 
 #include "ucs/log.h"
 
@@ -12,6 +13,7 @@
 typedef struct {
     uct_cuda_iface_t cuda;
     uct_cuda_buffers_t buffers;
+    uct_cuda_markers_t markers;
 } copy_iface_t;
 
 static copy_iface_t *iface_of(uct_iface_t *iface)
@@ -27,6 +29,7 @@ static ucs_status_t open_iface(uct_worker_t *worker, uct_iface_t **opened)
         return UCS_ERR_NO_MEMORY;
     }
     uct_cuda_iface_init(&iface->cuda);
+    uct_cuda_markers_init(&iface->markers, worker);
     *opened = &iface->cuda.super;
     return UCS_OK;
 }
@@ -125,6 +128,33 @@ static void take_back(uct_iface_t *iface, const uct_loan_t *loan)
     give_back(iface, loan->address);
 }
 
+static ucs_status_t mark(uct_iface_t *super, void *stream, uct_copy_t *marker)
+{
+    copy_iface_t *iface = iface_of(super);
+    ucs_status_t status = uct_cuda_marker_set(&iface->markers, stream, marker);
+    if (status == UCS_INPROGRESS)
+        uct_cuda_iface_wake(&iface->cuda);
+    return status;
+}
+
+static void unmark(uct_iface_t *iface, uct_copy_t *marker)
+{
+    uct_cuda_marker_remove(&iface_of(iface)->markers, marker);
+}
+
+static unsigned progress(uct_iface_t *super)
+{
+    copy_iface_t *iface = iface_of(super);
+    unsigned events = uct_cuda_markers_report(&iface->markers);
+    iface->cuda.keep_polling = iface->markers.count;
+    return events + uct_cuda_iface_progress(super);
+}
+
+static bool arm(uct_iface_t *iface)
+{
+    return !atomic_load(&iface_of(iface)->markers.any_passed) && uct_cuda_iface_arm(iface);
+}
+
 /* The thread's context, or for a thread without one the first GPU's, as cudaMalloc chooses. */
 static CUresult enter_default_context(uct_cuda_visit_t *visit)
 {
@@ -164,13 +194,15 @@ const uct_ops_t uct_cuda_copy_ops = {
     .devices = uct_cuda_devices,
     .open = open_iface,
     .close = close_iface,
-    .progress = uct_cuda_iface_progress,
-    .arm = uct_cuda_iface_arm,
+    .progress = progress,
+    .arm = arm,
     .stage = stage,
     .borrow = borrow,
     .give_back = give_back,
     .lend = lend,
     .take_back = take_back,
+    .mark = mark,
+    .unmark = unmark,
     .allocate = allocate,
     .release = release,
     .exposure = &uct_cuda_exposure,
