@@ -136,7 +136,7 @@ STORY(query, an_endpoint_describes_itself, .on = ON_TCP, .given = GIVEN_WORKER, 
     CHECK(!on_weft() || strcmp(attr.name, "shuttle") == 0); /* UCX keeps it in debug builds. */
     CHECK(attr.user_data == &params);
     CHECK(attr.transports.num_entries >= 1 && attr.transports.num_entries < COUNT_OF(entries));
-    CHECK(strcmp(entries[0].transport_name, "tcp") == 0);
+    CHECK(strcmp(entries[0].transport_name, setup.transport) == 0);
     CHECK(strlen(entries[0].device_name) > 0);
 
     attr.field_mask = UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR;
