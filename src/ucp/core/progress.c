@@ -78,9 +78,6 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
     ucp_worker_leave(worker);
     if (unlikely(yield) && ucp_worker_settings(worker)->idle_yield)
         sched_yield();
-    else if (!events)
-        ucs_cpu_relax(); /* polls that run ahead of each other are all undone when the line changes
-                          */
     return events;
 }
 

@@ -148,6 +148,8 @@ unsigned sm_progress(uct_iface_t *base)
     ucs_list_for_each (sm_link_t, link, &iface->polled, node) {
         /* A record that ends a wait is probably alone, and looking past it costs a cache miss. */
         bool ready = has_record(link);
+        if (ready && link->rx_waited) /* a reply probably follows: fetch its line meanwhile */
+            ucs_prefetch_to_write(sm_ring_at(&link->tx, link->tx.position));
         if (ready)
             events += read_ring(link, link->rx_waited ? 1 : RECORDS_PER_POLL);
         link->rx_waited = !ready;

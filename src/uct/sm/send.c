@@ -39,13 +39,17 @@ static void own_ahead(const sm_link_t *link, size_t size)
 UCS_HOT_INLINE void put_record(sm_link_t *link, unsigned id, const void *header,
                                size_t header_length, const void *body, size_t body_length)
 {
+    /* With the ring in registers, the stores to the polled line come last and back to back, so
+     * that the reader cannot take the line away between them. */
+    sm_ring_t ring = link->tx;
     size_t size = sm_record_size(header_length, body_length);
-    char *record = sm_ring_at(&link->tx, link->tx.position);
-    sm_ring_clear_ahead(&link->tx, size);
-    /* The polled line is written last and in one go, so that the reader takes it only once. */
+    char *record = sm_ring_at(&ring, ring.position);
+    sm_ring_clear_ahead(&ring, size);
     ucs_copy(record + sm_body_offset(header_length), body, body_length);
     ucs_copy(record + sizeof(sm_word_t), header, header_length);
-    sm_ring_publish(&link->tx, id, header_length, body_length, size);
+    sm_ring_publish(&ring, id, header_length, body_length, size);
+    link->tx.position = ring.position;
+    link->tx.clean_from = ring.clean_from;
     ring_bell(link);
     if (size > UCS_CACHE_LINE)
         own_ahead(link, size);
@@ -134,15 +138,30 @@ static UCS_OUT_OF_LINE bool write_slowly(sm_link_t *link, unsigned id, const voi
     return true;
 }
 
+UCS_HOT_INLINE bool fits(const sm_link_t *link, size_t size)
+{
+    return size <= SM_RING_SMALL / 4 && size <= sm_ring_run(&link->tx) &&
+           link->tx.position + size <= link->tx_limit;
+}
+
+static UCS_OUT_OF_LINE bool write_any(sm_link_t *link, unsigned id, const void *header,
+                                      size_t header_length, const void *body, size_t body_length)
+{
+    if (unlikely(!fits(link, sm_record_size(header_length, body_length))))
+        return write_slowly(link, id, header, header_length, body, body_length);
+    put_record(link, id, header, header_length, body, body_length);
+    return true;
+}
+
 bool sm_write(uct_link_t *base, unsigned id, const void *header, size_t header_length,
               const void *body, size_t body_length)
 {
     sm_link_t *link = sm_link(base);
     id &= ~UCT_RECORD_URGENT;
-    size_t size = sm_record_size(header_length, body_length);
-    if (unlikely(size > SM_RING_SMALL / 4 || size > sm_ring_run(&link->tx) ||
-                 link->tx.position + size > link->tx_limit))
-        return write_slowly(link, id, header, header_length, body, body_length);
-    put_record(link, id, header, header_length, body, body_length);
-    return true;
+    /* A tag and a word or two: with the sizes known, this compiles to a few stores and no call. */
+    if (likely(header_length == 8 && body_length - 8 <= 8 && fits(link, SM_RECORD_ALIGN))) {
+        put_record(link, id, header, 8, body, body_length);
+        return true;
+    }
+    return write_any(link, id, header, header_length, body, body_length);
 }
