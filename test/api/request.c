@@ -383,3 +383,16 @@ STORY(request, alloc_gives_nothing, .on = ON_DEFAULTS, .ranks = 1)
 {
     CHECK(ucp_request_alloc(me.worker) == NULL);
 }
+
+STORY(request, a_setting_defers_the_callback_of_a_wildcard_receive, .on = ON_DEFAULTS, .ranks = 1,
+      .weft_only = true, .env = "WEFT_DEFER_WILDCARD_CALLBACKS=y")
+{
+    SEND(SMALL, 1);
+    AWAIT_ARRIVAL(1);
+    completion_t done;
+    void *request = ucp_tag_recv_nbx(me.worker, buffer_blank(SMALL), SMALL, 0, ANY_TAG,
+                                     record_tag_recv(&done, UCP_OP_ATTR_FLAG_NO_IMM_CMPL));
+    CHECK_EQ(done.calls, 0);
+    AWAIT(request);
+    CHECK_EQ(done.calls, 1);
+}
