@@ -196,7 +196,7 @@ static ucs_status_t open_parts(uct_worker_t *worker)
 }
 
 ucs_status_t uct_worker_init(uct_worker_t *worker, const uct_context_t *context,
-                             const uct_upcalls_t *upcalls, bool may_sleep)
+                             const uct_upcalls_t *upcalls, bool may_sleep, uint32_t first_credit)
 {
     *worker = (uct_worker_t){
         .may_sleep = may_sleep,
@@ -206,6 +206,7 @@ ucs_status_t uct_worker_init(uct_worker_t *worker, const uct_context_t *context,
                      .host = context->host,
                      .network = ucs_network_id(),
                      .process = ucs_process_id(),
+                     .first_credit = first_credit,
                      .transports = context->usable},
         .token = ucs_random(),
         .epoll_fd = -1,

@@ -51,7 +51,7 @@ struct uct_worker {
 
 /* `may_sleep` must be true if the worker will ever be armed. */
 ucs_status_t uct_worker_init(uct_worker_t *worker, const uct_context_t *context,
-                             const uct_upcalls_t *upcalls, bool may_sleep);
+                             const uct_upcalls_t *upcalls, bool may_sleep, uint32_t first_credit);
 
 /* Whether records are queued, or written but not yet safe from a disconnect. */
 bool uct_worker_lingering(uct_worker_t *worker);

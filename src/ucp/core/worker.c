@@ -105,12 +105,12 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
 
     ucs_status_t status = read_params(worker, params)
                               ?: uct_worker_init(&worker->uct, &context->uct, &ucp_upcalls,
-                                                 context->features & UCP_FEATURE_WAKEUP);
+                                                 context->features & UCP_FEATURE_WAKEUP,
+                                                 ucp_credit_first(&context->uct.settings));
     if (status != UCS_OK) {
         free(worker);
         return status;
     }
-    worker->uct.identity.first_credit = ucp_credit_first(ucp_worker_settings(worker));
     init_containers(worker);
     status = join_event_set(worker, params);
     if (status == UCS_OK)
