@@ -136,7 +136,7 @@ static bool ib_reaches(uct_iface_t *iface, const void *section, size_t length, u
     if (length == sizeof(port->fabric) && !memcmp(section, &port->fabric, length))
         return true;
     snprintf(why, UCT_REASON_MAX,
-             "the peer's ports are not on the fabric of %s (see UCX_NET_DEVICES on both sides)",
+             "the peer's ports are not on the fabric of %.32s (see UCX_NET_DEVICES on both sides)",
              port->device.name);
     return false;
 }
