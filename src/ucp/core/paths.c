@@ -37,11 +37,9 @@ ucp_paths_t ucp_paths_choose(const uct_worker_t *worker, uct_transport_id_t link
                                                   : ucs_min(threshold, UCP_EAGER_LIMIT + 1)};
     for (unsigned type = 0; type < UCP_MEMORY_TYPES; type++) {
         paths.direct[type] = (int8_t)widest_direct(worker, type, link, peer);
-        /* Within a host, one direct copy of device memory beats staging it twice, at any size. */
+        /* One direct copy of device memory beats staging it twice, at any size. */
         bool stays_on_device = automatic && type != UCS_MEMORY_TYPE_HOST &&
-                               paths.direct[type] >= 0 &&
-                               uct_transports[paths.direct[type]]->reach != UCT_REACH_NETWORK &&
-                               settings->rndv_scheme != UCS_RNDV_COPY;
+                               paths.direct[type] >= 0 && settings->rndv_scheme != UCS_RNDV_COPY;
         paths.eager_below[type] = stays_on_device ? 0 : paths.small_below;
     }
     return paths;
