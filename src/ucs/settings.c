@@ -5,7 +5,6 @@
 #include "ucs/settings_names.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,9 +36,8 @@ static bool parse(ucs_settings_t *settings, const ucs_setting_t *setting, const 
     return true;
 }
 
-/* `name` is the setting as its source spelt it. */
-static ucs_status_t assign(ucs_settings_t *settings, const ucs_setting_t *setting, const char *name,
-                           const char *value)
+ucs_status_t ucs_settings_assign(ucs_settings_t *settings, const ucs_setting_t *setting,
+                                 const char *name, const char *value)
 {
     if (parse(settings, setting, value))
         return UCS_OK;
@@ -56,28 +54,13 @@ void ucs_settings_init(ucs_settings_t *settings)
         parse(settings, setting, setting->default_value);
 }
 
-/* " tls " becomes "UCX_TLS", and "stats" becomes "WEFT_STATS". */
-static void complete_name(const char *typed, char name[static UCS_SETTING_NAME_MAX])
-{
-    char copy[UCS_SETTING_NAME_MAX - sizeof("WEFT_")];
-    snprintf(copy, sizeof(copy), "%s", typed);
-    char *trimmed = ucs_trim(copy);
-    for (char *letter = trimmed; *letter; letter++)
-        *letter = (char)toupper((unsigned char)*letter);
-
-    bool bare = ucs_setting_stem(trimmed) == trimmed;
-    snprintf(name, UCS_SETTING_NAME_MAX, "%s%s", bare ? "WEFT_" : "", trimmed);
-    if (bare && !ucs_setting_find(name))
-        snprintf(name, UCS_SETTING_NAME_MAX, "UCX_%s", trimmed);
-}
-
 ucs_status_t ucs_settings_set(ucs_settings_t *settings, const char *name, const char *value)
 {
     char full_name[UCS_SETTING_NAME_MAX];
-    complete_name(name, full_name);
+    ucs_setting_complete_name(name, full_name);
     const ucs_setting_t *setting = ucs_setting_find(full_name);
     if (setting)
-        return assign(settings, setting, full_name, value);
+        return ucs_settings_assign(settings, setting, full_name, value);
 
     ucs_setting_verdict_t verdict;
     ucs_setting_judge(full_name, &verdict);
@@ -85,46 +68,13 @@ ucs_status_t ucs_settings_set(ucs_settings_t *settings, const char *name, const 
         ucs_debug("%s has no effect in Weft", full_name);
         return UCS_OK;
     }
-    if (verdict.kind == UCS_SETTING_UNKNOWN)
+    if (verdict.kind == UCS_SETTING_ACTIVE)
+        ucs_error("%s counts only in the environment", full_name);
+    else if (verdict.kind == UCS_SETTING_UNKNOWN)
         ucs_error("there is no setting '%s'; weft_info -f lists them", name);
     else
         ucs_error("there is no setting '%s'; did you mean %s?", name, verdict.meant);
     return UCS_ERR_INVALID_PARAM;
-}
-
-static ucs_status_t read_lines(ucs_settings_t *settings, FILE *file, const char *path)
-{
-    ucs_status_t status = UCS_OK;
-    char *line = NULL;
-    size_t capacity = 0;
-    for (unsigned number = 1; status == UCS_OK && getline(&line, &capacity, file) >= 0; number++) {
-        char *value = ucs_trim(line);
-        if (!*value || *value == '#')
-            continue;
-        const char *name = strsep(&value, "=");
-        status = value ? ucs_settings_set(settings, name, value) : UCS_ERR_INVALID_PARAM;
-        if (status != UCS_OK)
-            ucs_error("%s:%u is not a valid NAME=value line", path, number);
-    }
-    free(line);
-    return status;
-}
-
-ucs_status_t ucs_settings_read_file(ucs_settings_t *settings, const char *path)
-{
-    FILE *file = fopen(path, "re");
-    if (!file && errno == ENOENT) {
-        ucs_diag("the settings file %s does not exist", path);
-        return UCS_OK;
-    }
-    ucs_status_t status = file ? read_lines(settings, file, path) : UCS_OK;
-    if (!file || ferror(file)) {
-        ucs_error("cannot read the settings file %s: %m", path);
-        status = UCS_ERR_IO_ERROR;
-    }
-    if (file)
-        fclose(file);
-    return status;
 }
 
 /* Once a process: an MPI reads the settings for each of its components. */
@@ -143,7 +93,7 @@ static void warn_about_slips(void)
 static bool read_variable(ucs_settings_t *settings, const ucs_setting_t *setting, const char *name)
 {
     const char *value = getenv(name);
-    return !value || assign(settings, setting, name, value) == UCS_OK;
+    return !value || ucs_settings_assign(settings, setting, name, value) == UCS_OK;
 }
 
 ucs_status_t ucs_settings_read_environment(ucs_settings_t *settings, const char *prefix)

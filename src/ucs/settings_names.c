@@ -2,6 +2,7 @@
 
 #include "ucs/compiler.h"
 
+#include <ctype.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
@@ -20,7 +21,7 @@ static const char *const ucx_families[] = {
 static const char *const ucx_names[] = {
     "ACC_DEVICES", "ADAPTIVE_PROGRESS", "ADDRESS_DEBUG_INFO", "ADDRESS_VERSION", "ALLOC_PRIO",
     "ATOMIC_MODE", "BCOPY_BW", "BCOPY_THRESH", "BUILTIN_MEMCPY_MAX", "BUILTIN_MEMCPY_MIN",
-    "CONFIG_DIR", "CONNECT_ALL_TO_ALL", "DEBUG_SIGNO", "ERROR_MAIL_FOOTER", "ERROR_MAIL_TO",
+    "CONNECT_ALL_TO_ALL", "DEBUG_SIGNO", "ERROR_MAIL_FOOTER", "ERROR_MAIL_TO",
     "ERROR_SIGNALS", "EXTRA_OP_ATTR_FLAGS", "FENCE_MODE", "FLUSH_WORKER_EPS", "GDB_COMMAND",
     "HANDLE_ERRORS", "KEEPALIVE_NUM_EPS", "LISTENER_BACKLOG", "LOG_BUFFER", "LOG_DATA_SIZE",
     "LOG_FILE_FILTER", "LOG_FILE_ROTATE", "LOG_FILE_SIZE", "LOG_LEVEL_TRIGGER", "LOG_PRINT_ENABLE",
@@ -42,6 +43,9 @@ static const char *const ucx_names[] = {
     "UNIFIED_MODE", "USE_MT_MUTEX", "WARN_INVALID_CONFIG", "WIREUP_VIA_AM_LANE", "ZCOPY_THRESH",
 };
 /* clang-format on */
+
+/* These say where settings files are, so no file or call can set them. */
+static const char *const locators[] = {"UCX_CONFIG_DIR", "WEFT_CONFIG_FILE"};
 
 static bool starts_with(const char *text, const char *prefix)
 {
@@ -65,6 +69,26 @@ const ucs_setting_t *ucs_setting_find(const char *name)
             return setting;
     }
     return NULL;
+}
+
+/* What follows "<prefix>_" at the start of a name, or null. */
+static const char *after_prefix(const char *name, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    return !strncasecmp(name, prefix, length) && name[length] == '_' ? name + length + 1 : NULL;
+}
+
+const ucs_setting_t *ucs_setting_find_prefixed(const char *name, const char *prefix)
+{
+    if (!prefix || !*prefix)
+        return NULL;
+    const char *stem = ucs_setting_stem(name);
+    const char *rest = after_prefix(stem, prefix);
+    if (!rest || (stem == name && ucs_setting_stem(rest) == rest))
+        return NULL;
+    char plain[UCS_SETTING_NAME_MAX];
+    ucs_setting_complete_name(rest, plain);
+    return ucs_setting_find(plain);
 }
 
 static bool is_ucx_name(const char *name)
@@ -116,6 +140,21 @@ static const char *prefixed_setting(const char *name)
     return NULL;
 }
 
+void ucs_setting_complete_name(const char *typed, char name[static UCS_SETTING_NAME_MAX])
+{
+    char copy[UCS_SETTING_NAME_MAX - sizeof("WEFT_")];
+    snprintf(copy, sizeof(copy), "%s", typed);
+    char *trimmed = ucs_trim(copy);
+    for (char *letter = trimmed; *letter; letter++)
+        *letter = (char)toupper((unsigned char)*letter);
+
+    bool bare = ucs_setting_stem(trimmed) == trimmed && !strstr(trimmed, "_UCX_") &&
+                !strstr(trimmed, "_WEFT_");
+    snprintf(name, UCS_SETTING_NAME_MAX, "%s%s", bare ? "WEFT_" : "", trimmed);
+    if (bare && !ucs_setting_find(name))
+        snprintf(name, UCS_SETTING_NAME_MAX, "UCX_%s", trimmed);
+}
+
 /* The order matters: a slip such as UCX_TCP_PORT_RANG also lies in a family. */
 static ucs_setting_kind_t classify(const char *name, ucs_setting_verdict_t *verdict)
 {
@@ -125,6 +164,8 @@ static ucs_setting_kind_t classify(const char *name, ucs_setting_verdict_t *verd
         return setting->no_effect ? UCS_SETTING_NO_EFFECT : UCS_SETTING_ACTIVE;
     if (is_ucx_name(name))
         return UCS_SETTING_NO_EFFECT;
+    if (suggest(verdict, "", ucs_nearest_name(name, locators, countof(locators))))
+        return strcmp(name, verdict->meant) != 0 ? UCS_SETTING_MISSPELT : UCS_SETTING_ACTIVE;
     if (stem != name && suggest(verdict, "", nearest_setting(stem)))
         return UCS_SETTING_MISSPELT;
     if (is_in_ucx_family(name))

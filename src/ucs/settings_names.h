@@ -8,7 +8,7 @@ enum {
 };
 
 typedef enum {
-    UCS_SETTING_ACTIVE,    /* in the table */
+    UCS_SETTING_ACTIVE,    /* in the table, or it says where a settings file is */
     UCS_SETTING_NO_EFFECT, /* UCX acts on it, and Weft only accepts it */
     UCS_SETTING_PREFIXED,  /* in the table, for programs that read with some prefix */
     UCS_SETTING_MISSPELT,
@@ -26,6 +26,12 @@ const char *ucs_setting_stem(const char *name);
 
 /* The table's entry for exactly this name, or NULL. */
 const ucs_setting_t *ucs_setting_find(const char *name);
+
+/* The entry that UCX_<prefix>_NAME or <prefix>_UCX_NAME stands for, in either case, or NULL. */
+const ucs_setting_t *ucs_setting_find_prefixed(const char *name, const char *prefix);
+
+/* " tls " becomes "UCX_TLS", and "stats" becomes "WEFT_STATS". */
+void ucs_setting_complete_name(const char *typed, char name[static UCS_SETTING_NAME_MAX]);
 
 void ucs_setting_judge(const char *name, ucs_setting_verdict_t *verdict);
 

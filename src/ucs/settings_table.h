@@ -33,3 +33,7 @@ typedef struct {
 
 /* Ends with an entry that has no name. */
 extern const ucs_setting_t ucs_settings_table[];
+
+/* A bad value changes nothing, and is logged under `name`: the setting as its source spelt it. */
+ucs_status_t ucs_settings_assign(ucs_settings_t *settings, const ucs_setting_t *setting,
+                                 const char *name, const char *value);

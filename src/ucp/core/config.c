@@ -1,7 +1,9 @@
 #include "ucp/core/config.h"
 
 #include "ucs/log.h"
+#include "ucs/settings_file.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 struct ucp_config {
@@ -30,7 +32,11 @@ ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_c
     ucs_settings_t settings;
     ucs_settings_init(&settings);
     ucs_log_level_t default_level = settings.log_level;
-    ucs_status_t status = filename ? ucs_settings_read_file(&settings, filename) : UCS_OK;
+    /* An MPI reads the same files for each of its components. */
+    static atomic_flag read_before = ATOMIC_FLAG_INIT;
+    ucs_settings_reader_t reader = {.prefix = env_prefix,
+                                    .quiet = atomic_flag_test_and_set(&read_before) && !filename};
+    ucs_status_t status = ucs_settings_read_files(&settings, &reader, filename);
     if (status == UCS_OK)
         status = ucs_settings_read_environment(&settings, env_prefix);
     if (status != UCS_OK)
