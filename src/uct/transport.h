@@ -46,8 +46,9 @@ typedef struct {
 typedef struct {
     struct sockaddr_storage remote;
     socklen_t length;
-    struct sockaddr_storage source; /* AF_UNSPEC lets the kernel choose */
-    bool exclusive;                 /* only the peer can be listening there */
+    struct sockaddr_storage source;    /* AF_UNSPEC lets the kernel choose */
+    bool exclusive;                    /* only the peer can be listening there */
+    const struct uct_manager *manager; /* null for a plain socket; see wireup/manager.h */
 } uct_route_t;
 
 /* What a transport says of one connection in a greeting. */
