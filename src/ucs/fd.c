@@ -3,6 +3,7 @@
 #include "ucs/compiler.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -65,8 +66,20 @@ static bool make_room(size_t fd)
     return true;
 }
 
+/* A daemon may have closed its standard streams. What it prints must not land in a connection. */
+static int above_standard_streams(int fd)
+{
+    int higher = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(fd);
+    if (higher < 0)
+        errno = EMFILE;
+    return higher;
+}
+
 int ucs_fd_track(int fd)
 {
+    if (fd >= 0 && fd <= STDERR_FILENO)
+        fd = above_standard_streams(fd);
     if (fd < 0)
         return fd;
     ucs_fd_watch_forks();
@@ -104,13 +117,26 @@ void ucs_fd_close(int *fd)
 const char *ucs_errno_text(int error)
 {
     static __thread char text[96];
-    if (error == EMFILE)
+    switch (error) {
+    case EMFILE:
         return "this process is out of descriptors (raise `ulimit -n`)";
-    if (error == ENFILE)
+    case ENFILE:
         return "this host is out of descriptors (raise fs.file-max)";
-    if (error == EFBIG)
+    case ETOOMANYREFS:
+        return "this user has too many descriptors on their way between processes "
+               "(raise `ulimit -n`)";
+    case EFBIG:
         return "it is over the limit on file size (raise `ulimit -f`)";
-    return strerror_r(error, text, sizeof(text));
+    case UCS_ELOCKED:
+        return "this process locks all its memory, and may lock no more (raise `ulimit -l`)";
+    case UCS_ETHREADS:
+        return "no more threads are allowed, or no memory for a stack (see `ulimit -u`, "
+               "`ulimit -v`, `ulimit -l` and the cgroup's pids.max)";
+    case UCS_EWATCHES:
+        return "this user may watch no more descriptors (raise fs.epoll.max_user_watches)";
+    default:
+        return strerror_r(error, text, sizeof(text));
+    }
 }
 
 ucs_status_t ucs_errno_status(int error)
@@ -121,6 +147,10 @@ ucs_status_t ucs_errno_status(int error)
         return UCS_ERR_NO_MEMORY;
     case EMFILE:
     case ENFILE:
+    case ETOOMANYREFS:
+    case UCS_ELOCKED:
+    case UCS_ETHREADS:
+    case UCS_EWATCHES:
         return UCS_ERR_EXCEEDS_LIMIT;
     case EADDRINUSE:
         return UCS_ERR_BUSY;

@@ -4,8 +4,8 @@
 
 #include <ucs/type/status.h>
 
-/* Registers the result of a call that opens a close-on-exec descriptor, and returns it. A failure
- * passes through with its errno. */
+/* Registers the result of a call that opens a close-on-exec descriptor, and returns it, or a
+ * higher number for it. A failure passes through with its errno. */
 int ucs_fd_track(int fd);
 
 /* Closes a registered descriptor unless it is -1, and sets it to -1. Keeps errno. */
@@ -17,6 +17,13 @@ unsigned ucs_fork_generation(void);
 /* Arranges the handlers above. A module with fork handlers of its own whose locks are held
  * around descriptor calls calls this first, so that fork() takes the locks in the right order. */
 void ucs_fd_watch_forks(void);
+
+/* Errnos of our own, for limits that the kernel reports with one that has other meanings too. */
+enum {
+    UCS_ELOCKED = 1024,
+    UCS_ETHREADS,
+    UCS_EWATCHES,
+};
 
 /* strerror(), naming the limit to raise where there is one. */
 const char *ucs_errno_text(int error);

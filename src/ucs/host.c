@@ -4,6 +4,7 @@
 #include "ucs/fd.h"
 #include "ucs/map.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <sys/auxv.h>
@@ -32,11 +33,13 @@ uint64_t ucs_host_id(void)
 {
     char name[64] = "";
     int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+        return 0;
     if (fd < 0 || read(fd, name, sizeof(name)) <= 0)
         gethostname(name, sizeof(name)); /* only a hint: the greeting still checks the peer */
     if (fd >= 0)
         close(fd);
-    return ucs_checksum(name, sizeof(name));
+    return ucs_checksum(name, sizeof(name)) ?: 1;
 }
 
 uint64_t ucs_network_id(void)

@@ -6,7 +6,8 @@
 /* Never zero. */
 uint64_t ucs_random(void);
 
-/* Equal for processes under one running kernel. */
+/* Equal for processes under one running kernel. Zero, with errno set, if a shortage that may pass
+ * keeps it from being read. */
 uint64_t ucs_host_id(void);
 
 /* Equal for processes of one host that share the calling thread's network namespace. */

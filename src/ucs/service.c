@@ -5,7 +5,7 @@
 #include "ucs/log.h"
 
 #include <errno.h>
-#include <poll.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/epoll.h>
@@ -17,8 +17,11 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned users;
 static pthread_t thread;
 static bool stopping;
-static int epoll_fd = -1, nudge_fd = -1;
-static ucs_list_t timers = UCS_LIST_INIT(timers); /* soonest first */
+static int epoll_fd = -1, spare_fd = -1;
+static ucs_watch_t nudge = {.fd = -1};
+static unsigned watch_changes;
+static ucs_list_t timers = UCS_LIST_INIT(timers);
+static uint64_t sleeps_until; /* zero while the thread is awake */
 
 void ucs_service_lock(void)
 {
@@ -33,45 +36,64 @@ void ucs_service_unlock(void)
 bool ucs_service_watch(ucs_watch_t *watch, uint32_t epoll_events)
 {
     struct epoll_event event = {.events = epoll_events, .data.ptr = watch};
-    return epoll_ctl(epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) == 0 ||
-           (errno == EEXIST && epoll_ctl(epoll_fd, EPOLL_CTL_MOD, watch->fd, &event) == 0);
+    watch_changes++;
+    if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) == 0 ||
+        (errno == EEXIST && epoll_ctl(epoll_fd, EPOLL_CTL_MOD, watch->fd, &event) == 0))
+        return true;
+    if (errno == ENOSPC)
+        errno = UCS_EWATCHES;
+    return false;
 }
 
 void ucs_service_unwatch(ucs_watch_t *watch)
 {
+    watch_changes++;
     if (watch->fd >= 0)
         epoll_ctl(epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
 }
 
 void ucs_service_schedule(ucs_timer_t *timer, uint64_t deadline)
 {
-    ucs_list_remove(&timer->node);
-    timer->deadline = deadline;
-    ucs_list_t *before = timers.prev;
-    while (before != &timers && container_of(before, ucs_timer_t, node)->deadline > deadline)
-        before = before->prev;
-    ucs_list_append(before->next, &timer->node);
-    if (before == &timers)
-        eventfd_write(nudge_fd, 1);
+    ucs_timers_add(&timers, timer, deadline);
+    if (deadline < sleeps_until) {
+        sleeps_until = 0;
+        eventfd_write(nudge.fd, 1);
+    }
 }
 
 void ucs_service_cancel(ucs_timer_t *timer)
 {
-    ucs_list_remove(&timer->node);
+    ucs_timers_remove(&timers, timer);
+}
+
+void ucs_service_keep_spare(bool keep)
+{
+    if (!keep)
+        ucs_fd_close(&spare_fd);
+    else if (spare_fd < 0)
+        spare_fd = ucs_fd_track(fcntl(nudge.fd, F_DUPFD_CLOEXEC, 0));
 }
 
 /* Returns how many milliseconds the thread may sleep, or -1 for as long as it likes. */
 static int run_timers(void)
 {
-    while (!ucs_list_empty(&timers)) {
-        ucs_timer_t *timer = ucs_list_first(&timers, ucs_timer_t, node);
+    for (ucs_timer_t *timer; (timer = ucs_timers_soonest(&timers));) {
         uint64_t now = ucs_now();
-        if (timer->deadline > now)
+        if (timer->deadline > now) {
+            sleeps_until = timer->deadline;
             return (int)ucs_min((timer->deadline - now) / UCS_MILLISECOND + 1, INT32_MAX);
-        ucs_list_remove(&timer->node);
+        }
+        ucs_service_cancel(timer);
         timer->expired(timer);
     }
+    sleeps_until = UINT64_MAX;
     return -1;
+}
+
+static void nudged(ucs_watch_t *watch, uint32_t events)
+{
+    eventfd_t nudges;
+    eventfd_read(watch->fd, &nudges);
 }
 
 static void *serve(void *unused)
@@ -79,17 +101,17 @@ static void *serve(void *unused)
     ucs_service_lock();
     while (!stopping) {
         int timeout = run_timers();
-        struct pollfd fds[] = {{epoll_fd, POLLIN, 0}, {nudge_fd, POLLIN, 0}};
-        ucs_service_unlock();
-        poll(fds, countof(fds), timeout);
-        eventfd_t nudges;
-        if (fds[1].revents)
-            eventfd_read(fds[1].fd, &nudges);
-        ucs_service_lock();
-
-        /* Events are taken singly and under the lock, so none can name a watch that is gone. */
+        unsigned changes_seen = watch_changes;
         struct epoll_event event;
-        if (fds[0].revents && epoll_wait(epoll_fd, &event, 1, 0) == 1) {
+        ucs_service_unlock();
+        int count = epoll_wait(epoll_fd, &event, 1, timeout);
+        ucs_service_lock();
+        sleeps_until = 0;
+
+        /* Events are taken singly, and afresh if this one may name a watch that is gone. */
+        if (count == 1 && watch_changes != changes_seen)
+            count = epoll_wait(epoll_fd, &event, 1, 0);
+        if (count == 1) {
             ucs_watch_t *watch = event.data.ptr;
             watch->ready(watch, event.events);
         }
@@ -113,9 +135,10 @@ static void after_fork(void)
 static void after_fork_in_child(void)
 {
     users = 0;
-    epoll_fd = nudge_fd = -1;
+    epoll_fd = nudge.fd = spare_fd = -1;
+    sleeps_until = 0;
     while (!ucs_list_empty(&timers))
-        ucs_list_pop(&timers);
+        ucs_service_cancel(ucs_list_first(&timers, ucs_timer_t, node));
     after_fork();
 }
 
@@ -125,12 +148,19 @@ static void register_fork_handlers(void)
     pthread_atfork(before_fork, after_fork, after_fork_in_child);
 }
 
+static int open_descriptors(void)
+{
+    nudge.ready = nudged;
+    if ((epoll_fd = ucs_fd_track(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
+        (nudge.fd = ucs_fd_track(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||
+        !ucs_service_watch(&nudge, EPOLLIN))
+        return errno;
+    ucs_service_keep_spare(true);
+    return spare_fd < 0 ? errno : 0;
+}
+
 static int start_thread(void)
 {
-    if ((epoll_fd = ucs_fd_track(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
-        (nudge_fd = ucs_fd_track(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0)
-        return errno;
-
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
@@ -139,13 +169,14 @@ static int start_thread(void)
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (!error)
         pthread_setname_np(thread, "weft-service");
-    return error;
+    return error == EAGAIN ? UCS_ETHREADS : error;
 }
 
 static void close_descriptors(void)
 {
     ucs_fd_close(&epoll_fd);
-    ucs_fd_close(&nudge_fd);
+    ucs_fd_close(&nudge.fd);
+    ucs_fd_close(&spare_fd);
 }
 
 ucs_status_t ucs_service_acquire(void)
@@ -154,7 +185,7 @@ ucs_status_t ucs_service_acquire(void)
     pthread_once(&once, register_fork_handlers);
 
     pthread_mutex_lock(&lifecycle_lock);
-    int error = users ? 0 : start_thread();
+    int error = users ? 0 : open_descriptors() ?: start_thread();
     if (error) {
         ucs_error("cannot start the service thread: %s", ucs_errno_text(error));
         close_descriptors();
@@ -171,7 +202,7 @@ void ucs_service_release(void)
     if (--users == 0) {
         ucs_service_lock();
         stopping = true;
-        eventfd_write(nudge_fd, 1);
+        eventfd_write(nudge.fd, 1);
         ucs_service_unlock();
         pthread_join(thread, NULL);
         close_descriptors();

@@ -2,7 +2,7 @@
  * handler under the service lock. Handlers are brief, and never call the application. */
 #pragma once
 
-#include "ucs/list.h"
+#include "ucs/timers.h"
 
 #include <ucs/type/status.h>
 
@@ -11,24 +11,12 @@ typedef struct ucs_watch {
     void (*ready)(struct ucs_watch *watch, uint32_t epoll_events);
 } ucs_watch_t;
 
-typedef struct ucs_timer {
-    ucs_list_t node;
-    uint64_t deadline;
-    void (*expired)(struct ucs_timer *timer);
-} ucs_timer_t;
-
 /* The thread runs while it has users. Call these two without the lock. */
 ucs_status_t ucs_service_acquire(void);
 void ucs_service_release(void);
 
 void ucs_service_lock(void);
 void ucs_service_unlock(void);
-
-static inline void ucs_timer_init(ucs_timer_t *timer, void (*expired)(ucs_timer_t *))
-{
-    ucs_list_init(&timer->node);
-    timer->expired = expired;
-}
 
 /* The rest need the lock. Once a watch or timer is removed, its handler will not run. */
 
@@ -39,3 +27,7 @@ void ucs_service_unwatch(ucs_watch_t *watch);
 /* The timer fires once. Scheduling it again moves it. */
 void ucs_service_schedule(ucs_timer_t *timer, uint64_t deadline);
 void ucs_service_cancel(ucs_timer_t *timer);
+
+/* One descriptor is kept spare, so that a process that has run out can still tell a caller so.
+ * Give it up for a moment, and then keep one again. */
+void ucs_service_keep_spare(bool keep);

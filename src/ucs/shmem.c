@@ -12,6 +12,18 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#ifndef MFD_NOEXEC_SEAL
+#define MFD_NOEXEC_SEAL 0x0008U
+#endif
+
+/* Linux 6.3 brought the flag, and vm.memfd_noexec may insist on it. Older kernels refuse it. */
+static int create_file(const char *purpose)
+{
+    const unsigned flags = MFD_CLOEXEC | MFD_ALLOW_SEALING;
+    int fd = memfd_create(purpose, flags | MFD_NOEXEC_SEAL);
+    return fd < 0 && errno == EINVAL ? memfd_create(purpose, flags) : fd;
+}
+
 int ucs_shmem_create(const char *purpose, size_t size)
 {
     /* Going over the limit would raise SIGXFSZ. */
@@ -20,7 +32,7 @@ int ucs_shmem_create(const char *purpose, size_t size)
         errno = EFBIG;
         return -1;
     }
-    int fd = ucs_fd_track(memfd_create(purpose, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    int fd = ucs_fd_track(create_file(purpose));
     if (fd >= 0 && (ftruncate(fd, (off_t)size) ||
                     fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)))
         ucs_fd_close(&fd);
@@ -39,8 +51,11 @@ void *ucs_shmem_map(int fd, size_t size, void *address, bool writable)
     }
     void *mapping = mmap(address, size, PROT_READ | (writable ? PROT_WRITE : 0),
                          MAP_SHARED | (address ? MAP_FIXED : 0), fd, 0);
-    if (mapping == MAP_FAILED)
+    if (mapping == MAP_FAILED) {
+        if (errno == EAGAIN) /* after mlockall(MCL_FUTURE) */
+            errno = UCS_ELOCKED;
         return NULL;
+    }
     madvise(mapping, size, MADV_DONTFORK);
     return mapping;
 }

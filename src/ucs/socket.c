@@ -6,14 +6,19 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/un.h>
 
 int ucs_socket_open(int family)
 {
-    return ucs_fd_track(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    int fd = ucs_fd_track(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    if (fd >= 0 && family != AF_UNIX)
+        ucs_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    return fd;
 }
 
 void ucs_socket_set(int fd, int level, int option, int value)
@@ -25,7 +30,6 @@ bool ucs_socket_bind_source(int fd, const struct sockaddr_storage *source)
 {
     /* Choosing the port at connect time lets connections to different peers share it. */
     ucs_socket_set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-    ucs_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
     return bind(fd, (const struct sockaddr *)source, ucs_socket_ip_length(source->ss_family)) == 0;
 }
 
@@ -43,11 +47,33 @@ void ucs_socket_keep_alive(int fd, uint64_t interval_ns)
     ucs_socket_set(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
 }
 
+void ucs_socket_expect_acks(int fd, uint64_t interval_ns)
+{
+    uint64_t ms = 2 * (ucs_max(interval_ns, UCS_SECOND) / UCS_MILLISECOND);
+    if (ms <= INT32_MAX)
+        ucs_socket_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)ms);
+}
+
+bool ucs_socket_delivered(int fd)
+{
+    int unacknowledged;
+    return ioctl(fd, SIOCOUTQ, &unacknowledged) == 0 && !unacknowledged;
+}
+
 int ucs_socket_error(int fd)
 {
     int error;
     socklen_t length = sizeof(error);
     return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length) ? errno : error;
+}
+
+int ucs_socket_connect_result(int fd)
+{
+    /* If the kernel happens to pick the very port that is called, the socket connects to itself. */
+    struct sockaddr_storage local = {0}, remote = {0};
+    ucs_socket_ends(fd, &local, &remote);
+    bool to_itself = remote.ss_family != AF_UNSPEC && !memcmp(&local, &remote, sizeof(local));
+    return to_itself ? ECONNREFUSED : ucs_socket_error(fd);
 }
 
 void ucs_socket_ends(int fd, struct sockaddr_storage *local, struct sockaddr_storage *remote)
@@ -58,6 +84,11 @@ void ucs_socket_ends(int fd, struct sockaddr_storage *local, struct sockaddr_sto
     length = sizeof(*remote);
     if (remote && getpeername(fd, (struct sockaddr *)remote, &length))
         remote->ss_family = AF_UNSPEC;
+}
+
+uint16_t ucs_socket_port(const struct sockaddr_storage *address)
+{
+    return ntohs(((const struct sockaddr_in *)address)->sin_port); /* in the same place for both */
 }
 
 socklen_t ucs_socket_ip_length(int family)

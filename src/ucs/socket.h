@@ -9,7 +9,8 @@ enum {
     UCS_SOCKET_TEXT_MAX = 112
 };
 
-/* A registered, non-blocking stream socket, or -1. */
+/* A registered, non-blocking stream socket, or -1. Once closed, or while it only calls, it does not
+ * keep a server off its port. */
 int ucs_socket_open(int family);
 
 /* For options that are only an improvement, so that a refusal does not matter. */
@@ -22,11 +23,23 @@ bool ucs_socket_bind_source(int fd, const struct sockaddr_storage *source);
  * probes, so a peer that is only stopped is not given up. */
 void ucs_socket_keep_alive(int fd, uint64_t interval_ns);
 
+/* The same for a connection with unacknowledged data, of which the peer must always have room. */
+void ucs_socket_expect_acks(int fd, uint64_t interval_ns);
+
+/* Whether the peer's kernel has all that was written. */
+bool ucs_socket_delivered(int fd);
+
 /* Takes the socket's pending errno. */
 int ucs_socket_error(int fd);
 
+/* How a non-blocking connect() has ended: zero or an errno. */
+int ucs_socket_connect_result(int fd);
+
 /* The two ends of a connection. `remote` may be null. */
 void ucs_socket_ends(int fd, struct sockaddr_storage *local, struct sockaddr_storage *remote);
+
+/* The port of an IPv4 or IPv6 address. */
+uint16_t ucs_socket_port(const struct sockaddr_storage *address);
 
 /* The length of an IPv4 or IPv6 address, or zero for any other family. */
 socklen_t ucs_socket_ip_length(int family);

@@ -1,10 +1,12 @@
 #include "uct/context.h"
 
+#include "ucs/fd.h"
 #include "ucs/host.h"
 #include "ucs/log.h"
 #include "ucs/memtype.h"
 #include "ucs/text.h"
 
+#include <errno.h>
 #include <net/if.h>
 #include <strings.h>
 #include <unistd.h>
@@ -150,6 +152,10 @@ ucs_status_t uct_context_init(uct_context_t *context, const ucs_settings_t *sett
                                .gpu_driver = ucs_memtype_init(),
                                .host = ucs_host_id(),
                                .process = ucs_process_id()};
+    if (!context->host) {
+        ucs_error("cannot tell which host this is: %s", ucs_errno_text(errno));
+        return ucs_errno_status(errno);
+    }
     const ucs_name_list_t *tls = &settings->tls;
     report_odd_names(tls);
     report_absent_devices(&settings->net_devices);

@@ -57,20 +57,38 @@ static bool is_usable(const struct ifaddrs *entry)
            (v6->sin6_family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&v6->sin6_addr));
 }
 
-/* Lists this namespace's addresses, the allowed ones first. */
-static unsigned scan(const uct_context_t *context, tcp_device_t *devices, unsigned capacity)
+/* Only so many addresses are offered, and a host may have more on the bridges of idle containers.
+ */
+typedef enum {
+    CONNECTED,
+    NO_CARRIER,
+    NOT_ALLOWED,
+    UNUSABLE
+} merit_t;
+
+static merit_t merit(const uct_context_t *context, const struct ifaddrs *entry)
+{
+    if (!is_usable(entry))
+        return UNUSABLE;
+    if (!uct_name_list_allows(&context->settings.net_devices, entry->ifa_name))
+        return NOT_ALLOWED;
+    return entry->ifa_flags & IFF_RUNNING ? CONNECTED : NO_CARRIER;
+}
+
+/* Lists this namespace's addresses, best first. Returns how many, or -1 with errno set. */
+static int scan(const uct_context_t *context, tcp_device_t *devices, int capacity)
 {
     struct ifaddrs *entries;
     if (getifaddrs(&entries))
-        return 0;
-    unsigned count = 0;
-    for (int allowed = 1; allowed >= 0; allowed--) {
+        return -1;
+    int count = 0;
+    for (merit_t wanted = CONNECTED; wanted < UNUSABLE; wanted++) {
         for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
-            if (!is_usable(entry) || count == capacity ||
-                uct_name_list_allows(&context->settings.net_devices, entry->ifa_name) != allowed)
+            if (count == capacity || merit(context, entry) != wanted)
                 continue;
             tcp_device_t *device = &devices[count++];
-            *device = (tcp_device_t){.endpoint = to_endpoint(entry->ifa_addr), .allowed = allowed};
+            *device = (tcp_device_t){.endpoint = to_endpoint(entry->ifa_addr),
+                                     .allowed = wanted != NOT_ALLOWED};
             snprintf(device->name, sizeof(device->name), "%s", entry->ifa_name);
             memcpy(device->netmask, to_endpoint(entry->ifa_netmask).ip, sizeof(device->netmask));
         }
@@ -82,8 +100,9 @@ static unsigned scan(const uct_context_t *context, tcp_device_t *devices, unsign
 unsigned tcp_devices(const uct_context_t *context, uct_device_t *devices, uct_reason_t why)
 {
     tcp_device_t found[UCT_DEVICES_MAX];
-    unsigned found_count = scan(context, found, countof(found)), count = 0;
-    for (unsigned i = 0; i < found_count && found[i].allowed; i++) {
+    int found_count = scan(context, found, countof(found));
+    unsigned count = 0;
+    for (int i = 0; i < found_count && found[i].allowed; i++) {
         uct_device_t *device = devices;
         while (device < devices + count && strcmp(device->name, found[i].name) != 0)
             device++;
@@ -97,7 +116,9 @@ unsigned tcp_devices(const uct_context_t *context, uct_device_t *devices, uct_re
         size_t used = strlen(device->detail);
         snprintf(device->detail + used, sizeof(device->detail) - used, "%s%s", used ? " " : "", ip);
     }
-    if (!count && found_count)
+    if (found_count < 0)
+        snprintf(why, UCT_REASON_MAX, "the interfaces cannot be listed: %s", ucs_errno_text(errno));
+    else if (!count && found_count)
         snprintf(why, UCT_REASON_MAX, "UCX_NET_DEVICES allows none of the interfaces, such as %s",
                  found[0].name);
     else if (!count)
@@ -123,7 +144,12 @@ static bool listen_on(uct_worker_t *worker, tcp_device_t *device)
 
 ucs_status_t tcp_listen(tcp_iface_t *iface, uct_worker_t *worker)
 {
-    iface->local_count = scan(worker->context, iface->locals, countof(iface->locals));
+    int found = scan(worker->context, iface->locals, countof(iface->locals));
+    if (found < 0) {
+        ucs_error("tcp: cannot list the interfaces: %s", ucs_errno_text(errno));
+        return ucs_errno_status(errno);
+    }
+    iface->local_count = found;
     /* With none allowed we only carry another transport's greetings, for which any will do. */
     if (!iface->locals[0].allowed)
         for (unsigned i = 0; i < iface->local_count; i++)
