@@ -52,15 +52,67 @@ static unsigned sm_routes(uct_iface_t *iface, const uct_identity_t *peer, const 
     return count;
 }
 
+/* Memory is mapped as soon as its descriptor comes. A connection that waits for its worker then
+ * holds one descriptor rather than four, and a failure can still be told to the peer. */
+typedef struct {
+    uct_draft_t draft;
+    sm_segment_t *segment;
+    sm_bell_t *peer_bell;
+} mappings_t;
+
+static mappings_t *mappings_of(const uct_handshake_t *handshake)
+{
+    return container_of(handshake->draft, mappings_t, draft);
+}
+
+static void unmap(sm_segment_t *segment, sm_bell_t *peer_bell)
+{
+    if (segment)
+        munmap(segment, sizeof(*segment));
+    if (peer_bell)
+        munmap(peer_bell, sizeof(*peer_bell));
+}
+
+static void discard_mappings(uct_draft_t *draft)
+{
+    mappings_t *mappings = container_of(draft, mappings_t, draft);
+    unmap(mappings->segment, mappings->peer_bell);
+    free(mappings);
+}
+
+static void *map_received(uct_handshake_t *handshake, int which, size_t size)
+{
+    int *fd = &handshake->received[which];
+    errno = EPROTO;
+    void *mapping = *fd < 0 ? NULL : ucs_shmem_map(*fd, size, NULL, true);
+    ucs_fd_close(fd);
+    return mapping;
+}
+
+static int map_peer_bell(uct_iface_t *iface, uct_handshake_t *handshake)
+{
+    mappings_t *mappings = mappings_of(handshake);
+    mappings->peer_bell = map_received(handshake, BELL_FD, sizeof(sm_bell_t));
+    return mappings->peer_bell ? 0 : errno;
+}
+
 static int sm_offer(uct_iface_t *iface, uct_handshake_t *handshake)
 {
+    mappings_t *mappings = malloc(sizeof(*mappings));
+    if (!mappings)
+        return ENOMEM;
+    *mappings = (mappings_t){.draft.discard = discard_mappings};
+    handshake->draft = &mappings->draft;
+
     int *sent = handshake->sent;
-    sent[BELL_FD] = ucs_fd_track(fcntl(sm_iface(iface)->bell_fd, F_DUPFD_CLOEXEC, 0));
-    if (sent[BELL_FD] < 0)
+    if (!handshake->dialled)
+        mappings->segment = map_received(handshake, SEGMENT_FD, sizeof(sm_segment_t));
+    else if ((sent[SEGMENT_FD] = ucs_shmem_create("weft-rings", sizeof(sm_segment_t))) >= 0)
+        mappings->segment = ucs_shmem_map(sent[SEGMENT_FD], sizeof(sm_segment_t), NULL, true);
+    if (!mappings->segment || (!handshake->dialled && map_peer_bell(iface, handshake)))
         return errno;
-    if (handshake->dialled)
-        sent[SEGMENT_FD] = ucs_shmem_create("weft-rings", sizeof(sm_segment_t));
-    return handshake->dialled && sent[SEGMENT_FD] < 0 ? errno : 0;
+    sent[BELL_FD] = ucs_fd_track(fcntl(sm_iface(iface)->bell_fd, F_DUPFD_CLOEXEC, 0));
+    return sent[BELL_FD] < 0 ? errno : 0;
 }
 
 /* A worker that only polls memory makes no system call, so the service thread tells it. */
@@ -70,15 +122,6 @@ static void peer_hung_up(ucs_watch_t *watch, uint32_t events)
     atomic_store(&link->peer_gone, true);
     ucs_service_unwatch(watch);
     uct_worker_notify(link->link.iface->worker);
-}
-
-static void release_link(sm_link_t *link)
-{
-    if (link->segment)
-        munmap(link->segment, sizeof(*link->segment));
-    if (link->peer_bell)
-        munmap(link->peer_bell, sizeof(*link->peer_bell));
-    free(link);
 }
 
 static void bind_rings(sm_link_t *link, int tx, int rx)
@@ -101,16 +144,17 @@ static uct_link_t *sm_connect(uct_iface_t *base, uct_handshake_t *handshake)
     sm_link_t *link = calloc(1, sizeof(*link));
     if (!link)
         return NULL;
-    int segment = (handshake->dialled ? handshake->sent : handshake->received)[SEGMENT_FD];
     link->socket = (ucs_watch_t){handshake->socket, sm_socket_ready};
     link->hang_up = (ucs_watch_t){handshake->socket, peer_hung_up};
-    if (!(link->segment = ucs_shmem_map(segment, sizeof(sm_segment_t), NULL, true)) ||
-        !(link->peer_bell =
-              ucs_shmem_map(handshake->received[BELL_FD], sizeof(sm_bell_t), NULL, true)) ||
-        !uct_worker_watch(base->worker, &link->socket, EPOLLIN)) {
-        release_link(link);
+    if (!uct_worker_watch(base->worker, &link->socket, EPOLLIN)) {
+        free(link);
         return NULL;
     }
+    mappings_t *mappings = mappings_of(handshake);
+    link->segment = mappings->segment;
+    link->peer_bell = mappings->peer_bell;
+    free(mappings);
+    handshake->draft = NULL;
     handshake->socket = -1;
 
     uct_link_init(&link->link, base, &handshake->peer, "memory");
@@ -148,7 +192,8 @@ static void sm_disconnect(uct_link_t *base)
     ucs_fd_close(&link->socket.fd);
     sm_iface(base->iface)->large_rings -= link->tx.size == SM_RING_LARGE;
     sm_forget_link(link);
-    release_link(link);
+    unmap(link->segment, link->peer_bell);
+    free(link);
 }
 
 static void sm_close(uct_iface_t *base)
@@ -234,6 +279,7 @@ const uct_transport_t uct_sm = {
             .has_input = sm_has_input,
             .routes = sm_routes,
             .offer = sm_offer,
+            .agree = map_peer_bell,
             .connect = sm_connect,
             .disconnect = sm_disconnect,
             .backlog = sm_poll_link,

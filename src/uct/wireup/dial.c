@@ -13,11 +13,11 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#define STAGGER     (100 * UCS_MILLISECOND)
-#define RETRY_DELAY (10 * UCS_MILLISECOND)
+#define STAGGER (100 * UCS_MILLISECOND)
 
+/* How many connect timeouts a peer may take whose host has our greeting: it is probably stopped. */
 enum {
-    REDIALS_MAX = 3
+    STOPPED_PEER_TIMEOUTS = 15
 };
 
 typedef struct {
@@ -31,7 +31,7 @@ typedef struct {
         FAILED
     } state;
     uint64_t due; /* when to start if waiting, else when to give up */
-    unsigned redials;
+    unsigned retries, timeouts;
     int error;
     uct_conversation_t conversation;
 } attempt_t;
@@ -70,31 +70,35 @@ static void drop(dial_t *dial)
 
 static bool means_absent(int error)
 {
-    return error == ECONNREFUSED || error == ENOENT || error == ESTALE || error == ECONNRESET ||
-           error == EPIPE;
+    return error == ECONNREFUSED || error == ENOENT || error == ESTALE || error == ECONNRESET;
+}
+
+static void list_failures(const dial_t *dial, char *text, size_t room)
+{
+    char address[UCS_SOCKET_TEXT_MAX];
+    size_t length = 0;
+    for (const attempt_t *attempt = dial->attempts; attempt < dial->attempts + dial->count;
+         attempt++)
+        if (attempt->state == FAILED && length < room)
+            length += snprintf(text + length, room - length, "%s%s %s: %s", length ? "; " : "",
+                               uct_transports[attempt->way.transport]->name,
+                               ucs_socket_text(&attempt->way.route.remote, address),
+                               uct_greeting_failure(attempt->error));
 }
 
 /* A peer that has simply gone is the application's business, and no reason to print. */
 static void give_up(dial_t *dial)
 {
-    char reasons[1024] = "", address[UCS_SOCKET_TEXT_MAX];
-    size_t length = 0;
-    ucs_status_t status = UCS_ERR_NOT_CONNECTED;
-    for (const attempt_t *attempt = dial->attempts; attempt < dial->attempts + dial->count;
-         attempt++) {
-        if (!means_absent(attempt->error))
-            status = ucs_errno_status(attempt->error);
-        if (length < sizeof(reasons))
-            length += snprintf(reasons + length, sizeof(reasons) - length, "%s%s %s: %s",
-                               length ? "; " : "", uct_transports[attempt->way.transport]->name,
-                               ucs_socket_text(&attempt->way.route.remote, address),
-                               uct_greeting_failure(attempt->error));
-    }
-    bool absent = status == UCS_ERR_NOT_CONNECTED;
-    ucs_log_line(absent ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
+    int error = 0; /* of the best way that has more to say than that */
+    for (unsigned i = 0; i < dial->count && !error; i++)
+        if (!means_absent(dial->attempts[i].error))
+            error = dial->attempts[i].error;
+    char reasons[2048] = "";
+    list_failures(dial, reasons, sizeof(reasons));
+    ucs_log_line(error ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DIAG,
                  "cannot connect to worker %016" PRIx64 ": %s", dial->peer, reasons);
 
-    dial->mail->status = absent || status == UCS_ERR_IO_ERROR ? UCS_ERR_UNREACHABLE : status;
+    dial->mail->status = error ? uct_greeting_status(error) : UCS_ERR_UNREACHABLE;
     dial->mail->handshake.peer.worker = dial->peer;
     uct_mail_post(dial->worker, dial->mail);
     dial->mail = NULL;
@@ -103,12 +107,11 @@ static void give_up(dial_t *dial)
 
 static void fail(attempt_t *attempt, int error)
 {
-    /* A full backlog, too many descriptors in flight, or a door short of slots will pass. */
-    bool again = ((error == EAGAIN || error == ETOOMANYREFS) && attempt->way.route.exclusive) ||
-                 (error == ECONNRESET && attempt->redials++ < REDIALS_MAX);
+    uint64_t delay = uct_route_retry_delay(attempt->dial->worker, &attempt->way.route, error,
+                                           attempt->retries++);
     hang_up(attempt);
-    attempt->state = again ? WAITING : FAILED;
-    attempt->due = ucs_after(RETRY_DELAY);
+    attempt->state = delay ? WAITING : FAILED;
+    attempt->due = ucs_after(delay);
     attempt->error = error;
     attempt->dial->next_start = 0;
 }
@@ -123,6 +126,8 @@ static int greet(attempt_t *attempt)
     int error = iface->ops->offer ? iface->ops->offer(iface, handshake) : 0;
     if (!error)
         error = uct_greeting_say(dial->worker, handshake, dial->greeting, NULL, 0);
+    if (error == ECONNRESET) /* its refusal may be there to read */
+        error = 0;
     attempt->state = GREETED;
     return error || ucs_service_watch(&attempt->watch, EPOLLIN) ? error : errno;
 }
@@ -146,6 +151,24 @@ static int start(attempt_t *attempt)
     if (route->remote.ss_family == AF_UNIX)
         return greet(attempt);
     return ucs_service_watch(&attempt->watch, EPOLLOUT) ? 0 : errno;
+}
+
+/* Returns ETIMEDOUT, unless it gives the attempt more time. */
+static int time_out(attempt_t *attempt)
+{
+    const ucs_settings_t *settings = &attempt->dial->worker->context->settings;
+    if (attempt->state != GREETED || !ucs_socket_delivered(attempt->watch.fd) ||
+        ++attempt->timeouts >= STOPPED_PEER_TIMEOUTS)
+        return ETIMEDOUT;
+    if (attempt->timeouts == 1) {
+        char address[UCS_SOCKET_TEXT_MAX];
+        ucs_diag("worker %016" PRIx64 " does not answer at %s, though its host does; waiting, as "
+                 "it may be stopped",
+                 attempt->dial->peer, ucs_socket_text(&attempt->way.route.remote, address));
+        ucs_socket_keep_alive(attempt->watch.fd, settings->keepalive_ns);
+    }
+    attempt->due = ucs_after(settings->connect_timeout_ns);
+    return 0;
 }
 
 static bool any_greeted(const dial_t *dial)
@@ -175,7 +198,7 @@ static void advance(dial_t *dial)
         if (attempt->state == WAITING && ucs_max(attempt->due, dial->next_start) <= now)
             error = start(attempt);
         else if (attempt->state != WAITING && attempt->state != FAILED && attempt->due <= now)
-            error = ETIMEDOUT;
+            error = time_out(attempt);
         if (error)
             fail(attempt, error);
         if (attempt->state == FAILED)
@@ -214,6 +237,12 @@ static int hear_welcome(attempt_t *attempt)
 static void succeed(attempt_t *attempt)
 {
     dial_t *dial = attempt->dial;
+    if (attempt->way.transport != dial->attempts->way.transport) {
+        char reasons[2048] = "";
+        list_failures(dial, reasons, sizeof(reasons));
+        ucs_diag("worker %016" PRIx64 " is reached by %s, as the quicker ways failed: %s",
+                 dial->peer, uct_transports[attempt->way.transport]->name, reasons);
+    }
     ucs_service_unwatch(&attempt->watch);
     attempt->watch.fd = -1;
     uct_session_open(dial->worker, dial->mail, attempt->way.transport,
@@ -227,7 +256,7 @@ static void socket_ready(ucs_watch_t *watch, uint32_t events)
     attempt_t *attempt = container_of(watch, attempt_t, watch);
     int error;
     if (attempt->state == CONNECTING)
-        error = ucs_socket_error(watch->fd) ?: greet(attempt) ?: EAGAIN;
+        error = ucs_socket_connect_result(watch->fd) ?: greet(attempt) ?: EAGAIN;
     else
         error = hear_welcome(attempt);
 

@@ -6,6 +6,7 @@
 #include "ucs/fd.h"
 #include "ucs/log.h"
 #include "ucs/socket.h"
+#include "uct/wireup/call.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -15,28 +16,46 @@
 
 #define GREETING_TIMEOUT (5 * UCS_SECOND)
 #define ACCEPT_PAUSE     (100 * UCS_MILLISECOND)
+#define COMPLAINT_PAUSE  (600 * UCS_SECOND)
 
 struct uct_door {
     ucs_list_t node;
     ucs_watch_t watch;
-    ucs_timer_t pause;
+    ucs_timer_t pause, linger;
     uct_worker_t *worker;
     uint64_t listener;
-    int reported_error; /* so that a lasting fault is told once */
+    uint16_t port;
+    unsigned holds;
+    bool dismissed; /* by its owner */
 };
 
-static void report_once(uct_door_t *door, int error)
+static void complain(uct_worker_t *worker, int error)
 {
-    if (door->reported_error == error)
+    uct_complaint_t kind = error == EPROTO            ? UCT_COMPLAINT_FOREIGN
+                           : error == EPROTONOSUPPORT ? UCT_COMPLAINT_VERSION
+                                                      : UCT_COMPLAINT_SHORTAGE;
+    if (ucs_now() < worker->wireup->quiet_until[kind])
         return;
-    door->reported_error = error;
-    if (error == EPROTONOSUPPORT)
+    worker->wireup->quiet_until[kind] = ucs_after(COMPLAINT_PAUSE);
+    if (kind == UCT_COMPLAINT_VERSION)
         ucs_warn("refused a caller that speaks another wire version than ours, %d",
                  UCT_WIRE_VERSION);
-    else if (error == EPROTO)
+    else if (kind == UCT_COMPLAINT_FOREIGN)
         ucs_diag("dropped a caller that is not Weft; a peer that runs UCX cannot connect");
+    else if (error == EUSERS)
+        ucs_error("refused a client, as %d connection requests are waiting for an answer",
+                  UCT_RINGING_CALLS_MAX);
     else
         ucs_error("cannot accept a connection: %s", ucs_errno_text(error));
+}
+
+/* Tells both the caller and our own user why it is turned away. */
+static void refuse(uct_worker_t *worker, int socket, int cause)
+{
+    /* The caller tries again, and only it can tell whether these last. */
+    if (cause != ETOOMANYREFS && cause != ECONNRESET)
+        complain(worker, cause);
+    uct_greeting_refuse(socket, cause);
 }
 
 bool uct_welcome(uct_worker_t *worker, uct_conversation_t *conversation)
@@ -50,24 +69,17 @@ bool uct_welcome(uct_worker_t *worker, uct_conversation_t *conversation)
     int error = mail ? 0 : ENOMEM;
     if (!error && iface->ops->offer)
         error = iface->ops->offer(iface, handshake);
-    if (error)
-        ucs_error("cannot accept a connection: %s", ucs_errno_text(error));
-    else
+    if (!error)
         error = uct_greeting_say(worker, handshake, welcome, NULL, 0);
 
     if (error) {
+        refuse(worker, handshake->socket, error);
         uct_mail_free(mail);
         uct_handshake_close(handshake);
     } else {
         uct_session_open(worker, mail, hello->transport, handshake, hello->dial);
     }
     return !error;
-}
-
-static void refuse(uct_worker_t *worker, uct_conversation_t *conversation)
-{
-    uct_greeting_t refusal = {.kind = UCT_GREETING_REFUSED};
-    uct_greeting_say(worker, &conversation->handshake, refusal, NULL, 0);
 }
 
 static bool hello_passes(const uct_worker_t *worker, const uct_greeting_t *hello)
@@ -85,9 +97,13 @@ static void answer(uct_door_t *door, uct_conversation_t *conversation)
 {
     uct_worker_t *worker = door->worker;
     const uct_greeting_t *heard = &conversation->heard;
+    int socket = conversation->handshake.socket;
     if (door->listener && heard->kind == UCT_GREETING_CALL) {
-        if (!uct_call_ring(worker, door->listener, conversation))
-            refuse(worker, conversation);
+        if (door->dismissed)
+            uct_greeting_refuse(socket, ECONNREFUSED);
+        else if (!uct_call_ring(worker, door->listener, conversation))
+            refuse(worker, socket,
+                   worker->wireup->ringing_calls < UCT_RINGING_CALLS_MAX ? ENOMEM : EUSERS);
         return;
     }
 
@@ -95,7 +111,7 @@ static void answer(uct_door_t *door, uct_conversation_t *conversation)
     if (door->listener && heard->token != worker->token)
         worker = uct_worker_with_token(heard->token) ?: worker;
     if (!hello_passes(worker, heard)) {
-        refuse(worker, conversation);
+        uct_greeting_refuse(socket, 0);
     } else {
         const uct_session_t *session = ucs_map_get(&worker->wireup->sessions, heard->from.worker);
         bool stale = session && heard->dial <= session->last_stale_dial;
@@ -109,10 +125,11 @@ static void conclude(uct_door_t *door, uct_conversation_t *conversation, int err
 {
     if (!error)
         answer(door, conversation);
-    if (error == EPROTONOSUPPORT)
-        refuse(door->worker, conversation);
-    if (error == EPROTONOSUPPORT || error == EPROTO || error == EMFILE)
-        report_once(door, error);
+    else if (error == EPROTO)
+        complain(door->worker, error);
+    else if (error == EPROTONOSUPPORT || error == EMFILE || error == ENOMEM ||
+             error == UCS_EWATCHES)
+        refuse(door->worker, conversation->handshake.socket, error);
     uct_handshake_close(&conversation->handshake);
 }
 
@@ -171,17 +188,50 @@ static void resume_accepting(ucs_timer_t *timer)
         ucs_service_schedule(timer, ucs_after(ACCEPT_PAUSE));
 }
 
+static int take_caller(const uct_door_t *door)
+{
+    return ucs_fd_track(accept4(door->watch.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+}
+
+/* Left in the backlog, the caller would wait without knowing why. */
+static bool refuse_with_spare(const uct_door_t *door, int cause)
+{
+    ucs_service_keep_spare(false);
+    int socket = take_caller(door);
+    bool taken = socket >= 0;
+    if (taken)
+        uct_greeting_refuse(socket, cause);
+    ucs_fd_close(&socket);
+    ucs_service_keep_spare(true);
+    return taken;
+}
+
+/* accept() also reports what has befallen the caller, which is then off the backlog. */
+static bool is_callers_trouble(int error)
+{
+    return error == EAGAIN || error == EINTR || error == ECONNABORTED || error == EPROTO ||
+           error == ENETDOWN || error == ENETUNREACH || error == EHOSTDOWN ||
+           error == EHOSTUNREACH || error == ENONET || error == ETIMEDOUT;
+}
+
+static void cannot_accept(uct_door_t *door, int error)
+{
+    complain(door->worker, error);
+    if ((error == EMFILE || error == ENFILE) && refuse_with_spare(door, error))
+        return;
+    /* The caller stays in the backlog, where it would make us spin. */
+    ucs_service_unwatch(&door->watch);
+    ucs_service_schedule(&door->pause, ucs_after(ACCEPT_PAUSE));
+}
+
 static void knocked(ucs_watch_t *watch, uint32_t events)
 {
     uct_door_t *door = container_of(watch, uct_door_t, watch);
-    int socket = ucs_fd_track(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    ucs_service_keep_spare(true); /* another thread may have got it last time */
+    int socket = take_caller(door);
     if (socket < 0) {
-        /* Short of resources, the caller stays in the backlog, where it would make us spin. */
-        if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
-            report_once(door, errno);
-            ucs_service_unwatch(watch);
-            ucs_service_schedule(&door->pause, ucs_after(ACCEPT_PAUSE));
-        }
+        if (!is_callers_trouble(errno))
+            cannot_accept(door, errno);
         return;
     }
     uct_conversation_t conversation;
@@ -193,15 +243,16 @@ static void knocked(ucs_watch_t *watch, uint32_t events)
         conclude(door, &conversation, error);
 }
 
-static int listen_at(struct sockaddr_storage *address, socklen_t length)
+static int listen_at(struct sockaddr_storage *address, socklen_t length, bool for_listener)
 {
     int fd = ucs_socket_open(address->ss_family);
     if (fd < 0)
         return -1;
-    if (address->ss_family != AF_UNIX) {
-        ucs_socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (address->ss_family != AF_UNIX)
         ucs_socket_set(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, 1);
-    }
+    /* For its first second or two an IPv6 address is tentative, as in a container just started. */
+    if (address->ss_family == AF_INET6 && !for_listener)
+        ucs_socket_set(fd, IPPROTO_IP, IP_FREEBIND, 1);
     socklen_t room = sizeof(*address);
     if (bind(fd, (struct sockaddr *)address, length) || listen(fd, INT32_MAX) ||
         getsockname(fd, (struct sockaddr *)address, &room))
@@ -209,17 +260,36 @@ static int listen_at(struct sockaddr_storage *address, socklen_t length)
     return fd;
 }
 
+/* The last call that holds a door frees it, which may be after its worker has gone. */
 static void close_door(uct_door_t *door)
 {
-    uct_caller_t *callers = door->worker->wireup->callers;
-    for (unsigned i = 0; i < UCT_CALLERS_MAX; i++)
-        if (callers[i].door == door)
-            release_caller(&callers[i], ECANCELED);
-    ucs_service_unwatch(&door->watch);
-    ucs_service_cancel(&door->pause);
-    ucs_fd_close(&door->watch.fd);
-    ucs_list_remove(&door->node);
-    free(door);
+    if (door->watch.fd >= 0) {
+        uct_caller_t *callers = door->worker->wireup->callers;
+        for (unsigned i = 0; i < UCT_CALLERS_MAX; i++)
+            if (callers[i].door == door)
+                release_caller(&callers[i], ECANCELED);
+        ucs_service_unwatch(&door->watch);
+        ucs_service_cancel(&door->pause);
+        ucs_service_cancel(&door->linger);
+        ucs_fd_close(&door->watch.fd);
+        ucs_list_remove(&door->node);
+    }
+    door->dismissed = true;
+    if (!door->holds)
+        free(door);
+}
+
+static void stop_lingering(ucs_timer_t *timer)
+{
+    close_door(container_of(timer, uct_door_t, linger));
+}
+
+/* A new listener on the port serves the old one's clients just as well. */
+static void vacate_port(uct_wireup_t *wireup, uint16_t port)
+{
+    ucs_list_for_each (uct_door_t, door, &wireup->doors, node)
+        if (door->dismissed && door->port == port)
+            close_door(door);
 }
 
 uct_door_t *uct_door_open(uct_worker_t *worker, struct sockaddr_storage *address, socklen_t length,
@@ -228,14 +298,19 @@ uct_door_t *uct_door_open(uct_worker_t *worker, struct sockaddr_storage *address
     uct_door_t *door = malloc(sizeof(*door));
     if (!door)
         return NULL;
-    *door = (uct_door_t){
-        .watch = {listen_at(address, length), knocked}, .worker = worker, .listener = listener};
+    *door = (uct_door_t){.watch.ready = knocked, .worker = worker, .listener = listener};
     ucs_timer_init(&door->pause, resume_accepting);
+    ucs_timer_init(&door->linger, stop_lingering);
 
     ucs_service_lock();
+    if (listener)
+        vacate_port(worker->wireup, ucs_socket_port(address));
+    door->watch.fd = listen_at(address, length, listener);
+    door->port = listener ? ucs_socket_port(address) : 0;
     ucs_list_append(&worker->wireup->doors, &door->node);
     if (door->watch.fd < 0 || !ucs_service_watch(&door->watch, EPOLLIN)) {
         int error = errno;
+        ucs_list_remove(&door->node);
         close_door(door);
         door = NULL;
         errno = error;
@@ -247,8 +322,25 @@ uct_door_t *uct_door_open(uct_worker_t *worker, struct sockaddr_storage *address
 void uct_door_close(uct_door_t *door)
 {
     ucs_service_lock();
-    close_door(door);
+    door->dismissed = true;
+    if (door->holds && door->watch.fd >= 0)
+        ucs_service_schedule(&door->linger,
+                             ucs_after(door->worker->context->settings.connect_timeout_ns));
+    else
+        close_door(door);
     ucs_service_unlock();
+}
+
+uct_door_t *uct_door_hold(uct_door_t *door)
+{
+    door->holds++;
+    return door;
+}
+
+void uct_door_release(uct_door_t *door)
+{
+    if (door && !--door->holds && door->dismissed)
+        close_door(door);
 }
 
 void uct_doors_close_all(uct_wireup_t *wireup)

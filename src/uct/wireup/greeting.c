@@ -30,13 +30,12 @@ void uct_handshake_close(uct_handshake_t *handshake)
     }
 }
 
-int uct_greeting_say(const uct_worker_t *worker, const uct_handshake_t *handshake,
+int uct_greeting_say(const uct_worker_t *worker, uct_handshake_t *handshake,
                      uct_greeting_t greeting, const void *extra, size_t extra_length)
 {
     memcpy(greeting.magic, magic, sizeof(magic));
     greeting.version = UCT_WIRE_VERSION;
-    if (greeting.kind != UCT_GREETING_REFUSED)
-        greeting.from = worker->identity;
+    greeting.from = worker->identity;
     greeting.terms_length = handshake->own_terms.length;
 
     struct iovec parts[] = {{&greeting, sizeof(greeting)},
@@ -58,23 +57,39 @@ int uct_greeting_say(const uct_worker_t *worker, const uct_handshake_t *handshak
 
     /* A new socket's buffer has room for all of this at once. */
     ssize_t sent = sendmsg(handshake->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    while (count)
+        ucs_fd_close(&handshake->sent[--count]);
     if (sent < 0)
-        return errno;
+        return errno == EPIPE ? ECONNRESET : errno;
     return (size_t)sent == sizeof(greeting) + greeting.terms_length + extra_length ? 0 : ENOBUFS;
 }
 
-static void keep_descriptors(uct_handshake_t *handshake, struct msghdr *message)
+void uct_greeting_refuse(int socket, int cause)
+{
+    uct_greeting_t refusal = {.version = UCT_WIRE_VERSION, .kind = UCT_GREETING_REFUSED};
+    memcpy(refusal.magic, magic, sizeof(magic));
+    refusal.cause = cause;
+    send(socket, &refusal, sizeof(refusal), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static int keep_descriptors(uct_handshake_t *handshake, struct msghdr *message)
 {
     const struct cmsghdr *header = CMSG_FIRSTHDR(message);
-    if (!header || header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS)
-        return;
-    size_t count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
-    for (size_t i = 0; i < count && i < UCT_GREETING_FDS; i++) {
+    size_t count = 0;
+    if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS)
+        count = ucs_min((header->cmsg_len - CMSG_LEN(0)) / sizeof(int), UCT_GREETING_FDS);
+    int error = 0;
+    for (size_t i = 0; i < count; i++) {
         int fd;
         memcpy(&fd, CMSG_DATA(header) + i * sizeof(fd), sizeof(fd));
         ucs_fd_close(&handshake->received[i]);
-        handshake->received[i] = ucs_fd_track(fd);
+        if ((handshake->received[i] = ucs_fd_track(fd)) < 0)
+            error = errno;
     }
+    /* The kernel drops those for which the buffer or the process has no room. */
+    if (message->msg_flags & MSG_CTRUNC)
+        return count == UCT_GREETING_FDS ? EPROTO : EMFILE;
+    return error;
 }
 
 /* Reads towards the end of a part that starts `start` bytes into the conversation. */
@@ -92,10 +107,10 @@ static int hear_part(uct_conversation_t *conversation, void *part, size_t start,
     ssize_t got =
         recvmsg(conversation->handshake.socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (got <= 0)
-        return got ? errno : ECONNRESET;
-    keep_descriptors(&conversation->handshake, &message);
-    if (message.msg_flags & MSG_CTRUNC)
-        return EMFILE;
+        return !got ? ECONNRESET : errno == EINTR ? EAGAIN : errno;
+    int error = keep_descriptors(&conversation->handshake, &message);
+    if (error)
+        return error;
     conversation->heard_length += got;
     return (size_t)got < rest.iov_len ? EAGAIN : 0;
 }
@@ -111,6 +126,8 @@ int uct_greeting_hear(uct_conversation_t *conversation)
     conversation->handshake.peer = heard->from;
     if (error || heard->terms_length > UCT_TERMS_MAX)
         return error ?: EPROTO;
+    if (heard->kind == UCT_GREETING_REFUSED)
+        return heard->cause ? UCT_AT_PEER + heard->cause : ESTALE;
     uct_terms_t *terms = &conversation->handshake.peer_terms;
     terms->length = heard->terms_length;
     return hear_part(conversation, terms->bytes, sizeof(*heard), terms->length);
@@ -133,7 +150,25 @@ const char *uct_greeting_failure(int error)
         return "another worker answers there";
     case ECONNRESET:
         return "it hung up without a greeting, as a peer that is closing or runs UCX would";
+    case ETIMEDOUT:
+        return "no answer came within WEFT_CONNECT_TIMEOUT, or the link went silent";
+    case UCT_AT_PEER + EUSERS:
+        return "too many connection requests are waiting for the peer's application";
     default:
-        return ucs_errno_text(error);
+        break;
     }
+    if (error < UCT_AT_PEER)
+        return ucs_errno_text(error);
+    static __thread char text[UCT_REASON_MAX];
+    snprintf(text, sizeof(text), "the peer refused, and says: %s",
+             ucs_errno_text(error - UCT_AT_PEER));
+    return text;
+}
+
+ucs_status_t uct_greeting_status(int error)
+{
+    if (error == UCT_AT_PEER + EUSERS)
+        return UCS_ERR_EXCEEDS_LIMIT;
+    ucs_status_t status = ucs_errno_status(error % UCT_AT_PEER);
+    return status == UCS_ERR_IO_ERROR ? UCS_ERR_UNREACHABLE : status;
 }

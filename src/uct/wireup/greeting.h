@@ -23,6 +23,7 @@ typedef struct UCS_WIRE {
             uint64_t dial;  /* in a hello: its number. In a welcome: the sender's latest */
         };
         uint64_t words[2]; /* in a call: the protocol layer's */
+        uint16_t cause;    /* in a refusal: an errno, or zero if the caller has the wrong door */
     };
     uct_identity_t from;
     uint8_t terms_length; /* of the transport's terms, which follow */
@@ -38,18 +39,26 @@ typedef struct {
 void uct_conversation_init(uct_conversation_t *conversation, int socket);
 void uct_handshake_close(uct_handshake_t *handshake);
 
-/* Both return zero or an errno. */
+/* The errors of wire-up are errnos. This is added to one that the peer met, and refused us for. */
+enum {
+    UCT_AT_PEER = 1 << 16
+};
 
-/* Sends a greeting of the given kind and particulars, with what is on offer. */
-int uct_greeting_say(const uct_worker_t *worker, const uct_handshake_t *handshake,
+/* Sends a greeting of the given kind and particulars, with what is on offer, whose descriptors it
+ * then closes. A peer that has hung up gives ECONNRESET, and may have said why first. */
+int uct_greeting_say(const uct_worker_t *worker, uct_handshake_t *handshake,
                      uct_greeting_t greeting, const void *extra, size_t extra_length);
 
-/* Reads on, never past the terms. EAGAIN until they are whole; EPROTO as soon as the bytes are not
- * Weft's; EPROTONOSUPPORT for another wire version. */
-int uct_greeting_hear(uct_conversation_t *conversation);
+/* Sends a refusal, which shows nothing of the worker. */
+void uct_greeting_refuse(int socket, int cause);
 
-/* Puts those errors, and a hang-up, in words. */
-const char *uct_greeting_failure(int error);
+/* Reads on, never past the terms. EAGAIN until they are whole; EPROTO as soon as the bytes are not
+ * Weft's; EPROTONOSUPPORT for another wire version. A refusal is its cause, or else ESTALE. */
+int uct_greeting_hear(uct_conversation_t *conversation);
 
 /* Reads on into the `length` bytes that follow the greeting. */
 int uct_greeting_hear_extra(uct_conversation_t *conversation, void *extra, size_t length);
+
+/* An error of wire-up in words, and as the status for the application. */
+const char *uct_greeting_failure(int error);
+ucs_status_t uct_greeting_status(int error);

@@ -1,6 +1,7 @@
 /* Which ways lead to a peer, and when none does, why each transport was ruled out. */
 #include "uct/wireup/state.h"
 
+#include "ucs/clock.h"
 #include "ucs/fd.h"
 #include "ucs/log.h"
 #include "ucs/socket.h"
@@ -8,6 +9,12 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+
+#define RETRY_DELAY_MIN (10 * UCS_MILLISECOND)
+
+enum {
+    QUICK_RETRIES = 5 /* each after twice the delay of the last */
+};
 
 /* Returns the reason against a transport that shows without asking it, or null. */
 static const char *objection(const uct_worker_t *worker, const uct_address_t *peer,
@@ -120,4 +127,28 @@ int uct_route_connect(const uct_route_t *route)
          errno != EINPROGRESS))
         ucs_fd_close(&fd);
     return fd;
+}
+
+uint64_t uct_route_retry_delay(const uct_worker_t *worker, const uct_route_t *route, int error,
+                               unsigned retries)
+{
+    uint64_t delay = RETRY_DELAY_MIN << ucs_min(retries, QUICK_RETRIES);
+    /* The backlog is full, so the peer is alive, and busy or stopped. */
+    if (error == EAGAIN && route->exclusive)
+        return delay;
+
+    bool again = retries < QUICK_RETRIES;
+    switch (error % UCT_AT_PEER) {
+    case ETOOMANYREFS: /* until other processes get round to their greetings */
+        again =
+            again || retries - QUICK_RETRIES < worker->context->settings.connect_timeout_ns / delay;
+        break;
+    case ECONNRESET: /* perhaps by a door that was short of slots */
+    case EMFILE:     /* greetings take a few descriptors for a moment */
+    case ENFILE:
+        break;
+    default:
+        again = false;
+    }
+    return again ? delay : 0;
 }

@@ -2,6 +2,7 @@
 #include "uct/wireup/state.h"
 
 #include "ucs/fd.h"
+#include "ucs/host.h"
 #include "ucs/log.h"
 
 #include <errno.h>
@@ -10,10 +11,11 @@
 
 static ucs_list_t all_workers = UCS_LIST_INIT(all_workers);
 
+/* In a forked child the list also has the parent's workers, which are lifeless. */
 uct_worker_t *uct_worker_with_token(uint64_t token)
 {
     ucs_list_for_each (uct_wireup_t, wireup, &all_workers, node)
-        if (wireup->worker->token == token)
+        if (wireup->worker->token == token && wireup->worker->identity.process == ucs_process_id())
             return wireup->worker;
     return NULL;
 }

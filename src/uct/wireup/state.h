@@ -32,6 +32,14 @@ typedef struct {
     uct_conversation_t conversation;
 } uct_caller_t;
 
+/* What can be wrong with a caller. Each kind is logged at most once in a while. */
+typedef enum {
+    UCT_COMPLAINT_FOREIGN,
+    UCT_COMPLAINT_VERSION,
+    UCT_COMPLAINT_SHORTAGE,
+    UCT_COMPLAINTS
+} uct_complaint_t;
+
 typedef struct uct_wireup {
     ucs_list_t node; /* among all the workers of this process */
     uct_worker_t *worker;
@@ -40,6 +48,7 @@ typedef struct uct_wireup {
     unsigned ringing_calls;
     ucs_map_t dials_by_peer, sessions;
     uint64_t last_dial, last_session;
+    uint64_t quiet_until[UCT_COMPLAINTS];
     uct_caller_t callers[UCT_CALLERS_MAX];
 } uct_wireup_t;
 
@@ -60,6 +69,10 @@ unsigned uct_find_ways(uct_worker_t *worker, const uct_address_t *peer, const uc
 /* Starts connecting a new socket, and returns it or -1. */
 int uct_route_connect(const uct_route_t *route);
 
+/* How long to wait before trying a route again after an error, or zero to give it up. */
+uint64_t uct_route_retry_delay(const uct_worker_t *worker, const uct_route_t *route, int error,
+                               unsigned retries);
+
 /* session.c */
 uct_worker_t *uct_worker_with_token(uint64_t token);
 uct_mail_t *uct_mail_create(void);
@@ -76,6 +89,10 @@ void uct_session_adopt(uct_worker_t *worker, uct_mail_t *mail);
 /* door.c: answers a hello that has passed its checks, and takes its descriptors. */
 bool uct_welcome(uct_worker_t *worker, uct_conversation_t *conversation);
 void uct_doors_close_all(uct_wireup_t *wireup);
+
+/* A listener's door outlasts the listener while a client may still need it to reach its worker. */
+uct_door_t *uct_door_hold(uct_door_t *door);
+void uct_door_release(uct_door_t *door);
 
 /* dial.c: settles a hello from a peer that we are dialling, and takes its descriptors. Returns
  * false if there is no such dial. */

@@ -23,6 +23,8 @@ ucs_status_t uct_dial(uct_worker_t *worker, const uct_address_t *peer, const uct
  * number also takes calls (see call.h). Null with errno on failure. */
 uct_door_t *uct_door_open(uct_worker_t *worker, struct sockaddr_storage *address, socklen_t length,
                           uint64_t listener);
+
+/* Clients of other hosts that are still on their way in keep the port open a moment longer. */
 void uct_door_close(uct_door_t *door);
 
 /* Closes every door, and drops every dial and call. */
