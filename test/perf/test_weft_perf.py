@@ -5,6 +5,7 @@ may name a UCX (UCX_LIB_DIR) and a stand-in CUDA driver (DRIVER_DIR).
 """
 
 import contextlib
+import json
 import os
 import pty
 import re
@@ -181,7 +182,11 @@ class CommandLine(Case):
             "--server 127.0.0.1": "a server takes no HOST",
             "127.0.0.1 extra": "unexpected argument 'extra'",
             "--pairs 3": "need --compare",
-            "--compare . 127.0.0.1": "--compare runs on one host",
+            "--compare . 127.0.0.1": "a comparison runs on one host",
+            "--cliffs --idle-cost": "give only one of",
+            "--cliffs --suite gpu": "take --suite sm, tcp or all",
+            "--cliffs --suite tcp -s 8M": "only one protocol",
+            "-I 10001": "-I takes a whole number from 1 to 10000",
             "--compare . --suite ib": "unknown suite 'ib'",
             "--compare . --only nothing": "no row's name contains 'nothing'",
             "--frobnicate": "--frobnicate",
@@ -270,7 +275,7 @@ class TwoHosts(Case):
                 socket.create_connection(("127.0.0.1", port), PATIENCE) as caller,
             ):
                 greeting = caller.makefile("rb").read(16)  # echoed, to pass for the same library
-                job = struct.pack("=IIQIIQQQ", *fields, 0, 0)
+                job = struct.pack("=IIQIIQQQQ", *fields, 0, 0, 0)
                 caller.sendall(greeting + greeting[:4] + struct.pack("=I", len(job)) + job)
                 self.assert_refused(finish(server), reason)
 
@@ -288,6 +293,22 @@ class Comparison(Case):
         self.assertEqual(outcome.status, 1, outcome)
         self.assertRegex(outcome.out, r"sm tag_lat 101 B +FAILED.*\n +on .*wrong data")
         self.assertRegex(outcome.out, rf"sm tag_lat 8 B +{FIGURE} +{FIGURE}")
+
+    def test_cliffs_force_each_protocol(self) -> None:
+        outcome = self.succeed("--cliffs -t tag_lat -s 64k --pairs 2 -n 2 --json")
+        rows = [json.loads(line) for line in outcome.out.splitlines()]
+        self.assertEqual([row["row"] for row in rows], ["sm tag_lat 64 KiB", "tcp tag_lat 64 KiB"])
+        for row in rows:
+            self.assertEqual(row["target"], "<= 1.1x")
+            self.assertEqual(row["series"][0]["name"], "Weft")
+            for series in row["series"][1:]:
+                self.assertEqual(len(series["figures"]), 2)
+                self.assertEqual("eager" in series["path"], "eager" in series["name"], series)
+
+    def test_idle_peers(self) -> None:
+        outcome = self.succeed("--idle-cost -I 20 --pairs 2 -n 10")
+        for path in ("sm", "tcp"):
+            self.assertRegex(outcome.out, rf"\n{path} tag_lat 8 B idle 20 +{FIGURE} +{FIGURE} ")
 
     def test_folder_without_a_library(self) -> None:
         with tempfile.TemporaryDirectory() as empty:

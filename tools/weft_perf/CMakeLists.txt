@@ -1,7 +1,13 @@
-add_executable(weft_perf
-    bench.c buffers.c channel.c compare.c cores.c display.c fail.c gpu.c job.c library.c main.c
-    net.c options.c pair.c runner.c size.c targets.c util.c watchdog.c workloads.c)
-target_link_libraries(weft_perf PRIVATE ucp ucs Threads::Threads ${CMAKE_DL_LIBS})
+# The programs of tools/benchmark use some of these too.
+add_library(weft_perf_parts STATIC
+    bench.c buffers.c channel.c compare.c contest.c cores.c crowd.c display.c fail.c gpu.c job.c
+    library.c net.c options.c pair.c runner.c scoreboard.c size.c standing.c targets.c util.c
+    watchdog.c workloads.c)
+target_include_directories(weft_perf_parts INTERFACE .)
+target_link_libraries(weft_perf_parts PUBLIC ucp ucs Threads::Threads ${CMAKE_DL_LIBS})
 # Calls into the library skip the PLT's extra jump, which would count towards every figure.
-target_compile_options(weft_perf PRIVATE -fno-plt)
+target_compile_options(weft_perf_parts PRIVATE -fno-plt)
+
+add_executable(weft_perf main.c)
+target_link_libraries(weft_perf PRIVATE weft_perf_parts)
 install(TARGETS weft_perf RUNTIME DESTINATION bin)

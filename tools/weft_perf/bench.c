@@ -1,26 +1,44 @@
 #include "bench.h"
 
+#include "crowd.h"
 #include "workloads.h"
 
 #include <stdlib.h>
 
 const ucp_request_param_t no_parameters = {0};
 
-static void create_worker(bench_t *bench)
+ucp_context_h must_init(uint64_t features)
 {
-    /* Features narrow a library's choice of transports, so ask only for those in use. */
-    ucp_params_t context = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
-    if (workloads[bench->job.test].one_sided)
-        context.features |= UCP_FEATURE_RMA;
-    if (bench->job.flags & JOB_SLEEP)
-        context.features |= UCP_FEATURE_WAKEUP;
-    must_succeed(ucp_init(&context, NULL, &bench->context), "ucp_init");
+    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = features};
+    ucp_context_h context;
+    must_succeed(ucp_init(&params, NULL, &context), "ucp_init");
+    return context;
+}
 
-    ucp_worker_params_t worker = {
+ucp_worker_h must_create_worker(ucp_context_h context)
+{
+    ucp_worker_params_t params = {
         .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
         .thread_mode = UCS_THREAD_MODE_SINGLE,
     };
-    must_succeed(ucp_worker_create(bench->context, &worker, &bench->worker), "ucp_worker_create");
+    ucp_worker_h worker;
+    must_succeed(ucp_worker_create(context, &params, &worker), "ucp_worker_create");
+    return worker;
+}
+
+ucp_ep_h must_create_ep(ucp_worker_h worker, const ucp_address_t *address)
+{
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
+    ucp_ep_h ep;
+    must_succeed(ucp_ep_create(worker, &params, &ep), "ucp_ep_create");
+    return ep;
+}
+
+/* Features narrow a library's choice of transports, so ask only for those in use. */
+static uint64_t features_for(const job_t *job)
+{
+    return UCP_FEATURE_TAG | (workloads[job->test].one_sided ? UCP_FEATURE_RMA : 0) |
+           (job->flags & JOB_SLEEP ? UCP_FEATURE_WAKEUP : 0);
 }
 
 /* A failure reaches us as a request's status or a hang-up, and at the end it is only a goodbye. */
@@ -45,6 +63,9 @@ static void connect_to_peer(bench_t *bench)
         ep.err_handler.cb = ignore_peer_error;
     }
     must_succeed(ucp_ep_create(bench->worker, &ep, &bench->ep), "ucp_ep_create");
+    bench->channel->worker = bench->worker;
+    if (bench->job.idle_peers)
+        bench->crowd = crowd_gather(bench, address);
     free(address);
 }
 
@@ -95,9 +116,9 @@ void bench_open(bench_t *bench, const job_t *job, role_t role, channel_t *channe
     if (job->memory[role] != HOST || (job_uses_gpu(job) && !gpu_unavailable()))
         gpu_open();
     create_buffers(bench);
-    create_worker(bench);
+    bench->context = must_init(features_for(job));
+    bench->worker = must_create_worker(bench->context);
     connect_to_peer(bench);
-    channel->worker = bench->worker;
 
     if (workloads[job->test].one_sided)
         (role == FOLLOWER ? expose_buffers : reach_exposed_buffers)(bench);
@@ -109,6 +130,8 @@ void bench_close(bench_t *bench)
         ucp_rkey_destroy(bench->remote_key);
     /* Closing need not wake a sleeper, and may report that the peer closed first. */
     bench->job.flags &= ~JOB_SLEEP;
+    if (bench->crowd)
+        crowd_disperse(bench->crowd, bench);
     bench_wait(bench, ucp_ep_close_nbx(bench->ep, &no_parameters));
     channel_barrier(bench->channel);
 

@@ -15,6 +15,8 @@ typedef struct {
     ucp_worker_h worker;
     ucp_ep_h ep;
 
+    struct crowd *crowd; /* the other side's idle peers, if the job has any */
+
     size_t window;
     buffers_t out, in; /* empty on a side that has no use for them */
     ucs_status_ptr_t *requests;
@@ -28,6 +30,11 @@ typedef struct {
 /* Both sides call these together. */
 void bench_open(bench_t *bench, const job_t *job, role_t role, channel_t *channel);
 void bench_close(bench_t *bench);
+
+/* Shorthands that end the process on failure. */
+ucp_context_h must_init(uint64_t features);
+ucp_worker_h must_create_worker(ucp_context_h context);
+ucp_ep_h must_create_ep(ucp_worker_h worker, const ucp_address_t *address);
 
 /* Parameters that ask for nothing: no callback, and no hint of the memory type. */
 extern const ucp_request_param_t no_parameters;

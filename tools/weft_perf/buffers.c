@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define CACHE_LINE 64
 #define CHUNK      MIB
@@ -13,9 +12,10 @@ typedef void visit_fn(const buffers_t *buffers, size_t offset, const void *patte
 
 static char *allocate_host(size_t length)
 {
-    /* With overcommit malloc() might agree, and filling the buffers would then wake the killer. */
-    size_t installed = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    char *memory = length <= installed / 2 ? malloc(length) : NULL;
+    /* With overcommit malloc() might agree, and filling the buffers would then wake the killer.
+     * The peer may be taking as much at this moment. */
+    bool fits = length <= MIB || length <= proc_bytes("/proc/meminfo", "MemAvailable:") / 3;
+    char *memory = fits ? malloc(length) : NULL;
     if (!memory)
         fail("not enough memory for %zu bytes of buffers; lower -s or -O", length);
     return memory;

@@ -7,7 +7,7 @@
 typedef struct {
     char *base;
     size_t size;   /* of a message */
-    size_t stride; /* no two messages share a cache line */
+    size_t stride; /* whole cache lines */
     size_t count;
     gpu_memory_t gpu; /* its type is HOST for malloc() memory */
 } buffers_t;

@@ -9,8 +9,8 @@
 #include <sys/socket.h>
 
 /* The last digit changes with the layout of any message. Another byte order fails to match too. */
-#define FRAME_MESSAGE 0x57504d31 /* "WPM1" */
-#define FRAME_FAILURE 0x57504631 /* "WPF1" */
+#define FRAME_MESSAGE 0x57504d32 /* "WPM2" */
+#define FRAME_FAILURE 0x57504632 /* "WPF2" */
 #define MAX_BLOB      MIB
 
 typedef struct {
@@ -81,7 +81,7 @@ bool channel_receive(channel_t *channel, void *message, size_t length)
     if (frame.kind != FRAME_FAILURE || frame.length >= sizeof(reason.text))
         channel->error = text_format("%s is not this version of weft_perf", channel->peer);
     else if (transfer(channel, POLLIN, reason.text, frame.length))
-        channel->error = text_format("%s: %s", channel->peer, reason.text);
+        channel->error = text_format("%s: %s", channel->peer, text_printable(reason.text).text);
     return false;
 }
 
@@ -112,6 +112,13 @@ void *channel_must_receive_blob(channel_t *channel)
     void *blob = allocate(length, 1);
     channel_must_receive(channel, blob, length);
     return blob;
+}
+
+void channel_rest(const channel_t *channel)
+{
+    struct pollfd watched = {.fd = channel->fd, .events = POLLIN};
+    while (channel->local && poll(&watched, 1, -1) < 0 && errno == EINTR)
+        continue;
 }
 
 void channel_barrier(channel_t *channel)

@@ -11,6 +11,7 @@ typedef struct {
     int fd;
     const char *peer;    /* how errors name the other end */
     double timeout;      /* seconds, for each call */
+    bool local;          /* both ends die with the process that started them */
     ucp_worker_h worker; /* if set, progressed while waiting: the peer may depend on it */
     text_t error;        /* why the last call returned false */
 } channel_t;
@@ -26,6 +27,9 @@ void channel_must_receive(channel_t *channel, void *message, size_t length);
 /* For data whose length only the sender knows. The caller frees what it receives. */
 void channel_must_send_blob(channel_t *channel, const void *blob, uint64_t length);
 void *channel_must_receive_blob(channel_t *channel);
+
+/* Sleeps until there is something to receive, with no time limit, if the channel is local. */
+void channel_rest(const channel_t *channel);
 
 /* Returns when both ends have called it. */
 void channel_barrier(channel_t *channel);

@@ -40,6 +40,7 @@ void job_validate(const job_t *job)
     check_limit("window", job->window, MAX_WINDOW);
     check_limit("message count", job->messages, MAX_MESSAGES);
     check_limit("warm-up count", job->warm_up, MAX_MESSAGES);
+    check_limit("idle peer count", job->idle_peers, MAX_IDLE_PEERS);
 
     const workload_t *workload = &workloads[job->test];
     if (workload->flow == BOTH_WAYS && job->window > 1)
@@ -78,6 +79,8 @@ text_t job_name(const job_t *job)
         text_append(&name, " sleep");
     if (job->flags & JOB_PEER_ERRORS)
         text_append(&name, " peer-errors");
+    if (job->idle_peers)
+        text_append(&name, " idle %" PRIu64, job->idle_peers);
     return name;
 }
 
@@ -90,14 +93,22 @@ bool job_higher_is_better(const job_t *job)
 double job_figure(const job_t *job, const result_t *result)
 {
     unit_t unit = workloads[job->test].unit;
+    double seconds = result->elapsed / (double)result->messages;
+    if (workloads[job->test].flow == BOTH_WAYS && job->test != STARTUP)
+        seconds /= 2;
     if (!job_higher_is_better(job))
-        return result->seconds * units[unit].scale;
+        return seconds * units[unit].scale;
     double amount = unit == GIGABYTES_A_SECOND ? (double)job->size : 1;
-    return amount / result->seconds * units[unit].scale;
+    return amount / seconds * units[unit].scale;
+}
+
+const char *job_unit(const job_t *job)
+{
+    return units[workloads[job->test].unit].name;
 }
 
 text_t job_format_figure(const job_t *job, double figure)
 {
     int decimals = (figure < 1000) + (figure < 100) + (figure < 10) + (figure < 0.1);
-    return text_format("%.*f %-4s", decimals, figure, units[workloads[job->test].unit].name);
+    return text_format("%.*f %-4s", decimals, figure, job_unit(job));
 }

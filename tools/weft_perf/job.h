@@ -6,9 +6,10 @@
 
 #include <stdbool.h>
 
-#define MAX_SIZE     ((uint64_t)1 << 40)
-#define MAX_WINDOW   ((uint64_t)1 << 20)
-#define MAX_MESSAGES ((uint64_t)1 << 48)
+#define MAX_SIZE       ((uint64_t)1 << 40)
+#define MAX_WINDOW     ((uint64_t)1 << 20)
+#define MAX_MESSAGES   ((uint64_t)1 << 48)
+#define MAX_IDLE_PEERS 10000
 
 typedef enum {
     TAG_LAT,
@@ -49,14 +50,15 @@ typedef struct {
     uint32_t test;
     uint32_t flags;
     uint64_t size;
-    uint32_t memory[2]; /* by role */
-    uint64_t window;    /* 0: the test's own */
-    uint64_t messages;  /* 0: as many as fit the time budget */
-    uint64_t warm_up;   /* the least number of untimed messages */
+    uint32_t memory[2];  /* by role */
+    uint64_t window;     /* 0: the test's own */
+    uint64_t messages;   /* 0: as many as fit the time budget */
+    uint64_t warm_up;    /* the least number of untimed messages */
+    uint64_t idle_peers; /* of each side: connected, and silent while it is timed */
 } job_t;
 
 typedef struct {
-    double seconds;        /* for one message */
+    double elapsed;        /* seconds, for all the messages */
     double first_delivery; /* when the first exchange ended, by now() */
     uint64_t messages;
     text_t path;
@@ -77,6 +79,7 @@ text_t job_name(const job_t *job);
 
 /* The result in the test's unit. */
 double job_figure(const job_t *job, const result_t *result);
+const char *job_unit(const job_t *job);
 text_t job_format_figure(const job_t *job, double figure);
 bool job_higher_is_better(const job_t *job);
 

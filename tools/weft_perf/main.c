@@ -41,9 +41,8 @@ static bool run_local(const options_t *options)
 
     bool all_ran = true;
     for (const job_t *job = options->jobs; job < options->jobs + options->job_count; job++) {
-        result_t result;
-        if (pair_run(&pair, job, &result)) {
-            display_result(job, &result);
+        if (pair_run(&pair, job)) {
+            display_result(job, &pair.result);
         } else {
             display_failure(job, &pair.leader.error);
             all_ran = false;
@@ -87,8 +86,11 @@ static void run_client(const options_t *options)
     channel_t server = meet_remote_peer(options);
     display_heading();
     for (const job_t *job = options->jobs; job < options->jobs + options->job_count; job++) {
-        result_t result = runner_lead(&server, job, display_progress);
-        display_result(job, &result);
+        leader_t leader = {.progress = display_progress};
+        runner_open(&leader, &server, job, WARM_UP_SECONDS);
+        runner_time(&leader, TIME_BUDGET);
+        runner_close(&leader);
+        display_result(job, &leader.result);
     }
     channel_must_send(&server, &no_more_jobs, sizeof(no_more_jobs));
 }
@@ -111,6 +113,6 @@ int main(int argc, char **argv)
         return EXIT_SUCCESS;
     }
     prepare_local_run(&options);
-    bool all_ran = options.mode == RUN_LOCAL ? run_local(&options) : compare_libraries(&options);
+    bool all_ran = options.mode == RUN_LOCAL ? run_local(&options) : compare(&options);
     return all_ran ? EXIT_SUCCESS : EXIT_FAILURE;
 }

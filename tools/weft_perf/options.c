@@ -13,11 +13,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *const suite_names[] = {"sm", "tcp", "gpu", "all"};
+#define CLIFF_BUFFERS (256 * MIB)
+#define IDLE_PEERS    1000
+
+const char *const suite_names[] = {"sm", "tcp", "no-cma", "gpu", "all"};
 
 static const char usage[] =
     "Usage: weft_perf [OPTION]...                     two processes on this host\n"
     "       weft_perf --compare FOLDER [OPTION]...    the same, beside the UCX in FOLDER\n"
+    "       weft_perf --cliffs [OPTION]...            beside each protocol that can be forced\n"
+    "       weft_perf --idle-cost [OPTION]...         with 1,000 idle peers, beside none\n"
     "       weft_perf --server [--bind ADDRESS]       wait for a client from another host\n"
     "       weft_perf HOST [OPTION]...                be that client\n"
     "\n"
@@ -28,21 +33,28 @@ static const char usage[] =
     "  -n COUNT        messages to time (as many as fit in 0.3 s)\n"
     "  -w COUNT        the least number of warm-up messages\n"
     "  -O COUNT        messages in flight, or the depth of the queue\n"
+    "  -I COUNT        give each side this many more peers, connected but idle\n"
     "  -E poll|sleep   spin, or wait in ucp_worker_wait (poll)\n"
     "  -e              ask for peer error handling\n"
     "  -c CORE[,CORE]  where to run: two cores, or one for a server or client\n"
     "  -p PORT         the server's port (13337); without HOST it implies --server\n"
     "  --timeout S     give up on a step after S seconds (30)\n"
-    "  --suite NAME    what to compare: sm, tcp, gpu or all (default)\n"
-    "  --pairs COUNT   runs on each library to take the median of (5)\n"
+    "  --suite NAME    what to compare: sm, tcp, no-cma, gpu or all (default)\n"
+    "  --pairs COUNT   runs on each library to take the median of (5, or 9 if brief)\n"
     "  --only TEXT     compare only the rows whose names contain TEXT\n"
+    "  --brief         compare in runs of 5 ms, all in one context\n"
+    "  --json          print each row of a comparison as a line of JSON\n"
     "\n"
     "Tests:\n";
 
 enum {
     OPTION_COMPARE = 256,
+    OPTION_CLIFFS,
+    OPTION_IDLE_COST,
     OPTION_SUITE,
     OPTION_PAIRS,
+    OPTION_BRIEF,
+    OPTION_JSON,
     OPTION_ONLY,
     OPTION_SERVER,
     OPTION_BIND,
@@ -51,6 +63,10 @@ enum {
 
 static const struct option long_options[] = {
     {"compare", required_argument, NULL, OPTION_COMPARE},
+    {"cliffs", no_argument, NULL, OPTION_CLIFFS},
+    {"idle-cost", no_argument, NULL, OPTION_IDLE_COST},
+    {"brief", no_argument, NULL, OPTION_BRIEF},
+    {"json", no_argument, NULL, OPTION_JSON},
     {"suite", required_argument, NULL, OPTION_SUITE},
     {"pairs", required_argument, NULL, OPTION_PAIRS},
     {"only", required_argument, NULL, OPTION_ONLY},
@@ -152,9 +168,16 @@ static void parse_wait_mode(job_t *job, const char *text)
         job->flags |= JOB_SLEEP;
 }
 
+static void choose_rivalry(options_t *options, rivalry_t rivalry)
+{
+    if (options->rivalry && options->rivalry != rivalry)
+        fail("give only one of --compare, --cliffs and --idle-cost");
+    options->rivalry = rivalry;
+}
+
 static void parse_flag(options_t *options, flags_t *flags, int flag, char *value)
 {
-    options->jobs_chosen |= flag < OPTION_COMPARE && strchr("tsmOEe", flag);
+    options->jobs_chosen |= flag < OPTION_COMPARE && strchr("tsmOIEe", flag);
     flags->narrows_comparison |= flag >= OPTION_SUITE && flag <= OPTION_ONLY;
     switch (flag) {
     case 't':
@@ -175,6 +198,9 @@ static void parse_flag(options_t *options, flags_t *flags, int flag, char *value
     case 'O':
         flags->common.window = parse_number("-O", value, 1, MAX_WINDOW);
         break;
+    case 'I':
+        flags->common.idle_peers = parse_number("-I", value, 1, MAX_IDLE_PEERS);
+        break;
     case 'E':
         parse_wait_mode(&flags->common, value);
         break;
@@ -189,7 +215,22 @@ static void parse_flag(options_t *options, flags_t *flags, int flag, char *value
         flags->port_given = true;
         break;
     case OPTION_COMPARE:
+        choose_rivalry(options, OTHER_LIBRARY);
         options->baseline_folder = value;
+        break;
+    case OPTION_CLIFFS:
+        choose_rivalry(options, FORCED_PROTOCOLS);
+        options->brief = true;
+        break;
+    case OPTION_IDLE_COST:
+        choose_rivalry(options, NO_IDLE_PEERS);
+        options->brief = true;
+        break;
+    case OPTION_BRIEF:
+        options->brief = true;
+        break;
+    case OPTION_JSON:
+        options->json = true;
         break;
     case OPTION_SUITE:
         options->suite = parse_name("suite", value, suite_names, COUNT_OF(suite_names));
@@ -219,19 +260,23 @@ static void parse_flag(options_t *options, flags_t *flags, int flag, char *value
 
 static void choose_mode(options_t *options, const flags_t *flags, const char *host)
 {
-    if (options->baseline_folder && (host || flags->server || flags->port_given))
-        fail("--compare runs on one host; it takes no HOST, -p or --server");
+    if (options->rivalry && (host || flags->server || flags->port_given))
+        fail("a comparison runs on one host; it takes no HOST, -p or --server");
     if (host && flags->server)
         fail("a server takes no HOST ('%s'); --bind gives the address to listen on", host);
-    if (flags->narrows_comparison && !options->baseline_folder)
-        fail("--suite, --pairs and --only need --compare");
+    if (flags->narrows_comparison && !options->rivalry)
+        fail(
+            "--suite, --pairs, --only, --brief and --json need --compare, --cliffs or --idle-cost");
+    bool beside_itself = options->rivalry && options->rivalry != OTHER_LIBRARY;
+    if (beside_itself && (options->suite == SUITE_NO_CMA || options->suite == SUITE_GPU))
+        fail("--cliffs and --idle-cost take --suite sm, tcp or all");
 
     bool local = !host && !flags->server && !flags->port_given;
     if (flags->core_count && flags->core_count != (local ? 2 : 1))
         fail(local ? "-c takes two cores, one for each process"
                    : "-c takes one core for a server or client");
     if (local) {
-        options->mode = options->baseline_folder ? RUN_COMPARISON : RUN_LOCAL;
+        options->mode = options->rivalry ? RUN_COMPARISON : RUN_LOCAL;
     } else if (host) {
         options->mode = RUN_CLIENT;
         options->host = host;
@@ -244,6 +289,10 @@ static void add_job(options_t *options, job_t job, test_id_t test, uint64_t size
 {
     job.test = test;
     job.size = size;
+    /* A search for cliffs holds the buffers of all its rivals at once. */
+    if (options->rivalry == FORCED_PROTOCOLS && !job.window && size > CLIFF_BUFFERS / 4 &&
+        job_window(&job) > 1)
+        job.window = divide_up(CLIFF_BUFFERS, size);
     job_validate(&job);
     if (test == STARTUP && options->mode == RUN_CLIENT)
         fail("startup starts both processes itself, so it takes no HOST");
@@ -272,8 +321,16 @@ static void add_sizes(options_t *options, const job_t *common, test_id_t test, c
 
 static void list_jobs(options_t *options, flags_t *flags)
 {
-    const job_t *common = &flags->common;
-    if (!flags->tests) {
+    job_t *common = &flags->common;
+    if (options->rivalry == NO_IDLE_PEERS && !common->idle_peers)
+        common->idle_peers = IDLE_PEERS;
+
+    if (!flags->tests && options->rivalry == NO_IDLE_PEERS) {
+        add_sizes(options, common, TAG_LAT, flags->sizes ? flags->sizes : "8");
+    } else if (!flags->tests && options->rivalry == FORCED_PROTOCOLS) {
+        add_sizes(options, common, TAG_LAT, flags->sizes ? flags->sizes : "1..16M");
+        add_sizes(options, common, TAG_BW, flags->sizes ? flags->sizes : "1..1G");
+    } else if (!flags->tests) {
         add_sizes(options, common, TAG_LAT, flags->sizes ? flags->sizes : "8,64k");
         if (!flags->sizes)
             add_sizes(options, common, TAG_RATE, "8");
@@ -290,14 +347,15 @@ static void list_jobs(options_t *options, flags_t *flags)
 
 void options_parse(options_t *options, int argc, char **argv)
 {
-    *options = (options_t){
-        .cores = {-1, -1}, .timeout = 30, .port = 13337, .suite = SUITE_ALL, .pairs = 5};
+    *options = (options_t){.cores = {-1, -1}, .timeout = 30, .port = 13337, .suite = SUITE_ALL};
     flags_t flags = {0};
     int flag;
-    while ((flag = getopt_long(argc, argv, "t:s:m:n:w:O:E:ec:p:h", long_options, NULL)) != -1)
+    while ((flag = getopt_long(argc, argv, "t:s:m:n:w:O:I:E:ec:p:h", long_options, NULL)) != -1)
         parse_flag(options, &flags, flag, optarg);
     if (argc - optind > 1)
         fail("unexpected argument '%s' after the host '%s'", argv[optind + 1], argv[optind]);
     choose_mode(options, &flags, argv[optind]);
     list_jobs(options, &flags);
+    if (!options->pairs) /* brief runs are cheap, and noisy */
+        options->pairs = options->brief ? 9 : 5;
 }

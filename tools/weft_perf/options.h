@@ -17,9 +17,18 @@ typedef enum {
 typedef enum {
     SUITE_SM,
     SUITE_TCP,
+    SUITE_NO_CMA,
     SUITE_GPU,
     SUITE_ALL
 } suite_t;
+
+/* What a comparison sets our library beside. */
+typedef enum {
+    NO_RIVAL,
+    OTHER_LIBRARY,
+    FORCED_PROTOCOLS,
+    NO_IDLE_PEERS
+} rivalry_t;
 
 typedef struct {
     run_mode_t mode;
@@ -32,10 +41,13 @@ typedef struct {
     const char *host; /* the server to connect to, or the address that it listens on */
     unsigned port;
 
-    const char *baseline_folder;
+    rivalry_t rivalry;
+    const char *baseline_folder; /* of the other library */
     suite_t suite;
     unsigned pairs;
     const char *only;
+    bool brief; /* all the pairs of a row are short runs in one context */
+    bool json;
 } options_t;
 
 extern const char *const suite_names[];

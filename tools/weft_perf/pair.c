@@ -20,7 +20,20 @@
 /* Lets the members' own time-outs, which know more, expire before ours. */
 #define PATIENCE 2
 /* How long the members of a failed pair get to end by themselves, in seconds. */
-#define FAILURE_GRACE 0.5
+#define FAILURE_GRACE   0.5
+#define REPORT_INTERVAL 0.1
+
+/* What the parent asks of the leader. */
+typedef struct {
+    enum {
+        OPEN,
+        TIME,
+        CLOSE,
+        EXIT
+    } verb;
+    double seconds;
+    job_t job;
+} order_t;
 
 /* What the leader tells its parent: progress, and in the end a result. */
 typedef struct {
@@ -32,12 +45,25 @@ typedef struct {
 static const char *const member_names[] = {[LEADER] = "the leader", [FOLLOWER] = "the follower"};
 
 /* In the leader, the way to the process that started the pair. */
-static channel_t parent = {.peer = "the parent"};
+static channel_t parent = {.peer = "the parent", .local = true};
 
 static void report_progress(const job_t *job, double fraction)
 {
+    /* The parent has no core of its own, so it is woken no more often than it needs. */
+    static double last;
+    if (now() - last < REPORT_INTERVAL)
+        return;
+    last = now();
     report_t report = {.fraction = fraction};
     channel_must_send(&parent, &report, sizeof(report));
+}
+
+static order_t await_order(void)
+{
+    order_t order;
+    channel_rest(&parent);
+    channel_must_receive(&parent, &order, sizeof(order));
+    return order;
 }
 
 static void lead_for_parent(channel_t *follower)
@@ -46,10 +72,15 @@ static void lead_for_parent(channel_t *follower)
     library_t library = library_loaded();
     channel_must_send(&parent, &library, sizeof(library));
 
-    job_t job;
-    while (runner_receive_job(&parent, &job)) {
-        report_t report = {.finished = true};
-        report.result = runner_lead(follower, &job, report_progress);
+    leader_t leader = {.progress = report_progress};
+    for (order_t order; (order = await_order()).verb != EXIT;) {
+        if (order.verb == OPEN)
+            runner_open(&leader, follower, &order.job, order.seconds);
+        else if (order.verb == TIME)
+            runner_time(&leader, order.seconds);
+        else
+            runner_close(&leader);
+        report_t report = {.finished = true, .result = leader.result};
         channel_must_send(&parent, &report, sizeof(report));
     }
     channel_must_send(follower, &no_more_jobs, sizeof(no_more_jobs));
@@ -64,6 +95,7 @@ int pair_member_main(int argc, char **argv)
     parent.timeout = peer.timeout;
     role_t role = parent.fd >= 0 ? LEADER : FOLLOWER;
     peer.peer = member_names[!role];
+    peer.local = true;
 
     fail_report_to(role == LEADER ? &parent : &peer, false);
     if (role == LEADER) {
@@ -174,29 +206,44 @@ bool pair_stop(pair_t *pair)
 {
     if (!pair->members[LEADER])
         return true;
-    channel_send(&pair->leader, &no_more_jobs, sizeof(no_more_jobs));
+    channel_send(&pair->leader, &(order_t){.verb = EXIT}, sizeof(order_t));
     pair->leader.error = text_format("the processes did not exit cleanly");
     return reap_members(pair, pair->options->timeout);
 }
 
-static bool run_once(pair_t *pair, const job_t *job, result_t *result)
+static bool command(pair_t *pair, order_t order)
 {
-    if (!pair->members[LEADER] && !pair_start(pair))
-        return false;
-    if (!channel_send(&pair->leader, job, sizeof(*job)))
+    if (!channel_send(&pair->leader, &order, sizeof(order)))
         return abandon(pair);
 
     report_t report = {0};
     while (!report.finished) {
-        display_progress(job, report.fraction);
+        display_progress(&pair->job, report.fraction);
         if (!channel_receive(&pair->leader, &report, sizeof(report)))
             return abandon(pair);
     }
-    *result = report.result;
+    pair->result = report.result;
     return true;
 }
 
-static bool time_startups(pair_t *pair, const job_t *job, result_t *result)
+bool pair_open(pair_t *pair, const job_t *job, double warm_up_seconds)
+{
+    pair->job = *job;
+    return (pair->members[LEADER] || pair_start(pair)) &&
+           command(pair, (order_t){OPEN, warm_up_seconds, *job});
+}
+
+bool pair_time(pair_t *pair, double seconds)
+{
+    return command(pair, (order_t){.verb = TIME, .seconds = seconds});
+}
+
+bool pair_close(pair_t *pair)
+{
+    return command(pair, (order_t){.verb = CLOSE});
+}
+
+static bool time_startups(pair_t *pair, const job_t *job)
 {
     double total = 0;
     uint64_t count = 0;
@@ -204,17 +251,20 @@ static bool time_startups(pair_t *pair, const job_t *job, result_t *result)
         if (!pair_stop(pair))
             return false;
         double start = now();
-        if (!run_once(pair, job, result))
+        if (!pair_open(pair, job, 0) || !pair_close(pair))
             return false;
-        total += result->first_delivery - start;
+        total += pair->result.first_delivery - start;
         count++;
     } while (job->messages ? count < job->messages : total < TIME_BUDGET);
-    result->messages = count;
-    result->seconds = total / (double)count;
+    pair->result.messages = count;
+    pair->result.elapsed = total;
     return true;
 }
 
-bool pair_run(pair_t *pair, const job_t *job, result_t *result)
+bool pair_run(pair_t *pair, const job_t *job)
 {
-    return job->test == STARTUP ? time_startups(pair, job, result) : run_once(pair, job, result);
+    if (job->test == STARTUP)
+        return time_startups(pair, job);
+    return pair_open(pair, job, WARM_UP_SECONDS) && pair_time(pair, TIME_BUDGET) &&
+           pair_close(pair);
 }

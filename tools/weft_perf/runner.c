@@ -6,14 +6,16 @@
 
 #include <string.h>
 
-#define WARM_UP_SECONDS 0.05
 /* Long enough to hide the cost of agreeing on a batch, short enough to keep to the budget. */
 #define BATCH_SECONDS 0.05
+/* After a rest, this share of the time to be measured goes first to refilling the caches. */
+#define REWARM_SHARE 0.2
 
 typedef enum {
     FILL,  /* give the outgoing buffers the contents of seed `argument` */
     RUN,   /* run `argument` rounds */
     CHECK, /* check the incoming buffers against seed `argument` */
+    REST,  /* sleep until the next step */
     FINISH
 } action_t;
 
@@ -21,14 +23,6 @@ typedef struct {
     uint64_t action;
     uint64_t argument;
 } step_t;
-
-typedef struct {
-    bench_t bench;
-    progress_fn *progress;
-    double fraction;
-    uint64_t seed;
-    uint64_t batch; /* rounds that take about BATCH_SECONDS */
-} leader_t;
 
 typedef struct {
     uint64_t rounds;
@@ -44,14 +38,18 @@ void runner_greet(channel_t *channel)
     channel_must_send(channel, ours.name, sizeof(ours.name));
     channel_must_receive(channel, theirs, sizeof(ours.name));
     if (strcmp(ours.name, theirs) != 0)
-        fail("%s runs on %s and this side on %s; both need the same library", channel->peer, theirs,
-             ours.name);
+        fail("%s runs on %s and this side on %s; both need the same library", channel->peer,
+             text_printable(theirs).text, ours.name);
     watchdog_start(channel);
 }
 
 /* Returns the seconds that the step took. */
 static double perform(const bench_t *bench, step_t step)
 {
+    if (step.action == REST) {
+        watchdog_disarm();
+        return 0;
+    }
     watchdog_arm();
     /* The two directions carry different contents, so that an echo does not pass. */
     if (step.action == FILL)
@@ -85,76 +83,94 @@ static double lead_step(leader_t *leader, action_t action, uint64_t argument)
     return perform(&leader->bench, step);
 }
 
-/* Runs up to a batch of rounds, and sizes the next batch from how long they took. */
-static void run_batch(leader_t *leader, uint64_t most_rounds, tally_t *tally)
+static void run_batch(leader_t *leader, double seconds, uint64_t most_rounds, tally_t *tally)
 {
-    uint64_t rounds = smaller(leader->batch, most_rounds);
-    double seconds = lead_step(leader, RUN, rounds);
-    tally->rounds += rounds;
-    tally->seconds += seconds;
-
     /* Growth is capped: a few lucky rounds say little about the next million. */
-    double fitting = (double)rounds * BATCH_SECONDS / (seconds + 1e-9);
-    leader->batch = smaller((uint64_t)fitting + 1, 8 * rounds);
+    uint64_t rounds = smaller((uint64_t)(seconds / leader->round_seconds) + 1,
+                              smaller(8 * leader->longest_batch, most_rounds));
+    double took = lead_step(leader, RUN, rounds);
+    tally->rounds += rounds;
+    tally->seconds += took;
+    leader->round_seconds = (took + 1e-9) / (double)rounds;
+    if (rounds > leader->longest_batch)
+        leader->longest_batch = rounds;
+}
+
+static tally_t run_for(leader_t *leader, double seconds)
+{
+    double batch = seconds < BATCH_SECONDS ? seconds : BATCH_SECONDS;
+    tally_t tally = {0};
+    while (tally.seconds < seconds - batch / 2) {
+        run_batch(leader, batch, UINT64_MAX, &tally);
+        leader->fraction = tally.seconds / seconds;
+    }
+    return tally;
+}
+
+static tally_t run_messages(leader_t *leader, uint64_t messages)
+{
+    uint64_t rounds = divide_up(messages, leader->bench.window);
+    tally_t tally = {0};
+    while (tally.rounds < rounds) {
+        run_batch(leader, BATCH_SECONDS, rounds - tally.rounds, &tally);
+        leader->fraction = (double)tally.rounds / (double)rounds;
+    }
+    return tally;
 }
 
 /* One round of new contents: each of its messages must arrive, since no later one can cover up. */
 static double run_checked_round(leader_t *leader)
 {
     lead_step(leader, FILL, ++leader->seed);
-    lead_step(leader, RUN, 1);
+    run_batch(leader, 0, 1, &(tally_t){0});
     double delivered = now();
     lead_step(leader, CHECK, leader->seed);
     return delivered;
 }
 
-static void warm_up(leader_t *leader)
+void runner_open(leader_t *leader, channel_t *channel, const job_t *job, double warm_up_seconds)
 {
-    uint64_t rounds = divide_up(leader->bench.job.warm_up, leader->bench.window);
-    tally_t tally = {0};
-    while (tally.seconds < WARM_UP_SECONDS || tally.rounds < rounds)
-        run_batch(leader, UINT64_MAX, &tally);
-}
-
-static tally_t measure(leader_t *leader)
-{
-    uint64_t rounds = divide_up(leader->bench.job.messages, leader->bench.window);
-    tally_t tally = {0};
-    lead_step(leader, FILL, ++leader->seed);
-    while (rounds ? tally.rounds < rounds : tally.seconds < TIME_BUDGET) {
-        run_batch(leader, rounds ? rounds - tally.rounds : UINT64_MAX, &tally);
-        leader->fraction =
-            rounds ? (double)tally.rounds / (double)rounds : tally.seconds / TIME_BUDGET;
-    }
-    lead_step(leader, CHECK, leader->seed);
-    return tally;
-}
-
-result_t runner_lead(channel_t *channel, const job_t *job, progress_fn *progress)
-{
-    leader_t leader = {.progress = progress, .batch = 1};
+    *leader = (leader_t){.progress = leader->progress, .longest_batch = 1, .round_seconds = 1};
     channel_must_send(channel, job, sizeof(*job));
     watchdog_arm();
-    bench_open(&leader.bench, job, LEADER, channel);
+    bench_open(&leader->bench, job, LEADER, channel);
 
-    result_t result = {.first_delivery = run_checked_round(&leader)};
+    leader->result.first_delivery = run_checked_round(leader);
     if (job->test != STARTUP) {
-        warm_up(&leader);
-        tally_t tally = measure(&leader);
-        run_checked_round(&leader);
-        result.messages = tally.rounds * leader.bench.window;
-        result.seconds = tally.seconds / (double)result.messages;
-        if (workloads[job->test].flow == BOTH_WAYS)
-            result.seconds /= 2;
+        run_messages(leader, job->warm_up);
+        run_for(leader, warm_up_seconds);
+        lead_step(leader, FILL, ++leader->seed);
     }
-    lead_step(&leader, FINISH, 0);
-    result.path = library_path_taken(leader.bench.worker, leader.bench.ep);
-    close_job(&leader.bench);
-    return result;
+    lead_step(leader, REST, 0);
 }
 
-bool runner_receive_job(channel_t *channel, job_t *job)
+void runner_time(leader_t *leader, double seconds)
 {
+    const job_t *job = &leader->bench.job;
+    if (leader->round_seconds < BATCH_SECONDS / 2) /* no cache holds a longer round's data */
+        run_for(leader, seconds * REWARM_SHARE);
+    tally_t tally = job->messages ? run_messages(leader, job->messages) : run_for(leader, seconds);
+    lead_step(leader, REST, 0);
+
+    result_t *result = &leader->result;
+    result->messages = tally.rounds * leader->bench.window;
+    result->elapsed = tally.seconds;
+}
+
+void runner_close(leader_t *leader)
+{
+    if (leader->result.messages) {
+        lead_step(leader, CHECK, leader->seed);
+        run_checked_round(leader);
+    }
+    lead_step(leader, FINISH, 0);
+    leader->result.path = library_path_taken(leader->bench.worker, leader->bench.ep);
+    close_job(&leader->bench);
+}
+
+static bool receive_job(channel_t *channel, job_t *job)
+{
+    channel_rest(channel);
     channel_must_receive(channel, job, sizeof(*job));
     if (job->test == no_more_jobs.test)
         return false;
@@ -174,6 +190,8 @@ static void follow_job(channel_t *channel, const job_t *job)
             fail("%s asked for an impossible step", channel->peer);
         channel_must_send(channel, NULL, 0);
         perform(&bench, step);
+        if (step.action == REST)
+            channel_rest(channel);
     } while (step.action != FINISH);
     close_job(&bench);
 }
@@ -181,6 +199,6 @@ static void follow_job(channel_t *channel, const job_t *job)
 void runner_follow(channel_t *channel)
 {
     job_t job;
-    while (runner_receive_job(channel, &job))
+    while (receive_job(channel, &job))
         follow_job(channel, &job);
 }

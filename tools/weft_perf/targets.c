@@ -11,13 +11,38 @@ static const char *const tuned_tcp[] = {"UCX_TCP_TX_SEG_SIZE=1M", "UCX_TCP_RX_SE
 /* Spares UCX the 0.4 s that it takes to hook libc. */
 static const char *const no_hooks[] = {"UCX_MEM_EVENTS=no", NULL};
 
-static const setup_t sm = {"sm", SUITE_SM, .both = only_sm};
-static const setup_t local = {"local", SUITE_SM, .both = NULL};
-static const setup_t launch = {"local", SUITE_SM, .baseline = {no_hooks}};
-static const setup_t tcp = {"tcp", SUITE_TCP, .both = only_tcp, .baseline = {NULL, tuned_tcp}};
-static const setup_t gpu = {"gpu", SUITE_GPU, .both = NULL};
-static const setup_t gpu_tcp = {"gpu-tcp", SUITE_GPU, .both = staged_tcp,
-                                .baseline = {NULL, tuned_tcp}};
+static const char *const without_cma[] = {"UCX_TLS=^cma", NULL};
+
+static const setup_t sm = {"sm", SUITE_SM, .everyone = only_sm};
+static const setup_t local = {"local", SUITE_SM, .everyone = NULL};
+static const setup_t launch = {"local", SUITE_SM, .rivals = {{.settings = no_hooks}}};
+static const setup_t no_cma = {"no-cma", SUITE_NO_CMA, .everyone = only_sm, .ours = without_cma};
+static const setup_t tcp = {"tcp", SUITE_TCP, only_tcp, .rivals = {[1] = {"tuned", tuned_tcp, 0}}};
+static const setup_t gpu = {"gpu", SUITE_GPU, .everyone = NULL};
+static const setup_t gpu_tcp = {"gpu-tcp", SUITE_GPU, staged_tcp,
+                                .rivals = {[1] = {"tuned", tuned_tcp, 0}}};
+
+static const char *const eager[] = {"UCX_RNDV_THRESH=inf", NULL};
+static const char *const rendezvous[] = {"UCX_RNDV_THRESH=0", NULL};
+static const char *const by_get[] = {"UCX_RNDV_THRESH=0", "UCX_RNDV_SCHEME=get_zcopy", NULL};
+static const char *const by_put[] = {"UCX_RNDV_THRESH=0", "UCX_RNDV_SCHEME=put_zcopy", NULL};
+static const char *const by_copy[] = {"UCX_RNDV_THRESH=0", "UCX_RNDV_SCHEME=copy", NULL};
+
+/* Beyond this, UCX_RNDV_THRESH has no say. */
+#define EAGER_LIMIT (4 * MIB)
+/* How much worse than its best rival Weft may be, when that rival is Weft. */
+#define TOLERANCE 0.1
+
+static const setup_t sm_protocols = {"sm", SUITE_SM, only_sm,
+                                     .rivals = {{"eager", eager, EAGER_LIMIT},
+                                                {"rendezvous", rendezvous, EAGER_LIMIT},
+                                                {"get_zcopy", by_get, 0},
+                                                {"put_zcopy", by_put, 0},
+                                                {"copy", by_copy, 0}}};
+static const setup_t tcp_protocols = {
+    "tcp", SUITE_TCP, only_tcp,
+    .rivals = {{"eager", eager, EAGER_LIMIT}, {"rendezvous", rendezvous, EAGER_LIMIT}}};
+static const setup_t plain_tcp = {"tcp", SUITE_TCP, .everyone = only_tcp};
 
 /* clang-format off */
 static const row_t table[] = {
@@ -41,6 +66,9 @@ static const row_t table[] = {
     {&tcp,     {TAG_BW,        .size = 64 * KIB},                            TIMES_BASELINE, 1.3},
     {&tcp,     {TAG_BW,        .size = MIB},                                 TIMES_BASELINE, 0.95},
     {&tcp,     {TAG_BW,        .size = 64 * MIB},                            TIMES_BASELINE, 0.95},
+
+    {&no_cma,  {TAG_BW,        .size = MIB},                                 TIMES_BASELINE, 1.4},
+    {&no_cma,  {TAG_BW,        .size = 64 * MIB},                            TIMES_BASELINE, 1.4},
 
     {&gpu,     {TAG_LAT,       .size = 8, {CUDA, CUDA}},                     TIMES_BASELINE, 0.13},
     {&gpu,     {TAG_LAT,       .size = 4 * KIB, {CUDA, CUDA}},               TIMES_BASELINE, 0.13},
@@ -71,6 +99,12 @@ text_t row_name(const row_t *row)
     return text_format("%s %s", row->setup->name, job_name(&row->job).text);
 }
 
+bool row_has_rival(const row_t *row, size_t index)
+{
+    const rival_t *rival = &row->setup->rivals[index];
+    return (index == 0 || rival->name) && (!rival->largest || row->job.size <= rival->largest);
+}
+
 static bool passes_filter(const options_t *options, const row_t *row)
 {
     return !options->only || strstr(row_name(row).text, options->only);
@@ -98,6 +132,8 @@ static const setup_t *setup_for(const job_t *job, suite_t suite)
 {
     if (suite == SUITE_TCP)
         return job_uses_gpu(job) ? &gpu_tcp : &tcp;
+    if (suite == SUITE_NO_CMA)
+        return &no_cma;
     if (job_uses_gpu(job))
         return &gpu;
     if (job->test == STARTUP)
@@ -120,8 +156,30 @@ static row_t row_for(const job_t *job, suite_t suite)
     return row;
 }
 
+static size_t add_rows_beside_itself(const options_t *options, const setup_t *setup, row_t *rows)
+{
+    if (options->suite != SUITE_ALL && options->suite != setup->suite)
+        return 0;
+    size_t count = 0;
+    for (const job_t *job = options->jobs; job < options->jobs + options->job_count; job++) {
+        double goal = job_higher_is_better(job) ? 1 - TOLERANCE : 1 + TOLERANCE;
+        rows[count] = (row_t){setup, *job, TIMES_BASELINE, goal};
+        bool has_rival = false;
+        for (size_t i = 0; i < MAX_RIVALS; i++)
+            has_rival |= row_has_rival(&rows[count], i);
+        count += has_rival && passes_filter(options, &rows[count]);
+    }
+    return count;
+}
+
 size_t targets_select(const options_t *options, row_t *rows)
 {
+    if (options->rivalry != OTHER_LIBRARY) {
+        bool forced = options->rivalry == FORCED_PROTOCOLS;
+        size_t count = add_rows_beside_itself(options, forced ? &sm_protocols : &sm, rows);
+        return count +
+               add_rows_beside_itself(options, forced ? &tcp_protocols : &plain_tcp, rows + count);
+    }
     if (!options->jobs_chosen)
         return select_from_table(options, rows);
 

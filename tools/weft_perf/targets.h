@@ -4,12 +4,22 @@
 
 #include "options.h"
 
-/* An environment. Rows that share one run in the same pair of processes. */
+#define MAX_ROWS   (2 * MAX_JOBS)
+#define MAX_RIVALS 5
+
+/* Settings are lists of NAME=value that end with NULL. */
+typedef struct {
+    const char *name;
+    const char *const *settings;
+    uint64_t largest; /* if not 0, it is left out for larger messages */
+} rival_t;
+
+/* An environment. Rows that share one run in the same processes. */
 typedef struct {
     const char *name;
     suite_t suite;
-    const char *const *both;        /* settings for both libraries */
-    const char *const *baseline[2]; /* if the second is set, the baseline gets the better of them */
+    const char *const *everyone, *const *ours;
+    rival_t rivals[MAX_RIVALS]; /* the best of them counts; each but the first has a name */
 } setup_t;
 
 typedef enum {
@@ -28,8 +38,9 @@ typedef struct {
 } row_t;
 
 text_t row_name(const row_t *row);
+bool row_has_rival(const row_t *row, size_t index);
 
-/* Fills `rows`, which has room for MAX_JOBS, with what the options ask for; returns how many. */
+/* Fills `rows`, which has room for MAX_ROWS, with what the options ask for; returns how many. */
 size_t targets_select(const options_t *options, row_t *rows);
 
 #endif

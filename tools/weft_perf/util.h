@@ -10,6 +10,7 @@
 
 #define KIB ((uint64_t)1 << 10)
 #define MIB ((uint64_t)1 << 20)
+#define GIB ((uint64_t)1 << 30)
 
 /* A short string that is passed by value. */
 typedef struct {
@@ -18,6 +19,15 @@ typedef struct {
 
 text_t text_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void text_append(text_t *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* What another host wrote, with a '?' for each byte that a terminal might act on. */
+text_t text_printable(const char *foreign);
+
+/* The bytes on a line such as "Pss:  12 kB" of a file in /proc. */
+uint64_t proc_bytes(const char *path, const char *label);
+
+/* Raises the limit on open files as far as is allowed. */
+void allow_many_descriptors(void);
 
 /* Zeroed memory; running out of it ends the process. */
 void *allocate(size_t count, size_t size);
