@@ -106,7 +106,7 @@ bool uct_link_back_out(uct_link_t *link, const uct_record_t *record)
 
 bool uct_link_withdraw(uct_link_t *link, uct_record_t *record)
 {
-    bool begun = link->tx_offset && link->queue.next == &record->node;
+    bool begun = uct_link_has_begun(link, record);
     uct_record_t *copy = begun && link->status == UCS_OK ? copy_record(link, record) : NULL;
     if (copy)
         ucs_list_append(&record->node, &copy->node);

@@ -87,6 +87,11 @@ bool uct_link_back_out(uct_link_t *link, const uct_record_t *record);
 void uct_link_send(uct_link_t *link, unsigned id, const void *header, size_t header_length,
                    const void *body, size_t body_length);
 
+static inline bool uct_link_has_begun(const uct_link_t *link, const uct_record_t *posted)
+{
+    return link->tx_offset && link->queue.next == &posted->node;
+}
+
 /* Takes a posted record back without calling `sent`. Returns false if it had begun, as above. */
 bool uct_link_withdraw(uct_link_t *link, uct_record_t *record);
 

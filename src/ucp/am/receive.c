@@ -214,6 +214,8 @@ void ucp_am_offered(uct_link_t *link, const uct_arrival_t *record)
         uct_link_violation(link, "a malformed offer");
         return;
     }
+    if (!ucp_offer_take_up(peer, &header.offer))
+        return;
     held_t *held = hold(peer->worker, header.offer.length, sizeof(header.offer));
     if (!held) {
         ucp_peer_out_of_memory(peer, sizeof(header));

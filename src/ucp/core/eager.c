@@ -1,5 +1,7 @@
 #include "ucp/core/eager.h"
 
+#include "ucp/core/cancel.h"
+
 #include <stdlib.h>
 
 static void record_sent(uct_record_t *record, ucs_status_t status)
@@ -15,6 +17,14 @@ static void withdraw_record(ucp_request_t *request, ucs_status_t status)
     if (recalled && request->record.id == UCP_RECORD_TAG)
         request->ep->peer->credit += ucp_credit_cost(request->record.body_length);
     ucp_request_complete(request, recalled || link->status != UCS_OK ? status : UCS_OK);
+}
+
+bool ucp_eager_cancel(ucp_request_t *request)
+{
+    bool queued = request->abort == withdraw_record;
+    if (queued && !uct_link_has_begun(request->ep->peer->link, &request->record))
+        withdraw_record(request, UCS_ERR_CANCELED);
+    return queued;
 }
 
 static ucs_status_t back_out(uct_link_t *link, const uct_record_t *record, ucs_status_t reason)

@@ -33,6 +33,7 @@ void ucp_peer_release(ucp_peer_t *peer)
     ucp_key_table_release(peer->key_table);
     ucp_relay_forget(peer);
     ucs_map_destroy(&peer->channels);
+    ucs_map_destroy(&peer->offers);
     free(peer->claims);
     free(peer->address);
     free(peer);

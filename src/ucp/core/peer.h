@@ -35,6 +35,7 @@ struct ucp_peer {
     ucp_channel_t next_channel[2]; /* plain and crossed */
     ucp_inbound_t inbound;
     struct ucp_claims *claims;
+    ucs_map_t offers; /* its tagged ones that it may still cancel, by its transfer */
     struct ucp_key_table *key_table;
     uint64_t one_way_run; /* device messages from the peer since our last to it */
     struct {

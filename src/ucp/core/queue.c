@@ -1,6 +1,7 @@
 /* The order in which an endpoint's operations start and end. */
 #include "ucp/core/ep.h"
 
+#include "ucp/core/cancel.h"
 #include "ucp/core/listener.h"
 
 #include <stdlib.h>
@@ -30,6 +31,19 @@ void ucp_ep_enlist(ucp_ep_t *ep, ucp_request_t *request)
     join(ep, &ep->sending, request);
 }
 
+static void drop_held(ucp_request_t *request, ucs_status_t status)
+{
+    ucp_request_complete(request, status);
+}
+
+bool ucp_ep_cancel_held(ucp_request_t *request)
+{
+    bool held = request->abort == drop_held;
+    if (held)
+        drop_held(request, UCS_ERR_CANCELED);
+    return held;
+}
+
 void ucp_ep_submit(ucp_ep_t *ep, ucp_request_t *request, void (*start)(ucp_request_t *))
 {
     if (likely(ep->link)) {
@@ -39,6 +53,7 @@ void ucp_ep_submit(ucp_ep_t *ep, ucp_request_t *request, void (*start)(ucp_reque
     }
     request->start = start;
     join(ep, &ep->held, request);
+    request->abort = drop_held;
     if (ep->status != UCS_OK)
         ucp_request_complete(request, ep->status);
     else if (ep->peer)
@@ -135,6 +150,7 @@ void ucp_ep_advance(ucp_ep_t *ep)
         } else if (!ep->barrier && !ucs_list_empty(&ep->held)) {
             request = container_of(ucs_list_pop(&ep->held), ucp_request_t, node);
             ucs_list_append(&ep->sending, &request->node);
+            request->abort = NULL;
             request->start(request);
         } else {
             break;

@@ -85,6 +85,7 @@ const uct_upcalls_t ucp_upcalls = {
             [UCP_RECORD_FAULT] = {sizeof(ucp_verdict_t), ucp_flush_fault},
             [UCP_RECORD_TAG] = {sizeof(ucp_tag_t), ucp_tag_arrived},
             [UCP_RECORD_TAG_OFFER] = {0, ucp_tag_offered},
+            [UCP_RECORD_CANCEL] = {sizeof(uint64_t), ucp_tag_cancelled},
             [UCP_RECORD_AM] = {sizeof(ucp_am_header_t), ucp_am_arrived},
             [UCP_RECORD_AM_OFFER] = {0, ucp_am_offered},
             [UCP_RECORD_STREAM] = {sizeof(ucp_channel_t), ucp_stream_arrived},

@@ -30,6 +30,8 @@ typedef enum {
 
     UCP_RECORD_LOAN,   /* ucp_loan_t */
     UCP_RECORD_RETURN, /* ucp_return_t */
+
+    UCP_RECORD_CANCEL, /* the sender's transfer; END answers if nothing had taken up its offer */
 } ucp_record_id_t;
 
 /* A channel numbers an endpoint among those between two workers. Records carry the receiver's. */

@@ -5,13 +5,31 @@
 /* Which of its words on a link the sender has in use. */
 typedef struct ucp_claims {
     uint64_t used[UCT_CLAIM_WORDS / 64];
+    uint64_t cancelled[UCT_CLAIM_WORDS / 64]; /* of those, until the receiver has cleared them */
     uint32_t generation;
 } claims_t;
+
+/* Above the number of the next chunk. */
+enum {
+    CANCELLED = 1 << 29,
+    TAKEN_UP = 1 << 30,
+    CHUNK_MASK = CANCELLED - 1,
+};
 
 /* Zero is no generation, and marks a word that is closed. */
 static uint64_t word_of(uint32_t generation, uint32_t next_chunk)
 {
     return (uint64_t)generation << 32 | next_chunk;
+}
+
+static void reclaim(claims_t *claims, const _Atomic uint64_t *words, size_t group)
+{
+    ucs_for_each_bit (bit, claims->cancelled[group]) {
+        if (!atomic_load(&words[64 * group + bit])) {
+            claims->cancelled[group] &= ~UCS_BIT(bit);
+            claims->used[group] &= ~UCS_BIT(bit);
+        }
+    }
 }
 
 void ucp_claim_open(ucp_transfer_t *transfer)
@@ -21,6 +39,8 @@ void ucp_claim_open(ucp_transfer_t *transfer)
         return;
     claims_t *claims = peer->claims;
     for (size_t group = 0; group < countof(claims->used); group++) {
+        if (claims->used[group] == UINT64_MAX)
+            reclaim(claims, peer->link->own_claims, group);
         if (claims->used[group] == UINT64_MAX)
             continue;
         size_t bit = __builtin_ctzll(~claims->used[group]);
@@ -45,6 +65,42 @@ void ucp_claim_close(ucp_transfer_t *transfer)
     transfer->claim = NULL;
 }
 
+bool ucp_claim_cancel(ucp_transfer_t *transfer)
+{
+    uint64_t untouched = word_of(transfer->generation, 0);
+    if (!atomic_compare_exchange_strong(transfer->claim, &untouched, untouched | CANCELLED))
+        return false;
+    size_t index = transfer->claim - transfer->peer->link->own_claims;
+    transfer->peer->claims->cancelled[index / 64] |= UCS_BIT(index % 64);
+    transfer->claim = NULL;
+    return true;
+}
+
+_Atomic uint64_t *ucp_offer_claim(const ucp_peer_t *peer, const ucp_offer_t *offer)
+{
+    bool claimed = offer->flags & UCP_OFFER_CLAIMED && peer->link && peer->link->peer_claims;
+    return claimed ? &peer->link->peer_claims[offer->claim % UCT_CLAIM_WORDS] : NULL;
+}
+
+/* An offer that a forced close has ended still stands, so that its receive fails and does not wait.
+ */
+bool ucp_offer_stands(ucp_peer_t *peer, const ucp_offer_t *offer)
+{
+    _Atomic uint64_t *word = ucp_offer_claim(peer, offer);
+    if (!word || atomic_load(word) != word_of(offer->generation, CANCELLED))
+        return true;
+    atomic_store(word, 0);
+    return false;
+}
+
+bool ucp_offer_take_up(ucp_peer_t *peer, const ucp_offer_t *offer)
+{
+    _Atomic uint64_t *word = ucp_offer_claim(peer, offer);
+    uint64_t untouched = word_of(offer->generation, 0);
+    return !word || atomic_compare_exchange_strong(word, &untouched, untouched | TAKEN_UP) ||
+           ucp_offer_stands(peer, offer);
+}
+
 bool ucp_claim_is_open(const ucp_transfer_t *transfer)
 {
     atomic_thread_fence(memory_order_acquire);
@@ -61,9 +117,9 @@ static size_t claim(ucp_transfer_t *transfer, size_t wanted)
 {
     size_t count = chunk_count(transfer);
     uint64_t word = atomic_load(transfer->claim);
-    while (word >> 32 == transfer->generation && (uint32_t)word < count) {
-        size_t first = (uint32_t)word;
-        uint64_t claimed = word_of(transfer->generation, ucs_min(first + wanted, count));
+    while (word >> 32 == transfer->generation && (word & CHUNK_MASK) < count) {
+        size_t first = word & CHUNK_MASK;
+        uint64_t claimed = word_of(transfer->generation, TAKEN_UP | ucs_min(first + wanted, count));
         if (atomic_compare_exchange_weak(transfer->claim, &word, claimed))
             return first;
     }

@@ -88,12 +88,6 @@ static void offer_directly(ucp_transfer_t *transfer, ucp_offer_t *offer)
     ucp_peer_t *peer = transfer->peer;
     if (transfer->request->data.memory != UCS_MEMORY_TYPE_HOST)
         peer->one_way_run = 0;
-    ucp_claim_open(transfer);
-    if (transfer->claim) {
-        offer->flags |= UCP_OFFER_CLAIMED;
-        offer->claim = transfer->claim - peer->link->own_claims;
-        offer->generation = transfer->generation;
-    }
     offer->key.transport = transfer->iface->id;
     offer->address = (uintptr_t)transfer->request->data.buffer;
     if (scheme_of(peer) != UCS_RNDV_GET)
@@ -123,6 +117,13 @@ size_t ucp_rndv_offer(ucp_request_t *request, ucp_offer_t *offer, bool small)
     offer->flags = small ? UCP_OFFER_SMALL : 0;
     if (suits_relay(transfer))
         offer->flags |= ucp_data_is_plain(&request->data) ? UCP_OFFER_BORROWS : UCP_OFFER_LENDS;
+    transfer->cancellable = true;
+    ucp_claim_open(transfer);
+    if (transfer->claim) {
+        offer->flags |= UCP_OFFER_CLAIMED;
+        offer->claim = transfer->claim - ep->peer->link->own_claims;
+        offer->generation = transfer->generation;
+    }
     transfer->iface = direct_for(ep->peer, &request->data);
     if (transfer->iface)
         offer_directly(transfer, offer);
@@ -335,11 +336,8 @@ void ucp_rndv_accept(ucp_peer_t *peer, const ucp_offer_t *offer, ucp_request_t *
     transfer->length = transfer->chunk = length;
     transfer->truncated = truncated;
     transfer->mode = UCP_TRANSFER_DIRECT;
-    if (offer->flags & UCP_OFFER_CLAIMED && peer->link->peer_claims) {
-        transfer->claim = &peer->link->peer_claims[offer->claim % UCT_CLAIM_WORDS];
-        transfer->generation = offer->generation;
-        __builtin_prefetch((const void *)transfer->claim);
-    }
+    transfer->claim = ucp_offer_claim(peer, offer);
+    transfer->generation = offer->generation;
     if (offer->flags & (UCP_OFFER_PULLABLE | UCP_OFFER_PUSHABLE | UCP_OFFER_LENDS))
         transfer->iface = direct_for(peer, &request->data);
     transfer->relay = choose_relay(transfer, offer);

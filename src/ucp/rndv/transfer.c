@@ -1,5 +1,6 @@
 #include "ucp/rndv/transfer.h"
 
+#include "ucp/core/cancel.h"
 #include "ucs/clock.h"
 
 /* How long the side that copies more cheaply gets, before the other does it. */
@@ -17,6 +18,23 @@ void ucp_transfer_pools_init(ucp_worker_t *worker)
 static void abort_request(ucp_request_t *request, ucs_status_t status)
 {
     ucp_transfer_abort(request->transfer, status);
+}
+
+bool ucp_transfer_cancel(ucp_request_t *request)
+{
+    if (request->abort != abort_request)
+        return false;
+    ucp_transfer_t *transfer = request->transfer;
+    if (!transfer->cancellable || transfer->mode != UCP_TRANSFER_OFFERED)
+        return true;
+    transfer->cancellable = false;
+    bool decided_here = transfer->claim;
+    if (decided_here && !ucp_claim_cancel(transfer))
+        return true;
+    ucp_peer_tell(transfer->peer, UCP_RECORD_CANCEL, &transfer->id, sizeof(transfer->id));
+    if (decided_here)
+        ucp_transfer_abort(transfer, UCS_ERR_CANCELED);
+    return true;
 }
 
 ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool sending)

@@ -8,6 +8,9 @@
  *   both       each claims chunks from a shared word, copies them, and reports its share
  *   relayed    a side with device memory that the other cannot reach lends buffers that it can
  *   pipelined  it INVITEs the sender to send DATA; whatever else fails falls back to this
+ *
+ * The sender may cancel until the receiver takes the offer up. A claim word decides that race at
+ * once. Without one the receiver does, when it hears CANCEL.
  */
 #pragma once
 
@@ -31,6 +34,7 @@ struct ucp_transfer {
     ucp_transfer_mode_t mode;
     ucs_status_t status;
     bool sending, truncated;
+    bool cancellable;       /* an offer that the application has not tried to cancel */
     ucp_traffic_t *counter; /* where it is counted if it succeeds */
 
     /* Direct. */
@@ -92,7 +96,7 @@ void ucp_transfer_ended(uct_link_t *link, const uct_arrival_t *record);
 /* Fills in the offer for a started send. Returns its size, or zero if the request has failed. */
 size_t ucp_rndv_offer(ucp_request_t *request, ucp_offer_t *offer, bool small);
 
-/* Receives what is offered into the request's buffer, and completes it. */
+/* Receives an offer that is taken up into the request's buffer, and completes that. */
 void ucp_rndv_accept(ucp_peer_t *peer, const ucp_offer_t *offer, ucp_request_t *request);
 
 /* The receiver starts over by the next best means: a relay, and after that the link. */
@@ -106,6 +110,9 @@ void ucp_rndv_declined(uct_link_t *link, const uct_arrival_t *record);
 /* Gives the sender's transfer a word, if the link has one free. */
 void ucp_claim_open(ucp_transfer_t *transfer);
 
+/* The word that the receiver shares with the sender of an offer, or null. */
+_Atomic uint64_t *ucp_offer_claim(const ucp_peer_t *peer, const ucp_offer_t *offer);
+
 /* Ends the offer, so that the receiver can neither claim from it nor trust what it has read. */
 void ucp_claim_close(ucp_transfer_t *transfer);
 bool ucp_claim_is_open(const ucp_transfer_t *transfer);
@@ -113,6 +120,14 @@ bool ucp_claim_chunk(ucp_transfer_t *transfer, size_t *offset);
 
 /* Takes all that is left without copying it. Returns how many bytes had been claimed before. */
 size_t ucp_claim_rest(ucp_transfer_t *transfer);
+
+/* Ends the sender's offer and returns true, unless the receiver has taken it up. */
+bool ucp_claim_cancel(ucp_transfer_t *transfer);
+
+/* The receiver's side of that race: either only looks, or puts the offer beyond cancelling. After
+ * false it was cancelled, and must be forgotten without a word. */
+bool ucp_offer_stands(ucp_peer_t *peer, const ucp_offer_t *offer);
+bool ucp_offer_take_up(ucp_peer_t *peer, const ucp_offer_t *offer);
 
 /* direct.c */
 void ucp_direct_step(ucp_transfer_t *transfer);

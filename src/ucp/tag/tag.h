@@ -18,6 +18,22 @@ void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message);
 /* Gives a message that is out of the matcher to a receive, and frees it. */
 void ucp_message_receive(ucp_message_t *message, ucp_request_t *request);
 
+/* The sender of an offer may cancel it until it is taken up. This drops the cancelled ones from
+ * `found` on, and returns the first message that stands. */
+ucp_message_t *ucp_message_skip_cancelled(ucp_worker_t *worker, ucp_message_t *found, ucp_tag_t tag,
+                                          ucp_tag_t mask, bool taking_up);
+void ucp_tag_cancelled(uct_link_t *link, const uct_arrival_t *record);
+
+/* The oldest unexpected message that a receive would take, or null. It stays stored. */
+UCS_HOT_INLINE ucp_message_t *ucp_message_find(ucp_worker_t *worker, ucp_tag_t tag, ucp_tag_t mask,
+                                               bool taking_up)
+{
+    ucp_message_t *found = ucp_matcher_find_message(&worker->matcher, tag, mask);
+    return found && unlikely(found->offered)
+               ? ucp_message_skip_cancelled(worker, found, tag, mask, taking_up)
+               : found;
+}
+
 /* A small send must complete even if no receive comes, so its payload is fetched after a while. */
 bool ucp_tag_will_fetch(const ucp_worker_t *worker);
 unsigned ucp_tag_fetch_overdue(ucp_worker_t *worker);
@@ -36,7 +52,7 @@ UCS_HOT_INLINE void ucp_tag_post(ucp_request_t *request, ucp_tag_t tag, ucp_tag_
                                  bool at_once)
 {
     ucp_matcher_t *matcher = &request->worker->matcher;
-    ucp_message_t *message = ucp_matcher_find_message(matcher, tag, mask);
+    ucp_message_t *message = ucp_message_find(request->worker, tag, mask, true);
     if (message) {
         if (mask != UINT64_MAX && ucp_worker_settings(request->worker)->defer_wildcard_callbacks)
             request->flags |= UCP_REQUEST_CALLS_BACK_LATER;

@@ -15,6 +15,7 @@ typedef struct ucp_offered {
     uint64_t deadline;
     ucp_message_t *message;
     ucp_peer_t *peer;
+    bool cancellable; /* it is among the peer's offers */
     char *fetched;
     ucs_status_t fetch_status;
     ucp_request_t *receive; /* that waits for the fetch to end */
@@ -45,7 +46,12 @@ ucp_message_t *ucp_message_new_offered(ucp_peer_t *peer, ucp_tag_t tag, const uc
     if (!message)
         return NULL;
     offered_t *offered = message->offered = (offered_t *)message->payload;
-    *offered = (offered_t){.message = message, .peer = ucp_peer_hold(peer), .offer = *offer};
+    if (!ucs_map_put(&peer->offers, offer->transfer, offered)) {
+        free(message);
+        return NULL;
+    }
+    *offered = (offered_t){
+        .message = message, .peer = ucp_peer_hold(peer), .cancellable = true, .offer = *offer};
     ucs_list_init(&offered->node);
     if (offer->flags & UCP_OFFER_SMALL && !peer->worker->closing) {
         offered->deadline = ucs_after(FETCH_DELAY);
@@ -54,18 +60,63 @@ ucp_message_t *ucp_message_new_offered(ucp_peer_t *peer, ucp_tag_t tag, const uc
     return message;
 }
 
+static void unlist(offered_t *offered)
+{
+    if (offered->cancellable)
+        ucs_map_remove(&offered->peer->offers, offered->offer.transfer);
+    offered->cancellable = false;
+}
+
 void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message)
 {
     offered_t *offered = message->offered;
     if (!offered || offered->fetched)
         worker->unexpected_bytes -= ucp_credit_cost(message->length);
     if (offered) {
+        unlist(offered);
         ucs_list_remove(&offered->node);
         ucp_peer_release(offered->peer);
         free(offered->fetched);
     }
     ucs_list_remove(&message->node);
     free(message);
+}
+
+static bool take_up(offered_t *offered)
+{
+    bool stands = !offered->cancellable || ucp_offer_take_up(offered->peer, &offered->offer);
+    unlist(offered);
+    return stands;
+}
+
+static void drop(ucp_worker_t *worker, ucp_message_t *message)
+{
+    ucp_matcher_take(&worker->matcher, message);
+    ucp_message_free(worker, message);
+}
+
+ucp_message_t *ucp_message_skip_cancelled(ucp_worker_t *worker, ucp_message_t *found, ucp_tag_t tag,
+                                          ucp_tag_t mask, bool taking_up)
+{
+    for (offered_t *offered; found && (offered = found->offered);) {
+        if (taking_up ? take_up(offered) : ucp_offer_stands(offered->peer, &offered->offer))
+            break;
+        drop(worker, found);
+        found = ucp_matcher_find_message(&worker->matcher, tag, mask);
+    }
+    return found;
+}
+
+void ucp_tag_cancelled(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    uint64_t transfer = ucp_read_word(record->header);
+    offered_t *offered = ucs_map_get(&peer->offers, transfer);
+    if (!offered)
+        return;
+    if (ucp_offer_stands(peer, &offered->offer))
+        ucp_peer_tell_verdict(peer, UCP_RECORD_END, transfer, UCS_ERR_CANCELED);
+    drop(peer->worker, offered->message);
 }
 
 void ucp_message_receive(ucp_message_t *message, ucp_request_t *request)
@@ -78,7 +129,9 @@ void ucp_message_receive(ucp_message_t *message, ucp_request_t *request)
         return;
     }
 
-    if (offered && !offered->fetched) {
+    if (offered && !take_up(offered)) {
+        ucp_request_complete(request, UCS_ERR_CANCELED); /* a probe had not reserved it */
+    } else if (offered && !offered->fetched) {
         ucp_rndv_accept(offered->peer, &offered->offer, request);
     } else {
         const char *payload = offered ? offered->fetched : message->payload;
@@ -100,6 +153,10 @@ static void fetch_ended(ucp_request_t *fetch)
 
 static bool fetch(ucp_worker_t *worker, offered_t *offered)
 {
+    if (!take_up(offered)) {
+        drop(worker, offered->message);
+        return true;
+    }
     size_t length = offered->message->length;
     char *payload = malloc(length + 1);
     ucp_request_t *request = payload ? ucp_request_internal(worker, fetch_ended, offered) : NULL;

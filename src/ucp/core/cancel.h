@@ -1,0 +1,9 @@
+/* The places in which a send can still be stopped. Each returns whether the request was there. It
+ * then ends as cancelled, now or when the peer agrees, unless it turns out to be too late. */
+#pragma once
+
+#include "ucp/core/request.h"
+
+bool ucp_ep_cancel_held(ucp_request_t *request);
+bool ucp_eager_cancel(ucp_request_t *request);
+bool ucp_transfer_cancel(ucp_request_t *request);
