@@ -46,9 +46,11 @@ const ucs_setting_t ucs_settings_table[] = {
     {"UCX_TCP_PORT_RANGE", "0", &ucs_setting_port_range, FIELD(tcp_port_first),
      .help = "The ports on which workers accept TCP connections. With 0 the kernel picks one."},
     {"UCX_KEEPALIVE_INTERVAL", "20s", &ucs_setting_duration, FIELD(keepalive_ns),
-     .help = "How soon a network link that has gone silent is reported as failed."},
+     .help = "How often a quiet network link is probed. One that has gone silent is reported as "
+             "failed after about two intervals."},
     {"WEFT_CONNECT_TIMEOUT", "20s", &ucs_setting_duration, FIELD(connect_timeout_ns),
-     .help = "How long a new connection may take to be greeted."},
+     .help = "How long a new connection may take to be greeted. A worker whose host has taken the "
+             "greeting may only be stopped, and gets 15 times as long."},
     {"WEFT_UNEXPECTED_BUDGET", "128M", &ucs_setting_size, FIELD(unexpected_budget),
      .help = "How much payload a worker holds for messages that no receive has matched. Beyond it, "
              "the data waits at the sender."},

@@ -38,19 +38,33 @@ static bool say(uct_call_t *call, const void *bytes, size_t length)
     return send(call->watch.fd, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL) == (ssize_t)length;
 }
 
+/* Only before the listener has replied, so that its application never gets a request twice. */
+static bool retry_later(uct_call_t *call, int error)
+{
+    uint64_t delay = uct_route_retry_delay(call->worker, &call->route, error, call->retries++);
+    if (!delay || call->state == UCT_CALL_RINGING)
+        return false;
+    ucs_service_unwatch(&call->watch);
+    call->watch.fd = -1;
+    uct_handshake_close(&call->conversation.handshake);
+    ucs_service_schedule(&call->timer, ucs_after(delay));
+    return true;
+}
+
 /* Nobody listening, and a server that closes, are everyday events that the status tells. */
 static void client_failed(uct_call_t *call, int error)
 {
+    if (retry_later(call, error))
+        return;
     char address[UCS_SOCKET_TEXT_MAX];
-    bool everyday = error == ECONNREFUSED || error == ENETUNREACH || error == EHOSTUNREACH ||
+    bool everyday = error % UCT_AT_PEER == ECONNREFUSED || error == ENETUNREACH ||
+                    error == EHOSTUNREACH ||
                     (error == ECONNRESET && call->state == UCT_CALL_RINGING);
     ucs_log_line(everyday ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
                  "cannot connect to the listener at %s: %s",
                  ucs_socket_text(&call->remote, address),
-                 error == ESTALE ? "it is not a listener's port, or too many calls are waiting"
-                                 : uct_greeting_failure(error));
-    ucs_status_t status = ucs_errno_status(error);
-    report(call, UCT_CALL_FAILED, status == UCS_ERR_IO_ERROR ? UCS_ERR_UNREACHABLE : status);
+                 error == ESTALE ? "it is not a listener's port" : uct_greeting_failure(error));
+    report(call, UCT_CALL_FAILED, uct_greeting_status(error));
 }
 
 /* Returns zero once the answer is in, EAGAIN before that, or the error. */
@@ -62,7 +76,7 @@ static int client_step(uct_call_t *call)
                                    .words = {call->words[0], call->words[1]}};
         call->state = UCT_CALL_PLACED;
         ucs_socket_ends(call->watch.fd, &call->local, NULL);
-        return ucs_socket_error(call->watch.fd)
+        return ucs_socket_connect_result(call->watch.fd)
                    ?: uct_greeting_say(call->worker, &conversation->handshake, greeting, NULL, 0)
                    ?: ucs_service_watch(&call->watch, EPOLLIN) ? EAGAIN : errno;
     }
@@ -90,9 +104,31 @@ static void client_ready(ucs_watch_t *watch, uint32_t events)
         client_failed(call, error);
 }
 
-static void client_timed_out(ucs_timer_t *timer)
+static void use_socket(uct_call_t *call, int socket)
 {
-    client_failed(container_of(timer, uct_call_t, timer), ETIMEDOUT);
+    call->watch.fd = socket;
+    uct_conversation_init(&call->conversation, socket);
+    if (socket >= 0)
+        ucs_socket_keep_alive(socket, call->worker->context->settings.keepalive_ns);
+}
+
+static void connect_client(uct_call_t *call)
+{
+    call->state = UCT_CALL_CONNECTING;
+    ucs_service_schedule(&call->timer,
+                         ucs_after(call->worker->context->settings.connect_timeout_ns));
+    use_socket(call, uct_route_connect(&call->route));
+    if (call->watch.fd < 0 || !ucs_service_watch(&call->watch, EPOLLOUT))
+        client_failed(call, errno);
+}
+
+static void client_timer_expired(ucs_timer_t *timer)
+{
+    uct_call_t *call = container_of(timer, uct_call_t, timer);
+    if (call->watch.fd < 0)
+        connect_client(call);
+    else
+        client_failed(call, ETIMEDOUT);
 }
 
 static void server_ready(ucs_watch_t *watch, uint32_t events)
@@ -102,20 +138,16 @@ static void server_ready(ucs_watch_t *watch, uint32_t events)
     ssize_t got = recv(watch->fd, &confirmation, 1, MSG_DONTWAIT);
     if (got > 0)
         report(call, UCT_CALL_CONFIRMED, UCS_OK);
-    else if (got == 0 || errno != EAGAIN)
+    else if (got == 0 || (errno != EAGAIN && errno != EINTR))
         report(call, UCT_CALL_FAILED, UCS_ERR_CONNECTION_RESET);
 }
 
-static void attach(uct_call_t *call, uct_worker_t *worker, int socket)
+static void attach(uct_call_t *call, uct_worker_t *worker)
 {
     call->worker = worker;
-    call->watch.fd = socket;
-    uct_conversation_init(&call->conversation, socket);
-    ucs_timer_init(&call->timer, client_timed_out);
+    ucs_timer_init(&call->timer, client_timer_expired);
     ucs_list_init(&call->changed_node);
     ucs_list_append(&worker->wireup->calls, &call->node);
-    if (socket >= 0)
-        ucs_socket_keep_alive(socket, worker->context->settings.keepalive_ns);
 }
 
 uct_call_t *uct_call_place(uct_worker_t *worker, const uct_route_t *route, const uint64_t words[2],
@@ -127,37 +159,41 @@ uct_call_t *uct_call_place(uct_worker_t *worker, const uct_route_t *route, const
     *call = (uct_call_t){.owner = owner,
                          .words = {words[0], words[1]},
                          .remote = route->remote,
-                         .watch.ready = client_ready};
-    int socket = uct_route_connect(route), error = errno;
-
+                         .watch.ready = client_ready,
+                         .route = *route};
     ucs_service_lock();
-    attach(call, worker, socket);
-    ucs_service_schedule(&call->timer, ucs_after(worker->context->settings.connect_timeout_ns));
-    if (socket < 0 || !ucs_service_watch(&call->watch, EPOLLOUT))
-        client_failed(call, socket < 0 ? error : errno);
+    attach(call, worker);
+    connect_client(call);
     ucs_service_unlock();
     return call;
 }
 
-bool uct_call_ring(uct_worker_t *worker, uint64_t listener, uct_conversation_t *conversation)
+int uct_call_ring(uct_worker_t *worker, uct_door_t *door, uint64_t listener,
+                  uct_conversation_t *conversation)
 {
     const uct_greeting_t *heard = &conversation->heard;
-    uct_call_t *call =
-        worker->wireup->ringing_calls < UCT_RINGING_CALLS_MAX ? malloc(sizeof(*call)) : NULL;
+    if (worker->wireup->ringing_calls >= UCT_RINGING_CALLS_MAX)
+        return EUSERS;
+    uct_call_t *call = malloc(sizeof(*call));
     if (!call)
-        return false;
+        return ENOMEM;
+    bool neighbour = heard->from.host == worker->identity.host &&
+                     heard->from.network == worker->identity.network;
     *call = (uct_call_t){.listener = listener,
                          .words = {heard->words[0], heard->words[1]},
                          .client = heard->from.worker,
-                         .watch.ready = server_ready};
+                         .watch.ready = server_ready,
+                         .door = neighbour ? NULL : uct_door_hold(door)};
     uct_greeting_say(worker, &conversation->handshake,
                      (uct_greeting_t){.kind = UCT_GREETING_RINGING}, NULL, 0);
-    attach(call, worker, conversation->handshake.socket);
+    attach(call, worker);
+    use_socket(call, conversation->handshake.socket);
+    ucs_socket_expect_acks(call->watch.fd, worker->context->settings.keepalive_ns);
     conversation->handshake.socket = -1;
     ucs_socket_ends(call->watch.fd, &call->local, &call->remote);
     worker->wireup->ringing_calls++;
     report(call, UCT_CALL_RINGING, UCS_OK);
-    return true;
+    return 0;
 }
 
 static void detach(uct_call_t *call)
@@ -188,6 +224,7 @@ static void drop(uct_call_t *call)
     ucs_service_unwatch(&call->watch);
     ucs_service_cancel(&call->timer);
     uct_handshake_close(&call->conversation.handshake);
+    uct_door_release(call->door);
     free(call);
 }
 

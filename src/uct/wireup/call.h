@@ -46,6 +46,9 @@ typedef struct uct_call {
     ucs_watch_t watch;
     ucs_timer_t timer;
     uct_conversation_t conversation;
+    uct_route_t route; /* the client's */
+    unsigned retries;
+    struct uct_door *door; /* the server's, if the client may have no other way in */
 } uct_call_t;
 
 /* Null if memory ran out. Any other failure comes as an upcall. */

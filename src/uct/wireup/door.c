@@ -97,13 +97,12 @@ static void answer(uct_door_t *door, uct_conversation_t *conversation)
 {
     uct_worker_t *worker = door->worker;
     const uct_greeting_t *heard = &conversation->heard;
-    int socket = conversation->handshake.socket;
+    int socket = conversation->handshake.socket, error;
     if (door->listener && heard->kind == UCT_GREETING_CALL) {
         if (door->dismissed)
             uct_greeting_refuse(socket, ECONNREFUSED);
-        else if (!uct_call_ring(worker, door->listener, conversation))
-            refuse(worker, socket,
-                   worker->wireup->ringing_calls < UCT_RINGING_CALLS_MAX ? ENOMEM : EUSERS);
+        else if ((error = uct_call_ring(worker, door, door->listener, conversation)))
+            refuse(worker, socket, error);
         return;
     }
 

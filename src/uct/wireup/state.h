@@ -99,8 +99,9 @@ void uct_door_release(uct_door_t *door);
 bool uct_dial_crossed(uct_worker_t *worker, uct_conversation_t *conversation);
 void uct_dials_drop_all(uct_wireup_t *wireup);
 
-/* call.c: takes a caller's descriptors, unless too many calls are waiting already. */
-bool uct_call_ring(uct_worker_t *worker, uint64_t listener, uct_conversation_t *conversation);
+/* call.c: takes a caller's socket, or returns the errno to refuse it with. */
+int uct_call_ring(uct_worker_t *worker, uct_door_t *door, uint64_t listener,
+                  uct_conversation_t *conversation);
 void uct_calls_drop_all(uct_wireup_t *wireup);
 
 /* Makes the upcalls for calls that have changed. Takes the lock itself. */
