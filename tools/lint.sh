@@ -16,17 +16,27 @@ shell_scripts() {
     git grep --untracked -lE '^#(!.*[/ ](ba)?sh$| shellcheck shell=)' -- ':!*.md' ':!*.py'
 }
 
-compiled_c_files() {
-    python3 -c 'import json, sys
-print(*sorted({unit["file"] for unit in json.load(sys.stdin)}), sep="\n")' \
-        <"$build/compile_commands.json" | grep '\.c$'
+# clang-tidy would analyse a file again for each target that has it. This writes a database with one
+# command for each file and set of macros, and prints the files.
+distinct_c_files() {
+    mkdir -p "$build/lint"
+    python3 - "$build" <<'END'
+import json, re, sys
+
+units = json.load(open(f"{sys.argv[1]}/compile_commands.json"))
+distinct = {(u["file"], *re.findall(r" -D(?!\w+_EXPORTS\b)\S+", u["command"])): u for u in units}
+json.dump(list(distinct.values()), open(f"{sys.argv[1]}/lint/compile_commands.json", "w"))
+print(*sorted({u["file"] for u in units if u["file"].endswith(".c")}), sep="\n")
+END
 }
 
 # [batch=FILES] lint TOOL [ARGUMENT...], with the files on standard input.
 lint() {
+    local started=$SECONDS
     announce "$*"
     xargs --no-run-if-empty --delimiter='\n' --max-procs="$(nproc)" \
         --max-args="${batch:-1000}" "$@" || failed+=("$1")
+    echo "$1 took $((SECONDS - started)) s"
 }
 
 if [[ ! -e $build/compile_commands.json ]]; then
@@ -41,7 +51,8 @@ lint shellcheck --external-sources < <(shell_scripts)
 lint ruff check --no-cache < <(sources '*.py')
 lint ruff format --no-cache --diff < <(sources '*.py')
 lint mypy --strict --cache-dir="$build/mypy" < <(sources '*.py' ':!test')
-batch=4 lint clang-tidy --quiet -p "$build" < <(compiled_c_files)
+c_files=$(distinct_c_files)
+batch=4 lint clang-tidy --quiet -p "$build/lint" <<<"$c_files"
 
 if [[ ${#failed[@]} -gt 0 ]]; then
     echo "These found faults: ${failed[*]}" >&2

@@ -12,6 +12,10 @@ as_root() {
     if [[ $(id -u) -eq 0 ]]; then "$@"; else sudo "$@"; fi
 }
 
+is_installed() {
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]
+}
+
 install_debian_packages() {
     if ! command -v apt-get >/dev/null; then
         echo "This is not Debian or Ubuntu. Going on, in the hope that it has the likes of: $*"
@@ -19,12 +23,12 @@ install_debian_packages() {
     fi
     local package missing=()
     for package in "$@"; do
-        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
-            missing+=("$package")
+        is_installed "$package" || missing+=("$package")
     done
     [[ ${#missing[@]} -gt 0 ]] || return 0
     announce "Installing ${missing[*]}"
-    as_root apt-get update -qq
+    [[ -n ${apt_is_current-} ]] || as_root apt-get update -qq
+    apt_is_current=yes
     as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -qq --no-install-recommends "${missing[@]}"
 }
@@ -66,6 +70,32 @@ unpack_mpi4py_tests() {
         --wildcards --no-wildcards-match-slash '*/test'
 }
 
+# Debian's arm64 packages and all that they need. apt keeps its lists for them here, so the system
+# gains no foreign architecture.
+unpack_arm64_packages() {
+    local work=$1/apt package
+    mkdir -p "$work"/{lists,archives}/partial
+    touch "$work/status"
+    local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
+        -o Dir::State::Lists="$work/lists" -o Dir::State::Status="$work/status"
+        -o Dir::Cache="$work" -o APT::Sandbox::User="$(id -un)" -o Debug::NoLocking=true)
+    "${apt[@]}" update
+    "${apt[@]}" install --download-only --no-install-recommends "${@:2}"
+    for package in "$work"/archives/*.deb; do
+        dpkg-deb --extract "$package" "$1"
+    done
+    rm -rf "$work"
+}
+
+# Prints why the aarch64 tests cannot be set up here, or nothing.
+aarch64_obstacle() {
+    if [[ $(uname -m) != x86_64 ]] || ! grep -qsx ID=debian /etc/os-release; then
+        echo "they are set up only on Debian for x86-64"
+    elif is_installed gcc-multilib; then
+        echo "installing the cross compiler would remove gcc-multilib"
+    fi
+}
+
 install_test_packages() {
     install_build_packages
     install_debian_packages g++ ninja-build libcriterion-dev iproute2 util-linux mount \
@@ -73,6 +103,15 @@ install_test_packages() {
     # For the soft-RoCE guest of test/ib/guest.sh.
     install_debian_packages qemu-system-x86 busybox-static kmod cpio \
         ibverbs-providers ibverbs-utils rdmacm-utils perftest
+    # For test/install and test/aarch64.
+    install_debian_packages git clang dpkg-dev groff-base
+    [[ -n $(aarch64_obstacle) ]] ||
+        install_debian_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+}
+
+# What goes into the cache. The release build needs none of it, and runs meanwhile.
+install_test_peers() {
+    [[ -n $(aarch64_obstacle) ]] || cached arm64 unpack_arm64_packages libcriterion-dev
 
     if find_conda >/dev/null; then
         local ucx=ucx=1.22.0 mpi4py=mpi4py==4.1.2

@@ -3,59 +3,138 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source tools/packages.sh
+source tools/stages.sh
 
 usage() {
     cat <<'END'
-usage: tools/test.sh [--full] [--lint]
-  --full   run the clients in full, not a quick cut of each
-  --lint   run the linters too
+usage: tools/test.sh [--full] [--lint] [--serial] [FLAVOUR...]
+  --full     run the long suites in full, not a quick cut of each
+  --lint     run the linters too
+  --serial   neither build nor lint while tests run
+  FLAVOUR    release, asan, tsan or aarch64; all four unless some are named
 END
 }
 
-# build NAME [CMAKE_OPTION...]
-build() {
-    announce "Building build-test/$1"
-    cmake -S . -B "build-test/$1" -G Ninja -DWEFT_WERROR=ON \
-        -DWEFT_UCX_PREFIX="$ucx_prefix" -DWEFT_UCX_LIB_DIR="${ucx_prefix:+$ucx_prefix/lib}" "${@:2}"
-    cmake --build "build-test/$1"
+# The ctest label that a flavour runs. Release runs every test.
+declare -A label=([release]="" [asan]=sanitize [tsan]=threads [aarch64]=aarch64)
+
+configure() {
+    local options
+    case $1 in
+    release) options=(-DCMAKE_BUILD_TYPE=Release) ;;
+    asan) options=("-DWEFT_SANITIZE=address,undefined") ;;
+    tsan) options=(-DWEFT_SANITIZE=thread) ;;
+    aarch64)
+        options=(-DCMAKE_BUILD_TYPE=Release -DWEFT_CUDA=OFF -DWEFT_VERBS=OFF
+            -DCMAKE_TOOLCHAIN_FILE=test/aarch64/toolchain.cmake -DCMAKE_SYSROOT="$cache/arm64")
+        ;;
+    esac
+    # UCX may still be on its way into the cache.
+    local ucx=$cache/conda/ucx
+    if [[ $1 != aarch64 ]] && { find_conda >/dev/null || [[ -e $ucx/lib/libucp.so ]]; }; then
+        options+=(-DWEFT_UCX_PREFIX="$ucx" -DWEFT_UCX_LIB_DIR="$ucx/lib")
+    fi
+    cmake -S . -B "build-test/$1" -G Ninja -DWEFT_WERROR=ON "${options[@]}"
 }
 
-# run_tests NAME [CTEST_OPTION...]
+# The product, and every folder of tests but those in which none has the flavour's label.
+targets() {
+    local tests=build-test/$1/test folder
+    echo src/all tools/all
+    sed -n 's/^subdirs("\(.*\)")$/\1/p' "$tests/CTestTestfile.cmake" | while read -r folder; do
+        if ! has_tests "$tests/$folder" || has_tests "$tests/$folder" -L "^${label[$1]}$"; then
+            echo "test/$folder/all"
+        fi
+    done
+}
+
+# has_tests FOLDER [CTEST_OPTION...]
+has_tests() {
+    [[ $(ctest --test-dir "$1" --show-only "${@:2}" 2>/dev/null) != *"Total Tests: 0"* ]]
+}
+
+build() {
+    if [[ $1 == aarch64 && -n $(aarch64_obstacle) ]]; then
+        echo "Skipped: the tests for aarch64, as $(aarch64_obstacle)"
+        return 77
+    fi
+    configure "$1"
+    local wanted=(all)
+    [[ -z ${label[$1]} ]] || read -ra wanted < <(targets "$1" | xargs)
+    ninja -C "build-test/$1" -j "$(nproc)" -k 0 "${wanted[@]}"
+}
+
 run_tests() {
-    announce "Testing build-test/$1"
+    local status=0
     ctest --test-dir "build-test/$1" --parallel "$(nproc)" --output-on-failure --no-tests=error \
-        "${@:2}"
+        ${label[$1]:+--label-regex "^${label[$1]}$"} || status=1
     # ctest lists the skipped tests, but not why.
     grep -aih 'skipped: ' "build-test/$1/Testing/Temporary/LastTest.log" | sort -u || true
+    return $status
 }
 
-lint=false
+build_each() {
+    local flavour
+    for flavour in "$@"; do
+        stage "build $flavour" build "$flavour"
+    done
+}
+
+test_each() {
+    local flavour
+    for flavour in "$@"; do
+        if stage_passed "build $flavour"; then
+            stage "test $flavour" run_tests "$flavour"
+        fi
+    done
+}
+
+install_system_packages() {
+    install_test_packages
+    if $lint; then
+        install_lint_packages
+    fi
+}
+
+run_linters() {
+    [[ -e build-test/release/compile_commands.json ]] || configure release
+    tools/lint.sh build-test/release
+}
+
+# Many tests mostly sleep, so the other builds and the linters get the time that they leave.
+meanwhile() {
+    if $serial; then "${@:2}"; else in_background "$1" when_idle "${@:2}"; fi
+}
+
+lint=false serial=false flavours=()
 for option in "$@"; do
     case $option in
     --full) export WEFT_TEST_FULL=1 ;;
     --lint) lint=true ;;
+    --serial) serial=true ;;
+    release) flavours=(release "${flavours[@]}") ;; # first, as the linters read its folder
+    asan | tsan | aarch64) flavours+=("$option") ;;
     -h | --help) usage && exit ;;
     *) usage >&2 && exit 2 ;;
     esac
 done
+[[ ${#flavours[@]} -gt 0 ]] || flavours=(release asan tsan aarch64)
+first=${flavours[0]} others=("${flavours[@]:1}")
 
-install_test_packages
-ucx_prefix=$cache/conda/ucx
-[[ -e $ucx_prefix/lib/libucp.so ]] || ucx_prefix=
+stage "install system packages" install_system_packages
+stage_passed "install system packages" || report_stages
 
-build release -DCMAKE_BUILD_TYPE=Release
+in_background peers stage "install peers" install_test_peers
+[[ $first != aarch64 ]] || join_job peers
+build_each "$first"
+join_job peers
+
+meanwhile builds build_each "${others[@]}"
 if $lint; then
-    tools/lint.sh build-test/release
+    meanwhile linters stage lint run_linters
 fi
-run_tests release
-
-build asan -DWEFT_SANITIZE=address,undefined
-run_tests asan --label-regex '^sanitize$'
-
-build tsan -DWEFT_SANITIZE=thread
-run_tests tsan --label-regex '^threads$'
-
-build no-cuda -DWEFT_CUDA=OFF -DWEFT_TESTS=OFF
-build-test/no-cuda/bin/weft_info -v
-
-announce "All passed in $((SECONDS / 60)) min $((SECONDS % 60)) s"
+test_each "$first"
+join_job builds
+test_each "${others[@]}"
+join_job linters
+report_stages

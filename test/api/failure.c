@@ -243,6 +243,9 @@ STORY(failure, a_link_that_goes_silent_with_data_on_it_fails, .on = ON_TCP, .log
     if (!setup_is("tcp")) {
         skip("the link is not a socket");
     }
+    if (setup.emulated) {
+        skip("qemu-user passes on only the first four bytes of TCP_INFO");
+    }
     ROUND_TRIP(SMALL);
     BARRIER();
     go_deaf();

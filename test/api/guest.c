@@ -152,6 +152,9 @@ STORY(guest, a_child_forked_in_mid_transfer_does_no_harm, .on = ON_PEERS, .weft_
     void *request = me.rank == 0 ? post_send(buffer, LARGE, 1) : post_recv(buffer, LARGE, 1);
 
     run_in_child(do_nothing);
+    if (setup.emulated) {
+        skip("qemu-user aborts when the child of a threaded process starts a thread");
+    }
     run_in_child(talk_to_oneself_on_a_new_context);
 
     AWAIT(request);

@@ -49,7 +49,7 @@ static void check_falls_back_with_one_notice(void)
 STORY(path, shared_memory_copies_only_where_it_must, .on = ON_SM, .weft_only = true, .logs = true,
       .env = "UCX_LOG_LEVEL=diag")
 {
-    if (setup.denies_cma) {
+    if (setup.denies_cma || setup.emulated) {
         check_falls_back_with_one_notice();
     } else {
         ROUND_TRIP(LARGE);

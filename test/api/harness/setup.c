@@ -35,6 +35,7 @@ bool setup_read(void)
     setup.on_gpu[0] = strstr(variable("TEST_MEMORY", ""), "cuda_to_") != NULL;
     setup.on_gpu[1] = strstr(variable("TEST_MEMORY", ""), "_to_cuda") != NULL;
     setup.denies_cma = getenv("TEST_DENY_CMA") != NULL;
+    setup.emulated = getenv("TEST_EMULATOR") != NULL;
     return setup.stories != 0;
 }
 
