@@ -74,9 +74,6 @@ void ucs_settings_init(ucs_settings_t *settings);
 /* `name` may lack its UCX_ or WEFT_. On failure `settings` is unchanged. */
 ucs_status_t ucs_settings_set(ucs_settings_t *settings, const char *name, const char *value);
 
-/* Applies the NAME=value lines of a file. One that does not exist counts as empty. */
-ucs_status_t ucs_settings_read_file(ucs_settings_t *settings, const char *path);
-
 /* Applies UCX_NAME and then, if there is a prefix, UCX_<prefix>_NAME and <prefix>_UCX_NAME. */
 ucs_status_t ucs_settings_read_environment(ucs_settings_t *settings, const char *prefix);
 

@@ -74,9 +74,11 @@ const ucs_setting_t ucs_settings_table[] = {
      .help = "Where the log goes. A file is appended to; in its path, %p stands for the process id "
              "and %h for the host. Only the environment variable of exactly this name sets it."},
     {"UCX_PROTO_INFO", "n", &ucs_setting_proto_info, FIELD(proto_info),
-     .help = "Log the transports and protocols that are chosen for each peer."},
+     .help = "Log the transport to each peer, and once for each kind of peer the table of "
+             "weft_info --explain."},
     {"WEFT_STATS", "n", &ucs_setting_bool, FIELD(stats),
-     .help = "When a worker is destroyed, log what it sent by each transport and protocol."},
+     .help = "Log what each worker sent by each transport and protocol, when it is destroyed or "
+             "the process exits."},
     {"UCX_WARN_UNUSED_ENV_VARS", "y", &ucs_setting_bool, FIELD(warn_misspelt),
      .help = "Warn about an environment variable that looks like a misspelt setting."},
     {"UCX_SEG_SIZE", "8K", &ucs_setting_size_or_auto, FIELD(seg_size), .no_effect = true,

@@ -17,12 +17,13 @@ static const char *const protocol_names[UCP_PROTOCOLS] = {
     [UCP_PROTOCOL_ATOMIC] = "atomic",
 };
 
-size_t weft_worker_traffic(ucp_worker_h worker, weft_traffic_t *entries, size_t capacity)
+/* The workers whose counts are yet to be logged, by their addresses. */
+static pthread_mutex_t unlogged_lock = PTHREAD_MUTEX_INITIALIZER;
+static ucs_map_t unlogged;
+
+static size_t read_counters(const ucp_worker_t *worker, weft_traffic_t *entries, size_t capacity)
 {
-    if (!worker)
-        return 0;
     size_t count = 0;
-    ucp_worker_enter(worker);
     for (unsigned id = 0; id < uct_transport_count; id++) {
         for (unsigned protocol = 0; protocol < UCP_PROTOCOLS; protocol++) {
             const ucp_traffic_t *counter = &worker->traffic[id][protocol];
@@ -33,17 +34,73 @@ size_t weft_worker_traffic(ucp_worker_h worker, weft_traffic_t *entries, size_t 
             count += counter->messages != 0;
         }
     }
+    return count;
+}
+
+size_t weft_worker_traffic(ucp_worker_h worker, weft_traffic_t *entries, size_t capacity)
+{
+    if (!worker)
+        return 0;
+    ucp_worker_enter(worker);
+    size_t count = read_counters(worker, entries, capacity);
     ucp_worker_leave(worker);
     return count;
 }
 
-void ucp_traffic_log(ucp_worker_t *worker)
+static void log_counters(const ucp_worker_t *worker)
 {
     weft_traffic_t entries[UCT_TRANSPORTS_MAX * UCP_PROTOCOLS];
-    size_t count = weft_worker_traffic(worker, entries, countof(entries));
+    size_t count = read_counters(worker, entries, countof(entries));
     for (const weft_traffic_t *entry = entries; entry < entries + count; entry++)
         ucs_log_line(
             UCS_LOG_LEVEL_PRINT,
             "stats: worker=%s transport=%s protocol=%s messages=%" PRIu64 " bytes=%" PRIu64,
             worker->name, entry->transport, entry->protocol, entry->messages, entry->bytes);
+}
+
+/* This runs after the program's own exit handlers, which may yet destroy its workers. It waits for
+ * no lock, as the thread that holds one may never run again. */
+static __attribute__((destructor)) void log_at_exit(void)
+{
+    if (pthread_mutex_trylock(&unlogged_lock))
+        return;
+    ucs_map_for_each (ucp_worker_t, worker, &unlogged)
+        log_counters(worker);
+    ucs_map_destroy(&unlogged);
+    pthread_mutex_unlock(&unlogged_lock);
+}
+
+/* They are the parent's to log. Another thread may have been changing the table. */
+static void forget_in_child(void)
+{
+    pthread_mutex_init(&unlogged_lock, NULL);
+    unlogged = (ucs_map_t){0};
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+void ucp_traffic_start(ucp_worker_t *worker)
+{
+    if (!ucp_worker_settings(worker)->stats)
+        return;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    pthread_mutex_lock(&unlogged_lock);
+    if (!ucs_map_put(&unlogged, (uintptr_t)worker, worker))
+        ucs_warn("out of memory, so worker %s will log no statistics", worker->name);
+    pthread_mutex_unlock(&unlogged_lock);
+}
+
+void ucp_traffic_end(ucp_worker_t *worker)
+{
+    if (!ucp_worker_settings(worker)->stats)
+        return;
+    pthread_mutex_lock(&unlogged_lock);
+    if (ucs_map_get(&unlogged, (uintptr_t)worker))
+        log_counters(worker);
+    ucs_map_remove(&unlogged, (uintptr_t)worker);
+    pthread_mutex_unlock(&unlogged_lock);
 }

@@ -27,4 +27,6 @@ static inline void ucp_traffic_add(ucp_traffic_t *counter, size_t bytes)
     counter->bytes += bytes;
 }
 
-void ucp_traffic_log(ucp_worker_t *worker);
+/* With WEFT_STATS, a worker's counts are logged at its end, or else when the process exits. */
+void ucp_traffic_start(ucp_worker_t *worker);
+void ucp_traffic_end(ucp_worker_t *worker);

@@ -112,6 +112,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
         return status;
     }
     init_containers(worker);
+    ucp_traffic_start(worker);
     status = join_event_set(worker, params);
     if (status == UCS_OK)
         *worker_p = worker;
@@ -153,8 +154,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
             worker->name);
     uct_worker_break_links(&worker->uct, UCS_ERR_CANCELED);
     drain(worker);
-    if (ucp_worker_settings(worker)->stats)
-        ucp_traffic_log(worker);
+    ucp_traffic_end(worker);
 
     ucp_tag_discard_unexpected(worker);
     ucp_am_discard_data(worker);
