@@ -148,6 +148,18 @@ static void print_help(FILE *stream, const ucs_setting_t *setting)
     print_comment(stream, syntax);
 }
 
+void ucs_setting_print(const ucs_settings_t *settings, const ucs_setting_t *setting, FILE *stream,
+                       ucs_config_print_flags_t flags)
+{
+    char value[UCS_SETTING_TEXT_MAX];
+    setting->type->print((const char *)settings + setting->offset, value);
+    bool commented =
+        (flags & UCS_CONFIG_PRINT_COMMENT_DEFAULT) && strcmp(value, setting->default_value) == 0;
+    if (flags & UCS_CONFIG_PRINT_DOC)
+        print_help(stream, setting);
+    fprintf(stream, "%s%s=%s\n", commented ? "# " : "", setting->name, value);
+}
+
 void ucs_settings_print(const ucs_settings_t *settings, FILE *stream, const char *title,
                         ucs_config_print_flags_t flags)
 {
@@ -155,14 +167,6 @@ void ucs_settings_print(const ucs_settings_t *settings, FILE *stream, const char
         fprintf(stream, "#\n# %s\n#\n", title ? title : "Weft's settings");
     if (!(flags & UCS_CONFIG_PRINT_CONFIG))
         return;
-
-    for (const ucs_setting_t *setting = ucs_settings_table; setting->name; setting++) {
-        char value[UCS_SETTING_TEXT_MAX];
-        setting->type->print((const char *)settings + setting->offset, value);
-        bool commented = (flags & UCS_CONFIG_PRINT_COMMENT_DEFAULT) &&
-                         strcmp(value, setting->default_value) == 0;
-        if (flags & UCS_CONFIG_PRINT_DOC)
-            print_help(stream, setting);
-        fprintf(stream, "%s%s=%s\n", commented ? "# " : "", setting->name, value);
-    }
+    for (const ucs_setting_t *setting = ucs_settings_table; setting->name; setting++)
+        ucs_setting_print(settings, setting, stream, flags);
 }

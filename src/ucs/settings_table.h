@@ -37,3 +37,6 @@ extern const ucs_setting_t ucs_settings_table[];
 /* A bad value changes nothing, and is logged under `name`: the setting as its source spelt it. */
 ucs_status_t ucs_settings_assign(ucs_settings_t *settings, const ucs_setting_t *setting,
                                  const char *name, const char *value);
+
+void ucs_setting_print(const ucs_settings_t *settings, const ucs_setting_t *setting, FILE *stream,
+                       ucs_config_print_flags_t flags);

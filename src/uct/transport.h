@@ -141,6 +141,9 @@ typedef struct uct_ops {
     /* Writes this worker's section of the address, and returns its length. */
     size_t (*address)(uct_iface_t *iface, void *section);
 
+    /* Makes that section into a like host's on the same networks, for `weft_info --explain`. */
+    void (*next_door)(void *section, size_t length);
+
     /* Lists the ways to a peer, best first. Returns how many, or none with the reason. */
     unsigned (*routes)(uct_iface_t *iface, const uct_identity_t *peer, const void *section,
                        size_t length, uct_route_t *routes, uct_reason_t why);

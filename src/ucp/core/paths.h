@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucp/core/types.h"
+#include "ucp/core/wire.h"
 #include "uct/worker.h"
 
 /* However high the threshold is set: an eager message may have to be stored whole. */
@@ -18,6 +19,29 @@ typedef struct {
 
 ucp_paths_t ucp_paths_choose(const uct_worker_t *worker, uct_transport_id_t link,
                              const uct_identity_t *peer);
+
+/* A rendezvous copies directly if both sides name the same transport here, and not -1. */
+static inline int ucp_paths_rndv_direct(const ucp_paths_t *paths, const ucs_settings_t *settings,
+                                        ucs_memory_type_t type)
+{
+    return settings->rndv_scheme == UCS_RNDV_COPY ? -1 : paths->direct[type];
+}
+
+/* Otherwise it is relayed from this size. Less is through the link before another process has had
+ * its turn on a GPU. */
+static inline size_t ucp_paths_relay_from(const ucs_settings_t *settings)
+{
+    return settings->rndv_scheme == UCS_RNDV_COPY ? SIZE_MAX : UCT_STAGE_SIZE;
+}
+
+static inline ucp_relay_t ucp_paths_relay(uct_transport_id_t link, bool from_device, bool to_device)
+{
+    if (from_device && to_device)
+        return UCP_RELAY_SENDER_DEVICE;
+    if (from_device == to_device || !uct_transports[link]->shares_mappings)
+        return UCP_RELAY_NONE;
+    return from_device ? UCP_RELAY_SENDER_HOST : UCP_RELAY_RECEIVER_HOST;
+}
 
 /* One line, without a newline. Returns false for a type of memory that cannot be moved. */
 bool ucp_paths_describe(const ucp_paths_t *paths, const uct_context_t *context,

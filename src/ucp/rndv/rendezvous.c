@@ -4,9 +4,6 @@
 /* Small enough that neither side waits long for the other's last chunk. */
 #define SHARED_CHUNK_MAX (512 * UCS_KIB)
 
-/* Less is through the link before another process has had its turn on a GPU. */
-#define RELAY_MIN UCT_STAGE_SIZE
-
 /* After this many messages that all went one way, the hop that is saved by copying them here has
  * been worth more than any change of copier costs. */
 enum {
@@ -21,8 +18,8 @@ static ucs_rndv_scheme_t scheme_of(const ucp_peer_t *peer)
 static uct_iface_t *direct_for(ucp_peer_t *peer, const ucp_data_t *data)
 {
     bool suitable = data->layout == UCP_DATATYPE_CONTIG && data->length;
-    return suitable && scheme_of(peer) != UCS_RNDV_COPY ? ucp_peer_direct(peer, data->memory)
-                                                        : NULL;
+    int id = ucp_paths_rndv_direct(&peer->paths, ucp_worker_settings(peer->worker), data->memory);
+    return suitable && id >= 0 ? uct_worker_iface(&peer->worker->uct, id) : NULL;
 }
 
 /* Copying all of a key is several times faster than copying a part of unknown length. */
@@ -60,8 +57,8 @@ static uct_copier_t copier_for(const ucp_transfer_t *transfer, const uct_key_t *
 
 static bool suits_relay(const ucp_transfer_t *transfer)
 {
-    return transfer->length >= RELAY_MIN && transfer->request->data.layout == UCP_DATATYPE_CONTIG &&
-           scheme_of(transfer->peer) != UCS_RNDV_COPY;
+    return transfer->length >= ucp_paths_relay_from(ucp_worker_settings(transfer->peer->worker)) &&
+           transfer->request->data.layout == UCP_DATATYPE_CONTIG;
 }
 
 static uct_iface_t *stager_for(const ucp_transfer_t *transfer)
@@ -255,22 +252,22 @@ void ucp_rndv_fall_back(ucp_transfer_t *transfer)
 
 static ucp_relay_t choose_relay(const ucp_transfer_t *transfer, const ucp_offer_t *offer)
 {
-    if (!suits_relay(transfer))
+    if (!(offer->flags & (UCP_OFFER_LENDS | UCP_OFFER_BORROWS)) || !suits_relay(transfer))
         return UCP_RELAY_NONE;
     const ucp_peer_t *peer = transfer->peer;
-    bool on_host = transfer->request->data.memory == UCS_MEMORY_TYPE_HOST;
-    if (offer->flags & UCP_OFFER_LENDS && !on_host) {
+    ucp_relay_t relay = ucp_paths_relay(peer->transport, offer->flags & UCP_OFFER_LENDS,
+                                        transfer->request->data.memory != UCS_MEMORY_TYPE_HOST);
+    if (relay == UCP_RELAY_SENDER_DEVICE) {
         const uct_iface_t *iface = transfer->iface;
-        return iface && iface->ops->lend && offer->key.transport == iface->id
-                   ? UCP_RELAY_SENDER_DEVICE
-                   : UCP_RELAY_NONE;
+        return iface && iface->ops->lend && offer->key.transport == iface->id ? relay
+                                                                              : UCP_RELAY_NONE;
     }
-    if (!uct_transports[peer->transport]->shares_mappings || peer->relay.unmappable)
+    if (peer->relay.unmappable)
         return UCP_RELAY_NONE;
-    if (offer->flags & UCP_OFFER_LENDS)
-        return UCP_RELAY_SENDER_HOST;
-    const uct_iface_t *stager = offer->flags & UCP_OFFER_BORROWS ? stager_for(transfer) : NULL;
-    return stager && stager->ops->lend ? UCP_RELAY_RECEIVER_HOST : UCP_RELAY_NONE;
+    if (relay != UCP_RELAY_RECEIVER_HOST)
+        return relay;
+    const uct_iface_t *stager = stager_for(transfer);
+    return stager && stager->ops->lend ? relay : UCP_RELAY_NONE;
 }
 
 static void receive_indirectly(ucp_transfer_t *transfer, const ucp_offer_t *offer)

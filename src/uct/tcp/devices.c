@@ -182,6 +182,13 @@ size_t tcp_address(uct_iface_t *base, void *section)
     return iface->device_count * sizeof(tcp_endpoint_t);
 }
 
+void tcp_next_door(void *section, size_t length)
+{
+    tcp_endpoint_t *endpoints = section;
+    for (size_t i = 0; i < length / sizeof(*endpoints); i++)
+        endpoints[i].ip[endpoints[i].version == 4 ? 3 : 15] ^= !is_loopback(&endpoints[i]);
+}
+
 static const tcp_device_t *find_local(const tcp_iface_t *iface, const tcp_endpoint_t *endpoint)
 {
     for (unsigned i = 0; i < iface->local_count; i++) {

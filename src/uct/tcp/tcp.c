@@ -232,6 +232,7 @@ const uct_transport_t uct_tcp = {
             .progress = tcp_progress,
             .arm = tcp_arm,
             .address = tcp_address,
+            .next_door = tcp_next_door,
             .routes = tcp_routes,
             .connect = tcp_connect,
             .disconnect = tcp_disconnect,

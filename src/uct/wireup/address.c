@@ -27,6 +27,21 @@ size_t uct_address_pack(uct_worker_t *worker, bool network_only, uct_address_t *
     return length;
 }
 
+void uct_address_imagine(uct_worker_t *worker, uct_distance_t distance, uct_address_t *address)
+{
+    uct_address_pack(worker, false, address);
+    address->identity.worker += distance > UCT_DISTANCE_SELF;
+    address->identity.process += distance > UCT_DISTANCE_SELF;
+    address->identity.network += distance > UCT_DISTANCE_HOST;
+    address->identity.host += distance > UCT_DISTANCE_CONTAINER;
+    for (unsigned id = 0; id < uct_transport_count && distance > UCT_DISTANCE_HOST; id++) {
+        size_t length;
+        const void *section = uct_address_section(address, id, &length);
+        if (section && worker->ifaces[id]->ops->next_door)
+            worker->ifaces[id]->ops->next_door((void *)section, length);
+    }
+}
+
 const char *uct_address_fault(const uct_address_t *address)
 {
     return uct_seal_fault(&address->seal, magic, sizeof(*address), UCT_ADDRESS_MAX);

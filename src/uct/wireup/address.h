@@ -19,6 +19,16 @@ typedef struct UCS_WIRE {
 /* Writes at most UCT_ADDRESS_MAX bytes, and returns how many. */
 size_t uct_address_pack(uct_worker_t *worker, bool network_only, uct_address_t *address);
 
+typedef enum {
+    UCT_DISTANCE_SELF,
+    UCT_DISTANCE_HOST,
+    UCT_DISTANCE_CONTAINER, /* this host, but another network namespace */
+    UCT_DISTANCE_NETWORK,
+} uct_distance_t;
+
+/* The address that a worker like this one would have at that distance. It is not for dialling. */
+void uct_address_imagine(uct_worker_t *worker, uct_distance_t distance, uct_address_t *address);
+
 /* Returns what is wrong with bytes that came from outside, or null. */
 const char *uct_address_fault(const uct_address_t *address);
 
