@@ -134,6 +134,12 @@ install_test_peers() {
     fi
 }
 
+# UCX and the clients come with the tests' packages.
+install_benchmark_packages() {
+    install_debian_packages iproute2 util-linux python3 python3-venv libfabric-bin
+    cached python/plots make_venv matplotlib==3.11.2
+}
+
 install_lint_packages() {
     install_debian_packages git clang-tidy shellcheck python3 python3-venv
     # Each release of these formats or warns a little differently, so they are pinned too.

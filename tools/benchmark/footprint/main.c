@@ -1,0 +1,76 @@
+/* weft_footprint measures what scale costs, on any library that implements UCP. No figure is a
+ * time, so the machine need not be idle. */
+#include "library.h"
+#include "memory.h"
+#include "sharing.h"
+#include "size.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#define TIME_LIMIT_SECONDS 300
+
+static const char help[] = "usage: weft_footprint endpoints COUNT      unused, all to one worker\n"
+                           "       weft_footprint peers COUNT          unused, each to a worker\n"
+                           "       weft_footprint unexpected COUNT     messages of 8 bytes\n"
+                           "       weft_footprint searched COUNT       the same, after a probe\n"
+                           "       weft_footprint all-to-all RANKS SIZE ROUNDS\n"
+                           "       weft_footprint threads SIZE         pages that both write\n"
+                           "       weft_footprint threads-with-lock SIZE\n";
+
+static uint64_t number(const char *text, uint64_t most)
+{
+    uint64_t value;
+    if (!size_parse(text, &value) || value < 1 || value > most)
+        fail("expected a number from 1 to %" PRIu64 ", not '%s'", most, text);
+    return value;
+}
+
+static text_t describe_usage(usage_t usage)
+{
+    return text_format("\"bytes\": %" PRId64 ", \"descriptors\": %" PRId64, usage.bytes,
+                       usage.descriptors);
+}
+
+static text_t describe_pages(pages_t pages)
+{
+    return text_format("\"written\": %zu, \"shared\": %zu", pages.written, pages.shared);
+}
+
+static text_t measure(const char *what, char **values, int count)
+{
+    if (count == 1 && strcmp(what, "endpoints") == 0)
+        return describe_usage(endpoints_to_one_peer(number(values[0], MIB)));
+    if (count == 1 && strcmp(what, "peers") == 0)
+        return describe_usage(endpoints_to_many_peers(number(values[0], 128 * KIB)));
+    if (count == 1 && strcmp(what, "unexpected") == 0)
+        return describe_usage(unexpected_messages(number(values[0], MIB), false));
+    if (count == 1 && strcmp(what, "searched") == 0)
+        return describe_usage(unexpected_messages(number(values[0], MIB), true));
+    if (count == 3 && strcmp(what, "all-to-all") == 0)
+        return describe_usage(all_to_all(number(values[0], MAX_RANKS), number(values[1], MIB),
+                                         number(values[2], MIB)));
+    if (count == 1 && strcmp(what, "threads") == 0)
+        return describe_pages(pages_written_by_threads(number(values[0], 16 * MIB), false));
+    if (count == 1 && strcmp(what, "threads-with-lock") == 0)
+        return describe_pages(pages_written_by_threads(number(values[0], 16 * MIB), true));
+    fputs(help, stderr);
+    exit(EXIT_FAILURE);
+}
+
+int main(int argc, char **argv)
+{
+    alarm(TIME_LIMIT_SECONDS);
+    setenv("UCX_NET_DEVICES", "lo", 0);
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* or memory would come in steps of 2 MiB */
+    allow_many_descriptors();
+
+    text_t figures = measure(argc > 1 ? argv[1] : "", argv + 2, argc - 2);
+    printf("{\"library\": \"%s\", %s}\n", library_loaded().name, figures.text);
+    fflush(stdout);
+    _exit(EXIT_SUCCESS); /* threads may still hold workers */
+}

@@ -1,0 +1,109 @@
+"""Programs under conda-forge's Open MPI 5 and MPICH 5, which come with UCX 1.22."""
+
+import functools
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from .context import CACHE, TWO_CORES, Command, Context, Settings, Trial, find, installed
+from .results import Row, Target
+
+SOURCES = Path(__file__).resolve().parent.parent / "mpi"
+OPEN_MPI = CACHE / "conda/openmpi"
+MPICH = CACHE / "conda/mpich"
+
+UNITS = {
+    "Latency, 8 B": "us",
+    "Latency, 64 KiB": "us",
+    "Rate, 8 B": "M/s",
+    "Bandwidth, 64 KiB": "GB/s",
+    "Bandwidth, 1 MiB": "GB/s",
+}
+TUNED_TCP = {
+    "UCX_TCP_TX_SEG_SIZE": "1M",
+    "UCX_TCP_RX_SEG_SIZE": "1M",
+    "UCX_RNDV_THRESH": "256k",
+    "UCX_RNDV_SCHEME": "put_zcopy",
+}
+
+
+def _compile(context: Context, prefix: Path, name: str) -> Path:
+    # conda-forge's wrappers name a compiler of their own, and MPICH's adds no search path.
+    compiler = os.environ.get("CC", "cc")
+    program = context.scratch / name
+    flags = ["-O2", "-D_GNU_SOURCE", f"-Wl,-rpath,{prefix}/lib", "-ldl"]
+    context.run(
+        [installed(prefix / "bin/mpicc"), SOURCES / f"{name}.c", *flags, "-o", program],
+        {"OMPI_CC": compiler, "MPICH_CC": compiler},
+    )
+    return program
+
+
+def _speeds(
+    context: Context, command: Command, settings: Settings, on_weft: bool
+) -> dict[str, float]:
+    output = context.run([context.program("weft_run"), *command] if on_weft else command, settings)
+    find("^Weft is (loaded)" if on_weft else "^Weft is (absent)", output)
+    return {name: float(find(rf"^{name}: (\S+)", output)) for name in UNITS}
+
+
+def open_mpi(transport: str, context: Context) -> Iterator[Row]:
+    command: Command = [
+        OPEN_MPI / "bin/mpiexec",
+        *"-n 2 --allow-run-as-root --oversubscribe --bind-to none".split(),
+        _compile(context, OPEN_MPI, "speeds"),
+        "0.001" if context.quick else "0.1",
+    ]
+    # A layer that is named cannot fall back to another. Nobody yields, as each rank has a core.
+    common = {"OMPI_MCA_mpi_yield_when_idle": "0"}
+    ucp = {**common, "OMPI_MCA_pml": "ucx", "UCX_TLS": f"{transport},self"}
+    ucp |= {f"OMPI_MCA_opal_common_ucx_{what}": "any" for what in ("tls", "devices")}
+    own = {**common, "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": f"{transport},self"}
+    own["OMPI_MCA_btl_tcp_if_include"] = "lo"
+
+    contenders = {"Weft": ucp, "UCX": ucp, "Open MPI's own": own}
+    if transport == "tcp":
+        contenders["UCX, tuned"] = ucp | TUNED_TCP
+    trials: dict[str, Trial] = {
+        name: functools.partial(_speeds, context, command, settings, name == "Weft")
+        for name, settings in contenders.items()
+    }
+    for row in context.interleave(UNITS, trials):
+        if transport == "tcp" and _tuning_helps(row):
+            row.series[1], row.series[3] = row.series[3], row.series[1]
+        yield row
+
+
+def _tuning_helps(row: Row) -> bool:
+    plain, tuned = row.series[1], row.series[3]
+    if not plain.is_sound or not tuned.is_sound:
+        return tuned.is_sound
+    return (tuned.median > plain.median) == row.higher_is_better
+
+
+def oversubscribed(context: Context) -> Iterator[Row]:
+    name = "Four ranks on two cores, start to finish"
+    command: Command = [
+        MPICH / "bin/mpiexec",
+        *"-n 4 -launcher fork -hosts 127.0.0.1 -iface lo".split(),
+        _compile(context, MPICH, "short_job"),
+        "5" if context.quick else "5000",
+    ]
+    # As weft_run sets them: MPICH would keep the traffic of one host to itself.
+    settings = {"MPIR_CVAR_CH4_NETMOD": "ucx", "MPIR_CVAR_NOLOCAL": "1"}
+
+    def trial(launcher: Command, limit: float, weft: str) -> dict[str, float]:
+        started = time.monotonic()
+        output = context.run([*launcher, *command], settings, limit, TWO_CORES)
+        seconds = time.monotonic() - started
+        find(f"^Weft is ({weft})", output)
+        return {name: seconds}
+
+    trials: dict[str, Trial] = {
+        "Weft": lambda: trial([context.program("weft_run")], 30, "loaded"),
+        "UCX": lambda: trial([], context.ucx_limit, "absent"),
+    }
+    for row in context.interleave({name: "s"}, trials):
+        row.target = Target(5, relative=False)
+        yield row

@@ -1,0 +1,82 @@
+"""The sections that weft_perf measures. It interleaves the runs itself, and knows the targets."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from .context import Command, Context, Trouble
+from .results import Row, Series, Target
+
+LIMIT_SECONDS_A_PAIR = 60
+STEP_LIMIT_SECONDS = 15
+
+TITLES = {
+    "tag_lat": "Latency",
+    "tag_bw": "Bandwidth",
+    "tag_rate": "Rate",
+    "ucp_put_bw": "Put",
+    "queue_full": "10,000 receives deep, full mask",
+    "queue_partial": "10,000 receives deep, partial mask",
+    "startup": "Process start to first message",
+}
+PHRASES = {
+    r" sleep": ", waiting in `ucp_worker_wait`",
+    r" peer-errors": ", peer error handling",
+    r" window (\d+)": r", \1 in flight",
+    r" idle (\d+)": r", \1 idle peers",
+}
+
+
+def _row(fields: dict[str, Any], names_setup: bool) -> Row:
+    setup, test, rest = fields["row"].split(" ", 2)
+    for pattern, phrase in PHRASES.items():
+        rest = re.sub(pattern, phrase, rest)
+    name = f"{TITLES[test]}, {rest}" + (f", {setup}" if names_setup else "")
+    goal = re.fullmatch(r"[<>]= ([\d.]+)x", fields["target"])
+    series = [Series(**each) for each in fields["series"]]
+    return Row(name, fields["unit"], series, goal and Target(float(goal[1])), test, fields["size"])
+
+
+def _compare(context: Context, options: Command, names_setup: bool = False) -> Iterator[Row]:
+    command = [context.program("weft_perf"), "--json", f"--timeout={STEP_LIMIT_SECONDS}", *options]
+    if context.chosen_pairs or context.quick:
+        command += [f"--pairs={context.pairs}"]
+    if context.quick:
+        command += ["-n1"]
+    if context.only:
+        command += [f"--only={context.only}"]
+
+    trouble = None
+    with context.start(command, {}) as job:
+        try:
+            job.finish(LIMIT_SECONDS_A_PAIR * context.pairs)
+        except Trouble as error:
+            trouble = error
+        lines = re.findall(r'^\{"row".*\}$', job.output, re.MULTILINE)
+        # Exit status 1 is how it ends when a row has failed, and that row says why.
+        explained = job.process.returncode == 1 and "weft_perf: " not in job.output
+    yield from (_row(json.loads(line), names_setup) for line in lines)
+    if trouble and not (lines and explained):
+        raise trouble
+
+
+def targets(suite: str, context: Context) -> Iterator[Row]:
+    return _compare(context, ["--compare", context.ucx_lib, "--suite", suite])
+
+
+def sweep(suite: str, context: Context) -> Iterator[Row]:
+    sizes = "8,1k,64k" if context.quick else "8..16M"
+    options = ["--suite", suite, "--brief", "-t", "tag_lat,tag_bw", "-s", sizes]
+    for row in _compare(context, ["--compare", context.ucx_lib, *options]):
+        row.target = None
+        yield row
+
+
+def cliffs(suite: str, context: Context) -> Iterator[Row]:
+    return _compare(context, ["--cliffs", "--suite", suite, *(["-s8"] if context.quick else [])])
+
+
+def idle_peers(context: Context) -> Iterator[Row]:
+    options = ["-I10"] if context.quick else [] if context.chosen_pairs else ["--pairs=31"]
+    return _compare(context, ["--idle-cost", *options], names_setup=True)

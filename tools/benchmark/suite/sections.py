@@ -1,0 +1,43 @@
+"""The sections, in the order in which they run and are shown."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from . import footprint, libfabric, mpi, perf, ucxx
+from .context import Context
+from .results import Row
+
+
+@dataclass(frozen=True)
+class Section:
+    key: str
+    seconds: int  # Roughly, on two idle cores.
+    title: str
+    measure: Callable[[Context], Iterator[Row]]
+    rivals: tuple[str, ...] = ("UCX",)  # The columns after Weft's.
+    by_size: bool = False  # Too long to list: the table has only the rows that need attention.
+
+
+FORCED = ("Best forced",)
+OPEN_MPI = ("UCX", "Open MPI's own")
+
+# fmt: off
+SECTIONS = (
+    Section("sm", 55, "Shared memory", partial(perf.targets, "sm")),
+    Section("no-cma", 20, "Shared memory without cross-memory attach",
+            partial(perf.targets, "no-cma")),
+    Section("tcp", 50, "TCP loopback", partial(perf.targets, "tcp")),
+    Section("sweep-sm", 15, "Shared memory by size", partial(perf.sweep, "sm"), by_size=True),
+    Section("sweep-tcp", 25, "TCP loopback by size", partial(perf.sweep, "tcp"), by_size=True),
+    Section("cliffs-sm", 80, "Cliffs, shared memory", partial(perf.cliffs, "sm"), FORCED, True),
+    Section("cliffs-tcp", 20, "Cliffs, TCP loopback", partial(perf.cliffs, "tcp"), FORCED, True),
+    Section("idle", 5, "Idle peers", perf.idle_peers, ("With none",)),
+    Section("memory", 30, "Memory and locks at scale", footprint.memory),
+    Section("mpich", 20, "More ranks than cores, under MPICH 5", mpi.oversubscribed),
+    Section("ompi-sm", 20, "Open MPI 5, shared memory", partial(mpi.open_mpi, "sm"), OPEN_MPI),
+    Section("ompi-tcp", 30, "Open MPI 5, TCP loopback", partial(mpi.open_mpi, "tcp"), OPEN_MPI),
+    Section("ucxx", 90, "UCXX's send_recv", ucxx.send_recv),
+    Section("libfabric", 30, "Beside fi_pingpong", libfabric.pingpong, ("libfabric",)),
+)
+# fmt: on
