@@ -46,14 +46,7 @@ static ucs_status_t handle(void *arg, const void *header, size_t header_length, 
 
 static void set_handler(unsigned id, inbox_t *inbox, uint32_t flags)
 {
-    ucp_am_handler_param_t param = {
-        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
-                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
-        .id = id,
-        .flags = UCP_AM_FLAG_WHOLE_MSG | flags,
-        .cb = inbox ? handle : NULL,
-        .arg = inbox};
-    CHECK_OK(ucp_worker_set_am_recv_handler(me.worker, &param));
+    set_am_handler(id, inbox ? handle : NULL, inbox, flags);
 }
 
 static void open_inbox(inbox_t *inbox, uint32_t flags)

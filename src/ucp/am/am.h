@@ -1,5 +1,8 @@
 /* Active messages. Their handlers run in the middle of progress, on data that is still in the
- * transport's buffer, and may call anything but progress itself. */
+ * transport's buffer, and may call anything but progress itself.
+ *
+ * Data that handlers keep counts against the budget. Past it, senders that have left the protocol
+ * to us offer even small messages, so every message still reaches its handler. */
 #pragma once
 
 #include "ucp/core/ep.h"
@@ -14,6 +17,9 @@ _Static_assert(sizeof(ucp_am_header_t) + UCP_AM_HEADER_MAX <= UCT_HEADER_MAX,
 void ucp_am_arrived(uct_link_t *link, const uct_arrival_t *record);
 void *ucp_am_place(ucp_peer_t *peer, const uct_arrival_t *record);
 void ucp_am_offered(uct_link_t *link, const uct_arrival_t *record);
+
+void ucp_am_asked(uct_link_t *link, const uct_arrival_t *record);
+void ucp_am_granted(uct_link_t *link, const uct_arrival_t *record);
 
 void ucp_am_forget_handlers(ucp_worker_t *worker);
 void ucp_am_discard_data(ucp_worker_t *worker);

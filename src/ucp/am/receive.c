@@ -1,6 +1,7 @@
 /* Handlers, and the data that they are given or may keep. */
 #include "ucp/am/am.h"
 
+#include "ucp/core/credit.h"
 #include "ucp/rndv/transfer.h"
 
 #include <stdlib.h>
@@ -17,6 +18,7 @@ typedef struct {
     ucs_list_t node;
     void *allocation;
     size_t length;
+    size_t cost;         /* to the budget */
     ucp_peer_t *offerer; /* null for eager data */
     bool in_handler, used;
     size_t header_length; /* of the record's header, kept after the data while that is collected */
@@ -27,7 +29,7 @@ static held_t *held_of(void *data)
     return (held_t *)data - 1;
 }
 
-static held_t *hold(ucp_worker_t *worker, size_t length, size_t room)
+static held_t *hold(ucp_worker_t *worker, size_t length, size_t room, ucp_peer_t *offerer)
 {
     size_t alignment = ucs_max(worker->am_alignment, alignof(max_align_t));
     char *allocation = room < SIZE_MAX / 2 ? malloc(sizeof(held_t) + alignment + room) : NULL;
@@ -35,12 +37,17 @@ static held_t *hold(ucp_worker_t *worker, size_t length, size_t room)
         return NULL;
     held_t *held = held_of((void *)ucs_round_up((uintptr_t)allocation + sizeof(held_t), alignment));
     *held = (held_t){.allocation = allocation, .length = length};
+    if (offerer)
+        held->offerer = ucp_peer_hold(offerer);
+    else
+        held->cost = ucp_credit_cost(length);
+    worker->unexpected_bytes += held->cost;
     ucs_list_append(&worker->am_data, &held->node);
     return held;
 }
 
 /* An offer that was never taken up ends its send with `status`. */
-static void let_go(held_t *held, ucs_status_t status)
+static void let_go(ucp_worker_t *worker, held_t *held, ucs_status_t status)
 {
     const ucp_offer_t *offer = (const ucp_offer_t *)(held + 1);
     if (held->offerer && !held->used)
@@ -50,6 +57,7 @@ static void let_go(held_t *held, ucs_status_t status)
         return;
     if (held->offerer)
         ucp_peer_release(held->offerer);
+    worker->unexpected_bytes -= held->cost;
     ucs_list_remove(&held->node);
     free(held->allocation);
 }
@@ -113,19 +121,30 @@ static handler_t handler_for(const ucp_worker_t *worker, unsigned id)
     return id < worker->am_handler_count ? worker->am_handlers[id] : (handler_t){0};
 }
 
+static bool can_take(handler_t handler, bool offered)
+{
+    return handler.callback || (handler.old_callback && !offered);
+}
+
+/* Drops a message that no handler can take, and returns what its sender is told. */
+static ucs_status_t refuse(const ucp_worker_t *worker, unsigned id)
+{
+    if (worker->closing)
+        return UCS_ERR_CONNECTION_RESET;
+    bool too_old = handler_for(worker, id).old_callback;
+    ucs_warn("dropped an active message: id %u has no handler%s", id,
+             too_old ? " that can take a rendezvous" : "");
+    return too_old ? UCS_ERR_UNSUPPORTED : UCS_OK;
+}
+
 /* `held` is null if the data lasts only as long as the call. */
 static ucs_status_t call_handler(ucp_peer_t *peer, const ucp_am_header_t *own,
                                  const uct_arrival_t *message, const held_t *held)
 {
     handler_t handler = handler_for(peer->worker, own->id);
     bool offered = held && held->offerer;
-    if (peer->worker->closing)
-        return UCS_ERR_CONNECTION_RESET;
-    if (!handler.callback && (!handler.old_callback || offered)) {
-        ucs_warn("dropped an active message: id %d has no handler%s", own->id,
-                 handler.old_callback ? " that can take a rendezvous" : "");
-        return handler.old_callback ? UCS_ERR_UNSUPPORTED : UCS_OK;
-    }
+    if (unlikely(!can_take(handler, offered)))
+        return refuse(peer->worker, own->id);
 
     ucp_am_recv_param_t param = {
         .reply_ep = own->wants_reply ? ucp_ep_for_record(peer, own->channel, true) : NULL};
@@ -150,7 +169,7 @@ static void deliver_held(ucp_peer_t *peer, const ucp_am_header_t *own, const voi
         peer, own, &(uct_arrival_t){header, header_length, held + 1, held->length}, held);
     held->in_handler = false;
     if (status != UCS_INPROGRESS || held->used)
-        let_go(held, UCS_STATUS_IS_ERR(status) ? status : UCS_OK);
+        let_go(peer->worker, held, UCS_STATUS_IS_ERR(status) ? status : UCS_OK);
 }
 
 void ucp_am_arrived(uct_link_t *link, const uct_arrival_t *record)
@@ -168,7 +187,7 @@ void ucp_am_arrived(uct_link_t *link, const uct_arrival_t *record)
         return;
     }
 
-    held_t *held = hold(worker, length, length);
+    held_t *held = hold(worker, length, length, NULL);
     if (!held) {
         ucp_peer_out_of_memory(peer, length);
         return;
@@ -189,20 +208,47 @@ static void collected(ucp_peer_t *peer, ucs_status_t status)
     if (status == UCS_OK)
         deliver_held(peer, own, own + 1, held->header_length - sizeof(*own), held);
     else
-        let_go(held, status);
+        let_go(peer->worker, held, status);
+}
+
+static void dropped(ucp_peer_t *peer, ucs_status_t status)
+{
 }
 
 void *ucp_am_place(ucp_peer_t *peer, const uct_arrival_t *record)
 {
+    const ucp_am_header_t *own = record->header;
     size_t length = record->body_length;
+    if (!can_take(handler_for(peer->worker, own->id), false)) {
+        refuse(peer->worker, own->id);
+        peer->inbound = (ucp_inbound_t){dropped, NULL, length};
+        return NULL;
+    }
     size_t room = ucs_max(length, length + alignof(max_align_t) + record->header_length);
-    held_t *held = hold(peer->worker, length, room);
+    held_t *held = hold(peer->worker, length, room, NULL);
     if (!held)
         return ucp_peer_out_of_memory(peer, length);
     held->header_length = record->header_length;
     memcpy(kept_header(held), record->header, record->header_length);
     peer->inbound = (ucp_inbound_t){collected, held, length};
     return held + 1;
+}
+
+/* A worker whose handlers keep nothing never refuses, so its small messages are always eager. */
+static void renew(ucp_peer_t *peer, bool must_answer)
+{
+    ucp_worker_t *worker = peer->worker;
+    size_t bytes =
+        ucp_allowance_renew(&peer->am_allowance, worker, ucs_list_empty(&worker->am_data));
+    if (bytes || must_answer)
+        ucp_peer_tell(peer, UCP_RECORD_AM_GRANT, &(ucp_credit_note_t){.bytes = (int64_t)bytes},
+                      sizeof(ucp_credit_note_t));
+}
+
+void ucp_am_asked(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_allowance_asked(&ucp_peer_of(link)->am_allowance, record->header);
+    renew(ucp_peer_of(link), true);
 }
 
 void ucp_am_offered(uct_link_t *link, const uct_arrival_t *record)
@@ -214,28 +260,29 @@ void ucp_am_offered(uct_link_t *link, const uct_arrival_t *record)
         uct_link_violation(link, "a malformed offer");
         return;
     }
+    renew(peer, false);
     if (!ucp_offer_take_up(peer, &header.offer))
         return;
-    held_t *held = hold(peer->worker, header.offer.length, sizeof(header.offer));
+    held_t *held = hold(peer->worker, header.offer.length, sizeof(header.offer), peer);
     if (!held) {
         ucp_peer_out_of_memory(peer, sizeof(header));
         return;
     }
-    held->offerer = ucp_peer_hold(peer);
     memcpy(held + 1, &header.offer, record->header_length - sizeof(header.am));
     deliver_held(peer, &header.am, record->body, record->body_length, held);
 }
 
 static void receive_held(held_t *held, ucp_request_t *request)
 {
+    ucp_worker_t *worker = request->worker;
     request->info.length = held->length;
     held->used = true;
     if (held->offerer)
         ucp_rndv_accept(held->offerer, (const ucp_offer_t *)(held + 1), request);
     else
-        ucp_request_complete(request, ucp_data_unpack_message(&request->data, request->worker,
-                                                              held + 1, held->length));
-    let_go(held, UCS_OK);
+        ucp_request_complete(
+            request, ucp_data_unpack_message(&request->data, worker, held + 1, held->length));
+    let_go(worker, held, UCS_OK);
 }
 
 ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data_desc, void *buffer,
@@ -267,12 +314,12 @@ void ucp_am_data_release(ucp_worker_h worker, void *data)
     if (ucp_call_check(worker, data, UCP_FEATURE_AM, __func__) != UCS_OK)
         return;
     ucp_worker_enter(worker);
-    let_go(held_of(data), UCS_OK);
+    let_go(worker, held_of(data), UCS_OK);
     ucp_worker_leave(worker);
 }
 
 void ucp_am_discard_data(ucp_worker_t *worker)
 {
     ucs_list_for_each (held_t, held, &worker->am_data, node)
-        let_go(held, UCS_ERR_CANCELED);
+        let_go(worker, held, UCS_ERR_CANCELED);
 }

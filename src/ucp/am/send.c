@@ -5,11 +5,35 @@
 
 #include <stdlib.h>
 
-static bool goes_eagerly(const ucp_peer_t *peer, const ucp_data_t *data, unsigned flags)
+typedef enum {
+    EAGER_ON_CREDIT,
+    EAGER_REGARDLESS, /* it cannot be offered, and to make it wait could deadlock */
+    OFFER,
+    AWAIT_CREDIT,
+} way_t;
+
+static way_t way_of(const ucp_peer_t *peer, const ucp_data_t *data, unsigned flags)
 {
     if (flags & (UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_RNDV))
-        return flags & UCP_AM_SEND_FLAG_EAGER;
-    return !data->length || data->length < peer->paths.eager_below[data->memory];
+        return flags & UCP_AM_SEND_FLAG_EAGER ? EAGER_REGARDLESS : OFFER;
+    if (!data->length)
+        return EAGER_REGARDLESS;
+    if (data->length >= peer->paths.eager_below[data->memory])
+        return OFFER;
+    if (likely(ucp_meter_is_open(&peer->am_meter)))
+        return EAGER_ON_CREDIT;
+    return peer->am_meter.refused ? OFFER : AWAIT_CREDIT;
+}
+
+static bool is_eager(way_t way)
+{
+    return way == EAGER_ON_CREDIT || way == EAGER_REGARDLESS;
+}
+
+static void spend(ucp_peer_t *peer, way_t way, size_t length)
+{
+    if (way == EAGER_ON_CREDIT)
+        ucp_meter_spend(&peer->am_meter, length, peer, UCP_RECORD_AM_ASK, 0);
 }
 
 static void join_headers(void *joined, const ucp_am_header_t *own, const void *header,
@@ -21,11 +45,19 @@ static void join_headers(void *joined, const ucp_am_header_t *own, const void *h
 
 static void start(ucp_request_t *request)
 {
-    const ucp_peer_t *peer = request->ep->peer;
+    ucp_peer_t *peer = request->ep->peer;
     const ucp_am_header_t *joined = request->staging;
-    size_t length = request->am_header_length;
-    if (goes_eagerly(peer, &request->data, request->am_flags)) {
+    size_t length = request->am_header_length, data_length = request->data.length;
+    way_t way = way_of(peer, &request->data, request->am_flags);
+    if (is_eager(way)) {
         ucp_eager_send(request, UCP_RECORD_AM, joined, sizeof(*joined) + length);
+        spend(peer, way, data_length);
+        return;
+    }
+    if (way == AWAIT_CREDIT) {
+        /* The peer answers at once, yes or no, so this is no worse than a full link. */
+        ucp_ep_raise_barrier(request);
+        ucp_meter_wait(&peer->am_meter, request);
         return;
     }
     ucp_am_offer_t header;
@@ -36,6 +68,17 @@ static void start(ucp_request_t *request)
                       joined + 1, length);
 }
 
+void ucp_am_granted(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_meter_t *meter = &ucp_peer_of(link)->am_meter;
+    ucp_meter_top_up(meter, record->header);
+    for (ucp_request_t *request;
+         (ucp_meter_is_open(meter) || meter->refused) && (request = ucp_meter_next(meter));) {
+        ucp_ep_lower_barrier(request->ep);
+        start(request);
+    }
+}
+
 static ucs_status_ptr_t send_active(ucp_ep_t *ep, unsigned id, const void *header,
                                     size_t header_length, ucp_data_t *data, unsigned flags,
                                     const ucp_request_param_t *param)
@@ -44,10 +87,15 @@ static ucs_status_ptr_t send_active(ucp_ep_t *ep, unsigned id, const void *heade
                            .id = id,
                            .wants_reply = (flags & UCP_AM_SEND_FLAG_REPLY) != 0};
     size_t joined_length = sizeof(own) + header_length;
-    if (ucp_eager_allowed(ep, data, param) && goes_eagerly(ep->peer, data, flags)) {
+    way_t way;
+    if (ucp_eager_allowed(ep, data, param) && is_eager(way = way_of(ep->peer, data, flags))) {
         char joined[sizeof(own) + UCP_AM_HEADER_MAX];
         join_headers(joined, &own, header, header_length);
-        return ucp_eager_call(ep, UCP_RECORD_AM, joined, joined_length, data, param);
+        ucs_status_ptr_t result =
+            ucp_eager_call(ep, UCP_RECORD_AM, joined, joined_length, data, param);
+        if (likely(!UCS_PTR_IS_ERR(result)))
+            spend(ep->peer, way, data->length);
+        return result;
     }
 
     void *joined = malloc(joined_length);

@@ -5,5 +5,6 @@
 #include "ucp/core/request.h"
 
 bool ucp_ep_cancel_held(ucp_request_t *request);
+bool ucp_meter_cancel(ucp_request_t *request);
 bool ucp_eager_cancel(ucp_request_t *request);
 bool ucp_transfer_cancel(ucp_request_t *request);

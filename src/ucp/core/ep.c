@@ -23,6 +23,7 @@ ucp_ep_t *ucp_ep_new(ucp_worker_t *worker, ucp_channel_t channel)
                            &ep->stirred_node, &ep->busy_node, &ep->failure.node};
     for (size_t i = 0; i < countof(lists); i++)
         ucs_list_init(lists[i]);
+    ucp_meter_init(&ep->stream_meter);
     ucs_list_append(&worker->loose_eps, &ep->peer_node);
     return ep;
 }

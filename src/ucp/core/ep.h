@@ -28,7 +28,9 @@ struct ucp_ep {
     ucp_err_handler_t error_handler;
     void *user_data;
     char *name;
-    struct ucp_stream *stream;
+    struct ucp_stream *stream; /* what arrives */
+    ucp_meter_t stream_meter;
+    ucp_request_t *long_write;   /* a later one would land among its chunks */
     struct ucp_sockets *sockets; /* if it was made through a listener */
 };
 
@@ -85,6 +87,8 @@ static inline void ucp_ep_raise_barrier(ucp_request_t *request)
     request->ep->barrier = request;
     request->ep->link = NULL;
 }
+
+void ucp_ep_lower_barrier(ucp_ep_t *ep);
 
 /* Takes a request out of its endpoint's queue. */
 void ucp_ep_release(ucp_request_t *request);

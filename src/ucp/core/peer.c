@@ -23,6 +23,7 @@ ucp_peer_t *ucp_peer_get(ucp_worker_t *worker, uint64_t id)
         .worker = worker, .id = id, .references = 1, .next_channel = {0, UCP_CHANNEL_CROSSED}};
     ucs_list_init(&peer->eps);
     ucs_list_init(&peer->transfers);
+    ucp_meter_init(&peer->am_meter);
     return peer;
 }
 
@@ -100,6 +101,7 @@ static void fail(ucp_peer_t *peer, ucs_status_t status)
     }
     abort_transfers(peer, status);
     ucp_credit_revoke(peer);
+    ucp_allowance_revoke(&peer->am_allowance, worker);
     worker->link_count -= peer->link != NULL;
     peer->link = NULL;
     ucp_peer_release(peer);

@@ -1,6 +1,7 @@
 /* Another worker, as this one knows it: the link, and what all endpoints to it share. */
 #pragma once
 
+#include "ucp/core/meter.h"
 #include "ucp/core/paths.h"
 #include "ucp/core/wire.h"
 #include "ucp/core/worker.h"
@@ -34,6 +35,8 @@ struct ucp_peer {
     ucs_map_t channels;            /* indexes `eps` once there are several */
     ucp_channel_t next_channel[2]; /* plain and crossed */
     ucp_inbound_t inbound;
+    ucp_meter_t am_meter;
+    ucp_allowance_t am_allowance;
     struct ucp_claims *claims;
     ucs_map_t offers; /* its tagged ones that it may still cancel, by its transfer */
     struct ucp_key_table *key_table;

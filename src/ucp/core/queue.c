@@ -3,6 +3,7 @@
 
 #include "ucp/core/cancel.h"
 #include "ucp/core/listener.h"
+#include "ucp/stream/stream.h"
 
 #include <stdlib.h>
 
@@ -85,6 +86,14 @@ static ucp_request_t *due_flush(const ucp_ep_t *ep)
     return first->flags & UCP_REQUEST_FLUSH_DUE ? first : NULL;
 }
 
+void ucp_ep_lower_barrier(ucp_ep_t *ep)
+{
+    ep->barrier = NULL;
+    if (ep->status == UCS_OK && ucs_list_empty(&ep->held))
+        ep->link = ep->peer->link;
+    ucp_ep_stir(ep);
+}
+
 void ucp_ep_release(ucp_request_t *request)
 {
     ucp_ep_t *ep = request->ep;
@@ -95,12 +104,12 @@ void ucp_ep_release(ucp_request_t *request)
     if (request->flags & UCP_REQUEST_KEYED)
         ucp_rkey_destroy(request->rkey);
 
-    bool was_barrier = ep->barrier == request;
-    if (was_barrier)
-        ep->barrier = NULL;
-    if (was_barrier && ep->status == UCS_OK && ucs_list_empty(&ep->held))
-        ep->link = ep->peer->link;
-    if (was_barrier || ep->closer || due_flush(ep))
+    if (ep->barrier == request)
+        ucp_ep_lower_barrier(ep);
+    bool was_long_write = ep->long_write == request;
+    if (was_long_write)
+        ep->long_write = NULL;
+    if (was_long_write || ep->closer || due_flush(ep))
         ucp_ep_stir(ep);
 }
 
@@ -144,6 +153,10 @@ static void finish_closing(ucp_ep_t *ep)
 void ucp_ep_advance(ucp_ep_t *ep)
 {
     bool connected = ep->status == UCS_OK && ep->peer && ep->peer->link && ucp_sockets_settled(ep);
+    if (connected) {
+        ucp_stream_resume_writing(ep);
+        ucp_stream_resume_reading(ep);
+    }
     for (ucp_request_t *request; connected;) {
         if ((request = due_flush(ep))) {
             ucp_flush_proceed(request);

@@ -45,7 +45,8 @@ static void *assemble(ucp_peer_t *peer, unsigned id, const uct_arrival_t *record
     return body;
 }
 
-/* Each sets the peer's `inbound` and returns where the body goes, or returns null to pass. */
+/* Each sets the peer's `inbound` and returns where the body goes, null for nowhere. Or it passes.
+ */
 static void *(*const placers[UCT_RECORD_IDS])(ucp_peer_t *, const uct_arrival_t *) = {
     [UCP_RECORD_TAG] = ucp_tag_place,
     [UCP_RECORD_AM] = ucp_am_place,
@@ -57,7 +58,7 @@ static void *body_begins(uct_link_t *link, unsigned id, const uct_arrival_t *rec
 {
     ucp_peer_t *peer = ucp_peer_of(link);
     void *place = placers[id] ? placers[id](peer, record) : NULL;
-    return place || link->status != UCS_OK ? place : assemble(peer, id, record);
+    return peer->inbound.finish || link->status != UCS_OK ? place : assemble(peer, id, record);
 }
 
 static void body_ends(uct_link_t *link)
@@ -89,6 +90,10 @@ const uct_upcalls_t ucp_upcalls = {
             [UCP_RECORD_AM] = {sizeof(ucp_am_header_t), ucp_am_arrived},
             [UCP_RECORD_AM_OFFER] = {0, ucp_am_offered},
             [UCP_RECORD_STREAM] = {sizeof(ucp_channel_t), ucp_stream_arrived},
+            [UCP_RECORD_STREAM_ASK] = {sizeof(ucp_credit_note_t), ucp_stream_asked},
+            [UCP_RECORD_STREAM_GRANT] = {sizeof(ucp_credit_note_t), ucp_stream_granted},
+            [UCP_RECORD_AM_ASK] = {sizeof(ucp_credit_note_t), ucp_am_asked},
+            [UCP_RECORD_AM_GRANT] = {sizeof(ucp_credit_note_t), ucp_am_granted},
             [UCP_RECORD_INVITE] = {0, ucp_rndv_invited},
             [UCP_RECORD_DECLINE] = {sizeof(ucp_verdict_t), ucp_rndv_declined},
             [UCP_RECORD_MOVED] = {offsetof(ucp_moved_t, confirm_to), ucp_direct_moved},

@@ -32,6 +32,11 @@ typedef enum {
     UCP_RECORD_RETURN, /* ucp_return_t */
 
     UCP_RECORD_CANCEL, /* the sender's transfer; END answers if nothing had taken up its offer */
+
+    UCP_RECORD_STREAM_ASK, /* ucp_credit_note_t, in all four */
+    UCP_RECORD_STREAM_GRANT,
+    UCP_RECORD_AM_ASK,
+    UCP_RECORD_AM_GRANT,
 } ucp_record_id_t;
 
 /* A channel numbers an endpoint among those between two workers. Records carry the receiver's. */
@@ -53,6 +58,12 @@ typedef struct UCS_WIRE {
     uint64_t subject;
     ucs_status_t status;
 } ucp_verdict_t;
+
+/* The credit that a sender has left, or that it is given. Active messages have no channel. */
+typedef struct UCS_WIRE {
+    ucp_channel_t channel;
+    int64_t bytes;
+} ucp_credit_note_t;
 
 enum {
     UCP_OFFER_PULLABLE = 1, /* the key is good for reading the sender's buffer */

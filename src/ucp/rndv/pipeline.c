@@ -175,23 +175,28 @@ static ucs_status_t send_chunk(ucp_transfer_t *transfer)
         chunk_free(chunk);
         return status;
     }
-    transfer->next_offset += chunk->record.body_length;
+    size_t length = chunk->record.body_length;
+    transfer->next_offset += length;
     if (status == UCS_INPROGRESS) {
         transfer->staging++;
     } else if (write_chunk(chunk)) {
-        transfer->moved += chunk->record.body_length;
+        transfer->moved += length;
         chunk_free(chunk);
     }
+    if (transfer->meter)
+        ucp_meter_spend(transfer->meter, length, transfer->peer, UCP_RECORD_STREAM_ASK,
+                        ucp_read_word(transfer->header));
     return UCS_OK;
 }
 
 static void send_step(ucp_transfer_t *transfer)
 {
-    /* A direct copy that is still in flight schedules this again when it ends. */
+    /* A direct copy that is still in flight schedules this again when it ends, as does credit. */
     size_t pause_at = transfer->next_offset + BYTES_PER_STEP;
     ucs_status_t status = UCS_OK;
     while (status == UCS_OK && transfer->next_offset < transfer->length && !transfer->copying &&
-           transfer->chunks_in_flight < CHUNKS_IN_FLIGHT) {
+           transfer->chunks_in_flight < CHUNKS_IN_FLIGHT &&
+           (!transfer->meter || ucp_meter_is_open(transfer->meter))) {
         if (transfer->next_offset >= pause_at) {
             ucp_transfer_schedule(transfer, send_step);
             return;

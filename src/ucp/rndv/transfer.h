@@ -63,6 +63,7 @@ struct ucp_transfer {
     unsigned chunks_in_flight; /* or loans */
     unsigned staging;          /* of those, on their way out of a device */
     uint8_t record, header_length;
+    ucp_meter_t *meter; /* a stream's, which each chunk is charged to */
 
     /* Not cleared at the start. */
     char header[sizeof(ucp_access_t)];

@@ -1,6 +1,11 @@
 #include "ucp/stream/stream.h"
 
+#include "ucp/core/credit.h"
+
 #include <stdlib.h>
+
+/* The credit for data that is dropped as it arrives. */
+#define CREDIT_TO_NOWHERE (4 * UCS_MIB)
 
 /* Bytes that came before a receive for them. */
 typedef struct {
@@ -14,6 +19,7 @@ typedef struct ucp_stream {
     ucp_ep_t *ep;
     ucs_list_t segments, receives;
     size_t available;
+    ucp_allowance_t allowance;
     ucs_list_t ready_node; /* among those that ucp_stream_worker_poll() has yet to name */
 } stream_t;
 
@@ -70,9 +76,29 @@ static segment_t *take(stream_t *stream, size_t length)
     if (!stream->available)
         ucs_list_remove(&stream->ready_node);
     first->start += length;
-    return first->start < first->end
-               ? NULL
-               : container_of(ucs_list_pop(&stream->segments), segment_t, node);
+    if (first->start < first->end)
+        return NULL;
+    stream->ep->worker->unexpected_bytes -= ucp_credit_cost(first->end);
+    return container_of(ucs_list_pop(&stream->segments), segment_t, node);
+}
+
+static void grant(ucp_peer_t *peer, ucp_channel_t channel, size_t bytes)
+{
+    ucp_peer_tell(peer, UCP_RECORD_STREAM_GRANT,
+                  &(ucp_credit_note_t){ucp_channel_opposite(channel), (int64_t)bytes},
+                  sizeof(ucp_credit_note_t));
+}
+
+/* Two endpoints that both close with unread data must not wait for each other. */
+void ucp_stream_resume_reading(ucp_ep_t *ep)
+{
+    stream_t *stream = ep->stream;
+    if (!stream || !stream->allowance.due)
+        return;
+    bool hungry = !stream->available || first_receive(stream) || ep->closer;
+    size_t bytes = ucp_allowance_renew(&stream->allowance, ep->worker, hungry);
+    if (bytes)
+        grant(ep->peer, ep->channel, bytes);
 }
 
 /* Gives what has arrived to the receives that wait. */
@@ -90,6 +116,7 @@ static void feed(stream_t *stream)
         if (!settle(request, status))
             break;
     }
+    ucp_stream_resume_reading(stream->ep);
 }
 
 /* Null if the endpoint is closed, or memory ran out. */
@@ -98,7 +125,23 @@ static stream_t *stream_for_record(ucp_peer_t *peer, ucp_channel_t channel)
     ucp_ep_t *ep = ucp_ep_for_record(peer, channel, false);
     if (!ep || ep->status != UCS_OK)
         return NULL;
-    return stream_of(ep) ?: ucp_peer_out_of_memory(peer, sizeof(stream_t));
+    stream_t *stream = stream_of(ep) ?: ucp_peer_out_of_memory(peer, sizeof(stream_t));
+    bool unwanted = stream && ep->closer && !first_receive(stream) &&
+                    !ucp_credit_has_room(peer->worker, UCT_STAGE_SIZE);
+    return unwanted ? NULL : stream;
+}
+
+void ucp_stream_asked(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    const ucp_credit_note_t *ask = record->header;
+    stream_t *stream = stream_for_record(peer, ask->channel);
+    if (stream) {
+        ucp_allowance_asked(&stream->allowance, ask);
+        ucp_stream_resume_reading(stream->ep);
+    } else {
+        grant(peer, ask->channel, CREDIT_TO_NOWHERE);
+    }
 }
 
 /* The receive that can take all of a record's bytes as they come, if there is one. */
@@ -121,6 +164,7 @@ static void store(stream_t *stream, segment_t *segment)
 {
     ucs_list_append(&stream->segments, &segment->node);
     stream->available += segment->end;
+    stream->ep->worker->unexpected_bytes += ucp_credit_cost(segment->end);
     if (!ucs_list_linked(&stream->ready_node))
         ucs_list_append(&stream->ep->worker->stream_eps, &stream->ready_node);
     feed(stream);
@@ -184,6 +228,9 @@ void ucp_stream_abort(ucp_ep_t *ep, ucs_status_t status)
         return;
     if (ep->peer)
         ucp_peer_drop_inbound(ep->peer, ep->stream);
+    if (ep->peer && ep->stream->allowance.due)
+        grant(ep->peer, ep->channel, CREDIT_TO_NOWHERE);
+    ucp_allowance_revoke(&ep->stream->allowance, ep->worker);
     for (ucp_request_t *request; (request = first_receive(ep->stream));)
         settle(request, status);
 }
@@ -198,6 +245,8 @@ void ucp_stream_destroy(ucp_ep_t *ep)
 {
     if (!ep->stream)
         return;
+    ucs_list_for_each (segment_t, segment, &ep->stream->segments, node)
+        ep->worker->unexpected_bytes -= ucp_credit_cost(segment->end);
     ucp_stream_discard_data(&ep->stream->segments);
     ucs_list_remove(&ep->stream->ready_node);
     free(ep->stream);
@@ -269,6 +318,7 @@ ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
         result = memmove(segment->bytes, segment->bytes + segment->start, *length);
         take(stream, *length);
         ucs_list_append(&worker->stream_data, &segment->node);
+        ucp_stream_resume_reading(ep);
     }
     ucp_worker_leave(worker);
     return result;

@@ -6,6 +6,13 @@
 void ucp_stream_arrived(uct_link_t *link, const uct_arrival_t *record);
 void *ucp_stream_place(ucp_peer_t *peer, const uct_arrival_t *record);
 
+void ucp_stream_asked(uct_link_t *link, const uct_arrival_t *record);
+void ucp_stream_granted(uct_link_t *link, const uct_arrival_t *record);
+
+/* Starts the writes that have credit by now, and grants the credit that the peer waits for. */
+void ucp_stream_resume_writing(ucp_ep_t *ep);
+void ucp_stream_resume_reading(ucp_ep_t *ep);
+
 /* Ends the endpoint's receives. What has arrived can still be read until it is destroyed. */
 void ucp_stream_abort(ucp_ep_t *ep, ucs_status_t status);
 void ucp_stream_destroy(ucp_ep_t *ep);

@@ -50,3 +50,15 @@ bool has_arrived(ucp_tag_t tag)
     ucp_tag_recv_info_t info;
     return ucp_tag_probe_nb(me.worker, tag, EXACT_TAG, 0, &info) != NULL;
 }
+
+void set_am_handler(unsigned id, ucp_am_recv_callback_t callback, void *arg, uint32_t flags)
+{
+    ucp_am_handler_param_t param = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = id,
+        .flags = UCP_AM_FLAG_WHOLE_MSG | flags,
+        .cb = callback,
+        .arg = arg};
+    CHECK_OK(ucp_worker_set_am_recv_handler(me.worker, &param));
+}

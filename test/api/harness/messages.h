@@ -27,3 +27,5 @@ void send_pattern(ucp_ep_h ep, size_t size, ucp_tag_t tag);
 void receive_pattern(size_t size, ucp_tag_t tag);
 void round_trip(size_t size);
 bool has_arrived(ucp_tag_t tag);
+
+void set_am_handler(unsigned id, ucp_am_recv_callback_t callback, void *arg, uint32_t flags);
