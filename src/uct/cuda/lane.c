@@ -71,6 +71,7 @@ uint32_t uct_cuda_lane_issue(uct_cuda_lane_t *lane)
                                           CU_STREAM_WRITE_VALUE_DEFAULT) != CUDA_SUCCESS;
     lane->patience = lane->unmarked ? 0 : PATIENCE;
     lane->issued_at = ucs_now();
+    lane->status = UCS_OK; /* the stream took new work, which an old failure must not end early */
     return lane->issued;
 }
 

@@ -44,8 +44,8 @@ CUresult uct_cuda_pinned_create(uct_cuda_pinned_t *pinned, CUcontext context, si
 
 CUresult uct_cuda_pinned_enter(const uct_cuda_pinned_t *pinned, uct_cuda_visit_t *visit)
 {
-    /* A context takes its registrations with it. */
-    if (likely(uct_cuda_allocation_id((uintptr_t)pinned->host) == pinned->id))
+    /* A context takes its registrations with it. Without an id there is no telling. */
+    if (likely(!pinned->id || uct_cuda_allocation_id((uintptr_t)pinned->host) == pinned->id))
         return uct_cuda_enter(pinned->context, visit);
     int gpus;
     return cuDeviceGetCount(&gpus) ?: CUDA_ERROR_CONTEXT_IS_DESTROYED;
