@@ -170,3 +170,8 @@ ucs_status_t ucs_errno_status(int error)
         return UCS_ERR_IO_ERROR;
     }
 }
+
+bool ucs_errno_is_shortage(int error)
+{
+    return error == ENOMEM || error == ENOBUFS || error == EMFILE || error == ENFILE;
+}

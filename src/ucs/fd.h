@@ -4,6 +4,8 @@
 
 #include <ucs/type/status.h>
 
+#include <stdbool.h>
+
 /* Registers the result of a call that opens a close-on-exec descriptor, and returns it, or a
  * higher number for it. A failure passes through with its errno. */
 int ucs_fd_track(int fd);
@@ -28,3 +30,6 @@ enum {
 /* strerror(), naming the limit to raise where there is one. */
 const char *ucs_errno_text(int error);
 ucs_status_t ucs_errno_status(int error);
+
+/* Whether a call failed for want of memory or descriptors, and so says nothing of what is there. */
+bool ucs_errno_is_shortage(int error);

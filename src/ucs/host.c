@@ -29,23 +29,36 @@ uint64_t ucs_random(void)
     return value ?: 1;
 }
 
+/* Returns zero or an errno. */
+static int read_boot_id(char *id, size_t room)
+{
+    int fd = TEMP_FAILURE_RETRY(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+    if (fd < 0)
+        return errno;
+    size_t length = 0;
+    ssize_t got;
+    while ((got = TEMP_FAILURE_RETRY(read(fd, id + length, room - length))) > 0)
+        length += got;
+    int error = got ? errno : length ? 0 : ENODATA;
+    close(fd);
+    return error;
+}
+
 uint64_t ucs_host_id(void)
 {
     char name[64] = "";
-    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+    if (ucs_errno_is_shortage(errno = read_boot_id(name, sizeof(name))))
         return 0;
-    if (fd < 0 || read(fd, name, sizeof(name)) <= 0)
+    if (errno)
         gethostname(name, sizeof(name)); /* only a hint: the greeting still checks the peer */
-    if (fd >= 0)
-        close(fd);
     return ucs_checksum(name, sizeof(name)) ?: 1;
 }
 
 uint64_t ucs_network_id(void)
 {
     struct stat namespace;
-    if (stat("/proc/thread-self/ns/net", &namespace) && stat("/proc/self/ns/net", &namespace))
-        return 0;
+    if (stat("/proc/thread-self/ns/net", &namespace) &&
+        (ucs_errno_is_shortage(errno) || stat("/proc/self/ns/net", &namespace)))
+        return !ucs_errno_is_shortage(errno);
     return namespace.st_ino;
 }

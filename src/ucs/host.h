@@ -10,7 +10,8 @@ uint64_t ucs_random(void);
  * keeps it from being read. */
 uint64_t ucs_host_id(void);
 
-/* Equal for processes of one host that share the calling thread's network namespace. */
+/* Equal for processes of one host that share the calling thread's network namespace. Zero as
+ * above. */
 uint64_t ucs_network_id(void);
 
 /* Unique, unlike a process number, across containers and time. A forked child has its own. */

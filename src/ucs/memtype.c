@@ -1,8 +1,12 @@
 #include "ucs/memtype.h"
 
+#include "ucs/fd.h"
+
 #include <dlfcn.h>
+#include <errno.h>
 #include <link.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -59,21 +63,34 @@ static uintptr_t find_heap_start(void)
     return start && start < end ? start : end;
 }
 
-static void open_driver(void)
+/* Returns the shortage that hides whether there is a driver, or zero. */
+static int open_driver(void)
 {
+    errno = 0;
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
-    if (!driver)
-        return;
-    cuda_pointer_attributes = dlsym(driver, "cuPointerGetAttributes");
+    void *function = driver ? dlsym(driver, "cuPointerGetAttributes") : NULL;
+    if (!function) {
+        dlerror(); /* sets errno */
+        return ucs_errno_is_shortage(errno) ? errno : 0;
+    }
     dl_iterate_phdr(find_program_data, NULL);
     heap_start = find_heap_start();
+    cuda_pointer_attributes = function;
+    return 0;
 }
 
-bool ucs_memtype_init(void)
+int ucs_memtype_init(bool *has_driver)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, open_driver);
-    return cuda_pointer_attributes;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static atomic_bool settled;
+    int error = 0;
+    if (!settled) {
+        pthread_mutex_lock(&lock);
+        settled = settled || !(error = open_driver());
+        pthread_mutex_unlock(&lock);
+    }
+    *has_driver = !error && cuda_pointer_attributes;
+    return error;
 }
 
 /* Only the live frames count: a stack's lower bound is a limit, not a mapping. */

@@ -8,9 +8,9 @@
 
 #include <stdbool.h>
 
-/* Opens the CUDA driver's library if it is installed, without initialising it. Returns whether it
- * is; until it has returned true, all memory is host memory. */
-bool ucs_memtype_init(void);
+/* Opens the CUDA driver's library if it is installed, without initialising it. Until it has, all
+ * memory is host memory. Returns zero, or the errno of a shortage after which it tries again. */
+int ucs_memtype_init(bool *has_driver);
 
 /* With `cached`, the program's heap, data and the calling thread's stack skip the driver. */
 ucs_memory_type_t ucs_memtype_detect(const void *address, bool cached);

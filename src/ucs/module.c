@@ -1,6 +1,7 @@
 #include "ucs/module.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -18,9 +19,14 @@ const void *ucs_module_symbol(const char *module, const char *symbol, char *why,
         snprintf(path, sizeof(path), "%.*s/weft/libweft_%s.so", folder, self.dli_fname, module);
     }
 
+    errno = 0;
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     const void *found = handle ? dlsym(handle, symbol) : NULL;
-    if (!found)
-        snprintf(why, why_size, "Weft's %s module cannot be loaded: %s", module, dlerror());
+    if (!found) {
+        const char *reason = dlerror(); /* sets errno */
+        int error = errno;
+        snprintf(why, why_size, "Weft's %s module cannot be loaded: %s", module, reason ?: "");
+        errno = error;
+    }
     return found;
 }

@@ -148,13 +148,16 @@ static bool admit(uct_context_t *context, uct_transport_id_t id)
 
 ucs_status_t uct_context_init(uct_context_t *context, const ucs_settings_t *settings)
 {
-    *context = (uct_context_t){.settings = *settings,
-                               .gpu_driver = ucs_memtype_init(),
-                               .host = ucs_host_id(),
-                               .process = ucs_process_id()};
+    *context =
+        (uct_context_t){.settings = *settings, .host = ucs_host_id(), .process = ucs_process_id()};
     if (!context->host) {
         ucs_error("cannot tell which host this is: %s", ucs_errno_text(errno));
         return ucs_errno_status(errno);
+    }
+    int error = ucs_memtype_init(&context->gpu_driver);
+    if (error) {
+        ucs_error("cannot look for a CUDA driver: %s", ucs_errno_text(error));
+        return ucs_errno_status(error);
     }
     const ucs_name_list_t *tls = &settings->tls;
     report_odd_names(tls);

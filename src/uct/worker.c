@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 enum {
     EVENTS_PER_POLL = 64
@@ -29,7 +30,7 @@ bool uct_worker_watch(uct_worker_t *worker, ucs_watch_t *watch, uint32_t epoll_e
 unsigned uct_worker_poll_descriptors(uct_worker_t *worker)
 {
     struct epoll_event events[EVENTS_PER_POLL];
-    int count = epoll_wait(worker->epoll_fd, events, EVENTS_PER_POLL, 0);
+    int count = TEMP_FAILURE_RETRY(epoll_wait(worker->epoll_fd, events, EVENTS_PER_POLL, 0));
     unsigned handled = 0;
     for (int i = 0; i < count; i++) {
         /* Only arming silences the bell: it may be ringing for a thread that sleeps. */
@@ -61,7 +62,7 @@ void uct_worker_signal(uct_worker_t *worker)
 static bool descriptors_ready(uct_worker_t *worker)
 {
     struct epoll_event events[2];
-    int count = epoll_wait(worker->epoll_fd, events, countof(events), 0);
+    int count = TEMP_FAILURE_RETRY(epoll_wait(worker->epoll_fd, events, countof(events), 0));
     bool ready = false;
     for (int i = 0; i < count; i++) {
         eventfd_t rings;
@@ -146,8 +147,9 @@ static ucs_status_t open_iface(uct_worker_t *worker, uct_transport_id_t id)
     uct_reason_t why;
     const uct_ops_t *ops = uct_transport_ops(id, why);
     if (!ops) {
+        int error = errno;
         ucs_error("%s: %s", uct_transports[id]->name, why);
-        return UCS_ERR_UNSUPPORTED;
+        return ucs_errno_is_shortage(error) ? ucs_errno_status(error) : UCS_ERR_UNSUPPORTED;
     }
     uct_iface_t *iface;
     ucs_status_t status = ops->open(worker, &iface);
@@ -181,7 +183,8 @@ static uct_transport_set_t listening_transports(const uct_context_t *context)
 
 static ucs_status_t open_parts(uct_worker_t *worker)
 {
-    if ((worker->epoll_fd = ucs_fd_track(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
+    if (!(worker->identity.network = ucs_network_id()) ||
+        (worker->epoll_fd = ucs_fd_track(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
         (worker->bell.fd = ucs_fd_track(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||
         !uct_worker_watch(worker, &worker->bell, EPOLLIN) || !uct_wireup_create(worker)) {
         ucs_error("cannot create a worker: %s", ucs_errno_text(errno));
@@ -204,7 +207,6 @@ ucs_status_t uct_worker_init(uct_worker_t *worker, const uct_context_t *context,
         .upcalls = upcalls,
         .identity = {.worker = ucs_random(),
                      .host = context->host,
-                     .network = ucs_network_id(),
                      .process = ucs_process_id(),
                      .first_credit = first_credit,
                      .transports = context->usable},
