@@ -81,7 +81,8 @@ static int open_log_file(void)
         errno = ENAMETOOLONG;
         return -1;
     }
-    return open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);
+    return TEMP_FAILURE_RETRY(
+        open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666));
 }
 
 static const char *level_label(ucs_log_level_t level)
@@ -112,8 +113,9 @@ static void write_line(int fd, ucs_log_level_t level, const char *message)
         (size_t)snprintf(line, sizeof(line), "weft[%s:%d] %s", host, getpid(), level_label(level));
     length += ucs_escape(message, line + length, sizeof(line) - length);
     line[length++] = '\n';
-    while (write(fd, line, length) < 0 && errno == EINTR)
-        continue;
+    ssize_t written = 1;
+    for (size_t done = 0; done < length && written > 0; done += written)
+        written = TEMP_FAILURE_RETRY(write(fd, line + done, length - done));
 }
 
 static void report_unusable_file(void)

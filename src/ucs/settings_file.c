@@ -43,7 +43,7 @@ static ucs_status_t read_file(ucs_settings_t *settings, const ucs_settings_reade
                               const char *path, need_t need)
 {
     /* A pipe or a terminal under that name must not hold the job up. */
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    int fd = TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
     char *bytes = NULL;
     ssize_t length = fd < 0 ? -1 : read_whole(fd, &bytes);
     int error = errno;

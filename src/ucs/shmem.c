@@ -33,7 +33,7 @@ int ucs_shmem_create(const char *purpose, size_t size)
         return -1;
     }
     int fd = ucs_fd_track(create_file(purpose));
-    if (fd >= 0 && (ftruncate(fd, (off_t)size) ||
+    if (fd >= 0 && (TEMP_FAILURE_RETRY(ftruncate(fd, (off_t)size)) ||
                     fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)))
         ucs_fd_close(&fd);
     return fd;
@@ -80,7 +80,8 @@ void *ucs_shmem_attach(const ucs_shmem_handle_t *handle, size_t size, bool writa
     int fd = -1;
     errno = ESTALE;
     if (S_ISREG(file.st_mode) && file.st_ino == handle->inode)
-        fd = ucs_fd_track(open(path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC));
+        fd = ucs_fd_track(
+            TEMP_FAILURE_RETRY(open(path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC)));
 
     void *mapping = NULL;
     if (ucs_shmem_handle(fd).inode == handle->inode)

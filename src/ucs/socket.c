@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 int ucs_socket_open(int family)
 {
@@ -31,6 +32,36 @@ bool ucs_socket_bind_source(int fd, const struct sockaddr_storage *source)
     /* Choosing the port at connect time lets connections to different peers share it. */
     ucs_socket_set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
     return bind(fd, (const struct sockaddr *)source, ucs_socket_ip_length(source->ss_family)) == 0;
+}
+
+bool ucs_socket_connect(int fd, const struct sockaddr_storage *remote, socklen_t length)
+{
+    /* An interrupted attempt may go on by itself. */
+    return TEMP_FAILURE_RETRY(connect(fd, (const struct sockaddr *)remote, length)) == 0 ||
+           errno == EINPROGRESS || errno == EALREADY || errno == EISCONN;
+}
+
+int ucs_socket_send_message(int fd, struct msghdr *message)
+{
+    while (message->msg_iovlen) {
+        ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(fd, message, MSG_DONTWAIT | MSG_NOSIGNAL));
+        if (sent < 0)
+            return errno;
+        message->msg_controllen = 0; /* descriptors go with the first byte */
+        for (; message->msg_iovlen && (size_t)sent >= message->msg_iov->iov_len;
+             message->msg_iovlen--)
+            sent -= message->msg_iov++->iov_len;
+        if (sent)
+            *message->msg_iov = (struct iovec){(char *)message->msg_iov->iov_base + sent,
+                                               message->msg_iov->iov_len - sent};
+    }
+    return 0;
+}
+
+int ucs_socket_send(int fd, const void *bytes, size_t length)
+{
+    struct iovec whole = {(void *)bytes, length};
+    return ucs_socket_send_message(fd, &(struct msghdr){.msg_iov = &whole, .msg_iovlen = 1});
 }
 
 void ucs_socket_keep_alive(int fd, uint64_t interval_ns)

@@ -19,6 +19,14 @@ void ucs_socket_set(int fd, int level, int option, int value);
 /* Fixes the address that a connection will come from. */
 bool ucs_socket_bind_source(int fd, const struct sockaddr_storage *source);
 
+/* Starts connecting. Returns false, with errno set, if that has failed already. */
+bool ucs_socket_connect(int fd, const struct sockaddr_storage *remote, socklen_t length);
+
+/* These send a few bytes for which the socket's buffer has room, and return zero or an errno. The
+ * message is used up. */
+int ucs_socket_send_message(int fd, struct msghdr *message);
+int ucs_socket_send(int fd, const void *bytes, size_t length);
+
 /* Fails an idle connection about two intervals after its link died. The peer's kernel answers the
  * probes, so a peer that is only stopped is not given up. */
 void ucs_socket_keep_alive(int fd, uint64_t interval_ns);

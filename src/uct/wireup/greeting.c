@@ -1,6 +1,7 @@
 #include "uct/wireup/greeting.h"
 
 #include "ucs/fd.h"
+#include "ucs/socket.h"
 
 #include <errno.h>
 
@@ -56,12 +57,10 @@ int uct_greeting_say(const uct_worker_t *worker, uct_handshake_t *handshake,
     }
 
     /* A new socket's buffer has room for all of this at once. */
-    ssize_t sent = sendmsg(handshake->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    int error = ucs_socket_send_message(handshake->socket, &message);
     while (count)
         ucs_fd_close(&handshake->sent[--count]);
-    if (sent < 0)
-        return errno == EPIPE ? ECONNRESET : errno;
-    return (size_t)sent == sizeof(greeting) + greeting.terms_length + extra_length ? 0 : ENOBUFS;
+    return error == EPIPE ? ECONNRESET : error == EAGAIN ? ENOBUFS : error;
 }
 
 void uct_greeting_refuse(int socket, int cause)
@@ -69,7 +68,7 @@ void uct_greeting_refuse(int socket, int cause)
     uct_greeting_t refusal = {.version = UCT_WIRE_VERSION, .kind = UCT_GREETING_REFUSED};
     memcpy(refusal.magic, magic, sizeof(magic));
     refusal.cause = cause;
-    send(socket, &refusal, sizeof(refusal), MSG_DONTWAIT | MSG_NOSIGNAL);
+    ucs_socket_send(socket, &refusal, sizeof(refusal));
 }
 
 static int keep_descriptors(uct_handshake_t *handshake, struct msghdr *message)
