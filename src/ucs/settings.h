@@ -64,7 +64,7 @@ typedef struct {
     char log_file[UCS_LOG_FILE_MAX];     /* UCX_LOG_FILE, unexpanded */
     bool warn_misspelt;                  /* UCX_WARN_UNUSED_ENV_VARS */
     size_t seg_size;                     /* UCX_SEG_SIZE; only printed back */
-    ucs_name_list_t sockaddr_tls;        /* UCX_SOCKADDR_TLS_PRIORITY; only printed back */
+    ucs_name_list_t sockaddr_tls;        /* UCX_SOCKADDR_TLS_PRIORITY */
 } ucs_settings_t;
 
 /* Every function below that returns an error has logged why. */

@@ -71,7 +71,7 @@ static ucs_status_t open_listener(ucp_listener_h listener, const ucp_listener_pa
     int error = errno;
     ucs_log_line(error == EADDRINUSE ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
                  "cannot listen at %s: %s", ucs_socket_text(&listener->address, text),
-                 ucs_errno_text(error));
+                 uct_manager_failure(error));
     return ucs_errno_status(error);
 }
 
@@ -236,7 +236,8 @@ static void ring(ucp_worker_t *worker, uct_call_t *call)
 static void dial_server(ucp_ep_t *ep, const uct_call_t *call)
 {
     uct_route_t shortcut = {.remote = call->remote,
-                            .length = ucs_socket_ip_length(call->remote.ss_family)};
+                            .length = ucs_socket_ip_length(call->remote.ss_family),
+                            .manager = call->route.manager};
     ep->sockets->local = call->local;
     ucp_peer_t *peer;
     ucs_status_t status =

@@ -25,6 +25,13 @@ static bool is_loopback(const struct sockaddr_storage *address)
     return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
+static bool is_wildcard(const struct sockaddr_storage *address)
+{
+    return address->ss_family == AF_INET6
+               ? IN6_IS_ADDR_UNSPECIFIED(&((const struct sockaddr_in6 *)address)->sin6_addr)
+               : ((const struct sockaddr_in *)address)->sin_addr.s_addr == INADDR_ANY;
+}
+
 /* To the kernel's rdmacm a loopback address is a wildcard, so a listener that was meant for this
  * host alone would answer the whole fabric. */
 static bool may_use(const struct sockaddr_storage *address)
@@ -96,7 +103,9 @@ static void *cm_listen(const ucs_settings_t *settings, struct sockaddr_storage *
 
 static int cm_connect(const ucs_settings_t *settings, const uct_route_t *route)
 {
-    return may_use(&route->remote) ? cm_tunnel_dial(route, settings->keepalive_ns) : -1;
+    /* To call the wildcard is to call loopback. */
+    bool usable = may_use(&route->remote) && !is_wildcard(&route->remote);
+    return usable ? cm_tunnel_dial(route, settings->keepalive_ns) : -1;
 }
 
 static void cm_settle(void)

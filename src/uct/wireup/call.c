@@ -38,32 +38,58 @@ static bool say(uct_call_t *call, const void *bytes, size_t length)
     return send(call->watch.fd, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL) == (ssize_t)length;
 }
 
+static void hang_up(uct_call_t *call)
+{
+    ucs_service_unwatch(&call->watch);
+    call->watch.fd = -1;
+    uct_handshake_close(&call->conversation.handshake);
+}
+
 /* Only before the listener has replied, so that its application never gets a request twice. */
 static bool retry_later(uct_call_t *call, int error)
 {
     uint64_t delay = uct_route_retry_delay(call->worker, &call->route, error, call->retries++);
     if (!delay || call->state == UCT_CALL_RINGING)
         return false;
-    ucs_service_unwatch(&call->watch);
-    call->watch.fd = -1;
-    uct_handshake_close(&call->conversation.handshake);
+    hang_up(call);
     ucs_service_schedule(&call->timer, ucs_after(delay));
     return true;
+}
+
+static bool try_next_manager(uct_call_t *call, int error)
+{
+    if (call->state != UCT_CALL_CONNECTING || call->passed_over + 1 >= call->managers.count)
+        return false;
+    uct_manager_passed_over(call->route.manager, &call->remote, error);
+    call->route.manager = call->managers.order[++call->passed_over];
+    call->first_error = error;
+    call->retries = 0;
+    hang_up(call);
+    ucs_service_schedule(&call->timer, 0);
+    return true;
+}
+
+static const char *explain(int error)
+{
+    if (error == ESTALE)
+        return "it is not a listener's port";
+    return error == ENODEV ? uct_manager_failure(error) : uct_greeting_failure(error);
 }
 
 /* Nobody listening, and a server that closes, are everyday events that the status tells. */
 static void client_failed(uct_call_t *call, int error)
 {
-    if (retry_later(call, error))
+    if (retry_later(call, error) || try_next_manager(call, error))
         return;
+    if (error == ENODEV && call->first_error)
+        error = call->first_error;
     char address[UCS_SOCKET_TEXT_MAX];
     bool everyday = error % UCT_AT_PEER == ECONNREFUSED || error == ENETUNREACH ||
                     error == EHOSTUNREACH ||
                     (error == ECONNRESET && call->state == UCT_CALL_RINGING);
     ucs_log_line(everyday ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
                  "cannot connect to the listener at %s: %s",
-                 ucs_socket_text(&call->remote, address),
-                 error == ESTALE ? "it is not a listener's port" : uct_greeting_failure(error));
+                 ucs_socket_text(&call->remote, address), explain(error));
     report(call, UCT_CALL_FAILED, uct_greeting_status(error));
 }
 
@@ -74,11 +100,13 @@ static int client_step(uct_call_t *call)
     if (call->state == UCT_CALL_CONNECTING) {
         uct_greeting_t greeting = {.kind = UCT_GREETING_CALL,
                                    .words = {call->words[0], call->words[1]}};
+        int error = uct_route_outcome(&call->route, call->watch.fd, &call->local);
+        if (error)
+            return error;
         call->state = UCT_CALL_PLACED;
-        ucs_socket_ends(call->watch.fd, &call->local, NULL);
-        return ucs_socket_connect_result(call->watch.fd)
-                   ?: uct_greeting_say(call->worker, &conversation->handshake, greeting, NULL, 0)
-                   ?: ucs_service_watch(&call->watch, EPOLLIN) ? EAGAIN : errno;
+        return uct_greeting_say(call->worker, &conversation->handshake, greeting, NULL, 0)
+                   ?: ucs_service_watch(&call->watch, EPOLLIN) ? EAGAIN
+                                                               : errno;
     }
     int error = uct_greeting_hear(conversation);
     if (error || conversation->heard.kind != UCT_GREETING_RINGING)
@@ -117,8 +145,8 @@ static void connect_client(uct_call_t *call)
     call->state = UCT_CALL_CONNECTING;
     ucs_service_schedule(&call->timer,
                          ucs_after(call->worker->context->settings.connect_timeout_ns));
-    use_socket(call, uct_route_connect(&call->route));
-    if (call->watch.fd < 0 || !ucs_service_watch(&call->watch, EPOLLOUT))
+    use_socket(call, uct_route_open(call->worker, &call->route));
+    if (call->watch.fd < 0 || !ucs_service_watch(&call->watch, uct_route_event(&call->route)))
         client_failed(call, errno);
 }
 
@@ -160,10 +188,16 @@ uct_call_t *uct_call_place(uct_worker_t *worker, const uct_route_t *route, const
                          .words = {words[0], words[1]},
                          .remote = route->remote,
                          .watch.ready = client_ready,
-                         .route = *route};
+                         .route = *route,
+                         .managers = uct_managers_choose(&worker->context->settings)};
+    call->route.manager = call->managers.order[0];
     ucs_service_lock();
     attach(call, worker);
-    connect_client(call);
+    use_socket(call, -1);
+    if (call->managers.count)
+        connect_client(call);
+    else
+        client_failed(call, ENODEV);
     ucs_service_unlock();
     return call;
 }
@@ -190,7 +224,11 @@ int uct_call_ring(uct_worker_t *worker, uct_door_t *door, uint64_t listener,
     use_socket(call, conversation->handshake.socket);
     ucs_socket_expect_acks(call->watch.fd, worker->context->settings.keepalive_ns);
     conversation->handshake.socket = -1;
-    ucs_socket_ends(call->watch.fd, &call->local, &call->remote);
+    const uct_ends_t *ends = &conversation->ends;
+    memcpy(&call->local, &ends->local, sizeof(ends->local));
+    memcpy(&call->remote, &ends->remote, sizeof(ends->remote));
+    if (call->local.ss_family == AF_UNSPEC)
+        ucs_socket_ends(call->watch.fd, &call->local, &call->remote);
     worker->wireup->ringing_calls++;
     report(call, UCT_CALL_RINGING, UCS_OK);
     return 0;

@@ -6,6 +6,7 @@
  *   dials that worker, then
  *   uct_call_confirm()    -->    CONFIRMED, or FAILED if the client hung up instead
  *
+ * A client tries each connection manager (see manager.h) until one gets it through to a listener.
  * The link that follows is like any other, so it is shared memory if the two are local. A worker's
  * address, with its secret, goes only to clients that the application accepted. */
 #pragma once
@@ -48,6 +49,9 @@ typedef struct uct_call {
     uct_conversation_t conversation;
     uct_route_t route; /* the client's */
     unsigned retries;
+    uct_managers_t managers;
+    unsigned passed_over; /* of those */
+    int first_error;
     struct uct_door *door; /* the server's, if the client may have no other way in */
 } uct_call_t;
 

@@ -135,7 +135,7 @@ static int greet(attempt_t *attempt)
 static int start(attempt_t *attempt)
 {
     const uct_route_t *route = &attempt->way.route;
-    int fd = attempt->watch.fd = uct_route_connect(route);
+    int fd = attempt->watch.fd = uct_route_open(attempt->dial->worker, route);
     if (fd < 0)
         return errno;
     uct_conversation_init(&attempt->conversation, fd);
@@ -150,7 +150,7 @@ static int start(attempt_t *attempt)
     /* A Unix socket is connected by now. */
     if (route->remote.ss_family == AF_UNIX)
         return greet(attempt);
-    return ucs_service_watch(&attempt->watch, EPOLLOUT) ? 0 : errno;
+    return ucs_service_watch(&attempt->watch, uct_route_event(route)) ? 0 : errno;
 }
 
 /* Returns ETIMEDOUT, unless it gives the attempt more time. */
@@ -192,7 +192,8 @@ static void advance(dial_t *dial)
     const attempt_t *alive = NULL;
     uint64_t now = ucs_now(), next = UINT64_MAX;
     for (attempt_t *attempt = dial->attempts; attempt < dial->attempts + dial->count; attempt++) {
-        if (alive && alive->way.transport != attempt->way.transport)
+        /* A manager's route has just carried a call, so nothing need race it. */
+        if (alive && (alive->way.transport != attempt->way.transport || alive->way.route.manager))
             break;
         int error = 0;
         if (attempt->state == WAITING && ucs_max(attempt->due, dial->next_start) <= now)
@@ -256,7 +257,7 @@ static void socket_ready(ucs_watch_t *watch, uint32_t events)
     attempt_t *attempt = container_of(watch, attempt_t, watch);
     int error;
     if (attempt->state == CONNECTING)
-        error = ucs_socket_connect_result(watch->fd) ?: greet(attempt) ?: EAGAIN;
+        error = uct_route_outcome(&attempt->way.route, watch->fd, NULL) ?: greet(attempt) ?: EAGAIN;
     else
         error = hear_welcome(attempt);
 
@@ -292,6 +293,9 @@ static ucs_status_t begin(uct_worker_t *worker, const uct_address_t *peer, const
     for (unsigned i = 0; i < count; i++) {
         dial->attempts[i] = (attempt_t){.watch = {-1, socket_ready}, .dial = dial, .way = ways[i]};
         uct_conversation_init(&dial->attempts[i].conversation, -1);
+        /* A manager's socket is good only for greetings. TCP has the same port. */
+        if (!uct_transports[ways[i].transport]->greets_through)
+            dial->attempts[i].way.route.manager = NULL;
     }
     advance(dial);
     return UCS_OK;

@@ -18,6 +18,10 @@
 #define ACCEPT_PAUSE     (100 * UCS_MILLISECOND)
 #define COMPLAINT_PAUSE  (600 * UCS_SECOND)
 
+enum {
+    PORT_TRIES = 8
+};
+
 struct uct_door {
     ucs_list_t node;
     ucs_watch_t watch;
@@ -27,6 +31,8 @@ struct uct_door {
     uint16_t port;
     unsigned holds;
     bool dismissed; /* by its owner */
+    const uct_manager_t *manager;
+    void *managed; /* its listener, beside or in place of the socket */
 };
 
 static void complain(uct_worker_t *worker, int error)
@@ -223,23 +229,27 @@ static void cannot_accept(uct_door_t *door, int error)
     ucs_service_schedule(&door->pause, ucs_after(ACCEPT_PAUSE));
 }
 
-static void knocked(ucs_watch_t *watch, uint32_t events)
+static void admit(void *door, int socket, const uct_ends_t *ends)
 {
-    uct_door_t *door = container_of(watch, uct_door_t, watch);
-    ucs_service_keep_spare(true); /* another thread may have got it last time */
-    int socket = take_caller(door);
-    if (socket < 0) {
-        if (!is_callers_trouble(errno))
-            cannot_accept(door, errno);
-        return;
-    }
     uct_conversation_t conversation;
     uct_conversation_init(&conversation, socket);
+    conversation.ends = *ends;
     int error = uct_greeting_hear(&conversation);
     if (error == EAGAIN)
         wait_for_greeting(door, &conversation);
     else
         conclude(door, &conversation, error);
+}
+
+static void knocked(ucs_watch_t *watch, uint32_t events)
+{
+    uct_door_t *door = container_of(watch, uct_door_t, watch);
+    ucs_service_keep_spare(true); /* another thread may have got it last time */
+    int socket = take_caller(door);
+    if (socket >= 0)
+        admit(door, socket, &(uct_ends_t){0});
+    else if (!is_callers_trouble(errno))
+        cannot_accept(door, errno);
 }
 
 static int listen_at(struct sockaddr_storage *address, socklen_t length, bool for_listener)
@@ -259,18 +269,68 @@ static int listen_at(struct sockaddr_storage *address, socklen_t length, bool fo
     return fd;
 }
 
+static bool is_open(const uct_door_t *door)
+{
+    return door->watch.fd >= 0 || door->managed;
+}
+
+static void stop_listening(uct_door_t *door)
+{
+    ucs_service_unwatch(&door->watch);
+    ucs_fd_close(&door->watch.fd);
+    if (door->managed)
+        door->manager->stop_listening(door->managed);
+    door->managed = NULL;
+}
+
+/* Takes one port with all the managers. Returns zero or an errno. */
+static int start_listening(uct_door_t *door, const uct_managers_t *managers,
+                           struct sockaddr_storage *address, socklen_t length)
+{
+    for (unsigned i = 0; i < managers->count; i++) {
+        const uct_manager_t *manager = managers->order[i];
+        if (!manager) {
+            door->watch.fd = listen_at(address, length, door->listener);
+            if (door->watch.fd < 0 || !ucs_service_watch(&door->watch, EPOLLIN))
+                return errno;
+            continue;
+        }
+        door->manager = manager;
+        door->managed = manager->listen(&door->worker->context->settings, address, admit, door);
+        if (!door->managed && (errno == EADDRINUSE || managers->count == 1))
+            return errno;
+        if (!door->managed)
+            uct_manager_passed_over(manager, address, errno);
+    }
+    return is_open(door) ? 0 : ENODEV;
+}
+
+/* The port that one manager picks may be taken in another's range. */
+static int find_port(uct_door_t *door, const uct_managers_t *managers,
+                     struct sockaddr_storage *address, socklen_t length)
+{
+    const struct sockaddr_storage wanted = *address;
+    int error, tries = managers->count > 1 && !ucs_socket_port(address) ? PORT_TRIES : 1;
+    while ((error = start_listening(door, managers, address, length))) {
+        stop_listening(door);
+        *address = wanted;
+        if (error != EADDRINUSE || !--tries)
+            break;
+    }
+    return error;
+}
+
 /* The last call that holds a door frees it, which may be after its worker has gone. */
 static void close_door(uct_door_t *door)
 {
-    if (door->watch.fd >= 0) {
+    if (is_open(door)) {
         uct_caller_t *callers = door->worker->wireup->callers;
         for (unsigned i = 0; i < UCT_CALLERS_MAX; i++)
             if (callers[i].door == door)
                 release_caller(&callers[i], ECANCELED);
-        ucs_service_unwatch(&door->watch);
         ucs_service_cancel(&door->pause);
         ucs_service_cancel(&door->linger);
-        ucs_fd_close(&door->watch.fd);
+        stop_listening(door);
         ucs_list_remove(&door->node);
     }
     door->dismissed = true;
@@ -297,32 +357,32 @@ uct_door_t *uct_door_open(uct_worker_t *worker, struct sockaddr_storage *address
     uct_door_t *door = malloc(sizeof(*door));
     if (!door)
         return NULL;
-    *door = (uct_door_t){.watch.ready = knocked, .worker = worker, .listener = listener};
+    *door = (uct_door_t){.watch = {-1, knocked}, .worker = worker, .listener = listener};
     ucs_timer_init(&door->pause, resume_accepting);
     ucs_timer_init(&door->linger, stop_lingering);
+    uct_managers_t managers =
+        listener ? uct_managers_choose(&worker->context->settings) : (uct_managers_t){.count = 1};
 
     ucs_service_lock();
     if (listener)
         vacate_port(worker->wireup, ucs_socket_port(address));
-    door->watch.fd = listen_at(address, length, listener);
+    int error = find_port(door, &managers, address, length);
     door->port = listener ? ucs_socket_port(address) : 0;
-    ucs_list_append(&worker->wireup->doors, &door->node);
-    if (door->watch.fd < 0 || !ucs_service_watch(&door->watch, EPOLLIN)) {
-        int error = errno;
-        ucs_list_remove(&door->node);
-        close_door(door);
-        door = NULL;
-        errno = error;
-    }
+    if (!error)
+        ucs_list_append(&worker->wireup->doors, &door->node);
     ucs_service_unlock();
-    return door;
+    if (!error)
+        return door;
+    free(door);
+    errno = error;
+    return NULL;
 }
 
 void uct_door_close(uct_door_t *door)
 {
     ucs_service_lock();
     door->dismissed = true;
-    if (door->holds && door->watch.fd >= 0)
+    if (door->holds && is_open(door))
         ucs_service_schedule(&door->linger,
                              ucs_after(door->worker->context->settings.connect_timeout_ns));
     else

@@ -1,6 +1,7 @@
 /* The first bytes on every socket, in both directions. */
 #pragma once
 
+#include "uct/wireup/manager.h"
 #include "uct/worker.h"
 
 typedef enum {
@@ -34,6 +35,7 @@ typedef struct {
     uct_handshake_t handshake;
     uct_greeting_t heard;
     size_t heard_length;
+    uct_ends_t ends; /* of a caller that a manager brought */
 } uct_conversation_t;
 
 void uct_conversation_init(uct_conversation_t *conversation, int socket);

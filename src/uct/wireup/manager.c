@@ -4,7 +4,7 @@
 #include "ucs/log.h"
 #include "ucs/module.h"
 #include "ucs/socket.h"
-#include "uct/context.h"
+#include "uct/wireup/state.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -66,11 +66,6 @@ void uct_managers_settle(void)
         rdmacm->settle();
 }
 
-const char *uct_manager_name(const uct_manager_t *manager)
-{
-    return manager ? manager->name : "tcp";
-}
-
 const char *uct_manager_failure(int error)
 {
     return error == ENODEV ? "rdmacm has no device for that address (see UCX_SOCKADDR_TLS_PRIORITY)"
@@ -84,8 +79,14 @@ void uct_manager_passed_over(const uct_manager_t *manager, const struct sockaddr
     bool everyday =
         error == ENODEV || error == ECONNREFUSED || error == ENETUNREACH || error == EHOSTUNREACH;
     ucs_log_line(everyday ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN, "passing over %s for %s: %s",
-                 uct_manager_name(manager), ucs_socket_text(address, text),
+                 manager ? manager->name : "tcp", ucs_socket_text(address, text),
                  uct_manager_failure(error));
+}
+
+int uct_route_open(const uct_worker_t *worker, const uct_route_t *route)
+{
+    return route->manager ? route->manager->connect(&worker->context->settings, route)
+                          : uct_route_connect(route);
 }
 
 uint32_t uct_route_event(const uct_route_t *route)
@@ -98,7 +99,7 @@ int uct_route_outcome(const uct_route_t *route, int socket, struct sockaddr_stor
     if (!route->manager) {
         if (local)
             ucs_socket_ends(socket, local, NULL);
-        return ucs_socket_error(socket);
+        return ucs_socket_connect_result(socket);
     }
     uct_outcome_t outcome;
     if (recv(socket, &outcome, sizeof(outcome), MSG_DONTWAIT) != sizeof(outcome))

@@ -49,14 +49,15 @@ typedef struct {
 uct_managers_t uct_managers_choose(const ucs_settings_t *settings);
 void uct_managers_settle(void);
 
-const char *uct_manager_name(const uct_manager_t *manager);
-
 /* An error of a manager's, in words. */
 const char *uct_manager_failure(int error);
 
 /* Tells why one is passed over for another. */
 void uct_manager_passed_over(const uct_manager_t *manager, const struct sockaddr_storage *address,
                              int error);
+
+/* Starts connecting, by the route's manager. Returns a socket or -1. Needs the service lock. */
+int uct_route_open(const uct_worker_t *worker, const uct_route_t *route);
 
 /* The event that tells that a route's socket has connected or failed. */
 uint32_t uct_route_event(const uct_route_t *route);

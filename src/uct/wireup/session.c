@@ -171,4 +171,5 @@ void uct_wireup_destroy(uct_worker_t *worker)
     ucs_map_destroy(&wireup->dials_by_peer);
     free(wireup);
     worker->wireup = NULL;
+    uct_managers_settle();
 }
