@@ -140,7 +140,9 @@ static const char *examine(ib_port_t *port, const ucs_settings_t *settings,
     port->gid_index = gid.gid_index;
     port->service_level = or_zero(settings->ib_service_level);
     port->traffic_class = or_zero(settings->ib_traffic_class);
-    port->routed = ethernet || attributes.flags & IBV_QPF_GRH_REQUIRED || port->traffic_class;
+    /* A virtual function shares its LID, so that only its GID tells it from the others. */
+    port->address.routed =
+        ethernet || attributes.flags & IBV_QPF_GRH_REQUIRED || port->traffic_class;
     port->gigabits = gigabits(&attributes);
     port->reads = ucs_min(card->max_qp_init_rd_atom, READS_MAX);
     port->max_completions = card->max_cqe;
@@ -157,7 +159,7 @@ static bool open_port(struct ibv_device *device, const ucs_settings_t *settings,
     struct ibv_device_attr card;
     if (!(port->verbs = ibv_open_device(device)) ||
         (errno = ibv_query_device(port->verbs, &card))) {
-        snprintf(why, UCT_REASON_MAX, "%s cannot be opened: %s", name, ib_errno_text(errno));
+        snprintf(why, UCT_REASON_MAX, "%s cannot be opened: %s", name, ucs_errno_text(errno));
         ib_port_close(port);
         return false;
     }
@@ -291,7 +293,7 @@ int ib_port_connect_qp(const ib_port_t *port, struct ibv_qp *qp, uint32_t first_
                             .traffic_class = port->traffic_class},
                     .dlid = far->address.lid,
                     .sl = port->service_level,
-                    .is_global = port->routed,
+                    .is_global = port->address.routed || far->address.routed,
                     .port_num = port->number},
     };
     memcpy(receiving.ah_attr.grh.dgid.raw, far->address.gid, sizeof(far->address.gid));

@@ -15,8 +15,9 @@ typedef uint64_t ib_fabric_t;
 typedef struct UCS_WIRE {
     uint8_t gid[16];
     uint16_t lid;
-    uint8_t mtu;   /* an enum ibv_mtu */
-    uint8_t reads; /* how many RDMA reads it serves at once */
+    uint8_t mtu;    /* an enum ibv_mtu */
+    uint8_t reads;  /* how many RDMA reads it serves at once */
+    uint8_t routed; /* packets to and from it carry a global route header */
 } ib_address_t;
 
 typedef struct {
@@ -28,7 +29,6 @@ typedef struct {
 
     ib_fabric_t fabric;
     ib_address_t address;
-    bool routed; /* packets carry a global route header */
     uint8_t gid_index, service_level, traffic_class;
     uint16_t partition_index;
 
