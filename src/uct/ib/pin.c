@@ -16,6 +16,9 @@ enum {
 /* Slices of a GPU allocation share a registration, but a pool may be more than a card can map. */
 #define GPU_WINDOW (64 * UCS_MIB)
 
+/* Up to this, staging costs less than a registration that serves only once. */
+#define GPU_STAGED_MAX (32 * UCS_KIB)
+
 /* The order of the data's bytes never matters: a completion or a read comes after all of them. */
 static unsigned access_flags(unsigned access)
 {
@@ -121,7 +124,7 @@ const ib_pin_t *ib_pin(ib_domain_t *domain, const void *address, size_t length)
     if (!ib_gpu_rails(domain, address, length, &memory))
         return NULL;
     if (!memory.id)
-        return ib_pin_exactly(domain, address, length, ANY_ACCESS);
+        return length > GPU_STAGED_MAX ? ib_pin_exactly(domain, address, length, ANY_ACCESS) : NULL;
     size_t offset = (const char *)address - memory.base, start = offset - offset % GPU_WINDOW;
     size_t end = ucs_min(ucs_round_up(offset + length, GPU_WINDOW), memory.size);
     return borrow(domain, memory.base + start, end - start, memory.id);
