@@ -1,5 +1,6 @@
-/* Writing records. A system call costs as much as a hundred small records, so a burst of them is
- * queued and written together. Nothing that was reported as written is ever held back. */
+/* Writing records. A system call costs as much as a hundred small records, and ends in a short
+ * segment, so a burst of records is queued and written together. Nothing that was reported as
+ * written is ever held back. */
 #include "uct/tcp/tcp.h"
 
 #include <errno.h>
@@ -82,8 +83,7 @@ bool tcp_write(uct_link_t *base, unsigned id, const void *header, size_t header_
                const void *body, size_t body_length)
 {
     tcp_link_t *link = tcp_link(base);
-    if (!(id & UCT_RECORD_URGENT) && body_length <= 16 * UCS_KIB &&
-        tcp_iface(base->iface)->burst++ >= BURST_MAX)
+    if (!(id & UCT_RECORD_URGENT) && tcp_iface(base->iface)->burst++ >= BURST_MAX)
         return false;
 
     uct_record_t record = {.id = id & ~UCT_RECORD_URGENT,

@@ -52,7 +52,7 @@ typedef struct {
     unsigned link_count;
     tcp_link_t *hot; /* the last to bring data */
     unsigned polls;
-    unsigned burst; /* small writes since the last progress call */
+    unsigned burst; /* writes since the last progress call */
 
     unsigned device_count;
     tcp_device_t devices[UCT_DEVICES_MAX]; /* where the worker listens */
