@@ -9,7 +9,7 @@ enum {
     POLLS_PER_SWEEP = 32768,
 };
 
-static void report_consumed(sm_link_t *link)
+static UCS_OUT_OF_LINE void report_consumed(sm_link_t *link)
 {
     link->rx_reported = link->rx.position;
     atomic_store_explicit(&link->rx_control->consumed, link->rx.position, memory_order_release);
@@ -21,56 +21,79 @@ static void report_consumed(sm_link_t *link)
         sm_wake_peer(link);
 }
 
-static UCS_OUT_OF_LINE void take_own_record(sm_link_t *link, sm_word_t word, uct_arrival_t *record)
+UCS_HOT_INLINE uct_arrival_t arrival_of(const sm_ring_t *ring, sm_word_t word)
 {
-    if (word.id == SM_PIECE) {
-        uct_link_continue(&link->link, record->body, record->body_length);
-    } else if (word.id & SM_LONG && record->body_length == sizeof(uint64_t)) {
-        memcpy(&record->body_length, record->body, sizeof(uint64_t));
-        uct_link_begin(&link->link, word.id & ~SM_LONG, record);
+    const char *start = sm_ring_at(ring, ring->position);
+    return (uct_arrival_t){start + sizeof(word), word.header_length,
+                           start + sm_body_offset(word.header_length), word.body_length};
+}
+
+static UCS_OUT_OF_LINE void take_own_record(sm_link_t *link, sm_word_t word)
+{
+    sm_ring_t *ring = &link->rx;
+    uct_arrival_t record = arrival_of(ring, word);
+    size_t size = sm_record_size(word.header_length, word.body_length);
+
+    if (word.id == SM_WRAP) {
+        size = sm_ring_run(ring);
+    } else if (word.id == SM_GROW) {
+        ring->position += SM_RECORD_ALIGN;
+        if (!sm_ring_select(ring, link->rx_rings, word.body_length * UCS_KIB))
+            uct_link_violation(&link->link, "an impossible ring size");
+        return;
+    } else if (size > sm_ring_run(ring) || (link->link.rx_remaining && word.id != SM_PIECE)) {
+        uct_link_violation(&link->link, "a record that does not fit its place");
+    } else if (word.id == SM_PIECE) {
+        uct_link_continue(&link->link, record.body, record.body_length);
+    } else if (word.id & SM_LONG && record.body_length == sizeof(uint64_t)) {
+        memcpy(&record.body_length, record.body, sizeof(uint64_t));
+        uct_link_begin(&link->link, word.id & ~SM_LONG, &record);
     } else {
         uct_link_violation(&link->link, "a malformed ring record");
     }
+    ring->position += size;
 }
 
 UCS_HOT_INLINE void take_record(sm_link_t *link, sm_word_t word)
 {
-    sm_ring_t *ring = &link->rx;
-    const char *start = sm_ring_at(ring, ring->position);
-    uct_arrival_t record = {start + sizeof(word), word.header_length,
-                            start + sm_body_offset(word.header_length), word.body_length};
     size_t size = sm_record_size(word.header_length, word.body_length);
-
-    if (unlikely(word.id == SM_WRAP)) {
-        ring->position += sm_ring_run(ring);
-    } else if (unlikely(word.id == SM_GROW)) {
-        ring->position += SM_RECORD_ALIGN;
-        if (!sm_ring_select(ring, link->rx_rings, word.body_length * UCS_KIB))
-            uct_link_violation(&link->link, "an impossible ring size");
-    } else if (unlikely(size > sm_ring_run(ring) ||
-                        (link->link.rx_remaining && word.id != SM_PIECE))) {
-        uct_link_violation(&link->link, "a record that does not fit its place");
+    if (likely(word.id < UCT_RECORD_IDS && size <= sm_ring_run(&link->rx) &&
+               !link->link.rx_remaining)) {
+        uct_arrival_t record = arrival_of(&link->rx, word);
+        uct_link_deliver(&link->link, word.id, &record);
+        link->rx.position += size;
     } else {
-        if (likely(word.id < UCT_RECORD_IDS))
-            uct_link_deliver(&link->link, word.id, &record);
-        else
-            take_own_record(link, word, &record);
-        ring->position += size;
+        take_own_record(link, word);
     }
+    /* Room goes back in batches, as each report moves a cache line. */
+    if (unlikely(link->rx.position - link->rx_reported >= link->rx.size / 8))
+        report_consumed(link);
 }
 
-static unsigned read_ring(sm_link_t *link, unsigned limit)
+static unsigned read_ring(sm_link_t *link)
 {
     sm_word_t word;
     unsigned count = 0;
-    for (; count < limit && link->link.status == UCS_OK && sm_ring_peek(&link->rx, &word);
-         count++) {
+    for (;
+         count < RECORDS_PER_POLL && link->link.status == UCS_OK && sm_ring_peek(&link->rx, &word);
+         count++)
         take_record(link, word);
-        /* Room goes back in batches, as each report moves a cache line. */
-        if (link->rx.position - link->rx_reported >= link->rx.size / 8)
-            report_consumed(link);
-    }
     return count;
+}
+
+/* A record that ends a wait is probably alone, and looking past it costs a cache miss. A reply
+ * probably follows, so its lines are fetched meanwhile. */
+UCS_HOT_INLINE unsigned take_awaited(sm_link_t *link, sm_word_t word)
+{
+    if (unlikely(link->link.status != UCS_OK))
+        return 0;
+    ucs_prefetch_to_write(sm_ring_at(&link->tx, link->tx.position));
+    size_t wanted = ucs_min(word.body_length, UCS_KIB);
+    for (size_t at = UCS_CACHE_LINE; unlikely(at <= wanted); at += UCS_CACHE_LINE)
+        __builtin_prefetch(sm_ring_at(&link->rx, link->rx.position + at));
+    sm_own_ahead(link); /* again, as the reader's prefetcher has run on into those lines */
+    take_record(link, word);
+    return 1;
 }
 
 static bool has_record(const sm_link_t *link)
@@ -111,7 +134,7 @@ static unsigned unpark_ready(sm_iface_t *iface, uint64_t bits)
             ucs_list_append(&iface->parked[bit], &link->node);
             if (has_record(link)) {
                 sm_poll_link(&link->link);
-                count += read_ring(link, RECORDS_PER_POLL);
+                count += read_ring(link);
             }
         }
     }
@@ -146,12 +169,10 @@ unsigned sm_progress(uct_iface_t *base)
     sm_iface_t *iface = sm_iface(base);
     unsigned events = 0;
     ucs_list_for_each (sm_link_t, link, &iface->polled, node) {
-        /* A record that ends a wait is probably alone, and looking past it costs a cache miss. */
-        bool ready = has_record(link);
-        if (ready && link->rx_waited) /* a reply probably follows: fetch its line meanwhile */
-            ucs_prefetch_to_write(sm_ring_at(&link->tx, link->tx.position));
+        sm_word_t word;
+        bool ready = sm_ring_peek(&link->rx, &word);
         if (ready)
-            events += read_ring(link, link->rx_waited ? 1 : RECORDS_PER_POLL);
+            events += link->rx_waited ? take_awaited(link, word) : read_ring(link);
         link->rx_waited = !ready;
         if (unlikely(!ucs_list_empty(&link->link.queue))) {
             uint64_t before = link->tx.position;
@@ -202,8 +223,7 @@ void sm_socket_ready(ucs_watch_t *watch, uint32_t events)
         return;
 
     /* What the peer wrote before it went is still delivered. It cannot be more than the rings. */
-    for (size_t left = sizeof(sm_rings_t) / SM_RECORD_ALIGN;
-         left && read_ring(link, RECORDS_PER_POLL);)
+    for (size_t left = sizeof(sm_rings_t) / SM_RECORD_ALIGN; left && read_ring(link);)
         left -= ucs_min(left, RECORDS_PER_POLL);
     uct_link_break(&link->link, UCS_ERR_CONNECTION_RESET);
 }

@@ -19,7 +19,8 @@
 
 enum {
     SM_RECORD_ALIGN = 32,
-    SM_PIECE_GAP = UCS_CACHE_LINE - 8, /* a blank header, which keeps a piece off the polled line */
+    SM_PIECE_GAP =
+        UCS_CACHE_LINE - 8, /* the most of a blank header that aligns a piece to a line */
 };
 
 /* Record ids of our own, above the protocols'. */

@@ -2,8 +2,7 @@
 #include "uct/sm/sm.h"
 
 /* A long body goes in pieces, so that the reader copies one out while the next is copied in. */
-#define PIECE_MAX     (8 * UCS_KIB)
-#define OWN_AHEAD_MAX (2 * UCS_KIB)
+#define PIECE_MAX (8 * UCS_KIB)
 
 void sm_wake_peer(sm_link_t *link)
 {
@@ -27,13 +26,16 @@ UCS_HOT_INLINE void ring_bell(sm_link_t *link)
         sm_wake_peer(link);
 }
 
-/* The next record is probably like this one. Taking its cache lines back from the reader now, all
- * but the one that is polled, leaves the next send only that one to wait for. */
-static void own_ahead(const sm_link_t *link, size_t size)
+/* The reader polls a record's first line, so a body's start is written last. */
+UCS_HOT_INLINE void put_body(char *to, const char *body, size_t length)
 {
-    uint64_t end = ucs_min(link->tx.position + ucs_min(size, OWN_AHEAD_MAX), link->tx_limit);
-    for (uint64_t at = link->tx.position + UCS_CACHE_LINE; at < end; at += UCS_CACHE_LINE)
-        ucs_prefetch_to_write(sm_ring_at(&link->tx, at));
+    if (length <= UCS_CACHE_LINE) {
+        ucs_copy(to, body, length);
+        return;
+    }
+    memcpy(to + UCS_CACHE_LINE, body + UCS_CACHE_LINE, length - UCS_CACHE_LINE);
+    atomic_signal_fence(memory_order_seq_cst);
+    memcpy(to, body, UCS_CACHE_LINE);
 }
 
 UCS_HOT_INLINE void put_record(sm_link_t *link, unsigned id, const void *header,
@@ -45,14 +47,14 @@ UCS_HOT_INLINE void put_record(sm_link_t *link, unsigned id, const void *header,
     size_t size = sm_record_size(header_length, body_length);
     char *record = sm_ring_at(&ring, ring.position);
     sm_ring_clear_ahead(&ring, size);
-    ucs_copy(record + sm_body_offset(header_length), body, body_length);
+    put_body(record + sm_body_offset(header_length), body, body_length);
     ucs_copy(record + sizeof(sm_word_t), header, header_length);
     sm_ring_publish(&ring, id, header_length, body_length, size);
     link->tx.position = ring.position;
     link->tx.clean_from = ring.clean_from;
     ring_bell(link);
-    if (size > UCS_CACHE_LINE)
-        own_ahead(link, size);
+    link->tx_ahead = size > UCS_CACHE_LINE && size <= SM_AHEAD_MAX ? size : 0;
+    sm_own_ahead(link);
 }
 
 /* The limit stops one slot short, so that there is always room to announce a larger ring. */
@@ -68,7 +70,7 @@ bool sm_learn_room(sm_link_t *link)
 }
 
 /* Moves to a ring that suits a record of `size` bytes, if one is to be had. */
-static bool grow(sm_link_t *link, size_t size)
+static UCS_OUT_OF_LINE bool grow(sm_link_t *link, size_t size)
 {
     sm_iface_t *iface = sm_iface(link->link.iface);
     bool wants_large = link->tx.size == SM_RING_MEDIUM || size > SM_RING_MEDIUM / 2;
@@ -101,8 +103,8 @@ static bool make_room(sm_link_t *link, size_t size)
 }
 
 /* tx_offset is one more than the number of body bytes written. */
-static bool write_long(sm_link_t *link, unsigned id, const void *header, size_t header_length,
-                       const char *body, uint64_t body_length)
+static UCS_OUT_OF_LINE bool write_long(sm_link_t *link, unsigned id, const void *header,
+                                       size_t header_length, const char *body, uint64_t body_length)
 {
     size_t *offset = &link->link.tx_offset;
     if (!*offset) {
@@ -115,26 +117,12 @@ static bool write_long(sm_link_t *link, unsigned id, const void *header, size_t 
         size_t piece = ucs_min(body_length - (*offset - 1), PIECE_MAX);
         if (!make_room(link, sm_record_size(SM_PIECE_GAP, piece)))
             return false;
-        static const char gap[SM_PIECE_GAP];
-        put_record(link, SM_PIECE, gap, SM_PIECE_GAP, body + *offset - 1, piece);
+        static const char blanks[SM_PIECE_GAP];
+        size_t gap = SM_PIECE_GAP - link->tx.position % UCS_CACHE_LINE;
+        put_record(link, SM_PIECE, blanks, gap, body + *offset - 1, piece);
         *offset += piece;
     }
     *offset = 0;
-    return true;
-}
-
-static UCS_OUT_OF_LINE bool write_slowly(sm_link_t *link, unsigned id, const void *header,
-                                         size_t header_length, const void *body, size_t body_length)
-{
-    size_t size = sm_record_size(header_length, body_length);
-    if (size > (link->tx.size == SM_RING_SMALL ? SM_RING_SMALL / 4 : link->tx.size / 2))
-        grow(link, size);
-    /* A longer header goes alone, so that no record exceeds a third of the medium ring. */
-    if (body_length && size > PIECE_MAX + 256)
-        return write_long(link, id, header, header_length, body, body_length);
-    if (!make_room(link, size))
-        return false;
-    put_record(link, id, header, header_length, body, body_length);
     return true;
 }
 
@@ -147,8 +135,16 @@ UCS_HOT_INLINE bool fits(const sm_link_t *link, size_t size)
 static UCS_OUT_OF_LINE bool write_any(sm_link_t *link, unsigned id, const void *header,
                                       size_t header_length, const void *body, size_t body_length)
 {
-    if (unlikely(!fits(link, sm_record_size(header_length, body_length))))
-        return write_slowly(link, id, header, header_length, body, body_length);
+    size_t size = sm_record_size(header_length, body_length);
+    if (unlikely(!fits(link, size))) {
+        if (size > (link->tx.size == SM_RING_SMALL ? SM_RING_SMALL / 4 : link->tx.size / 2))
+            grow(link, size);
+        /* A longer header goes alone, so that no record exceeds a third of the medium ring. */
+        if (body_length && size > PIECE_MAX + 256)
+            return write_long(link, id, header, header_length, body, body_length);
+        if (!make_room(link, size))
+            return false;
+    }
     put_record(link, id, header, header_length, body, body_length);
     return true;
 }

@@ -11,6 +11,8 @@
 enum {
     SM_BELL_BITS = 64,
     SM_LARGE_RINGS_MAX = 16, /* that one worker writes to */
+    /* Longer copies write whole lines, which is quicker than fetching them first. */
+    SM_AHEAD_MAX = 2048 + UCS_CACHE_LINE,
 };
 
 typedef struct {
@@ -42,6 +44,7 @@ typedef struct {
 
     sm_ring_t tx;
     uint64_t tx_limit; /* the position up to which the ring is known to be free */
+    size_t tx_ahead;   /* the last record's size, if it is worth preparing for another */
     bool tx_full;      /* the last write found no room, and none has been learnt of since */
     sm_control_t *tx_control;
     sm_bell_t *peer_bell;
@@ -95,6 +98,17 @@ static inline sm_link_t *sm_link(uct_link_t *link)
 static inline sm_iface_t *sm_iface(uct_iface_t *iface)
 {
     return container_of(iface, sm_iface_t, iface);
+}
+
+/* The next record is probably like the last. Taking its cache lines back from the reader now, all
+ * but the one that is polled, leaves the next send only that one to wait for. */
+UCS_HOT_INLINE void sm_own_ahead(const sm_link_t *link)
+{
+    if (likely(!link->tx_ahead))
+        return;
+    uint64_t end = ucs_min(link->tx.position + link->tx_ahead + UCS_CACHE_LINE, link->tx_limit);
+    for (uint64_t at = link->tx.position + UCS_CACHE_LINE; at < end; at += UCS_CACHE_LINE)
+        ucs_prefetch_to_write(sm_ring_at(&link->tx, at));
 }
 
 /* send.c */
