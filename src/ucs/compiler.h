@@ -57,13 +57,36 @@ static inline void ucs_prefetch_to_write(const void *address)
 #endif
 }
 
+#define UCS_SHORT_COPY_MAX 32
+
+/* Copies the first and the last `width` bytes, which may overlap. */
+UCS_HOT_INLINE void ucs_copy_ends(char *restrict to, const char *restrict from, size_t length,
+                                  size_t width)
+{
+    memcpy(to, from, width);
+    memcpy(to + length - width, from + length - width, width);
+}
+
+/* memcpy with no call, so that its caller need save no register. */
+UCS_HOT_INLINE void ucs_copy_short(void *restrict to, const void *restrict from, size_t length)
+{
+    if (likely(length - 8 <= 8))
+        ucs_copy_ends(to, from, length, 8);
+    else if (length > 16)
+        ucs_copy_ends(to, from, length, 16);
+    else if (length >= 4)
+        ucs_copy_ends(to, from, length, 4);
+    else if (length >= 2)
+        ucs_copy_ends(to, from, length, 2);
+    else if (length)
+        memcpy(to, from, 1);
+}
+
 /* memcpy that makes no call for a word or two, and takes null pointers with a zero length. */
 UCS_HOT_INLINE void ucs_copy(void *restrict to, const void *restrict from, size_t length)
 {
-    if (length - 8 <= 8) {
-        memcpy(to, from, 8);
-        memcpy((char *)to + length - 8, (const char *)from + length - 8, 8);
-    } else if (length) {
+    if (length - 8 <= 8)
+        ucs_copy_ends(to, from, length, 8);
+    else if (length)
         memcpy(to, from, length);
-    }
 }

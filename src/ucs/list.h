@@ -48,10 +48,17 @@ static inline void ucs_list_append(ucs_list_t *head, ucs_list_t *node)
     head->prev = node;
 }
 
+/* Leaves the node's own pointers stale. */
+static inline void ucs_list_unlink(ucs_list_t *node)
+{
+    ucs_list_t *prev = node->prev, *next = node->next;
+    prev->next = next;
+    next->prev = prev;
+}
+
 static inline void ucs_list_remove(ucs_list_t *node)
 {
-    node->prev->next = node->next;
-    node->next->prev = node->prev;
+    ucs_list_unlink(node);
     ucs_list_init(node);
 }
 

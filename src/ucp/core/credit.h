@@ -28,12 +28,22 @@ uint32_t ucp_credit_first(const ucs_settings_t *settings);
 /* Tops up the peer's credit as far as the budget allows. */
 void ucp_credit_renew(ucp_peer_t *peer);
 
-/* Books an eager message that has arrived. */
+/* Books an eager message that has arrived, unless that would call for renewing. */
+UCS_HOT_INLINE bool ucp_credit_try_book(ucp_peer_t *peer, size_t length)
+{
+    size_t spent = peer->spent + ucp_credit_cost(length);
+    if (unlikely(spent > peer->window / 4))
+        return false;
+    peer->spent = spent;
+    return true;
+}
+
 UCS_HOT_INLINE void ucp_credit_book(ucp_peer_t *peer, size_t length)
 {
+    if (likely(ucp_credit_try_book(peer, length)))
+        return;
     peer->spent += ucp_credit_cost(length);
-    if (unlikely(peer->spent > peer->window / 4))
-        ucp_credit_renew(peer);
+    ucp_credit_renew(peer);
 }
 
 void ucp_credit_revoke(ucp_peer_t *peer);

@@ -70,6 +70,7 @@ void ucp_request_deliver(ucp_request_t *request)
 
 void ucp_request_complete_other(ucp_request_t *request)
 {
+    request->flags |= UCP_REQUEST_ENDED;
     ucp_data_finish(&request->data);
     if (request->ep)
         ucp_ep_release(request);
@@ -180,7 +181,7 @@ ucs_status_t ucp_stream_recv_request_test(void *request, size_t *length_p)
     return status;
 }
 
-static void let_go(void *handle, bool keep_callback, const char *call)
+static UCS_OUT_OF_LINE void let_go(void *handle, bool keep_callback, const char *call)
 {
     if (!is_request(handle, call))
         return;
@@ -199,9 +200,21 @@ static void let_go(void *handle, bool keep_callback, const char *call)
     ucp_worker_leave(worker);
 }
 
-void ucp_request_free(void *request)
+static bool is_spent(const ucp_request_t *request)
 {
-    let_go(request, false, __func__);
+    unsigned fate = UCP_REQUEST_DELIVERED | UCP_REQUEST_RELEASED | UCP_REQUEST_EXTERNAL;
+    return (request->flags & fate) == UCP_REQUEST_DELIVERED;
+}
+
+void ucp_request_free(void *handle)
+{
+    ucp_request_t *request = UCS_PTR_IS_PTR(handle) ? ucp_request_of(handle) : NULL;
+    if (unlikely(!request || request->worker->guarded || !is_spent(request))) {
+        let_go(handle, false, __func__);
+        return;
+    }
+    request->flags |= UCP_REQUEST_RELEASED;
+    recycle(request);
 }
 
 void ucp_request_release(void *request)

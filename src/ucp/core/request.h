@@ -97,19 +97,30 @@ static inline ucp_request_t *ucp_request_of(void *handle)
 
 void ucp_request_pool_init(ucp_worker_t *worker);
 
+static inline bool ucp_request_is_given(const ucp_request_param_t *param)
+{
+    return param->op_attr_mask & UCP_OP_ATTR_FIELD_REQUEST && param->request;
+}
+
+/* Whether ucp_request_new() will succeed without allocating. */
+static inline bool ucp_request_at_hand(const ucp_worker_t *worker, const ucp_request_param_t *param)
+{
+    return ucp_request_is_given(param) || worker->requests.free;
+}
+
 /* Null if memory ran out. The caller sets `data` before anything can complete it. */
 UCS_HOT_INLINE ucp_request_t *
 ucp_request_new(ucp_worker_t *worker, const ucp_request_param_t *param, ucp_request_kind_t kind)
 {
     uint32_t given = param->op_attr_mask;
-    bool external = given & UCP_OP_ATTR_FIELD_REQUEST && param->request;
+    bool external = ucp_request_is_given(param);
     ucp_request_t *request =
         external ? ucp_request_of(param->request) : ucs_pool_get(&worker->requests);
     if (unlikely(!request))
         return NULL;
+    atomic_init(&request->status, UCS_INPROGRESS);
     request->flags = UCP_REQUEST_STARTING | (external ? UCP_REQUEST_EXTERNAL : 0);
     request->kind = kind;
-    atomic_store_explicit(&request->status, UCS_INPROGRESS, memory_order_relaxed);
     request->worker = worker;
     request->ep = NULL;
     request->callback.send = given & UCP_OP_ATTR_FIELD_CALLBACK ? param->cb.send : NULL;
@@ -146,19 +157,29 @@ void ucp_request_deliver(ucp_request_t *request);
 
 void ucp_request_complete_other(ucp_request_t *request);
 
-UCS_HOT_INLINE void ucp_request_complete(ucp_request_t *request, ucs_status_t status)
+/* For a request that is in no endpoint's queue, and whose data needs no finishing. */
+UCS_HOT_INLINE void ucp_request_complete_simple(ucp_request_t *request, ucs_status_t status)
 {
     request->result = status;
-    request->flags |= UCP_REQUEST_ENDED;
-    if (unlikely(request->ep || request->data.layout == UCP_DATATYPE_GENERIC ||
-                 request->flags &
-                     (UCP_REQUEST_STARTING | UCP_REQUEST_INTERNAL | UCP_REQUEST_RELEASED))) {
+    if (unlikely(request->flags &
+                 (UCP_REQUEST_STARTING | UCP_REQUEST_INTERNAL | UCP_REQUEST_RELEASED))) {
         ucp_request_complete_other(request);
     } else if (request->callback.send) {
+        request->flags |= UCP_REQUEST_ENDED;
         ucs_list_append(&request->worker->completed, &request->node);
     } else {
-        request->flags |= UCP_REQUEST_DELIVERED;
+        request->flags |= UCP_REQUEST_ENDED | UCP_REQUEST_DELIVERED;
         atomic_store_explicit(&request->status, status, memory_order_release);
+    }
+}
+
+UCS_HOT_INLINE void ucp_request_complete(ucp_request_t *request, ucs_status_t status)
+{
+    if (likely(!request->ep && request->data.layout != UCP_DATATYPE_GENERIC)) {
+        ucp_request_complete_simple(request, status);
+    } else {
+        request->result = status;
+        ucp_request_complete_other(request);
     }
 }
 

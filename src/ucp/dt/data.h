@@ -27,6 +27,14 @@ static inline ucp_data_t ucp_data_of_host(void *buffer, size_t length)
     return (ucp_data_t){.buffer = buffer, .length = length};
 }
 
+static inline void ucp_data_init_host(ucp_data_t *data, void *buffer, size_t length)
+{
+    data->buffer = buffer;
+    data->length = length;
+    data->layout = UCP_DATATYPE_CONTIG;
+    data->memory = UCS_MEMORY_TYPE_HOST;
+}
+
 /* Whether the CPU can take it as it is. */
 static inline bool ucp_data_is_plain(const ucp_data_t *data)
 {
@@ -44,6 +52,28 @@ UCS_HOT_INLINE ucs_memory_type_t ucp_memory_type(const ucp_worker_t *worker, con
     if (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMH && param->memh)
         return param->memh->type;
     return ucs_memtype_detect(buffer, ucp_worker_settings(worker)->memtype_cache);
+}
+
+/* Whether a call is of the commonest kind, which needs no lock and no closer look at its buffer:
+ * contiguous, and in host memory. If so, it passes ucp_call_check(), and `length` is set. */
+UCS_HOT_INLINE bool ucp_call_is_simple(const ucp_worker_t *worker, uint64_t feature,
+                                       const void *buffer, size_t count,
+                                       const ucp_request_param_t *param, size_t *length)
+{
+    if (unlikely(!worker || !param || !(worker->features & feature) || worker->guarded))
+        return false;
+    uint32_t given = param->op_attr_mask;
+    *length = count;
+    if (given & UCP_OP_ATTR_FIELD_DATATYPE &&
+        unlikely((param->datatype & UCP_DATATYPE_CLASS_MASK) != UCP_DATATYPE_CONTIG ||
+                 __builtin_mul_overflow(count, param->datatype >> UCP_DATATYPE_SHIFT, length)))
+        return false;
+    if (unlikely(!buffer))
+        return !*length;
+    if (unlikely(given & UCP_OP_ATTR_FIELD_MEMORY_TYPE) &&
+        param->memory_type != UCS_MEMORY_TYPE_UNKNOWN)
+        return param->memory_type == UCS_MEMORY_TYPE_HOST;
+    return !worker->may_see_gpu;
 }
 
 ucs_status_t ucp_data_init_other(ucp_data_t *data, ucp_worker_t *worker, const void *buffer,

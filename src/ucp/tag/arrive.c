@@ -16,9 +16,8 @@ UCS_HOT_INLINE void match(ucp_request_t *request, ucp_tag_t tag, size_t length)
     request->info = (ucp_tag_recv_info_t){tag, length};
 }
 
-void ucp_tag_arrived(uct_link_t *link, const uct_arrival_t *record)
+static UCS_OUT_OF_LINE void take_any(ucp_peer_t *peer, const uct_arrival_t *record)
 {
-    ucp_peer_t *peer = ucp_peer_of(link);
     ucp_worker_t *worker = peer->worker;
     ucp_tag_t tag = ucp_read_word(record->header);
     size_t length = record->body_length;
@@ -36,6 +35,26 @@ void ucp_tag_arrived(uct_link_t *link, const uct_arrival_t *record)
         ucp_peer_out_of_memory(peer, length);
     }
     ucp_credit_book(peer, length);
+}
+
+/* A short message for the oldest receive is handled with no call. */
+void ucp_tag_arrived(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    ucp_tag_t tag = ucp_read_word(record->header);
+    size_t length = record->body_length;
+    ucp_posted_t *oldest = ucp_matcher_try_oldest(&peer->worker->matcher, tag);
+    ucp_request_t *request = oldest ? container_of(oldest, ucp_request_t, posted) : NULL;
+    if (unlikely(!request || length > UCS_SHORT_COPY_MAX || length > request->data.length ||
+                 !ucp_data_is_plain(&request->data) || !ucp_credit_try_book(peer, length))) {
+        take_any(peer, record);
+        return;
+    }
+    ucs_copy_short(request->data.buffer, record->body, length);
+    ucs_list_unlink(&oldest->node);
+    request->info = (ucp_tag_recv_info_t){tag, length};
+    request->flags &= ~UCP_REQUEST_POSTED;
+    ucp_request_complete_simple(request, UCS_OK);
 }
 
 static void received_in_place(ucp_peer_t *peer, ucs_status_t status)

@@ -82,17 +82,19 @@ UCS_HOT_INLINE void ucp_matcher_unpost(ucp_matcher_t *matcher, ucp_posted_t *pos
 
 ucp_posted_t *ucp_matcher_search_posted(ucp_matcher_t *matcher, ucp_tag_t tag);
 
+/* The oldest receive of all, if it is fresh and takes this tag. */
+UCS_HOT_INLINE ucp_posted_t *ucp_matcher_try_oldest(ucp_matcher_t *matcher, ucp_tag_t tag)
+{
+    if (unlikely(!ucs_list_empty(&matcher->tables) || ucs_list_empty(&matcher->fresh)))
+        return NULL;
+    ucp_posted_t *oldest = ucs_list_first(&matcher->fresh, ucp_posted_t, node);
+    return likely(ucp_tags_match(oldest->tag, tag, oldest->mask)) ? oldest : NULL;
+}
+
 /* The oldest receive that takes this tag, or null. It stays posted. */
 UCS_HOT_INLINE ucp_posted_t *ucp_matcher_find_posted(ucp_matcher_t *matcher, ucp_tag_t tag)
 {
-    if (likely(ucs_list_empty(&matcher->tables))) {
-        if (ucs_list_empty(&matcher->fresh))
-            return NULL;
-        ucp_posted_t *oldest = ucs_list_first(&matcher->fresh, ucp_posted_t, node);
-        if (likely(ucp_tags_match(oldest->tag, tag, oldest->mask)))
-            return oldest;
-    }
-    return ucp_matcher_search_posted(matcher, tag);
+    return ucp_matcher_try_oldest(matcher, tag) ?: ucp_matcher_search_posted(matcher, tag);
 }
 
 /* Any posted receive, or null. It is for emptying the queue, whose order it spoils. */

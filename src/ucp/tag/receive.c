@@ -1,10 +1,11 @@
 /* The calls that receive and probe. */
 #include "ucp/tag/tag.h"
 
-ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
-                                  ucp_tag_t tag_mask, const ucp_request_param_t *param)
+static UCS_OUT_OF_LINE ucs_status_ptr_t receive_any(ucp_worker_t *worker, void *buffer,
+                                                    size_t count, ucp_tag_t tag, ucp_tag_t tag_mask,
+                                                    const ucp_request_param_t *param)
 {
-    ucs_status_t status = ucp_call_check(worker, param, UCP_FEATURE_TAG, __func__);
+    ucs_status_t status = ucp_call_check(worker, param, UCP_FEATURE_TAG, "ucp_tag_recv_nbx");
     if (unlikely(status != UCS_OK))
         return UCS_STATUS_PTR(status);
 
@@ -18,6 +19,23 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
     }
     ucp_worker_leave(worker);
     return result;
+}
+
+ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
+                                  ucp_tag_t tag_mask, const ucp_request_param_t *param)
+{
+    size_t length;
+    if (unlikely(!ucp_call_is_simple(worker, UCP_FEATURE_TAG, buffer, count, param, &length) ||
+                 param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL ||
+                 !ucs_list_empty(&worker->matcher.unexpected) ||
+                 !ucp_request_at_hand(worker, param)))
+        return receive_any(worker, buffer, count, tag, tag_mask, param);
+
+    ucp_request_t *request = ucp_request_new(worker, param, UCP_REQUEST_TAG_RECEIVE);
+    request->flags ^= UCP_REQUEST_STARTING | UCP_REQUEST_POSTED;
+    ucp_data_init_host(&request->data, buffer, length);
+    ucp_matcher_post(&worker->matcher, &request->posted, tag, tag_mask);
+    return ucp_request_handle(request);
 }
 
 ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,

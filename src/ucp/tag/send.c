@@ -59,10 +59,25 @@ UCS_HOT_INLINE ucs_status_ptr_t send_tagged(ucp_ep_t *ep, const void *buffer, si
     return result;
 }
 
+static UCS_OUT_OF_LINE ucs_status_ptr_t send_any(ucp_ep_t *ep, const void *buffer, size_t count,
+                                                 ucp_tag_t tag, const ucp_request_param_t *param)
+{
+    return send_tagged(ep, buffer, count, tag, param, 0, "ucp_tag_send_nbx");
+}
+
 ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
                                   const ucp_request_param_t *param)
 {
-    return send_tagged(ep, buffer, count, tag, param, 0, __func__);
+    size_t length;
+    if (likely(ucp_call_is_simple(ucp_ep_worker(ep), UCP_FEATURE_TAG, buffer, count, param,
+                                  &length))) {
+        const ucp_data_t data = ucp_data_of_host((void *)buffer, length);
+        if (likely(ucp_eager_allowed(ep, &data, param) && goes_eagerly(ep->peer, &data))) {
+            ucp_tag_t header = tag;
+            return ucp_eager_call(ep, UCP_RECORD_TAG, &header, sizeof(header), &data, param);
+        }
+    }
+    return send_any(ep, buffer, count, tag, param);
 }
 
 ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
