@@ -2,6 +2,11 @@
 
 include(CMakePackageConfigHelpers)
 
+# If `sudo cmake --install` made this file, the builder could neither install nor pack afterwards.
+if(NOT EXISTS ${PROJECT_BINARY_DIR}/install_manifest.txt)
+    file(TOUCH ${PROJECT_BINARY_DIR}/install_manifest.txt)
+endif()
+
 install(DIRECTORY include/ DESTINATION include)
 install(FILES README.md LICENSE DESTINATION share/doc/weft)
 install(DIRECTORY docs examples DESTINATION share/doc/weft)
