@@ -26,7 +26,8 @@ set(lib ${CPACK_WEFT_BUILD}/lib)
 find_needed_packages(CPACK_DEBIAN_PACKAGE_DEPENDS ${lib}/libucp.so.0 ${lib}/libucs.so.0
                      ${CPACK_WEFT_BUILD}/bin/weft_info ${CPACK_WEFT_BUILD}/bin/weft_perf)
 
-if(EXISTS ${lib}/weft/libweft_ib.so)
-    find_needed_packages(for_verbs -xlibc6 ${lib}/weft/libweft_ib.so)
+file(GLOB verbs_modules ${lib}/weft/libweft_ib.so ${lib}/weft/libweft_rdmacm.so)
+if(verbs_modules)
+    find_needed_packages(for_verbs -xlibc6 ${verbs_modules})
     set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "${for_verbs}, ibverbs-providers")
 endif()
