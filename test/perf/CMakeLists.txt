@@ -1,4 +1,4 @@
-# What weft_perf does, not how fast. Each class in test_weft_perf.py is one test here.
+# What weft_perf and the benchmark do, not how fast. Each class in their scripts is one test here.
 
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 set(WEFT_UCX_LIB_DIR "" CACHE PATH "The lib folder of a UCX to test weft_perf --compare against")
@@ -22,4 +22,12 @@ foreach(class Workloads CommandLine Faults TwoHosts Comparison BesideUcx Gpu)
                      ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/test_weft_perf.py ${class})
     set_tests_properties(perf.${class} PROPERTIES LABELS perf PROCESSORS 2 SKIP_RETURN_CODE 77
                                                   TIMEOUT 600)
+endforeach()
+
+foreach(class Footprint Benchmark)
+    add_test(NAME perf.${class}
+             COMMAND ${PROJECT_SOURCE_DIR}/test/support/in_netns.sh env ${environment}
+                     BUILD=${PROJECT_BINARY_DIR}
+                     ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/test_benchmark.py ${class})
+    set_tests_properties(perf.${class} PROPERTIES LABELS perf PROCESSORS 2 TIMEOUT 600)
 endforeach()

@@ -1,0 +1,135 @@
+"""Holds Weft to its memory bounds, and runs tools/benchmark as a user would. Nothing is timed.
+
+The environment names the build folder (BUILD), and may name a UCX (UCX_LIB_DIR).
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+BUILD = Path(os.environ["BUILD"])
+MAIN = Path(__file__).resolve().parents[2] / "tools/benchmark/main.py"
+UCX_LIB_DIR = os.environ.pop("UCX_LIB_DIR", "")
+FULL = bool(os.environ.pop("WEFT_TEST_FULL", ""))
+PATIENCE = 400
+MB = 1_000_000
+
+
+def footprint(arguments: str, **settings: str) -> dict[str, int]:
+    command = [BUILD / "bin/weft_footprint", *arguments.split()]
+    output = subprocess.check_output(command, env={**os.environ, **settings}, timeout=PATIENCE)
+    return json.loads(output.splitlines()[-1])
+
+
+class Footprint(unittest.TestCase):
+    def assert_costs(self, mode: str, count: int, least: int, below: int) -> None:
+        """The lower bound shows that the measure sees anything at all."""
+        usage = footprint(f"{mode} {count}")
+        self.assertGreater(usage["bytes"], least * count)
+        self.assertLess(usage["bytes"], below * count)
+        self.assertEqual(usage["descriptors"], 0)
+
+    def test_unused_endpoints_to_one_worker(self) -> None:
+        self.assert_costs("endpoints", 10_000, 64, 512)
+
+    def test_unexpected_messages(self) -> None:
+        self.assert_costs("unexpected", 1_000_000, 16, 128)
+
+    def test_all_to_all(self) -> None:
+        # UCX 1.22 takes over 5.2 MB a process, with messages of any size.
+        usage = footprint("all-to-all 64 4k 10")
+        self.assertGreater(usage["bytes"], 64 * 63 * 4096)
+        self.assertLess(usage["bytes"], 64 * 5.2 * MB)
+
+    @unittest.skipUnless(FULL and UCX_LIB_DIR, "it takes WEFT_TEST_FULL=1, and a UCX")
+    def test_all_to_all_beside_ucx(self) -> None:
+        for size, rounds in ("8", 20), ("4k", 20), ("256k", 3):
+            with self.subTest(size):
+                arguments = f"all-to-all 64 {size} {rounds}"
+                ucx = footprint(arguments, UCX_TLS="sm,self", LD_LIBRARY_PATH=UCX_LIB_DIR)
+                self.assertEqual(ucx["library"], "UCX")
+                self.assertLessEqual(footprint(arguments)["bytes"], ucx["bytes"])
+
+    def test_threads_write_nothing_in_common(self) -> None:
+        for transport in "sm", "tcp":
+            for size in "8", "20k", "300k":
+                with self.subTest(f"{transport} {size}"):
+                    pages = footprint(f"threads {size}", UCX_TLS=transport)
+                    self.assertGreater(pages["written"], 0)
+                    self.assertEqual(pages["shared"], 0)
+
+    def test_a_shared_lock_would_be_seen(self) -> None:
+        self.assertEqual(footprint("threads-with-lock 8")["shared"], 1)
+
+
+class Benchmark(unittest.TestCase):
+    def setUp(self) -> None:
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.out = Path(folder.name)
+
+    def run_it(self, *arguments: str | Path, status: int = 0) -> str:
+        command = [sys.executable, "-B", MAIN, "--build", BUILD, "--out", self.out, *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+        self.assertEqual(done.returncode, status, done)
+        return done.stderr
+
+    def results(self) -> dict:
+        return json.loads((self.out / "results.json").read_text())
+
+    def page(self) -> str:
+        return (self.out / "results.md").read_text(encoding="utf-8")
+
+    def test_separate_runs_merge(self) -> None:
+        self.run_it("--quick", "idle")
+        first = self.results()["idle"]["rows"]
+        self.run_it("--quick", "--pairs=2", "--only=tcp tag_lat", "idle", "cliffs-t*")
+        rows = self.results()["idle"]["rows"]
+        self.assertEqual(rows[0], first[0])
+        self.assertEqual([len(row["series"][0]["figures"]) for row in rows], [1, 2])
+        self.assertRegex(
+            self.page(), r"(?s)## Cliffs, TCP.*mean nothing.*## Idle peers.*idle peers"
+        )
+
+    def test_a_section_that_cannot_run_does_not_stop_the_rest(self) -> None:
+        self.run_it("--quick", "--ucx", self.out, "sm", "idle", status=1)
+        self.assertIn("**Incomplete:** libucp.so.0 is not in", self.page())
+        self.assertEqual(len(self.results()["idle"]["rows"]), 2)
+
+    def test_table_judges_the_median_of_the_ratios(self) -> None:
+        def row(name: str, unit: str, ours: list, theirs: list, error: str = "") -> dict:
+            series = [{"name": "Weft", "figures": ours}]
+            series += [{"name": "UCX, tuned", "figures": theirs, "error": error}]
+            return {"name": name, "unit": unit, "series": series, "target": {"goal": 0.85}}
+
+        rows = [
+            row("a time", "us", [1, 2, 9], [2, 1, 18]),
+            row("a speed", "GB/s", [1, 2, 9], [2, 1, 18]),
+            row("a hang", "us", [1], [], "timed | out"),
+        ]
+        table = {"machine": "a machine", "quick": False, "rows": rows}
+        (self.out / "results.json").write_text(json.dumps({"sm": table}))
+        self.run_it("--report")
+        self.assertEqual(
+            self.page().splitlines()[-3:],
+            [
+                "| a time | 2.00 µs | 2.00 µs (tuned) | 0.500× | ≤ 0.85× |",
+                "| a speed | 2.00 GB/s | 2.00 GB/s (tuned) | 0.500× | ≥ 0.85× **missed** |",
+                "| a hang | 1.00 µs | timed \\| out |  | ≤ 0.85× (not judged) |",
+            ],
+        )
+
+    def test_mistakes_are_named(self) -> None:
+        self.assertIn("no section matches 'shm'", self.run_it("shm", status=2))
+        self.assertIn("has no bin/weft_perf", self.run_it("--build", self.out, status=2))
+        (self.out / "results.json").write_text("[1]")
+        self.assertIn("is not this benchmark's", self.run_it("--report", status=1))
+        self.assertEqual(self.results(), [1])
+
+
+if __name__ == "__main__":
+    unittest.main(verbosity=2)
