@@ -161,11 +161,11 @@ static bool fits_offer(const ucp_transfer_t *transfer, const ucp_invite_t *invit
         return transfer->mode == UCP_TRANSFER_OFFERED;
     if (invite->relay == UCP_RELAY_NONE)
         return true;
-    bool plain = ucp_data_is_plain(&transfer->request->data);
+    /* A loan names memory of this host, so only a peer that may share it is asked for one. */
+    bool on_device = !ucp_data_is_plain(&transfer->request->data);
     return suits_relay(transfer) && transfer->relay == UCP_RELAY_NONE &&
-           (plain ? invite->relay == UCP_RELAY_RECEIVER_HOST
-                  : invite->relay == UCP_RELAY_SENDER_HOST ||
-                        (invite->relay == UCP_RELAY_SENDER_DEVICE && transfer->iface));
+           (invite->relay == ucp_paths_relay(transfer->peer->transport, on_device, !on_device) ||
+            (invite->relay == UCP_RELAY_SENDER_DEVICE && on_device && transfer->iface));
 }
 
 void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record)
