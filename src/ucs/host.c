@@ -19,12 +19,23 @@ uint64_t ucs_process_id(void)
     return ucs_mix(seed + ((uint64_t)ucs_fork_generation() << 32 | (uint32_t)getpid()));
 }
 
+/* A sandbox may refuse the system call, and so does a kernel that has only just started. */
+static bool ask_kernel(uint64_t *value)
+{
+    if (getrandom(value, sizeof(*value), GRND_NONBLOCK) == sizeof(*value))
+        return true;
+    int fd = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
+    bool given = fd >= 0 && read(fd, value, sizeof(*value)) == sizeof(*value);
+    if (fd >= 0)
+        close(fd);
+    return given;
+}
+
 uint64_t ucs_random(void)
 {
     static _Atomic uint64_t calls;
     uint64_t value;
-    /* A sandbox may refuse the call. */
-    if (getrandom(&value, sizeof(value), GRND_NONBLOCK) != sizeof(value))
+    if (!ask_kernel(&value)) /* unique, but no secret */
         value = ucs_mix(ucs_mix(ucs_process_id() + ++calls) + ucs_now());
     return value ?: 1;
 }

@@ -60,16 +60,35 @@ void *ucs_shmem_map(int fd, size_t size, void *address, bool writable)
     return mapping;
 }
 
+static uint32_t own_pid_namespace(void)
+{
+    static __thread uint32_t known;
+    static __thread unsigned generation;
+    if (!known || generation != ucs_fork_generation()) {
+        struct stat namespace;
+        known = stat("/proc/self/ns/pid", &namespace) ? 0 : namespace.st_ino;
+        generation = ucs_fork_generation();
+    }
+    return known;
+}
+
 ucs_shmem_handle_t ucs_shmem_handle(int fd)
 {
     struct stat file;
     if (fd < 0 || fstat(fd, &file))
         return (ucs_shmem_handle_t){0};
-    return (ucs_shmem_handle_t){.pid = getpid(), .fd = fd, .inode = file.st_ino};
+    return (ucs_shmem_handle_t){
+        .pid = getpid(), .fd = fd, .pid_namespace = own_pid_namespace(), .inode = file.st_ino};
 }
 
 void *ucs_shmem_attach(const ucs_shmem_handle_t *handle, size_t size, bool writable)
 {
+    /* Here the number would name a process that has nothing to do with us. */
+    uint32_t here = own_pid_namespace();
+    if (handle->pid_namespace && here && handle->pid_namespace != here) {
+        errno = ESRCH;
+        return NULL;
+    }
     char path[48];
     snprintf(path, sizeof(path), "/proc/%d/fd/%d", handle->pid, handle->fd);
 

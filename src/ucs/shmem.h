@@ -8,7 +8,8 @@
 /* How another process of this user and host finds a segment without being sent its descriptor. */
 typedef struct UCS_WIRE {
     int32_t pid, fd;
-    uint64_t inode; /* zero if there is no segment */
+    uint32_t pid_namespace; /* zero if unknown */
+    uint64_t inode;         /* zero if there is no segment */
 } ucs_shmem_handle_t;
 
 /* Returns a registered descriptor of a zeroed segment that can never change size, or -1. Pages are

@@ -36,7 +36,8 @@ int uct_greeting_say(const uct_worker_t *worker, uct_handshake_t *handshake,
 {
     memcpy(greeting.magic, magic, sizeof(magic));
     greeting.version = UCT_WIRE_VERSION;
-    greeting.from = worker->identity;
+    if (greeting.kind != UCT_GREETING_RINGING) /* anyone may call a listener */
+        greeting.from = worker->identity;
     greeting.terms_length = handshake->own_terms.length;
 
     struct iovec parts[] = {{&greeting, sizeof(greeting)},
@@ -150,7 +151,8 @@ const char *uct_greeting_failure(int error)
     case ECONNRESET:
         return "it hung up without a greeting, as a peer that is closing or runs UCX would";
     case ETIMEDOUT:
-        return "no answer came within WEFT_CONNECT_TIMEOUT, or the link went silent";
+        return "no answer came within WEFT_CONNECT_TIMEOUT: packets are lost on the way, or the "
+               "peer is stopped, or it runs UCX";
     case UCT_AT_PEER + EUSERS:
         return "too many connection requests are waiting for the peer's application";
     default:
