@@ -1,14 +1,29 @@
 /* Writing to a peer's ring. */
 #include "uct/sm/sm.h"
 
+#include "ucs/fd.h"
+#include "ucs/log.h"
+#include "ucs/socket.h"
+
 /* A long body goes in pieces, so that the reader copies one out while the next is copied in. */
 #define PIECE_MAX (8 * UCS_KIB)
+
+/* A full socket will wake the peer anyway, and a closed one is noticed elsewhere. If the kernel has
+ * no memory for the byte, only hanging up keeps the peer from sleeping for ever. */
+static UCS_OUT_OF_LINE void send_wake_up(sm_link_t *link)
+{
+    int error = ucs_socket_send(link->socket.fd, "", 1);
+    if (!ucs_errno_is_shortage(error))
+        return;
+    ucs_error("sm: cannot wake a peer, so its connection is closed: %s", ucs_errno_text(error));
+    shutdown(link->socket.fd, SHUT_RDWR);
+}
 
 void sm_wake_peer(sm_link_t *link)
 {
     atomic_bool *asleep = &link->peer_bell->asleep;
     if (atomic_load(asleep) && atomic_exchange(asleep, false))
-        send(link->socket.fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+        send_wake_up(link);
 }
 
 /* Tells a reader that is not looking. Only a reader that can sleep costs us a fence: one that

@@ -35,7 +35,7 @@ unsigned uct_calls_report(uct_worker_t *worker)
 
 static bool say(uct_call_t *call, const void *bytes, size_t length)
 {
-    return send(call->watch.fd, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL) == (ssize_t)length;
+    return ucs_socket_send(call->watch.fd, bytes, length) == 0;
 }
 
 static void hang_up(uct_call_t *call)
