@@ -39,6 +39,9 @@ class Footprint(unittest.TestCase):
     def test_unexpected_messages(self) -> None:
         self.assert_costs("unexpected", 1_000_000, 16, 128)
 
+    def test_unexpected_messages_with_an_index(self) -> None:
+        self.assert_costs("searched", 1_000_000, 32, 128)
+
     def test_all_to_all(self) -> None:
         # UCX 1.22 takes over 5.2 MB a process, with messages of any size.
         usage = footprint("all-to-all 64 4k 10")

@@ -12,7 +12,7 @@ typedef struct ucp_mask_table {
     ucs_map_t rings;
 } mask_table_t;
 
-/* A message's place in one index. */
+/* A message's place in an index other than the first, which is usually the only one. */
 typedef struct ucp_index_entry {
     ucs_list_t node;
     ucp_message_t *message;
@@ -188,6 +188,15 @@ static ucp_message_index_t *index_for(ucp_matcher_t *matcher, ucp_tag_t mask, bo
 static void extend(ucp_matcher_t *matcher, ucp_message_index_t *index)
 {
     ucp_message_t *message = container_of(index->last->next, ucp_message_t, node);
+    if (index == matcher->indexes) {
+        ucs_list_init(&message->ring);
+        if (ring_add(&index->rings, message->tag & index->mask, &message->ring))
+            index->last = &message->node;
+        else
+            message->ring.next = NULL;
+        return;
+    }
+
     index_entry_t *entry = ucs_pool_get(&matcher->entries);
     if (!entry)
         return;
@@ -206,7 +215,8 @@ ucp_message_t *ucp_matcher_search_messages(ucp_matcher_t *matcher, ucp_tag_t tag
     ucp_message_index_t *index = index_for(matcher, mask, false);
     ucs_list_t *oldest = index ? ucs_map_get(&index->rings, tag & mask) : NULL;
     if (oldest)
-        return container_of(oldest, index_entry_t, node)->message;
+        return index == matcher->indexes ? container_of(oldest, ucp_message_t, ring)
+                                         : container_of(oldest, index_entry_t, node)->message;
 
     size_t passed = 0;
     ucs_list_t *head = &matcher->unexpected;
@@ -222,15 +232,22 @@ ucp_message_t *ucp_matcher_search_messages(ucp_matcher_t *matcher, ucp_tag_t tag
     return NULL;
 }
 
+static void leave(ucp_message_index_t *index, ucp_message_t *message, ucs_list_t *place)
+{
+    if (index->last == &message->node)
+        index->last = message->node.prev;
+    ring_remove(&index->rings, message->tag & index->mask, place);
+}
+
 void ucp_matcher_take(ucp_matcher_t *matcher, ucp_message_t *message)
 {
+    if (message->ring.next)
+        leave(matcher->indexes, message, &message->ring);
+    message->ring.next = NULL;
     while (message->entries) {
         index_entry_t *entry = message->entries;
-        ucp_message_index_t *index = entry->index;
         message->entries = entry->next;
-        if (index->last == &message->node)
-            index->last = message->node.prev;
-        ring_remove(&index->rings, message->tag & index->mask, &entry->node);
+        leave(entry->index, message, &entry->node);
         ucs_pool_put(&matcher->entries, entry);
     }
     ucs_list_remove(&message->node);

@@ -27,8 +27,9 @@ struct ucp_recv_desc {
     ucs_list_t node;
     ucp_tag_t tag;
     size_t length;
-    struct ucp_index_entry *entries;
-    struct ucp_offered *offered; /* null if the payload came with it */
+    ucs_list_t ring;                 /* its place in the first index, unless `next` is null */
+    struct ucp_index_entry *entries; /* its places in the others */
+    struct ucp_offered *offered;     /* null if the payload came with it */
     char payload[];
 };
 
@@ -102,6 +103,7 @@ ucp_posted_t *ucp_matcher_any_posted(ucp_matcher_t *matcher);
 
 static inline void ucp_matcher_store(ucp_matcher_t *matcher, ucp_message_t *message)
 {
+    message->ring.next = NULL;
     message->entries = NULL;
     ucs_list_append(&matcher->unexpected, &message->node);
 }
