@@ -1,0 +1,281 @@
+/* The first bytes on a socket, in each of the places where Weft reads them. The input is a list of
+ * steps on a few connections, so that greetings can cross, repeat and arrive in parts. */
+#include "harness/sandbox.h"
+#include "harness/victim.h"
+
+#include "ucs/fd.h"
+#include "ucs/shmem.h"
+#include "ucs/socket.h"
+#include "uct/sm/sm.h"
+#include "uct/wireup/call.h"
+#include "uct/wireup/state.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+enum {
+    LINES = 4,
+    STEPS_MAX = 48,
+};
+
+/* A step's first byte is one of these and, in its top bits, a line. */
+typedef enum {
+    KNOCK_SM,       /* we connect to the worker's Unix socket */
+    KNOCK_LISTENER, /* ... or to its listener's port */
+    TAKE_DIAL,      /* the worker dials us */
+    TAKE_CALL,      /* ... or calls us as a listener */
+    SAY,            /* which descriptors, length, bytes */
+    ANSWER,         /* length, and bytes to be sealed as the address in a listener's answer */
+    HANG_UP,
+    WAIT,
+    STEP_COUNT
+} step_t;
+
+static int lines[LINES];
+static int descriptors[4]; /* a bell, a segment, and two that are neither */
+static ucp_listener_h listener;
+static unsigned requests;
+
+/* Our own listening sockets. */
+static struct {
+    uct_route_t route;
+    int fd;
+} sm_door, port;
+
+static void requested(ucp_conn_request_h request, void *unused)
+{
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST,
+                              .conn_request = request};
+    ucp_ep_h ep;
+    if (requests++ % 3 == 2)
+        ucp_listener_reject(listener, request);
+    else
+        ucp_ep_create(victim.worker, &params, &ep);
+}
+
+static uct_route_t loopback(void)
+{
+    uct_route_t route = {.length = sizeof(struct sockaddr_in)};
+    *(struct sockaddr_in *)&route.remote =
+        (struct sockaddr_in){AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    return route;
+}
+
+static uct_route_t sm_route(uct_identity_t to)
+{
+    uct_iface_t *iface = victim.worker->uct.ifaces[transport_named("sm")];
+    uct_route_t routes[UCT_ROUTES_MAX];
+    uct_reason_t why;
+    CHECK(iface->ops->routes(iface, &to, NULL, 0, routes, why));
+    return routes[0];
+}
+
+static int listen_at(uct_route_t *route)
+{
+    struct sockaddr *address = (struct sockaddr *)&route->remote;
+    int fd = ucs_socket_open(address->sa_family);
+    CHECK(!bind(fd, address, route->length) && !listen(fd, 4 * STEPS_MAX) &&
+          !getsockname(fd, address, &route->length));
+    return fd;
+}
+
+/* Closing resets the connection, or millions of them would use up the ports. */
+static int brisk(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){true, 0}, sizeof(struct linger));
+    ucs_socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    return fd;
+}
+
+static int knock(uct_route_t route)
+{
+    sandbox_allow(&route.remote, route.length);
+    return brisk(uct_route_connect(&route));
+}
+
+static int take_connection(int door, const uct_route_t *route, const ucp_ep_params_t *params)
+{
+    ucp_ep_h ep;
+    sandbox_allow(&route->remote, route->length);
+    ucp_ep_create(victim.worker, params, &ep);
+    return brisk(ucs_fd_track(accept4(door, NULL, NULL, SOCK_NONBLOCK)));
+}
+
+static size_t pack_peer_address(uct_address_t *address)
+{
+    size_t length = uct_address_pack(&victim.worker->uct, false, address);
+    uct_seal_t own = address->seal;
+    address->identity = victim_peer();
+    uct_seal(&address->seal, own.magic, length);
+    return length;
+}
+
+static int open_line(step_t step)
+{
+    char address[UCT_ADDRESS_MAX];
+    ucp_listener_attr_t attr = {.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE,
+                              .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                              .address = (ucp_address_t *)address,
+                              .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
+                              .sockaddr = {(void *)&port.route.remote, port.route.length}};
+    switch (step) {
+    case KNOCK_SM:
+        return knock(sm_route(victim.worker->uct.identity));
+    case KNOCK_LISTENER:
+        ucp_listener_query(listener, &attr);
+        return knock((uct_route_t){.remote = attr.sockaddr, .length = port.route.length});
+    case TAKE_DIAL:
+        pack_peer_address((uct_address_t *)address);
+        params.field_mask |= UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+        return take_connection(sm_door.fd, &sm_door.route, &params);
+    default:
+        params.field_mask |= UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR;
+        return take_connection(port.fd, &port.route, &params);
+    }
+}
+
+/* The low two bits of `which` count the descriptors, and each further two choose one. */
+static void say(int line, uint8_t which, input_t bytes)
+{
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(3 * sizeof(int))];
+    } control = {.space = {0}};
+    size_t count = which & 3;
+    control.header.cmsg_len = CMSG_LEN(count * sizeof(int));
+    control.header.cmsg_level = SOL_SOCKET;
+    control.header.cmsg_type = SCM_RIGHTS;
+    for (size_t i = 0; i < count; i++)
+        memcpy(control.space + CMSG_LEN(i * sizeof(int)), &descriptors[which >> (2 + 2 * i) & 3],
+               sizeof(int));
+    struct msghdr message = {.msg_iov = &(struct iovec){(void *)bytes.bytes, bytes.length},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = count ? CMSG_SPACE(count * sizeof(int)) : 0};
+    sendmsg(line, &message, MSG_NOSIGNAL);
+}
+
+static void answer(int line, input_t bytes)
+{
+    uct_call_t call = {0};
+    uct_address_t *address = (uct_address_t *)call.answer.address;
+    size_t length = ucs_max(pack_peer_address(address), bytes.length);
+    uct_seal_t own = address->seal;
+    garble(address, length, &bytes);
+    uct_seal(&address->seal, own.magic, length);
+    say(line, 0, (input_t){(const uint8_t *)&call.answer, sizeof(call.answer)});
+}
+
+static void play(input_t *input)
+{
+    uint8_t first = take(input, 1);
+    step_t step = first % STEP_COUNT;
+    int *line = &lines[first >> 6];
+    if (step == SAY) {
+        uint8_t which = take(input, 1);
+        say(*line, which, take_bytes(input, take(input, 1)));
+    } else if (step == ANSWER) {
+        answer(*line, take_bytes(input, take(input, 1)));
+    } else if (step == WAIT) {
+        pump_timers();
+    } else {
+        ucs_fd_close(line);
+        *line = step == HANG_UP ? -1 : open_line(step);
+    }
+    victim_progress();
+}
+
+void target_init(void)
+{
+    victim_init("sm,tcp");
+    descriptors[0] = ucs_shmem_create("bell", sizeof(sm_bell_t));
+    descriptors[1] = ucs_shmem_create("rings", sizeof(sm_segment_t));
+    descriptors[2] = ucs_shmem_create("tiny", 1);
+    descriptors[3] = ucs_socket_open(AF_UNIX);
+    victim_start();
+    sm_door.route = sm_route(victim_peer());
+    sm_door.fd = listen_at(&sm_door.route);
+    port.route = loopback();
+    port.fd = listen_at(&port.route);
+    victim_stop();
+}
+
+static void seed_greeting(step_t opening, unsigned line, uct_greeting_kind_t kind,
+                          const char *transport)
+{
+    /* The library writes it, to a socket pair. */
+    int pair[2];
+    uct_conversation_t talk;
+    uct_greeting_t greeting = {.kind = kind,
+                               .transport = transport_named(transport),
+                               .token = victim.worker->uct.token,
+                               .dial = line + 1};
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
+    uct_conversation_init(&talk, pair[0]);
+    CHECK(!uct_greeting_say(&(uct_worker_t){.identity = victim_peer()}, &talk.handshake, greeting,
+                            NULL, 0));
+    CHECK(read(pair[1], &greeting, sizeof(greeting)) == sizeof(greeting));
+    close(pair[0]);
+    close(pair[1]);
+
+    const uint8_t bell_and_segment = 2 | 0 << 2 | 1 << 4;
+    seed_bytes((uint8_t[]){opening | line << 6, SAY | line << 6,
+                           strcmp(transport, "sm") ? 0 : bell_and_segment, sizeof(greeting)},
+               4);
+    seed_bytes(&greeting, sizeof(greeting));
+}
+
+void target_seeds(void)
+{
+    sandbox_reset();
+    victim_start();
+    seed_greeting(KNOCK_SM, 0, UCT_GREETING_HELLO, "sm");
+    seed_greeting(KNOCK_SM, 1, UCT_GREETING_HELLO, "sm");
+    seed_end();
+    seed_greeting(TAKE_DIAL, 0, UCT_GREETING_WELCOME, "sm");
+    seed_end();
+    seed_number(TAKE_DIAL, 1);
+    seed_greeting(KNOCK_SM, 1, UCT_GREETING_HELLO, "sm");
+    seed_bytes((uint8_t[]){HANG_UP, WAIT, WAIT}, 3);
+    seed_end();
+    seed_greeting(KNOCK_LISTENER, 0, UCT_GREETING_CALL, "tcp");
+    seed_greeting(KNOCK_LISTENER, 1, UCT_GREETING_HELLO, "tcp");
+    seed_bytes((uint8_t[]){SAY, 0, 1, 0}, 4);
+    seed_end();
+    seed_greeting(TAKE_CALL, 0, UCT_GREETING_RINGING, "tcp");
+    seed_bytes((uint8_t[]){ANSWER, 64}, 2);
+    seed_bytes((uint8_t[64]){0}, 64);
+    seed_greeting(KNOCK_SM, 1, UCT_GREETING_HELLO, "sm");
+    seed_end();
+    victim_stop();
+}
+
+static void turn_away(int door)
+{
+    for (int fd; (fd = accept(door, NULL, NULL)) >= 0;)
+        close(brisk(fd));
+}
+
+void target_run(input_t *input)
+{
+    uct_route_t any_port = loopback();
+    ucp_listener_params_t params = {.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
+                                                  UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
+                                    .sockaddr = {(void *)&any_port.remote, any_port.length},
+                                    .conn_handler.cb = requested};
+    requests = 0;
+    memset(lines, -1, sizeof(lines));
+    victim_start();
+    CHECK(ucp_listener_create(victim.worker, &params, &listener) == UCS_OK);
+    for (unsigned count = 0; input->length && count < STEPS_MAX; count++)
+        play(input);
+
+    for (unsigned i = 0; i < LINES; i++)
+        ucs_fd_close(&lines[i]);
+    turn_away(sm_door.fd);
+    turn_away(port.fd);
+    victim_progress();
+    victim_stop();
+}

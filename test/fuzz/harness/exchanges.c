@@ -1,0 +1,207 @@
+/* What a well-behaved peer would say in each exchange, for the fuzzer to depart from. */
+#include "script.h"
+
+#include "ucp/rma/region.h"
+#include "ucs/shmem.h"
+
+/* The id of a worker's first transfer, and the peer's for its side of it. */
+#define OURS   (UINT64_C(1) << 32)
+#define THEIRS 77
+
+#define SAY(id, body_length, type, ...) say(id, &(type){__VA_ARGS__}, sizeof(type), body_length)
+
+static uint8_t current_setup;
+
+static void begin(void)
+{
+    seed_number(current_setup, 1);
+}
+
+static void step(step_t kind)
+{
+    seed_number(kind, 1);
+}
+
+static void act(action_t action, unsigned shape, uint8_t argument)
+{
+    step(STEP_ACT);
+    seed_bytes((uint8_t[]){action, shape, argument}, 3);
+}
+
+void seed_raw(const void *bytes, size_t length)
+{
+    step(STEP_RAW);
+    seed_number(length, 1);
+    seed_bytes(bytes, length);
+}
+
+static void say(ucp_record_id_t id, const void *header, size_t header_length, size_t body_length)
+{
+    bool whole = body_length < victim_sizes[SIZE_MEDIUM];
+    step(STEP_RECORD);
+    seed_bytes((uint8_t[]){id, whole}, 2);
+    seed_number(body_length, 8);
+    seed_number(header_length, 1);
+    seed_bytes(header, header_length);
+    for (size_t half = 0; !whole && half < 2; half++) {
+        step(STEP_MORE);
+        seed_number((body_length + half) / 2, 3);
+    }
+}
+
+static void end(void)
+{
+    step(STEP_DRAIN);
+    step(STEP_PROGRESS);
+    seed_end();
+}
+
+static void seed_eager(unsigned shape)
+{
+    size_t length = victim_sizes[shape % SIZE_COUNT];
+    begin();
+    act(ACT_RECEIVE, shape, 1);
+    SAY(UCP_RECORD_TAG, length, ucp_tag_t, 1);
+    SAY(UCP_RECORD_TAG, length, ucp_tag_t, 2);
+    act(ACT_PROBE, shape, 2);
+    SAY(UCP_RECORD_CREDIT, 0, uint64_t, length);
+    act(ACT_SEND, shape, 0);
+    end();
+
+    begin();
+    for (unsigned id = 0; id <= AM_COUNT; id++)
+        SAY(UCP_RECORD_AM, length, ucp_am_header_t, .id = id, .wants_reply = id & 1);
+    act(ACT_AM_TAKE, shape, 0);
+    act(ACT_AM_SEND, shape, 2);
+    end();
+
+    begin();
+    act(ACT_STREAM_RECEIVE, shape, 1);
+    SAY(UCP_RECORD_STREAM, length, ucp_channel_t, 0);
+    SAY(UCP_RECORD_STREAM, length, ucp_channel_t, 0);
+    act(ACT_STREAM_TAKE, 0, 0);
+    act(ACT_STREAM_SEND, shape, 0);
+    end();
+}
+
+static uct_transport_id_t direct_for(unsigned shape)
+{
+    return transport_named(shape & ON_DEVICE ? "cuda_ipc" : "sm");
+}
+
+/* Every way in which the other side of a transfer may go on. */
+static void carry_on(size_t length, bool to_us)
+{
+    ucp_loan_t loan = {OURS, .length = 1000, .key.length = sizeof(ucs_shmem_handle_t)};
+    SAY(UCP_RECORD_RETURN, 0, ucp_return_t, .verdict.subject = OURS);
+    SAY(UCP_RECORD_MOVED, 0, ucp_moved_t, OURS, length / 2, length, THEIRS);
+    SAY(UCP_RECORD_DECLINE, 0, ucp_verdict_t, OURS, UCS_OK);
+    if (length == victim_sizes[SIZE_RELAYED])
+        say(UCP_RECORD_LOAN, &loan, offsetof(ucp_loan_t, key) + ucp_key_size(&loan.key), 0);
+    else if (to_us)
+        SAY(UCP_RECORD_DATA, length, ucp_data_header_t, OURS, 0);
+    SAY(UCP_RECORD_END, 0, ucp_verdict_t, OURS, UCS_OK);
+    end();
+}
+
+static void seed_offer(unsigned shape, uint8_t flags)
+{
+    ucp_offer_t offer = {.transfer = THEIRS,
+                         .length = victim_sizes[shape % SIZE_COUNT],
+                         .generation = 1,
+                         .flags = flags,
+                         .key.transport = direct_for(shape)};
+    begin();
+    step(STEP_CLAIM);
+    seed_number(0, 1);
+    seed_number((uint64_t)offer.generation << 32, 8);
+    if (flags == UCP_OFFER_PULLABLE) {
+        say(UCP_RECORD_AM_OFFER, &(ucp_am_offer_t){{.id = AM_KEPT}, offer},
+            offsetof(ucp_am_offer_t, offer.key.bytes), 8);
+        act(ACT_AM_TAKE, shape, 0);
+    } else {
+        say(UCP_RECORD_TAG_OFFER, &(ucp_tag_offer_t){1, offer},
+            offsetof(ucp_tag_offer_t, offer.key.bytes), 0);
+        for (int i = 0; flags & UCP_OFFER_SMALL && i < 6; i++)
+            step(STEP_PROGRESS);
+        act(ACT_RECEIVE, shape, 1);
+    }
+    step(STEP_PROGRESS);
+    carry_on(offer.length, true);
+}
+
+static void seed_invitation(unsigned shape, size_t chunk, ucp_relay_t relay)
+{
+    ucp_invite_t invite = {OURS,     THEIRS, victim_sizes[shape % SIZE_COUNT],  chunk,
+                           PIECE_MAX, relay,  .key.transport = direct_for(shape)};
+    begin();
+    act(ACT_SEND_SYNC, shape, 0);
+    say(UCP_RECORD_INVITE, &invite, offsetof(ucp_invite_t, key.bytes), 0);
+    step(STEP_DRAIN);
+    carry_on(invite.length, false);
+}
+
+static void seed_accesses(const ucp_region_t *region, unsigned shape)
+{
+    ucp_access_t access = {region->id, region->secret, THEIRS, (uintptr_t)region->address};
+    size_t length = victim_sizes[shape];
+    begin();
+    say(UCP_RECORD_PUT, &access, sizeof(access), length);
+    SAY(UCP_RECORD_GET, 0, ucp_get_header_t, access, length);
+    SAY(UCP_RECORD_ATOMIC, 0, ucp_atomic_header_t, access, .operand = 1, .size = 8, .fetch = 1);
+    SAY(UCP_RECORD_FLUSH, 0, ucp_channel_t, 0);
+    end();
+}
+
+static void seed_origin(action_t action, unsigned shape)
+{
+    begin();
+    act(action, shape, 0);
+    act(ACT_FENCE, 0, 0);
+    act(ACT_PUT, SIZE_WORD, 0);
+    act(ACT_FLUSH, 0, 0);
+    act(ACT_CLOSE, 0, 0);
+    SAY(UCP_RECORD_DATA, victim_sizes[shape], ucp_data_header_t, OURS, 0);
+    SAY(UCP_RECORD_FLUSHED, 0, ucp_channel_t, 0);
+    SAY(UCP_RECORD_FAULT, 0, ucp_verdict_t, 0, UCS_ERR_INVALID_ADDR);
+    SAY(UCP_RECORD_FLUSHED, 0, ucp_channel_t, 0);
+    act(ACT_OPEN, 0, 0);
+    SAY(UCP_RECORD_OPEN, 0, ucp_channel_t, UCP_CHANNEL_CALLED);
+    SAY(UCP_RECORD_CLOSE, 0, ucp_channel_t, UCP_CHANNEL_STEP);
+    end();
+}
+
+void seed_exchanges(uint8_t setup)
+{
+    const unsigned direct = UCP_OFFER_PULLABLE | UCP_OFFER_PUSHABLE | UCP_OFFER_CLAIMED;
+    current_setup = setup;
+    seed_eager(SIZE_WORD);
+    seed_eager(SIZE_LONG);
+    seed_eager(SIZE_MEDIUM | IN_PIECES);
+
+    seed_offer(SIZE_LONG, UCP_OFFER_SMALL);
+    seed_offer(SIZE_LONG, UCP_OFFER_PULLABLE);
+    seed_offer(SIZE_LONG, UCP_OFFER_PUSHABLE);
+    seed_offer(SIZE_LONG | IN_PIECES, 0);
+    seed_offer(SIZE_OFFERED, direct);
+    seed_offer(SIZE_RELAYED, UCP_OFFER_LENDS);
+    seed_invitation(SIZE_OFFERED, 100000, UCP_RELAY_NONE);
+    seed_invitation(SIZE_OFFERED | IN_PIECES, 0, UCP_RELAY_NONE);
+    seed_invitation(SIZE_RELAYED, 0, UCP_RELAY_RECEIVER_HOST);
+    if (victim.has_device) {
+        seed_offer(SIZE_OFFERED | ON_DEVICE, 0);
+        seed_offer(SIZE_OFFERED | ON_DEVICE, direct);
+        seed_offer(SIZE_RELAYED | ON_DEVICE, UCP_OFFER_LENDS);
+        seed_offer(SIZE_RELAYED | ON_DEVICE, UCP_OFFER_BORROWS);
+        seed_invitation(SIZE_OFFERED | ON_DEVICE, 0, UCP_RELAY_NONE);
+        seed_invitation(SIZE_RELAYED | ON_DEVICE, 0, UCP_RELAY_SENDER_HOST);
+        seed_invitation(SIZE_RELAYED | ON_DEVICE, 0, UCP_RELAY_SENDER_DEVICE);
+    }
+
+    seed_accesses(victim.writable, SIZE_SHORT);
+    seed_accesses(victim.writable, SIZE_MEDIUM);
+    seed_accesses(victim.readable, SIZE_SHORT);
+    seed_origin(ACT_GET, SIZE_MEDIUM);
+    seed_origin(ACT_PUT, SIZE_LONG);
+    seed_origin(ACT_ATOMIC, SIZE_WORD);
+}

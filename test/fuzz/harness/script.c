@@ -1,0 +1,85 @@
+#include "script.h"
+
+#include "sandbox.h"
+#include "uct/wireup/state.h"
+
+enum {
+    STEPS_MAX = 200
+};
+
+const char zeros[PIECE_MAX];
+
+static uct_link_t *link;
+
+bool script_link_is_up(void)
+{
+    return link && victim.worker->uct.links.next == &link->node;
+}
+
+uct_link_t *script_adopt(const char *transport, uct_handshake_t *handshake)
+{
+    uct_worker_t *worker = &victim.worker->uct;
+    handshake->peer = victim_peer();
+    uct_mail_t mail = {.transport = transport_named(transport), .handshake = *handshake};
+    uct_session_adopt(worker, &mail);
+    uct_handshake_close(&mail.handshake);
+    CHECK(!ucs_list_empty(&worker->links));
+    return ucs_list_first(&worker->links, uct_link_t, node);
+}
+
+static void set_claim(uint8_t which, uint64_t value)
+{
+    _Atomic uint64_t *words = which & 1 ? link->own_claims : link->peer_claims;
+    if (words)
+        words[which / 2] = value;
+}
+
+static void play_peer(const carrier_t *carrier, step_t step, input_t *input)
+{
+    if (step == STEP_RECORD) {
+        unsigned id = take(input, 1);
+        bool whole = take(input, 1) & 1;
+        uint64_t body_length = take(input, 8);
+        input_t header = take_bytes(input, take(input, 1));
+        carrier->record(id, header, body_length, whole && body_length <= PIECE_MAX);
+    } else if (step == STEP_MORE) {
+        carrier->more(take(input, 3) % PIECE_MAX);
+    } else if (step == STEP_RAW) {
+        carrier->raw(take_bytes(input, take(input, 1)));
+    } else if (step == STEP_CLAIM) {
+        uint8_t which = take(input, 1);
+        set_claim(which, take(input, 8));
+    } else if (step == STEP_DRAIN) {
+        carrier->drain();
+    }
+}
+
+void script_run(const carrier_t *carrier, input_t *input)
+{
+    uint8_t setup = take(input, 1);
+    victim_start();
+    link = carrier->connect(setup);
+    victim_meet();
+    for (unsigned count = 0; input->length && count < STEPS_MAX; count++) {
+        step_t step = take(input, 1) % STEP_COUNT;
+        if (step == STEP_ACT) {
+            uint32_t fields = take(input, 3);
+            victim_act((uint8_t)fields % ACT_COUNT, fields >> 8, fields >> 16);
+            continue;
+        }
+        if (script_link_is_up())
+            play_peer(carrier, step, input);
+        victim_progress();
+    }
+
+    if (!(setup & SETUP_DESTROY)) {
+        if (script_link_is_up())
+            carrier->hang_up();
+        for (unsigned round = 0; script_link_is_up(); round++) {
+            CHECK(round < STEPS_MAX);
+            victim_progress();
+        }
+        victim_check_settled();
+    }
+    victim_stop();
+}
