@@ -173,9 +173,11 @@ static void report_route(const uct_link_t *link, CUdevice local, CUdevice far)
 static bool reaches(ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_allocation_t *local,
                     const uct_cuda_key_t *key, CUdevice far)
 {
-    for (const route_t *route = iface->routes; route != iface->routes + iface->route_count; route++)
+    for (unsigned i = 0; i < iface->route_count; i++) {
+        const route_t *route = &iface->routes[i];
         if (route->local == local->device && !memcmp(&route->far, &key->gpu, sizeof(route->far)))
             return route->open;
+    }
 
     CUresult result = try_route(iface, local, key, far);
     if (result)
