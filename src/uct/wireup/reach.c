@@ -25,6 +25,8 @@ static const char *objection(const uct_worker_t *worker, const uct_address_t *pe
         return worker->context->why_not[id];
     if (reach == UCT_REACH_WORKER && peer->identity.worker != worker->identity.worker)
         return "the peer is another worker";
+    if (reach != UCT_REACH_WORKER && peer->identity.worker == worker->identity.worker)
+        return "the peer is this very worker";
     if (reach == UCT_REACH_HOST && peer->identity.host != worker->identity.host)
         return "the peer is on another host";
     if (!(peer->identity.transports & UCS_BIT(id)))
