@@ -23,7 +23,7 @@ endif()
 set(renamed clock_gettime=sandbox_clock_gettime usleep=sandbox_usleep)
 set(wrapped connect process_vm_readv process_vm_writev ucs_shmem_attach
             ucs_random ucs_host_id ucs_network_id ucs_process_id)
-set(pumped ucs_service_watch ucs_service_unwatch ucs_service_schedule)
+set(pumped ucs_service_watch ucs_service_unwatch ucs_service_schedule ucs_service_cancel)
 target_compile_definitions(ucs_objects PRIVATE ${renamed})
 target_compile_definitions(core_objects PRIVATE ${renamed})
 

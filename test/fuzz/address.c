@@ -25,12 +25,14 @@ void target_seeds(void)
 {
     sandbox_reset();
     victim_start();
-    for (unsigned variant = 0; variant < 16; variant++) {
+    for (unsigned variant = 0; variant < 20; variant++) {
         uint8_t bytes[UCT_ADDRESS_MAX];
         uct_address_t *address = (uct_address_t *)bytes;
         size_t length = uct_address_pack(&victim.worker->uct, variant & 2, address);
         address->identity.worker += (variant & 4) != 0;
         address->identity.host += (variant & 8) != 0;
+        if (variant & 16) /* the worker's own, saying that it cannot reach itself */
+            address->identity.transports &= ~UCS_BIT(transport_named("self"));
         seed_number(variant & UNSEALED, 1);
         seed_bytes(bytes, length);
         seed_end();

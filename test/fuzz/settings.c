@@ -2,11 +2,14 @@
  * as text that reads back the same. Nothing is done with the values, some of which are paths. */
 #include "harness/fuzz.h"
 
+#include "ucs/settings_file.h"
+#include "ucs/settings_names.h"
 #include "ucs/settings_table.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
+
+#define PREFIX "OMPI"
 
 /* The first byte. */
 typedef enum {
@@ -16,13 +19,8 @@ typedef enum {
     SOURCE_COUNT
 } source_t;
 
-static int file;
-static char path[32];
-
 void target_init(void)
 {
-    CHECK((file = memfd_create("settings", 0)) >= 0);
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
 }
 
 static void seed_line(source_t source, const char *name, const char *value)
@@ -47,6 +45,8 @@ void target_seeds(void)
         {"WEFT_SOCKET_DIR", "/run/weft/"},
         {"UCX_RC_MLX5_TX_QUEUE_LEN", "8"},
         {"UCX_TSL", "sm"},
+        {PREFIX "_UCX_TLS", "'sm' ; why\nUCX_" PREFIX "_TLS: \u201ctcp\u201d"},
+        {"\ufeff[AMD]\nCPU vendor", "A*\nProduct name=?\nCPU model=[a-z]\nexport UCX_TLS=sm;"},
         {"# A comment\n[section]\n\n  UCX_TLS ", " tcp\r\nWEFT_STATS=y\n"},
     };
     for (source_t source = 0; source < SOURCE_COUNT; source++) {
@@ -55,19 +55,21 @@ void target_seeds(void)
         for (size_t i = 0; i < countof(lines); i++)
             seed_line(source, lines[i][0], lines[i][1]);
     }
+    seed_number(BY_FILE, 1);
+    seed_bytes(u"\ufeffUCX_TLS=sm\r\n", 26);
+    seed_end();
 }
 
-static ucs_status_t read_as_file(ucs_settings_t *settings, const void *bytes, size_t length)
+static void witness(const char *path, unsigned line, const char *name, ucs_line_fate_t fate)
 {
-    CHECK(!ftruncate(file, 0) && pwrite(file, bytes, length, 0) == (ssize_t)length);
-    return ucs_settings_read_file(settings, path);
+    CHECK(line && strlen(name) < UCS_SETTING_NAME_MAX);
 }
 
 static void read_as_variable(ucs_settings_t *settings, char *line)
 {
     char **real = environ, *only[] = {line, NULL};
     environ = only;
-    ucs_settings_read_environment(settings, "OMPI");
+    ucs_settings_read_environment(settings, PREFIX);
     environ = real;
 }
 
@@ -101,7 +103,8 @@ void target_run(input_t *input)
     source_t source = take(input, 1) % SOURCE_COUNT;
     char *line = strndup((const char *)input->bytes, input->length);
     if (source == BY_FILE)
-        read_as_file(&settings, input->bytes, input->length);
+        ucs_settings_parse(&settings, &(ucs_settings_reader_t){PREFIX, .witness = witness}, "input",
+ input->bytes, input->length);
     else if (source == BY_ENVIRONMENT)
         read_as_variable(&settings, line);
     else

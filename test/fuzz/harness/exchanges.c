@@ -141,6 +141,18 @@ static void seed_invitation(unsigned shape, size_t chunk, ucp_relay_t relay)
     carry_on(invite.length, false);
 }
 
+static void seed_withdrawals(void)
+{
+    ucp_tag_offer_t offer = {1, {.transfer = THEIRS, .length = PIECE_MAX}};
+    begin();
+    act(ACT_SEND_SYNC, SIZE_LONG, 0);
+    act(ACT_CANCEL, 0, 0);
+    SAY(UCP_RECORD_END, 0, ucp_verdict_t, OURS, UCS_ERR_CANCELED);
+    say(UCP_RECORD_TAG_OFFER, &offer, offsetof(ucp_tag_offer_t, offer.key.bytes), 0);
+    SAY(UCP_RECORD_CANCEL, 0, uint64_t, THEIRS);
+    end();
+}
+
 static void seed_accesses(const ucp_region_t *region, unsigned shape)
 {
     ucp_access_t access = {region->id, region->secret, THEIRS, (uintptr_t)region->address};
@@ -197,6 +209,8 @@ void seed_exchanges(uint8_t setup)
         seed_invitation(SIZE_RELAYED | ON_DEVICE, 0, UCP_RELAY_SENDER_HOST);
         seed_invitation(SIZE_RELAYED | ON_DEVICE, 0, UCP_RELAY_SENDER_DEVICE);
     }
+
+    seed_withdrawals();
 
     seed_accesses(victim.writable, SIZE_SHORT);
     seed_accesses(victim.writable, SIZE_MEDIUM);

@@ -33,9 +33,12 @@ void __wrap_ucs_service_unwatch(ucs_watch_t *watch)
 
 void __wrap_ucs_service_schedule(ucs_timer_t *timer, uint64_t deadline)
 {
-    timer->deadline = deadline;
-    ucs_list_remove(&timer->node);
-    ucs_list_append(&timers, &timer->node);
+    ucs_timers_add(&timers, timer, deadline);
+}
+
+void __wrap_ucs_service_cancel(ucs_timer_t *timer)
+{
+    ucs_timers_remove(&timers, timer);
 }
 
 /* A descriptor that stays ready would have the real thread spin. */
@@ -53,15 +56,12 @@ void pump_descriptors(void)
 
 void pump_timers(void)
 {
-    ucs_timer_t *next = NULL;
-    ucs_list_for_each (ucs_timer_t, timer, &timers, node)
-        if (timer->deadline < (next ? next->deadline : UINT64_MAX))
-            next = timer;
-    if (!next)
+    ucs_timer_t *next = ucs_timers_soonest(&timers);
+    if (!next || next->deadline == UINT64_MAX)
         return;
     sandbox_skip_to(next->deadline);
     ucs_service_lock();
-    ucs_list_remove(&next->node);
+    ucs_timers_remove(&timers, next);
     next->expired(next);
     ucs_service_unlock();
 }
