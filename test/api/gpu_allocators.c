@@ -22,13 +22,6 @@ static void transfer_once(allocator_t allocator, size_t size, uint64_t seed)
     memory_free(&memory);
 }
 
-static void require_two_gpu_ranks_of_one_host(void)
-{
-    if (!setup_is("sm") || !setup.on_gpu[0] || !setup.on_gpu[1]) {
-        skip("it needs GPU memory on both sides of shared memory");
-    }
-}
-
 STORY(allocators, any_two_exchange_data_and_are_freed_at_random, .on = ON_GPU, .weft_only = true)
 {
     uint64_t state = 1;

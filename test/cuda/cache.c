@@ -5,7 +5,10 @@
 
 #include "uct/cuda_ipc/key.h"
 
+#include <stdlib.h>
+
 TestSuite(cache, .init = set_up, .fini = tear_down, .timeout = 60);
+TestSuite(pools, .fini = tear_down, .timeout = 60);
 
 static void reopen_rig(void)
 {
@@ -139,6 +142,14 @@ Test(cache, refuses_the_key_of_a_dead_peer)
     cr_assert_lt(direct_ops->copy(rig.direct, &peer_link, &far.key, &job.copy), UCS_OK);
 }
 
+Test(cache, drops_the_mapping_of_a_dead_peer_without_being_called)
+{
+    buffer_t far = peer_allocate(4 * UCS_MIB, 1);
+    get(allocate(far.size, 0), &far);
+    peer_stop();
+    EVENTUALLY(spy.closes == 1);
+}
+
 Test(cache, keeps_to_its_bound_by_evicting_only_the_idle)
 {
     context.settings.cuda_ipc_cache_regions = 2;
@@ -168,4 +179,62 @@ Test(cache, keeps_nothing_when_turned_off)
         cr_assert(spy.opens == round && spy.closes == round);
     }
     cr_assert(holds(local, far.size, 1));
+}
+
+/* Each peer has a simulated GPU to itself. On a real card they share the 90%. */
+static size_t start_pool_owners(void)
+{
+    if (!on_stand_in() && !getenv("TEST_GPU_IS_OURS"))
+        cr_skip_test("it fills the card; set TEST_GPU_IS_OURS");
+    setenv("CUDA_STAND_IN_GPUS", "8", 1);
+    load_module();
+    for (unsigned i = 0; i < PEERS_MAX; i++) {
+        if (on_stand_in())
+            setenv("CUDA_VISIBLE_DEVICES", (char[]){(char)('1' + i), '\0'}, 1);
+        peer_choose(i);
+        peer_start();
+    }
+    if (on_stand_in())
+        unsetenv("CUDA_VISIBLE_DEVICES");
+    use_gpu(0);
+    for (unsigned i = 0; i < PEERS_MAX; i++) {
+        peer_choose(i);
+        peer_allocate(8, 0); /* its context takes memory too */
+    }
+    size_t available, total;
+    CU(cuMemGetInfo(&available, &total));
+    return available / 10 * 9 / (on_stand_in() ? 1 : PEERS_MAX);
+}
+
+Test(pools, of_seven_peers_stay_mapped_while_in_use_with_one_open_each)
+{
+    const size_t size = start_pool_owners(), slice = 64 * UCS_KIB;
+    buffer_t pools[PEERS_MAX];
+    job_t jobs[PEERS_MAX];
+    CUdeviceptr local = allocate(slice, 0), aside = allocate(PEERS_MAX, 0);
+    rig_t slow; /* its copies keep each pool in use, however long this test takes */
+    rig_open(&rig);
+    rig_open(&slow);
+    for (unsigned i = 0; i < PEERS_MAX; i++) {
+        peer_choose(i);
+        pools[i] = peer_allocate_pool(size);
+        start_copy(&slow, &jobs[i], aside + i, &pools[i], 0, 1, false);
+    }
+
+    for (unsigned turn = 0; turn < 3 * PEERS_MAX; turn++) {
+        buffer_t far = pools[turn % PEERS_MAX];
+        far.address += (size - slice) / 2 * (turn / PEERS_MAX); /* its start, middle and end */
+        far.size = slice;
+        peer_choose(turn % PEERS_MAX);
+        peer_fill(&far, turn + 1);
+        cr_assert(peer_holds(&far, turn + 1));
+        get(local, &far);
+        cr_assert(holds(local, slice, turn + 1), "turn %u", turn);
+    }
+    cr_assert(spy.opens == PEERS_MAX && spy.closes == 0, "%u opens, %u closes", spy.opens,
+              spy.closes);
+    rig_finish(&slow, jobs, PEERS_MAX);
+    rig_close(&slow);
+    rig_close(&rig);
+    cr_assert_eq(spy.closes, PEERS_MAX);
 }

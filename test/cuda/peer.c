@@ -16,17 +16,25 @@ typedef struct order {
 rig_t rig;
 uct_link_t peer_link = {.peer.process = 2000};
 
-static pid_t peer;
-static int channel;
+static struct {
+    pid_t pid;
+    int channel;
+} peers[PEERS_MAX], *peer = peers;
+
+void peer_choose(unsigned index)
+{
+    peer_link.peer.process += index - (peer - peers);
+    peer = &peers[index];
+}
 
 static bool receive(order_t *order)
 {
-    return recv(channel, order, sizeof(*order), 0) == sizeof(*order);
+    return recv(peer->channel, order, sizeof(*order), 0) == sizeof(*order);
 }
 
 static bool transmit(const order_t *order)
 {
-    return send(channel, order, sizeof(*order), MSG_NOSIGNAL) == sizeof(*order);
+    return send(peer->channel, order, sizeof(*order), MSG_NOSIGNAL) == sizeof(*order);
 }
 
 static void serve(void)
@@ -47,20 +55,21 @@ void peer_start(void)
 {
     int ends[2];
     cr_assert_eq(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
-    cr_assert_geq(peer = fork(), 0);
-    channel = ends[peer == 0];
-    close(ends[peer != 0]);
-    if (peer == 0)
+    cr_assert_geq(peer->pid = fork(), 0);
+    peer->channel = ends[peer->pid == 0];
+    close(ends[peer->pid != 0]);
+    if (peer->pid == 0)
         serve();
 }
 
 void peer_stop(void)
 {
-    if (peer <= 0)
+    if (peer->pid <= 0)
         return;
-    close(channel);
-    waitpid(peer, NULL, 0);
-    peer = 0;
+    shutdown(peer->channel, SHUT_RDWR); /* later peers have inherited it */
+    close(peer->channel);
+    waitpid(peer->pid, NULL, 0);
+    peer->pid = 0;
 }
 
 void set_up(void)
@@ -74,7 +83,8 @@ void set_up(void)
 void tear_down(void)
 {
     rig_close(&rig);
-    peer_stop();
+    for (peer = peers; peer < peers + PEERS_MAX; peer++)
+        peer_stop();
 }
 
 static order_t ask(void (*action)(order_t *), const buffer_t *buffer, unsigned seed)
@@ -92,6 +102,21 @@ static void do_allocate(order_t *order)
 buffer_t peer_allocate(size_t size, unsigned seed)
 {
     return ask(do_allocate, &(buffer_t){.size = size}, seed).buffer;
+}
+
+static void do_allocate_pool(order_t *order)
+{
+    buffer_t *pool = &order->buffer;
+    CU(cuMemAlloc(&pool->address, pool->size));
+    order->answer =
+        direct_ops->pack_key(&context, (void *)pool->address, pool->size, &pool->key) == UCS_OK;
+}
+
+buffer_t peer_allocate_pool(size_t size)
+{
+    order_t order = ask(do_allocate_pool, &(buffer_t){.size = size}, 0);
+    cr_assert(order.answer, "the pool has no key");
+    return order.buffer;
 }
 
 static void do_free(order_t *order)

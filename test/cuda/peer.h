@@ -3,8 +3,15 @@
 
 #include "rig.h"
 
+enum {
+    PEERS_MAX = 7
+};
+
 extern rig_t rig;
 extern uct_link_t peer_link;
+
+/* Says which peer `peer_link` and all that follows are about. It is the first by default. */
+void peer_choose(unsigned index);
 
 /* Call it before starting CUDA, which does not survive a fork. */
 void peer_start(void);
@@ -15,6 +22,7 @@ void set_up(void);
 void tear_down(void);
 
 buffer_t peer_allocate(size_t size, unsigned seed);
+buffer_t peer_allocate_pool(size_t size); /* unfilled */
 void peer_free(const buffer_t *buffer);
 void peer_fill(const buffer_t *buffer, unsigned seed);
 bool peer_holds(const buffer_t *buffer, unsigned seed);

@@ -15,7 +15,7 @@ enum {
     IMPORTER_BYTE
 };
 enum {
-    ARENA_BLOCKS = 32768
+    ARENA_BLOCKS = 65536 /* the whole of eight GPUs */
 };
 
 static int file = -1;

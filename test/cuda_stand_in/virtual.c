@@ -2,8 +2,10 @@
 
 #include "stand_in.h"
 
+#include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 typedef struct {
@@ -88,11 +90,13 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void 
     return CUDA_SUCCESS;
 }
 
-/* What an exported descriptor's file holds. */
-typedef struct {
-    locator_t locator;
-    size_t size;
-    int gpu;
+/* An exported descriptor is the process's own file, so it serves in any namespace. Its position
+ * says which part of that. */
+typedef union {
+    off_t position;
+    struct {
+        uint64_t first_block : 32, blocks : 20, gpu : 8;
+    };
 } export_t;
 
 CUresult cuMemExportToShareableHandle(void *shareable, CUmemGenericAllocationHandle handle,
@@ -104,9 +108,14 @@ CUresult cuMemExportToShareableHandle(void *shareable, CUmemGenericAllocationHan
     if (result || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
         !(backing->handle_types & type))
         return result ?: CUDA_ERROR_INVALID_VALUE;
-    export_t exported = {backing_locate(backing), backing->size, gpu_number(backing->device)};
-    int fd = *(int *)shareable = memfd_create("cuda-stand-in-export", MFD_CLOEXEC);
-    if (write(fd, &exported, sizeof(exported)) == sizeof(exported))
+    export_t exported = {0};
+    exported.first_block = backing->offset / BLOCK_SIZE;
+    exported.blocks = backing->size / BLOCK_SIZE;
+    exported.gpu = gpu_number(backing->device);
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", backing_locate(backing).descriptor);
+    int fd = *(int *)shareable = open(path, O_RDWR | O_CLOEXEC);
+    if (lseek(fd, exported.position, SEEK_SET) >= 0)
         return CUDA_SUCCESS;
     close(fd);
     return CUDA_ERROR_OPERATING_SYSTEM;
@@ -116,21 +125,25 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
                                         CUmemAllocationHandleType type)
 {
     HOLD_LOCK;
-    export_t exported;
+    int fd = (int)(uintptr_t)shareable;
+    export_t exported = {lseek(fd, 0, SEEK_CUR)};
+    struct stat file;
     CUresult result = check_current();
-    if (result || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
-        pread((int)(uintptr_t)shareable, &exported, sizeof(exported), 0) != sizeof(exported))
+    if (result || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || exported.position <= 0 ||
+        fstat(fd, &file))
         return result ?: CUDA_ERROR_INVALID_VALUE;
     if (!gpus_are_peers(exported.gpu, gpu_number(current()->device)))
         return CUDA_ERROR_INVALID_DEVICE;
+    locator_t locator = {getpid(), fd, file.st_ino, (off_t)(exported.first_block * BLOCK_SIZE)};
+    size_t size = exported.blocks * BLOCK_SIZE;
     backing_t *backing = malloc(sizeof(*backing));
-    char *bytes = backing ? backing_attach(&exported.locator, exported.size) : NULL;
+    char *bytes = backing ? backing_attach(&locator, size) : NULL;
     if (!bytes) {
         free(backing);
         return CUDA_ERROR_INVALID_VALUE;
     }
     *backing = (backing_t){.bytes = bytes,
-                           .size = exported.size,
+                           .size = size,
                            .device = current()->device,
                            .references = 1,
                            .foreign = true};

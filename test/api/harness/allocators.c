@@ -2,7 +2,6 @@
 #include "gpu.h"
 #include "harness.h"
 
-#include <dlfcn.h>
 
 /* From the driver's binary interface. */
 enum {
@@ -163,9 +162,7 @@ void check_memory(const memory_t *memory, size_t offset, size_t size, uint64_t s
 size_t gpu_available(void)
 {
     gpu_start();
-    Dl_info driver;
-    CHECK(dladdr(gpu_function("cuInit"), &driver));
-    if (!strstr(driver.dli_fname, "/stand-in/") && !getenv("TEST_GPU_IS_OURS")) {
+    if (!gpu_is_stand_in() && !getenv("TEST_GPU_IS_OURS")) {
         skip("it needs the card to itself; set TEST_GPU_IS_OURS, and run one story at a time");
     }
     size_t available, total;

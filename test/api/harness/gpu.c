@@ -19,10 +19,24 @@ void *gpu_function(const char *name)
     return function;
 }
 
+bool gpu_is_stand_in(void)
+{
+    Dl_info driver;
+    CHECK(dladdr(gpu_function("cuInit"), &driver));
+    return strstr(driver.dli_fname, "/stand-in/");
+}
+
+void require_two_gpu_ranks_of_one_host(void)
+{
+    if (!setup_is("sm") || !setup.on_gpu[0] || !setup.on_gpu[1]) {
+        skip("it needs GPU memory on both sides of shared memory");
+    }
+}
+
 void gpu_start(void)
 {
     static void *context;
-    if (context) {
+    if (context || (context = gpu_current_context())) { /* a story may have chosen its own */
         return;
     }
     int device;

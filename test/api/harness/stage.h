@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 
 enum {
-    MAX_RANKS = 4,
+    MAX_RANKS = 8,
     ADDRESS_SLOT = 4096,
     MAILBOX_SIZE = 4096
 };
