@@ -4,7 +4,6 @@
 
 #include "ucs/fd.h"
 #include "uct/tcp/tcp.h"
-#include "uct/wireup/greeting.h"
 
 /* The script's first byte holds where to cut each frame, if anywhere. */
 enum {
@@ -16,13 +15,8 @@ static size_t cut;
 
 static uct_link_t *connect_peer(uint8_t setup)
 {
-    int pair[2];
-    CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
-    socket_fd = ucs_fd_track(pair[1]);
     cut = setup & SETUP_CUT_MASK;
-    uct_conversation_t talk;
-    uct_conversation_init(&talk, ucs_fd_track(pair[0]));
-    return script_adopt("tcp", &talk.handshake);
+    return script_adopt("tcp", -1, &socket_fd);
 }
 
 static void send_all(const void *bytes, size_t length)

@@ -2,13 +2,9 @@
  * The victim's side is the real sm transport. */
 #include "harness/script.h"
 
-#include "harness/sandbox.h"
 #include "ucs/fd.h"
 #include "ucs/shmem.h"
 #include "uct/sm/sm.h"
-#include "uct/wireup/greeting.h"
-
-#include <unistd.h>
 
 /* In the script's first byte. */
 enum {
@@ -30,18 +26,10 @@ static sm_bell_t *bell;
 
 static uct_link_t *connect_peer(uint8_t setup)
 {
-    int pair[2];
-    CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
-    socket_fd = ucs_fd_track(pair[1]);
     memset(bell, 0, sizeof(*bell));
     bell->may_sleep = setup & SETUP_PEER_SLEEPS;
     bell->asleep = bell->may_sleep;
-
-    uct_conversation_t talk;
-    uct_conversation_init(&talk, ucs_fd_track(pair[0]));
-    talk.handshake.received[0] = ucs_fd_track(dup(bell_fd));
-    talk.handshake.received[1] = ucs_shmem_create("rings", sizeof(sm_segment_t));
-    rings = sm_link(script_adopt("sm", &talk.handshake));
+    rings = sm_link(script_adopt("sm", bell_fd, &socket_fd));
     return &rings->link;
 }
 

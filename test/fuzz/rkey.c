@@ -1,14 +1,11 @@
 /* Remote keys: unpacking one, and every access that it then allows. The input garbles a real key,
  * as the handles in it cannot be guessed. */
-#include "harness/victim.h"
+#include "harness/script.h"
 
 #include "ucp/rma/rkey.h"
 #include "ucs/fd.h"
 #include "ucs/shmem.h"
 #include "uct/sm/sm.h"
-#include "uct/wireup/greeting.h"
-
-#include "harness/script.h"
 
 #include <stdlib.h>
 
@@ -27,6 +24,8 @@ static struct {
     size_t length;
 } keys[2];
 
+static int bell_fd;
+
 static void pack(ucp_mem_h region, unsigned index)
 {
     CHECK(ucp_memh_pack(region, &(ucp_memh_pack_params_t){0}, &keys[index].bytes,
@@ -43,6 +42,7 @@ void target_init(void)
     ucp_mem_h allocated;
     victim_init("sm");
     CHECK(ucp_mem_map(victim.context, &params, &allocated) == UCS_OK);
+    CHECK((bell_fd = ucs_shmem_create("bell", sizeof(sm_bell_t))) >= 0);
     pack(victim.writable, 0);
     pack(allocated, 1);
 }
@@ -55,19 +55,6 @@ void target_seeds(void)
         seed_bytes(zeros, keys[0].length + 8);
         seed_end();
     }
-}
-
-/* Returns the peer's end of the socket. */
-static int connect_peer(void)
-{
-    int pair[2];
-    CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
-    uct_conversation_t talk;
-    uct_conversation_init(&talk, ucs_fd_track(pair[0]));
-    talk.handshake.received[0] = ucs_shmem_create("bell", sizeof(sm_bell_t));
-    talk.handshake.received[1] = ucs_shmem_create("rings", sizeof(sm_segment_t));
-    script_adopt("sm", &talk.handshake);
-    return ucs_fd_track(pair[1]);
 }
 
 static void use(ucp_rkey_h rkey)
@@ -105,7 +92,8 @@ void target_run(input_t *input)
         uct_seal((uct_seal_t *)bytes, real->magic, length);
 
     victim_start();
-    int peer = connect_peer();
+    int peer;
+    script_adopt("sm", bell_fd, &peer);
     victim_meet();
     void *key = exact_copy(bytes, length);
     ucp_rkey_h rkey;

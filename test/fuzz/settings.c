@@ -104,7 +104,7 @@ void target_run(input_t *input)
     char *line = strndup((const char *)input->bytes, input->length);
     if (source == BY_FILE)
         ucs_settings_parse(&settings, &(ucs_settings_reader_t){PREFIX, .witness = witness}, "input",
- input->bytes, input->length);
+                           input->bytes, input->length);
     else if (source == BY_ENVIRONMENT)
         read_as_variable(&settings, line);
     else

@@ -132,7 +132,7 @@ static void seed_offer(unsigned shape, uint8_t flags)
 
 static void seed_invitation(unsigned shape, size_t chunk, ucp_relay_t relay)
 {
-    ucp_invite_t invite = {OURS,     THEIRS, victim_sizes[shape % SIZE_COUNT],  chunk,
+    ucp_invite_t invite = {OURS,      THEIRS, victim_sizes[shape % SIZE_COUNT],  chunk,
                            PIECE_MAX, relay,  .key.transport = direct_for(shape)};
     begin();
     act(ACT_SEND_SYNC, shape, 0);

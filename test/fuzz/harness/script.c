@@ -1,7 +1,12 @@
 #include "script.h"
 
 #include "sandbox.h"
+#include "ucs/fd.h"
+#include "ucs/shmem.h"
+#include "uct/sm/sm.h"
 #include "uct/wireup/state.h"
+
+#include <unistd.h>
 
 enum {
     STEPS_MAX = 200
@@ -9,18 +14,30 @@ enum {
 
 const char zeros[PIECE_MAX];
 
-static uct_link_t *link;
+static uct_link_t *attacked;
 
 bool script_link_is_up(void)
 {
-    return link && victim.worker->uct.links.next == &link->node;
+    return victim.worker->uct.links.next == &attacked->node;
 }
 
-uct_link_t *script_adopt(const char *transport, uct_handshake_t *handshake)
+uct_link_t *script_adopt(const char *transport, int bell_fd, int *socket_fd)
 {
+    int pair[2];
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
+    *socket_fd = ucs_fd_track(pair[1]);
+    uct_conversation_t talk;
+    uct_conversation_init(&talk, ucs_fd_track(pair[0]));
+    uct_mail_t mail = {.transport = transport_named(transport), .handshake = talk.handshake};
+    mail.handshake.peer = victim_peer();
+    if (bell_fd >= 0) {
+        mail.handshake.received[0] = ucs_fd_track(dup(bell_fd));
+        mail.handshake.received[1] = ucs_shmem_create("rings", sizeof(sm_segment_t));
+    }
+
     uct_worker_t *worker = &victim.worker->uct;
-    handshake->peer = victim_peer();
-    uct_mail_t mail = {.transport = transport_named(transport), .handshake = *handshake};
+    uct_iface_t *iface = worker->ifaces[mail.transport];
+    CHECK(!iface->ops->offer || !iface->ops->offer(iface, &mail.handshake));
     uct_session_adopt(worker, &mail);
     uct_handshake_close(&mail.handshake);
     CHECK(!ucs_list_empty(&worker->links));
@@ -29,7 +46,7 @@ uct_link_t *script_adopt(const char *transport, uct_handshake_t *handshake)
 
 static void set_claim(uint8_t which, uint64_t value)
 {
-    _Atomic uint64_t *words = which & 1 ? link->own_claims : link->peer_claims;
+    _Atomic uint64_t *words = which & 1 ? attacked->own_claims : attacked->peer_claims;
     if (words)
         words[which / 2] = value;
 }
@@ -58,7 +75,7 @@ void script_run(const carrier_t *carrier, input_t *input)
 {
     uint8_t setup = take(input, 1);
     victim_start();
-    link = carrier->connect(setup);
+    attacked = carrier->connect(setup);
     victim_meet();
     for (unsigned count = 0; input->length && count < STEPS_MAX; count++) {
         step_t step = take(input, 1) % STEP_COUNT;

@@ -41,8 +41,9 @@ enum {
 void script_run(const carrier_t *carrier, input_t *input);
 bool script_link_is_up(void);
 
-/* Makes a link from a socket, as wire-up does once the greetings have passed. */
-uct_link_t *script_adopt(const char *transport, uct_handshake_t *handshake);
+/* Makes a link on one end of a socket pair, as wire-up does once the greetings have passed, and
+ * gives the other end. `bell_fd` is the peer's doorbell for sm, and else -1. */
+uct_link_t *script_adopt(const char *transport, int bell_fd, int *socket_fd);
 
 /* exchanges.c: a seed for each exchange of the protocols. */
 void seed_exchanges(uint8_t setup);

@@ -1,5 +1,6 @@
 /* The application under attack: a worker with regions mapped, handlers set, and operations in
- * flight. Each buffer is freed the moment that its operation ends, so that a late touch is caught. */
+ * flight. Each buffer is freed the moment that its operation ends, so that a late touch is caught.
+ */
 #pragma once
 
 #include "fuzz.h"
