@@ -136,7 +136,9 @@ unsigned uct_link_flush(uct_link_t *link)
 
 void uct_link_begin(uct_link_t *link, unsigned id, const uct_arrival_t *record)
 {
-    if (!uct_link_admits(link, id, record))
+    if (!record->body_length) /* no piece would ever end it */
+        uct_link_violation(link, "a long record with no body");
+    if (link->status != UCS_OK || !uct_link_admits(link, id, record))
         return;
     link->rx_remaining = record->body_length;
     link->rx_cursor = link->iface->worker->upcalls->body_begins(link, id, record);

@@ -243,8 +243,6 @@ static void send_record(unsigned id, input_t header, uint64_t body_length, bool 
     next.id = id;
     next.record = (uct_arrival_t){copy, header.length,
                                   whole ? exact_copy(zeros, body_length) : NULL, body_length};
-    if (!whole && !body_length)
-        next.kind = NOTHING;
 }
 
 static void send_more(size_t length)

@@ -35,14 +35,20 @@ void seed_raw(const void *bytes, size_t length)
     seed_bytes(bytes, length);
 }
 
-static void say(ucp_record_id_t id, const void *header, size_t header_length, size_t body_length)
+static void announce(ucp_record_id_t id, const void *header, size_t header_length,
+                     size_t body_length, bool whole)
 {
-    bool whole = body_length < victim_sizes[SIZE_MEDIUM];
     step(STEP_RECORD);
     seed_bytes((uint8_t[]){id, whole}, 2);
     seed_number(body_length, 8);
     seed_number(header_length, 1);
     seed_bytes(header, header_length);
+}
+
+static void say(ucp_record_id_t id, const void *header, size_t header_length, size_t body_length)
+{
+    bool whole = body_length < victim_sizes[SIZE_MEDIUM];
+    announce(id, header, header_length, body_length, whole);
     for (size_t half = 0; !whole && half < 2; half++) {
         step(STEP_MORE);
         seed_number((body_length + half) / 2, 3);
@@ -153,6 +159,17 @@ static void seed_withdrawals(void)
     end();
 }
 
+/* Scripts that once broke the library. */
+static void seed_faults(void)
+{
+    /* A body in pieces, of which there are none. */
+    begin();
+    act(ACT_RECEIVE, SIZE_WORD, 0);
+    for (int repeat = 0; repeat < 2; repeat++)
+        announce(UCP_RECORD_TAG, &(ucp_tag_t){0}, sizeof(ucp_tag_t), 0, false);
+    end();
+}
+
 static void seed_accesses(const ucp_region_t *region, unsigned shape)
 {
     ucp_access_t access = {region->id, region->secret, THEIRS, (uintptr_t)region->address};
@@ -211,6 +228,7 @@ void seed_exchanges(uint8_t setup)
     }
 
     seed_withdrawals();
+    seed_faults();
 
     seed_accesses(victim.writable, SIZE_SHORT);
     seed_accesses(victim.writable, SIZE_MEDIUM);
