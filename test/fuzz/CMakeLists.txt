@@ -24,8 +24,10 @@ set(renamed clock_gettime=sandbox_clock_gettime usleep=sandbox_usleep)
 set(wrapped connect process_vm_readv process_vm_writev ucs_shmem_attach
             ucs_random ucs_host_id ucs_network_id ucs_process_id)
 set(pumped ucs_service_watch ucs_service_unwatch ucs_service_schedule ucs_service_cancel)
-target_compile_definitions(ucs_objects PRIVATE ${renamed})
-target_compile_definitions(core_objects PRIVATE ${renamed})
+foreach(library ucs_objects core_objects)
+    target_compile_definitions(${library} PRIVATE ${renamed})
+    target_include_directories(${library} BEFORE PRIVATE shadow)
+endforeach()
 
 add_library(fuzz_harness OBJECT ${harness})
 target_link_libraries(fuzz_harness PUBLIC weft_core)

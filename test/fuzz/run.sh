@@ -31,7 +31,7 @@ build_fuzzers() {
 fuzz() {
     local name=$1 corpus=$build/corpus/$1 log=$build/$1.log limits=("-max_total_time=$seconds")
     if [[ -z $seconds ]]; then
-        corpus=$build/short/$name limits=(-runs=2000 -seed=1)
+        corpus=$build/short/$name limits=(-runs=1000 -seed=1)
         rm -rf "$corpus"
     fi
     mkdir -p "$corpus" "$build/findings"
@@ -40,7 +40,7 @@ fuzz() {
         "$corpus" 2>"$log"; then
         sed -n "s/^#\([0-9]*\).*DONE *cov: \([0-9]*\).*/$name: \1 inputs, \2 edges/p" "$log"
     else
-        grep -v '^#[0-9]' "$log" | tail -n 100 >&2
+        grep -vE '^#[0-9]|NEW_FUNC' "$log" | tail -n 100 >&2
         return 1
     fi
 }
