@@ -11,6 +11,10 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
+enum {
+    EVENTS_BEFORE_TIMERS = 4096
+};
+
 /* Held while the thread starts or stops, which cannot be done under the service lock. */
 static pthread_mutex_t lifecycle_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -75,19 +79,25 @@ void ucs_service_keep_spare(bool keep)
 }
 
 /* Returns how many milliseconds the thread may sleep, or -1 for as long as it likes. */
-static int run_timers(void)
+static int plan_sleep(void)
 {
-    for (ucs_timer_t *timer; (timer = ucs_timers_soonest(&timers));) {
-        uint64_t now = ucs_now();
-        if (timer->deadline > now) {
-            sleeps_until = timer->deadline;
-            return (int)ucs_min((timer->deadline - now) / UCS_MILLISECOND + 1, INT32_MAX);
-        }
+    const ucs_timer_t *timer = ucs_timers_soonest(&timers);
+    sleeps_until = timer ? timer->deadline : UINT64_MAX;
+    if (!timer)
+        return -1;
+    uint64_t now = ucs_now();
+    return sleeps_until <= now
+               ? 0
+               : (int)ucs_min((sleeps_until - now) / UCS_MILLISECOND + 1, INT32_MAX);
+}
+
+static void run_timers(void)
+{
+    uint64_t now = ucs_now();
+    for (ucs_timer_t *timer; (timer = ucs_timers_soonest(&timers)) && timer->deadline <= now;) {
         ucs_service_cancel(timer);
         timer->expired(timer);
     }
-    sleeps_until = UINT64_MAX;
-    return -1;
 }
 
 static void nudged(ucs_watch_t *watch, uint32_t events)
@@ -99,8 +109,8 @@ static void nudged(ucs_watch_t *watch, uint32_t events)
 static void *serve(void *unused)
 {
     ucs_service_lock();
-    while (!stopping) {
-        int timeout = run_timers();
+    for (unsigned turn = 1; !stopping; turn++) {
+        int timeout = plan_sleep();
         unsigned changes_seen = watch_changes;
         struct epoll_event event;
         ucs_service_unlock();
@@ -115,6 +125,9 @@ static void *serve(void *unused)
             ucs_watch_t *watch = event.data.ptr;
             watch->ready(watch, event.events);
         }
+        /* After a stop or on a busy host, what a timer waits for may have come long ago. */
+        if (count == 0 || turn % EVENTS_BEFORE_TIMERS == 0)
+            run_timers();
     }
     ucs_service_unlock();
     return NULL;

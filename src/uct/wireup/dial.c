@@ -116,6 +116,13 @@ static void fail(attempt_t *attempt, int error)
     attempt->dial->next_start = 0;
 }
 
+/* Where only the peer can be listening, silence means that it is stopped, not absent. */
+static uint64_t deadline(const attempt_t *attempt)
+{
+    const ucs_settings_t *settings = &attempt->dial->worker->context->settings;
+    return attempt->way.route.exclusive ? UINT64_MAX : ucs_after(settings->connect_timeout_ns);
+}
+
 static int greet(attempt_t *attempt)
 {
     dial_t *dial = attempt->dial;
@@ -129,6 +136,7 @@ static int greet(attempt_t *attempt)
     if (error == ECONNRESET) /* its refusal may be there to read */
         error = 0;
     attempt->state = GREETED;
+    attempt->due = deadline(attempt);
     return error || ucs_service_watch(&attempt->watch, EPOLLIN) ? error : errno;
 }
 
@@ -142,10 +150,7 @@ static int start(attempt_t *attempt)
     attempt->conversation.handshake.dialled = true;
     attempt->state = CONNECTING;
     attempt->dial->next_start = ucs_after(STAGGER);
-
-    /* Where only the peer can be listening, silence means that it is stopped, not absent. */
-    const ucs_settings_t *settings = &attempt->dial->worker->context->settings;
-    attempt->due = route->exclusive ? UINT64_MAX : ucs_after(settings->connect_timeout_ns);
+    attempt->due = deadline(attempt);
 
     /* A Unix socket is connected by now. */
     if (route->remote.ss_family == AF_UNIX)
@@ -167,7 +172,7 @@ static int time_out(attempt_t *attempt)
                  attempt->dial->peer, ucs_socket_text(&attempt->way.route.remote, address));
         ucs_socket_keep_alive(attempt->watch.fd, settings->keepalive_ns);
     }
-    attempt->due = ucs_after(settings->connect_timeout_ns);
+    attempt->due = deadline(attempt);
     return 0;
 }
 
