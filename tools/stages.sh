@@ -14,6 +14,8 @@ stop_stages() {
     rm -rf "$stage_records"
 }
 trap stop_stages EXIT
+# Some tools turn an interrupt into a plain failure, after which the next stage would start.
+trap 'exit 130' INT
 
 # stage NAME COMMAND...
 stage() {
