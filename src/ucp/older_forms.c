@@ -29,7 +29,7 @@ static ucp_request_param_t in_request(ucp_datatype_t datatype, void *request, ui
 /* A handler cannot wait, and what it starts must not outlive the caller's buffer. */
 static ucp_request_param_t blocking(ucp_ep_h ep, ucp_datatype_t datatype, uint32_t more)
 {
-    bool must_finish = ep && ucp_worker_in_handler(ep->worker);
+    bool must_finish = ucp_ep_worker(ep) && ucp_worker_in_handler(ep->worker);
     return with(datatype, NULL, 0, more | (must_finish ? UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL : 0));
 }
 

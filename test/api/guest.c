@@ -1,12 +1,14 @@
 /* The library lives in other people's processes, and must leave them as it found them. That it
  * prints nothing is checked in every story. */
+#include "harness/child.h"
 #include "harness/harness.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
+#include <sys/syscall.h>
 
 enum {
     DESCRIPTORS_SEARCHED = 1024
@@ -95,13 +97,46 @@ STORY(guest, a_process_may_exit_with_everything_open, .on = ON_PEERS | ON_GPU, .
     exit(EXIT_SUCCESS);
 }
 
+typedef enum {
+    MAPPED_OVER,
+    UNMAPPED,
+    UNMAPPED_BY_SYSTEM_CALL,
+    MOVED_OVER,
+    DISCARDED,
+    RENEWALS
+} renewal_t;
+
+static char *map_anonymous(char *at)
+{
+    char *memory = mmap(at, LARGE, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | (at ? MAP_FIXED : 0), -1, 0);
+    CHECK(memory != MAP_FAILED);
+    return memory;
+}
+
+/* Puts other pages at the buffer's address. */
+static void renew(char *buffer, renewal_t how)
+{
+    if (how == MOVED_OVER) {
+        CHECK(mremap(map_anonymous(NULL), LARGE, LARGE, MREMAP_MAYMOVE | MREMAP_FIXED, buffer) ==
+              buffer);
+    } else if (how == DISCARDED) {
+        CHECK_EQ(madvise(buffer, LARGE, MADV_DONTNEED), 0);
+    } else {
+        CHECK(how != UNMAPPED || munmap(buffer, LARGE) == 0);
+        CHECK(how != UNMAPPED_BY_SYSTEM_CALL || syscall(SYS_munmap, buffer, LARGE) == 0);
+        map_anonymous(buffer);
+    }
+}
+
 STORY(guest, new_memory_at_an_old_address_sends_new_contents, .on = ON_ANY_PROTOCOL)
 {
-    char *buffer = NULL;
-    for (ucp_tag_t tag = 0; tag < 4; tag++) {
-        buffer = mmap(buffer, LARGE, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | (buffer ? MAP_FIXED : 0), -1, 0);
-        CHECK(buffer != MAP_FAILED);
+    ROUND_TRIP(SMALL); /* so that connecting maps nothing while the address is free */
+    char *buffer = map_anonymous(NULL);
+    for (ucp_tag_t tag = 0; tag <= RENEWALS; tag++) {
+        if (tag > 0) {
+            renew(buffer, (renewal_t)(tag - 1));
+        }
         if (me.rank == 0) {
             buffer_fill(buffer, LARGE, tag);
         }
@@ -109,23 +144,6 @@ STORY(guest, new_memory_at_an_old_address_sends_new_contents, .on = ON_ANY_PROTO
         CHECK_PATTERN(buffer, LARGE, tag);
     }
     munmap(buffer, LARGE);
-}
-
-static void run_in_child(void (*body)(void))
-{
-    pid_t child = fork();
-    if (child == 0) {
-        alarm(60);
-        body();
-#ifdef __SANITIZE_ADDRESS__
-        _exit(EXIT_SUCCESS); /* The leak checker cannot see the threads that the fork dropped. */
-#else
-        exit(EXIT_SUCCESS);
-#endif
-    }
-    int status = -1;
-    PROGRESS_UNTIL(waitpid(child, &status, WNOHANG) != 0);
-    CHECK_EQ(status, 0);
 }
 
 static void do_nothing(void)
@@ -160,6 +178,100 @@ STORY(guest, a_child_forked_in_mid_transfer_does_no_harm, .on = ON_PEERS, .weft_
     AWAIT(request);
     CHECK_PATTERN(buffer, LARGE, 1);
     ROUND_TRIP(LARGE);
+}
+
+static region_t inherited_region;
+static void *inherited_request;
+
+#define CHECK_NOT_THE_CHILDS(status)                                                               \
+    (CHECK_STATUS(status, UCS_ERR_INVALID_PARAM), CHECK_LOGGED("fork"))
+
+static void call_on_what_is_the_parents(void)
+{
+    const region_t *region = &inherited_region;
+    uint64_t word = 0;
+    size_t length;
+    void *pointer;
+    ucp_tag_recv_info_t info;
+    CHECK_NOT_THE_CHILDS(refusal(post_send(&word, sizeof(word), 1)));
+    CHECK_NOT_THE_CHILDS(refusal(post_send(buffer_blank(LARGE), LARGE, 1)));
+    CHECK_NOT_THE_CHILDS(refusal(post_recv(&word, sizeof(word), 1)));
+    CHECK_NOT_THE_CHILDS(refusal(ucp_am_send_nbx(me.ep, 1, NULL, 0, NULL, 0, PLAIN)));
+    CHECK_NOT_THE_CHILDS(refusal(ucp_stream_send_nbx(me.ep, &word, 1, PLAIN)));
+    CHECK_NOT_THE_CHILDS(refusal(ucp_stream_recv_nbx(me.ep, &word, 1, &length, PLAIN)));
+    CHECK_NOT_THE_CHILDS(ucp_put(me.ep, &word, 1, region->address, region->rkey));
+    CHECK_NOT_THE_CHILDS(ucp_get(me.ep, &word, 1, region->address, region->rkey));
+    CHECK_NOT_THE_CHILDS(ucp_atomic_fadd64(me.ep, 1, region->address, region->rkey, &word));
+    CHECK_NOT_THE_CHILDS(ucp_ep_flush(me.ep));
+    CHECK_NOT_THE_CHILDS(ucp_worker_flush(me.worker));
+    CHECK_NOT_THE_CHILDS(ucp_worker_fence(me.worker));
+    CHECK_NOT_THE_CHILDS(ucp_worker_arm(me.worker));
+    CHECK_NOT_THE_CHILDS(ucp_worker_wait(me.worker));
+    CHECK_NOT_THE_CHILDS(ucp_worker_signal(me.worker));
+    CHECK_NOT_THE_CHILDS(me.rank == TARGET
+                             ? ucp_rkey_pack(me.context, region->memh, &pointer, &length)
+                             : ucp_rkey_ptr(region->rkey, region->address, &pointer));
+    CHECK(!ucp_tag_probe_nb(me.worker, 0, ANY_TAG, 1, &info));
+    CHECK_EQ(ucp_worker_progress(me.worker), 0);
+
+    ucp_ep_h ep;
+    ucp_worker_h worker;
+    ucp_listener_h listener;
+    ucp_mem_h memh;
+    ucp_ep_params_t to_peer = endpoint_params(stage->ranks[1 - me.rank].address);
+    ucp_mem_map_params_t nothing = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH};
+    CHECK_NOT_THE_CHILDS(ucp_ep_create(me.worker, &to_peer, &ep));
+    CHECK_NOT_THE_CHILDS(ucp_listener_create(me.worker, &(ucp_listener_params_t){0}, &listener));
+    CHECK_NOT_THE_CHILDS(ucp_worker_create(me.context, &(ucp_worker_params_t){0}, &worker));
+    CHECK_NOT_THE_CHILDS(ucp_mem_map(me.context, &nothing, &memh));
+}
+
+/* What exit handlers do. It is no error, so nothing is logged. */
+static void release_what_is_the_parents(void)
+{
+    size_t logged = strlen(log_text());
+    ucp_request_cancel(me.worker, inherited_request);
+    CHECK_STATUS(finish(inherited_request), UCS_ERR_CANCELED);
+    if (me.rank == TARGET) {
+        CHECK_OK(ucp_mem_unmap(me.context, inherited_region.memh));
+    } else {
+        ucp_rkey_destroy(inherited_region.rkey);
+    }
+    CHECK_OK(close_endpoint(me.ep, 0));
+    stop_worker();
+    CHECK_EQ(strlen(log_text()), logged);
+}
+
+static atomic_bool polling;
+
+static void *poll_until_told(void *unused)
+{
+    for (polling = true; polling;) {
+        progress();
+    }
+    return NULL;
+}
+
+/* Another thread polls, so that the child may find the worker's lock held. */
+STORY(guest, a_child_is_refused_its_parents_objects_but_may_release_them, .on = ON_PEERS,
+      .weft_only = true, .threaded = true, .wakes_up = true, .logs = true)
+{
+    inherited_region = region_open(REGION_ALLOCATED, KIB);
+    ROUND_TRIP(SMALL);
+    inherited_request = post_send(buffer_filled(LARGE, 7), LARGE, 7);
+    AWAIT_ARRIVAL(7);
+    pthread_t poller;
+    CHECK_EQ(pthread_create(&poller, NULL, poll_until_told, NULL), 0);
+    PROGRESS_UNTIL(polling);
+    run_in_child(call_on_what_is_the_parents);
+    run_in_child(release_what_is_the_parents);
+    polling = false;
+    CHECK_EQ(pthread_join(poller, NULL), 0);
+
+    BARRIER();
+    RECEIVE(LARGE, 7);
+    AWAIT(inherited_request);
+    region_close(&inherited_region);
 }
 
 STORY(guest, a_living_child_does_not_hide_its_parents_death, .on = ON_PEERS, .weft_only = true,

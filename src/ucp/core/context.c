@@ -122,7 +122,7 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
 
 void ucp_cleanup(ucp_context_h context)
 {
-    if (!context || context->fork_generation != ucs_fork_generation())
+    if (!context || ucp_context_is_inherited(context))
         return;
     ucp_regions_destroy(&context->regions);
     uct_context_cleanup(&context->uct);

@@ -2,6 +2,7 @@
 
 #include "ucp/core/types.h"
 #include "ucp/rma/region.h"
+#include "ucs/fd.h"
 #include "uct/context.h"
 
 struct ucp_context {
@@ -15,6 +16,12 @@ struct ucp_context {
     ucp_regions_t regions;
     uct_context_t uct;
 };
+
+/* Whether it is a forked child's copy of its parent's. */
+static inline bool ucp_context_is_inherited(const ucp_context_t *context)
+{
+    return context->fork_generation != ucs_fork_generation();
+}
 
 /* Writes the caller's name for an object as plain text, or failing that, its address. */
 void ucp_name_object(char name[static UCP_ENTITY_NAME_MAX], const char *given, const void *object);

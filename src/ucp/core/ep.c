@@ -1,9 +1,10 @@
 /* Making, failing and closing endpoints. */
 #include "ucp/core/ep.h"
 
+#include "ucp/core/fork.h"
 #include "ucp/core/listener.h"
+#include "ucp/core/replies.h"
 #include "ucp/stream/stream.h"
-#include "ucs/fd.h"
 
 #include <stdlib.h>
 
@@ -13,12 +14,15 @@ static void tell_failure(ucp_notice_t *notice)
     ep->error_handler.cb(ep->error_handler.arg, ep, ep->status);
 }
 
-ucp_ep_t *ucp_ep_new(ucp_worker_t *worker, ucp_channel_t channel)
+static ucp_ep_t *make(ucp_worker_t *worker, ucp_channel_t channel, bool for_reply)
 {
-    ucp_ep_t *ep = malloc(sizeof(*ep));
+    ucp_ep_t *ep = for_reply ? ucp_reply_allocate(worker) : malloc(sizeof(*ep));
     if (!ep)
         return NULL;
-    *ep = (ucp_ep_t){.worker = worker, .channel = channel, .failure.deliver = tell_failure};
+    *ep = (ucp_ep_t){.worker = worker,
+                     .channel = channel,
+                     .for_reply = for_reply,
+                     .failure.deliver = tell_failure};
     ucs_list_t *lists[] = {&ep->held,         &ep->sending,   &ep->offered,
                            &ep->stirred_node, &ep->busy_node, &ep->failure.node};
     for (size_t i = 0; i < countof(lists); i++)
@@ -26,6 +30,11 @@ ucp_ep_t *ucp_ep_new(ucp_worker_t *worker, ucp_channel_t channel)
     ucp_meter_init(&ep->stream_meter);
     ucs_list_append(&worker->loose_eps, &ep->peer_node);
     return ep;
+}
+
+ucp_ep_t *ucp_ep_new(ucp_worker_t *worker, ucp_channel_t channel)
+{
+    return make(worker, channel, false);
 }
 
 /* Most peers have one endpoint, so the first stays out of the table. */
@@ -55,9 +64,9 @@ void ucp_ep_unbind(ucp_ep_t *ep)
     ep->peer = NULL;
 }
 
-static ucp_ep_t *open_channel(ucp_peer_t *peer, ucp_channel_t channel)
+static ucp_ep_t *open_channel(ucp_peer_t *peer, ucp_channel_t channel, bool for_reply)
 {
-    ucp_ep_t *ep = ucp_ep_new(peer->worker, channel);
+    ucp_ep_t *ep = make(peer->worker, channel, for_reply);
     if (ep && !ucp_ep_bind(ep, peer)) {
         ucp_ep_destroy_now(ep);
         return NULL;
@@ -67,14 +76,14 @@ static ucp_ep_t *open_channel(ucp_peer_t *peer, ucp_channel_t channel)
     return ep;
 }
 
-ucp_ep_t *ucp_ep_for_record(ucp_peer_t *peer, ucp_channel_t channel, bool even_closed)
+ucp_ep_t *ucp_ep_for_record(ucp_peer_t *peer, ucp_channel_t channel, bool for_reply)
 {
     ucp_ep_t *ep = ucp_ep_find(peer, channel);
     bool closed = channel & UCP_CHANNEL_CALLED ||
                   channel < peer->next_channel[(channel & UCP_CHANNEL_CROSSED) != 0];
-    if (ep || (closed && !even_closed) || peer->worker->closing)
+    if (ep || (closed && !for_reply) || peer->worker->closing)
         return ep;
-    return open_channel(peer, channel) ?: ucp_peer_out_of_memory(peer, sizeof(*ep));
+    return open_channel(peer, channel, for_reply) ?: ucp_peer_out_of_memory(peer, sizeof(*ep));
 }
 
 /* Endpoints made from addresses pair up in the order of their making. A worker's own endpoints loop
@@ -117,7 +126,7 @@ static ucs_status_t create_from_address(ucp_worker_t *worker, const uct_address_
 
     bool itself = peer->id == worker->uct.identity.worker;
     ucp_channel_t channel = take_channel(peer, itself && flags & UCP_EP_PARAMS_FLAGS_NO_LOOPBACK);
-    *ep = ucp_ep_find(peer, channel) ?: open_channel(peer, channel);
+    *ep = ucp_ep_find(peer, channel) ?: open_channel(peer, channel, false);
     if (!*ep) {
         ucp_peer_prune(peer);
         return UCS_ERR_NO_MEMORY;
@@ -143,6 +152,7 @@ static ucs_status_t create(ucp_worker_t *worker, const ucp_ep_params_t *params, 
 
 static void configure(ucp_ep_t *ep, const ucp_ep_params_t *params)
 {
+    ep->adopted = true;
     ep->user_data = ucp_field(params, UCP_EP_PARAM_FIELD_USER_DATA, user_data, ep->user_data);
     if (params->field_mask & UCP_EP_PARAM_FIELD_ERR_HANDLER)
         ep->error_handler = params->err_handler;
@@ -161,6 +171,8 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
 {
     if (!worker || !params || !ep_p)
         return ucp_invalid("ucp_ep_create: the worker, parameters or result pointer are null");
+    if (ucp_worker_is_inherited(worker))
+        return ucp_fork_refusal(__func__);
     ucp_err_handling_mode_t mode = ucp_field(params, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE, err_mode,
                                              UCP_ERR_HANDLING_MODE_NONE);
     if ((unsigned)mode > UCP_ERR_HANDLING_MODE_FAILOVER)
@@ -187,8 +199,9 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
 
 ucs_status_ptr_t ucp_ep_modify_nb(ucp_ep_h ep, const ucp_ep_params_t *params)
 {
-    if (!ep || !params)
-        return UCS_STATUS_PTR(ucp_invalid("ucp_ep_modify_nb: the endpoint or parameters are null"));
+    ucs_status_t status = ucp_handle_check(ucp_ep_worker(ep), params, __func__);
+    if (status != UCS_OK)
+        return UCS_STATUS_PTR(status);
     if (params->field_mask & (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_SOCK_ADDR |
                               UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE))
         return UCS_STATUS_PTR(
@@ -236,7 +249,10 @@ void ucp_ep_destroy_now(ucp_ep_t *ep)
     ucs_list_remove(&ep->failure.node);
     free(ep->sockets);
     free(ep->name);
-    free(ep);
+    if (ep->for_reply)
+        ucp_reply_free(ep);
+    else
+        free(ep);
 }
 
 void ucp_ep_closed_by_peer(uct_link_t *link, const uct_arrival_t *record)
@@ -276,7 +292,7 @@ ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
     if (!ep || !param)
         return UCS_STATUS_PTR(ucp_invalid("ucp_ep_close_nbx: the endpoint or parameters are null"));
     ucp_worker_t *worker = ep->worker;
-    if (worker->fork_generation != ucs_fork_generation())
+    if (!worker || ucp_worker_is_inherited(worker))
         return NULL;
     ucp_worker_enter(worker);
     ucs_status_ptr_t result = close_ep(ep, param);

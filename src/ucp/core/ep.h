@@ -14,7 +14,10 @@ struct ucp_ep {
     ucp_channel_t channel;
     ucs_status_t status;
 
-    bool known;             /* to the application; the peer's traffic may have made it first */
+    bool known;     /* to the application; the peer's traffic may have made it first */
+    bool for_reply; /* an active message made it: see replies.h */
+    bool adopted;   /* the application has created or modified it, so it will close it */
+    bool expired;
     bool rma_unconfirmed;   /* the peer has had a put or an atomic since the last flush */
     bool rma_unfenced;      /* an access may be unfinished, with no fence behind it */
     ucs_status_t rma_fault; /* for the next flush to report */
@@ -27,6 +30,7 @@ struct ucp_ep {
     ucp_notice_t failure;
     ucp_err_handler_t error_handler;
     void *user_data;
+    uint64_t death; /* its place among the worker's failed reply endpoints */
     char *name;
     struct ucp_stream *stream; /* what arrives */
     ucp_meter_t stream_meter;
@@ -55,8 +59,8 @@ void ucp_ep_unbind(ucp_ep_t *ep);
 ucp_ep_t *ucp_ep_find(ucp_peer_t *peer, ucp_channel_t channel);
 
 /* The endpoint that a peer's record is for. One that the application has yet to create is made
- * now; so is one that it has closed, if `even_closed`. */
-ucp_ep_t *ucp_ep_for_record(ucp_peer_t *peer, ucp_channel_t channel, bool even_closed);
+ * now; so is one that it has closed, if it is `for_reply`. */
+ucp_ep_t *ucp_ep_for_record(ucp_peer_t *peer, ucp_channel_t channel, bool for_reply);
 
 /* Ends its operations with an error, and tells the application. Does nothing the second time. */
 void ucp_ep_fail(ucp_ep_t *ep, ucs_status_t status);

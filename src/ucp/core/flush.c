@@ -80,8 +80,9 @@ static bool connecting(const ucp_ep_t *ep)
 
 ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
 {
-    if (!ep || !param)
-        return UCS_STATUS_PTR(ucp_invalid("ucp_ep_flush_nbx: the endpoint or parameters are null"));
+    ucs_status_t status = ucp_handle_check(ucp_ep_worker(ep), param, __func__);
+    if (status != UCS_OK)
+        return UCS_STATUS_PTR(status);
     ucp_worker_enter(ep->worker);
     atomic_thread_fence(memory_order_seq_cst); /* for stores to mapped memory */
     ucs_status_ptr_t result = UCS_STATUS_PTR(ep->status);
@@ -112,9 +113,9 @@ static void flush_busy_eps(ucp_request_t *compound)
 
 ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_param_t *param)
 {
-    if (!worker || !param)
-        return UCS_STATUS_PTR(
-            ucp_invalid("ucp_worker_flush_nbx: the worker or parameters are null"));
+    ucs_status_t status = ucp_handle_check(worker, param, __func__);
+    if (status != UCS_OK)
+        return UCS_STATUS_PTR(status);
     ucp_worker_enter(worker);
     atomic_thread_fence(memory_order_seq_cst);
     ucs_status_ptr_t result = UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
@@ -136,11 +137,11 @@ static void fence_start(ucp_request_t *request)
 
 ucs_status_t ucp_worker_fence(ucp_worker_h worker)
 {
-    if (!worker)
-        return ucp_invalid("ucp_worker_fence: the worker is null");
+    ucs_status_t status = ucp_handle_check(worker, worker, __func__);
+    if (status != UCS_OK)
+        return status;
     ucp_worker_enter(worker);
     atomic_thread_fence(memory_order_seq_cst);
-    ucs_status_t status = UCS_OK;
     ucs_list_for_each (ucp_ep_t, ep, &worker->busy_eps, busy_node) {
         ucp_request_t *fence;
         if (!ucp_ep_needs_flush(ep)) {

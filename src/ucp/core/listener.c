@@ -1,5 +1,6 @@
 #include "ucp/core/listener.h"
 
+#include "ucp/core/fork.h"
 #include "ucs/fd.h"
 #include "ucs/host.h"
 #include "ucs/socket.h"
@@ -81,6 +82,8 @@ ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_
     if (!worker || !params || !listener_p)
         return ucp_invalid(
             "ucp_listener_create: the worker, parameters or result pointer are null");
+    if (ucp_worker_is_inherited(worker))
+        return ucp_fork_refusal(__func__);
     ucp_listener_h listener = malloc(sizeof(*listener));
     if (!listener)
         return UCS_ERR_NO_MEMORY;
@@ -100,7 +103,7 @@ ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_
 
 void ucp_listener_destroy(ucp_listener_h listener)
 {
-    if (!listener || listener->worker->fork_generation != ucs_fork_generation())
+    if (!listener || ucp_worker_is_inherited(listener->worker))
         return;
     ucp_worker_t *worker = listener->worker;
     ucp_worker_enter(worker);
@@ -123,6 +126,8 @@ ucs_status_t ucp_listener_reject(ucp_listener_h listener, ucp_conn_request_h con
 {
     if (!conn_request)
         return ucp_invalid("ucp_listener_reject: the connection request is null");
+    if (listener && ucp_worker_is_inherited(listener->worker))
+        return ucp_fork_refusal(__func__);
     uct_call_reject(call_of(conn_request));
     return UCS_OK;
 }

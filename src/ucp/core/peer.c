@@ -2,6 +2,7 @@
 
 #include "ucp/core/credit.h"
 #include "ucp/core/ep.h"
+#include "ucp/core/replies.h"
 #include "ucp/rma/rkey.h"
 #include "ucp/rndv/transfer.h"
 #include "uct/wireup/wireup.h"
@@ -94,10 +95,13 @@ static void fail(ucp_peer_t *peer, ucs_status_t status)
     inbound->finish = NULL;
     ucs_list_for_each (ucp_ep_t, ep, &peer->eps, peer_node) {
         ucp_ep_fail(ep, status);
-        if (ep->known)
-            ucp_ep_unbind(ep);
-        else
+        if (!ep->known) {
             ucp_ep_destroy_now(ep);
+            continue;
+        }
+        ucp_ep_unbind(ep);
+        if (ep->for_reply)
+            ucp_reply_orphaned(ep);
     }
     abort_transfers(peer, status);
     ucp_credit_revoke(peer);
@@ -212,4 +216,5 @@ void ucp_peers_destroy(ucp_worker_t *worker)
     ucs_map_for_each (ucp_peer_t, peer, &worker->peers)
         ucp_peer_release(peer);
     ucs_map_destroy(&worker->peers);
+    ucp_replies_destroy(worker);
 }

@@ -122,7 +122,7 @@ static void abort_queue(ucs_list_t *queue, ucs_status_t status)
             request->abort(request, status);
         else
             ucp_request_complete(request, status);
-        if (queue->next == &request->node)
+        if (queue->next == &request->node && request->ep)
             ucp_ep_release(request);
     }
 }

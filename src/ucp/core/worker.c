@@ -3,6 +3,7 @@
 
 #include "ucp/am/am.h"
 #include "ucp/core/credit.h"
+#include "ucp/core/fork.h"
 #include "ucp/core/listener.h"
 #include "ucp/rndv/transfer.h"
 #include "ucp/stream/stream.h"
@@ -29,8 +30,12 @@ void ucp_call_refused(const ucp_worker_t *worker, const void *param, uint64_t fe
                       const char *call)
 {
     static const char *const names[] = {"TAG", "RMA", "AMO32", "AMO64", "WAKEUP", "STREAM", "AM"};
-    if (!worker || !param)
-        ucs_error("%s: %s", call, worker ? "the parameters are null" : "the handle is null");
+    if (!worker)
+        ucs_error("%s: the handle is null, or a reply endpoint whose peer is long gone", call);
+    else if (!param)
+        ucs_error("%s: the parameters are null", call);
+    else if (ucp_worker_is_inherited(worker))
+        ucp_fork_refusal(call);
     else
         ucs_error("%s: the context was made without UCP_FEATURE_%s", call,
                   names[__builtin_ctzll(feature)]);
@@ -95,6 +100,8 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
 {
     if (!context || !params || !worker_p)
         return ucp_invalid("ucp_worker_create: the context, parameters or result pointer are null");
+    if (ucp_context_is_inherited(context))
+        return ucp_fork_refusal(__func__);
     ucp_worker_t *worker = calloc(1, sizeof(*worker));
     if (!worker)
         return UCS_ERR_NO_MEMORY;
@@ -112,6 +119,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
         return status;
     }
     init_containers(worker);
+    ucp_fork_watch(worker);
     ucp_traffic_start(worker);
     status = join_event_set(worker, params);
     if (status == UCS_OK)
@@ -138,8 +146,9 @@ static void drain(ucp_worker_t *worker)
 /* Whatever is still pending is dropped without its callback: the application has let go. */
 void ucp_worker_destroy(ucp_worker_h worker)
 {
-    if (!worker || worker->fork_generation != ucs_fork_generation())
+    if (!worker || ucp_worker_is_inherited(worker))
         return;
+    ucp_fork_unwatch(worker);
     worker->closing = worker->dispatching = true;
     ucp_listeners_destroy(worker);
     ucp_am_forget_handlers(worker);

@@ -35,6 +35,7 @@ struct ucp_worker {
     unsigned link_count;
     ucs_list_t loose_eps; /* with no peer: not yet answered, or failed */
     ucs_list_t busy_eps;  /* that may have something to flush */
+    struct ucp_replies *replies;
     ucs_list_t listeners;
     ucs_list_t deferred_receives; /* that wait for a CUDA stream */
 
@@ -57,6 +58,7 @@ struct ucp_worker {
     ucs_thread_mode_t thread_mode;
     uint64_t client_id;
     char name[UCP_ENTITY_NAME_MAX];
+    ucs_list_t process_node;
     pthread_mutex_t lock; /* recursive, as callbacks may call the library */
 };
 
@@ -105,6 +107,19 @@ UCS_HOT_INLINE ucs_status_t ucp_call_check(const ucp_worker_t *worker, const voi
         return UCS_OK;
     ucp_call_refused(worker, param, feature, call);
     return UCS_ERR_INVALID_PARAM;
+}
+
+/* The same for a call that needs no feature in particular. */
+static inline ucs_status_t ucp_handle_check(const ucp_worker_t *worker, const void *param,
+                                            const char *call)
+{
+    return ucp_call_check(worker, param, UINT64_MAX, call);
+}
+
+/* Whether it is a forked child's copy of its parent's. */
+static inline bool ucp_worker_is_inherited(const ucp_worker_t *worker)
+{
+    return !worker->features;
 }
 
 /* Whether this thread is inside an active-message handler, where progress does nothing. */

@@ -119,14 +119,14 @@ ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const vo
                                    size_t count, uint64_t remote_addr, ucp_rkey_h rkey,
                                    const ucp_request_param_t *param)
 {
-    if (!ep || !param)
-        return UCS_STATUS_PTR(
-            ucp_invalid("ucp_atomic_op_nbx: the endpoint or parameters are null"));
+    ucs_status_t status = ucp_handle_check(ucp_ep_worker(ep), param, __func__);
+    if (status != UCS_OK)
+        return UCS_STATUS_PTR(status);
     ucp_worker_enter(ep->worker);
     ucp_atomic_header_t atomic;
     ucp_data_t result;
-    ucs_status_t status = describe(ep, opcode, count, remote_addr, rkey, param, &atomic)
-                              ?: read_operands(ep->worker, buffer, param, &atomic, &result);
+    status = describe(ep, opcode, count, remote_addr, rkey, param, &atomic)
+                 ?: read_operands(ep->worker, buffer, param, &atomic, &result);
     ucs_status_ptr_t returned =
         status == UCS_OK ? run(ep, rkey, &atomic, &result, param) : UCS_STATUS_PTR(status);
     ucp_worker_leave(ep->worker);

@@ -1,6 +1,7 @@
 #include "ucp/rma/region.h"
 
 #include "ucp/core/context.h"
+#include "ucp/core/fork.h"
 #include "ucs/fd.h"
 #include "ucs/host.h"
 #include "ucs/memtype.h"
@@ -196,6 +197,8 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
 {
     if (!context || !params || !memh_p)
         return ucp_invalid("ucp_mem_map: the context, parameters or result pointer are null");
+    if (ucp_context_is_inherited(context))
+        return ucp_fork_refusal(__func__);
     if (params->field_mask & UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER) {
         ucs_error("ucp_mem_map: exported memory handles are not supported");
         return UCS_ERR_UNSUPPORTED;
@@ -225,7 +228,7 @@ ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h region)
 {
     if (!context || !region || region->context != context)
         return ucp_invalid("ucp_mem_unmap: the handle is null, or not this context's");
-    if (context->fork_generation != ucs_fork_generation())
+    if (ucp_context_is_inherited(context))
         return UCS_OK;
     ucp_regions_t *regions = &context->regions;
     pthread_rwlock_wrlock(&regions->lock);

@@ -1,5 +1,6 @@
 #include "ucp/rma/rkey.h"
 
+#include "ucp/core/fork.h"
 #include "ucs/fd.h"
 
 #include <errno.h>
@@ -33,6 +34,8 @@ ucs_status_t ucp_memh_pack(ucp_mem_h region, const ucp_memh_pack_params_t *param
 {
     if (!region || !params || !buffer_p || !buffer_size_p)
         return ucp_invalid("cannot pack a key: the handle, parameters or result pointers are null");
+    if (ucp_context_is_inherited(region->context))
+        return ucp_fork_refusal(__func__);
     if (ucp_field(params, UCP_MEMH_PACK_PARAM_FIELD_FLAGS, flags, 0) & UCP_MEMH_PACK_FLAG_EXPORT) {
         ucs_error("ucp_memh_pack: exported memory handles are not supported");
         return UCS_ERR_UNSUPPORTED;
@@ -159,7 +162,10 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
 {
     if (!ep || !rkey_buffer || !rkey_p)
         return ucp_invalid("ucp_ep_rkey_unpack: the endpoint, key or result pointer is null");
-    ucp_rkey_t parsed = {0};
+    ucs_status_t status = ucp_handle_check(ep->worker, rkey_buffer, __func__);
+    if (status != UCS_OK)
+        return status;
+    ucp_rkey_t parsed = {.fork_generation = ucs_fork_generation()};
     const char *fault = parse(rkey_buffer, &parsed);
     if (fault && !is_foreign(rkey_buffer))
         return ucp_invalid("ucp_ep_rkey_unpack: the key is refused: %s", fault);
@@ -176,9 +182,15 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
     return UCS_OK;
 }
 
+/* A child has none of its mappings, and may have put others in their place. */
+static bool is_inherited(const ucp_rkey_t *rkey)
+{
+    return rkey->fork_generation != ucs_fork_generation();
+}
+
 void ucp_rkey_destroy(ucp_rkey_h rkey)
 {
-    if (!rkey || atomic_fetch_sub(&rkey->references, 1) > 1)
+    if (!rkey || is_inherited(rkey) || atomic_fetch_sub(&rkey->references, 1) > 1)
         return;
     if (rkey->attached)
         munmap(rkey->local, rkey->packed.length);
@@ -209,6 +221,8 @@ ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t raddr, void **addr_p)
 {
     if (!rkey || !addr_p)
         return ucp_invalid("ucp_rkey_ptr: the key or the result pointer is null");
+    if (is_inherited(rkey))
+        return ucp_fork_refusal(__func__);
     if (!rkey->local)
         return UCS_ERR_UNREACHABLE;
     ucs_status_t status = ucp_rkey_check(rkey, raddr, 1, 0, __func__);

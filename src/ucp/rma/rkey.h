@@ -30,6 +30,7 @@ typedef struct ucp_rkey {
     char *local; /* the region in our own address space, if it can be had there */
     bool attached;
     atomic_uint references; /* the application's, and one for each request */
+    unsigned fork_generation;
     ucp_key_table_t *table;
     ucp_packed_key_t packed;
     bool checked; /* it has a checked key */

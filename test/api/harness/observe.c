@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 #include <dlfcn.h>
+#include <malloc.h>
 #include <time.h>
 
 bool on_weft(void)
@@ -104,6 +105,22 @@ int open_descriptors(void)
 int running_threads(void)
 {
     return count_entries("/proc/self/task");
+}
+
+size_t heap_in_use(void)
+{
+    size_t (*ask_sanitizer)(void) = dlsym(RTLD_DEFAULT, "__sanitizer_get_current_allocated_bytes");
+    if (ask_sanitizer) {
+        return ask_sanitizer();
+    }
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
+bool is_full_run(void)
+{
+    const char *value = getenv("WEFT_TEST_FULL");
+    return value && strcmp(value, "1") == 0;
 }
 
 double now(void)

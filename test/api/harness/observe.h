@@ -28,4 +28,8 @@ const char *captured(FILE *stream);
 int occurrences(const char *text, const char *part);
 int open_descriptors(void);
 int running_threads(void);
+size_t heap_in_use(void);
 double now(void);
+
+/* Whether WEFT_TEST_FULL asks for the long form of a story. */
+bool is_full_run(void);
