@@ -1,6 +1,6 @@
 #include "ucp/core/request.h"
 
-#include "ucp/tag/tag.h"
+#include "ucp/core/ep.h"
 
 static const ucp_context_t *context_of(ucs_pool_t *pool)
 {
@@ -124,6 +124,7 @@ ucp_request_t *ucp_compound_new(ucp_worker_t *worker, const ucp_request_param_t 
         compound->data = ucp_data_of_host(NULL, 0);
         compound->result = UCS_OK;
         compound->children = 1;
+        compound->abort = NULL; /* it cannot be cancelled */
     }
     return compound;
 }
@@ -150,7 +151,7 @@ ucp_request_t *ucp_compound_add(ucp_request_t *compound)
     return part;
 }
 
-static bool is_request(const void *handle, const char *call)
+bool ucp_is_request(const void *handle, const char *call)
 {
     if (unlikely(!UCS_PTR_IS_PTR(handle)))
         ucs_error("%s: %p is not a request", call, handle);
@@ -159,7 +160,7 @@ static bool is_request(const void *handle, const char *call)
 
 ucs_status_t ucp_request_check_status(void *request)
 {
-    if (!is_request(request, __func__))
+    if (!ucp_is_request(request, __func__))
         return UCS_ERR_INVALID_PARAM;
     return atomic_load_explicit(&ucp_request_of(request)->status, memory_order_acquire);
 }
@@ -183,7 +184,7 @@ ucs_status_t ucp_stream_recv_request_test(void *request, size_t *length_p)
 
 static UCS_OUT_OF_LINE void let_go(void *handle, bool keep_callback, const char *call)
 {
-    if (!is_request(handle, call))
+    if (!ucp_is_request(handle, call))
         return;
     ucp_request_t *request = ucp_request_of(handle);
     ucp_worker_t *worker = request->worker;
@@ -222,34 +223,12 @@ void ucp_request_release(void *request)
     let_go(request, true, __func__);
 }
 
-/* Only a receive that nothing has matched can be cancelled. Anything else runs to its end. */
-void ucp_request_cancel(ucp_worker_h worker, void *handle)
-{
-    if (!is_request(handle, __func__))
-        return;
-    ucp_request_t *request = ucp_request_of(handle);
-    /* To cancel a send that never had a request, MPICH passes whatever its own holds. */
-    if (!worker || request->worker != worker)
-        return;
-    ucp_worker_enter(worker);
-    bool posted = request->flags & UCP_REQUEST_POSTED;
-    if (posted)
-        ucp_matcher_unpost(&worker->matcher, &request->posted);
-    if (posted || ucp_tag_take_deferred(worker, request)) {
-        request->flags = (request->flags & ~UCP_REQUEST_POSTED) | UCP_REQUEST_STARTING;
-        ucp_request_complete(request, UCS_ERR_CANCELED);
-        request->flags &= ~UCP_REQUEST_STARTING;
-        ucp_request_deliver(request);
-    }
-    ucp_worker_leave(worker);
-}
-
 ucs_status_t ucp_request_query(void *handle, ucp_request_attr_t *attr)
 {
     static const char *const kinds[] = {[UCP_REQUEST_SEND] = "send",
                                         [UCP_REQUEST_TAG_RECEIVE] = "tagged recv",
                                         [UCP_REQUEST_RECEIVE] = "recv"};
-    if (!is_request(handle, __func__) || !attr)
+    if (!ucp_is_request(handle, __func__) || !attr)
         return ucp_invalid("ucp_request_query needs a request and attributes");
     const ucp_request_t *request = ucp_request_of(handle);
     ucs_status_t status = ucp_request_check_status(handle);

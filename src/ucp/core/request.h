@@ -95,6 +95,9 @@ static inline ucp_request_t *ucp_request_of(void *handle)
     return (ucp_request_t *)((char *)handle - UCP_REQUEST_SIZE);
 }
 
+/* Logs it if a handle is null, or a status. */
+bool ucp_is_request(const void *handle, const char *call);
+
 void ucp_request_pool_init(ucp_worker_t *worker);
 
 static inline bool ucp_request_is_given(const ucp_request_param_t *param)

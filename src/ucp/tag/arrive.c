@@ -121,6 +121,8 @@ void ucp_tag_offered(uct_link_t *link, const uct_arrival_t *record)
 
     ucp_request_t *request = find_receive(peer->worker, header.tag);
     ucp_message_t *message;
+    if (request && !ucp_offer_take_up(peer, &header.offer))
+        return;
     if (request) {
         match(request, header.tag, header.offer.length);
         ucp_rndv_accept(peer, &header.offer, request);

@@ -44,7 +44,7 @@ ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t
     if (ucp_call_check(worker, info, UCP_FEATURE_TAG, __func__) != UCS_OK)
         return NULL;
     ucp_worker_enter(worker);
-    ucp_message_t *message = ucp_matcher_find_message(&worker->matcher, tag, tag_mask);
+    ucp_message_t *message = ucp_message_find(worker, tag, tag_mask, remove);
     if (message) {
         *info = (ucp_tag_recv_info_t){message->tag, message->length};
         if (remove)
