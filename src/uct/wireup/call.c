@@ -104,6 +104,8 @@ static int client_step(uct_call_t *call)
         if (error)
             return error;
         call->state = UCT_CALL_PLACED;
+        ucs_service_schedule(&call->timer,
+                             ucs_after(call->worker->context->settings.connect_timeout_ns));
         return uct_greeting_say(call->worker, &conversation->handshake, greeting, NULL, 0)
                    ?: ucs_service_watch(&call->watch, EPOLLIN) ? EAGAIN
                                                                : errno;

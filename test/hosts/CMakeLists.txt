@@ -1,0 +1,49 @@
+# Networks, containers and limits, staged for real in namespaces that each story makes.
+
+if(WEFT_SANITIZE MATCHES thread)
+    return()
+endif()
+
+add_compile_options(-O1) # quicker to build
+
+file(GLOB harness CONFIGURE_DEPENDS ../api/harness/*.c)
+add_library(host_stories_base OBJECT ${harness} ledger.c site.c)
+target_link_libraries(host_stories_base PUBLIC PkgConfig::Criterion Threads::Threads
+                                               ${CMAKE_DL_LIBS})
+
+add_executable(weft_host_tests containers.c limits.c links.c networks.c strangers.c)
+target_include_directories(weft_host_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(weft_host_tests PRIVATE host_stories_base ucp ucs)
+
+# add_host_test(SUITE PROGRAM JOBS [LABEL...])
+function(add_host_test suite program jobs)
+    add_test(NAME hosts.${suite} COMMAND ${PROJECT_SOURCE_DIR}/test/api/run.sh ${PROJECT_BINARY_DIR}
+                                         defaults --filter ${suite}/* --jobs ${jobs})
+    set_tests_properties(hosts.${suite} PROPERTIES LABELS "hosts;${ARGN}" SKIP_RETURN_CODE 77
+                         TIMEOUT 600 ENVIRONMENT
+                         "TEST_SUITE=${program};TEST_UCX_PREFIX=${WEFT_UCX_PREFIX}")
+endfunction()
+
+add_host_test(links weft_host_tests 9) # these mostly sleep
+add_host_test(networks weft_host_tests 2)
+add_host_test(strangers weft_host_tests 2)
+add_host_test(containers weft_host_tests 2)
+add_host_test(limits weft_host_tests 1)
+
+if(WEFT_SANITIZE)
+    return()
+endif()
+
+# Its own copy of wire-up, which counts its steps, takes the place of the archives'.
+file(GLOB wireup CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/uct/wireup/*.c)
+add_library(counted_wireup OBJECT ${wireup} ${PROJECT_SOURCE_DIR}/src/ucs/service.c
+                                  ${PROJECT_SOURCE_DIR}/src/ucs/timers.c)
+target_include_directories(counted_wireup PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(counted_wireup PRIVATE -fsanitize-coverage=trace-pc)
+add_executable(weft_burst_tests burst.c)
+target_link_libraries(weft_burst_tests PRIVATE host_stories_base counted_wireup weft_core)
+set_target_properties(weft_burst_tests PROPERTIES ENABLE_EXPORTS ON)
+add_host_test(burst weft_burst_tests 1)
+
+# The kernel counts descriptors in flight for a whole user.
+set_tests_properties(hosts.burst hosts.limits PROPERTIES RESOURCE_LOCK descriptors_in_flight)

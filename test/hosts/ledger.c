@@ -1,0 +1,52 @@
+#include "ledger.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+static _Atomic uint64_t allocations, bytes;
+
+static void note(size_t size)
+{
+    allocations++;
+    bytes += size;
+}
+
+ledger_t ledger(void)
+{
+    return (ledger_t){allocations, bytes};
+}
+
+#ifdef __SANITIZE_ADDRESS__
+
+void __sanitizer_malloc_hook(const volatile void *block, size_t size);
+
+void __sanitizer_malloc_hook(const volatile void *block, size_t size)
+{
+    note(size);
+}
+
+#else
+
+void *__libc_malloc(size_t size);
+void *__libc_calloc(size_t count, size_t size);
+void *__libc_realloc(void *block, size_t size);
+
+void *malloc(size_t size)
+{
+    note(size);
+    return __libc_malloc(size);
+}
+
+void *calloc(size_t count, size_t size)
+{
+    note(count * size);
+    return __libc_calloc(count, size);
+}
+
+void *realloc(void *block, size_t size)
+{
+    note(size);
+    return __libc_realloc(block, size);
+}
+
+#endif

@@ -1,0 +1,10 @@
+/* What this process has asked of the allocator so far, on any thread. */
+#pragma once
+
+#include <stdint.h>
+
+typedef struct {
+    uint64_t allocations, bytes;
+} ledger_t;
+
+ledger_t ledger(void);
