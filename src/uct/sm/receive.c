@@ -21,17 +21,12 @@ static UCS_OUT_OF_LINE void report_consumed(sm_link_t *link)
         sm_wake_peer(link);
 }
 
-UCS_HOT_INLINE uct_arrival_t arrival_of(const sm_ring_t *ring, sm_word_t word)
-{
-    const char *start = sm_ring_at(ring, ring->position);
-    return (uct_arrival_t){start + sizeof(word), word.header_length,
-                           start + sm_body_offset(word.header_length), word.body_length};
-}
-
-static UCS_OUT_OF_LINE void take_own_record(sm_link_t *link, sm_word_t word)
+static UCS_OUT_OF_LINE void take_any(sm_link_t *link, sm_word_t word)
 {
     sm_ring_t *ring = &link->rx;
-    uct_arrival_t record = arrival_of(ring, word);
+    const char *start = sm_ring_at(ring, ring->position);
+    uct_arrival_t record = {start + sizeof(word), word.header_length,
+                            start + sm_body_offset(word.header_length), word.body_length};
     size_t size = sm_record_size(word.header_length, word.body_length);
 
     if (word.id == SM_WRAP) {
@@ -43,6 +38,8 @@ static UCS_OUT_OF_LINE void take_own_record(sm_link_t *link, sm_word_t word)
         return;
     } else if (size > sm_ring_run(ring) || (link->link.rx_remaining && word.id != SM_PIECE)) {
         uct_link_violation(&link->link, "a record that does not fit its place");
+    } else if (likely(word.id < UCT_RECORD_IDS)) {
+        uct_link_deliver(&link->link, word.id, &record);
     } else if (word.id == SM_PIECE) {
         uct_link_continue(&link->link, record.body, record.body_length);
     } else if (word.id & SM_LONG && record.body_length == sizeof(uint64_t)) {
@@ -56,14 +53,15 @@ static UCS_OUT_OF_LINE void take_own_record(sm_link_t *link, sm_word_t word)
 
 UCS_HOT_INLINE void take_record(sm_link_t *link, sm_word_t word)
 {
-    size_t size = sm_record_size(word.header_length, word.body_length);
-    if (likely(word.id < UCT_RECORD_IDS && size <= sm_ring_run(&link->rx) &&
+    /* With the size a constant, the next record's line is fetched before this one's has come. */
+    if (likely(word.header_length == 8 && word.body_length <= 16 && word.id < UCT_RECORD_IDS &&
                !link->link.rx_remaining)) {
-        uct_arrival_t record = arrival_of(&link->rx, word);
-        uct_link_deliver(&link->link, word.id, &record);
-        link->rx.position += size;
+        const char *header = sm_ring_at(&link->rx, link->rx.position) + sizeof(word);
+        uct_link_deliver(&link->link, word.id,
+                         &(uct_arrival_t){header, 8, header + 8, word.body_length});
+        link->rx.position += SM_RECORD_ALIGN;
     } else {
-        take_own_record(link, word);
+        take_any(link, word);
     }
     /* Room goes back in batches, as each report moves a cache line. */
     if (unlikely(link->rx.position - link->rx_reported >= link->rx.size / 8))
