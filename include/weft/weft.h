@@ -12,7 +12,7 @@ const char *weft_version(void);
 /* The payload that a worker has sent, put or got, by one protocol over one transport. */
 typedef struct {
     const char *transport; /* "self", "sm", "tcp", "cuda_ipc" */
-    const char *protocol;  /* "eager", "rndv_get", "rndv_put", "rndv_both", "rndv_copy",
+    const char *protocol;  /* "eager", "rndv_get", "rndv_put", "rndv_both", "rndv_fed", "rndv_copy",
                             * "rndv_relay", "stream", "put", "get", "atomic" */
     uint64_t messages;
     uint64_t bytes;

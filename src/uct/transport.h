@@ -167,6 +167,10 @@ typedef struct uct_ops {
     /* Tells that the link's queue is no longer empty: progress() must write it. */
     void (*backlog)(uct_link_t *link);
 
+    /* Whether a short header and this much body would be written whole right now. Only a link
+     * whose speed rivals its own direct copies has this. */
+    bool (*has_room)(uct_link_t *link, size_t body_length);
+
     /* Whether output that was accepted could still be lost by disconnecting now. */
     bool (*lingering)(uct_link_t *link);
 

@@ -5,6 +5,7 @@
 #include "ucp/core/paths.h"
 #include "ucp/core/wire.h"
 #include "ucp/core/worker.h"
+#include "ucp/rndv/feed.h"
 #include "uct/wireup/address.h"
 
 /* The record whose body is arriving in pieces. */
@@ -40,6 +41,7 @@ struct ucp_peer {
     struct ucp_claims *claims;
     ucs_map_t offers; /* its tagged ones that it may still cancel, by its transfer */
     struct ucp_key_table *key_table;
+    ucp_feed_t feed;
     uint64_t one_way_run; /* device messages from the peer since our last to it */
     struct {
         char *segment;    /* the peer's staging buffers, once it has lent one */

@@ -48,10 +48,9 @@ static void *assemble(ucp_peer_t *peer, unsigned id, const uct_arrival_t *record
 /* Each sets the peer's `inbound` and returns where the body goes, null for nowhere. Or it passes.
  */
 static void *(*const placers[UCT_RECORD_IDS])(ucp_peer_t *, const uct_arrival_t *) = {
-    [UCP_RECORD_TAG] = ucp_tag_place,
-    [UCP_RECORD_AM] = ucp_am_place,
-    [UCP_RECORD_STREAM] = ucp_stream_place,
-    [UCP_RECORD_DATA] = ucp_data_place,
+    [UCP_RECORD_TAG] = ucp_tag_place,       [UCP_RECORD_AM] = ucp_am_place,
+    [UCP_RECORD_STREAM] = ucp_stream_place, [UCP_RECORD_DATA] = ucp_data_place,
+    [UCP_RECORD_FEED] = ucp_feed_place,
 };
 
 static void *body_begins(uct_link_t *link, unsigned id, const uct_arrival_t *record)
@@ -98,6 +97,7 @@ const uct_upcalls_t ucp_upcalls = {
             [UCP_RECORD_DECLINE] = {sizeof(ucp_verdict_t), ucp_rndv_declined},
             [UCP_RECORD_MOVED] = {offsetof(ucp_moved_t, confirm_to), ucp_direct_moved},
             [UCP_RECORD_DATA] = {sizeof(ucp_data_header_t), ucp_data_arrived},
+            [UCP_RECORD_FEED] = {sizeof(ucp_data_header_t), ucp_feed_arrived},
             [UCP_RECORD_END] = {sizeof(ucp_verdict_t), ucp_transfer_ended},
             [UCP_RECORD_LOAN] = {0, ucp_relay_lent},
             [UCP_RECORD_RETURN] = {sizeof(ucp_return_t), ucp_relay_returned},

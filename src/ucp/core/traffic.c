@@ -9,6 +9,7 @@ static const char *const protocol_names[UCP_PROTOCOLS] = {
     [UCP_PROTOCOL_RNDV_GET] = "rndv_get",
     [UCP_PROTOCOL_RNDV_PUT] = "rndv_put",
     [UCP_PROTOCOL_RNDV_BOTH] = "rndv_both",
+    [UCP_PROTOCOL_RNDV_FED] = "rndv_fed",
     [UCP_PROTOCOL_RNDV_COPY] = "rndv_copy",
     [UCP_PROTOCOL_RNDV_RELAY] = "rndv_relay",
     [UCP_PROTOCOL_STREAM] = "stream",

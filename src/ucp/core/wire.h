@@ -37,6 +37,8 @@ typedef enum {
     UCP_RECORD_STREAM_GRANT,
     UCP_RECORD_AM_ASK,
     UCP_RECORD_AM_GRANT,
+
+    UCP_RECORD_FEED, /* ucp_data_header_t; a claimed chunk */
 } ucp_record_id_t;
 
 /* A channel numbers an endpoint among those between two workers. Records carry the receiver's. */
@@ -72,6 +74,7 @@ enum {
     UCP_OFFER_SMALL = 8,    /* the application expects it to complete without a receive */
     UCP_OFFER_LENDS = 16,   /* the payload is a device's, and the sender can relay it */
     UCP_OFFER_BORROWS = 32, /* it is the host's, and the receiver may relay it */
+    UCP_OFFER_FEEDS = 64,   /* the sender would rather write its chunks into the link */
 };
 
 /* Announces a message whose payload waits with the sender. The key's unused bytes are not sent. */
@@ -118,6 +121,7 @@ typedef struct UCS_WIRE {
     uint64_t chunk;
     uint64_t address;
     uint8_t relay;
+    uint8_t fed;
     uct_key_t key;
 } ucp_invite_t;
 

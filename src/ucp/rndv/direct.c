@@ -1,8 +1,6 @@
 /* Copying straight between the two buffers of a rendezvous, on whichever side. */
 #include "ucp/rndv/transfer.h"
 
-#define BYTES_PER_STEP (4 * UCS_MIB)
-
 static bool is_active(const ucp_transfer_t *transfer)
 {
     return transfer->status == UCS_OK && transfer->mode == UCP_TRANSFER_DIRECT;
@@ -47,6 +45,7 @@ static bool book(ucp_transfer_t *transfer, ucs_status_t status)
     } else if (status == UCS_OK && transfer->may_copy) {
         transfer->moved += transfer->copy.length;
         transfer->own += transfer->copy.length;
+        transfer->own_directly += transfer->copy.length;
         transfer->unreported += transfer->copy.length;
         return true;
     } else if (transfer->sending) {
@@ -93,25 +92,37 @@ void ucp_direct_step(ucp_transfer_t *transfer)
     }
 
     size_t offset, copied = 0;
-    for (; copied < BYTES_PER_STEP && next_chunk(transfer, &offset); copied += transfer->chunk) {
+    for (; copied < UCP_BYTES_PER_STEP && next_chunk(transfer, &offset);
+         copied += transfer->chunk) {
         transfer->copy = (uct_copy_t){.local = (char *)transfer->request->data.buffer + offset,
                                       .far = transfer->far_address + offset,
                                       .length = ucs_min(transfer->chunk, transfer->length - offset),
                                       .outbound = transfer->sending,
                                       .done = copy_ended};
         uct_iface_t *iface = transfer->iface;
+        uint64_t start = transfer->timed ? ucs_now() : 0;
         ucs_status_t status =
             iface->ops->copy(iface, transfer->peer->link, &transfer->key, &transfer->copy);
+        if (transfer->timed)
+            transfer->busy_ns += ucs_now() - start;
         transfer->copying = status == UCS_INPROGRESS;
         if (transfer->copying || !book(transfer, status))
             return;
     }
 
     /* The sender reports after each step, as its application may not call progress again soon. */
-    bool more = copied >= BYTES_PER_STEP && transfer->moved < transfer->length;
+    bool more = copied >= UCP_BYTES_PER_STEP && transfer->moved < transfer->length;
     if (more)
         ucp_transfer_schedule(transfer, ucp_direct_step);
     if (!more || transfer->sending)
+        report(transfer);
+    ucp_transfer_settle(transfer);
+}
+
+void ucp_direct_peer_copied(ucp_transfer_t *transfer, size_t bytes)
+{
+    transfer->moved += bytes;
+    if (transfer->moved >= transfer->length && transfer->status == UCS_OK)
         report(transfer);
     ucp_transfer_settle(transfer);
 }
@@ -133,10 +144,7 @@ void ucp_direct_moved(uct_link_t *link, const uct_arrival_t *record)
 
     if (transfer->sending)
         transfer->length = ucs_min(transfer->length, moved->length);
-    transfer->moved += moved->bytes;
     transfer->unconfirmed = false;
     count_by_share(transfer);
-    if (transfer->moved >= transfer->length && transfer->status == UCS_OK)
-        report(transfer);
-    ucp_transfer_settle(transfer);
+    ucp_direct_peer_copied(transfer, moved->bytes);
 }

@@ -4,8 +4,7 @@
 
 #include <stdlib.h>
 
-#define PACKED_CHUNK   (64 * UCS_KIB)
-#define BYTES_PER_STEP (4 * UCS_MIB)
+#define PACKED_CHUNK (64 * UCS_KIB)
 
 /* A device copy this short is over before an asynchronous one would have been set up. */
 #define STAGED_MIN (16 * UCS_KIB)
@@ -192,7 +191,7 @@ static ucs_status_t send_chunk(ucp_transfer_t *transfer)
 static void send_step(ucp_transfer_t *transfer)
 {
     /* A direct copy that is still in flight schedules this again when it ends, as does credit. */
-    size_t pause_at = transfer->next_offset + BYTES_PER_STEP;
+    size_t pause_at = transfer->next_offset + UCP_BYTES_PER_STEP;
     ucs_status_t status = UCS_OK;
     while (status == UCS_OK && transfer->next_offset < transfer->length && !transfer->copying &&
            transfer->chunks_in_flight < CHUNKS_IN_FLIGHT &&

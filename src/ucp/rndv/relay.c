@@ -229,7 +229,7 @@ static void begin_chunks(ucp_transfer_t *transfer)
         if (transfer->chunks_in_flight > before)
             wake_one_waiting(worker);
     } else if (status == UCS_ERR_BUSY && ucs_now() - worker->last_loan < PATIENCE) {
-        ucp_transfer_stand_by(transfer, lend_step);
+        ucp_transfer_stand_by(transfer, UCP_STAND_BY_TIME, lend_step);
     } else if (!transfer->chunks_in_flight) {
         if (status == UCS_ERR_BUSY && !transfer->peer->relay.crowded_out)
             ucs_diag("a peer that makes no progress holds the staging buffers, so GPU data for "

@@ -94,6 +94,8 @@ static void offer_directly(ucp_transfer_t *transfer, ucp_offer_t *offer)
     bool safe = transfer->claim || peer->link->peer.process != peer->worker->uct.identity.process;
     if (safe && scheme_of(peer) != UCS_RNDV_PUT && pack_key(transfer, &offer->key))
         offer->flags |= UCP_OFFER_PULLABLE;
+    if (scheme_of(peer) == UCS_RNDV_AUTO && ucp_feed_choose(transfer))
+        offer->flags |= UCP_OFFER_FEEDS;
 }
 
 size_t ucp_rndv_offer(ucp_request_t *request, ucp_offer_t *offer, bool small)
@@ -158,7 +160,8 @@ static bool fits_offer(const ucp_transfer_t *transfer, const ucp_invite_t *invit
         !invite->length || invite->length > transfer->length || invite->chunk > invite->length)
         return false;
     if (invite->chunk)
-        return transfer->mode == UCP_TRANSFER_OFFERED;
+        return transfer->mode == UCP_TRANSFER_OFFERED &&
+               (!invite->fed || (transfer->timed && invite->chunk <= UCP_FEED_CHUNK));
     if (invite->relay == UCP_RELAY_NONE)
         return true;
     /* A loan names memory of this host, so only a peer that may share it is asked for one. */
@@ -206,7 +209,10 @@ void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record)
     transfer->chunk = invite.chunk;
     transfer->far_address = invite.address;
     copy_key(&transfer->key, &invite.key);
-    ucp_transfer_schedule(transfer, ucp_direct_step);
+    transfer->fed = invite.fed;
+    if (transfer->fed)
+        transfer->counter = &peer->traffic[UCP_PROTOCOL_RNDV_FED];
+    ucp_transfer_schedule(transfer, transfer->fed ? ucp_feed_step : ucp_direct_step);
 }
 
 /* The receiver. */
@@ -224,6 +230,7 @@ static bool invite(ucp_transfer_t *transfer, size_t chunk)
         if (!pack_key(transfer, &header.key))
             return false;
         header.address = (uintptr_t)transfer->request->data.buffer;
+        header.fed = transfer->fed;
         transfer->chunk = chunk;
         transfer->invited = true;
         transfer->shared = transfer->claim;
@@ -305,12 +312,19 @@ static bool receive_directly(ucp_transfer_t *transfer, const ucp_offer_t *offer)
     if (pushable && copier == UCT_COPIER_PEER && transfer->peer->one_way_run++ < ONE_WAY_MIN &&
         invite(transfer, transfer->length)) {
         if (transfer->shared)
-            ucp_transfer_stand_by(transfer, ucp_direct_step);
+            ucp_transfer_stand_by(transfer, UCP_STAND_BY_TIME, ucp_direct_step);
         return true;
     }
-    if (pushable && copier == UCT_COPIER_BOTH && transfer->claim)
-        invite(transfer, ucs_min((transfer->length + 1) / 2, SHARED_CHUNK_MAX));
-    ucp_transfer_schedule(transfer, ucp_direct_step);
+    if (pushable && copier == UCT_COPIER_BOTH && transfer->claim) {
+        transfer->fed =
+            offer->flags & UCP_OFFER_FEEDS && ucp_data_is_plain(&transfer->request->data);
+        invite(transfer, ucs_min((transfer->length + 1) / 2,
+                                 transfer->fed ? UCP_FEED_CHUNK : SHARED_CHUNK_MAX));
+    }
+    if (transfer->fed)
+        ucp_feed_await(transfer);
+    else
+        ucp_transfer_schedule(transfer, ucp_direct_step);
     return true;
 }
 

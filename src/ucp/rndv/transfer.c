@@ -1,13 +1,6 @@
 #include "ucp/rndv/transfer.h"
 
 #include "ucp/core/cancel.h"
-#include "ucs/clock.h"
-
-/* How long the side that copies more cheaply gets, before the other does it. */
-#define STAND_BY_TIME (400 * UCS_MICROSECOND)
-
-/* So that one progress call does not copy for long while records and callbacks wait. */
-#define BYTES_PER_PROGRESS (4 * UCS_MIB)
 
 void ucp_transfer_pools_init(ucp_worker_t *worker)
 {
@@ -82,10 +75,15 @@ void ucp_transfer_schedule(ucp_transfer_t *transfer, void (*step)(ucp_transfer_t
     enqueue(&transfer->peer->worker->runnable, transfer, step);
 }
 
-void ucp_transfer_stand_by(ucp_transfer_t *transfer, void (*step)(ucp_transfer_t *))
+void ucp_transfer_stand_by(ucp_transfer_t *transfer, uint64_t delay, void (*step)(ucp_transfer_t *))
 {
-    transfer->deadline = ucs_after(STAND_BY_TIME);
-    enqueue(&transfer->peer->worker->standing_by, transfer, step);
+    ucs_list_t *queue = &transfer->peer->worker->standing_by, *later = queue;
+    ucs_list_remove(&transfer->node);
+    transfer->deadline = ucs_after(delay);
+    while (later->prev != queue &&
+           container_of(later->prev, ucp_transfer_t, node)->deadline > transfer->deadline)
+        later = later->prev;
+    enqueue(later, transfer, step);
 }
 
 /* What a step may have the CPU copy, in bytes. */
@@ -94,7 +92,7 @@ static size_t cost_of_step(const ucp_transfer_t *transfer)
     if (transfer->request->data.memory == UCS_MEMORY_TYPE_HOST)
         return transfer->length + 1;
     /* A lender that copies too must look for returns in between, or the borrower runs dry. */
-    return transfer->lender && transfer->may_copy ? BYTES_PER_PROGRESS : UCS_KIB;
+    return transfer->lender && transfer->may_copy ? UCP_BYTES_PER_STEP : UCS_KIB;
 }
 
 unsigned ucp_transfers_progress(ucp_worker_t *worker)
@@ -108,7 +106,7 @@ unsigned ucp_transfers_progress(ucp_worker_t *worker)
     }
 
     unsigned count = 0;
-    for (size_t bytes = 0; bytes < BYTES_PER_PROGRESS && !ucs_list_empty(&worker->runnable);
+    for (size_t bytes = 0; bytes < UCP_BYTES_PER_STEP && !ucs_list_empty(&worker->runnable);
          count++) {
         ucp_transfer_t *transfer =
             container_of(ucs_list_pop(&worker->runnable), ucp_transfer_t, node);
@@ -125,6 +123,8 @@ static void finish(ucp_transfer_t *transfer)
     ucs_status_t status = transfer->status;
     if (transfer->sending)
         ucp_claim_close(transfer);
+    if (transfer->fed || transfer->timed)
+        ucp_feed_end(transfer);
     if (transfer->holds_key)
         transfer->iface->ops->release_key(worker->uct.context, &transfer->own_key);
     if (status != UCS_OK && transfer->far_id && peer->status == UCS_OK)

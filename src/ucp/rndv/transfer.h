@@ -6,6 +6,7 @@
  *   get        the receiver reads the sender's buffer, and says MOVED
  *   put        it INVITEs the sender to write into its own, and hears MOVED
  *   both       each claims chunks from a shared word, copies them, and reports its share
+ *   fed        as both, but the sender's chunks go through the link: see feed.h
  *   relayed    a side with device memory that the other cannot reach lends buffers that it can
  *   pipelined  it INVITEs the sender to send DATA; whatever else fails falls back to this
  *
@@ -15,6 +16,13 @@
 #pragma once
 
 #include "ucp/core/ep.h"
+#include "ucs/clock.h"
+
+/* How long the side that copies more cheaply gets, before the other does it. */
+#define UCP_STAND_BY_TIME (400 * UCS_MICROSECOND)
+
+/* So that one progress call does not copy for long while records and callbacks wait. */
+#define UCP_BYTES_PER_STEP (4 * UCS_MIB)
 
 typedef enum {
     UCP_TRANSFER_OFFERED,
@@ -52,6 +60,12 @@ struct ucp_transfer {
     uint64_t far_address;
     uint64_t deadline;
 
+    /* Fed. */
+    bool fed, timed;
+    uint64_t busy_ns; /* spent on `own` */
+    size_t own_directly;
+    uint64_t arrivals_seen;
+
     /* Relayed. */
     ucp_relay_t relay;   /* the kind in use, or that the receiver can fall back to */
     uct_iface_t *lender; /* on the side that lends */
@@ -81,9 +95,10 @@ ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool 
 /* The peer's transfer that a record names, or null if it has ended. */
 ucp_transfer_t *ucp_transfer_find(ucp_peer_t *peer, uint64_t id);
 
-/* Has progress run `step`, soon or when the deadline has passed. */
+/* Has progress run `step`, soon or after a delay. */
 void ucp_transfer_schedule(ucp_transfer_t *transfer, void (*step)(ucp_transfer_t *));
-void ucp_transfer_stand_by(ucp_transfer_t *transfer, void (*step)(ucp_transfer_t *));
+void ucp_transfer_stand_by(ucp_transfer_t *transfer, uint64_t delay,
+                           void (*step)(ucp_transfer_t *));
 unsigned ucp_transfers_progress(ucp_worker_t *worker);
 
 /* These two free the transfer and complete its request, once nothing uses the buffer any more. */
@@ -132,6 +147,7 @@ bool ucp_offer_take_up(ucp_peer_t *peer, const ucp_offer_t *offer);
 
 /* direct.c */
 void ucp_direct_step(ucp_transfer_t *transfer);
+void ucp_direct_peer_copied(ucp_transfer_t *transfer, size_t bytes);
 void ucp_direct_moved(uct_link_t *link, const uct_arrival_t *record);
 
 /* relay.c */

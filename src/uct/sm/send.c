@@ -117,6 +117,18 @@ static bool make_room(sm_link_t *link, size_t size)
     return true;
 }
 
+bool sm_has_room(uct_link_t *base, size_t body_length)
+{
+    sm_link_t *link = sm_link(base);
+    if (link->tx.size < SM_RING_LARGE)
+        grow(link, SM_RING_LARGE);
+    /* One more piece for the header, and one for what is skipped at the ring's end. */
+    size_t needed = (body_length / PIECE_MAX + 2) * sm_record_size(SM_PIECE_GAP, PIECE_MAX);
+    if (link->tx.position + needed > link->tx_limit)
+        sm_learn_room(link);
+    return link->tx.position + needed <= link->tx_limit;
+}
+
 /* tx_offset is one more than the number of body bytes written. */
 static UCS_OUT_OF_LINE bool write_long(sm_link_t *link, unsigned id, const void *header,
                                        size_t header_length, const char *body, uint64_t body_length)

@@ -283,6 +283,7 @@ const uct_transport_t uct_sm = {
             .connect = sm_connect,
             .disconnect = sm_disconnect,
             .backlog = sm_poll_link,
+            .has_room = sm_has_room,
             .pack_key = sm_pack_key,
             .copier = sm_copier,
             .copy = sm_copy,

@@ -114,6 +114,7 @@ UCS_HOT_INLINE void sm_own_ahead(const sm_link_t *link)
 /* send.c */
 bool sm_write(uct_link_t *link, unsigned id, const void *header, size_t header_length,
               const void *body, size_t body_length);
+bool sm_has_room(uct_link_t *link, size_t body_length);
 bool sm_learn_room(sm_link_t *link);
 void sm_wake_peer(sm_link_t *link);
 

@@ -1,0 +1,119 @@
+/* Large messages between local peers are written directly or fed through the ring, whichever the
+ * sender finds cheaper. On any machine, it tries feeding for its third. */
+#include "harness/harness.h"
+
+#define FITS_THE_RING (130 * KIB + 1)
+
+typedef struct {
+    char *buffer;
+    ucs_status_ptr_t request;
+} message_t;
+
+/* Returns with the message matched, and neither side having copied any of it. */
+static message_t start_fed(size_t size)
+{
+    if (setup.denies_cma || setup.emulated) {
+        skip("there is no cross-memory attach to choose against");
+    }
+    ROUND_TRIP(SMALL);
+    TRANSFER(LARGE, 1);
+    TRANSFER(LARGE, 2);
+    BARRIER();
+    IDLE_BARRIER();
+
+    message_t message;
+    if (me.rank == 0) {
+        message.buffer = buffer_filled(size, 3);
+        message.request = post_send(message.buffer, size, 3);
+    } else {
+        AWAIT_ARRIVAL(3);
+        message.buffer = buffer_blank(size);
+        message.request = post_recv(message.buffer, size, 3);
+    }
+    IDLE_BARRIER();
+    return message;
+}
+
+static message_t start_and_fill_the_ring(void)
+{
+    message_t message = start_fed(4 * LARGE);
+    if (me.rank == 0) {
+        progress();
+        CHECK(is_pending(message.request));
+    }
+    IDLE_BARRIER();
+    return message;
+}
+
+static void finish_in_turn(message_t message, size_t size, int first)
+{
+    for (int turn = 0; turn < 2; turn++) {
+        if (me.rank == (first + turn) % 2) {
+            AWAIT(message.request);
+            CHECK_PATTERN(message.buffer, size, 3);
+        }
+        IDLE_BARRIER();
+    }
+}
+
+STORY(feed, a_message_goes_through_the_ring, .on = ON_SM, .weft_only = true)
+{
+    finish_in_turn(start_fed(FITS_THE_RING), FITS_THE_RING, 0);
+    CHECK_EQ(traffic("sm", "rndv_fed"), me.rank == 0 ? FITS_THE_RING : 0);
+}
+
+STORY(feed, the_sender_does_without_an_absent_receiver, .on = ON_SM, .weft_only = true)
+{
+    finish_in_turn(start_fed(LARGE), LARGE, 0);
+    CHECK_EQ(traffic("sm", "rndv_fed"), 0);
+}
+
+STORY(feed, the_receiver_does_without_an_absent_sender, .on = ON_SM, .weft_only = true)
+{
+    finish_in_turn(start_fed(LARGE), LARGE, 1);
+    CHECK_EQ(traffic("sm", "rndv_fed"), 0);
+}
+
+STORY(feed, the_receiver_finishes_what_the_sender_began, .on = ON_SM, .weft_only = true)
+{
+    finish_in_turn(start_and_fill_the_ring(), 4 * LARGE, 1);
+}
+
+STORY(feed, a_receiver_that_may_not_step_in_starts_over, .on = ON_SM, .weft_only = true)
+{
+    message_t message = start_and_fill_the_ring();
+    if (me.rank == 1) {
+        deny_cross_memory_attach();
+        for (int poll = 0; poll < 8; poll++) {
+            usleep(1000); /* Longer than it waits for the sender. */
+            progress();
+        }
+    }
+    IDLE_BARRIER();
+    AWAIT(message.request);
+    CHECK_PATTERN(message.buffer, 4 * LARGE, 3);
+    CHECK_EQ(traffic("sm", "rndv_copy"), me.rank == 0 ? 4 * LARGE : 0);
+}
+
+STORY(feed, the_sender_dies_midway, .on = ON_SM, .weft_only = true, .handles_errors = true)
+{
+    message_t message = start_and_fill_the_ring();
+    if (me.rank == 0) {
+        die();
+    }
+    IDLE_BARRIER();
+    CHECK(is_connection_error(finish(message.request)));
+}
+
+STORY(feed, the_receiver_leaves_midway, .on = ON_SM, .weft_only = true, .handles_errors = true)
+{
+    message_t message = start_and_fill_the_ring();
+    if (me.rank == 1) {
+        forget(message.request);
+        stop_worker();
+    }
+    IDLE_BARRIER();
+    if (me.rank == 0) {
+        CHECK(is_connection_error(finish(message.request)));
+    }
+}
