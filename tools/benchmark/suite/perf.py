@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from .context import Command, Context, Trouble
@@ -10,6 +11,7 @@ from .results import Row, Series, Target
 
 LIMIT_SECONDS_A_PAIR = 60
 STEP_LIMIT_SECONDS = 15
+SWEEP_PASSES = 3
 
 TITLES = {
     "tag_lat": "Latency",
@@ -65,12 +67,29 @@ def targets(suite: str, context: Context) -> Iterator[Row]:
     return _compare(context, ["--compare", context.ucx_lib, "--suite", suite])
 
 
+def _extend(series: Series, more: Series) -> None:
+    series.figures += more.figures
+    series.error = series.error or more.error
+    if series.name != more.name:  # The better settings were not always the same.
+        series.name = series.name.partition(",")[0]
+
+
 def sweep(suite: str, context: Context) -> Iterator[Row]:
+    """In passes, or a moment when the machine is slow would put a dent in the curves."""
     sizes = "8,1k,64k" if context.quick else "8..16M"
-    options = ["--suite", suite, "--brief", "-t", "tag_lat,tag_bw", "-s", sizes]
-    for row in _compare(context, ["--compare", context.ucx_lib, *options]):
-        row.target = None
-        yield row
+    options = ["--suite", suite, "--brief", "--pairs=3", "-t", "tag_lat,tag_bw", "-s", sizes]
+    rows: dict[str, Row] = {}
+    try:
+        for _ in range(SWEEP_PASSES):
+            for row in _compare(context, ["--compare", context.ucx_lib, *options]):
+                first = rows.setdefault(row.name, replace(row, target=None, series=row.series[:2]))
+                for series, more in zip(first.series, row.series, strict=False):
+                    if series is not more:
+                        _extend(series, more)
+    except Trouble:
+        yield from rows.values()
+        raise
+    yield from rows.values()
 
 
 def cliffs(suite: str, context: Context) -> Iterator[Row]:
