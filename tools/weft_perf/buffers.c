@@ -30,7 +30,7 @@ buffers_t buffers_create(memory_t type, size_t size, size_t count)
     } else {
         /* A large message in VMM memory spans two pieces. */
         buffers.gpu = gpu_allocate(type, buffers.stride * count, buffers.stride / 2);
-        buffers.base = (char *)(uintptr_t)buffers.gpu.address; // NOLINT(performance-no-int-to-ptr)
+        buffers.base = buffers.gpu.address;
     }
     buffers_fill(&buffers, 0);
     return buffers;

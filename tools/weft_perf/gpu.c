@@ -1,51 +1,9 @@
 #include "gpu.h"
 
+#include "cuda_abi.h"
 #include "fail.h"
 
 #include <dlfcn.h>
-
-/* The part of the driver's binary interface that we use. */
-enum {
-    CU_MEM_ATTACH_GLOBAL = 1,
-    CU_MEM_ALLOCATION_TYPE_PINNED = 1,
-    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1,
-    CU_MEM_LOCATION_TYPE_DEVICE = 1,
-    CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
-};
-
-typedef struct {
-    int type, handle_types, location_type, device;
-    uint64_t unused[2];
-} allocation_properties_t;
-
-typedef struct {
-    int location_type, device, flags;
-} access_t;
-
-typedef int cuInit(unsigned flags);
-typedef int cuGetErrorName(int error, const char **name);
-typedef int cuDeviceGet(int *device, int ordinal);
-typedef int cuDevicePrimaryCtxRetain(void **context, int device);
-typedef int cuCtxSetCurrent(void *context);
-typedef int cuCtxSynchronize(void);
-typedef int cuMemAlloc_v2(uint64_t *address, size_t length);
-typedef int cuMemAllocManaged(uint64_t *address, size_t length, unsigned flags);
-typedef int cuMemAllocAsync(uint64_t *address, size_t length, void *stream);
-typedef int cuMemFree_v2(uint64_t address);
-typedef int cuMemFreeAsync(uint64_t address, void *stream);
-typedef int cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t length);
-typedef int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t length);
-typedef int cuMemGetAllocationGranularity(size_t *bytes, const allocation_properties_t *, int kind);
-typedef int cuMemAddressReserve(uint64_t *address, size_t length, size_t alignment, uint64_t hint,
-                                uint64_t flags);
-typedef int cuMemAddressFree(uint64_t address, size_t length);
-typedef int cuMemCreate(uint64_t *handle, size_t length, const allocation_properties_t *,
-                        uint64_t flags);
-typedef int cuMemRelease(uint64_t handle);
-typedef int cuMemMap(uint64_t address, size_t length, size_t offset, uint64_t handle,
-                     uint64_t flags);
-typedef int cuMemUnmap(uint64_t address, size_t length);
-typedef int cuMemSetAccess(uint64_t address, size_t length, const access_t *, size_t count);
 
 /* No driver call of ours is timed, so each is looked up when it is made. */
 #define DRIVER(function)    ((function *)find(#function))
@@ -117,7 +75,7 @@ static void map_pieces(gpu_memory_t *memory)
     memory->piece = round_up(memory->piece, granularity);
     memory->length = round_up(memory->length, memory->piece);
 
-    CALL(cuMemAddressReserve, &memory->address, memory->length, 0, 0, 0);
+    CALL(cuMemAddressReserve, &memory->address, memory->length, 0, NULL, 0);
     for (size_t offset = 0; offset < memory->length; offset += memory->piece) {
         uint64_t handle;
         CALL(cuMemCreate, &handle, memory->piece, &properties, 0);
@@ -159,11 +117,11 @@ void gpu_free(const gpu_memory_t *memory)
 
 void gpu_write(void *to, const void *from, size_t length)
 {
-    CALL(cuMemcpyHtoD_v2, (uintptr_t)to, from, length);
+    CALL(cuMemcpyHtoD_v2, to, from, length);
     CALL(cuCtxSynchronize); /* a copy from pageable memory returns once it is staged */
 }
 
 void gpu_read(void *to, const void *from, size_t length)
 {
-    CALL(cuMemcpyDtoH_v2, to, (uintptr_t)from, length);
+    CALL(cuMemcpyDtoH_v2, to, from, length);
 }

@@ -6,7 +6,7 @@
 
 typedef struct {
     memory_t type;
-    uint64_t address;
+    char *address;
     size_t length;
     size_t piece; /* the length of each physical piece, for the VMM types */
 } gpu_memory_t;

@@ -2,24 +2,9 @@
 #include "gpu.h"
 #include "harness.h"
 
+#include "../../../tools/weft_perf/cuda_abi.h"
 
-/* From the driver's binary interface. */
-enum {
-    ATTACH_GLOBAL = 1,
-    ALLOCATION_PINNED = 1,
-    HANDLE_DESCRIPTOR = 1,
-    LOCATION_DEVICE = 1,
-    ACCESS_READ_WRITE = 3,
-};
-
-typedef struct {
-    int type, handle_types, location_type, device;
-    uint64_t unused[2];
-} properties_t;
-
-typedef struct {
-    int location_type, device, flags;
-} access_t;
+#define CALL(function, ...) ((function *)gpu_function(#function))(__VA_ARGS__)
 
 static size_t piece_count(const memory_t *memory)
 {
@@ -28,28 +13,23 @@ static size_t piece_count(const memory_t *memory)
 
 static void map_piece(const memory_t *memory, size_t index)
 {
-    properties_t properties = {.type = ALLOCATION_PINNED,
-                               .handle_types =
-                                   memory->allocator == FROM_PIECES ? HANDLE_DESCRIPTOR : 0,
-                               .location_type = LOCATION_DEVICE};
-    access_t access = {LOCATION_DEVICE, 0, ACCESS_READ_WRITE};
+    allocation_properties_t properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .handle_types =
+            memory->allocator == FROM_PIECES ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,
+        .location_type = CU_MEM_LOCATION_TYPE_DEVICE};
+    access_t access = {CU_MEM_LOCATION_TYPE_DEVICE, 0, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     char *piece = memory->bytes + index * PIECE_SIZE;
     uint64_t handle;
-    CHECK_EQ(DRIVER(cuMemCreate, uint64_t *, size_t, properties_t *, uint64_t)(&handle, PIECE_SIZE,
-                                                                               &properties, 0),
-             0);
-    CHECK_EQ(DRIVER(cuMemMap, void *, size_t, size_t, uint64_t, uint64_t)(piece, PIECE_SIZE, 0,
-                                                                          handle, 0),
-             0);
-    CHECK_EQ(DRIVER(cuMemRelease, uint64_t)(handle), 0);
-    CHECK_EQ(
-        DRIVER(cuMemSetAccess, void *, size_t, access_t *, size_t)(piece, PIECE_SIZE, &access, 1),
-        0);
+    CHECK_EQ(CALL(cuMemCreate, &handle, PIECE_SIZE, &properties, 0), 0);
+    CHECK_EQ(CALL(cuMemMap, piece, PIECE_SIZE, 0, handle, 0), 0);
+    CHECK_EQ(CALL(cuMemRelease, handle), 0);
+    CHECK_EQ(CALL(cuMemSetAccess, piece, PIECE_SIZE, &access, 1), 0);
 }
 
 void memory_replace_piece(const memory_t *memory, size_t index)
 {
-    CHECK_EQ(DRIVER(cuMemUnmap, void *, size_t)(memory->bytes + index * PIECE_SIZE, PIECE_SIZE), 0);
+    CHECK_EQ(CALL(cuMemUnmap, memory->bytes + index * PIECE_SIZE, PIECE_SIZE), 0);
     map_piece(memory, index);
 }
 
@@ -61,17 +41,15 @@ static int allocate(memory_t *memory)
     case FROM_MALLOC:
         return !(*bytes = malloc(size));
     case FROM_PINNED:
-        return DRIVER(cuMemHostAlloc, char **, size_t, unsigned)(bytes, size, 0);
+        return CALL(cuMemHostAlloc, bytes, size, 0);
     case FROM_MANAGED:
-        return DRIVER(cuMemAllocManaged, char **, size_t, unsigned)(bytes, size, ATTACH_GLOBAL);
+        return CALL(cuMemAllocManaged, bytes, size, CU_MEM_ATTACH_GLOBAL);
     case FROM_DEVICE:
         return !(*bytes = gpu_alloc(size));
     case FROM_POOL:
-        return DRIVER(cuMemAllocAsync, char **, size_t, void *)(bytes, size, NULL);
+        return CALL(cuMemAllocAsync, bytes, size, NULL);
     default:
-        CHECK_EQ(DRIVER(cuMemAddressReserve, char **, size_t, size_t, void *,
-                        uint64_t)(bytes, piece_count(memory) * PIECE_SIZE, 0, NULL, 0),
-                 0);
+        CHECK_EQ(CALL(cuMemAddressReserve, bytes, piece_count(memory) * PIECE_SIZE, 0, NULL, 0), 0);
         for (size_t i = 0; i < piece_count(memory); i++) {
             map_piece(memory, i);
         }
@@ -87,19 +65,19 @@ void memory_free(const memory_t *memory)
         free(memory->bytes);
         break;
     case FROM_PINNED:
-        CHECK_EQ(DRIVER(cuMemFreeHost, void *)(memory->bytes), 0);
+        CHECK_EQ(CALL(cuMemFreeHost, memory->bytes), 0);
         break;
     case FROM_MANAGED:
     case FROM_DEVICE:
         gpu_free(memory->bytes);
         break;
     case FROM_POOL:
-        CHECK_EQ(DRIVER(cuMemFreeAsync, void *, void *)(memory->bytes, NULL), 0);
-        CHECK_EQ(DRIVER(cuStreamSynchronize, void *)(NULL), 0);
+        CHECK_EQ(CALL(cuMemFreeAsync, memory->bytes, NULL), 0);
+        CHECK_EQ(CALL(cuStreamSynchronize, NULL), 0);
         break;
     default:
-        CHECK_EQ(DRIVER(cuMemUnmap, void *, size_t)(memory->bytes, reserved), 0);
-        CHECK_EQ(DRIVER(cuMemAddressFree, void *, size_t)(memory->bytes, reserved), 0);
+        CHECK_EQ(CALL(cuMemUnmap, memory->bytes, reserved), 0);
+        CHECK_EQ(CALL(cuMemAddressFree, memory->bytes, reserved), 0);
     }
 }
 
