@@ -52,8 +52,8 @@ const ucs_setting_t ucs_settings_table[] = {
      .help = "How long a new connection may take to be greeted. A worker whose host has taken the "
              "greeting may only be stopped, and gets 15 times as long."},
     {"WEFT_UNEXPECTED_BUDGET", "128M", &ucs_setting_size, FIELD(unexpected_budget),
-     .help = "How much payload a worker holds for messages that no receive has matched. Beyond it, "
-             "the data waits at the sender."},
+     .help = "How much a worker holds of unmatched messages, unread streams and active messages "
+             "that handlers keep. Beyond it, the data waits at the sender."},
     {"WEFT_SOCKET_DIR", "", &ucs_setting_socket_dir, FIELD(socket_dir),
      .help = "A directory in which workers also put their local sockets. Containers that have "
              "networks of their own can use shared memory if they all mount it."},

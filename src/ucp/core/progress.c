@@ -125,11 +125,12 @@ ucs_status_t ucp_worker_get_efd(ucp_worker_h worker, int *fd)
     return status;
 }
 
+/* A handler must not sleep in the middle of the progress that called it. */
 static bool arm(ucp_worker_t *worker, bool linger)
 {
     ucp_worker_enter(worker);
-    bool armed = !has_work(worker) && !(linger && uct_worker_input_comes(&worker->uct)) &&
-                 uct_worker_arm(&worker->uct);
+    bool armed = !worker->dispatching && !has_work(worker) &&
+                 !(linger && uct_worker_input_comes(&worker->uct)) && uct_worker_arm(&worker->uct);
     ucp_worker_leave(worker);
     return armed;
 }
