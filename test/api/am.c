@@ -299,6 +299,7 @@ STORY(am, each_id_has_its_handler_and_the_unhandled_are_dropped, .on = ON_ANY_PA
     if (me.rank == 0) {
         send_am(me.ep, 0, 0, 1, 0, 0);
         send_am(me.ep, 9999, 0, 2, 0, 0);
+        send_am(me.ep, 9999, 0, LARGE, 0, UCP_AM_SEND_FLAG_EAGER);
         send_am(me.ep, OTHER_ID, 0, 3, 0, 0);
         send_am(me.ep, ID, 0, 4, 0, 0);
     } else {
@@ -385,4 +386,79 @@ STORY(am, an_endpoint_may_be_made_while_a_reply_endpoint_closes, .on = ON_PEERS,
     CHECK(!is_pending(reply));
     AWAIT(reply);
     SEND(SMALL, 1);
+}
+
+static ucs_status_t try_to_block(void *arg, const void *header, size_t header_length, void *data,
+                                 size_t length, const ucp_am_recv_param_t *param)
+{
+    region_t *region = arg;
+    uint64_t word = 0;
+    CHECK_EQ(ucp_worker_progress(me.worker), 0);
+    CHECK_STATUS(ucp_worker_arm(me.worker), UCS_ERR_BUSY);
+    CHECK_OK(ucp_worker_wait(me.worker));
+    CHECK_STATUS(ucp_get(me.ep, &word, sizeof(word), region->address, region->rkey),
+                 UCS_ERR_NO_RESOURCE);
+
+    /* Only the target can confirm this, so a flush has to wait. */
+    CHECK_OK(ucp_atomic_add64(me.ep, 1, region->address, region->rkey));
+    CHECK_STATUS(ucp_ep_flush(me.ep), UCS_ERR_BUSY);
+    CHECK_LOGGED("inside an active-message handler");
+    CHECK_STATUS(ucp_worker_flush(me.worker), UCS_ERR_BUSY);
+    region->address = 0;
+    return UCS_OK;
+}
+
+STORY(am, a_blocking_call_in_a_handler_is_refused_and_harms_nothing, .on = ON_PEERS,
+      .weft_only = true, .wakes_up = true, .logs = true)
+{
+    region_t region = region_open(REGION_MAPPED, KIB);
+    set_am_handler(ID, try_to_block, &region, 0);
+    ROUND_TRIP(SMALL);
+    if (me.rank == TARGET) {
+        send_am(me.ep, ID, 0, 0, 0, 0);
+    } else {
+        PROGRESS_UNTIL(region.address == 0);
+        CHECK_OK(flush());
+    }
+    ROUND_TRIP(LARGE);
+    region_close(&region);
+}
+
+STORY(am, a_closing_worker_runs_no_handler_and_leaves_no_send_waiting, .on = ON_PEERS,
+      .weft_only = true)
+{
+    enum {
+        BACKLOG = 48,
+        LONG_HEADER = 8000
+    };
+    static const unsigned protocols[] = {UCP_AM_SEND_FLAG_RNDV, 0, UCP_AM_SEND_FLAG_EAGER};
+    char *data = buffer_filled(LARGE, 0);
+    char *header = buffer_filled(LONG_HEADER, LONG_HEADER);
+    inbox_t inbox = {0};
+    set_handler(ID, &inbox, 0);
+    ROUND_TRIP(SMALL);
+    BARRIER();
+    IDLE_BARRIER();
+
+    /* Rank 1 has output that is still on its way, so it goes on reading while it closes. */
+    void *sends[COUNT_OF(protocols) * COUNT_OF(sizes)];
+    for (size_t i = 0; me.rank == 1 && i < BACKLOG; i++) {
+        forget(ucp_am_send_nbx(me.ep, ID, header, LONG_HEADER, data, SMALL,
+                               WITH_FLAGS(UCP_AM_SEND_FLAG_RNDV)));
+    }
+    for (size_t i = 0; me.rank == 0 && i < COUNT_OF(sends); i++) {
+        sends[i] =
+            ucp_am_send_nbx(me.ep, ID, NULL, 0, data, sizes[i % COUNT_OF(sizes)],
+                            WITH_FLAGS(protocols[i / COUNT_OF(sizes)] | UCP_AM_SEND_FLAG_REPLY));
+    }
+    IDLE_BARRIER();
+    if (me.rank == 1) {
+        stop_worker();
+        CHECK_EQ(inbox.count, 0);
+        return;
+    }
+    for (size_t i = 0; i < COUNT_OF(sends); i++) {
+        ucs_status_t status = finish(sends[i]);
+        CHECK(is_connection_error(status) || (status == UCS_OK && i >= COUNT_OF(sizes)));
+    }
 }

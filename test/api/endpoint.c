@@ -314,6 +314,56 @@ STORY(endpoint, ranks_may_leave_in_any_order, .on = ON_PEERS, .ranks = 4, .weft_
     stop_worker();
 }
 
+static ucs_status_t drop_message(void *arg, const void *header, size_t header_length, void *data,
+                                 size_t length, const ucp_am_recv_param_t *param)
+{
+    return UCS_OK;
+}
+
+static void say_goodbye_and_leave(void)
+{
+    static const char goodbye[16];
+    for (int rank = 0; rank < me.ranks; rank++) {
+        ucp_ep_h ep = me.eps[rank];
+        if (!ep) {
+            continue;
+        }
+        ucs_status_t statuses[4];
+        statuses[0] = finish(ucp_tag_send_nbx(ep, goodbye, sizeof(goodbye), 1, PLAIN));
+        statuses[1] = finish(ucp_stream_send_nbx(ep, goodbye, sizeof(goodbye), PLAIN));
+        statuses[2] = finish(ucp_am_send_nbx(ep, 1, NULL, 0, goodbye, sizeof(goodbye),
+                                             WITH_FLAGS(UCP_AM_SEND_FLAG_REPLY)));
+        statuses[3] = close_endpoint(ep, rank % 2 ? UCP_EP_CLOSE_FLAG_FORCE : 0);
+        for (size_t i = 0; i < COUNT_OF(statuses); i++) {
+            CHECK(statuses[i] == UCS_OK || is_connection_error(statuses[i]));
+        }
+    }
+    stop_worker();
+}
+
+/* As Dask shuts down: nobody reads the last messages, and some of their peers have gone. */
+STORY(endpoint, a_cluster_that_leaves_at_random_is_silent_and_leaves_nothing, .on = ON_PEERS,
+      .ranks = 4, .given = GIVEN_NOTHING, .weft_only = true, .handles_errors = true,
+      .wakes_up = true, .threaded = true)
+{
+    uint64_t random = 1 + (uint64_t)me.rank;
+    int descriptors = open_descriptors();
+    for (int round = 0; round < (setup_is("rc_verbs") ? 1 : 4); round++) {
+        start_worker();
+        set_am_handler(1, drop_message, NULL, 0);
+        connect_all();
+        for (int rank = 0; rank < me.ranks; rank++) {
+            CHECK(!me.eps[rank] || finish(ucp_ep_flush_nbx(me.eps[rank], PLAIN)) == UCS_OK);
+        }
+        BARRIER();
+        usleep(next_random(&random) % 3000);
+        say_goodbye_and_leave();
+        CHECK_EQ(open_descriptors(), descriptors);
+        CHECK_EQ(request_cleanups, request_inits);
+        IDLE_BARRIER();
+    }
+}
+
 STORY(endpoint, destroying_a_worker_reclaims_all_that_is_open, .on = ON_PEERS, .weft_only = true)
 {
     ROUND_TRIP(SMALL);

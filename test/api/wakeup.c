@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 
 enum {
     FOREVER = -1,
@@ -73,6 +74,27 @@ STORY(wakeup, an_idle_worker_is_quiet_until_a_message_comes, .on = ON_PEERS, .wa
     TRANSFER(SMALL, 1);
 }
 
+static long times_woken(void)
+{
+    struct rusage usage;
+    CHECK_EQ(getrusage(RUSAGE_SELF, &usage), 0);
+    return usage.ru_nvcsw;
+}
+
+/* Wake-ups are counted, as they do not depend on the load. Connecting leaves a few timers to run.
+ */
+STORY(wakeup, no_thread_of_an_idle_process_keeps_waking, .on = ON_PEERS, .wakes_up = true,
+      .weft_only = true, .handles_errors = true)
+{
+    ROUND_TRIP(LARGE);
+    BARRIER();
+    settle();
+    long before = times_woken();
+    CHECK(!is_readable_within(4 * QUIET_MS));
+    CHECK(times_woken() - before <= 8);
+    IDLE_BARRIER();
+}
+
 STORY(wakeup, sleepers_connect_and_move_every_size, .on = ON_PEERS | ON_RNDV | ON_GPU,
       .wakes_up = true)
 {
@@ -87,7 +109,8 @@ STORY(wakeup, sleepers_connect_and_move_every_size, .on = ON_PEERS | ON_RNDV | O
 STORY(wakeup, none_is_lost_in_thousands_of_jittered_round_trips, .on = ON_PEERS, .wakes_up = true)
 {
     uint64_t random = 1 + (uint64_t)me.rank;
-    for (ucp_tag_t trip = 0; trip < 6000; trip++) {
+    ucp_tag_t messages = is_full_run() && !setup_is("rc_verbs") ? 2000000 : 6000;
+    for (ucp_tag_t trip = 0; trip < messages; trip++) {
         /* So that messages come at every step of the other side's falling asleep. */
         double resume = now() + 1e-9 * (next_random(&random) % (1U << trip % 16));
         while (now() < resume) {
