@@ -72,11 +72,13 @@ function inline(line,    parts, count, i, result) {
     return result
 }
 
-# The first cell is the term and the last its meaning. Those between follow, under their headings.
+# The first cell is the term. Its meaning comes next, and then other cells under their headings.
 function table_row(line, headings,    cells, last, i) {
     last = split(line, cells, "|") - 1
-    print ".TP\n" inline(cells[2]) "\n" inline(cells[last])
-    for (i = 3; i < last; i++) {
+    print ".TP\n" inline(cells[2])
+    if (last == 3 || headings[last] ~ /Meaning/)
+        print inline(cells[last--])
+    for (i = 3; i <= last; i++) {
         if (trim(cells[i]) != "")
             print ".br\n" inline(headings[i]) ": " inline(cells[i])
     }
