@@ -25,10 +25,10 @@ function(add_host_test suite program jobs)
 endfunction()
 
 add_host_test(links weft_host_tests 9) # these mostly sleep
-add_host_test(networks weft_host_tests 2)
-add_host_test(strangers weft_host_tests 2)
+add_host_test(networks weft_host_tests 2 sanitize)
+add_host_test(strangers weft_host_tests 2 sanitize)
 add_host_test(containers weft_host_tests 2)
-add_host_test(limits weft_host_tests 1)
+add_host_test(limits weft_host_tests 1 sanitize)
 
 if(WEFT_SANITIZE)
     return()

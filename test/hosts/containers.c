@@ -36,6 +36,7 @@ static void check_slower_with_one_notice(const char *cause)
 {
     CHECK_EQ(use_shared_memory(), 3 * LARGE);
     CHECK_EQ(occurrences(log_text(), cause), 1);
+    CHECK_EQ(occurrences(log_text(), "cannot see the keys"), me.rank != TARGET);
     CHECK_EQ(occurrences(log_text(), "warning:") + occurrences(log_text(), "error:"), 0);
 }
 

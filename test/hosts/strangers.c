@@ -345,8 +345,9 @@ STORY(strangers, a_frame_over_the_limit_ends_its_link_before_it_is_stored, STAGE
     open_server(&server);
     const int ids[] = {UCP_RECORD_TAG, UCP_RECORD_STREAM, UCP_RECORD_PUT};
     for (size_t i = 0; i < COUNT_OF(ids); i++) {
-        CHECK(cost_of(announce_too_much, server.port, ids[i]) < 64 * KIB); /* the links' own */
+        uint64_t cost = cost_of(announce_too_much, server.port, ids[i]);
         if (me.rank == 0) {
+            CHECK(cost > 0 && cost < 64 * KIB); /* the links' own */
             CHECK_EQ(occurrences(log_text(), "which sent"), 2 * (i + 1));
         }
     }

@@ -41,6 +41,7 @@ struct ucp_peer {
     struct ucp_claims *claims;
     ucs_map_t offers; /* its tagged ones that it may still cancel, by its transfer */
     struct ucp_key_table *key_table;
+    bool told_keys_are_hidden;
     ucp_feed_t feed;
     uint64_t one_way_run; /* device messages from the peer since our last to it */
     struct {

@@ -92,8 +92,12 @@ static ucp_key_table_t *attach_table(ucp_peer_t *peer, const ucs_shmem_handle_t 
     }
     table = malloc(sizeof(*table));
     if (!table || !(table->secrets = ucs_shmem_attach(handle, UCP_KEY_TABLE_SIZE, false))) {
-        ucs_diag("cannot see the keys of process %d (%s), so accesses to it go through the link",
-                 handle->pid, ucs_errno_text(errno));
+        if (!peer || !peer->told_keys_are_hidden)
+            ucs_diag(
+                "cannot see the keys of process %d (%s), so accesses to it go through the link",
+                handle->pid, ucs_errno_text(errno));
+        if (peer)
+            peer->told_keys_are_hidden = true;
         free(table);
         return NULL;
     }
