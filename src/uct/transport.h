@@ -202,6 +202,10 @@ typedef struct uct_ops {
     /* The peer is gone: drop what is cached for it. Copies in flight still complete. */
     void (*forget)(uct_iface_t *iface, const uct_identity_t *peer);
 
+    /* Prints what copying has shown of the ways to a peer, as lines that begin with `prefix`. */
+    void (*print_peer)(uct_iface_t *iface, const uct_identity_t *peer, const char *prefix,
+                       FILE *stream);
+
     /* Staging role. */
 
     /* Copies between device memory (local) and any host memory (far). Without copy->done it waits

@@ -23,11 +23,12 @@ typedef struct {
     uint64_t reuses;
 } hold_t;
 
-/* Whether one of our GPUs can reach another GPU's memory. */
+/* How one of our GPUs reaches the memory of another, which a peer uses. */
 typedef struct {
+    uint64_t process;
     CUdevice local;
     CUuuid far;
-    bool open;
+    const char *link; /* null if it does not */
 } route_t;
 
 typedef struct {
@@ -159,15 +160,25 @@ static CUresult try_route(ipc_iface_t *iface, const uct_cuda_allocation_t *local
 }
 
 /* The driver does not name a link, but only NVLink carries every kind of atomic operation. */
-static void report_route(const uct_link_t *link, CUdevice local, CUdevice far)
+static const char *link_between(CUdevice local, CUdevice far)
 {
     int atomics = 0;
-    const char *name = "a link that the driver does not describe";
-    if (far >= 0 && !cuDeviceGetP2PAttribute(
-                        &atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, local, far))
-        name = atomics ? "NVLink" : "PCIe";
-    ucs_info("cuda_ipc copies between cuda%d and the GPU of worker %016" PRIx64 " over %s", local,
-             link->peer.worker, name);
+    if (far < 0 || cuDeviceGetP2PAttribute(
+                       &atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, local, far))
+        return "a link that the driver does not describe";
+    return atomics ? "NVLink" : "PCIe";
+}
+
+static void print_peer(uct_iface_t *super, const uct_identity_t *peer, const char *prefix,
+                       FILE *stream)
+{
+    const ipc_iface_t *iface = iface_of(super);
+    for (unsigned i = 0; i < iface->route_count; i++) {
+        const route_t *route = &iface->routes[i];
+        if (route->process == peer->process)
+            fprintf(stream, "%scuda_ipc between cuda%d and a GPU of the peer's: %s\n", prefix,
+                    route->local, route->link ?: "no peer access, so data is staged");
+    }
 }
 
 static bool reaches(ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_allocation_t *local,
@@ -175,15 +186,20 @@ static bool reaches(ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_a
 {
     for (unsigned i = 0; i < iface->route_count; i++) {
         const route_t *route = &iface->routes[i];
-        if (route->local == local->device && !memcmp(&route->far, &key->gpu, sizeof(route->far)))
-            return route->open;
+        if (route->process == key->process && route->local == local->device &&
+            !memcmp(&route->far, &key->gpu, sizeof(route->far)))
+            return route->link;
     }
 
     CUresult result = try_route(iface, local, key, far);
+    const char *name = result ? NULL : link_between(local->device, far);
+    bool asked = iface->cuda.super.worker->context->settings.proto_info;
     if (result)
         refuse(iface, link, "reach the peer's GPU", result);
     else
-        report_route(link, local->device, far);
+        ucs_log_line(asked ? UCS_LOG_LEVEL_PRINT : UCS_LOG_LEVEL_INFO,
+                     "cuda_ipc copies between cuda%d and the GPU of worker %016" PRIx64 " over %s",
+                     local->device, link->peer.worker, name);
     /* These are the fault of one buffer or one moment, not of the pair of GPUs. */
     if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_OUT_OF_MEMORY ||
         result == CUDA_ERROR_OPERATING_SYSTEM)
@@ -191,7 +207,7 @@ static bool reaches(ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_a
 
     route_t *routes = realloc(iface->routes, (iface->route_count + 1) * sizeof(*routes));
     if (routes) {
-        routes[iface->route_count++] = (route_t){local->device, key->gpu, !result};
+        routes[iface->route_count++] = (route_t){key->process, local->device, key->gpu, name};
         iface->routes = routes;
     }
     return !result;
@@ -372,7 +388,11 @@ static unsigned progress(uct_iface_t *super)
 
 static void forget(uct_iface_t *super, const uct_identity_t *peer)
 {
-    ucs_map_remove(&iface_of(super)->explained, peer->process);
+    ipc_iface_t *iface = iface_of(super);
+    for (unsigned i = iface->route_count; i--;)
+        if (iface->routes[i].process == peer->process)
+            iface->routes[i] = iface->routes[--iface->route_count];
+    ucs_map_remove(&iface->explained, peer->process);
     uct_cuda_imports_forget(peer->process);
 }
 
@@ -386,6 +406,7 @@ const uct_ops_t uct_cuda_ipc_ops = {
     .copier = choose_copier,
     .copy = queue_copy,
     .forget = forget,
+    .print_peer = print_peer,
     .stage = stage,
     .lend = lend,
     .take_back = take_back,
