@@ -83,18 +83,20 @@ ucp_ep_t *ucp_ep_for_record(ucp_peer_t *peer, ucp_channel_t channel, bool for_re
                   channel < peer->next_channel[(channel & UCP_CHANNEL_CROSSED) != 0];
     if (ep || (closed && !for_reply) || peer->worker->closing)
         return ep;
-    return open_channel(peer, channel, for_reply) ?: ucp_peer_out_of_memory(peer, sizeof(*ep));
+    if (!(ep = open_channel(peer, channel, for_reply)))
+        return ucp_peer_out_of_memory(peer, sizeof(*ep));
+    ep->revived = closed;
+    return ep;
 }
 
 /* Endpoints made from addresses pair up in the order of their making. A worker's own endpoints loop
  * back, or if asked not to, pair up two by two. */
-static ucp_channel_t take_channel(ucp_peer_t *peer, bool crossed)
+static void use_up_channel(ucp_peer_t *peer, bool crossed)
 {
     ucp_channel_t channel = peer->next_channel[crossed];
     bool first_of_two = crossed && !(channel & UCP_CHANNEL_SIDE);
     peer->next_channel[crossed] = first_of_two ? channel | UCP_CHANNEL_SIDE
                                                : (channel & ~UCP_CHANNEL_SIDE) + UCP_CHANNEL_STEP;
-    return channel;
 }
 
 /* The application closed this channel's reply endpoint, and asks for its own before that is done.
@@ -125,12 +127,14 @@ static ucs_status_t create_from_address(ucp_worker_t *worker, const uct_address_
         return status;
 
     bool itself = peer->id == worker->uct.identity.worker;
-    ucp_channel_t channel = take_channel(peer, itself && flags & UCP_EP_PARAMS_FLAGS_NO_LOOPBACK);
+    bool crossed = itself && flags & UCP_EP_PARAMS_FLAGS_NO_LOOPBACK;
+    ucp_channel_t channel = peer->next_channel[crossed];
     *ep = ucp_ep_find(peer, channel) ?: open_channel(peer, channel, false);
     if (!*ep) {
         ucp_peer_prune(peer);
         return UCS_ERR_NO_MEMORY;
     }
+    use_up_channel(peer, crossed);
     if ((*ep)->closer)
         reopen(*ep);
     return UCS_OK;

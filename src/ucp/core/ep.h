@@ -17,6 +17,7 @@ struct ucp_ep {
     bool known;     /* to the application; the peer's traffic may have made it first */
     bool for_reply; /* an active message made it: see replies.h */
     bool adopted;   /* the application has created or modified it, so it will close it */
+    bool revived;   /* for a reply, after its close: its stream has a gap, and so is over */
     bool expired;
     bool rma_unconfirmed;   /* the peer has had a put or an atomic since the last flush */
     bool rma_unfenced;      /* an access may be unfinished, with no fence behind it */

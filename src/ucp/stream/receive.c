@@ -123,7 +123,7 @@ static void feed(stream_t *stream)
 static stream_t *stream_for_record(ucp_peer_t *peer, ucp_channel_t channel)
 {
     ucp_ep_t *ep = ucp_ep_for_record(peer, channel, false);
-    if (!ep || ep->status != UCS_OK)
+    if (!ep || ep->status != UCS_OK || ep->revived)
         return NULL;
     stream_t *stream = stream_of(ep) ?: ucp_peer_out_of_memory(peer, sizeof(stream_t));
     bool unwanted = stream && ep->closer && !first_receive(stream) &&
