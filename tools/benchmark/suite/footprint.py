@@ -57,7 +57,7 @@ def memory(context: Context) -> Iterator[Row]:
         figure = Figure(name, "bytes", "B", messages, Target(128, relative=False))
         yield from _rows(context, f"{mode} {messages}", [figure], "sm,self")
 
-    for size, rounds in ("8 B", 20), ("4 KiB", 20), ("256 KiB", 3):
+    for size, rounds in ("8 B", 20), ("4 KiB", 20), ("64 KiB", 20), ("256 KiB", 3):
         figure = Figure(f"{ranks} processes, all to all, {size}", "bytes", "MB", 1e6, Target(1))
         arguments = f"all-to-all {ranks} {size.replace(' ', '')} {rounds}"
         yield from _rows(context, arguments, [figure], "sm,self")

@@ -33,7 +33,7 @@ SECTIONS = (
     Section("cliffs-sm", 80, "Cliffs, shared memory", partial(perf.cliffs, "sm"), FORCED, True),
     Section("cliffs-tcp", 20, "Cliffs, TCP loopback", partial(perf.cliffs, "tcp"), FORCED, True),
     Section("idle", 5, "Idle peers", perf.idle_peers, ("With none",)),
-    Section("memory", 30, "Memory and locks at scale", footprint.memory),
+    Section("memory", 40, "Memory and locks at scale", footprint.memory),
     Section("mpich", 20, "More ranks than cores, under MPICH 5", mpi.oversubscribed),
     Section("ompi-sm", 20, "Open MPI 5, shared memory", partial(mpi.open_mpi, "sm"), OPEN_MPI),
     Section("ompi-tcp", 30, "Open MPI 5, TCP loopback", partial(mpi.open_mpi, "tcp"), OPEN_MPI),
