@@ -144,15 +144,16 @@ void ucs_setting_complete_name(const char *typed, char name[static UCS_SETTING_N
 {
     char copy[UCS_SETTING_NAME_MAX - sizeof("WEFT_")];
     snprintf(copy, sizeof(copy), "%s", typed);
-    char *trimmed = ucs_trim(copy);
-    for (char *letter = trimmed; *letter; letter++)
-        *letter = (char)toupper((unsigned char)*letter);
+    const char *trimmed = ucs_trim(copy);
+    size_t length = 0;
+    for (; trimmed[length]; length++)
+        copy[length] = (char)toupper((unsigned char)trimmed[length]);
+    copy[length] = '\0';
 
-    bool bare = ucs_setting_stem(trimmed) == trimmed && !strstr(trimmed, "_UCX_") &&
-                !strstr(trimmed, "_WEFT_");
-    snprintf(name, UCS_SETTING_NAME_MAX, "%s%s", bare ? "WEFT_" : "", trimmed);
+    bool bare = ucs_setting_stem(copy) == copy && !strstr(copy, "_UCX_") && !strstr(copy, "_WEFT_");
+    snprintf(name, UCS_SETTING_NAME_MAX, "%s%s", bare ? "WEFT_" : "", copy);
     if (bare && !ucs_setting_find(name))
-        snprintf(name, UCS_SETTING_NAME_MAX, "UCX_%s", trimmed);
+        snprintf(name, UCS_SETTING_NAME_MAX, "UCX_%s", copy);
 }
 
 /* The order matters: a slip such as UCX_TCP_PORT_RANG also lies in a family. */
