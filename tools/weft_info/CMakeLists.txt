@@ -24,7 +24,8 @@ if(WEFT_SANITIZE)
     string(APPEND build ", -fsanitize=${WEFT_SANITIZE}")
 endif()
 
-add_executable(weft_info main.c reports.c settings_page.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c doctor/*.c)
+add_executable(weft_info ${sources})
 target_compile_definitions(weft_info PRIVATE
     "WEFT_BUILD=\"${build}\"" "WEFT_BUILT_IN=\"${built_in}\"" "WEFT_LEFT_OUT=\"${left_out}\"")
 target_include_directories(weft_info PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -1,4 +1,5 @@
 /* What contexts, workers and endpoints say about themselves. */
+#include "ucp/core/explain.h"
 #include "ucp/core/listener.h"
 #include "ucs/text.h"
 
@@ -48,17 +49,6 @@ void ucp_worker_print_info(ucp_worker_h worker, FILE *stream)
     ucp_worker_leave(worker);
 }
 
-/* The paths in use, or before the link is up, those expected. False if the peer is unknown. */
-static bool paths_of(const ucp_ep_t *ep, ucp_paths_t *paths)
-{
-    const ucp_peer_t *peer = ep->peer;
-    if (peer && peer->link)
-        *paths = peer->paths;
-    else if (peer && peer->address)
-        *paths = ucp_paths_choose(&ep->worker->uct, peer->transport, &peer->address->identity);
-    return peer && (peer->link || peer->address);
-}
-
 static void name_of(const ucp_ep_t *ep, char name[static UCP_ENTITY_NAME_MAX])
 {
     if (ep->name)
@@ -71,22 +61,19 @@ void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
 {
     if (!ep || !stream)
         return;
-    char text[256];
-    ucp_paths_t paths;
+    char name[UCP_ENTITY_NAME_MAX];
+    ucp_explanation_t explanation;
     ucp_worker_enter(ep->worker);
-    name_of(ep, text);
-    fprintf(stream, "#\n# UCP endpoint %s\n#\n", text);
+    name_of(ep, name);
+    fprintf(stream, "#\n# UCP endpoint %s\n#\n", name);
     if (ep->status != UCS_OK) {
         fprintf(stream, "#   failed: %s\n", ucs_status_string(ep->status));
-    } else if (paths_of(ep, &paths)) {
+    } else if (ucp_explain_peer(ep->peer, &explanation)) {
         const ucp_peer_t *peer = ep->peer;
         fprintf(stream, "#   peer %016" PRIx64 " on %s/%s\n", peer->id,
                 uct_transports[peer->transport]->name,
                 peer->link ? peer->link->device : "(not connected yet)");
-        for (unsigned type = 0; type < UCP_MEMORY_TYPES; type++)
-            if (ucp_paths_describe(&paths, &ep->worker->context->uct, peer->transport, type, text,
-                                   sizeof(text)))
-                fprintf(stream, "#   %s\n", text);
+        ucp_explanation_print(&explanation, "#   ", stream);
     } else {
         fprintf(stream, "#   connecting\n");
     }
@@ -100,7 +87,7 @@ static void list_transports(const ucp_ep_t *ep, ucp_transports_t *list)
     ucp_transport_entry_t entries[1 + UCP_MEMORY_TYPES];
     unsigned count = 0;
     ucp_paths_t paths;
-    if (paths_of(ep, &paths)) {
+    if (ucp_peer_paths(ep->peer, &paths)) {
         const ucp_peer_t *peer = ep->peer;
         const uct_transport_t *link = uct_transports[peer->transport];
         const char *unconnected = link->reach == UCT_REACH_NETWORK ? "any" : "memory";
@@ -154,7 +141,9 @@ ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_
         return ucp_invalid("ucp_ep_evaluate_perf needs an endpoint, a message size and a result");
     ucp_worker_enter(ep->worker);
     ucp_paths_t paths;
-    ucs_status_t status = ep->status ?: paths_of(ep, &paths) ? UCS_OK : UCS_ERR_NOT_CONNECTED;
+    ucs_status_t status = ep->status
+                              ?: ucp_peer_paths(ep->peer, &paths) ? UCS_OK
+                                                                  : UCS_ERR_NOT_CONNECTED;
     if (status == UCS_OK) {
         const uct_transport_t *link = uct_transports[ep->peer->transport];
         attr->estimated_time =

@@ -44,24 +44,3 @@ ucp_paths_t ucp_paths_choose(const uct_worker_t *worker, uct_transport_id_t link
     }
     return paths;
 }
-
-bool ucp_paths_describe(const ucp_paths_t *paths, const uct_context_t *context,
-                        uct_transport_id_t link, ucs_memory_type_t type, char *text, size_t size)
-{
-    uct_reason_t why;
-    int stager = type == UCS_MEMORY_TYPE_HOST ? -1 : uct_context_stager(context, type, why);
-    if (type != UCS_MEMORY_TYPE_HOST && stager < 0)
-        return false;
-
-    char through[64], eager[128] = "", limit[UCS_QUANTITY_TEXT_MAX];
-    snprintf(through, sizeof(through), "%s%s%s", stager < 0 ? "" : uct_transports[stager]->name,
-             stager < 0 ? "" : " and ", uct_transports[link]->name);
-    if (paths->eager_below[type])
-        snprintf(eager, sizeof(eager), "eager over %s up to %s, then ", through,
-                 ucs_size_string(paths->eager_below[type] - 1, limit));
-    bool direct = paths->direct[type] >= 0 && context->settings.rndv_scheme != UCS_RNDV_COPY;
-    snprintf(text, size, "%s memory: %srendezvous by %s over %s", ucs_memory_type_names[type],
-             eager, direct ? "zero copy" : "pipelined copy",
-             direct ? uct_transports[paths->direct[type]]->name : through);
-    return true;
-}

@@ -42,7 +42,3 @@ static inline ucp_relay_t ucp_paths_relay(uct_transport_id_t link, bool from_dev
         return UCP_RELAY_NONE;
     return from_device ? UCP_RELAY_SENDER_HOST : UCP_RELAY_RECEIVER_HOST;
 }
-
-/* One line, without a newline. Returns false for a type of memory that cannot be moved. */
-bool ucp_paths_describe(const ucp_paths_t *paths, const uct_context_t *context,
-                        uct_transport_id_t link, ucs_memory_type_t type, char *text, size_t size);

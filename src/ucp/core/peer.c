@@ -2,6 +2,7 @@
 
 #include "ucp/core/credit.h"
 #include "ucp/core/ep.h"
+#include "ucp/core/explain.h"
 #include "ucp/core/replies.h"
 #include "ucp/rma/rkey.h"
 #include "ucp/rndv/transfer.h"
@@ -121,17 +122,6 @@ void ucp_peer_connect(ucp_peer_t *peer, const uct_route_t *shortcut)
         fail(peer, status);
 }
 
-static void log_paths(const ucp_peer_t *peer)
-{
-    const uct_context_t *context = &peer->worker->context->uct;
-    ucs_log_level_t level = context->settings.proto_info ? UCS_LOG_LEVEL_PRINT : UCS_LOG_LEVEL_INFO;
-    char text[256];
-    for (unsigned type = 0; type < UCP_MEMORY_TYPES && ucs_log_enabled(level); type++)
-        if (ucp_paths_describe(&peer->paths, context, peer->transport, type, text, sizeof(text)))
-            ucs_log_line(level, "worker %s to %016" PRIx64 " on %s/%s: %s", peer->worker->name,
-                         peer->id, uct_transports[peer->transport]->name, peer->link->device, text);
-}
-
 void ucp_peer_connected(uct_worker_t *uct, uct_link_t *link)
 {
     ucp_worker_t *worker = ucp_worker_of(uct);
@@ -147,9 +137,9 @@ void ucp_peer_connected(uct_worker_t *uct, uct_link_t *link)
     peer->transport = link->iface->id;
     peer->traffic = worker->traffic[peer->transport];
     peer->paths = ucp_paths_choose(uct, peer->transport, &link->peer);
+    ucp_explain_link(peer);
     free(peer->address);
     peer->address = NULL;
-    log_paths(peer);
     ucs_list_for_each (ucp_ep_t, ep, &peer->eps, peer_node)
         ucp_ep_stir(ep);
 }

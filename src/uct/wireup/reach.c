@@ -119,6 +119,23 @@ ucs_status_t uct_reach(uct_worker_t *worker, const uct_address_t *peer, const uc
     return UCS_OK;
 }
 
+bool uct_rules_out(uct_worker_t *worker, const uct_identity_t *peer, const uct_address_t *address,
+                   uct_transport_id_t id, uct_reason_t why)
+{
+    const char *against = objection(worker, &(uct_address_t){.identity = *peer}, id);
+    if (against)
+        snprintf(why, UCT_REASON_MAX, "%s", against);
+    if (against || !uct_transports[id]->links)
+        return against;
+
+    uct_route_t routes[1 + UCT_ROUTES_MAX];
+    if (address)
+        return !all_routes_of(worker, address, id, NULL, routes, why);
+    uct_iface_t *iface = worker->ifaces[id];
+    bool needs_no_address = iface && iface->ops->routes && !iface->ops->address;
+    return needs_no_address && !iface->ops->routes(iface, peer, NULL, 0, routes, why);
+}
+
 int uct_route_connect(const uct_route_t *route)
 {
     int fd = ucs_socket_open(route->remote.ss_family);

@@ -16,6 +16,11 @@ typedef struct uct_door uct_door_t;
 ucs_status_t uct_reach(uct_worker_t *worker, const uct_address_t *peer, const uct_route_t *shortcut,
                        uct_transport_id_t *transport);
 
+/* Whether something rules a transport out for a peer, and what. It logs nothing. With a null
+ * `address`, it tells only what the identity shows. */
+bool uct_rules_out(uct_worker_t *worker, const uct_identity_t *peer, const uct_address_t *address,
+                   uct_transport_id_t id, uct_reason_t why);
+
 /* On success, either `connected` or `unreachable` follows. */
 ucs_status_t uct_dial(uct_worker_t *worker, const uct_address_t *peer, const uct_route_t *shortcut);
 
