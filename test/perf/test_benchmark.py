@@ -44,13 +44,13 @@ class Footprint(unittest.TestCase):
 
     def test_all_to_all(self) -> None:
         # UCX 1.22 takes over 5.2 MB a process, with messages of any size.
-        usage = footprint("all-to-all 64 4k 10")
+        usage = footprint("all-to-all 64 16k 17")  # More than would fill a large ring.
         self.assertGreater(usage["bytes"], 64 * 63 * 4096)
         self.assertLess(usage["bytes"], 64 * 5.2 * MB)
 
     @unittest.skipUnless(FULL and UCX_LIB_DIR, "it takes WEFT_TEST_FULL=1, and a UCX")
     def test_all_to_all_beside_ucx(self) -> None:
-        for size, rounds in ("8", 20), ("4k", 20), ("256k", 3):
+        for size, rounds in ("8", 20), ("4k", 20), ("16k", 20), ("256k", 3):
             with self.subTest(size):
                 arguments = f"all-to-all 64 {size} {rounds}"
                 ucx = footprint(arguments, UCX_TLS="sm,self", LD_LIBRARY_PATH=UCX_LIB_DIR)

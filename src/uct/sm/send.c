@@ -84,13 +84,21 @@ bool sm_learn_room(sm_link_t *link)
     return true;
 }
 
+/* A link must first show that it is busy. By then the worker knows how many peers it has, each of
+ * which may come to need a medium ring. */
+static bool may_be_large(const sm_iface_t *iface, const sm_link_t *link)
+{
+    size_t total = iface->link_count * SM_RING_MEDIUM + (iface->large_rings + 1) * SM_RING_LARGE;
+    return iface->large_rings < SM_LARGE_RINGS_FREE ||
+           (link->tx.position >= SM_RING_LARGE && total <= SM_RINGS_BUDGET);
+}
+
 /* Moves to a ring that suits a record of `size` bytes, if one is to be had. */
 static UCS_OUT_OF_LINE bool grow(sm_link_t *link, size_t size)
 {
     sm_iface_t *iface = sm_iface(link->link.iface);
     bool wants_large = link->tx.size == SM_RING_MEDIUM || size > SM_RING_MEDIUM / 2;
-    size_t larger =
-        wants_large && iface->large_rings < SM_LARGE_RINGS_MAX ? SM_RING_LARGE : SM_RING_MEDIUM;
+    size_t larger = wants_large && may_be_large(iface, link) ? SM_RING_LARGE : SM_RING_MEDIUM;
     if (larger <= link->tx.size)
         return false;
     iface->large_rings += larger == SM_RING_LARGE;

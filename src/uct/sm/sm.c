@@ -167,6 +167,7 @@ static uct_link_t *sm_connect(uct_iface_t *base, uct_handshake_t *handshake)
     getsockopt(link->socket.fd, SOL_SOCKET, SO_PEERCRED, &credentials, &length);
     link->pid = credentials.pid;
 
+    iface->link_count++;
     link->bell_bit = iface->links_made++ % SM_BELL_BITS;
     link->state = SM_PARKED;
     ucs_list_init(&link->node);
@@ -190,6 +191,7 @@ static void sm_disconnect(uct_link_t *base)
     ucs_service_unlock();
     uct_worker_watch(base->iface->worker, &link->socket, 0);
     ucs_fd_close(&link->socket.fd);
+    sm_iface(base->iface)->link_count--;
     sm_iface(base->iface)->large_rings -= link->tx.size == SM_RING_LARGE;
     sm_forget_link(link);
     unmap(link->segment, link->peer_bell);

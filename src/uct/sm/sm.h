@@ -10,7 +10,9 @@
 
 enum {
     SM_BELL_BITS = 64,
-    SM_LARGE_RINGS_MAX = 16, /* that one worker writes to */
+    SM_LARGE_RINGS_FREE = 2, /* that a worker gives to whichever links want them first */
+    SM_RINGS_BUDGET =
+        2560 * UCS_KIB, /* the bytes of ring that it writes to, which limit any more */
     /* Longer copies write whole lines, which is quicker than fetching them first. */
     SM_AHEAD_MAX = 2048 + UCS_CACHE_LINE,
 };
@@ -84,7 +86,7 @@ typedef struct {
     sm_bell_t *bell;
     int until_sweep; /* in polls of a ring */
 
-    unsigned polled_count, links_made, large_rings, next_parked;
+    unsigned link_count, polled_count, links_made, large_rings, next_parked;
     ucs_list_t parked[SM_BELL_BITS];
     int bell_fd;
     char path[108]; /* of the socket under WEFT_SOCKET_DIR */
