@@ -88,6 +88,8 @@ static verdict_t await_verdict(run_t *run)
 {
     const char *timeout = getenv("TEST_TIMEOUT");
     double deadline = now() + (timeout ? strtod(timeout, NULL) : DEFAULT_TIMEOUT_S);
+    /* In an emulated machine, waking a thousand times a second starves the ranks. */
+    useconds_t pause = getenv("TEST_IN_GUEST") ? 25000 : 1000;
 
     while (now() < deadline) {
         int passed = 0;
@@ -101,7 +103,7 @@ static verdict_t await_verdict(run_t *run)
         if (passed == run->processes) {
             return PASSED;
         }
-        usleep(1000);
+        usleep(pause);
     }
     return FAILED;
 }
