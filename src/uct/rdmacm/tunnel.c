@@ -15,8 +15,7 @@
 
 enum {
     RESOLVE_TIMEOUT_MS = 2000,
-    RETRIES = 7,
-    NOT_READY_RETRIES = 6, /* one more would mean for ever */
+    RETRIES = 6, /* one more can mean for ever */
     SILENT_CALLERS_MAX = 1024,
     SEND = CM_RECEIVES, /* a work request's id is the index of its buffer */
 };
@@ -227,7 +226,7 @@ static struct rdma_conn_param terms(void)
     return (struct rdma_conn_param){.private_data = password,
                                     .private_data_len = sizeof(password),
                                     .retry_count = RETRIES,
-                                    .rnr_retry_count = NOT_READY_RETRIES};
+                                    .rnr_retry_count = RETRIES};
 }
 
 static int take_event(cm_tunnel_t *tunnel, const struct rdma_cm_event *event)
