@@ -7,15 +7,18 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 
 enum {
-    ACS_VENDOR_CODE = 0x51
+    ACS_VENDOR_CODE = 0x51,
+    GPU_PAGE = 2 << 20,
 };
 
 atomic_uint card_gpu_registrations;
+atomic_size_t card_staged_bytes;
 
 static int (*real_poll_cq)(struct ibv_cq *cq, int count, struct ibv_wc *completions);
 static _Atomic(struct ibv_mr *) gpu_memory_in_use;
@@ -26,18 +29,59 @@ static bool card_is(const char *kind)
     return card && strcmp(card, kind) == 0;
 }
 
-static void *gpu_bytes(uint64_t address)
+static void *driver_function(const char *name)
 {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-    __typeof__(cuda_stand_in_bytes) *bytes = driver ? dlsym(driver, "cuda_stand_in_bytes") : NULL;
+    return driver ? dlsym(driver, name) : NULL;
+}
+
+static char *gpu_bytes(uint64_t address)
+{
+    __typeof__(cuda_stand_in_bytes) *bytes = driver_function("cuda_stand_in_bytes");
     return bytes ? bytes(address) : NULL;
+}
+
+/* Weft stages with these two, and the harness copies with others. */
+typedef int copy_t(void *to, const void *from, size_t length, void *stream);
+copy_t cuMemcpyDtoHAsync_v2, cuMemcpyHtoDAsync_v2;
+
+int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t length, void *stream)
+{
+    card_staged_bytes += length;
+    return ((copy_t *)driver_function(__func__))(to, from, length, stream);
+}
+
+int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t length, void *stream)
+{
+    card_staged_bytes += length;
+    return ((copy_t *)driver_function(__func__))(to, from, length, stream);
+}
+
+/* The pages behind a range may be anywhere in the host's memory, so this maps them side by side. */
+static bool map_gpu_pages(char *view, uint64_t address, size_t length)
+{
+    size_t page = sysconf(_SC_PAGESIZE);
+    for (uint64_t at = address, end = address + length; at < end; at += GPU_PAGE - at % GPU_PAGE) {
+        char *bytes = gpu_bytes(at);
+        size_t skew = at % page, span = GPU_PAGE - at % GPU_PAGE;
+        if (!bytes ||
+            mremap(bytes - skew, 0, skew + (span < end - at ? span : end - at),
+                   MREMAP_MAYMOVE | MREMAP_FIXED, view + (at - address) - skew) == MAP_FAILED)
+            return false;
+    }
+    return true;
 }
 
 static struct ibv_mr *register_gpu(struct ibv_pd *pd, uint64_t address, size_t length,
                                    uint64_t iova, unsigned access)
 {
     card_gpu_registrations++;
-    struct ibv_mr *mr = REAL(ibv_reg_mr_iova2)(pd, gpu_bytes(address), length, iova, access);
+    size_t skew = address % sysconf(_SC_PAGESIZE);
+    char *view = mmap(NULL, skew + length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (view == MAP_FAILED || !map_gpu_pages(view + skew, address, length))
+        abort();
+    struct ibv_mr *mr = REAL(ibv_reg_mr_iova2)(pd, view + skew, length, iova, access);
+    munmap(view, skew + length); /* the pages are pinned */
     gpu_memory_in_use = mr;
     return mr;
 }

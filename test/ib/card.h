@@ -10,5 +10,9 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stddef.h>
 
 extern atomic_uint card_gpu_registrations;
+
+/* All that Weft has had the driver copy between the GPU and the host. */
+extern atomic_size_t card_staged_bytes;

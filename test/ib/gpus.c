@@ -1,4 +1,5 @@
 /* GPUDirect RDMA, on the stand-in driver, and the set-ups that Dask's users choose between. */
+#include "../api/harness/allocators.h"
 #include "card.h"
 #include "host.h"
 
@@ -7,36 +8,71 @@
 #define ON_GPUS(settings)                                                                          \
     .on = ON_VERBS, .env = "TEST_MEMORY=cuda_to_cuda UCX_TLS=rc,cuda_copy " settings
 
-/* The driver gives each round's buffer the address of the last. */
-static void check_direct(void)
+static const size_t sizes[] = {1, SMALL, 8 * KIB - 1, 32 * KIB, MEDIUM};
+
+/* The receive comes first, as a small message that had to wait would be fetched to the host. */
+static void transfer_to_posted(char *buffer, size_t size, uint64_t seed)
 {
+    void *receive = me.rank == 1 ? post_recv(buffer, size, 1) : NULL;
+    if (me.rank == 0) {
+        buffer_fill(buffer, size, seed);
+    }
+    BARRIER();
+    AWAIT(me.rank == 0 ? post_send(buffer, size, 1) : receive);
+    CHECK_PATTERN(buffer, size, seed);
+}
+
+static void check_address_reuse(void)
+{
+    const char *last = NULL;
     for (int round = 0; round < 2; round++) {
-        unsigned registrations = card_gpu_registrations;
-        char *buffer = me.rank == 0 ? buffer_filled(MEDIUM, round) : buffer_blank(MEDIUM);
-        AWAIT(me.rank == 0 ? post_send(buffer, MEDIUM, 1) : post_recv(buffer, MEDIUM, 1));
-        CHECK_PATTERN(buffer, MEDIUM, round);
-        CHECK(card_gpu_registrations > registrations);
+        unsigned before = card_gpu_registrations;
+        char *buffer = buffer_blank(MEDIUM);
+        CHECK(!last || buffer == last);
+        transfer_to_posted(buffer, MEDIUM, round);
+        CHECK(card_gpu_registrations > before);
+        last = buffer;
         buffer_free(buffer);
     }
-    CHECK_EQ(traffic("rc_verbs", "rndv_copy"), 0);
+}
 
-    region_t region = region_open(REGION_MAPPED, MEDIUM);
+static void check_remote_access(const region_t *region, char *buffer, size_t size)
+{
+    IDLE_BARRIER();
     if (me.rank != TARGET) {
-        char *sent = buffer_filled(MEDIUM, 3);
-        AWAIT(ucp_put_nbx(me.ep, sent, MEDIUM, region.address, region.rkey, PLAIN));
+        buffer_fill(buffer, size, size);
+        AWAIT(ucp_put_nbx(me.ep, buffer, size, region->address, region->rkey, PLAIN));
+        buffer_clear(buffer, size);
+        AWAIT(ucp_get_nbx(me.ep, buffer, size, region->address, region->rkey, PLAIN));
     }
     IDLE_BARRIER();
-    if (me.rank == TARGET) {
-        CHECK_PATTERN(region.memory, MEDIUM, 3);
+    CHECK_PATTERN(me.rank == TARGET ? region->memory : buffer, size, size);
+}
+
+static void check_direct(void)
+{
+    ROUND_TRIP(MEDIUM); /* the self-test reads its pattern back */
+    size_t staged = card_staged_bytes;
+    check_address_reuse();
+
+    char *buffer = buffer_blank(MEDIUM);
+    region_t region = region_open(REGION_MAPPED, MEDIUM);
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        transfer_to_posted(buffer, sizes[i], i);
+        check_remote_access(&region, buffer, sizes[i]);
     }
     region_close(&region);
+    CHECK_EQ(card_staged_bytes, staged);
+    CHECK_EQ(traffic("rc_verbs", "eager") + traffic("rc_verbs", "rndv_copy"), 0);
 }
 
 static void check_staged(void)
 {
     ROUND_TRIP(MEDIUM);
     ROUND_TRIP(MEDIUM);
-    CHECK_EQ(traffic("rc_verbs", "rndv_copy"), 2 * MEDIUM);
+    ROUND_TRIP(SMALL);
+    CHECK_EQ(traffic("rc_verbs", "rndv_copy") + traffic("rc_verbs", "eager"), 2 * MEDIUM + SMALL);
+    CHECK(card_staged_bytes >= 4 * MEDIUM);
 }
 
 STORY(gpus, a_dma_buf_is_copied_directly, ON_GPUS("TEST_CARD=dma_buf"))
@@ -47,6 +83,25 @@ STORY(gpus, a_dma_buf_is_copied_directly, ON_GPUS("TEST_CARD=dma_buf"))
 STORY(gpus, peer_memory_is_copied_directly, ON_GPUS("TEST_CARD=peer_memory"))
 {
     check_direct();
+}
+
+STORY(gpus, only_large_buffers_of_a_pool_are_registered, ON_GPUS("TEST_CARD=dma_buf"))
+{
+    ROUND_TRIP(MEDIUM);
+    memory_t pooled = memory_new(FROM_POOL, MEDIUM);
+    for (size_t size = SMALL; size <= MEDIUM; size += MEDIUM - SMALL) {
+        unsigned before = card_gpu_registrations;
+        if (me.rank == 0) {
+            memory_fill(&pooled, size);
+        }
+        AWAIT(me.rank == 0 ? post_send(pooled.bytes, size, 1) : post_recv(pooled.bytes, size, 1));
+        if (me.rank == 1) {
+            CHECK_MEMORY(&pooled, 0, size, size);
+        }
+        CHECK_EQ(card_gpu_registrations > before, size == MEDIUM);
+    }
+    CHECK_EQ(traffic("rc_verbs", "rndv_copy"), me.rank == 0 ? SMALL : 0);
+    memory_free(&pooled);
 }
 
 STORY(gpus, a_card_that_takes_neither_stages_in_silence, ON_GPUS(""))
@@ -94,8 +149,9 @@ STORY(gpus, each_dask_set_up_selects_its_paths, ON_GPUS("TEST_CARD=dma_buf"),
     for (size_t i = 0; i < COUNT_OF(set_ups); i++) {
         setenv("UCX_TLS", set_ups[i].tls, 1);
         setenv("UCX_SOCKADDR_TLS_PRIORITY", set_ups[i].listeners, 1);
-        start_worker();
-        connect_all();
+        server_t server;
+        start_with_server(&server, RXE0);
+        CHECK_EQ(connect_to_server(&server, RXE0) > 0, strcmp(set_ups[i].listeners, "tcp") == 0);
         ROUND_TRIP(MEDIUM);
         CHECK_CARRIED_BY(set_ups[i].large, MEDIUM);
 

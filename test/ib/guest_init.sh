@@ -13,6 +13,7 @@ link add veth0 type veth peer name peer0
 link add veth1 type veth peer name peer1
 address add 192.0.2.1/24 dev veth0
 address add 198.51.100.1/24 dev veth1
+address add 203.0.113.1/32 dev peer1
 link set peer0 up
 link set peer1 up
 link set veth0 up

@@ -5,7 +5,8 @@
 #     suite.sh BUILD_DIR verbs      the stories of this folder
 #     suite.sh BUILD_DIR hardware   the whole API suite on this host's own cards and GPU
 #
-# The emulator is slow, so `api` runs a cut of the suite unless WEFT_TEST_FULL=1.
+# The emulator is slow, so both run a cut unless WEFT_TEST_FULL=1. On hardware, set TEST_HOST to an
+# IP address of a card to try listeners over rdmacm too.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 if [[ $# -ne 2 || ! $2 =~ ^(api|verbs|hardware)$ ]]; then
@@ -24,6 +25,14 @@ quick_cut=(
     am/eager_data stream/writes_and listener/an_accepted guest/no_descriptor
     failure/every_request_ends_once failure/what_was_sent failure/other_peers
     failure/remote_access wakeup/sleepers_connect wakeup/a_peers_death
+    endpoint/ranks_may_leave tag/a_flood guest/a_child_forked guest/a_living_child
+)
+quick_gpu_cut=(gpu/large_messages tag/buffers_need_no tag/both_ranks am/a_handler_may_start)
+
+# The listener stories that make no TCP connection of their own.
+rdmacm_cut=(
+    listener/{an_accepted,it_serves,another_worker,both_ends,the_older,a_rejected,a_taken_port}
+    listener/{a_server_can_restart,the_server_hears,the_client_hears,a_client_learns}
 )
 
 fail() {
@@ -33,6 +42,10 @@ fail() {
 
 packets_sent() {
     cat /sys/class/infiniband/*/ports/1/hw_counters/sent_pkts | awk '{ sum += $1 } END { print sum }'
+}
+
+tcp_connects() {
+    awk '$1 == "Tcp:" { opens = $6 } END { print opens }' /proc/net/snmp
 }
 
 # over_verbs COMMAND...: it must pass, and the devices must have carried its traffic.
@@ -52,9 +65,27 @@ stories() {
     done
 }
 
+# gpu_stories PREFIX...
 gpu_stories() {
-    LD_LIBRARY_PATH=$stand_in LD_PRELOAD=$build/lib/libweft_test_card.so TEST_CARD=$1 \
-        stories rc-cuda_to_cuda ""
+    [[ -d $stand_in ]] || return 0
+    local card
+    for card in dma_buf peer_memory neither; do
+        echo "GPU memory, on a card that takes: $card"
+        LD_LIBRARY_PATH=$stand_in LD_PRELOAD=$build/lib/libweft_test_card.so TEST_CARD=$card \
+            over_verbs stories rc-cuda_to_cuda "$@"
+    done
+}
+
+rdmacm_stories() {
+    echo "Listeners over rdmacm"
+    UCX_SOCKADDR_TLS_PRIORITY=$1 TEST_HOST=${TEST_HOST:-192.0.2.1} stories rc "${@:2}"
+}
+
+rdmacm_alone() {
+    local before
+    before=$(tcp_connects)
+    over_verbs rdmacm_stories rdmacm "${rdmacm_cut[@]}"
+    (($(tcp_connects) == before)) || fail "the listeners' clients used TCP, not only rdmacm"
 }
 
 # Open MPI takes UCX unasked only on cards of certain names, so one device gets such a name.
@@ -75,13 +106,14 @@ part_api() {
         for setup in "${host_setups[@]}"; do
             over_verbs stories "$setup" ""
         done
-        for card in dma_buf peer_memory neither; do
-            [[ ! -d $stand_in ]] || over_verbs gpu_stories $card
-        done
+        gpu_stories ""
+        rdmacm_stories rdmacm listener/
     else
         over_verbs stories rc "${quick_cut[@]}"
         over_verbs stories rc-put_zcopy path/
+        gpu_stories "${quick_gpu_cut[@]}"
     fi
+    rdmacm_alone
     if [[ -x $mpi_program ]]; then
         over_verbs open_mpi
     else
@@ -97,7 +129,8 @@ part_verbs() {
     else
         echo "Skipped: GPUDirect RDMA, as the stand-in CUDA driver was not built"
     fi
-    stories rc faults/
+    stories rc rdmacm/ sabotage/ faults/
+    [[ ${WEFT_TEST_FULL-} != 1 ]] || stories rc slow/
 }
 
 part_hardware() {
@@ -108,8 +141,10 @@ part_hardware() {
     for setup in "${host_setups[@]}"; do
         stories "$setup" ""
     done
+    [[ -z ${TEST_HOST-} ]] || rdmacm_stories ^tcp "${rdmacm_cut[@]}"
     if grep -qx cuda_copy: <<<"$devices"; then
         stories rc-cuda_to_cuda ""
+        "$build/bin/weft_cuda_tests" --jobs 1 --filter 'exposure/*'
     fi
     echo "All passed"
 }
