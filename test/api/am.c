@@ -441,7 +441,7 @@ STORY(am, a_closing_worker_runs_no_handler_and_leaves_no_send_waiting, .on = ON_
     IDLE_BARRIER();
 
     /* Rank 1 has output that is still on its way, so it goes on reading while it closes. */
-    void *sends[COUNT_OF(protocols) * COUNT_OF(sizes)];
+    void *sends[COUNT_OF(protocols) * COUNT_OF(sizes)] = {0};
     for (size_t i = 0; me.rank == 1 && i < BACKLOG; i++) {
         forget(ucp_am_send_nbx(me.ep, ID, header, LONG_HEADER, data, SMALL,
                                WITH_FLAGS(UCP_AM_SEND_FLAG_RNDV)));

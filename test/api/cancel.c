@@ -23,7 +23,7 @@ STORY(cancel, an_unmatched_send_is_neither_received_nor_probed, .on = ON_ANY_MEM
 {
     static const size_t synchronous_sizes[] = {0, SMALL, OFFERED};
     for (size_t i = 0; i <= COUNT_OF(synchronous_sizes); i++) {
-        completion_t done;
+        completion_t done = {0};
         void *send = NULL;
         char *buffer = buffer_filled(LARGE, 1);
         if (me.rank == 1) {
@@ -79,7 +79,7 @@ STORY(cancel, on_one_host_it_needs_nothing_of_the_peer, .on = ON_SM, .weft_only 
         void *receive = me.rank == 1 && waits ? post_recv(buffer, OFFERED, TAG) : NULL;
         BARRIER();
         IDLE_BARRIER();
-        completion_t done[SENDS];
+        completion_t done[SENDS] = {0};
         void *sends[SENDS] = {0};
         for (int i = 0; me.rank == 0 && i < SENDS; i++) {
             sends[i] = ucp_tag_send_sync_nbx(me.ep, buffer, OFFERED, TAG, record_send(&done[i], 0));
@@ -126,7 +126,7 @@ STORY(cancel, a_send_that_has_outlived_its_endpoint_can_be_cancelled, .on = ON_P
       .weft_only = true)
 {
     if (me.rank == 0) {
-        completion_t done;
+        completion_t done = {0};
         void *send =
             ucp_tag_send_nbx(me.ep, buffer_filled(LARGE, 1), LARGE, TAG, record_send(&done, 0));
         CHECK_OK(close_endpoint(me.ep, 0));
@@ -142,7 +142,7 @@ STORY(cancel, in_a_race_with_the_receive_both_sides_agree, .on = ON_ANY_MEMORY, 
     char *buffer = buffer_blank(OFFERED);
     for (ucp_tag_t tag = 0; tag < 24; tag++) {
         size_t size = tag % 2 ? OFFERED : SMALL;
-        completion_t done;
+        completion_t done = {0};
         void *request = NULL;
         me.rank == 0 ? buffer_fill(buffer, size, tag) : buffer_clear(buffer, size);
         BARRIER();

@@ -369,7 +369,7 @@ STORY(death, a_server_stays_flat_while_its_clients_are_killed_and_restarted, .on
       .given = GIVEN_NOTHING, .weft_only = true, .logs = true)
 {
     const int restarts[] = {CLIENTS, is_full_run() ? 1000 : 24};
-    size_t heap[COUNT_OF(restarts)];
+    size_t heap[COUNT_OF(restarts)] = {0};
     open_script();
     char *buffer = buffer_blank(BULK);
     int descriptors = open_descriptors();
