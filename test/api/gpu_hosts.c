@@ -107,6 +107,29 @@ STORY(layouts, each_process_uses_two_gpus, ON_EIGHT_GPUS)
     check_contexts(GPUS, 1U << own[0] | 1U << own[1]);
 }
 
+STORY(layouts, an_endpoint_names_the_links_between_gpus, ON_EIGHT_GPUS, .ranks = 4)
+{
+    static const int gpus[] = {0, 1, 2, 4};
+    static const char *const links[] = {NULL, ": NVLink", ": PCIe", ": no peer access"};
+    see_gpus(gpus[me.rank], GPUS);
+    for (int rank = 1; rank < (int)COUNT_OF(gpus); rank++) {
+        if (me.rank == 0) {
+            exchange(rank, rank, gpus[0], gpus[rank]);
+        } else if (me.rank == rank) {
+            exchange(0, 0, gpus[rank], gpus[0]);
+        } else {
+            BARRIER();
+        }
+    }
+    for (int rank = 1; me.rank == 0 && rank < (int)COUNT_OF(links); rank++) {
+        FILE *stream = capture();
+        ucp_ep_print_info(me.eps[rank], stream);
+        const char *report = captured(stream);
+        CHECK_CONTAINS(report, links[rank]);
+        CHECK_EQ(occurrences(report, "between cuda0 and"), 1);
+    }
+}
+
 /* Containers. */
 
 static void own_mounts(void)

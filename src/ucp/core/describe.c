@@ -57,6 +57,15 @@ static void name_of(const ucp_ep_t *ep, char name[static UCP_ENTITY_NAME_MAX])
         ucp_name_object(name, NULL, ep);
 }
 
+static void print_findings(const ucp_peer_t *peer, FILE *stream)
+{
+    for (unsigned id = 0; peer->link && id < uct_transport_count; id++) {
+        uct_iface_t *iface = peer->worker->uct.ifaces[id];
+        if (iface && iface->ops->print_peer)
+            iface->ops->print_peer(iface, &peer->link->peer, "#   ", stream);
+    }
+}
+
 void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
 {
     if (!ep || !stream)
@@ -74,6 +83,7 @@ void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
                 uct_transports[peer->transport]->name,
                 peer->link ? peer->link->device : "(not connected yet)");
         ucp_explanation_print(&explanation, "#   ", stream);
+        print_findings(peer, stream);
     } else {
         fprintf(stream, "#   connecting\n");
     }
