@@ -3,6 +3,7 @@
 #include "site.h"
 
 #include "ucp/core/wire.h"
+#include "ucp/core/worker.h"
 #include "uct/tcp/tcp.h"
 #include "uct/wireup/call.h"
 #include "uct/wireup/state.h"
@@ -312,11 +313,13 @@ STORY(strangers, a_local_caller_with_the_secret_but_no_segment_is_refused, STAGE
     exchange(SMALL);
 }
 
+/* It claims to be in rank 0's own process. */
 static int link_as(uint64_t worker, uint16_t port)
 {
     uct_greeting_t hello = greeting_of_kind(UCT_GREETING_HELLO);
     hello.token = address_of(0)->token;
     hello.transport = TRANSPORT_TCP;
+    hello.from = address_of(0)->identity;
     hello.from.worker = worker;
     int fd = say_to_port(port, &hello, sizeof(hello));
     CHECK_EQ(hear_reply(fd).kind, UCT_GREETING_WELCOME);
@@ -352,6 +355,36 @@ STORY(strangers, a_frame_over_the_limit_ends_its_link_before_it_is_stored, STAGE
         }
     }
     check_still_serves(&server);
+}
+
+static bool trusts_its_peer_with_pointers(ucp_worker_h worker)
+{
+    while (ucs_list_empty(&worker->uct.links)) {
+        give_way(!ucp_worker_progress(worker));
+    }
+    const uct_link_t *link = ucs_list_first(&worker->uct.links, uct_link_t, node);
+    return link->peer.process == worker->uct.identity.process;
+}
+
+STORY(strangers, only_a_worker_of_this_process_is_believed_to_be_one, STAGED)
+{
+    server_t server;
+    open_server(&server);
+    int fd = me.rank == 1 ? link_as(17, server.port) : -1;
+    if (me.rank == 0) {
+        CHECK(!trusts_its_peer_with_pointers(me.worker));
+    }
+    stop_server(&server);
+    if (me.rank == 1) {
+        close(fd);
+        ucp_worker_h sibling = new_worker();
+        ucp_ep_params_t params = endpoint_params(address_of(1));
+        params.err_handler.cb = NULL;
+        ucp_ep_h ep;
+        CHECK_OK(ucp_ep_create(sibling, &params, &ep));
+        CHECK(trusts_its_peer_with_pointers(sibling) && trusts_its_peer_with_pointers(me.worker));
+        ucp_worker_destroy(sibling);
+    }
 }
 
 static uint64_t hear_offer(int fd)

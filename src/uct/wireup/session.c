@@ -44,6 +44,17 @@ void uct_mail_post(uct_worker_t *worker, uct_mail_t *mail)
     uct_worker_notify(worker);
 }
 
+/* A worker of this process is trusted with plain pointers, and anyone can say that it is one. If
+ * it is, its own half of this connection is here to be seen. */
+static bool is_of_this_process(const uct_worker_t *worker, const uct_handshake_t *handshake)
+{
+    ucs_list_for_each (uct_wireup_t, other, &all_workers, node)
+        if (other->worker->identity.worker == handshake->peer.worker)
+            return ucs_map_get(handshake->dialled ? &other->sessions : &other->dials_by_peer,
+                               worker->identity.worker);
+    return false;
+}
+
 void uct_session_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t transport,
                       uct_handshake_t *handshake, uint64_t last_stale_dial)
 {
@@ -52,6 +63,9 @@ void uct_session_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t
     mail->handshake = *handshake;
     mail->transport = transport;
     *handshake = empty;
+    if (mail->handshake.peer.process == worker->identity.process &&
+        !is_of_this_process(worker, &mail->handshake))
+        mail->handshake.peer.process = ~worker->identity.process;
 
     uint64_t peer = mail->handshake.peer.worker;
     uct_session_t *session = ucs_map_get(&wireup->sessions, peer);
