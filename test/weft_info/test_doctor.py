@@ -59,11 +59,12 @@ class Process(Staged):
 
     def test_a_warning_fails_only_a_strict_check(self) -> None:
         self.host.commands.append("ulimit -Sn 100")
-        lenient = self.host.run(PROGRAM, "--doctor")
+        lenient = self.host.run(PROGRAM, "--doctor", "--timeout=1m")
         self.assertEqual(lenient.returncode, 0)
         self.assertRegex(lenient.stdout, r"\nwarning +descriptors +only 100 .*\n +Fix: Run ulimit")
         self.assertTrue(lenient.stdout.endswith("\nHealthy: 0 failures, 1 warning\n"))
-        self.assertEqual(self.host.run(PROGRAM, "--doctor", "--strict").returncode, 1)
+        strict = self.host.run(PROGRAM, "--doctor", "--timeout=1m", "--strict")
+        self.assertEqual(strict.returncode, 1)
 
     def test_too_few_descriptors_for_any_job(self) -> None:
         self.host.commands.append("ulimit -n 7")
