@@ -142,8 +142,7 @@ int uct_route_connect(const uct_route_t *route)
     if (fd < 0)
         return -1;
     if ((route->source.ss_family != AF_UNSPEC && !ucs_socket_bind_source(fd, &route->source)) ||
-        (connect(fd, (const struct sockaddr *)&route->remote, route->length) &&
-         errno != EINPROGRESS))
+        !ucs_socket_connect(fd, &route->remote, route->length))
         ucs_fd_close(&fd);
     return fd;
 }
