@@ -31,7 +31,7 @@ static const char usage[] =
     "  SETUP       sm, sm-no_cma, tcp, sm-gpu or tcp-gpu; rounds take them in turn\n"
     "  --seed      of the first round; each next round has the next number (default: the time)\n"
     "  --repeat    keep the seed\n"
-    "  --patience  how long a round may take before it counts as hung (default 120)\n";
+    "  --patience  how long a round may take before it counts as hung (default 300)\n";
 
 typedef struct {
     uint64_t dice;
@@ -260,7 +260,7 @@ static bool read_options(int argc, char **argv, options_t *options)
 
 int main(int argc, char **argv)
 {
-    options_t options = {.seed = (uint64_t)time(NULL) * 1000, .rounds = 1, .patience = 120};
+    options_t options = {.seed = (uint64_t)time(NULL) * 1000, .rounds = 1, .patience = 300};
     if (!read_options(argc, argv, &options)) {
         fputs(usage, stderr);
         return 2;

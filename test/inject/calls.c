@@ -27,7 +27,7 @@ static const call_t calls[] = {
      RETURNS_MINUS_ONE,
      EMFILE},
     {.names = "open open64 openat accept4", RETURNS_MINUS_ONE, EMFILE, .interruptible = true},
-    {.names = "poll ppoll ftruncate ftruncate64 fallocate getrandom",
+    {.names = "connect poll ppoll ftruncate ftruncate64 fallocate getrandom",
      RETURNS_MINUS_ONE,
      ENOMEM,
      .interruptible = true},
@@ -42,7 +42,7 @@ static const call_t calls[] = {
      ENOMEM,
      .shortening = IN_VECTORS},
     {.names = "epoll_wait usleep nanosleep", NEVER_FAILS, .interruptible = true},
-    {.names = "epoll_ctl connect bind listen [gs]etsockopt getsockname getpeername ioctl stat "
+    {.names = "epoll_ctl bind listen [gs]etsockopt getsockname getpeername ioctl stat "
               "stat64 fstat "
               "fstat64 lstat statfs fstatfs access readlink madvise mprotect mlock prctl syscall "
               "getdelim __getdelim getline gethostname getrlimit getrlimit64 uname chmod fchmod "

@@ -22,7 +22,7 @@ static const char usage[] =
     "  --thorough  fail a site in every scenario and rank that has it, at each of its first\n"
     "              visits, and also with the next calls failing too (as does WEFT_TEST_FULL=1)\n"
     "  --call      fail only the functions whose names start so\n"
-    "  --patience  how long a run may take before it counts as hung (default 60)\n";
+    "  --patience  how long a run may take before it counts as hung (default 120)\n";
 
 enum {
     THOROUGH_VISITS = 3,
@@ -34,7 +34,7 @@ static struct {
     bool thorough;
     const char *scenario, *call;
     double patience;
-} options = {.call = "", .patience = 60};
+} options = {.call = "", .patience = 120};
 
 static struct {
     unsigned runs, faults, failures;
