@@ -36,6 +36,9 @@ class Footprint(unittest.TestCase):
     def test_unused_endpoints_to_one_worker(self) -> None:
         self.assert_costs("endpoints", 10_000, 64, 512)
 
+    def test_unused_endpoints_to_a_worker_each(self) -> None:
+        self.assert_costs("peers", 10_000 if FULL else 2500, 64, 512)
+
     def test_unexpected_messages(self) -> None:
         self.assert_costs("unexpected", 1_000_000, 16, 128)
 

@@ -1,4 +1,5 @@
 /* What contexts, workers and endpoints say about themselves. */
+#include "ucp/core/dormant.h"
 #include "ucp/core/explain.h"
 #include "ucp/core/listener.h"
 #include "ucs/text.h"
@@ -77,7 +78,7 @@ void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
     fprintf(stream, "#\n# UCP endpoint %s\n#\n", name);
     if (ep->status != UCS_OK) {
         fprintf(stream, "#   failed: %s\n", ucs_status_string(ep->status));
-    } else if (ucp_explain_peer(ep->peer, &explanation)) {
+    } else if (ucp_explain_peer(ucp_ep_wake(ep), &explanation)) {
         const ucp_peer_t *peer = ep->peer;
         fprintf(stream, "#   peer %016" PRIx64 " on %s/%s\n", peer->id,
                 uct_transports[peer->transport]->name,
@@ -92,12 +93,12 @@ void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
 }
 
 /* The link's transport comes first, then any other that copies directly. */
-static void list_transports(const ucp_ep_t *ep, ucp_transports_t *list)
+static void list_transports(ucp_ep_t *ep, ucp_transports_t *list)
 {
     ucp_transport_entry_t entries[1 + UCP_MEMORY_TYPES];
     unsigned count = 0;
     ucp_paths_t paths;
-    if (ucp_peer_paths(ep->peer, &paths)) {
+    if (ucp_peer_paths(ucp_ep_wake(ep), &paths)) {
         const ucp_peer_t *peer = ep->peer;
         const uct_transport_t *link = uct_transports[peer->transport];
         const char *unconnected = link->reach == UCT_REACH_NETWORK ? "any" : "memory";
@@ -152,8 +153,8 @@ ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_
     ucp_worker_enter(ep->worker);
     ucp_paths_t paths;
     ucs_status_t status = ep->status
-                              ?: ucp_peer_paths(ep->peer, &paths) ? UCS_OK
-                                                                  : UCS_ERR_NOT_CONNECTED;
+                              ?: ucp_peer_paths(ucp_ep_wake(ep), &paths) ? UCS_OK
+                                                                         : UCS_ERR_NOT_CONNECTED;
     if (status == UCS_OK) {
         const uct_transport_t *link = uct_transports[ep->peer->transport];
         attr->estimated_time =

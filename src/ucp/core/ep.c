@@ -1,6 +1,7 @@
 /* Making, failing and closing endpoints. */
 #include "ucp/core/ep.h"
 
+#include "ucp/core/dormant.h"
 #include "ucp/core/fork.h"
 #include "ucp/core/listener.h"
 #include "ucp/core/replies.h"
@@ -121,6 +122,8 @@ static ucs_status_t create_from_address(ucp_worker_t *worker, const uct_address_
         ucs_error("ucp_ep_create: the peer's address is refused: %s", fault);
         return UCS_ERR_INVALID_ADDR;
     }
+    if (ucp_dormant_allowed(worker, address->identity.worker))
+        return ucp_dormant_create(worker, address, ep);
     ucp_peer_t *peer;
     ucs_status_t status = ucp_peer_at(worker, address, NULL, &peer);
     if (status != UCS_OK)
@@ -189,9 +192,9 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
         ep->known = true;
         configure(ep, params);
         /* Only a connection can tell an idle endpoint that its peer is gone. */
-        if (ep->peer && !ep->sockets &&
-            (mode != UCP_ERR_HANDLING_MODE_NONE || ep->error_handler.cb ||
-             ep->peer->id == worker->uct.identity.worker)) {
+        bool watches = mode != UCP_ERR_HANDLING_MODE_NONE || ep->error_handler.cb;
+        bool loops_back = ep->peer && ep->peer->id == worker->uct.identity.worker;
+        if ((watches || loops_back) && !ep->sockets && ucp_ep_wake(ep)) {
             ucp_peer_connect(ep->peer, NULL);
             ucp_ep_advance(ep);
         }
@@ -246,6 +249,7 @@ void ucp_ep_destroy_now(ucp_ep_t *ep)
         ucp_ep_unbind(ep);
         ucp_peer_prune(peer);
     }
+    ucp_dormant_forget(ep);
     ucp_stream_destroy(ep);
     ucs_list_remove(&ep->peer_node);
     ucs_list_remove(&ep->stirred_node);
@@ -275,6 +279,7 @@ static ucs_status_ptr_t close_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
     if (!closer)
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
 
+    ucp_ep_wake(ep); /* its number is spent, which only a peer can remember */
     ep->closer = closer;
     ucs_list_remove(&ep->failure.node);
     ucp_request_t *flush = NULL;

@@ -9,10 +9,12 @@
 
 struct ucp_ep {
     uct_link_t *link; /* not null only while an operation may start at once */
-    ucp_peer_t *peer; /* null before a listener has answered, and after the peer failed */
+    ucp_peer_t *peer; /* null while dormant, before a listener has answered, and after it failed */
     ucp_worker_t *worker;
     ucp_channel_t channel;
     ucs_status_t status;
+    uct_transport_id_t dormant_transport; /* see dormant.h */
+    uct_address_t *dormant_address;
 
     bool known;     /* to the application; the peer's traffic may have made it first */
     bool for_reply; /* an active message made it: see replies.h */

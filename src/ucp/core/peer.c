@@ -1,6 +1,7 @@
 #include "ucp/core/peer.h"
 
 #include "ucp/core/credit.h"
+#include "ucp/core/dormant.h"
 #include "ucp/core/ep.h"
 #include "ucp/core/explain.h"
 #include "ucp/core/replies.h"
@@ -26,6 +27,7 @@ ucp_peer_t *ucp_peer_get(ucp_worker_t *worker, uint64_t id)
     ucs_list_init(&peer->eps);
     ucs_list_init(&peer->transfers);
     ucp_meter_init(&peer->am_meter);
+    ucp_dormant_adopt(peer);
     return peer;
 }
 
@@ -206,5 +208,6 @@ void ucp_peers_destroy(ucp_worker_t *worker)
     ucs_map_for_each (ucp_peer_t, peer, &worker->peers)
         ucp_peer_release(peer);
     ucs_map_destroy(&worker->peers);
+    ucs_map_destroy(&worker->dormant_eps);
     ucp_replies_destroy(worker);
 }

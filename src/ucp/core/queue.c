@@ -2,6 +2,7 @@
 #include "ucp/core/ep.h"
 
 #include "ucp/core/cancel.h"
+#include "ucp/core/dormant.h"
 #include "ucp/core/listener.h"
 #include "ucp/stream/stream.h"
 
@@ -52,6 +53,7 @@ void ucp_ep_submit(ucp_ep_t *ep, ucp_request_t *request, void (*start)(ucp_reque
         start(request);
         return;
     }
+    ucp_ep_wake(ep);
     request->start = start;
     join(ep, &ep->held, request);
     request->abort = drop_held;
@@ -68,6 +70,7 @@ ucs_status_ptr_t ucp_ep_run(ucp_ep_t *ep, ucp_request_t *request, void (*start)(
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     if (unlikely(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
         /* Only what needs no request can be promised to finish, but asking again must help. */
+        ucp_ep_wake(ep);
         join(ep, &ep->held, request);
         ucp_request_complete(request, ep->status ?: UCS_ERR_NO_RESOURCE);
         if (ep->peer)

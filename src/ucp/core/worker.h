@@ -31,9 +31,9 @@ struct ucp_worker {
 
     uct_worker_t uct;
     ucp_context_t *context;
-    ucs_map_t peers;
+    ucs_map_t peers, dormant_eps; /* by the other worker's identity */
     unsigned link_count;
-    ucs_list_t loose_eps; /* with no peer: not yet answered, or failed */
+    ucs_list_t loose_eps; /* with no peer: dormant, not yet answered, or failed */
     ucs_list_t busy_eps;  /* that may have something to flush */
     struct ucp_replies *replies;
     ucs_list_t listeners;

@@ -1,5 +1,6 @@
 #include "ucp/rma/rkey.h"
 
+#include "ucp/core/dormant.h"
 #include "ucp/core/fork.h"
 #include "ucs/fd.h"
 
@@ -114,7 +115,7 @@ static void attach(ucp_ep_t *ep, ucp_rkey_t *rkey)
 {
     const ucp_packed_key_t *packed = &rkey->packed;
     const uct_identity_t *self = &ep->worker->uct.identity;
-    bool shares = ep->peer && uct_transports[ep->peer->transport]->shares_mappings &&
+    bool shares = ucp_ep_wake(ep) && uct_transports[ep->peer->transport]->shares_mappings &&
                   (ep->peer->link || ep->peer->address);
     if (packed->host != self->host || !packed->key_table.inode || !packed->length ||
         !(shares || packed->keyed || rkey->checked) ||
