@@ -8,7 +8,8 @@
 #include <sys/wait.h>
 
 enum {
-    DEFAULT_TIMEOUT_S = 60
+    DEFAULT_TIMEOUT_S = 60,
+    FULL_RUN_TIMEOUT_S = 500
 };
 
 typedef struct {
@@ -87,7 +88,8 @@ static verdict_t judge_rank(run_t *run, int rank)
 static verdict_t await_verdict(run_t *run)
 {
     const char *timeout = getenv("TEST_TIMEOUT");
-    double deadline = now() + (timeout ? strtod(timeout, NULL) : DEFAULT_TIMEOUT_S);
+    double usual = is_full_run() ? FULL_RUN_TIMEOUT_S : DEFAULT_TIMEOUT_S;
+    double deadline = now() + (timeout ? strtod(timeout, NULL) : usual);
     /* In an emulated machine, waking a thousand times a second starves the ranks. */
     useconds_t pause = getenv("TEST_IN_GUEST") ? 25000 : 1000;
 
