@@ -40,7 +40,7 @@ static size_t read_rows(row_t *rows, size_t capacity)
 static uint64_t traffic_of(const row_t *row)
 {
     const char *transport = row->transport;
-    if (setup.denies_cma && strcmp(row->protocol, "eager") != 0)
+    if ((setup.denies_cma || setup.emulated) && strcmp(row->protocol, "eager") != 0)
         return traffic(transport, "rndv_copy");
     if (strcmp(row->protocol, "rndv_direct") != 0)
         return traffic(transport, row->protocol);

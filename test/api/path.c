@@ -86,7 +86,8 @@ STORY(path, the_threshold_and_the_scheme_are_obeyed, .on = ON_RNDV, .weft_only =
     CHECK_EQ(traffic(setup.transport, "eager"), 63);
     CHECK_CARRIED_BY(setup.transport, 63 + 64 + LARGE);
     if (setup_is("sm")) {
-        CHECK_EQ(traffic("sm", protocol), 64 + LARGE);
+        /* qemu-user has no cross-memory attach. */
+        CHECK_EQ(traffic("sm", setup.emulated ? "rndv_copy" : protocol), 64 + LARGE);
     }
 }
 
