@@ -452,6 +452,7 @@ STORY(death, old_reply_endpoints_are_reclaimed_and_their_handles_refused, .on = 
     CHECK_STATUS(reply_on(expired), UCS_ERR_INVALID_PARAM);
     CHECK_LOGGED("long gone");
     CHECK_STATUS(ucp_ep_flush(expired), UCS_ERR_INVALID_PARAM);
+    CHECK_STATUS(ucp_ep_query(expired, &(ucp_ep_attr_t){0}), UCS_ERR_INVALID_PARAM);
     CHECK_OK(close_endpoint(expired, 0));
 
     /* The latest stay, as does one that the application has made its own. */

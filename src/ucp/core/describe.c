@@ -69,7 +69,7 @@ static void print_findings(const ucp_peer_t *peer, FILE *stream)
 
 void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
 {
-    if (!ep || !stream)
+    if (!ucp_ep_worker(ep) || !stream)
         return;
     char name[UCP_ENTITY_NAME_MAX];
     ucp_explanation_t explanation;
@@ -120,7 +120,7 @@ static void list_transports(ucp_ep_t *ep, ucp_transports_t *list)
 
 ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
 {
-    if (!ep || !attr ||
+    if (!ucp_ep_worker(ep) || !attr ||
         (attr->field_mask & UCP_EP_ATTR_FIELD_TRANSPORTS && !attr->transports.entries))
         return ucp_invalid("ucp_ep_query: the endpoint, attributes or transport entries are null");
     ucp_worker_enter(ep->worker);
@@ -147,7 +147,8 @@ ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
 ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_t *param,
                                   ucp_ep_evaluate_perf_attr_t *attr)
 {
-    if (!ep || !param || !attr || !(param->field_mask & UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE) ||
+    if (!ucp_ep_worker(ep) || !param || !attr ||
+        !(param->field_mask & UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE) ||
         !(attr->field_mask & UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME))
         return ucp_invalid("ucp_ep_evaluate_perf needs an endpoint, a message size and a result");
     ucp_worker_enter(ep->worker);
