@@ -7,6 +7,7 @@
 #include "ucp/core/replies.h"
 #include "ucp/rma/rkey.h"
 #include "ucp/rndv/transfer.h"
+#include "ucp/tag/tag.h"
 #include "uct/wireup/wireup.h"
 
 #include <inttypes.h>
@@ -107,6 +108,7 @@ static void fail(ucp_peer_t *peer, ucs_status_t status)
             ucp_reply_orphaned(ep);
     }
     abort_transfers(peer, status);
+    ucp_tag_drop_cancelled(peer);
     ucp_credit_revoke(peer);
     ucp_allowance_revoke(&peer->am_allowance, worker);
     worker->link_count -= peer->link != NULL;

@@ -24,6 +24,9 @@ ucp_message_t *ucp_message_skip_cancelled(ucp_worker_t *worker, ucp_message_t *f
                                           ucp_tag_t mask, bool taking_up);
 void ucp_tag_cancelled(uct_link_t *link, const uct_arrival_t *record);
 
+/* For a peer that has failed: its claim words go with the link, and its CANCELs may never come. */
+void ucp_tag_drop_cancelled(ucp_peer_t *peer);
+
 /* The oldest unexpected message that a receive would take, or null. It stays stored. */
 UCS_HOT_INLINE ucp_message_t *ucp_message_find(ucp_worker_t *worker, ucp_tag_t tag, ucp_tag_t mask,
                                                bool taking_up)

@@ -119,6 +119,18 @@ void ucp_tag_cancelled(uct_link_t *link, const uct_arrival_t *record)
     drop(peer->worker, offered->message);
 }
 
+void ucp_tag_drop_cancelled(ucp_peer_t *peer)
+{
+    if (!peer->offers.count)
+        return;
+    ucs_list_for_each (ucp_message_t, message, &peer->worker->matcher.unexpected, node) {
+        const offered_t *offered = message->offered;
+        if (offered && offered->peer == peer && offered->cancellable &&
+            !ucp_offer_stands(peer, &offered->offer))
+            drop(peer->worker, message);
+    }
+}
+
 void ucp_message_receive(ucp_message_t *message, ucp_request_t *request)
 {
     ucp_worker_t *worker = request->worker;
