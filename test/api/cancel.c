@@ -254,7 +254,9 @@ STORY(cancel, of_queued_sends_exactly_the_others_arrive, .on = ON_PEERS, .weft_o
             sent[i] = status == UCS_OK;
             cancelled += !sent[i];
         }
-        CHECK(cancelled > 0 || me.rank == 1);
+        /* Over verbs these are all small offers, which the peer may fetch before it hears more. */
+        bool may_be_too_late = kind == TAGGED && setup_is("rc_verbs");
+        CHECK(cancelled > 0 || me.rank == 1 || may_be_too_late);
         BROADCAST(0, sent);
         TRANSFER(SMALL, LAST_TAG);
         for (size_t i = 0; me.rank == 1 && i < QUEUED; i++) {
