@@ -2,6 +2,8 @@
  * sender finds cheaper. On any machine, it tries feeding for its third. */
 #include "harness/harness.h"
 
+#include <sys/resource.h>
+
 #define FITS_THE_RING (130 * KIB + 1)
 
 typedef struct {
@@ -27,6 +29,7 @@ static message_t start_fed(size_t size)
         message.request = post_send(message.buffer, size, 3);
     } else {
         AWAIT_ARRIVAL(3);
+        progress(); /* After an empty poll, the next takes only one record. */
         message.buffer = buffer_blank(size);
         message.request = post_recv(message.buffer, size, 3);
     }
@@ -111,6 +114,31 @@ STORY(feed, the_receiver_leaves_midway, .on = ON_SM, .weft_only = true, .handles
     if (me.rank == 1) {
         forget(message.request);
         stop_worker();
+    }
+    IDLE_BARRIER();
+    if (me.rank == 0) {
+        CHECK(is_connection_error(finish(message.request)));
+    }
+}
+
+static long sleeps_so_far(void)
+{
+    struct rusage usage;
+    CHECK_EQ(getrusage(RUSAGE_THREAD, &usage), 0);
+    return usage.ru_nvcsw;
+}
+
+/* A closing worker that waits in vain for the chunk naps thousands of times before it gives up. */
+STORY(feed, the_receiver_leaves_inside_a_chunk, .on = ON_SM, .weft_only = true,
+      .handles_errors = true)
+{
+    message_t message = start_and_fill_the_ring();
+    if (me.rank == 1) {
+        progress();
+        forget(message.request);
+        long before = sleeps_so_far();
+        stop_worker();
+        CHECK(sleeps_so_far() - before < 1000);
     }
     IDLE_BARRIER();
     if (me.rank == 0) {

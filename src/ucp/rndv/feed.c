@@ -187,8 +187,12 @@ void ucp_feed_arrived(uct_link_t *link, const uct_arrival_t *record)
 static void received_in_place(ucp_peer_t *peer, ucs_status_t status)
 {
     ucp_transfer_t *transfer = container_of(peer->inbound.target, ucp_transfer_t, fed);
-    if (status == UCS_OK && transfer->mode == UCP_TRANSFER_DIRECT)
+    if (transfer->mode != UCP_TRANSFER_DIRECT)
+        return;
+    if (status == UCS_OK)
         ucp_direct_peer_copied(transfer, peer->inbound.length);
+    else /* the rest of it is discarded, so the abort that follows need not wait for it */
+        transfer->moved += peer->inbound.length;
 }
 
 /* The target is not the transfer itself, as an abort drops that, but waits for claimed chunks. */
