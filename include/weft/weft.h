@@ -9,9 +9,13 @@ BEGIN_C_DECLS
 /* Weft's own version. ucp_get_version() gives the version of the UCP API that it implements. */
 const char *weft_version(void);
 
-/* The payload that a worker has sent, put or got, by one protocol over one transport. */
+/* The payload that a worker has sent, put or got, by one protocol over one transport.
+ *
+ * Over "sm", a message of more than 64 KiB is copied directly ("rndv_get", "rndv_put", "rndv_both")
+ * or fed through the ring ("rndv_fed"), whichever the sender has found faster. It tries the other
+ * now and then, so expect both. "rndv_copy" counts what could not be copied directly. */
 typedef struct {
-    const char *transport; /* "self", "sm", "tcp", "cuda_ipc" */
+    const char *transport; /* "self", "sm", "tcp", "rc_verbs", "cuda_ipc" */
     const char *protocol;  /* "eager", "rndv_get", "rndv_put", "rndv_both", "rndv_fed", "rndv_copy",
                             * "rndv_relay", "stream", "put", "get", "atomic" */
     uint64_t messages;

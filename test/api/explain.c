@@ -45,7 +45,7 @@ static uint64_t traffic_of(const row_t *row)
     if (strcmp(row->protocol, "rndv_direct") != 0)
         return traffic(transport, row->protocol);
     return traffic(transport, "rndv_get") + traffic(transport, "rndv_put") +
-           traffic(transport, "rndv_both");
+           traffic(transport, "rndv_both") + traffic(transport, "rndv_fed");
 }
 
 static void check_follows(const row_t *row, size_t size)

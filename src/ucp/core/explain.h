@@ -15,7 +15,8 @@ enum {
 typedef struct {
     ucs_memory_type_t from, to;
     size_t first, last; /* SIZE_MAX for no end */
-    /* As the counters name them, but "rndv_direct" stands for rndv_get, rndv_put and rndv_both. */
+    /* As the counters name them, but "rndv_direct" stands for rndv_get, rndv_put, rndv_both and
+     * rndv_fed, which are chosen message by message. */
     const char *protocol, *transport;
     const char *stager; /* what moves device memory through the host on the way, or null */
 } ucp_row_t;
