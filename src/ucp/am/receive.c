@@ -255,11 +255,9 @@ void ucp_am_offered(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
     ucp_am_offer_t header;
-    if (!ucp_read_keyed(&header, offsetof(ucp_am_offer_t, offer.key), record->header,
-                        record->header_length)) {
-        uct_link_violation(link, "a malformed offer");
+    if (!ucp_take_keyed(link, record, &header, offsetof(ucp_am_offer_t, offer.key),
+                        "a malformed offer"))
         return;
-    }
     renew(peer, false);
     if (!ucp_offer_take_up(peer, &header.offer))
         return;

@@ -389,11 +389,8 @@ static ucs_status_t copy_on_device(ucp_transfer_t *transfer, const ucp_loan_t *h
 void ucp_relay_lent(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_loan_t header;
-    if (!ucp_read_keyed(&header, offsetof(ucp_loan_t, key), record->header,
-                        record->header_length)) {
-        uct_link_violation(link, "a malformed loan");
+    if (!ucp_take_keyed(link, record, &header, offsetof(ucp_loan_t, key), "a malformed loan"))
         return;
-    }
     ucp_transfer_t *transfer = ucp_transfer_find(ucp_peer_of(link), header.transfer);
     if (!transfer)
         return; /* the lender has been told of its end */

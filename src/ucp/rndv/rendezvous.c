@@ -175,11 +175,9 @@ void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
     ucp_invite_t invite;
-    if (!ucp_read_keyed(&invite, offsetof(ucp_invite_t, key), record->header,
-                        record->header_length)) {
-        uct_link_violation(link, "a malformed invitation");
+    if (!ucp_take_keyed(link, record, &invite, offsetof(ucp_invite_t, key),
+                        "a malformed invitation"))
         return;
-    }
     ucp_transfer_t *transfer = ucp_transfer_find(peer, invite.transfer);
     if (!transfer || transfer->status != UCS_OK) {
         ucp_peer_tell_verdict(peer, UCP_RECORD_END, invite.reply_to, UCS_ERR_CONNECTION_RESET);

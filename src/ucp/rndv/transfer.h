@@ -85,6 +85,16 @@ struct ucp_transfer {
     uct_key_t key, own_key;
 };
 
+/* Reads a record whose header ends in a key. If it is malformed, breaks the link with `fault`. */
+static inline bool ucp_take_keyed(uct_link_t *link, const uct_arrival_t *record, void *full,
+                                  size_t key_offset, const char *fault)
+{
+    bool whole = ucp_read_keyed(full, key_offset, record->header, record->header_length);
+    if (!whole)
+        uct_link_violation(link, fault);
+    return whole;
+}
+
 /* transfer.c */
 
 void ucp_transfer_pools_init(ucp_worker_t *worker);

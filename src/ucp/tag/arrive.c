@@ -108,11 +108,9 @@ void ucp_tag_offered(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
     ucp_tag_offer_t header;
-    if (!ucp_read_keyed(&header, offsetof(ucp_tag_offer_t, offer.key), record->header,
-                        record->header_length)) {
-        uct_link_violation(link, "a malformed offer");
+    if (!ucp_take_keyed(link, record, &header, offsetof(ucp_tag_offer_t, offer.key),
+                        "a malformed offer"))
         return;
-    }
 
     /* Its sender may be starved of credit, with no eager message left to prompt us. */
     if (header.offer.flags & UCP_OFFER_SMALL &&
