@@ -38,7 +38,10 @@ typedef enum {
 } ucp_request_kind_t;
 
 struct ucp_request {
-    ucs_list_t node; /* in an endpoint's queue, then among the worker's completed */
+    union {
+        ucs_list_t node; /* in an endpoint's queue, then among the worker's completed */
+        ucp_posted_t posted;
+    };
     uint16_t flags;
     uint8_t kind;
     _Atomic ucs_status_t status; /* as the application sees it, from any thread */
@@ -56,7 +59,6 @@ struct ucp_request {
     ucp_data_t data;
 
     union {
-        ucp_posted_t posted;
         size_t element_size; /* a stream receive takes whole elements */
         size_t children;     /* the parts of a compound operation that have not ended */
 
@@ -80,6 +82,9 @@ struct ucp_request {
         };
     };
 };
+
+_Static_assert(offsetof(ucp_request_t, data.memory) < 2 * UCS_CACHE_LINE,
+               "a receive touches two lines");
 
 /* Our part, rounded so that the client's area is aligned for anything. The type itself promises
  * no such alignment, as a caller's own request may have less. */
