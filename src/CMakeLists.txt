@@ -17,6 +17,8 @@ add_library(ucp SHARED $<TARGET_OBJECTS:ucs_objects> $<TARGET_OBJECTS:core_objec
 foreach(target ucs_objects core_objects ucp)
     target_include_directories(${target} PRIVATE .)
     target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt)
+    # Pointers that are stored in pairs as vectors are slower to load back.
+    target_compile_options(${target} PRIVATE -fno-tree-slp-vectorize -falign-functions=64)
     if(lto AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
         # Fat objects also serve the static libraries below, whose users link without LTO.
         target_compile_options(${target} PRIVATE -flto -ffat-lto-objects)

@@ -86,6 +86,7 @@ UCS_HOT_INLINE unsigned take_awaited(sm_link_t *link, sm_word_t word)
     if (unlikely(link->link.status != UCS_OK))
         return 0;
     ucs_prefetch_to_write(sm_ring_at(&link->tx, link->tx.position));
+    link->tx_streams = false;
     size_t wanted = ucs_min(word.body_length, UCS_KIB);
     for (size_t at = UCS_CACHE_LINE; unlikely(at <= wanted); at += UCS_CACHE_LINE)
         __builtin_prefetch(sm_ring_at(&link->rx, link->rx.position + at));

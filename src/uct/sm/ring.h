@@ -19,8 +19,7 @@
 
 enum {
     SM_RECORD_ALIGN = 32,
-    SM_PIECE_GAP =
-        UCS_CACHE_LINE - 8, /* the most of a blank header that aligns a piece to a line */
+    SM_PIECE_GAP = UCS_CACHE_LINE - 8, /* the longest blank header, which aligns a piece */
 };
 
 /* Record ids of our own, above the protocols'. */

@@ -8,6 +8,9 @@
 /* A long body goes in pieces, so that the reader copies one out while the next is copied in. */
 #define PIECE_MAX (8 * UCS_KIB)
 
+/* A run of short records fills a line sooner than the reader's cache gives one up. */
+#define STREAM_AHEAD 512
+
 /* A full socket will wake the peer anyway, and a closed one is noticed elsewhere. If the kernel has
  * no memory for the byte, only hanging up keeps the peer from sleeping for ever. */
 static UCS_OUT_OF_LINE void send_wake_up(sm_link_t *link)
@@ -192,6 +195,9 @@ bool sm_write(uct_link_t *base, unsigned id, const void *header, size_t header_l
     /* A tag and a word or two: with the sizes known, this compiles to a few stores and no call. */
     if (likely(header_length == 8 && body_length - 8 <= 8 && fits(link, SM_RECORD_ALIGN))) {
         put_record(link, id, header, 8, body, body_length);
+        if (link->tx_streams)
+            ucs_prefetch_to_write(sm_ring_at(&link->tx, link->tx.position + STREAM_AHEAD));
+        link->tx_streams = true;
         return true;
     }
     return write_any(link, id, header, header_length, body, body_length);

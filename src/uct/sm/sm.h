@@ -47,6 +47,7 @@ typedef struct {
     sm_ring_t tx;
     uint64_t tx_limit; /* the position up to which the ring is known to be free */
     size_t tx_ahead;   /* the last record's size, if it is worth preparing for another */
+    bool tx_streams;   /* a short record has been sent since one was last waited for */
     bool tx_full;      /* the last write found no room, and none has been learnt of since */
     sm_control_t *tx_control;
     sm_bell_t *peer_bell;
