@@ -282,11 +282,15 @@ static ucs_status_ptr_t close_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
     ucp_ep_wake(ep); /* its number is spent, which only a peer can remember */
     ep->closer = closer;
     ucs_list_remove(&ep->failure.node);
-    ucp_request_t *flush = NULL;
-    if (param->op_attr_mask & UCP_OP_ATTR_FIELD_FLAGS && param->flags & UCP_EP_CLOSE_FLAG_FORCE)
+    if (param->op_attr_mask & UCP_OP_ATTR_FIELD_FLAGS && param->flags & UCP_EP_CLOSE_FLAG_FORCE) {
         ucp_ep_abort_all(ep, UCS_ERR_CANCELED);
-    else if (ucp_ep_needs_flush(ep) && (flush = ucp_request_internal(worker, NULL, NULL)))
-        ucp_ep_submit(ep, flush, ucp_flush_start);
+    } else if (ucp_ep_needs_flush(ep)) {
+        ucp_request_t *flush = ucp_request_internal(worker, NULL, NULL);
+        if (flush)
+            ucp_ep_submit(ep, flush, ucp_flush_start);
+        else
+            closer->result = UCS_ERR_NO_MEMORY;
+    }
 
     /* While callbacks are due, the caller gets a request, and so goes on to run them. */
     if (ucs_list_empty(&worker->completed))
