@@ -146,14 +146,21 @@ static void start_behind_nat(server_t *server)
     BARRIER();
 }
 
+/* The router has no part in the barriers that follow, and its network lasts while it lives. */
+static void route_to_the_end(void)
+{
+    if (me.rank == ROUTER) {
+        stage->ranks[ROUTER].barriers = INT32_MAX;
+        DOZE_UNTIL(is_gone(0) && is_gone(1));
+    }
+}
+
 STORY(networks, everything_works_through_one_port_of_a_nat, STAGED, .ranks = 3, .env = NO_TIMEOUT)
 {
     server_t server;
     start_behind_nat(&server);
     if (me.rank == ROUTER) {
-        /* It has no part in the barriers that follow, and its network lasts while it lives. */
-        stage->ranks[ROUTER].barriers = INT32_MAX;
-        DOZE_UNTIL(is_gone(0) && is_gone(1));
+        route_to_the_end();
         return;
     }
     connect_through(&server);
@@ -200,6 +207,7 @@ STORY(networks, a_client_behind_nat_gets_in_though_its_listener_closes_on_accept
     server_t server;
     accept_and_stop_listening(&server, check_new_clients_are_refused);
     DOZE_UNTIL(me.rank != 0 || port_is_free(PRIVATE_PORT));
+    route_to_the_end();
 }
 
 static void listen_again(server_t *server)
@@ -213,6 +221,7 @@ STORY(networks, a_client_behind_nat_gets_in_though_its_listener_is_replaced, STA
     server_t server;
     accept_and_stop_listening(&server, listen_again);
     stop_server(&server);
+    route_to_the_end();
 }
 
 STORY(networks, a_killed_server_restarts_on_its_ports_and_is_not_taken_for_its_old_self, STAGED,
