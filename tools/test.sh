@@ -65,9 +65,14 @@ build() {
 }
 
 run_tests() {
-    local status=0
+    local status=0 choice=()
+    if [[ -n ${label[$1]} ]]; then
+        choice=(--label-regex "^${label[$1]}$")
+        # These differ little from another set-up, and the release flavour has run them.
+        [[ ${WEFT_TEST_FULL-} == 1 ]] || choice+=(--label-exclude '^variation$')
+    fi
     ctest --test-dir "build-test/$1" --parallel "$(nproc)" --output-on-failure --no-tests=error \
-        ${label[$1]:+--label-regex "^${label[$1]}$"} || status=1
+        "${choice[@]}" || status=1
     # ctest lists the skipped tests, but not why.
     grep -aih 'skipped: ' "build-test/$1/Testing/Temporary/LastTest.log" | sort -u || true
     return $status

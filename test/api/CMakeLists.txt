@@ -32,3 +32,8 @@ foreach(setup ${gpu_setups})
                              ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/stand-in)
     endif()
 endforeach()
+
+foreach(setup tcp-ipv6 tcp-veth tcp-get_zcopy tcp-put_zcopy sm-huge tcp-huge sm-cuda_to_host
+              tcp-host_to_cuda tcp-cuda_to_host sm-cuda_to_cuda-get_zcopy sm-cuda_to_cuda-put_zcopy)
+    set_property(TEST api.${setup} APPEND PROPERTY LABELS variation)
+endforeach()
