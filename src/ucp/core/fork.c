@@ -46,9 +46,3 @@ void ucp_fork_unwatch(ucp_worker_t *worker)
     ucs_list_remove(&worker->process_node);
     unlock_workers();
 }
-
-ucs_status_t ucp_fork_refusal(const char *call)
-{
-    return ucp_invalid("%s: the handle was made before fork(); a child needs a context of its own",
-                       call);
-}

@@ -8,4 +8,8 @@ void ucp_fork_watch(ucp_worker_t *worker);
 void ucp_fork_unwatch(ucp_worker_t *worker);
 
 /* Logs that a call was made on an object of the parent's, and gives the status for it. */
-ucs_status_t ucp_fork_refusal(const char *call);
+static inline ucs_status_t ucp_fork_refusal(const char *call)
+{
+    return ucp_invalid("%s: the handle was made before fork(); a child needs a context of its own",
+                       call);
+}
