@@ -3,11 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/capability.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <sys/mount.h>
-#include <sys/syscall.h>
 
 void shell(const char *why_skip, const char *format, ...)
 {
@@ -127,15 +125,6 @@ void set_limit(int resource, rlim_t value)
     if (setrlimit(resource, &limit) != 0) {
         skip("a hard limit of this process is too low");
     }
-}
-
-void drop_capability(int capability)
-{
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
-    CHECK_EQ(syscall(SYS_capget, &header, sets), 0);
-    sets[CAP_TO_INDEX(capability)].effective &= ~CAP_TO_MASK(capability);
-    CHECK_EQ(syscall(SYS_capset, &header, sets), 0);
 }
 
 void log_through_stderr(void)

@@ -40,7 +40,6 @@ void lose_packets_to(const char *ip, const char *interface);
 void restart_under(const char *command);
 
 void set_limit(int resource, rlim_t value);
-void drop_capability(int capability);
 
 /* For a process that has no descriptor left with which to open a log file. */
 void log_through_stderr(void);

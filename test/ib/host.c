@@ -1,9 +1,7 @@
 #include "host.h"
 
 #include <fcntl.h>
-#include <linux/capability.h>
 #include <spawn.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 static const char *port_file(int device, const char *name)
@@ -78,13 +76,4 @@ void set_link(int device, const char *state)
     while (strcmp(state, "up") == 0 && !strstr(port_file(device, "state"), "ACTIVE")) {
         usleep(10000);
     }
-}
-
-void drop_capability(int capability)
-{
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
-    CHECK_EQ(syscall(SYS_capget, &header, sets), 0);
-    sets[CAP_TO_INDEX(capability)].effective &= ~CAP_TO_MASK(capability);
-    CHECK_EQ(syscall(SYS_capset, &header, sets), 0);
 }

@@ -28,4 +28,3 @@ uint64_t connect_to_server(server_t *server, const char *ip);
 int run(const char *const command[]);
 
 void set_link(int device, const char *state);
-void drop_capability(int capability);

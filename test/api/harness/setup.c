@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -74,4 +75,13 @@ void setup_enter(int rank)
         /* Yama would deny it between siblings, and leave the zero-copy paths untested. */
         prctl(PR_SET_PTRACER, getppid(), 0, 0, 0);
     }
+}
+
+void drop_capability(int capability)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+    CHECK_EQ(syscall(SYS_capget, &header, sets), 0);
+    sets[CAP_TO_INDEX(capability)].effective &= ~CAP_TO_MASK(capability);
+    CHECK_EQ(syscall(SYS_capset, &header, sets), 0);
 }

@@ -25,3 +25,5 @@ bool setup_is(const char *transport);
 
 /* From now on, process_vm_readv and process_vm_writev fail with EPERM in every thread. */
 void deny_cross_memory_attach(void);
+
+void drop_capability(int capability);
