@@ -83,7 +83,7 @@ const ucs_setting_t ucs_settings_table[] = {
      .help = "Warn about an environment variable that looks like a misspelt setting."},
     {"UCX_SEG_SIZE", "8K", &ucs_setting_size_or_auto, FIELD(seg_size), .no_effect = true,
      .help = "No effect: each transport sizes its own buffers. It is checked and printed back."},
-    {"UCX_SOCKADDR_TLS_PRIORITY", "tcp", &ucs_setting_transports, FIELD(sockaddr_tls),
+    {"UCX_SOCKADDR_TLS_PRIORITY", "tcp", &ucs_setting_connection_managers, FIELD(sockaddr_tls),
      .help = "How clients reach listeners, in the order to try: tcp (or sockcm), rdmacm, and * for "
              "both. TCP comes last unless it is excluded with ^tcp. The data takes the best "
              "transport either way."},

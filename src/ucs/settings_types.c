@@ -396,6 +396,9 @@ static void print_names(const void *value, char *text)
 const ucs_setting_type_t ucs_setting_transports = {
     "all, a list such as sm,self,tcp, or a list to leave out such as ^tcp", parse_transports,
     print_names};
+const ucs_setting_type_t ucs_setting_connection_managers = {
+    "all, a list such as rdmacm,tcp, or a list to leave out such as ^tcp", parse_transports,
+    print_names};
 const ucs_setting_type_t ucs_setting_devices = {
     "all, a list of up to 64 such as eth0,ib[0-3], or a list to leave out such as ^docker0",
     parse_devices, print_names};
