@@ -3,6 +3,7 @@
 #include "harness/child.h"
 #include "harness/harness.h"
 
+#include <pthread.h>
 #include <semaphore.h>
 #include <sys/mman.h>
 
@@ -459,4 +460,52 @@ STORY(death, old_reply_endpoints_are_reclaimed_and_their_handles_refused, .on = 
     CHECK(is_connection_error(reply_on(reply_eps[HANDLES - 1])));
     CHECK(is_connection_error(reply_on(reply_eps[1])));
     CHECK_OK(close_endpoint(reply_eps[1], 0));
+}
+
+static pthread_t late_caller;
+
+static void *reply_on_the_oldest(void *unused)
+{
+    return ucp_am_send_nbx(reply_eps[0], ID, NULL, 0, NULL, 0, PLAIN);
+}
+
+/* A callback runs under the worker's lock. */
+static void expire_under_a_caller(void *request, ucs_status_t status,
+                                  const ucp_tag_recv_info_t *info, void *user_data)
+{
+    CHECK_EQ(pthread_create(&late_caller, NULL, reply_on_the_oldest, NULL), 0);
+    usleep(50 * 1000); /* for it to reach the lock; if it is later, it is refused all the same */
+    BARRIER();
+    PROGRESS_UNTIL(reply_count > HANDLES);
+}
+
+STORY(death, a_reply_endpoint_may_expire_while_its_caller_waits_for_the_lock, .on = ON_PEERS,
+      .ranks = 3, .given = GIVEN_WORKER, .threaded = true, .weft_only = true, .logs = true)
+{
+    set_am_handler(ID, keep_reply_ep, NULL, 0);
+    BARRIER();
+    for (int i = 0; me.rank == 1 && i < HANDLES; i++) {
+        AWAIT(ucp_am_send_nbx(new_endpoint(0), ID, NULL, 0, NULL, 0,
+                              WITH_FLAGS(UCP_AM_SEND_FLAG_REPLY)));
+    }
+    PROGRESS_UNTIL(me.rank != 0 || reply_count == HANDLES);
+    BARRIER();
+    if (me.rank == 1) {
+        die();
+    }
+    if (me.rank == 2) {
+        BARRIER();
+        AWAIT(ucp_am_send_nbx(new_endpoint(0), ID, NULL, 0, NULL, 0,
+                              WITH_FLAGS(UCP_AM_SEND_FLAG_REPLY)));
+        return;
+    }
+    PROGRESS_UNTIL(finish(ucp_ep_flush_nbx(reply_eps[0], PLAIN)) != UCS_OK);
+    void *receive = ucp_tag_recv_nbx(
+        me.worker, NULL, 0, 0, 0,
+        PARAM(.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.recv = expire_under_a_caller));
+    ucp_request_cancel(me.worker, receive);
+    ucp_request_free(receive);
+    void *result;
+    CHECK_EQ(pthread_join(late_caller, &result), 0);
+    CHECK_STATUS(refusal(result), UCS_ERR_INVALID_PARAM);
 }

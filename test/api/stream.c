@@ -86,6 +86,65 @@ STORY(stream, posted_reads_fill_in_order, .on = ON_ANY_PATH)
     CHECK_PATTERN(buffer, 200, 0);
 }
 
+STORY(stream, a_read_can_be_cancelled_until_it_has_taken_bytes, .on = ON_ANY_PATH,
+      .weft_only = true)
+{
+    if (me.rank == 0) {
+        write_stream(me.ep, 0, 5);
+        BARRIER();
+        write_stream(me.ep, 5, 15);
+        return;
+    }
+    char *words = buffer_blank(8), *bytes = buffer_blank(20);
+    completion_t done;
+    size_t length;
+    record_data_recv(&done, UCP_OP_ATTR_FIELD_DATATYPE)->datatype = ucp_dt_make_contig(8);
+    void *hungry = ucp_stream_recv_nbx(me.ep, words, 1, &length, &done.param);
+    void *begun = ucp_stream_recv_nbx(me.ep, bytes, 20, &length, WAIT_FOR_ALL);
+    void *last = ucp_stream_recv_nbx(me.ep, words, 8, &length, PLAIN);
+    ucp_stream_poll_ep_t ready;
+    PROGRESS_UNTIL(ucp_stream_worker_poll(me.worker, &ready, 1, 0) == 1);
+
+    ucp_request_cancel(me.worker, last);
+    CHECK_STATUS(finish(last), UCS_ERR_CANCELED);
+    ucp_request_cancel(me.worker, hungry);
+    ucp_request_cancel(me.worker, hungry);
+    CHECK_STATUS(finish(hungry), UCS_ERR_CANCELED);
+    CHECK(done.calls == 1 && done.status == UCS_ERR_CANCELED && done.length == 0);
+
+    ucp_request_cancel(me.worker, begun);
+    BARRIER();
+    CHECK_EQ(finish_read(begun, 0), 20);
+    CHECK_PATTERN(bytes, 20, 0);
+    CHECK_BLANK(words, 8);
+}
+
+STORY(stream, a_cancel_that_races_with_the_data_loses_none, .on = ON_PEERS, .weft_only = true)
+{
+    const size_t size = 256 * KIB, total = 16 * size;
+    uint64_t random = 1;
+    for (size_t position = 0; me.rank == 0 && position < total; position += size) {
+        write_stream(me.ep, position, size);
+    }
+    for (size_t position = 0; me.rank == 1 && position < total;) {
+        char *buffer = buffer_blank(size);
+        size_t length = 0;
+        void *read = ucp_stream_recv_nbx(me.ep, buffer, size, &length, PLAIN);
+        if (UCS_PTR_IS_PTR(read)) {
+            for (uint64_t calls = next_random(&random) % 3; calls; calls--) {
+                progress();
+            }
+            ucp_request_cancel(me.worker, read);
+            PROGRESS_UNTIL(ucp_stream_recv_request_test(read, &length) != UCS_INPROGRESS);
+        }
+        CHECK_STATUS(finish(read), length ? UCS_OK : UCS_ERR_CANCELED);
+        CHECK_PATTERN(buffer, length, position);
+        CHECK_BLANK(buffer + length, size - length);
+        buffer_free(buffer);
+        position += length;
+    }
+}
+
 STORY(stream, a_read_returns_whole_elements, .on = ON_ANY_PATH)
 {
     if (me.rank == 0) {

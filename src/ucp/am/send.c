@@ -131,16 +131,13 @@ static ucs_status_t check(unsigned id, const void *header, size_t header_length,
 ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, size_t header_length,
                                  const void *buffer, size_t count, const ucp_request_param_t *param)
 {
-    ucp_worker_t *worker = ucp_ep_worker(ep);
-    ucs_status_t status = ucp_call_check(worker, param, UCP_FEATURE_AM, __func__);
-    if (unlikely(status != UCS_OK))
-        return UCS_STATUS_PTR(status);
+    ucp_worker_t *worker = ucp_ep_enter(ep, param, UCP_FEATURE_AM, __func__);
+    if (unlikely(!worker))
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     unsigned flags = param->op_attr_mask & UCP_OP_ATTR_FIELD_FLAGS ? param->flags : 0;
-
-    ucp_worker_enter(worker);
     ucp_data_t data;
-    status = check(id, header, header_length, flags)
-                 ?: ucp_data_init(&data, worker, buffer, count, param, true);
+    ucs_status_t status = check(id, header, header_length, flags)
+                              ?: ucp_data_init(&data, worker, buffer, count, param, true);
     ucs_status_ptr_t result = status == UCS_OK
                                   ? send_active(ep, id, header, header_length, &data, flags, param)
                                   : UCS_STATUS_PTR(status);

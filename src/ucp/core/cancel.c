@@ -1,5 +1,6 @@
 #include "ucp/core/cancel.h"
 
+#include "ucp/stream/stream.h"
 #include "ucp/tag/tag.h"
 
 /* A receive that is matched runs to its end. One that is not calls back inside the call. */
@@ -44,6 +45,8 @@ void ucp_request_cancel(ucp_worker_h worker, void *handle)
         disown(request);
     else if (request->kind == UCP_REQUEST_TAG_RECEIVE)
         cancel_receive(request);
+    else if (request->flags & UCP_REQUEST_READING)
+        ucp_stream_cancel(request);
     else if (request->kind == UCP_REQUEST_SEND && !(request->flags & UCP_REQUEST_ENDED))
         cancel_send(request);
     ucp_worker_leave(worker);

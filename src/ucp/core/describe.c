@@ -69,11 +69,10 @@ static void print_findings(const ucp_peer_t *peer, FILE *stream)
 
 void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
 {
-    if (!ucp_ep_worker(ep) || !stream)
+    if (!ep || !stream || !ucp_ep_enter(ep, stream, UCP_ANY_FEATURE, __func__))
         return;
     char name[UCP_ENTITY_NAME_MAX];
     ucp_explanation_t explanation;
-    ucp_worker_enter(ep->worker);
     name_of(ep, name);
     fprintf(stream, "#\n# UCP endpoint %s\n#\n", name);
     if (ep->status != UCS_OK) {
@@ -120,10 +119,10 @@ static void list_transports(ucp_ep_t *ep, ucp_transports_t *list)
 
 ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
 {
-    if (!ucp_ep_worker(ep) || !attr ||
-        (attr->field_mask & UCP_EP_ATTR_FIELD_TRANSPORTS && !attr->transports.entries))
-        return ucp_invalid("ucp_ep_query: the endpoint, attributes or transport entries are null");
-    ucp_worker_enter(ep->worker);
+    if (!attr || (attr->field_mask & UCP_EP_ATTR_FIELD_TRANSPORTS && !attr->transports.entries))
+        return ucp_invalid("ucp_ep_query: the attributes or transport entries are null");
+    if (!ucp_ep_enter(ep, attr, UCP_ANY_FEATURE, __func__))
+        return UCS_ERR_INVALID_PARAM;
     if (attr->field_mask & UCP_EP_ATTR_FIELD_NAME)
         name_of(ep, attr->name);
     if (attr->field_mask & UCP_EP_ATTR_FIELD_USER_DATA)
@@ -147,11 +146,11 @@ ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
 ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_t *param,
                                   ucp_ep_evaluate_perf_attr_t *attr)
 {
-    if (!ucp_ep_worker(ep) || !param || !attr ||
-        !(param->field_mask & UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE) ||
+    if (!param || !attr || !(param->field_mask & UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE) ||
         !(attr->field_mask & UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME))
-        return ucp_invalid("ucp_ep_evaluate_perf needs an endpoint, a message size and a result");
-    ucp_worker_enter(ep->worker);
+        return ucp_invalid("ucp_ep_evaluate_perf needs a message size and a result");
+    if (!ucp_ep_enter(ep, param, UCP_ANY_FEATURE, __func__))
+        return UCS_ERR_INVALID_PARAM;
     ucp_paths_t paths;
     ucs_status_t status = ep->status
                               ?: ucp_peer_paths(ucp_ep_wake(ep), &paths) ? UCS_OK

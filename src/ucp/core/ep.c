@@ -206,17 +206,17 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
 
 ucs_status_ptr_t ucp_ep_modify_nb(ucp_ep_h ep, const ucp_ep_params_t *params)
 {
-    ucs_status_t status = ucp_handle_check(ucp_ep_worker(ep), params, __func__);
-    if (status != UCS_OK)
-        return UCS_STATUS_PTR(status);
+    if (!ucp_ep_enter(ep, params, UCP_ANY_FEATURE, __func__))
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
+    ucs_status_t status = UCS_OK;
     if (params->field_mask & (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_SOCK_ADDR |
                               UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE))
-        return UCS_STATUS_PTR(
-            ucp_invalid("ucp_ep_modify_nb: an endpoint's address and error mode cannot change"));
-    ucp_worker_enter(ep->worker);
-    configure(ep, params);
+        status =
+            ucp_invalid("ucp_ep_modify_nb: an endpoint's address and error mode cannot change");
+    else
+        configure(ep, params);
     ucp_worker_leave(ep->worker);
-    return NULL;
+    return UCS_STATUS_PTR(status);
 }
 
 void ucp_ep_fail(ucp_ep_t *ep, ucs_status_t status)
@@ -308,7 +308,7 @@ ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
     if (!worker || ucp_worker_is_inherited(worker))
         return NULL;
     ucp_worker_enter(worker);
-    ucs_status_ptr_t result = close_ep(ep, param);
+    ucs_status_ptr_t result = ep->worker ? close_ep(ep, param) : NULL; /* as in ucp_ep_enter() */
     ucp_worker_leave(worker);
     return result;
 }

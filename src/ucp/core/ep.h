@@ -46,6 +46,22 @@ static inline ucp_worker_t *ucp_ep_worker(const ucp_ep_t *ep)
     return ep ? ep->worker : NULL;
 }
 
+/* Checks a call and enters the endpoint's worker. Null if the call is refused, which is logged. */
+UCS_HOT_INLINE ucp_worker_t *ucp_ep_enter(const ucp_ep_t *ep, const void *param, uint64_t feature,
+                                          const char *call)
+{
+    ucp_worker_t *worker = ucp_ep_worker(ep);
+    if (unlikely(ucp_call_check(worker, param, feature, call) != UCS_OK))
+        return NULL;
+    ucp_worker_enter(worker);
+    /* A reply endpoint may have expired while this thread waited for the lock. */
+    if (likely(ep->worker))
+        return worker;
+    ucp_worker_leave(worker);
+    ucp_call_refused(NULL, param, feature, call);
+    return NULL;
+}
+
 /* The number by which the peer knows the channel. */
 static inline ucp_channel_t ucp_ep_far_channel(const ucp_ep_t *ep)
 {

@@ -80,10 +80,8 @@ static bool connecting(const ucp_ep_t *ep)
 
 ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
 {
-    ucs_status_t status = ucp_handle_check(ucp_ep_worker(ep), param, __func__);
-    if (status != UCS_OK)
-        return UCS_STATUS_PTR(status);
-    ucp_worker_enter(ep->worker);
+    if (!ucp_ep_enter(ep, param, UCP_ANY_FEATURE, __func__))
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     atomic_thread_fence(memory_order_seq_cst); /* for stores to mapped memory */
     ucs_status_ptr_t result = UCS_STATUS_PTR(ep->status);
     bool wants_request = param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
@@ -113,7 +111,7 @@ static void flush_busy_eps(ucp_request_t *compound)
 
 ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_param_t *param)
 {
-    ucs_status_t status = ucp_handle_check(worker, param, __func__);
+    ucs_status_t status = ucp_call_check(worker, param, UCP_ANY_FEATURE, __func__);
     if (status != UCS_OK)
         return UCS_STATUS_PTR(status);
     ucp_worker_enter(worker);
@@ -137,7 +135,7 @@ static void fence_start(ucp_request_t *request)
 
 ucs_status_t ucp_worker_fence(ucp_worker_h worker)
 {
-    ucs_status_t status = ucp_handle_check(worker, worker, __func__);
+    ucs_status_t status = ucp_call_check(worker, worker, UCP_ANY_FEATURE, __func__);
     if (status != UCS_OK)
         return status;
     ucp_worker_enter(worker);

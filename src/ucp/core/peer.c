@@ -169,7 +169,7 @@ uct_iface_t *ucp_peer_direct(ucp_peer_t *peer, ucs_memory_type_t type)
 
 void ucp_peer_drop_inbound(ucp_peer_t *peer, const void *target)
 {
-    if (peer->inbound.finish && peer->inbound.target == target) {
+    if (ucp_peer_is_filling(peer, target)) {
         peer->inbound.finish = NULL;
         peer->link->rx_cursor = NULL;
     }

@@ -101,7 +101,13 @@ static inline ucs_status_t ucp_verdict_status(const ucp_verdict_t *verdict)
 /* The transport that copies a buffer directly to or from this peer's, or null. */
 uct_iface_t *ucp_peer_direct(ucp_peer_t *peer, ucs_memory_type_t type);
 
-/* If the body now arriving is meant for `target`, discards the rest of it without a word. */
+/* Whether the body now arriving is meant for `target`. */
+static inline bool ucp_peer_is_filling(const ucp_peer_t *peer, const void *target)
+{
+    return peer->inbound.finish && peer->inbound.target == target;
+}
+
+/* If so, discards the rest of it without a word. */
 void ucp_peer_drop_inbound(ucp_peer_t *peer, const void *target);
 
 /* Gives up the arriving body for want of memory. Nothing may be lost silently, so the link goes. */

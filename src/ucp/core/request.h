@@ -28,6 +28,7 @@ enum {
     UCP_REQUEST_FLUSH_ASKED = 1 << 11, /* a flush that waits for word from the peer */
     UCP_REQUEST_KEYED = 1 << 12,       /* it holds a reference to `rkey` */
     UCP_REQUEST_CALLS_BACK_LATER = 1 << 13, /* a receive that, like a send, never does so inline */
+    UCP_REQUEST_READING = 1 << 14,          /* a receive that waits on `stream` */
 };
 
 /* Also says which signature the callback has. */
@@ -59,8 +60,13 @@ struct ucp_request {
     ucp_data_t data;
 
     union {
-        size_t element_size; /* a stream receive takes whole elements */
-        size_t children;     /* the parts of a compound operation that have not ended */
+        size_t children; /* the parts of a compound operation that have not ended */
+
+        /* A stream receive. */
+        struct {
+            struct ucp_stream *stream;
+            size_t element_size; /* it takes only whole ones */
+        };
 
         /* An operation on an endpoint. */
         struct {

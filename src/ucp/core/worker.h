@@ -99,6 +99,9 @@ UCS_HOT_INLINE void ucp_worker_leave(ucp_worker_t *worker)
 void ucp_call_refused(const ucp_worker_t *worker, const void *param, uint64_t feature,
                       const char *call);
 
+/* For a call that needs no feature in particular. */
+#define UCP_ANY_FEATURE UINT64_MAX
+
 /* `worker` is null if the handle that the caller passed was. */
 UCS_HOT_INLINE ucs_status_t ucp_call_check(const ucp_worker_t *worker, const void *param,
                                            uint64_t feature, const char *call)
@@ -107,13 +110,6 @@ UCS_HOT_INLINE ucs_status_t ucp_call_check(const ucp_worker_t *worker, const voi
         return UCS_OK;
     ucp_call_refused(worker, param, feature, call);
     return UCS_ERR_INVALID_PARAM;
-}
-
-/* The same for a call that needs no feature in particular. */
-static inline ucs_status_t ucp_handle_check(const ucp_worker_t *worker, const void *param,
-                                            const char *call)
-{
-    return ucp_call_check(worker, param, UINT64_MAX, call);
 }
 
 /* Whether it is a forked child's copy of its parent's. */

@@ -235,11 +235,9 @@ UCS_HOT_INLINE ucs_status_ptr_t access_call(ucp_ep_t *ep, void *buffer, size_t c
                                             const ucp_request_param_t *param, bool put,
                                             const char *call)
 {
-    ucp_worker_t *worker = ucp_ep_worker(ep);
-    ucs_status_t status = ucp_call_check(worker, param, UCP_FEATURE_RMA, call);
-    if (unlikely(status != UCS_OK))
-        return UCS_STATUS_PTR(status);
-    ucp_worker_enter(worker);
+    ucp_worker_t *worker = ucp_ep_enter(ep, param, UCP_FEATURE_RMA, call);
+    if (unlikely(!worker))
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     bool lists =
         param->op_attr_mask & UCP_OP_ATTR_FIELD_DATATYPE && param->datatype == ucp_dt_make_sgl();
     ucs_status_ptr_t result = unlikely(lists)

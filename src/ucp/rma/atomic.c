@@ -119,14 +119,12 @@ ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const vo
                                    size_t count, uint64_t remote_addr, ucp_rkey_h rkey,
                                    const ucp_request_param_t *param)
 {
-    ucs_status_t status = ucp_handle_check(ucp_ep_worker(ep), param, __func__);
-    if (status != UCS_OK)
-        return UCS_STATUS_PTR(status);
-    ucp_worker_enter(ep->worker);
+    if (!ucp_ep_enter(ep, param, UCP_ANY_FEATURE, __func__))
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     ucp_atomic_header_t atomic;
     ucp_data_t result;
-    status = describe(ep, opcode, count, remote_addr, rkey, param, &atomic)
-                 ?: read_operands(ep->worker, buffer, param, &atomic, &result);
+    ucs_status_t status = describe(ep, opcode, count, remote_addr, rkey, param, &atomic)
+                              ?: read_operands(ep->worker, buffer, param, &atomic, &result);
     ucs_status_ptr_t returned =
         status == UCS_OK ? run(ep, rkey, &atomic, &result, param) : UCS_STATUS_PTR(status);
     ucp_worker_leave(ep->worker);

@@ -167,9 +167,6 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
 {
     if (!ep || !rkey_buffer || !rkey_p)
         return ucp_invalid("ucp_ep_rkey_unpack: the endpoint, key or result pointer is null");
-    ucs_status_t status = ucp_handle_check(ep->worker, rkey_buffer, __func__);
-    if (status != UCS_OK)
-        return status;
     ucp_rkey_t parsed = {.fork_generation = ucs_fork_generation()};
     const char *fault = parse(rkey_buffer, &parsed);
     if (fault && !is_foreign(rkey_buffer))
@@ -180,7 +177,10 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
         return UCS_ERR_NO_MEMORY;
     *rkey = parsed;
     atomic_init(&rkey->references, 1);
-    ucp_worker_enter(ep->worker);
+    if (!ucp_ep_enter(ep, rkey_buffer, UCP_ANY_FEATURE, __func__)) {
+        free(rkey);
+        return UCS_ERR_INVALID_PARAM;
+    }
     attach(ep, rkey);
     ucp_worker_leave(ep->worker);
     *rkey_p = rkey;

@@ -57,6 +57,7 @@ static bool settle(ucp_request_t *request, ucs_status_t status)
     if (status == UCS_OK && !satisfied)
         return false;
     ucs_list_remove(&request->node);
+    request->flags &= ~UCP_REQUEST_READING;
     ucp_request_complete(request, status);
     return true;
 }
@@ -235,6 +236,19 @@ void ucp_stream_abort(ucp_ep_t *ep, ucs_status_t status)
         settle(request, status);
 }
 
+void ucp_stream_cancel(ucp_request_t *request)
+{
+    stream_t *stream = request->stream;
+    const ucp_peer_t *peer = stream->ep->peer;
+    bool first = request == first_receive(stream);
+    bool filling = first && peer && ucp_peer_is_filling(peer, stream);
+    if (request->info.length || filling)
+        return;
+    settle(request, UCS_ERR_CANCELED);
+    if (first)
+        feed(stream); /* the next may take smaller elements */
+}
+
 void ucp_stream_discard_data(ucs_list_t *segments)
 {
     while (!ucs_list_empty(segments))
@@ -269,6 +283,8 @@ static void post(stream_t *stream, ucp_request_t *request, const ucp_request_par
         ucp_request_complete(request, stream->ep->status ?: UCS_ERR_NO_RESOURCE);
         return;
     }
+    request->stream = stream;
+    request->flags |= UCP_REQUEST_READING;
     ucs_list_append(&stream->receives, &request->node);
     if (first)
         feed(stream);
@@ -279,15 +295,12 @@ static void post(stream_t *stream, ucp_request_t *request, const ucp_request_par
 ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count, size_t *length,
                                      const ucp_request_param_t *param)
 {
-    ucp_worker_t *worker = ucp_ep_worker(ep);
-    ucs_status_t status = ucp_call_check(worker, param, UCP_FEATURE_STREAM, __func__);
-    if (status != UCS_OK)
-        return UCS_STATUS_PTR(status);
-
-    ucp_worker_enter(worker);
+    ucp_worker_t *worker = ucp_ep_enter(ep, param, UCP_FEATURE_STREAM, __func__);
+    if (!worker)
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     stream_t *stream = stream_of(ep);
     ucp_request_t *request = NULL;
-    status = UCS_ERR_NO_MEMORY;
+    ucs_status_t status = UCS_ERR_NO_MEMORY;
     if (stream)
         request =
             ucp_request_new_receive(worker, buffer, count, param, UCP_REQUEST_RECEIVE, &status);
@@ -304,12 +317,9 @@ ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count, si
 
 ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
 {
-    ucp_worker_t *worker = ucp_ep_worker(ep);
-    ucs_status_t status = ucp_call_check(worker, length, UCP_FEATURE_STREAM, __func__);
-    if (status != UCS_OK)
-        return UCS_STATUS_PTR(status);
-
-    ucp_worker_enter(worker);
+    ucp_worker_t *worker = ucp_ep_enter(ep, length, UCP_FEATURE_STREAM, __func__);
+    if (!worker)
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     ucs_status_ptr_t result = UCS_STATUS_PTR(ep->status);
     stream_t *stream = ep->stream;
     if (stream && stream->available) {

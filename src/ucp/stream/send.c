@@ -81,14 +81,11 @@ static ucs_status_ptr_t send_data(ucp_ep_t *ep, ucp_data_t *data, const ucp_requ
 ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
                                      const ucp_request_param_t *param)
 {
-    ucp_worker_t *worker = ucp_ep_worker(ep);
-    ucs_status_t status = ucp_call_check(worker, param, UCP_FEATURE_STREAM, __func__);
-    if (status != UCS_OK)
-        return UCS_STATUS_PTR(status);
-
-    ucp_worker_enter(worker);
+    ucp_worker_t *worker = ucp_ep_enter(ep, param, UCP_FEATURE_STREAM, __func__);
+    if (!worker)
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     ucp_data_t data;
-    status = ucp_data_init(&data, worker, buffer, count, param, true);
+    ucs_status_t status = ucp_data_init(&data, worker, buffer, count, param, true);
     ucs_status_ptr_t result =
         status == UCS_OK ? send_data(ep, &data, param) : UCS_STATUS_PTR(status);
     ucp_worker_leave(worker);

@@ -88,12 +88,10 @@ ucs_status_ptr_t weft_tag_send_after_nbx(ucp_ep_h ep, const void *buffer, size_t
                                          ucp_tag_t tag, const ucp_request_param_t *param,
                                          void *stream)
 {
-    ucp_worker_t *worker = ucp_ep_worker(ep);
-    ucs_status_t status = ucp_call_check(worker, param, UCP_FEATURE_TAG, __func__);
-    if (status != UCS_OK)
-        return UCS_STATUS_PTR(status);
-    ucp_worker_enter(worker);
-    status = add_gate(ep, stream);
+    ucp_worker_t *worker = ucp_ep_enter(ep, param, UCP_FEATURE_TAG, __func__);
+    if (!worker)
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
+    ucs_status_t status = add_gate(ep, stream);
     ucs_status_ptr_t result =
         status == UCS_OK ? ucp_tag_send_nbx(ep, buffer, count, tag, param) : UCS_STATUS_PTR(status);
     ucp_worker_leave(worker);

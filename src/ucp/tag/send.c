@@ -40,15 +40,12 @@ UCS_HOT_INLINE ucs_status_ptr_t send_tagged(ucp_ep_t *ep, const void *buffer, si
                                             ucp_tag_t tag, const ucp_request_param_t *param,
                                             unsigned flags, const char *call)
 {
-    ucp_worker_t *worker = ucp_ep_worker(ep);
-    ucs_status_t status = ucp_call_check(worker, param, UCP_FEATURE_TAG, call);
-    if (unlikely(status != UCS_OK))
-        return UCS_STATUS_PTR(status);
-
-    ucp_worker_enter(worker);
+    ucp_worker_t *worker = ucp_ep_enter(ep, param, UCP_FEATURE_TAG, call);
+    if (unlikely(!worker))
+        return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     ucs_status_ptr_t result;
     ucp_data_t data;
-    status = ucp_data_init(&data, worker, buffer, count, param, true);
+    ucs_status_t status = ucp_data_init(&data, worker, buffer, count, param, true);
     if (unlikely(status != UCS_OK))
         result = UCS_STATUS_PTR(status);
     else if (likely(!flags && ucp_eager_allowed(ep, &data, param) && goes_eagerly(ep->peer, &data)))
