@@ -240,12 +240,11 @@ void ucp_stream_cancel(ucp_request_t *request)
 {
     stream_t *stream = request->stream;
     const ucp_peer_t *peer = stream->ep->peer;
-    bool first = request == first_receive(stream);
-    bool filling = first && peer && ucp_peer_is_filling(peer, stream);
-    if (request->info.length || filling)
+    bool being_served = peer && request == first_receive(stream);
+    if (request->info.length || (being_served && ucp_peer_is_filling(peer, stream)))
         return;
     settle(request, UCS_ERR_CANCELED);
-    if (first)
+    if (being_served)
         feed(stream); /* the next may take smaller elements */
 }
 
