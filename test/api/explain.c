@@ -50,9 +50,11 @@ static uint64_t traffic_of(const row_t *row)
 
 static void check_follows(const row_t *row, size_t size)
 {
-    /* The first long message may find too little credit, and earns more. */
-    TRANSFER(size, 1);
-    ROUND_TRIP(SMALL);
+    /* The first long messages may find too little credit, and earn more. */
+    for (int i = 0; i < 2; i++) {
+        TRANSFER(size, 1);
+        ROUND_TRIP(SMALL);
+    }
     uint64_t before = traffic_of(row);
     TRANSFER(size, 1);
     if (me.rank == 0 && traffic_of(row) - before != size)
@@ -63,7 +65,7 @@ static void check_follows(const row_t *row, size_t size)
 STORY(explain, both_ends_of_each_row_go_as_it_says, .on = ON_PEERS | ON_RNDV | ON_GPU,
       .weft_only = true)
 {
-    ROUND_TRIP(SMALL);
+    ROUND_TRIP(LARGE); /* finds out whether the host allows direct copies */
     row_t rows[4];
     size_t count = read_rows(rows, COUNT_OF(rows));
     for (const row_t *row = rows; row < rows + count; row++) {

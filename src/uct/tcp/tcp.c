@@ -223,7 +223,7 @@ const uct_transport_t uct_tcp = {
     .serves_listeners = true,
     .latency_ns = 5000,
     .bandwidth_mb = 2500,
-    .eager_max = 256 * UCS_KIB,
+    .eager_max = 512 * UCS_KIB,
     .ops =
         &(const uct_ops_t){
             .devices = tcp_devices,
