@@ -264,6 +264,9 @@ struct uct_transport {
     unsigned bandwidth_mb;
     size_t eager_max; /* beyond this a rendezvous beats sending the payload at once */
 
+    /* Optional. From this size on it does so already, if it copies host memory directly. */
+    size_t (*direct_from)(void);
+
     /* A transport in a module has no `ops`: the module exports them as uct_<name>_ops. */
     const uct_ops_t *ops;
     const char *module;

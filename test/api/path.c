@@ -44,6 +44,8 @@ static void check_falls_back_with_one_notice(void)
     CHECK_CARRIED_BY("sm", 3 * LARGE);
     CHECK(traffic("sm", "rndv_copy") >= 2 * LARGE); /* The first may be the one that finds out. */
     CHECK_EQ(occurrences(log_text(), "cross-memory attach"), 1);
+    ROUND_TRIP(64 * KIB); /* on some processors this was a rendezvous until now */
+    CHECK_EQ(traffic("sm", "eager"), 64 * KIB);
 }
 
 STORY(path, shared_memory_copies_only_where_it_must, .on = ON_SM, .weft_only = true, .logs = true,

@@ -65,7 +65,9 @@ static void add_rows(const subject_t *subject, ucs_memory_type_t from, ucs_memor
                      .to = to,
                      .transport = name_of(subject->link),
                      .stager = name_of(stager_of(subject, from_device ? from : to))};
-    add_row(explanation, &row, "eager", paths->eager_below[from]);
+    /* The first rendezvous from host to device memory ends in ucp_paths_doubt_direct(). */
+    bool doubted = !from_device && to_device;
+    add_row(explanation, &row, "eager", doubted ? paths->small_below : paths->eager_below[from]);
 
     int direct = ucp_paths_rndv_direct(paths, settings, from);
     if (direct >= 0 && direct == ucp_paths_rndv_direct(paths, settings, to)) {

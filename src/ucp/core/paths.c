@@ -26,6 +26,16 @@ static int widest_direct(const uct_worker_t *worker, ucs_memory_type_t type,
     return best;
 }
 
+static size_t direct_from(int direct, ucs_memory_type_t type)
+{
+    if (direct < 0)
+        return SIZE_MAX;
+    if (type != UCS_MEMORY_TYPE_HOST)
+        return 0; /* one direct copy beats staging twice, at any size */
+    const uct_transport_t *transport = uct_transports[direct];
+    return transport->direct_from ? transport->direct_from() : SIZE_MAX;
+}
+
 ucp_paths_t ucp_paths_choose(const uct_worker_t *worker, uct_transport_id_t link,
                              const uct_identity_t *peer)
 {
@@ -37,10 +47,8 @@ ucp_paths_t ucp_paths_choose(const uct_worker_t *worker, uct_transport_id_t link
                                                   : ucs_min(threshold, UCP_EAGER_LIMIT + 1)};
     for (unsigned type = 0; type < UCP_MEMORY_TYPES; type++) {
         paths.direct[type] = (int8_t)widest_direct(worker, type, link, peer);
-        /* One direct copy of device memory beats staging it twice, at any size. */
-        bool stays_on_device = automatic && type != UCS_MEMORY_TYPE_HOST &&
-                               paths.direct[type] >= 0 && settings->rndv_scheme != UCS_RNDV_COPY;
-        paths.eager_below[type] = stays_on_device ? 0 : paths.small_below;
+        int direct = automatic ? ucp_paths_rndv_direct(&paths, settings, type) : -1;
+        paths.eager_below[type] = ucs_min(paths.small_below, direct_from(direct, type));
     }
     return paths;
 }

@@ -20,6 +20,12 @@ typedef struct {
 ucp_paths_t ucp_paths_choose(const uct_worker_t *worker, uct_transport_id_t link,
                              const uct_identity_t *peer);
 
+/* Host memory has had to go through the link after all, so an early rendezvous gains nothing. */
+static inline void ucp_paths_doubt_direct(ucp_paths_t *paths)
+{
+    paths->eager_below[UCS_MEMORY_TYPE_HOST] = paths->small_below;
+}
+
 /* A rendezvous copies directly if both sides name the same transport here, and not -1. */
 static inline int ucp_paths_rndv_direct(const ucp_paths_t *paths, const ucs_settings_t *settings,
                                         ucs_memory_type_t type)

@@ -131,6 +131,8 @@ size_t ucp_rndv_offer(ucp_request_t *request, ucp_offer_t *offer, bool small)
 
 static void send_pipelined(ucp_transfer_t *transfer)
 {
+    if (ucp_data_is_plain(&transfer->request->data))
+        ucp_paths_doubt_direct(&transfer->peer->paths);
     transfer->counter = &transfer->peer->traffic[UCP_PROTOCOL_RNDV_COPY];
     ucp_data_header_t header = {.transfer = transfer->far_id};
     ucp_pipeline_send(transfer, UCP_RECORD_DATA, &header, sizeof(header));

@@ -8,8 +8,22 @@
 #include <inttypes.h>
 #include <sys/uio.h>
 
+/* Lines move so slowly between a Xeon's cores that the kernel's one copy, half of it on each core,
+ * soon beats the ring's two. Between an EPYC's, the ring is quick and the kernel is not. */
+size_t sm_direct_from(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_is("intel"))
+        return 28 * UCS_KIB;
+#endif
+    return SIZE_MAX;
+}
+
 /* Below this, asking the peer for help costs more than it saves. */
-#define SHARED_COPY_MIN (64 * UCS_KIB)
+static size_t shared_copy_min(void)
+{
+    return ucs_min(sm_direct_from(), 64 * UCS_KIB);
+}
 
 static int transfer(const sm_link_t *link, const uct_copy_t *copy)
 {
@@ -68,7 +82,7 @@ uct_copier_t sm_copier(uct_iface_t *iface, uct_link_t *link, const uct_key_t *ke
 {
     if (!attached(sm_link(link)))
         return UCT_COPIER_NONE;
-    return length >= SHARED_COPY_MIN ? UCT_COPIER_BOTH : UCT_COPIER_LOCAL;
+    return length >= shared_copy_min() ? UCT_COPIER_BOTH : UCT_COPIER_LOCAL;
 }
 
 ucs_status_t sm_copy(uct_iface_t *iface, uct_link_t *base, const uct_key_t *key, uct_copy_t *copy)

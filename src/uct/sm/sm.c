@@ -271,6 +271,7 @@ const uct_transport_t uct_sm = {
     .latency_ns = 200,
     .bandwidth_mb = 10000,
     .eager_max = 64 * UCS_KIB,
+    .direct_from = sm_direct_from,
     .ops =
         &(const uct_ops_t){
             .devices = sm_devices,

@@ -130,6 +130,7 @@ void sm_forget_link(sm_link_t *link);
 void sm_socket_ready(ucs_watch_t *watch, uint32_t events);
 
 /* attach.c */
+size_t sm_direct_from(void);
 ucs_status_t sm_pack_key(const uct_context_t *context, const void *address, size_t length,
                          uct_key_t *key);
 uct_copier_t sm_copier(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
