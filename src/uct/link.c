@@ -1,5 +1,6 @@
 #include "uct/link.h"
 
+#include "ucs/bulk_copy.h"
 #include "ucs/log.h"
 #include "uct/worker.h"
 
@@ -141,6 +142,7 @@ void uct_link_begin(uct_link_t *link, unsigned id, const uct_arrival_t *record)
     if (link->status != UCS_OK || !uct_link_admits(link, id, record))
         return;
     link->rx_remaining = record->body_length;
+    link->rx_in_bulk = false;
     link->rx_cursor = link->iface->worker->upcalls->body_begins(link, id, record);
 }
 
@@ -153,7 +155,9 @@ void uct_link_continue(uct_link_t *link, const void *data, size_t length)
         return;
     }
     if (link->rx_cursor) {
-        if (data)
+        if (data && link->rx_in_bulk)
+            ucs_bulk_copy(link->rx_cursor, data, length);
+        else if (data)
             memcpy(link->rx_cursor, data, length);
         link->rx_cursor += length;
     }

@@ -55,6 +55,7 @@ struct uct_link {
     /* The body that is arriving in pieces. A null cursor discards the rest. */
     char *rx_cursor;
     size_t rx_remaining;
+    bool rx_in_bulk; /* whoever places the body may ask that it bypass the cache */
 
     /* Words that both sides can update atomically, or null. Each side hands out its own. */
     _Atomic uint64_t *own_claims, *peer_claims;

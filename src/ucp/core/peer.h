@@ -36,6 +36,7 @@ struct ucp_peer {
     ucs_map_t channels;            /* indexes `eps` once there are several */
     ucp_channel_t next_channel[2]; /* plain and crossed */
     ucp_inbound_t inbound;
+    size_t accepted; /* bytes of its offers that are now being received */
     ucp_meter_t am_meter;
     ucp_allowance_t am_allowance;
     struct ucp_claims *claims;

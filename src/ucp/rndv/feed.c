@@ -195,7 +195,9 @@ static void received_in_place(ucp_peer_t *peer, ucs_status_t status)
         transfer->moved += peer->inbound.length;
 }
 
-/* The target is not the transfer itself, as an abort drops that, but waits for claimed chunks. */
+/* The target is not the transfer itself, as an abort drops that, but waits for claimed chunks.
+ * Nor does it bypass the cache: the direct copies that follow would be slow, and lose their trial.
+ */
 void *ucp_feed_place(ucp_peer_t *peer, const uct_arrival_t *record)
 {
     ucp_transfer_t *transfer = destination(peer, record);

@@ -286,6 +286,7 @@ void *ucp_data_place(ucp_peer_t *peer, const uct_arrival_t *record)
     const ucp_data_t *data = &transfer->request->data;
     if (ucp_data_is_plain(data)) {
         peer->inbound = (ucp_inbound_t){received_in_place, transfer, record->body_length};
+        peer->link->rx_in_bulk = transfer->in_bulk;
         return (char *)data->buffer + header->offset;
     }
 

@@ -1,6 +1,11 @@
 /* Offering a message, and deciding how it will move. */
 #include "ucp/rndv/transfer.h"
 
+#include "ucs/cpu.h"
+
+/* Well past a core's own cache. */
+#define BULK_MIN (4 * UCS_MIB)
+
 /* Small enough that neither side waits long for the other's last chunk. */
 #define SHARED_CHUNK_MAX (512 * UCS_KIB)
 
@@ -344,7 +349,9 @@ void ucp_rndv_accept(ucp_peer_t *peer, const ucp_offer_t *offer, ucp_request_t *
         return;
     }
     transfer->far_id = offer->transfer;
-    transfer->length = transfer->chunk = length;
+    transfer->length = transfer->chunk = transfer->accepted = length;
+    peer->accepted += length;
+    transfer->in_bulk = peer->accepted >= BULK_MIN && ucs_cpu_shares_slowly();
     transfer->truncated = truncated;
     transfer->mode = UCP_TRANSFER_DIRECT;
     transfer->claim = ucp_offer_claim(peer, offer);

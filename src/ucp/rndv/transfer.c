@@ -121,6 +121,7 @@ static void finish(ucp_transfer_t *transfer)
     ucp_peer_t *peer = transfer->peer;
     ucp_worker_t *worker = peer->worker;
     ucs_status_t status = transfer->status;
+    peer->accepted -= transfer->accepted;
     if (transfer->sending)
         ucp_claim_close(transfer);
     if (transfer->fed || transfer->timed)

@@ -44,6 +44,8 @@ struct ucp_transfer {
     bool sending, truncated;
     bool cancellable;       /* an offer that the application has not tried to cancel */
     ucp_traffic_t *counter; /* where it is counted if it succeeds */
+    size_t accepted;        /* its part of the peer's */
+    bool in_bulk;           /* so much is arriving that it would not stay in the cache */
 
     /* Direct. */
     uct_iface_t *iface;

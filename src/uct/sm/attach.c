@@ -1,6 +1,7 @@
 /* Cross-memory attach: the kernel copies between two processes' own buffers, once. */
 #include "uct/sm/sm.h"
 
+#include "ucs/cpu.h"
 #include "ucs/fd.h"
 #include "ucs/log.h"
 
@@ -8,15 +9,10 @@
 #include <inttypes.h>
 #include <sys/uio.h>
 
-/* Lines move so slowly between a Xeon's cores that the kernel's one copy, half of it on each core,
- * soon beats the ring's two. Between an EPYC's, the ring is quick and the kernel is not. */
+/* Where the ring is slow, one copy with half of it on each core soon beats the ring's two. */
 size_t sm_direct_from(void)
 {
-#ifdef __x86_64__
-    if (__builtin_cpu_is("intel"))
-        return 28 * UCS_KIB;
-#endif
-    return SIZE_MAX;
+    return ucs_cpu_shares_slowly() ? 28 * UCS_KIB : SIZE_MAX;
 }
 
 /* Below this, asking the peer for help costs more than it saves. */

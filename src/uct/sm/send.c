@@ -9,7 +9,8 @@
 #define PIECE_MAX (8 * UCS_KIB)
 
 /* A run of short records fills a line sooner than the reader's cache gives one up. */
-#define STREAM_AHEAD 512
+#define STREAM_AHEAD      512
+#define STREAM_RECORD_MAX 256
 
 /* A full socket will wake the peer anyway, and a closed one is noticed elsewhere. If the kernel has
  * no memory for the byte, only hanging up keeps the peer from sleeping for ever. */
@@ -56,6 +57,16 @@ UCS_HOT_INLINE void put_body(char *to, const char *body, size_t length)
     memcpy(to, body, UCS_CACHE_LINE);
 }
 
+/* Returns whether this record is part of a run. */
+UCS_HOT_INLINE bool stream_ahead(sm_link_t *link, size_t size)
+{
+    bool streams = link->tx_streams;
+    link->tx_streams = true;
+    for (size_t at = 0; streams && at < size; at += UCS_CACHE_LINE)
+        ucs_prefetch_to_write(sm_ring_at(&link->tx, link->tx.position + STREAM_AHEAD + at));
+    return streams;
+}
+
 UCS_HOT_INLINE void put_record(sm_link_t *link, unsigned id, const void *header,
                                size_t header_length, const void *body, size_t body_length)
 {
@@ -71,6 +82,8 @@ UCS_HOT_INLINE void put_record(sm_link_t *link, unsigned id, const void *header,
     link->tx.position = ring.position;
     link->tx.clean_from = ring.clean_from;
     ring_bell(link);
+    if (size > SM_RECORD_ALIGN && size <= STREAM_RECORD_MAX && stream_ahead(link, size))
+        return;
     link->tx_ahead = size > UCS_CACHE_LINE && size <= SM_AHEAD_MAX ? size : 0;
     sm_own_ahead(link);
 }
@@ -195,9 +208,7 @@ bool sm_write(uct_link_t *base, unsigned id, const void *header, size_t header_l
     /* A tag and a word or two: with the sizes known, this compiles to a few stores and no call. */
     if (likely(header_length == 8 && body_length - 8 <= 8 && fits(link, SM_RECORD_ALIGN))) {
         put_record(link, id, header, 8, body, body_length);
-        if (link->tx_streams)
-            ucs_prefetch_to_write(sm_ring_at(&link->tx, link->tx.position + STREAM_AHEAD));
-        link->tx_streams = true;
+        stream_ahead(link, SM_RECORD_ALIGN);
         return true;
     }
     return write_any(link, id, header, header_length, body, body_length);
