@@ -57,7 +57,7 @@ static inline void ucs_prefetch_to_write(const void *address)
 #endif
 }
 
-#define UCS_SHORT_COPY_MAX 32
+#define UCS_SHORT_COPY_MAX 64
 
 /* Copies the first and the last `width` bytes, which may overlap. */
 UCS_HOT_INLINE void ucs_copy_ends(char *restrict to, const char *restrict from, size_t length,
@@ -72,6 +72,8 @@ UCS_HOT_INLINE void ucs_copy_short(void *restrict to, const void *restrict from,
 {
     if (likely(length - 8 <= 8))
         ucs_copy_ends(to, from, length, 8);
+    else if (length > 32)
+        ucs_copy_ends(to, from, length, 32);
     else if (length > 16)
         ucs_copy_ends(to, from, length, 16);
     else if (length >= 4)

@@ -48,8 +48,8 @@ UCS_HOT_INLINE void ring_bell(sm_link_t *link)
 /* The reader polls a record's first line, so a body's start is written last. */
 UCS_HOT_INLINE void put_body(char *to, const char *body, size_t length)
 {
-    if (length <= UCS_CACHE_LINE) {
-        ucs_copy(to, body, length);
+    if (length <= UCS_SHORT_COPY_MAX) {
+        ucs_copy_short(to, body, length);
         return;
     }
     memcpy(to + UCS_CACHE_LINE, body + UCS_CACHE_LINE, length - UCS_CACHE_LINE);
@@ -200,6 +200,17 @@ static UCS_OUT_OF_LINE bool write_any(sm_link_t *link, unsigned id, const void *
     return true;
 }
 
+/* A tag and up to a line: still no call. */
+static UCS_OUT_OF_LINE bool write_short(sm_link_t *link, unsigned id, const void *header,
+                                        size_t header_length, const void *body, size_t body_length)
+{
+    if (header_length != 8 || body_length > UCS_SHORT_COPY_MAX ||
+        !fits(link, sm_record_size(8, body_length)))
+        return write_any(link, id, header, header_length, body, body_length);
+    put_record(link, id, header, 8, body, body_length);
+    return true;
+}
+
 bool sm_write(uct_link_t *base, unsigned id, const void *header, size_t header_length,
               const void *body, size_t body_length)
 {
@@ -211,5 +222,5 @@ bool sm_write(uct_link_t *base, unsigned id, const void *header, size_t header_l
         stream_ahead(link, SM_RECORD_ALIGN);
         return true;
     }
-    return write_any(link, id, header, header_length, body, body_length);
+    return write_short(link, id, header, header_length, body, body_length);
 }
