@@ -39,6 +39,10 @@ static void copy_key(uct_key_t *to, const uct_key_t *from)
 static bool pack_key(ucp_transfer_t *transfer, uct_key_t *key)
 {
     const uct_iface_t *iface = transfer->iface;
+    if (transfer->holds_key) { /* a receiver that falls back invites again */
+        copy_key(key, &transfer->own_key);
+        return true;
+    }
     key->transport = iface->id;
     if (iface->ops->pack_key(iface->worker->context, transfer->request->data.buffer,
                              transfer->length, key) != UCS_OK) {

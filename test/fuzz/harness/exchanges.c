@@ -168,6 +168,9 @@ static void seed_faults(void)
     for (int repeat = 0; repeat < 2; repeat++)
         announce(UCP_RECORD_TAG, &(ucp_tag_t){0}, sizeof(ucp_tag_t), 0, false);
     end();
+
+    /* A second invitation, with the same key, after the first is declined. */
+    seed_offer(SIZE_RELAYED, UCP_OFFER_PUSHABLE | UCP_OFFER_LENDS);
 }
 
 static void seed_accesses(const ucp_region_t *region, unsigned shape)
