@@ -37,10 +37,17 @@ static size_t read_rows(row_t *rows, size_t capacity)
     return count;
 }
 
+/* The table says that a direct copy may be refused. */
+static bool host_refuses(void)
+{
+    bool no_gpudirect = strcmp(getenv("TEST_CARD") ?: "", "neither") == 0;
+    return setup.denies_cma || setup.emulated || no_gpudirect;
+}
+
 static uint64_t traffic_of(const row_t *row)
 {
     const char *transport = row->transport;
-    if ((setup.denies_cma || setup.emulated) && strcmp(row->protocol, "eager") != 0)
+    if (host_refuses() && strcmp(row->protocol, "eager") != 0)
         return traffic(transport, "rndv_copy");
     if (strcmp(row->protocol, "rndv_direct") != 0)
         return traffic(transport, row->protocol);
