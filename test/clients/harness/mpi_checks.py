@@ -109,7 +109,7 @@ def openshmem(setting: Setting, mpi: Mpi, transport: str) -> None:
 
 
 def netpipe(setting: Setting, transport: str) -> None:
-    largest = 8 * MIB if setting.full else 512 * KIB
+    largest = 8 * MIB if setting.full else 2 * MIB
     integrity: job.Command = [installed("NPopenmpi"), "-i", "-n", "5", "-u", str(largest)]
     outcome = job.run(setting, [*MPIS["openmpi4"].launcher(2), *integrity], only(transport))
     sizes = re.findall(r"(\d+) bytes .* Integrity check passed", outcome.output)
