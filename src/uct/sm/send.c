@@ -48,7 +48,8 @@ UCS_HOT_INLINE void ring_bell(sm_link_t *link)
 /* The reader polls a record's first line, so a body's start is written last. */
 UCS_HOT_INLINE void put_body(char *to, const char *body, size_t length)
 {
-    if (length <= UCS_SHORT_COPY_MAX) {
+    _Static_assert(UCS_CACHE_LINE <= UCS_SHORT_COPY_MAX, "a line is a short copy");
+    if (length <= UCS_CACHE_LINE) {
         ucs_copy_short(to, body, length);
         return;
     }
