@@ -423,18 +423,29 @@ static ucs_status_t reply_on(ucp_ep_h ep)
     return finish(ucp_am_send_nbx(ep, ID, NULL, 0, NULL, 0, PLAIN));
 }
 
+static void call_from_a_new_endpoint(void)
+{
+    AWAIT(
+        ucp_am_send_nbx(new_endpoint(0), ID, NULL, 0, NULL, 0, WITH_FLAGS(UCP_AM_SEND_FLAG_REPLY)));
+}
+
+/* Ranks call in the order of their numbers. */
+static void gather_reply_eps_from(int caller)
+{
+    for (int i = 0; me.rank == caller && i < HANDLES; i++) {
+        call_from_a_new_endpoint();
+    }
+    PROGRESS_UNTIL(me.rank != 0 || reply_count == (size_t)caller * HANDLES);
+    BARRIER();
+}
+
 STORY(death, old_reply_endpoints_are_reclaimed_and_their_handles_refused, .on = ON_PEERS,
       .ranks = 3, .given = GIVEN_WORKER, .weft_only = true, .logs = true)
 {
     set_am_handler(ID, keep_reply_ep, NULL, 0);
     BARRIER();
     for (int caller = 1; caller <= 2; caller++) {
-        for (int i = 0; me.rank == caller && i < HANDLES; i++) {
-            AWAIT(ucp_am_send_nbx(new_endpoint(0), ID, NULL, 0, NULL, 0,
-                                  WITH_FLAGS(UCP_AM_SEND_FLAG_REPLY)));
-        }
-        PROGRESS_UNTIL(me.rank != 0 || reply_count == (size_t)caller * HANDLES);
-        BARRIER();
+        gather_reply_eps_from(caller);
         if (me.rank == 1) {
             die();
         }
@@ -484,19 +495,13 @@ STORY(death, a_reply_endpoint_may_expire_while_its_caller_waits_for_the_lock, .o
 {
     set_am_handler(ID, keep_reply_ep, NULL, 0);
     BARRIER();
-    for (int i = 0; me.rank == 1 && i < HANDLES; i++) {
-        AWAIT(ucp_am_send_nbx(new_endpoint(0), ID, NULL, 0, NULL, 0,
-                              WITH_FLAGS(UCP_AM_SEND_FLAG_REPLY)));
-    }
-    PROGRESS_UNTIL(me.rank != 0 || reply_count == HANDLES);
-    BARRIER();
+    gather_reply_eps_from(1);
     if (me.rank == 1) {
         die();
     }
     if (me.rank == 2) {
         BARRIER();
-        AWAIT(ucp_am_send_nbx(new_endpoint(0), ID, NULL, 0, NULL, 0,
-                              WITH_FLAGS(UCP_AM_SEND_FLAG_REPLY)));
+        call_from_a_new_endpoint();
         return;
     }
     PROGRESS_UNTIL(finish(ucp_ep_flush_nbx(reply_eps[0], PLAIN)) != UCS_OK);
