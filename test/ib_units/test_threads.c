@@ -99,6 +99,8 @@ static void *allocate_and_fork(void *unused)
 Test(threads, malloc_and_fork_never_deadlock_with_the_monitor)
 {
     mallopt(M_ARENA_MAX, 1);
+    /* Under a sanitizer this is what starts glibc's malloc, which threads must not race to do. */
+    malloc_trim(0);
     card_open(&card, 4, SIZE_MAX);
     card.opaque = true;
     run_threads(allocate_and_fork, NULL);
