@@ -2,6 +2,8 @@
  * limit, and keeps nothing. */
 #include "harness/harness.h"
 
+#include <sys/mman.h>
+
 enum {
     AM_ID_MAX = 65535,
     AM_HEADER_MAX = 8192,
@@ -36,6 +38,36 @@ STORY(bounds, of_an_active_messages_header_and_id, .on = ON_DEFAULTS, .ranks = 1
                                       .cb = note_header};
     CHECK_STATUS(ucp_worker_set_am_recv_handler(me.worker, &handler), UCS_ERR_INVALID_PARAM);
     CHECK_LOGGED("65535");
+}
+
+static ucs_status_t note_data(void *length, const void *header, size_t header_length, void *data,
+                              size_t data_length, const ucp_am_recv_param_t *param)
+{
+    CHECK(!(param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV));
+    *(size_t *)length = data_length;
+    return UCS_OK;
+}
+
+STORY(bounds, of_an_active_message_that_must_be_eager, .on = ON_DEFAULTS, .weft_only = true,
+      .logs = true)
+{
+    size_t length = 0;
+    set_am_handler(0, note_data, &length, 0);
+    BARRIER();
+    if (me.rank == 1) {
+        PROGRESS_UNTIL(length == GIB);
+        return;
+    }
+    void *zeros = mmap(NULL, GIB + 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(zeros != MAP_FAILED);
+    const ucp_request_param_t *eager = WITH_FLAGS(UCP_AM_SEND_FLAG_EAGER);
+    CHECK_STATUS(refusal(ucp_am_send_nbx(me.ep, 0, NULL, 0, zeros, GIB + 1, eager)),
+                 UCS_ERR_INVALID_PARAM);
+    CHECK_LOGGED("the limit is 1073741824");
+    CHECK_STATUS(refusal(ucp_am_send_nb(me.ep, 0, zeros, GIB + 1, ucp_dt_make_contig(1), NULL, 0)),
+                 UCS_ERR_INVALID_PARAM);
+    AWAIT(ucp_am_send_nbx(me.ep, 0, NULL, 0, zeros, GIB, eager));
+    munmap(zeros, GIB + 1);
 }
 
 STORY(bounds, of_an_eager_message, .on = ON_DEFAULTS, .weft_only = true,

@@ -333,7 +333,7 @@ static void announce_too_much(uint16_t port, int id)
         struct UCS_WIRE {
             tcp_frame_t frame;
             char header[64];
-        } record = {{id, sizeof(record.header), GIB}, {0}};
+        } record = {{id, sizeof(record.header), GIB + 1}, {0}};
         if (oversized_header) {
             record.frame = (tcp_frame_t){id, UCT_HEADER_MAX + 1, 0};
         }
@@ -346,7 +346,7 @@ STORY(strangers, a_frame_over_the_limit_ends_its_link_before_it_is_stored, STAGE
 {
     server_t server;
     open_server(&server);
-    const int ids[] = {UCP_RECORD_TAG, UCP_RECORD_STREAM, UCP_RECORD_PUT};
+    const int ids[] = {UCP_RECORD_TAG, UCP_RECORD_STREAM, UCP_RECORD_PUT, UCP_RECORD_AM};
     for (size_t i = 0; i < COUNT_OF(ids); i++) {
         uint64_t cost = cost_of(announce_too_much, server.port, ids[i]);
         if (me.rank == 0) {

@@ -8,7 +8,8 @@
 #include "ucp/core/ep.h"
 
 enum {
-    UCP_AM_HEADER_MAX = 8192
+    UCP_AM_HEADER_MAX = 8192,
+    UCP_AM_EAGER_MAX = 1 << 30, /* data that the receiver must find room for, unasked */
 };
 
 _Static_assert(sizeof(ucp_am_header_t) + UCP_AM_HEADER_MAX <= UCT_HEADER_MAX,

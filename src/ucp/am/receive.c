@@ -32,7 +32,7 @@ static held_t *held_of(void *data)
 static held_t *hold(ucp_worker_t *worker, size_t length, size_t room, ucp_peer_t *offerer)
 {
     size_t alignment = ucs_max(worker->am_alignment, alignof(max_align_t));
-    char *allocation = room < SIZE_MAX / 2 ? malloc(sizeof(held_t) + alignment + room) : NULL;
+    char *allocation = malloc(sizeof(held_t) + alignment + room);
     if (!allocation)
         return NULL;
     held_t *held = held_of((void *)ucs_round_up((uintptr_t)allocation + sizeof(held_t), alignment));
@@ -219,12 +219,16 @@ void *ucp_am_place(ucp_peer_t *peer, const uct_arrival_t *record)
 {
     const ucp_am_header_t *own = record->header;
     size_t length = record->body_length;
+    if (length > UCP_AM_EAGER_MAX) {
+        uct_link_violation(peer->link, "an oversized active message");
+        return NULL;
+    }
     if (!can_take(handler_for(peer->worker, own->id), false)) {
         refuse(peer->worker, own->id);
         peer->inbound = (ucp_inbound_t){dropped, NULL, length};
         return NULL;
     }
-    size_t room = ucs_max(length, length + alignof(max_align_t) + record->header_length);
+    size_t room = length + alignof(max_align_t) + record->header_length;
     held_t *held = hold(peer->worker, length, room, NULL);
     if (!held)
         return ucp_peer_out_of_memory(peer, length);

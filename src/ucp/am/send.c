@@ -79,10 +79,20 @@ void ucp_am_granted(uct_link_t *link, const uct_arrival_t *record)
     }
 }
 
+static ucs_status_t refuse_as_too_long(ucp_data_t *data)
+{
+    ucp_data_finish(data);
+    return ucp_invalid("an active message that must be eager has %zu bytes, and the limit is %d; "
+                       "send it by ucp_am_send_nbx() without UCP_AM_SEND_FLAG_EAGER",
+                       data->length, UCP_AM_EAGER_MAX);
+}
+
 static ucs_status_ptr_t send_active(ucp_ep_t *ep, unsigned id, const void *header,
                                     size_t header_length, ucp_data_t *data, unsigned flags,
                                     const ucp_request_param_t *param)
 {
+    if (unlikely(data->length > UCP_AM_EAGER_MAX) && flags & UCP_AM_SEND_FLAG_EAGER)
+        return UCS_STATUS_PTR(refuse_as_too_long(data));
     ucp_am_header_t own = {.channel = ucp_ep_far_channel(ep),
                            .id = id,
                            .wants_reply = (flags & UCP_AM_SEND_FLAG_REPLY) != 0};
