@@ -235,6 +235,7 @@ STORY(cancel, of_queued_sends_exactly_the_others_arrive, .on = ON_PEERS, .weft_o
     for (kind_t kind = 0; kind < KINDS; kind++) {
         void *sends[QUEUED] = {0};
         bool sent[QUEUED];
+        uint64_t counted = traffic(NULL, NULL);
         BARRIER();
         IDLE_BARRIER();
         for (size_t i = 0; me.rank == 0 && i < QUEUED; i++) {
@@ -257,6 +258,7 @@ STORY(cancel, of_queued_sends_exactly_the_others_arrive, .on = ON_PEERS, .weft_o
         /* Over verbs these are all small offers, which the peer may fetch before it hears more. */
         bool may_be_too_late = kind == TAGGED && setup_is("rc_verbs");
         CHECK(cancelled > 0 || me.rank == 1 || may_be_too_late);
+        CHECK(me.rank == 1 || traffic(NULL, NULL) - counted == (QUEUED - cancelled) * QUEUED_SIZE);
         BROADCAST(0, sent);
         TRANSFER(SMALL, LAST_TAG);
         for (size_t i = 0; me.rank == 1 && i < QUEUED; i++) {

@@ -9,13 +9,24 @@ static void record_sent(uct_record_t *record, ucs_status_t status)
     ucp_request_complete(container_of(record, ucp_request_t, record), status);
 }
 
+static void unbook(ucp_peer_t *peer, ucp_record_id_t id, size_t length)
+{
+    if (id == UCP_RECORD_TAG)
+        peer->credit += ucp_credit_cost(length);
+    ucp_protocol_t protocol = ucp_eager_protocol(id);
+    if (protocol != UCP_PROTOCOLS) {
+        peer->traffic[protocol].messages--;
+        peer->traffic[protocol].bytes -= length;
+    }
+}
+
 /* A record that has begun to leave cannot be recalled, and will arrive. */
 static void withdraw_record(ucp_request_t *request, ucs_status_t status)
 {
     uct_link_t *link = request->ep->peer->link;
     bool recalled = uct_link_withdraw(link, &request->record);
-    if (recalled && request->record.id == UCP_RECORD_TAG)
-        request->ep->peer->credit += ucp_credit_cost(request->record.body_length);
+    if (recalled)
+        unbook(request->ep->peer, request->record.id, request->record.body_length);
     ucp_request_complete(request, recalled || link->status != UCS_OK ? status : UCS_OK);
 }
 

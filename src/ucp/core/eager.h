@@ -5,17 +5,30 @@
 #include "ucp/core/credit.h"
 #include "ucp/core/ep.h"
 
+/* UCP_PROTOCOLS for a record that is counted elsewhere, or not at all. */
+UCS_HOT_INLINE ucp_protocol_t ucp_eager_protocol(ucp_record_id_t id)
+{
+    switch (id) {
+    case UCP_RECORD_TAG:
+    case UCP_RECORD_AM:
+        return UCP_PROTOCOL_EAGER;
+    case UCP_RECORD_STREAM:
+        return UCP_PROTOCOL_STREAM;
+    case UCP_RECORD_PUT:
+        return UCP_PROTOCOL_PUT;
+    default:
+        return UCP_PROTOCOLS;
+    }
+}
+
 /* Counts a record that is written or queued. */
 UCS_HOT_INLINE void ucp_eager_book(ucp_peer_t *peer, ucp_record_id_t id, size_t length)
 {
     if (id == UCP_RECORD_TAG)
         peer->credit -= ucp_credit_cost(length);
-    if (id == UCP_RECORD_TAG || id == UCP_RECORD_AM)
-        ucp_traffic_add(&peer->traffic[UCP_PROTOCOL_EAGER], length);
-    else if (id == UCP_RECORD_STREAM)
-        ucp_traffic_add(&peer->traffic[UCP_PROTOCOL_STREAM], length);
-    else if (id == UCP_RECORD_PUT)
-        ucp_traffic_add(&peer->traffic[UCP_PROTOCOL_PUT], length);
+    ucp_protocol_t protocol = ucp_eager_protocol(id);
+    if (protocol != UCP_PROTOCOLS)
+        ucp_traffic_add(&peer->traffic[protocol], length);
 }
 
 /* Whether a call may go without a request. */
