@@ -65,6 +65,21 @@ STORY(feed, a_message_goes_through_the_ring, .on = ON_SM, .weft_only = true)
     CHECK_EQ(traffic("sm", "rndv_fed"), me.rank == 0 ? FITS_THE_RING : 0);
 }
 
+STORY(feed, an_offer_that_is_never_matched_stops_no_trial, .on = ON_SM, .weft_only = true)
+{
+    enum {
+        UNWANTED = 99
+    };
+    ROUND_TRIP(SMALL);
+    void *unwanted = me.rank == 0 ? post_send(buffer_blank(LARGE), LARGE, UNWANTED) : NULL;
+    finish_in_turn(start_fed(FITS_THE_RING), FITS_THE_RING, 0);
+    CHECK_EQ(traffic("sm", "rndv_fed"), me.rank == 0 ? FITS_THE_RING : 0);
+    if (unwanted) {
+        ucp_request_cancel(me.worker, unwanted);
+        CHECK_STATUS(finish(unwanted), UCS_ERR_CANCELED);
+    }
+}
+
 STORY(feed, the_sender_does_without_an_absent_receiver, .on = ON_SM, .weft_only = true)
 {
     finish_in_turn(start_fed(LARGE), LARGE, 0);

@@ -44,10 +44,11 @@ bool ucp_feed_choose(ucp_transfer_t *transfer)
                       transfer->claim && transfer->length > UCP_FEED_CHUNK;
     if (!transfer->timed)
         return false;
-    if (!feed->timed_transfers++) {
+    if (!ucp_transfer_find(transfer->peer, feed->newest)) {
         feed->feeds = choose_for_burst(feed) && has_room(link);
         feed->stalled_since = 0;
     }
+    feed->newest = transfer->id;
     return feed->feeds;
 }
 
@@ -68,10 +69,7 @@ void ucp_feed_end(ucp_transfer_t *transfer)
 {
     if (!transfer->sending)
         ucp_peer_drop_inbound(transfer->peer, &transfer->fed);
-    if (!transfer->timed)
-        return;
-    transfer->peer->feed.timed_transfers--;
-    if (transfer->status == UCS_OK)
+    if (transfer->timed && transfer->status == UCS_OK)
         learn(transfer);
 }
 

@@ -16,8 +16,10 @@
 typedef struct {
     uint32_t cost[2]; /* nanoseconds a KiB, of writing directly and of feeding */
     uint16_t bursts_to_trial, trial_gap;
-    uint16_t timed_transfers; /* in flight. All go one way, or each would hold up the other. */
     bool prefers, feeds;
+    /* A burst goes one way, or each would hold up the other. It lasts until its newest transfer
+     * ends, as an older one may never be matched. */
+    uint64_t newest;
     uint64_t turn;          /* the transfer that is being fed */
     uint64_t stalled_since; /* zero while the link has room */
     uint64_t arrivals;      /* of the peer's chunks */
