@@ -62,6 +62,35 @@ STORY(budget, an_unread_stream_stops_and_holds_up_nothing_else, .on = ON_PEERS, 
     CHECK_OK(close_endpoint(other, 0));
 }
 
+static ucs_status_t note_reply_ep(void *ep, const void *header, size_t header_length, void *data,
+                                  size_t length, const ucp_am_recv_param_t *param)
+{
+    *(ucp_ep_h *)ep = param->reply_ep;
+    return UCS_OK;
+}
+
+STORY(budget, a_stream_to_a_closed_endpoint_ends_though_a_reply_revived_it, .on = ON_PEERS,
+      .weft_only = true, .env = TIGHT_BUDGET)
+{
+    ucp_ep_h ep = new_endpoint(1 - me.rank);
+    ucp_ep_h revived = NULL;
+    set_am_handler(ID, note_reply_ep, (void *)&revived, 0);
+    if (me.rank == 1) {
+        CHECK_OK(close_endpoint(ep, 0));
+    }
+    BARRIER();
+    if (me.rank == 0) {
+        AWAIT(ucp_am_send_nbx(ep, ID, NULL, 0, NULL, 0, WITH_FLAGS(UCP_AM_SEND_FLAG_REPLY)));
+        AWAIT(ucp_stream_send_nbx(ep, buffer_blank(FLOOD), FLOOD, PLAIN));
+        CHECK_OK(close_endpoint(ep, 0));
+    }
+    BARRIER();
+    if (me.rank == 1) {
+        PROGRESS_UNTIL(revived);
+        CHECK(!ucp_stream_recv_data_nb(revived, &(size_t){0}));
+    }
+}
+
 STORY(budget, one_long_write_waits_for_its_reader, .on = ON_ANY_PATH, .weft_only = true,
       .env = TIGHT_BUDGET)
 {
