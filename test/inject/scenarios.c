@@ -259,7 +259,11 @@ static bool pairing(void)
 {
     if (attempt > 1)
         return rendezvous();
-    ucp_ep_params_t params = with_handler(by_address());
+    /* The first to a peer lies dormant, and takes no number until the second is made. */
+    ucp_ep_params_t params = by_address();
+    ucp_ep_h dormant;
+    PERSIST(ucp_ep_create(worker, &params, &dormant));
+    params = with_handler(params);
     PERSIST(ucp_ep_create(worker, &params, &ep));
     payload_t *payload = shaped((shape_t){8, CONTIGUOUS}, false, 0);
     size_t length;
