@@ -181,9 +181,10 @@ buffer_t allocate_with_key(size_t size, unsigned seed)
     return buffer;
 }
 
-CUdeviceptr allocate_virtual(size_t size)
+CUdeviceptr allocate_pieces(size_t size, CUmemAllocationHandleType exported_as)
 {
     CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                      .requestedHandleTypes = exported_as,
                                       .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
     CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUdeviceptr address;
@@ -196,6 +197,11 @@ CUdeviceptr allocate_virtual(size_t size)
     }
     CU(cuMemSetAccess(address, size, &access, 1));
     return address;
+}
+
+CUdeviceptr allocate_virtual(size_t size)
+{
+    return allocate_pieces(size, CU_MEM_HANDLE_TYPE_NONE);
 }
 
 static void wait_at_gate(void *unused)

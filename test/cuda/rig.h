@@ -70,7 +70,8 @@ CUdeviceptr allocate(size_t size, unsigned seed);
 buffer_t allocate_with_key(size_t size, unsigned seed);
 
 /* Two pieces from cuMemCreate, of half the size each. */
-CUdeviceptr allocate_virtual(size_t size);
+CUdeviceptr allocate_pieces(size_t size, CUmemAllocationHandleType exported_as);
+CUdeviceptr allocate_virtual(size_t size); /* they cannot be exported */
 
 /* Stops a stream, as a long kernel would, until the gate is opened. */
 void gate_close(CUstream stream);

@@ -4,8 +4,8 @@ if(NOT CUDAToolkit_FOUND)
     return()
 endif()
 
-add_library(cuda_stand_in SHARED allocate.c backing.c context.c copy.c device.c ipc.c kernel.c
-                                 queue.c rdma.c region.c stream.c virtual.c)
+add_library(cuda_stand_in SHARED allocate.c backing.c capture.c context.c copy.c device.c ipc.c
+                                 kernel.c queue.c rdma.c region.c stream.c virtual.c)
 target_include_directories(cuda_stand_in PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(cuda_stand_in SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(cuda_stand_in PRIVATE Threads::Threads)

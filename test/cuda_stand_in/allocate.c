@@ -70,7 +70,7 @@ static CUresult check_size(size_t size)
 {
     if (size > GPU_MEMORY)
         return check_current() ?: CUDA_ERROR_OUT_OF_MEMORY;
-    return check_current() ?: (size ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE);
+    return check_current() ?: capture_check_unsafe() ?: (size ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE);
 }
 
 static CUresult allocate_on_device(CUdeviceptr *address, size_t size, kind_t kind)

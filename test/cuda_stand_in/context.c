@@ -51,7 +51,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
     HOLD_LOCK;
     CUresult result = check_device(device);
-    if (result)
+    if (result || (!primaries[device].id && (result = capture_check_unsafe())))
         return result;
     *context = &primaries[device];
     if (!primaries[device].id)
@@ -191,14 +191,5 @@ CUresult cuCtxSetFlags(unsigned flags)
 CUresult cuCtxSynchronize(void)
 {
     HOLD_LOCK;
-    return check_current() ?: context_drain(current());
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
-{
-    static __thread CUstreamCaptureMode own;
-    CUstreamCaptureMode previous = own;
-    own = *mode;
-    *mode = previous;
-    return check_driver();
+    return check_current() ?: capture_check_context(current()) ?: context_drain(current());
 }

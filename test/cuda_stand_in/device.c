@@ -201,6 +201,8 @@ CUresult cuGetErrorName(CUresult error, const char **name)
         NAMED(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED),
         NAMED(CUDA_ERROR_NOT_PERMITTED),
         NAMED(CUDA_ERROR_NOT_SUPPORTED),
+        NAMED(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED),
+        NAMED(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT),
     };
     *name = NULL;
     for (size_t i = 0; i < countof(names); i++)

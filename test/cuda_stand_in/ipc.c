@@ -137,7 +137,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle exported, unsig
     HOLD_LOCK;
     handle_t handle;
     memcpy(&handle, &exported, sizeof(handle));
-    CUresult result = check_current();
+    CUresult result = check_current() ?: capture_check_unsafe();
     if (result || flags != CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS || !handle.size ||
         handle.size > handle.block_size || handle.offset > handle.block_size - handle.size)
         return result ?: CUDA_ERROR_INVALID_VALUE;

@@ -17,7 +17,7 @@ static CUresult check_handle(const void *handle)
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     HOLD_LOCK;
-    CUresult result = check_current() ?: context_drain(current());
+    CUresult result = check_current() ?: capture_check_unsafe() ?: context_drain(current());
     if (result || setting("CUDA_STAND_IN_NO_PTX", 0) ||
         !strstr(image, ".entry " UCT_CUDA_KERNEL_NAME "("))
         return result ?: CUDA_ERROR_INVALID_PTX;

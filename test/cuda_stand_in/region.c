@@ -66,7 +66,7 @@ void region_remove_all(CUcontext context)
 
 CUresult region_free(CUdeviceptr base, unsigned kinds)
 {
-    CUresult result = check_current() ?: context_drain(current());
+    CUresult result = check_current() ?: capture_check_unsafe() ?: context_drain(current());
     if (result)
         return result;
     region_t *region = region_at(base);
@@ -159,7 +159,7 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
 {
     HOLD_LOCK;
     region_t *region = region_at(address);
-    CUresult result = check_driver();
+    CUresult result = check_driver() ?: capture_check_unsafe();
     if (result || !region || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
         return result ?: CUDA_ERROR_INVALID_VALUE;
     if (region->kind == VIRTUAL)

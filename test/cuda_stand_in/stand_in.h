@@ -94,6 +94,15 @@ CUresult context_drain(CUcontext context);
 /* The queue behind a stream of the current context. */
 CUresult stream_queue(CUstream stream, queue_t **queue);
 
+/* capture.c: each check spoils the captures that forbid a call. */
+
+CUresult capture_check_stream(CUstream stream);
+CUresult capture_check_context(CUcontext context);
+
+/* For a "potentially unsafe" call. The manual has no list, so it is any that allocates, frees,
+ * maps, exports, waits or asks about work. */
+CUresult capture_check_unsafe(void);
+
 /* backing.c: the bytes behind device memory, and the addresses that stand for them. */
 
 typedef struct {

@@ -31,7 +31,7 @@ CUresult stream_queue(CUstream stream, queue_t **queue)
     if (!implicit && stream->context_id != current()->id)
         return CUDA_ERROR_INVALID_HANDLE;
     *queue = implicit ? &current()->legacy : stream->queue;
-    return CUDA_SUCCESS;
+    return capture_check_stream(stream);
 }
 
 CUresult cuStreamCreateWithPriority(CUstream *created, unsigned flags, int priority)
@@ -74,23 +74,15 @@ CUresult cuStreamQuery(CUstream stream)
 {
     HOLD_LOCK;
     queue_t *queue;
-    return stream_queue(stream, &queue)
+    return stream_queue(stream, &queue) ?: capture_check_unsafe()
                ?: (ucs_list_empty(&queue->work) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY);
-}
-
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
-{
-    HOLD_LOCK;
-    queue_t *queue;
-    *status = CU_STREAM_CAPTURE_STATUS_NONE;
-    return stream_queue(stream, &queue);
 }
 
 CUresult cuStreamSynchronize(CUstream stream)
 {
     HOLD_LOCK;
     queue_t *queue;
-    return stream_queue(stream, &queue) ?: queue_drain(queue);
+    return stream_queue(stream, &queue) ?: capture_check_unsafe() ?: queue_drain(queue);
 }
 
 static CUresult submit(CUstream stream, work_t work)
@@ -102,14 +94,17 @@ static CUresult submit(CUstream stream, work_t work)
 
 static void call_host(work_t *work, CUcontext context)
 {
+    static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
     CUresult fault = context->fault;
     unlock();
+    pthread_mutex_lock(&one_at_a_time);
     in_callback = true;
     if (work->callback)
         work->callback((CUstream)(uintptr_t)work->from, fault, work->argument);
     else if (!fault)
         work->function(work->argument);
     in_callback = false;
+    pthread_mutex_unlock(&one_at_a_time);
     lock();
 }
 
@@ -210,19 +205,19 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
 {
     HOLD_LOCK;
-    return check_driver() ?: record_everywhere(event, context);
+    return check_driver() ?: capture_check_context(context) ?: record_everywhere(event, context);
 }
 
 CUresult cuEventQuery(CUevent event)
 {
     HOLD_LOCK;
-    return check_driver() ?: (event->pending ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS);
+    return check_driver() ?: capture_check_unsafe() ?: (event->pending ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS);
 }
 
 CUresult cuEventSynchronize(CUevent event)
 {
     HOLD_LOCK;
-    CUresult result = check_driver();
+    CUresult result = check_driver() ?: capture_check_unsafe();
     if (!result)
         await(event);
     return result;

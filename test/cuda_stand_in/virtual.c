@@ -18,7 +18,7 @@ static ucs_list_t reservations = UCS_LIST_INIT(reservations);
 
 static CUresult check_blocks(size_t size)
 {
-    return check_driver()
+    return check_driver() ?: capture_check_unsafe()
                ?: (size && size % BLOCK_SIZE == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE);
 }
 
@@ -104,7 +104,7 @@ CUresult cuMemExportToShareableHandle(void *shareable, CUmemGenericAllocationHan
 {
     HOLD_LOCK;
     const backing_t *backing = (backing_t *)(uintptr_t)handle;
-    CUresult result = check_driver();
+    CUresult result = check_driver() ?: capture_check_unsafe();
     if (result || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
         !(backing->handle_types & type))
         return result ?: CUDA_ERROR_INVALID_VALUE;

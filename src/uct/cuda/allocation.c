@@ -24,10 +24,13 @@ static CUresult sync_context_memops(const uct_cuda_allocation_t *memory)
  * streams, and a peer's, are not ordered behind them. */
 static CUresult sync_memops(CUdeviceptr address, const uct_cuda_allocation_t *memory, bool pieces)
 {
+    if (pieces)
+        return sync_context_memops(memory);
     const unsigned on = 1;
-    CUresult result = pieces
-                          ? CUDA_ERROR_NOT_SUPPORTED
-                          : cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
+    uct_cuda_visit_t visit;
+    uct_cuda_relax(&visit);
+    CUresult result = cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
+    uct_cuda_restore(&visit);
     return result == CUDA_ERROR_NOT_SUPPORTED ? sync_context_memops(memory) : result;
 }
 

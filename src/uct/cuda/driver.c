@@ -3,8 +3,13 @@
 #include "ucs/clock.h"
 #include "ucs/log.h"
 
+#include <stdatomic.h>
+
 /* Long enough for an idle context to get its turn on a GPU that it shares. */
 #define IDLE_PATIENCE (500 * UCS_MICROSECOND)
+
+/* A program whose capture has failed may try again, and captures come in runs. */
+#define CAPTURE_RESPITE (60 * UCS_SECOND)
 
 /* Newer than CUDA 12.0, so older drivers and headers lack them. */
 enum {
@@ -47,41 +52,97 @@ ucs_status_t uct_cuda_fail(const char *action, CUresult result)
     return uct_cuda_status(result);
 }
 
+void uct_cuda_relax(uct_cuda_visit_t *visit)
+{
+    visit->capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+}
+
+void uct_cuda_restore(uct_cuda_visit_t *visit)
+{
+    cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+}
+
 CUresult uct_cuda_enter(CUcontext context, uct_cuda_visit_t *visit)
 {
     CUresult result = cuCtxPushCurrent(context);
-    visit->capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     if (!result)
-        cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+        uct_cuda_relax(visit);
     return result;
 }
 
 void uct_cuda_leave(uct_cuda_visit_t *visit)
 {
     CUcontext left;
-    cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+    uct_cuda_restore(visit);
     cuCtxPopCurrent(&left);
 }
 
-bool uct_cuda_context_idle(void)
+/* Then any other use of the legacy stream would spoil the graph. The driver has no such harmless
+ * question about non-blocking streams. */
+static bool blocking_stream_is_captured(void)
+{
+    CUstreamCaptureStatus unspecified;
+    return cuStreamIsCapturing(CU_STREAM_LEGACY, &unspecified) ==
+           CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+}
+
+static CUresult query_context(void)
 {
     /* Before CUDA 12.5 there is no asking about non-blocking streams. */
     if (!cuCtxRecordEvent)
-        return cuStreamQuery(CU_STREAM_LEGACY) != CUDA_ERROR_NOT_READY;
+        return cuStreamQuery(CU_STREAM_LEGACY);
 
     CUcontext context;
     CUevent everything;
-    if (cuCtxGetCurrent(&context) || cuEventCreate(&everything, CU_EVENT_DISABLE_TIMING))
-        return true; /* a context that has failed runs nothing */
+    CUresult result =
+        cuCtxGetCurrent(&context) ?: cuEventCreate(&everything, CU_EVENT_DISABLE_TIMING);
+    if (result)
+        return result;
     uint64_t deadline = ucs_after(IDLE_PATIENCE);
-    CUresult result = cuCtxRecordEvent(context, everything);
+    result = cuCtxRecordEvent(context, everything);
     if (!result) {
         do
             result = cuEventQuery(everything);
         while (result == CUDA_ERROR_NOT_READY && ucs_now() < deadline);
     }
     cuEventDestroy(everything);
-    return result != CUDA_ERROR_NOT_READY && result != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    return result;
+}
+
+bool uct_cuda_context_idle(void)
+{
+    static _Atomic uint64_t respite_until;
+    if (ucs_now() < respite_until || blocking_stream_is_captured())
+        return false;
+    CUresult result = query_context();
+    if (result != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
+        result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+        return result != CUDA_ERROR_NOT_READY; /* a context that has failed runs nothing */
+
+    respite_until = ucs_after(CAPTURE_RESPITE);
+    ucs_warn("asking whether the GPU is idle has spoiled the capture of a CUDA graph; to avoid "
+             "that, capture on a blocking stream or set UCX_TLS=^cuda_ipc");
+    return false;
+}
+
+static CUresult wait_for_legacy_stream(void)
+{
+    if (!blocking_stream_is_captured())
+        return cuStreamSynchronize(CU_STREAM_LEGACY);
+
+    /* Work on another blocking stream follows the legacy stream's, and does not use that. */
+    CUstream stream;
+    CUevent event;
+    CUresult result = cuStreamCreate(&stream, CU_STREAM_DEFAULT);
+    if (result)
+        return result;
+    if (!(result = cuEventCreate(&event, CU_EVENT_DISABLE_TIMING))) {
+        result = cuEventRecord(event, stream) ?: cuEventSynchronize(event);
+        cuEventDestroy(event);
+    }
+    cuStreamDestroy(stream);
+    return result;
 }
 
 CUresult uct_cuda_context_sync_memops(bool *lasting)
@@ -93,7 +154,7 @@ CUresult uct_cuda_context_sync_memops(bool *lasting)
         return result;
     /* The wait covers what was started before the flag, and stands in for it where it is missing.
      */
-    result = cuStreamSynchronize(CU_STREAM_LEGACY);
+    result = wait_for_legacy_stream();
     *lasting = !result && cuCtxSetFlags && !cuCtxSetFlags(flags | CONTEXT_SYNC_MEMOPS);
     return result;
 }
@@ -118,5 +179,9 @@ CUresult uct_cuda_device_context(CUdevice device, CUcontext *context)
     if (!cuCtxGetDevice(&current) && current == device)
         return cuCtxGetCurrent(context);
     /* A primary context that we had to start is kept, since nobody else holds it. */
-    return cuDevicePrimaryCtxRetain(context, device);
+    uct_cuda_visit_t visit;
+    uct_cuda_relax(&visit);
+    CUresult result = cuDevicePrimaryCtxRetain(context, device);
+    uct_cuda_restore(&visit);
+    return result;
 }

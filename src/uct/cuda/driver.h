@@ -14,18 +14,25 @@ ucs_status_t uct_cuda_status(CUresult result);
 /* Logs "cannot `action`", unless the process is exiting and the driver has gone first. */
 ucs_status_t uct_cuda_fail(const char *action, CUresult result);
 
-/* What uct_cuda_leave() restores. */
+/* What is restored after a visit to the driver. */
 typedef struct {
     CUstreamCaptureMode capture_mode;
 } uct_cuda_visit_t;
 
-/* Makes a context current. Calls in between do not spoil a graph that is being captured. */
+/* While any thread captures a graph, a call that allocates, frees or waits would spoil it. Calls
+ * between these two do not, unless they take in the captured stream. */
+void uct_cuda_relax(uct_cuda_visit_t *visit);
+void uct_cuda_restore(uct_cuda_visit_t *visit);
+
+/* As above, with a context made current. */
 CUresult uct_cuda_enter(CUcontext context, uct_cuda_visit_t *visit);
 void uct_cuda_leave(uct_cuda_visit_t *visit);
 
 /* Whether the current context has no unfinished work. Loading code and unmapping memory wait for
  * all of it, and hold up the other threads' calls meanwhile: if a kernel of the application is
- * waiting for a message, that is for ever. */
+ * waiting for a message, that is for ever.
+ *
+ * The question spoils the capture of a non-blocking stream, so ask it only with cause. */
 bool uct_cuda_context_idle(void);
 
 /* Makes cudaMemcpy and cudaMemset in the current context finish before they return. If that is not

@@ -39,12 +39,12 @@ static void pass(CUstream stream, CUresult result, void *number)
     pthread_mutex_unlock(&lock);
 }
 
-ucs_status_t uct_cuda_marker_set(uct_cuda_markers_t *markers, CUstream stream, uct_copy_t *marker)
+static ucs_status_t set_marker(uct_cuda_markers_t *markers, CUstream stream, uct_copy_t *marker)
 {
     /* Any other question to a stream that is being captured would spoil the graph. */
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     CUresult result = cuStreamIsCapturing(stream, &capture);
-    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || capture != CU_STREAM_CAPTURE_STATUS_NONE) {
         ucs_error("a transfer cannot be captured in a CUDA graph");
         return UCS_ERR_UNSUPPORTED;
     }
@@ -68,6 +68,15 @@ ucs_status_t uct_cuda_marker_set(uct_cuda_markers_t *markers, CUstream stream, u
         return UCS_INPROGRESS;
     uct_cuda_marker_remove(markers, marker);
     return uct_cuda_fail("follow a CUDA stream", result);
+}
+
+ucs_status_t uct_cuda_marker_set(uct_cuda_markers_t *markers, CUstream stream, uct_copy_t *marker)
+{
+    uct_cuda_visit_t visit;
+    uct_cuda_relax(&visit);
+    ucs_status_t status = set_marker(markers, stream, marker);
+    uct_cuda_restore(&visit);
+    return status;
 }
 
 void uct_cuda_marker_remove(uct_cuda_markers_t *markers, uct_copy_t *marker)

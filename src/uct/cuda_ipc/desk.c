@@ -235,6 +235,9 @@ CUresult uct_cuda_desk_map(const uct_cuda_desk_t *desk, const uct_cuda_span_t *s
 
 void uct_cuda_desk_unmap(CUdeviceptr address, size_t size)
 {
+    uct_cuda_visit_t visit;
+    uct_cuda_relax(&visit);
     cuMemUnmap(address, size);
     cuMemAddressFree(address, size);
+    uct_cuda_restore(&visit);
 }

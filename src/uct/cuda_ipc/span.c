@@ -52,12 +52,16 @@ CUresult uct_cuda_span_of(CUdeviceptr address, size_t length, uct_cuda_span_t *s
 CUresult uct_cuda_piece_export(CUdeviceptr address, uct_cuda_span_t *piece, int *fd)
 {
     CUmemGenericAllocationHandle handle;
+    uct_cuda_visit_t visit;
+    uct_cuda_relax(&visit);
     CUresult result = piece_at(address, piece)
                           ?: cuMemRetainAllocationHandle(&handle, (void *)(uintptr_t)address);
-    if (result)
-        return result;
-    result = cuMemExportToShareableHandle(fd, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
-    cuMemRelease(handle);
+    if (!result) {
+        result =
+            cuMemExportToShareableHandle(fd, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+        cuMemRelease(handle);
+    }
+    uct_cuda_restore(&visit);
     if (!result && (*fd = ucs_fd_track(*fd)) < 0)
         result = CUDA_ERROR_OUT_OF_MEMORY;
     return result;
