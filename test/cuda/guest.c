@@ -71,6 +71,27 @@ Test(guest, uses_the_buffers_context_and_outlives_it)
     cr_assert_eq(spy.closes, 1, "the first mapping went with its context");
 }
 
+/* The manual lets only one context of a GPU open a peer's handles. A driver may allow more. */
+Test(guest, serves_a_second_context_once_the_first_has_let_go)
+{
+    buffer_t far = peer_allocate(64, 1);
+    CUdeviceptr first = allocate(far.size, 0);
+    CUcontext own;
+    CU(cuCtxCreate_v2(&own, 0, 0));
+    CUdeviceptr second = allocate(far.size, 0);
+
+    job_t holding, job;
+    start_copy(&rig, &holding, first, &far, 0, far.size, false);
+    uct_copy_t *copy = job_prepare(&job, second, far.address, far.size, false);
+    bool refused = direct_ops->copy(rig.direct, &peer_link, &far.key, copy) != UCS_INPROGRESS;
+    cr_assert(refused || !on_stand_in());
+    rig_finish(&rig, &holding, 1);
+    if (refused)
+        EVENTUALLY(direct_ops->copy(rig.direct, &peer_link, &far.key, copy) == UCS_INPROGRESS);
+    rig_finish(&rig, &job, 1);
+    cr_assert(holds(second, far.size, 1));
+}
+
 Test(guest, goes_on_after_the_application_resets_its_context)
 {
     buffer_t far = peer_allocate(64, 1);

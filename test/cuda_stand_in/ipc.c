@@ -77,7 +77,12 @@ static CUresult map_block(const handle_t *handle, mapping_t **found)
 {
     ucs_list_for_each (mapping_t, mapping, &mappings, node) {
         const handle_t *origin = &mapping->origin;
-        if (mapping->context != current() || origin->locator.file != handle->locator.file)
+        if (mapping->context->device != current()->device ||
+            origin->locator.file != handle->locator.file)
+            continue;
+        if (mapping->context != current() && origin->gpu == handle->gpu)
+            return CUDA_ERROR_INVALID_CONTEXT;
+        if (mapping->context != current())
             continue;
         *found = mapping;
         if (origin->locator.offset == handle->locator.offset)
