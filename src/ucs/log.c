@@ -2,16 +2,21 @@
  * leak check to trip over, and gives a forked child its own %p. */
 #include "ucs/log.h"
 
+#include "ucs/clock.h"
 #include "ucs/settings.h"
 #include "ucs/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -20,12 +25,16 @@ enum {
     LINE_MAX_BYTES = PIPE_BUF
 };
 
+/* How long a line waits for room in a stream that someone has made non-blocking. */
+#define ROOM_TIMEOUT UCS_SECOND
+
 static pthread_once_t start_once = PTHREAD_ONCE_INIT;
 static _Atomic ucs_log_level_t threshold;
 static char host[sizeof(((struct utsname *)NULL)->nodename)];
 static int stream_fd = STDERR_FILENO;
 static char path_pattern[UCS_LOG_FILE_MAX]; /* empty when lines go to `stream_fd` */
 static char directory[PATH_MAX]; /* where a relative path began, should the program move */
+static bool path_trusted; /* not in a set-user-id program, whose caller could name any file */
 
 static void start(void)
 {
@@ -43,6 +52,7 @@ static void start(void)
         stream_fd = STDOUT_FILENO;
     } else if (settings.log_file[0] && strcasecmp(settings.log_file, "stderr") != 0) {
         memcpy(path_pattern, settings.log_file, sizeof(path_pattern));
+        path_trusted = secure_getenv("UCX_LOG_FILE");
         if (path_pattern[0] != '/' && !getcwd(directory, sizeof(directory)))
             directory[0] = '\0';
     }
@@ -61,6 +71,18 @@ void ucs_log_set_level(ucs_log_level_t level)
     threshold = level;
 }
 
+/* Opening a named pipe would wait for a reader, who may have left after the last line. */
+static int open_to_append(const char *path)
+{
+    struct stat file;
+    int at_once = stat(path, &file) == 0 && S_ISFIFO(file.st_mode) ? O_NONBLOCK : 0;
+    int fd = TEMP_FAILURE_RETRY(
+        open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY | at_once, 0666));
+    if (fd >= 0 && at_once)
+        fcntl(fd, F_SETFL, O_APPEND);
+    return fd;
+}
+
 static int open_log_file(void)
 {
     char path[PATH_MAX];
@@ -77,12 +99,11 @@ static int open_log_file(void)
         else
             length += (size_t)snprintf(end, room, "%c", *next);
     }
-    if (length >= sizeof(path)) {
-        errno = ENAMETOOLONG;
+    if (!path_trusted || length >= sizeof(path)) {
+        errno = path_trusted ? ENAMETOOLONG : EPERM;
         return -1;
     }
-    return TEMP_FAILURE_RETRY(
-        open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666));
+    return open_to_append(path);
 }
 
 static const char *level_label(ucs_log_level_t level)
@@ -106,6 +127,46 @@ static const char *level_label(ucs_log_level_t level)
     }
 }
 
+/* Returns zero or an errno. */
+static int write_whole(int fd, const char *bytes, size_t length)
+{
+    uint64_t deadline = 0;
+    for (size_t done = 0; done < length;) {
+        ssize_t written = TEMP_FAILURE_RETRY(write(fd, bytes + done, length - done));
+        if (written > 0) {
+            done += written;
+            continue;
+        }
+        int error = written ? errno : EIO;
+        if (error != EAGAIN || (deadline && ucs_now() >= deadline))
+            return error;
+        deadline = deadline ?: ucs_after(ROOM_TIMEOUT);
+        poll(&(struct pollfd){fd, POLLOUT, 0}, 1, ROOM_TIMEOUT / UCS_MILLISECOND);
+    }
+    return 0;
+}
+
+/* A pipe with no reader, or a file at its size limit, raises a signal that ends the process. It is
+ * held back and discarded, unless it has merged with one that was waiting for the application. */
+static void write_without_signal(int fd, const char *bytes, size_t length)
+{
+    sigset_t held, previous, waiting;
+    sigemptyset(&held);
+    sigaddset(&held, SIGPIPE);
+    sigaddset(&held, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &held, &previous);
+    sigpending(&waiting);
+
+    int error = write_whole(fd, bytes, length);
+    int raised = error == EPIPE ? SIGPIPE : error == EFBIG ? SIGXFSZ : 0;
+    if (raised && !sigismember(&waiting, raised)) {
+        sigemptyset(&held);
+        sigaddset(&held, raised);
+        sigtimedwait(&held, NULL, &(struct timespec){0});
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
 static void write_line(int fd, ucs_log_level_t level, const char *message)
 {
     char line[LINE_MAX_BYTES];
@@ -113,9 +174,7 @@ static void write_line(int fd, ucs_log_level_t level, const char *message)
         (size_t)snprintf(line, sizeof(line), "weft[%s:%d] %s", host, getpid(), level_label(level));
     length += ucs_escape(message, line + length, sizeof(line) - length);
     line[length++] = '\n';
-    ssize_t written = 1;
-    for (size_t done = 0; done < length && written > 0; done += written)
-        written = TEMP_FAILURE_RETRY(write(fd, line + done, length - done));
+    write_without_signal(fd, line, length);
 }
 
 static void report_unusable_file(void)

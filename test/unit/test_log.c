@@ -1,14 +1,19 @@
 #include "capture.h"
+#include "stand_ins.h"
 #include "ucs/compiler.h"
 #include "ucs/log.h"
 
 #include <criterion/criterion.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -80,6 +85,119 @@ Test(log, an_unusable_file_is_reported_once_and_errno_survives)
     ucs_error("second");
     output = capture_take();
     cr_expect(strstr(output, "second") && !strstr(output, "cannot open"));
+}
+
+static volatile sig_atomic_t signals;
+
+static void count_signal(int number)
+{
+    signals++;
+}
+
+static void check_logging_leaves_alone(int number)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, number);
+    signal(number, count_signal);
+    pthread_sigmask(SIG_UNBLOCK, &set, NULL);
+    ucs_error("lost");
+    cr_expect_eq(signals, 0);
+    raise(number);
+    cr_expect_eq(signals, 1);
+
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+    raise(number);
+    ucs_error("lost");
+    cr_expect_eq(signals, 1);
+    pthread_sigmask(SIG_UNBLOCK, &set, NULL);
+    cr_expect_eq(signals, 2);
+}
+
+static int pipe_stderr(int flags)
+{
+    int ends[2];
+    cr_assert_eq(pipe2(ends, flags), 0);
+    cr_assert_eq(dup2(ends[1], STDERR_FILENO), STDERR_FILENO);
+    return ends[0];
+}
+
+Test(log, a_pipe_whose_reader_has_gone_raises_no_signal)
+{
+    close(pipe_stderr(0));
+    check_logging_leaves_alone(SIGPIPE);
+}
+
+Test(log, a_file_at_its_size_limit_raises_no_signal)
+{
+    const off_t size = 1 << 30; /* which leaves room for a profiler's files */
+    cr_assert_eq(ftruncate(STDERR_FILENO, size), 0);
+    cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){size, size}), 0);
+    check_logging_leaves_alone(SIGXFSZ);
+}
+
+static int reader;
+
+static void fill_stderr(void)
+{
+    reader = pipe_stderr(O_NONBLOCK);
+    static const char page[PIPE_BUF];
+    while (write(STDERR_FILENO, page, sizeof(page)) > 0)
+        continue;
+}
+
+static int read_while_polled(struct pollfd *fds, nfds_t count, int timeout)
+{
+    char page[PIPE_BUF];
+    while (read(reader, page, sizeof(page)) > 0)
+        continue;
+    return 1;
+}
+
+Test(log, a_line_waits_for_room_in_a_stream_that_does_not_block)
+{
+    fill_stderr();
+    stand_in_for_poll = read_while_polled;
+    ucs_error("late");
+    stand_in_for_poll = NULL;
+    char line[256] = "";
+    cr_assert_gt(read(reader, line, sizeof(line) - 1), 0);
+    cr_expect(strstr(line, "error: late\n"));
+}
+
+Test(log, a_line_is_dropped_if_no_room_comes)
+{
+    alarm(60);
+    fill_stderr();
+    ucs_error("lost");
+}
+
+Test(log, a_named_pipe_is_not_waited_for_once_its_reader_has_gone)
+{
+    alarm(60);
+    char directory[] = "/tmp/weft-log-XXXXXX", line[256] = "";
+    cr_assert(mkdtemp(directory) && chdir(directory) == 0 && mkfifo("pipe", 0600) == 0);
+    setenv("UCX_LOG_FILE", "pipe", 1);
+    reader = open("pipe", O_RDONLY | O_NONBLOCK);
+    ucs_error("first");
+    cr_expect(read(reader, line, sizeof(line) - 1) > 0 && strstr(line, "error: first\n"));
+    close(reader);
+    ucs_error("second");
+    capture_expect("error: second\n");
+    cr_expect(unlink("pipe") == 0 && rmdir(directory) == 0);
+}
+
+static char *withhold_variable(const char *name)
+{
+    return NULL;
+}
+
+Test(log, the_caller_of_a_set_user_id_program_cannot_choose_its_file)
+{
+    stand_in_for_secure_getenv = withhold_variable;
+    setenv("UCX_LOG_FILE", "/dev/null", 1);
+    ucs_error("here");
+    capture_expect("error: here\n");
 }
 
 static void expect_log_file(const char *directory, pid_t pid, const char *ending)
