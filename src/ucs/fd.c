@@ -159,12 +159,15 @@ ucs_status_t ucs_errno_status(int error)
     case ECONNREFUSED:
         return UCS_ERR_NOT_CONNECTED;
     case ECONNRESET:
+    case ECONNABORTED:
     case EPIPE:
         return UCS_ERR_CONNECTION_RESET;
     case ETIMEDOUT:
         return UCS_ERR_ENDPOINT_TIMEOUT;
     case EHOSTUNREACH:
+    case EHOSTDOWN:
     case ENETUNREACH:
+    case ENONET:
         return UCS_ERR_UNREACHABLE;
     default:
         return UCS_ERR_IO_ERROR;

@@ -5,6 +5,8 @@
 #include "ucs/log.h"
 #include "ucs/socket.h"
 
+#include <errno.h>
+
 /* A long body goes in pieces, so that the reader copies one out while the next is copied in. */
 #define PIECE_MAX (8 * UCS_KIB)
 
@@ -12,12 +14,12 @@
 #define STREAM_AHEAD      512
 #define STREAM_RECORD_MAX 256
 
-/* A full socket will wake the peer anyway, and a closed one is noticed elsewhere. If the kernel has
- * no memory for the byte, only hanging up keeps the peer from sleeping for ever. */
+/* A full socket will wake the peer anyway, and a closed one is noticed elsewhere. If the kernel
+ * refuses the byte, only hanging up keeps the peer from sleeping for ever. */
 static UCS_OUT_OF_LINE void send_wake_up(sm_link_t *link)
 {
     int error = ucs_socket_send(link->socket.fd, "", 1);
-    if (!ucs_errno_is_shortage(error))
+    if (!error || error == EAGAIN || error == EPIPE || error == ECONNRESET)
         return;
     ucs_error("sm: cannot wake a peer, so its connection is closed: %s", ucs_errno_text(error));
     shutdown(link->socket.fd, SHUT_RDWR);

@@ -3,6 +3,8 @@
  * written is ever held back. */
 #include "uct/tcp/tcp.h"
 
+#include "ucs/fd.h"
+
 #include <errno.h>
 
 enum {
@@ -59,6 +61,15 @@ static bool batch_add(batch_t *batch, const uct_record_t *record)
     return true;
 }
 
+/* The kernel tells only one call why a connection ended, so a read would not learn it. */
+static UCS_OUT_OF_LINE void write_failed(tcp_link_t *link, int error)
+{
+    if (error == EFAULT)
+        tcp_fail(link, error);
+    else if (error != EAGAIN && error != EINTR && !ucs_errno_is_shortage(error))
+        tcp_give_up(link, error);
+}
+
 /* Returns how many bytes the socket took. A dead socket takes none: the reading side reports that,
  * once it has delivered what the peer sent. */
 static size_t batch_write(batch_t *batch, tcp_link_t *link)
@@ -69,8 +80,8 @@ static size_t batch_write(batch_t *batch, tcp_link_t *link)
                        ? send(link->socket.fd, batch->parts->iov_base, batch->length, flags)
                        : sendmsg(link->socket.fd, &message, flags);
     link->blocked = sent < 0;
-    if (sent < 0 && (errno == EFAULT || errno == ETIMEDOUT || errno == EHOSTUNREACH))
-        tcp_fail(link, errno);
+    if (sent < 0)
+        write_failed(link, errno);
     return sent < 0 ? 0 : sent;
 }
 

@@ -24,12 +24,18 @@ enum {
 
 void tcp_fail(tcp_link_t *link, int error)
 {
-    if (atomic_load(&link->silent))
-        error = ETIMEDOUT;
+    error = atomic_load(&link->cause) ?: error;
     if (error != ECONNRESET && error != EPIPE)
         ucs_warn("tcp: lost the connection to worker %016" PRIx64 " on %s: %s",
                  link->link.peer.worker, link->link.device, ucs_errno_text(error));
     uct_link_break(&link->link, ucs_errno_status(error));
+}
+
+void tcp_give_up(tcp_link_t *link, int error)
+{
+    int none = 0;
+    if (atomic_compare_exchange_strong(&link->cause, &none, error))
+        shutdown(link->socket.fd, SHUT_RDWR);
 }
 
 static void socket_ready(ucs_watch_t *watch, uint32_t events)
@@ -131,8 +137,7 @@ static void take_pulse(ucs_timer_t *timer)
                       (info.tcpi_unacked && info.tcpi_last_data_sent < info.tcpi_last_ack_recv);
     if (link->awaits_ack && awaits_ack &&
         info.tcpi_last_ack_recv >= pulse_interval(link) / UCS_MILLISECOND) {
-        atomic_store(&link->silent, true);
-        shutdown(link->socket.fd, SHUT_RDWR); /* the worker reads on to the end, and fails it */
+        tcp_give_up(link, ETIMEDOUT);
         return;
     }
     link->awaits_ack = awaits_ack;

@@ -38,7 +38,8 @@ typedef struct {
     /* For the service thread, which notices a peer that has stopped acknowledging. */
     ucs_timer_t pulse;
     bool awaits_ack; /* it did at the last pulse */
-    atomic_bool silent;
+
+    atomic_int cause; /* the errno for which the socket was given up, or zero */
 
     /* The start of a record whose header has not come whole. */
     char *partial;
@@ -74,6 +75,9 @@ static inline tcp_iface_t *tcp_iface(uct_iface_t *iface)
 
 /* tcp.c */
 void tcp_fail(tcp_link_t *link, int error);
+
+/* Safe on any thread. The worker reads on to the end, and then fails the link with this error. */
+void tcp_give_up(tcp_link_t *link, int error);
 
 /* devices.c */
 unsigned tcp_devices(const uct_context_t *context, uct_device_t *devices, uct_reason_t why);
