@@ -23,8 +23,12 @@ bool uct_worker_watch(uct_worker_t *worker, ucs_watch_t *watch, uint32_t epoll_e
     struct epoll_event event = {.events = epoll_events, .data.ptr = watch};
     if (!epoll_events)
         return epoll_ctl(worker->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL) == 0;
-    return epoll_ctl(worker->epoll_fd, EPOLL_CTL_MOD, watch->fd, &event) == 0 ||
-           (errno == ENOENT && epoll_ctl(worker->epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) == 0);
+    if (epoll_ctl(worker->epoll_fd, EPOLL_CTL_MOD, watch->fd, &event) == 0 ||
+        (errno == ENOENT && epoll_ctl(worker->epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) == 0))
+        return true;
+    if (errno == ENOSPC)
+        errno = UCS_EWATCHES;
+    return false;
 }
 
 unsigned uct_worker_poll_descriptors(uct_worker_t *worker)

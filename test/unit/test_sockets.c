@@ -2,6 +2,7 @@
 #include "capture.h"
 #include "stand_ins.h"
 #include "ucs/clock.h"
+#include "ucs/compiler.h"
 
 #include <criterion/criterion.h>
 #include <errno.h>
@@ -171,4 +172,41 @@ Test(sockets, a_sleeper_whose_wake_up_is_denied_is_hung_up_on)
     cr_assert_eq(ucp_worker_get_efd(sides[1].worker, &wake_up.fd), UCS_OK);
     cr_expect_eq(poll(&wake_up, 1, 0), 1);
     capture_expect(strerror(EACCES));
+}
+
+static int pass_on_network_errors(int fd, struct sockaddr *from, socklen_t *length, int flags)
+{
+    static const int errors[] = {ENETDOWN, EPROTO,       ENOPROTOOPT, EHOSTDOWN,
+                                 ENONET,   EHOSTUNREACH, EOPNOTSUPP,  ENETUNREACH};
+    static size_t given;
+    if (given == countof(errors))
+        return __real_accept4(fd, from, length, flags);
+    errno = errors[given++];
+    return -1;
+}
+
+Test(sockets, the_errors_that_accept_passes_on_are_no_news)
+{
+    stand_in_for_accept4 = pass_on_network_errors;
+    make_workers("tcp");
+    connect_workers();
+    cr_expect_str_empty(capture_take());
+}
+
+static int refuse_watches(int set, int operation, int fd, struct epoll_event *event)
+{
+    if (operation != EPOLL_CTL_ADD)
+        return __real_epoll_ctl(set, operation, fd, event);
+    errno = ENOSPC;
+    return -1;
+}
+
+Test(sockets, a_worker_that_may_watch_no_more_names_the_limit)
+{
+    make_workers("sm");
+    stand_in_for_epoll_ctl = refuse_watches;
+    ucp_worker_h third;
+    cr_expect_eq(ucp_worker_create(context, &(ucp_worker_params_t){0}, &third),
+                 UCS_ERR_EXCEEDS_LIMIT);
+    capture_expect("max_user_watches");
 }

@@ -178,7 +178,7 @@ static uct_link_t *sm_connect(uct_iface_t *base, uct_handshake_t *handshake)
     ucs_service_unlock();
     if (!watched) {
         ucs_error("sm: cannot watch a peer's socket: %s", ucs_errno_text(errno));
-        uct_link_break(&link->link, UCS_ERR_NO_MEMORY);
+        uct_link_break(&link->link, ucs_errno_status(errno));
     }
     return &link->link;
 }

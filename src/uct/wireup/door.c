@@ -216,7 +216,8 @@ static bool is_callers_trouble(int error)
 {
     return error == EAGAIN || error == EINTR || error == ECONNABORTED || error == EPROTO ||
            error == ENETDOWN || error == ENETUNREACH || error == EHOSTDOWN ||
-           error == EHOSTUNREACH || error == ENONET || error == ETIMEDOUT;
+           error == EHOSTUNREACH || error == ENONET || error == ENOPROTOOPT ||
+           error == EOPNOTSUPP || error == ETIMEDOUT;
 }
 
 static void cannot_accept(uct_door_t *door, int error)
