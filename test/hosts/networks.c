@@ -2,6 +2,9 @@
 #include "site.h"
 
 #include <errno.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 
 /* Connecting at all then shows that no dead address was waited for. */
 #define NO_TIMEOUT "WEFT_CONNECT_TIMEOUT=1000s"
@@ -276,6 +279,29 @@ STORY(networks, a_client_that_calls_too_early_does_not_take_the_servers_port, ST
     server_t server;
     CHECK_OK(listen_on(&server, 50000));
     stop_server(&server);
+}
+
+STORY(networks, a_child_that_has_not_run_yet_does_not_keep_a_listeners_port, STAGED, .ranks = 1)
+{
+    leave_network();
+    start_worker();
+    server_t server;
+    CHECK_OK(listen_on(&server, 5002));
+    int gate[2];
+    CHECK_EQ(pipe(gate), 0);
+    /* With no fork handlers it stays as a child is before they run, or before it calls exec. */
+    pid_t child = syscall(SYS_clone, SIGCHLD, NULL, NULL, NULL, NULL);
+    if (child == 0) {
+        close(gate[1]);
+        syscall(SYS_exit, read(gate[0], &(char){0}, 1));
+    }
+    CHECK(child > 0);
+    ucp_listener_destroy(server.listener);
+    CHECK_OK(listen_on(&server, 5002));
+    stop_server(&server);
+    close(gate[0]);
+    close(gate[1]);
+    CHECK_EQ(waitpid(child, NULL, 0), child);
 }
 
 static void build_ipv6_hosts(void)

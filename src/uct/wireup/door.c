@@ -278,6 +278,9 @@ static bool is_open(const uct_door_t *door)
 static void stop_listening(uct_door_t *door)
 {
     ucs_service_unwatch(&door->watch);
+    /* A child just forked or spawned still has the socket, and would keep the port. */
+    if (door->watch.fd >= 0)
+        shutdown(door->watch.fd, SHUT_RDWR);
     ucs_fd_close(&door->watch.fd);
     if (door->managed)
         door->manager->stop_listening(door->managed);
