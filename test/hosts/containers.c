@@ -108,6 +108,24 @@ STORY(containers, with_nothing_in_common_but_a_folder_they_share_memory, STAGED,
     CHECK(me.rank != 0 || rmdir(folder) == 0);
 }
 
+STORY(containers, a_relative_folder_stays_where_it_was_when_the_program_moves, STAGED)
+{
+    leave_network();
+    char folder[] = "/tmp/weft-sockets-XXXXXX";
+    CHECK(me.rank != 0 || mkdtemp(folder));
+    IDLE_BROADCAST(0, folder);
+    CHECK_EQ(chdir(folder), 0);
+    setenv("WEFT_SOCKET_DIR", ".", 1);
+    start_worker();
+    CHECK_EQ(chdir("/"), 0);
+
+    connect_all();
+    exchange(SMALL);
+    leave_together();
+    IDLE_BARRIER();
+    CHECK(me.rank != 0 || rmdir(folder) == 0);
+}
+
 STORY(containers, if_only_one_mounts_the_folder_tcp_takes_over_with_one_notice, STAGED, NOTICES)
 {
     restart_under("unshare --mount");

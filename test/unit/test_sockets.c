@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/un.h>
 #include <ucp/api/ucp.h>
 #include <unistd.h>
 
@@ -44,7 +45,7 @@ static void note_failure(void *status, ucp_ep_h ep, ucs_status_t given)
     *(ucs_status_t *)status = given;
 }
 
-static void make_workers(const char *transport)
+static void make_context(const char *transport)
 {
     deadline = ucs_after(60 * UCS_SECOND);
     setenv("UCX_TLS", transport, 1);
@@ -53,6 +54,11 @@ static void make_workers(const char *transport)
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                            .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
     cr_assert_eq(ucp_init(&params, NULL, &context), UCS_OK);
+}
+
+static void make_workers(const char *transport)
+{
+    make_context(transport);
     for (int i = 0; i < 2; i++)
         cr_assert_eq(ucp_worker_create(context, &(ucp_worker_params_t){0}, &sides[i].worker),
                      UCS_OK);
@@ -209,4 +215,22 @@ Test(sockets, a_worker_that_may_watch_no_more_names_the_limit)
     cr_expect_eq(ucp_worker_create(context, &(ucp_worker_params_t){0}, &third),
                  UCS_ERR_EXCEEDS_LIMIT);
     capture_expect("max_user_watches");
+}
+
+static int refuse_watches_on_files(int set, int operation, int fd, struct epoll_event *event)
+{
+    struct sockaddr_un address = {0};
+    getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof(address)});
+    return (address.sun_path[0] ? refuse_watches : __real_epoll_ctl)(set, operation, fd, event);
+}
+
+Test(sockets, a_worker_that_fails_to_start_leaves_no_file)
+{
+    char folder[] = "/tmp/weft-sockets-XXXXXX";
+    cr_assert(mkdtemp(folder));
+    setenv("WEFT_SOCKET_DIR", folder, 1);
+    make_context("sm");
+    stand_in_for_epoll_ctl = refuse_watches_on_files;
+    cr_expect_neq(ucp_worker_create(context, &(ucp_worker_params_t){0}, &sides[0].worker), UCS_OK);
+    cr_expect_eq(rmdir(folder), 0);
 }

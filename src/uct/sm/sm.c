@@ -39,7 +39,7 @@ static uct_route_t socket_route(const char *folder, uint64_t worker)
 static unsigned sm_routes(uct_iface_t *iface, const uct_identity_t *peer, const void *section,
                           size_t length, uct_route_t *routes, uct_reason_t why)
 {
-    const char *folder = iface->worker->context->settings.socket_dir;
+    const char *folder = sm_iface(iface)->folder;
     unsigned count = 0;
     if (peer->network == iface->worker->identity.network)
         routes[count++] = socket_route("", peer->worker);
@@ -209,6 +209,15 @@ static void sm_close(uct_iface_t *base)
     free(iface);
 }
 
+/* The program may move, so the path is made absolute if a socket's address has room for that. */
+static void settle_folder(char folder[static UCS_SOCKET_DIR_MAX], const char *given)
+{
+    char here[UCS_SOCKET_DIR_MAX];
+    if (given[0] == '/' || !getcwd(here, sizeof(here)) ||
+        snprintf(folder, UCS_SOCKET_DIR_MAX, "%s/%s", here, given) >= UCS_SOCKET_DIR_MAX)
+        memcpy(folder, given, strlen(given) + 1);
+}
+
 /* Returns the step that failed, or null. */
 static const char *set_up(sm_iface_t *iface, uct_worker_t *worker)
 {
@@ -228,10 +237,12 @@ static const char *set_up(sm_iface_t *iface, uct_worker_t *worker)
     if (!uct_door_open(worker, &door.remote, door.length, 0))
         return "listen on a Unix socket";
     if (settings->socket_dir[0]) {
-        door = socket_route(settings->socket_dir, worker->identity.worker);
+        settle_folder(iface->folder, settings->socket_dir);
+        door = socket_route(iface->folder, worker->identity.worker);
+        /* The file is made by the first of several steps that can fail. */
+        memcpy(iface->path, ((struct sockaddr_un *)&door.remote)->sun_path, sizeof(iface->path));
         if (!uct_door_open(worker, &door.remote, door.length, 0))
             return "listen in WEFT_SOCKET_DIR";
-        memcpy(iface->path, ((struct sockaddr_un *)&door.remote)->sun_path, sizeof(iface->path));
     }
     if (settings->sm_allow_ptrace)
         prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* fails only where there is no Yama */

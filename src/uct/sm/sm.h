@@ -90,7 +90,8 @@ typedef struct {
     unsigned link_count, polled_count, links_made, large_rings, next_parked;
     ucs_list_t parked[SM_BELL_BITS];
     int bell_fd;
-    char path[108]; /* of the socket under WEFT_SOCKET_DIR */
+    char folder[UCS_SOCKET_DIR_MAX]; /* WEFT_SOCKET_DIR */
+    char path[108];                  /* of the socket in it */
 } sm_iface_t;
 
 static inline sm_link_t *sm_link(uct_link_t *link)
