@@ -25,6 +25,7 @@ typedef struct {
     uintptr_t start, length;
 } range_t;
 
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static range_t program_image;
 static uintptr_t heap_start;
 
@@ -79,12 +80,25 @@ static int open_driver(void)
     return 0;
 }
 
+/* A child lacks the thread that may hold the lock. The fork cannot wait for it instead, as the
+ * driver may be registering fork handlers of its own. */
+static void renew_lock(void)
+{
+    pthread_mutex_init(&lock, NULL);
+}
+
+static void register_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, renew_lock);
+}
+
 int ucs_memtype_init(bool *has_driver)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     static atomic_bool settled;
     int error = 0;
     if (!settled) {
+        pthread_once(&once, register_fork_handler);
         pthread_mutex_lock(&lock);
         settled = settled || !(error = open_driver());
         pthread_mutex_unlock(&lock);
