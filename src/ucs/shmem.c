@@ -115,5 +115,8 @@ void ucs_shmem_prefer_local_node(void *address, size_t size)
     if (syscall(SYS_getcpu, NULL, &node, NULL) || node >= 63)
         return;
     unsigned long nodes = 1UL << node;
-    syscall(SYS_mbind, address, size, MPOL_PREFERRED, &nodes, 64, 0);
+    uintptr_t page = sysconf(_SC_PAGESIZE), end = ((uintptr_t)address + size) & -page;
+    uintptr_t start = ucs_round_up((uintptr_t)address, page);
+    if (start < end)
+        syscall(SYS_mbind, start, end - start, MPOL_PREFERRED, &nodes, 64UL, 0);
 }

@@ -25,5 +25,6 @@ ucs_shmem_handle_t ucs_shmem_handle(int fd);
 /* Null, with errno set, where the owner is gone or hidden, as in another PID namespace. */
 void *ucs_shmem_attach(const ucs_shmem_handle_t *handle, size_t size, bool writable);
 
-/* Asks that pages not yet touched come from the calling thread's NUMA node. */
+/* Asks that the whole pages of a range that are not yet touched come from the calling thread's NUMA
+ * node. */
 void ucs_shmem_prefer_local_node(void *address, size_t size);
