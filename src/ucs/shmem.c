@@ -96,11 +96,10 @@ void *ucs_shmem_attach(const ucs_shmem_handle_t *handle, size_t size, bool writa
     struct stat file;
     if (stat(path, &file))
         return NULL;
-    int fd = -1;
+    int fd = -1, flags = (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
     errno = ESTALE;
     if (S_ISREG(file.st_mode) && file.st_ino == handle->inode)
-        fd = ucs_fd_track(
-            TEMP_FAILURE_RETRY(open(path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC)));
+        fd = ucs_fd_track(TEMP_FAILURE_RETRY(open(path, flags)));
 
     void *mapping = NULL;
     if (ucs_shmem_handle(fd).inode == handle->inode)
