@@ -48,9 +48,9 @@ static void start(void)
     if (uname(&system) == 0)
         memcpy(host, system.nodename, strcspn(system.nodename, "."));
 
-    if (strcasecmp(settings.log_file, "stdout") == 0) {
+    if (ucs_is_word(settings.log_file, "stdout")) {
         stream_fd = STDOUT_FILENO;
-    } else if (settings.log_file[0] && strcasecmp(settings.log_file, "stderr") != 0) {
+    } else if (settings.log_file[0] && !ucs_is_word(settings.log_file, "stderr")) {
         memcpy(path_pattern, settings.log_file, sizeof(path_pattern));
         path_trusted = secure_getenv("UCX_LOG_FILE");
         if (path_pattern[0] != '/' && !getcwd(directory, sizeof(directory)))

@@ -4,7 +4,6 @@
 #include "ucs/log.h"
 #include "ucs/settings_names.h"
 
-#include <ctype.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +15,7 @@ enum {
 /* A line break in a value would corrupt ucp_config_print()'s output, which clients parse. */
 static bool has_control_character(const char *text)
 {
-    while (*text && (*text == '\t' || !iscntrl((unsigned char)*text)))
+    while (*text && (*text == '\t' || ((unsigned char)*text >= ' ' && *text != '\x7f')))
         text++;
     return *text;
 }

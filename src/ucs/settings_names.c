@@ -2,9 +2,7 @@
 
 #include "ucs/compiler.h"
 
-#include <ctype.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 /* UCX's settings that have no effect here, less their "UCX_": whole families, then single names. */
@@ -56,7 +54,7 @@ const char *ucs_setting_stem(const char *name)
 {
     static const char *const prefixes[] = {"UCX_", "WEFT_"};
     for (size_t i = 0; i < countof(prefixes); i++) {
-        if (strncasecmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+        if (ucs_begins_with_word(name, prefixes[i]))
             return name + strlen(prefixes[i]);
     }
     return name;
@@ -75,7 +73,7 @@ const ucs_setting_t *ucs_setting_find(const char *name)
 static const char *after_prefix(const char *name, const char *prefix)
 {
     size_t length = strlen(prefix);
-    return !strncasecmp(name, prefix, length) && name[length] == '_' ? name + length + 1 : NULL;
+    return ucs_begins_with_word(name, prefix) && name[length] == '_' ? name + length + 1 : NULL;
 }
 
 const ucs_setting_t *ucs_setting_find_prefixed(const char *name, const char *prefix)
@@ -145,10 +143,8 @@ void ucs_setting_complete_name(const char *typed, char name[static UCS_SETTING_N
     char copy[UCS_SETTING_NAME_MAX - sizeof("WEFT_")];
     snprintf(copy, sizeof(copy), "%s", typed);
     const char *trimmed = ucs_trim(copy);
-    size_t length = 0;
-    for (; trimmed[length]; length++)
-        copy[length] = (char)toupper((unsigned char)trimmed[length]);
-    copy[length] = '\0';
+    memmove(copy, trimmed, strlen(trimmed) + 1);
+    ucs_upper_case(copy);
 
     bool bare = ucs_setting_stem(copy) == copy && !strstr(copy, "_UCX_") && !strstr(copy, "_WEFT_");
     snprintf(name, UCS_SETTING_NAME_MAX, "%s%s", bare ? "WEFT_" : "", copy);

@@ -8,7 +8,6 @@
 #include <iconv.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <strings.h>
 
 enum {
     ERRORS_MAX = 10, /* after which it is hardly a settings file */
@@ -98,21 +97,31 @@ static const char *product_name(char name[static NAME_MAX])
     return known ? ucs_trim(name) : "unknown";
 }
 
+static bool matches(const char *pattern, const char *fact)
+{
+    char lower_pattern[NAME_MAX], lower_fact[NAME_MAX];
+    if (snprintf(lower_pattern, NAME_MAX, "%s", pattern) >= NAME_MAX)
+        return false;
+    snprintf(lower_fact, NAME_MAX, "%s", fact);
+    ucs_lower_case(lower_pattern);
+    ucs_lower_case(lower_fact);
+    return fnmatch(lower_pattern, lower_fact, 0) == 0;
+}
+
 /* Returns false if the line is not a condition. */
 static bool read_condition(parser_t *parser, const char *name, const char *pattern)
 {
     char buffer[NAME_MAX];
     const char *fact;
-    if (!strcasecmp(name, "CPU vendor"))
+    if (ucs_is_word(name, "CPU vendor"))
         fact = cpu_vendor();
-    else if (!strcasecmp(name, "Product name"))
+    else if (ucs_is_word(name, "Product name"))
         fact = product_name(buffer);
-    else if (!strcasecmp(name, "CPU model"))
+    else if (ucs_is_word(name, "CPU model"))
         fact = "unknown"; /* the names of models are UCX's own */
     else
         return false;
-    parser->for_other_hosts |=
-        strlen(pattern) >= NAME_MAX || fnmatch(pattern, fact, FNM_CASEFOLD) != 0;
+    parser->for_other_hosts |= !matches(pattern, fact);
     return true;
 }
 
@@ -219,7 +228,7 @@ static bool read_line(parser_t *parser, char *line)
         return !*line;
     }
     *separator = '\0';
-    if (!strncasecmp(line, export, strlen(export)))
+    if (ucs_begins_with_word(line, export))
         line += strlen(export);
     const char *name = ucs_trim(line), *value = ucs_trim(separator + 1);
     return read_condition(parser, name, value) || read_setting(parser, name, value);

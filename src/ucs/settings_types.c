@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 /* Words */
 
@@ -35,22 +34,11 @@ static const choice_t scheme_choices[] = {
     {0},
 };
 
-static bool is_word(const char *text, const char *word)
-{
-    return strcasecmp(text, word) == 0;
-}
-
 static const choice_t *find_choice(const choice_t *choice, const char *text)
 {
-    while (choice->word && !is_word(text, choice->word))
+    while (choice->word && !ucs_is_word(text, choice->word))
         choice++;
     return choice->word ? choice : NULL;
-}
-
-static void lower_case(char *text)
-{
-    for (; *text; text++)
-        *text = (char)tolower((unsigned char)*text);
 }
 
 static void print_text(const void *value, char *text)
@@ -82,7 +70,7 @@ const ucs_setting_type_t ucs_setting_bool = {"y or n", parse_bool, print_bool};
 static bool parse_bool_or_try(char *text, void *value)
 {
     *(bool *)value = true;
-    return is_word(text, "try") || is_word(text, "auto") || parse_bool(text, value);
+    return ucs_is_word(text, "try") || ucs_is_word(text, "auto") || parse_bool(text, value);
 }
 
 const ucs_setting_type_t ucs_setting_bool_or_try = {"y or n (try and auto mean y)",
@@ -91,9 +79,9 @@ const ucs_setting_type_t ucs_setting_bool_or_try = {"y or n (try and auto mean y
 /* UCX also takes "used" or a pattern, to narrow what it prints. Weft prints little enough. */
 static bool parse_proto_info(char *text, void *value)
 {
-    bool narrowed = is_word(text, "used") || strchr(text, '*');
+    bool narrowed = ucs_is_word(text, "used") || strchr(text, '*');
     *(bool *)value = narrowed;
-    return narrowed || !*text || is_word(text, "auto") || parse_bool(text, value);
+    return narrowed || !*text || ucs_is_word(text, "auto") || parse_bool(text, value);
 }
 
 const ucs_setting_type_t ucs_setting_proto_info = {
@@ -117,9 +105,9 @@ const ucs_setting_type_t ucs_setting_rndv_scheme = {"auto, get_zcopy, put_zcopy 
 
 static bool parse_log_level(char *text, void *value)
 {
-    const char *name = is_word(text, "warning") ? "warn" : text;
+    const char *name = ucs_is_word(text, "warning") ? "warn" : text;
     for (ucs_log_level_t level = 0; level < UCS_LOG_LEVEL_LAST; level++) {
-        if (is_word(name, ucs_log_level_names[level])) {
+        if (ucs_is_word(name, ucs_log_level_names[level])) {
             *(ucs_log_level_t *)value = level;
             return true;
         }
@@ -130,7 +118,7 @@ static bool parse_log_level(char *text, void *value)
 static void print_log_level(const void *value, char *text)
 {
     print_text(ucs_log_level_names[*(const ucs_log_level_t *)value], text);
-    lower_case(text);
+    ucs_lower_case(text);
 }
 
 const ucs_setting_type_t ucs_setting_log_level = {"fatal, error, warn, diag, info, debug or trace",
@@ -141,7 +129,7 @@ const ucs_setting_type_t ucs_setting_log_level = {"fatal, error, warn, diag, inf
 static bool parse_count(char *text, void *value)
 {
     uint64_t count = UCS_SIZE_INF;
-    bool valid = is_word(text, "inf") || ucs_parse_number(text, UCS_SIZE_INF, &count);
+    bool valid = ucs_is_word(text, "inf") || ucs_parse_number(text, UCS_SIZE_INF, &count);
     *(size_t *)value = count;
     return valid;
 }
@@ -161,7 +149,7 @@ static bool parse_number_or_auto(const char *text, int base, unsigned long max, 
 {
     char *end;
     unsigned long number = strtoul(text, &end, base);
-    bool automatic = is_word(text, "auto");
+    bool automatic = ucs_is_word(text, "auto");
     *value = automatic ? UCS_NUMBER_AUTO : (int)number;
     return automatic || (isxdigit((unsigned char)*text) && !*end && number <= max);
 }
@@ -363,7 +351,7 @@ static bool parse_names(char *text, ucs_name_list_t *list, const char *suffix_ma
         name += negated && *name == '^'; /* "^a,^b" can only mean "^a,b" */
         name += *name == '\\';           /* UCX's way to say "this very name, not an alias" */
         name[strcspn(name, suffix_marks)] = '\0';
-        if (is_word(name, "all"))
+        if (ucs_is_word(name, "all"))
             all = true;
         else if (!add_names(list, name))
             return false;
@@ -381,7 +369,7 @@ static bool parse_devices(char *text, void *value)
 static bool parse_transports(char *text, void *value)
 {
     ucs_name_list_t *list = value;
-    lower_case(text);
+    ucs_lower_case(text);
     return parse_names(text, list, ":") && (list->exclude || list->count > 0);
 }
 

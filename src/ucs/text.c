@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 enum {
     MAX_SPELLINGS = 4
@@ -35,11 +34,46 @@ static const unit_t time_units[] = {
     {1, {"ns", "nsec"}},
 };
 
+static char lower(char letter)
+{
+    return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+}
+
+static bool same_letter(char a, char b)
+{
+    return lower(a) == lower(b);
+}
+
+void ucs_lower_case(char *text)
+{
+    for (; *text; text++)
+        *text = lower(*text);
+}
+
+void ucs_upper_case(char *text)
+{
+    for (; *text; text++)
+        if (*text >= 'a' && *text <= 'z')
+            *text += 'A' - 'a';
+}
+
+bool ucs_begins_with_word(const char *text, const char *word)
+{
+    for (; *word && same_letter(*text, *word); word++)
+        text++;
+    return !*word;
+}
+
+bool ucs_is_word(const char *text, const char *word)
+{
+    return ucs_begins_with_word(text, word) && !text[strlen(word)];
+}
+
 static const unit_t *find_unit(const unit_t *units, const char *spelling)
 {
     for (const unit_t *unit = units;; unit++) {
         for (size_t i = 0; i < MAX_SPELLINGS && unit->spellings[i]; i++) {
-            if (strcasecmp(spelling, unit->spellings[i]) == 0)
+            if (ucs_is_word(spelling, unit->spellings[i]))
                 return unit;
         }
         if (unit->scale == 1)
@@ -96,9 +130,9 @@ static bool parse_quantity(const char *text, const unit_t *units, uint64_t *quan
 bool ucs_parse_size(const char *text, size_t *size)
 {
     uint64_t value;
-    if (strcasecmp(text, "inf") == 0)
+    if (ucs_is_word(text, "inf"))
         value = UCS_SIZE_INF;
-    else if (strcasecmp(text, "auto") == 0)
+    else if (ucs_is_word(text, "auto"))
         value = UCS_SIZE_AUTO;
     else if (!parse_quantity(text, size_units, &value))
         return false;
@@ -108,7 +142,7 @@ bool ucs_parse_size(const char *text, size_t *size)
 
 bool ucs_parse_time(const char *text, uint64_t *ns)
 {
-    if (strcasecmp(text, "inf") != 0)
+    if (!ucs_is_word(text, "inf"))
         return parse_quantity(text, time_units, ns);
     *ns = UCS_TIME_INF;
     return true;
@@ -181,11 +215,6 @@ size_t ucs_escape(const char *text, char *buffer, size_t capacity)
     }
     buffer[length] = '\0';
     return length;
-}
-
-static bool same_letter(char a, char b)
-{
-    return tolower((unsigned char)a) == tolower((unsigned char)b);
 }
 
 /* Whether that many insertions, deletions, changes or swaps of neighbours turn `a` into `b`.

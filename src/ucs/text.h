@@ -13,6 +13,12 @@ enum {
     UCS_QUANTITY_TEXT_MAX = 24
 };
 
+/* For ASCII's letters only. Those of libc follow the locale, and in Turkish "I" is not "i". */
+void ucs_lower_case(char *text);
+void ucs_upper_case(char *text);
+bool ucs_is_word(const char *text, const char *word);
+bool ucs_begins_with_word(const char *text, const char *word);
+
 /* Each parser takes the whole of `text`, in either case, and writes its result only on success. */
 
 /* Decimal digits, up to `max`. */

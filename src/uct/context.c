@@ -8,7 +8,6 @@
 
 #include <errno.h>
 #include <net/if.h>
-#include <strings.h>
 #include <unistd.h>
 
 /* Names that UCX_TLS takes in job scripts, for which this build has nothing to select. */
@@ -49,7 +48,7 @@ static bool listed(const ucs_name_list_t *list, const uct_transport_t *transport
 bool uct_name_list_allows(const ucs_name_list_t *list, const char *name)
 {
     for (unsigned i = 0; i < list->count; i++)
-        if (!strcasecmp(list->names[i], name))
+        if (ucs_is_word(list->names[i], name))
             return !list->exclude;
     return list->exclude;
 }
@@ -106,7 +105,7 @@ static void report_absent_devices(const ucs_name_list_t *devices)
     for (unsigned i = 0; i < devices->count; i++) {
         const char *name = devices->names[i], *near = NULL;
         const struct if_nameindex *each = interfaces;
-        for (; each->if_name && strcasecmp(each->if_name, name) != 0; each++)
+        for (; each->if_name && !ucs_is_word(each->if_name, name); each++)
             near = near ?: ucs_nearest_name(name, (const char *const *)&each->if_name, 1);
         if (!each->if_name && !names_a_card(name))
             ucs_warn("UCX_NET_DEVICES: this host has no '%s'; %s%s", name,

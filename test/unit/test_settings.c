@@ -5,6 +5,7 @@
 #include "ucs/settings_names.h"
 
 #include <criterion/criterion.h>
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -339,4 +340,35 @@ Test(settings, flags_choose_what_is_printed)
     unsetenv("UCX_TLS");
     cr_assert_eq(try_read_file(with_help), UCS_OK, "the output must be a valid settings file");
     expect_value("UCX_TLS", "sm");
+}
+
+/* Builds only the letters of the locale, which few hosts have ready. */
+static bool use_turkish_letters(void)
+{
+    char folder[] = "/tmp/weft-locale-XXXXXX", command[256];
+    cr_assert(mkdtemp(folder));
+    snprintf(command, sizeof(command),
+             "printf 'LC_CTYPE\\ncopy \"tr_TR\"\\nEND LC_CTYPE\\n' |"
+             "localedef -c -f ISO-8859-9 %s/letters >/dev/null 2>&1",
+             folder);
+    setenv("LOCPATH", folder, 1);
+    bool in_use = system(command) != -1 && setlocale(LC_CTYPE, "letters");
+    snprintf(command, sizeof(command), "rm -r %s", folder);
+    cr_expect_eq(system(command), 0);
+    return in_use;
+}
+
+Test(settings, are_read_alike_in_any_locale)
+{
+    if (!use_turkish_letters())
+        cr_skip_test("the sources of locales are not installed");
+    setenv("UCX_LOG_LEVEL", "diag", 1);
+    setenv("UCX_TLS", "IB,tcp", 1);
+    setenv("UCX_RNDV_THRESH", "INF", 1);
+    cr_assert_eq(try_read_file("socket_dir=/\u00d6\n"), UCS_OK);
+    expect_value("UCX_LOG_LEVEL", "diag");
+    expect_value("UCX_TLS", "ib,tcp");
+    expect_value("UCX_RNDV_THRESH", "inf");
+    expect_value("WEFT_SOCKET_DIR", "/\u00d6");
+    setlocale(LC_CTYPE, "C");
 }
