@@ -144,7 +144,7 @@ static ucs_status_t copy_directly(uct_iface_t *iface, uct_link_t *base, const uc
                                   uct_copy_t *copy)
 {
     CHECK(base == link && key->length <= UCT_KEY_MAX);
-    return start_copy(copy, 0, weather.copies_later);
+    return start_copy(copy, 0, weather.copies_later && copy->done);
 }
 
 static ucs_status_t stage(uct_iface_t *iface, uct_copy_t *copy)
@@ -269,7 +269,7 @@ static void hang_up(void)
 void target_init(void)
 {
     victim_init("self");
-    victim.has_device = true;
+    victim_add_device();
     CHECK((segment_fd = ucs_shmem_create("segment", UCT_STAGE_SEGMENT_SIZE)) >= 0);
 }
 

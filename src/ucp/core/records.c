@@ -104,6 +104,7 @@ const uct_upcalls_t ucp_upcalls = {
             [UCP_RECORD_PUT] = {sizeof(ucp_access_t), ucp_target_put},
             [UCP_RECORD_GET] = {sizeof(ucp_get_header_t), ucp_target_get},
             [UCP_RECORD_ATOMIC] = {sizeof(ucp_atomic_header_t), ucp_target_atomic},
+            [UCP_RECORD_ACCESS_LOAN] = {0, ucp_target_borrow},
         },
     .body_begins = body_begins,
     .body_ends = body_ends,

@@ -39,6 +39,8 @@ typedef enum {
     UCP_RECORD_AM_GRANT,
 
     UCP_RECORD_FEED, /* ucp_data_header_t; a claimed chunk */
+
+    UCP_RECORD_ACCESS_LOAN, /* ucp_access_loan_t; RETURN answers */
 } ucp_record_id_t;
 
 /* A channel numbers an endpoint among those between two workers. Records carry the receiver's. */
@@ -162,6 +164,13 @@ typedef struct UCS_WIRE {
     ucp_access_t access;
     uint64_t length;
 } ucp_get_header_t;
+
+/* A piece of a relayed put or get. The loan's offset counts from the access's address. */
+typedef struct UCS_WIRE {
+    ucp_access_t access;
+    uint8_t put;
+    ucp_loan_t loan;
+} ucp_access_loan_t;
 
 typedef struct UCS_WIRE {
     ucp_access_t access;

@@ -1,5 +1,5 @@
 /* Put and get, at the origin: by loads and stores where the memory is mapped here, by a direct copy
- * where a transport has one, and else through the link. */
+ * where a transport has one, by a relay between devices, and else through the link. */
 #include "ucp/core/eager.h"
 #include "ucp/rma/rkey.h"
 #include "ucp/rndv/transfer.h"
@@ -23,9 +23,30 @@ static void through_link(ucp_transfer_t *transfer)
         return;
     }
     transfer->mode = UCP_TRANSFER_PIPELINED;
+    transfer->moved = 0;
     access->reply_to = transfer->id;
     ucp_peer_tell(transfer->peer, UCP_RECORD_GET, &(ucp_get_header_t){*access, transfer->length},
                   sizeof(ucp_get_header_t));
+}
+
+static void tell_target_of_loan(const ucp_transfer_t *transfer, const ucp_loan_t *loan)
+{
+    ucp_access_loan_t header = {transfer->request->atomic.access, transfer->sending, *loan};
+    header.loan.transfer = transfer->id;
+    ucp_peer_tell(transfer->peer, UCP_RECORD_ACCESS_LOAN, &header,
+                  offsetof(ucp_access_loan_t, loan.key) + ucp_key_size(&loan->key));
+}
+
+/* We cannot reach the target's memory, but it can reach the buffers that our transport lends. */
+static void indirectly(ucp_transfer_t *transfer)
+{
+    static const ucp_borrower_t target = {tell_target_of_loan, through_link, .trusting = true};
+    uct_iface_t *iface = transfer->iface;
+    if (iface && iface->ops->lend &&
+        transfer->length >= ucp_paths_relay_from(ucp_worker_settings(transfer->peer->worker)))
+        ucp_relay_lend_to(transfer, iface, &target);
+    else
+        through_link(transfer);
 }
 
 static void copy_ended(uct_copy_t *copy, ucs_status_t status)
@@ -33,7 +54,7 @@ static void copy_ended(uct_copy_t *copy, ucs_status_t status)
     ucp_transfer_t *transfer = container_of(copy, ucp_transfer_t, copy);
     transfer->copying = false;
     if (status != UCS_OK && transfer->status == UCS_OK) {
-        through_link(transfer);
+        indirectly(transfer);
         return;
     }
     transfer->moved = transfer->length;
@@ -47,11 +68,35 @@ static uct_iface_t *direct_for(ucp_peer_t *peer, const ucp_data_t *data, const u
         data->memory != packed->type ||
         (data->memory == UCS_MEMORY_TYPE_HOST && data->length < DIRECT_HOST_MIN))
         return NULL;
-    uct_iface_t *iface = ucp_peer_direct(peer, data->memory);
-    const uct_key_t *key = iface ? ucp_rkey_for(rkey, iface->id) : NULL;
-    bool usable = key && iface->ops->copier(iface, peer->link, key, data->buffer, data->length) !=
-                             UCT_COPIER_NONE;
-    return usable ? iface : NULL;
+    return ucp_peer_direct(peer, data->memory);
+}
+
+static void move(ucp_transfer_t *transfer)
+{
+    ucp_peer_t *peer = transfer->peer;
+    const ucp_request_t *request = transfer->request;
+    const ucp_data_t *data = &request->data;
+    uct_iface_t *iface = transfer->iface = direct_for(peer, data, request->rkey);
+    const uct_key_t *key = iface ? ucp_rkey_for(request->rkey, iface->id) : NULL;
+    if (!iface || (key && iface->ops->copier(iface, peer->link, key, data->buffer, data->length) ==
+                              UCT_COPIER_NONE)) {
+        through_link(transfer);
+        return;
+    }
+    transfer->counter = &peer->worker->traffic[iface->id][protocol_of(transfer->sending)];
+    if (!key) {
+        indirectly(transfer);
+        return;
+    }
+    transfer->copy = (uct_copy_t){.local = data->buffer,
+                                  .far = request->atomic.access.address,
+                                  .length = data->length,
+                                  .outbound = transfer->sending,
+                                  .done = copy_ended};
+    ucs_status_t status = iface->ops->copy(iface, peer->link, key, &transfer->copy);
+    transfer->copying = true;
+    if (status != UCS_INPROGRESS)
+        copy_ended(&transfer->copy, status);
 }
 
 static ucs_status_t copy_mapped(ucp_peer_t *peer, ucp_data_t *data, void *mapped, bool put)
@@ -80,22 +125,8 @@ static void start(ucp_request_t *request, bool put)
     }
 
     ucp_transfer_t *transfer = ucp_transfer_new(peer, request, put);
-    uct_iface_t *iface = transfer ? direct_for(peer, data, rkey) : NULL;
-    if (!iface) {
-        if (transfer)
-            through_link(transfer);
-        return;
-    }
-    transfer->counter = &peer->worker->traffic[iface->id][protocol_of(put)];
-    transfer->copy = (uct_copy_t){.local = data->buffer,
-                                  .far = address,
-                                  .length = data->length,
-                                  .outbound = put,
-                                  .done = copy_ended};
-    status = iface->ops->copy(iface, peer->link, ucp_rkey_for(rkey, iface->id), &transfer->copy);
-    transfer->copying = true;
-    if (status != UCS_INPROGRESS)
-        copy_ended(&transfer->copy, status);
+    if (transfer)
+        move(transfer);
 }
 
 static void start_put(ucp_request_t *request)
@@ -110,7 +141,7 @@ static void start_get(ucp_request_t *request)
 
 static ucs_status_t check(const ucp_rkey_t *rkey, uint64_t address, size_t length, bool put)
 {
-    unsigned protection = put ? UCP_MEM_MAP_PROT_REMOTE_WRITE : UCP_MEM_MAP_PROT_REMOTE_READ;
+    unsigned protection = ucp_access_protection(put);
     return length ? ucp_rkey_check(rkey, address, length, protection, put ? "put" : "get") : UCS_OK;
 }
 

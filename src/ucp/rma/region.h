@@ -51,6 +51,11 @@ static inline bool ucp_range_within(uint64_t address, size_t length, uint64_t st
     return address >= start && length <= size && address - start <= size - length;
 }
 
+static inline unsigned ucp_access_protection(bool put)
+{
+    return put ? UCP_MEM_MAP_PROT_REMOTE_WRITE : UCP_MEM_MAP_PROT_REMOTE_READ;
+}
+
 /* The region that allows an access, or null. The caller holds the lock while it uses the memory. */
 const ucp_region_t *ucp_region_for(const ucp_regions_t *regions, const ucp_access_t *access,
                                    size_t length, unsigned protection);

@@ -19,8 +19,7 @@ static ucs_status_t copy_checked(ucp_worker_t *worker, const ucp_access_t *acces
     ucp_regions_t *regions = &worker->context->regions;
     pthread_rwlock_rdlock(&regions->lock);
     const ucp_region_t *region =
-        ucp_region_for(regions, access, length,
-                       put ? UCP_MEM_MAP_PROT_REMOTE_WRITE : UCP_MEM_MAP_PROT_REMOTE_READ);
+        ucp_region_for(regions, access, length, ucp_access_protection(put));
     ucs_status_t status = UCS_ERR_INVALID_ADDR;
     if (region) {
         ucp_data_t data = data_at(region, access->address, length);
@@ -104,6 +103,43 @@ void ucp_target_get(uct_link_t *link, const uct_arrival_t *record)
               copy_checked(peer->worker, &get.access, data, get.length, false));
     else if ((status = serve_long_get(peer, &get)) != UCS_OK)
         reply(peer, get.access.reply_to, NULL, 0, status);
+}
+
+/* The copy is waited for, as the region may be unmapped once the lock is let go. */
+static ucs_status_t copy_with_loan(ucp_peer_t *peer, const ucp_region_t *region,
+                                   const ucp_access_loan_t *piece)
+{
+    const uct_key_t *key = &piece->loan.key;
+    uct_copy_t copy = {.local = (void *)(uintptr_t)piece->access.address,
+                       .far = piece->loan.far,
+                       .length = piece->loan.length,
+                       .outbound = !piece->put};
+    uct_iface_t *direct = ucp_peer_direct(peer, region->type);
+    if (!direct || !direct->ops->lend || key->transport != direct->id ||
+        direct->ops->copier(direct, peer->link, key, copy.local, copy.length) == UCT_COPIER_NONE)
+        return UCS_ERR_UNREACHABLE;
+    return direct->ops->copy(direct, peer->link, key, &copy);
+}
+
+/* Whatever is refused here, the origin tries again through the link, which reports it. */
+void ucp_target_borrow(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    ucp_access_loan_t piece;
+    if (!ucp_take_keyed(link, record, &piece, offsetof(ucp_access_loan_t, loan.key),
+                        "a malformed loan"))
+        return;
+    piece.access.address += piece.loan.offset;
+
+    ucp_regions_t *regions = &peer->worker->context->regions;
+    pthread_rwlock_rdlock(&regions->lock);
+    const ucp_region_t *region =
+        ucp_region_for(regions, &piece.access, piece.loan.length, ucp_access_protection(piece.put));
+    ucs_status_t status = region ? copy_with_loan(peer, region, &piece) : UCS_ERR_INVALID_ADDR;
+    pthread_rwlock_unlock(&regions->lock);
+    ucp_peer_tell(peer, UCP_RECORD_RETURN,
+                  &(ucp_return_t){{piece.loan.transfer, status}, piece.loan.offset},
+                  sizeof(ucp_return_t));
 }
 
 static uint64_t combine(uint64_t old, const ucp_atomic_header_t *atomic)

@@ -5,6 +5,7 @@
 
 void ucp_target_put(uct_link_t *link, const uct_arrival_t *record);
 void ucp_target_get(uct_link_t *link, const uct_arrival_t *record);
+void ucp_target_borrow(uct_link_t *link, const uct_arrival_t *record);
 void ucp_target_atomic(uct_link_t *link, const uct_arrival_t *record);
 
 /* Applies an atomic to host memory, and returns what was there. Origins that have the memory mapped

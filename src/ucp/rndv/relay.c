@@ -2,7 +2,9 @@
  *
  * The side that has the device is the lender. It stages each chunk in a buffer and makes a LOAN of
  * that. The borrower copies between the buffer and its own, and RETURNs it. Only the lender counts,
- * and says END when all has moved, so a chunk that was read after a withdrawal is never trusted. */
+ * and says END when all has moved, so a chunk that was read after a withdrawal is never trusted.
+ *
+ * The origin of a put or a get lends in the same way, to a target that trusts every chunk. */
 #include "ucp/rndv/transfer.h"
 
 #include "ucs/bulk_copy.h"
@@ -169,13 +171,6 @@ static void carry(loan_t *loan)
         carried_by_us(&loan->copy, status);
 }
 
-static void tell_of_loan(const ucp_transfer_t *transfer, size_t offset, const uct_loan_t *buffer)
-{
-    ucp_loan_t header = {transfer->far_id, offset, buffer->length, buffer->far, buffer->key};
-    ucp_peer_tell(transfer->peer, UCP_RECORD_LOAN, &header,
-                  offsetof(ucp_loan_t, key) + ucp_key_size(&header.key));
-}
-
 /* Lends the buffers that are ready. When the peer has plenty, we copy one ourselves. */
 static void hand_out(ucp_transfer_t *transfer)
 {
@@ -188,7 +183,9 @@ static void hand_out(ucp_transfer_t *transfer)
             return;
         }
         set_state(loan, LOAN_LENT);
-        tell_of_loan(transfer, loan->offset, &loan->buffer);
+        const uct_loan_t *buffer = &loan->buffer;
+        transfer->borrower->tell(transfer, &(ucp_loan_t){transfer->far_id, loan->offset,
+                                                         buffer->length, buffer->far, buffer->key});
     }
 }
 
@@ -240,11 +237,6 @@ static void begin_chunks(ucp_transfer_t *transfer)
     }
 }
 
-static void refuse(const ucp_transfer_t *transfer)
-{
-    tell_of_loan(transfer, 0, &(uct_loan_t){0});
-}
-
 /* Starts over through the link, once every buffer is back. */
 static void give_up(ucp_transfer_t *transfer)
 {
@@ -254,16 +246,14 @@ static void give_up(ucp_transfer_t *transfer)
     ucs_list_remove(&transfer->node);
     transfer->lender = NULL;
     transfer->may_copy = false;
-    if (transfer->sending)
-        refuse(transfer);
-    else
-        ucp_rndv_fall_back(transfer);
+    transfer->borrower->do_without(transfer);
 }
 
 static void lend_step(ucp_transfer_t *transfer)
 {
     if (transfer->moved == transfer->length) {
-        ucp_peer_tell_verdict(transfer->peer, UCP_RECORD_END, transfer->far_id, UCS_OK);
+        if (!transfer->borrower->trusting)
+            ucp_peer_tell_verdict(transfer->peer, UCP_RECORD_END, transfer->far_id, UCS_OK);
         ucp_transfer_settle(transfer);
         return;
     }
@@ -274,26 +264,83 @@ static void lend_step(ucp_transfer_t *transfer)
         hand_out(transfer);
 }
 
-void ucp_relay_lend(ucp_transfer_t *transfer, uct_iface_t *lender)
+void ucp_relay_lend_to(ucp_transfer_t *transfer, uct_iface_t *lender,
+                       const ucp_borrower_t *borrower)
 {
-    if (!lender || !lender->ops->lend || transfer->copying) {
-        refuse(transfer);
-        return;
-    }
     transfer->mode = UCP_TRANSFER_RELAYED;
     transfer->lender = lender;
+    transfer->borrower = borrower;
     transfer->moved = transfer->next_offset = 0;
     ucp_transfer_schedule(transfer, lend_step);
 }
 
+static void tell_of_loan(const ucp_transfer_t *transfer, const ucp_loan_t *loan)
+{
+    ucp_peer_tell(transfer->peer, UCP_RECORD_LOAN, loan,
+                  offsetof(ucp_loan_t, key) + ucp_key_size(&loan->key));
+}
+
+static void refuse(const ucp_transfer_t *transfer)
+{
+    tell_of_loan(transfer, &(ucp_loan_t){.transfer = transfer->far_id});
+}
+
+static void start_message_over(ucp_transfer_t *transfer)
+{
+    if (transfer->sending)
+        refuse(transfer);
+    else
+        ucp_rndv_fall_back(transfer);
+}
+
+void ucp_relay_lend(ucp_transfer_t *transfer, uct_iface_t *lender)
+{
+    static const ucp_borrower_t other_side = {tell_of_loan, start_message_over, .trusting = false};
+    if (!lender || !lender->ops->lend || transfer->copying)
+        refuse(transfer);
+    else
+        ucp_relay_lend_to(transfer, lender, &other_side);
+}
+
+static bool may_recall(const ucp_transfer_t *transfer)
+{
+    if (transfer->peer->status != UCS_OK)
+        return true;
+    /* A borrower that only reads, and will not believe it, does no harm to a buffer's next user. */
+    return !transfer->borrower->trusting &&
+           (!transfer->far_id || (transfer->sending && transfer->status != UCS_OK));
+}
+
 void ucp_relay_stop(ucp_transfer_t *transfer)
 {
-    /* A borrower that only reads can do no harm to a buffer's next user. */
-    bool borrower_gone = !transfer->far_id || transfer->peer->status != UCS_OK;
-    bool recall = borrower_gone || (transfer->sending && transfer->status != UCS_OK);
-    ucs_list_for_each (loan_t, loan, &transfer->loans, node)
-        if (loan->state == LOAN_READY || (loan->state == LOAN_LENT && recall))
+    if (!transfer->lender)
+        return;
+    /* A target that we have given up waiting for may still wake up, and use its buffers. */
+    bool forfeit = transfer->borrower->trusting && transfer->peer->worker->closing &&
+                   transfer->peer->status == UCS_ERR_CANCELED;
+    bool recall = may_recall(transfer);
+    ucs_list_for_each (loan_t, loan, &transfer->loans, node) {
+        if (loan->state == LOAN_LENT && forfeit)
+            loan_free(loan);
+        else if (loan->state == LOAN_READY || (loan->state == LOAN_LENT && recall))
             give_back(loan);
+    }
+}
+
+void ucp_relay_release_caller(ucp_transfer_t *transfer)
+{
+    ucp_request_t *request = transfer->request;
+    bool released = !request->data.length; /* the stand-in below has no data */
+    if (!transfer->borrower->trusting || released)
+        return;
+    ucs_list_for_each (loan_t, loan, &transfer->loans, node)
+        if (loan->state != LOAN_LENT)
+            return;
+    ucp_request_t *stand_in = ucp_request_internal(request->worker, NULL, NULL);
+    if (stand_in) {
+        transfer->request = stand_in;
+        ucp_request_complete(request, transfer->status);
+    }
 }
 
 void ucp_relay_returned(uct_link_t *link, const uct_arrival_t *record)

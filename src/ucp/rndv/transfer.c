@@ -148,8 +148,11 @@ static void finish(ucp_transfer_t *transfer)
 
 void ucp_transfer_settle(ucp_transfer_t *transfer)
 {
-    if (transfer->copying || transfer->chunks_in_flight)
+    if (transfer->copying || transfer->chunks_in_flight) {
+        if (unlikely(transfer->status != UCS_OK) && transfer->lender)
+            ucp_relay_release_caller(transfer);
         return;
+    }
     bool all_moved = transfer->moved >= transfer->length;
     if (transfer->status == UCS_OK ? all_moved && !transfer->unconfirmed
                                    : all_moved || !transfer->invited)

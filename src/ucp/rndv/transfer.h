@@ -31,6 +31,13 @@ typedef enum {
     UCP_TRANSFER_PIPELINED,
 } ucp_transfer_mode_t;
 
+/* The other side of a relay, as its lender deals with it. */
+typedef struct {
+    void (*tell)(const ucp_transfer_t *transfer, const ucp_loan_t *loan);
+    void (*do_without)(ucp_transfer_t *transfer); /* the relay has failed */
+    bool trusting; /* it acts on each loan at once, and waits for no END */
+} ucp_borrower_t;
+
 struct ucp_transfer {
     ucs_list_t node; /* among the worker's runnable, or those standing by */
     ucs_list_t peer_node;
@@ -71,6 +78,7 @@ struct ucp_transfer {
     /* Relayed. */
     ucp_relay_t relay;   /* the kind in use, or that the receiver can fall back to */
     uct_iface_t *lender; /* on the side that lends */
+    const ucp_borrower_t *borrower;
     ucs_list_t loans;
     bool relay_failed;
 
@@ -166,9 +174,14 @@ void ucp_direct_moved(uct_link_t *link, const uct_arrival_t *record);
 
 /* Starts lending a transport's buffers. If it has none, a sender tells the receiver so. */
 void ucp_relay_lend(ucp_transfer_t *transfer, uct_iface_t *lender);
+void ucp_relay_lend_to(ucp_transfer_t *transfer, uct_iface_t *lender,
+                       const ucp_borrower_t *borrower);
 
 /* Takes back the buffers that nothing can write to any more. */
 void ucp_relay_stop(ucp_transfer_t *transfer);
+
+/* Ends a failed transfer's request, if it only waits for a trusting borrower to return buffers. */
+void ucp_relay_release_caller(ucp_transfer_t *transfer);
 void ucp_relay_forget(ucp_peer_t *peer);
 
 void ucp_relay_lent(uct_link_t *link, const uct_arrival_t *record);

@@ -84,3 +84,12 @@ static inline ucs_status_t uct_cuda_lane_poll(uct_cuda_lane_t *lane, uint32_t ti
         uct_cuda_lane_examine(lane);
     return UCS_INPROGRESS;
 }
+
+/* Waits for the work under the last ticket. */
+static inline ucs_status_t uct_cuda_lane_await(uct_cuda_lane_t *lane)
+{
+    ucs_status_t status;
+    while ((status = uct_cuda_lane_poll(lane, lane->issued)) == UCS_INPROGRESS)
+        continue;
+    return status;
+}

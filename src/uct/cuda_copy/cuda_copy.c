@@ -70,8 +70,8 @@ static ucs_status_t copy_and_wait(uct_cuda_lane_t *lane, uct_copy_t *copy)
         ucs_copy(workspace, far, copy->length);
 
     ucs_status_t status = start(lane, copy, detour ? workspace : far);
-    while (status == UCS_INPROGRESS)
-        status = uct_cuda_lane_poll(lane, lane->issued);
+    if (status == UCS_INPROGRESS)
+        status = uct_cuda_lane_await(lane);
 
     if (detour && copy->outbound && status == UCS_OK)
         ucs_copy(far, workspace, copy->length);

@@ -162,3 +162,20 @@ CUresult uct_cuda_batch_launch(uct_cuda_lane_t *lane, ucs_list_t *failed)
     uct_cuda_leave(&visit);
     return result;
 }
+
+ucs_status_t uct_cuda_batch_bypass(uct_cuda_lane_t *lane, const uct_copy_t *copy, CUdeviceptr far)
+{
+    CUdeviceptr local = (uintptr_t)copy->local;
+    uct_cuda_visit_t visit;
+    CUresult result = uct_cuda_pinned_enter(&lane->pinned, &visit);
+    if (!result) {
+        result = copy->outbound ? cuMemcpyDtoDAsync(far, local, copy->length, lane->stream)
+                                : cuMemcpyDtoDAsync(local, far, copy->length, lane->stream);
+        if (!result)
+            uct_cuda_lane_issue(lane);
+        uct_cuda_leave(&visit);
+    }
+    if (result)
+        return uct_cuda_fail("start a copy between GPU buffers", result);
+    return uct_cuda_lane_await(lane);
+}

@@ -13,3 +13,6 @@ bool uct_cuda_batch_due(uct_cuda_lane_t *lane);
 
 /* Copies that cannot be started are moved to `failed`, and the result says why. */
 CUresult uct_cuda_batch_launch(uct_cuda_lane_t *lane, ucs_list_t *failed);
+
+/* Makes one copy ahead of the queue, and waits for it. */
+ucs_status_t uct_cuda_batch_bypass(uct_cuda_lane_t *lane, const uct_copy_t *copy, CUdeviceptr far);

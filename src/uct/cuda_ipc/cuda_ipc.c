@@ -238,15 +238,22 @@ static uct_copier_t choose_copier(uct_iface_t *super, uct_link_t *link, const uc
 }
 
 /* A process cannot open its own handles, and has no need to. */
+static CUresult find_own(const uct_cuda_key_t *key, const uct_copy_t *copy,
+                         uct_cuda_allocation_t *far)
+{
+    CUresult result = uct_cuda_allocation_of((void *)(uintptr_t)copy->far, copy->length, far);
+    uct_cuda_span_t span = {.id = far->id};
+    if (!result && key->in_pieces)
+        result = uct_cuda_span_of(key->base, key->size, &span);
+    return result ?: span.id == key->allocation ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 static CUresult queue_own(uct_cuda_lane_t *lane, const uct_cuda_key_t *key, uct_copy_t *copy)
 {
     uct_cuda_allocation_t far;
-    CUresult result = uct_cuda_allocation_of((void *)(uintptr_t)copy->far, copy->length, &far);
-    uct_cuda_span_t span = {.id = far.id};
-    if (!result && key->in_pieces)
-        result = uct_cuda_span_of(key->base, key->size, &span);
-    if (result || span.id != key->allocation)
-        return result ?: CUDA_ERROR_INVALID_VALUE;
+    CUresult result = find_own(key, copy, &far);
+    if (result)
+        return result;
     copy->scratch[HOLD] = 0;
     uct_cuda_batch_add(lane, copy, copy->far, far.context_id == lane->context_id);
     return CUDA_SUCCESS;
@@ -272,6 +279,22 @@ static CUresult queue_imported(ipc_iface_t *iface, uct_cuda_lane_t *lane, const 
     copy->scratch[HOLD] = (uintptr_t)hold;
     uct_cuda_batch_add(lane, copy, hold->import->address + (copy->far - key->base), true);
     return CUDA_SUCCESS;
+}
+
+static ucs_status_t copy_and_wait(ipc_iface_t *iface, const uct_link_t *link, uct_cuda_lane_t *lane,
+                                  const uct_cuda_key_t *key, const uct_copy_t *copy)
+{
+    uct_cuda_allocation_t own;
+    uct_cuda_import_t *import = NULL;
+    CUresult result = is_ours(iface, key) ? find_own(key, copy, &own)
+                                          : uct_cuda_import_acquire(key, &iface->recent, &import);
+    if (result)
+        return refuse(iface, link, "map the peer's buffer", result);
+    CUdeviceptr far = import ? import->address + (copy->far - key->base) : copy->far;
+    ucs_status_t status = uct_cuda_batch_bypass(lane, copy, far);
+    if (import)
+        uct_cuda_import_release(import, 0, iface->cache_limit);
+    return status;
 }
 
 /* Leaves the allocation of a copy's local buffer in iface->recent. */
@@ -301,6 +324,8 @@ static ucs_status_t queue_copy(uct_iface_t *super, uct_link_t *link, const uct_k
     iface->recent_lane = NULL;
     if (unlikely(result))
         return refuse(iface, link, "use the local buffer", result);
+    if (unlikely(!copy->done))
+        return copy_and_wait(iface, link, lane, key, copy);
 
     result =
         is_ours(iface, key) ? queue_own(lane, key, copy) : queue_imported(iface, lane, key, copy);

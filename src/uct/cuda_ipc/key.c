@@ -79,7 +79,7 @@ static void explain_once(const void *address, CUresult result)
     if (result == CUDA_ERROR_DEINITIALIZED || atomic_exchange(&explained, true))
         return;
     ucs_diag("cuda_ipc cannot export the GPU memory at %p (%s). Between two such buffers, long "
-             "messages are staged on the device, and the rest goes through the host",
+             "messages, puts and gets are staged on the device, and the rest goes through the host",
              address, uct_cuda_error_name(result));
 }
 

@@ -185,6 +185,25 @@ static void seed_accesses(const ucp_region_t *region, unsigned shape)
     end();
 }
 
+static void seed_relayed_accesses(void)
+{
+    const ucp_region_t *region = victim.on_device;
+    ucp_access_loan_t piece = {
+        .access = {region->id, region->secret, .address = (uintptr_t)region->address},
+        .loan = {THEIRS, 100, 1000, .key.transport = direct_for(ON_DEVICE)}};
+    for (piece.put = 0; piece.put < 2; piece.put++) {
+        begin();
+        say(UCP_RECORD_ACCESS_LOAN, &piece, offsetof(ucp_access_loan_t, loan.key.bytes), 0);
+        act(piece.put ? ACT_PUT : ACT_GET, SIZE_RELAYED | ON_DEVICE, 0);
+        for (int i = 0; i < 3; i++)
+            step(STEP_PROGRESS);
+        SAY(UCP_RECORD_RETURN, 0, ucp_return_t, .verdict.subject = OURS);
+        act(ACT_CLOSE, 0, 1);
+        SAY(UCP_RECORD_RETURN, 0, ucp_return_t, {OURS, UCS_ERR_UNREACHABLE}, UCT_STAGE_SIZE / 8);
+        end();
+    }
+}
+
 static void seed_origin(action_t action, unsigned shape)
 {
     begin();
@@ -220,7 +239,7 @@ void seed_exchanges(uint8_t setup)
     seed_invitation(SIZE_OFFERED, 100000, UCP_RELAY_NONE);
     seed_invitation(SIZE_OFFERED | IN_PIECES, 0, UCP_RELAY_NONE);
     seed_invitation(SIZE_RELAYED, 0, UCP_RELAY_RECEIVER_HOST);
-    if (victim.has_device) {
+    if (victim.on_device) {
         seed_offer(SIZE_OFFERED | ON_DEVICE, 0);
         seed_offer(SIZE_OFFERED | ON_DEVICE, direct);
         seed_offer(SIZE_RELAYED | ON_DEVICE, UCP_OFFER_LENDS);
@@ -228,6 +247,7 @@ void seed_exchanges(uint8_t setup)
         seed_invitation(SIZE_OFFERED | ON_DEVICE, 0, UCP_RELAY_NONE);
         seed_invitation(SIZE_RELAYED | ON_DEVICE, 0, UCP_RELAY_SENDER_HOST);
         seed_invitation(SIZE_RELAYED | ON_DEVICE, 0, UCP_RELAY_SENDER_DEVICE);
+        seed_relayed_accesses();
     }
 
     seed_withdrawals();

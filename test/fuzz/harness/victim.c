@@ -25,10 +25,11 @@ typedef struct {
 victim_t victim;
 const size_t victim_sizes[SIZE_COUNT] = {0, 8, 100, 5000, 20000, 270000, 600000, 13};
 
-static char writable[REGION_SIZE], readable[REGION_SIZE];
+static char writable[REGION_SIZE], readable[REGION_SIZE], on_device[REGION_SIZE];
 static operation_t operations[OPERATIONS_MAX];
 static unsigned operation_count, failures;
-static void *kept; /* of an active message */
+static ucp_rkey_h device_rkey; /* of memory that the peer cannot export */
+static void *kept;             /* of an active message */
 
 uct_transport_id_t transport_named(const char *name)
 {
@@ -81,8 +82,8 @@ static operation_t *prepare(uint8_t shape)
                   .cb.send = ended,
                   .user_data = operation,
                   .datatype = second ? ucp_dt_make_iov() : ucp_dt_make_contig(1),
-                  .memory_type = shape & ON_DEVICE && victim.has_device ? UCS_MEMORY_TYPE_CUDA
-                                                                        : UCS_MEMORY_TYPE_HOST}};
+                  .memory_type = shape & ON_DEVICE && victim.on_device ? UCS_MEMORY_TYPE_CUDA
+                                                                       : UCS_MEMORY_TYPE_HOST}};
     operation->buffer = second ? operation->pieces : operation->pieces[0].buffer;
     operation->count = second ? countof(operation->pieces) : size;
     return operation;
@@ -161,6 +162,7 @@ static ucs_status_ptr_t start(action_t action, operation_t *operation, uint8_t a
     void *buffer = operation->buffer;
     size_t count = operation->count;
     uint64_t far = victim.rkey->packed.address + argument;
+    ucp_rkey_h rkey = param->memory_type == UCS_MEMORY_TYPE_CUDA ? device_rkey : victim.rkey;
     ucp_ep_h ep = victim.ep;
     if (action == ACT_RECEIVE || action == ACT_PROBE || (ep && action == ACT_STREAM_RECEIVE))
         return receive(action, operation, argument);
@@ -175,9 +177,9 @@ static ucs_status_ptr_t start(action_t action, operation_t *operation, uint8_t a
     case ACT_STREAM_SEND:
         return ucp_stream_send_nbx(ep, buffer, count, param);
     case ACT_PUT:
-        return ucp_put_nbx(ep, buffer, count, far, victim.rkey, param);
+        return ucp_put_nbx(ep, buffer, count, far, rkey, param);
     case ACT_GET:
-        return ucp_get_nbx(ep, buffer, count, far, victim.rkey, param);
+        return ucp_get_nbx(ep, buffer, count, far, rkey, param);
     case ACT_ATOMIC:
         return apply_atomic(operation, argument);
     case ACT_FLUSH:
@@ -239,6 +241,10 @@ void victim_meet(void)
     key.key.bytes[0] = transport_named("sm");
     uct_seal(&key.seal, "WftK", length);
     CHECK(ucp_ep_rkey_unpack(victim.ep, &key, &victim.rkey) == UCS_OK && victim.rkey->checked);
+
+    key.type = UCS_MEMORY_TYPE_CUDA;
+    uct_seal(&key.seal, "WftK", offsetof(ucp_packed_key_t, key.bytes));
+    CHECK(ucp_ep_rkey_unpack(victim.ep, &key, &device_rkey) == UCS_OK);
 }
 
 static void take_stream_data(void)
@@ -321,6 +327,12 @@ void victim_init(const char *transports)
     victim.readable = map(readable, UCP_MEM_MAP_PROT_REMOTE_READ);
 }
 
+void victim_add_device(void)
+{
+    victim.on_device = map(on_device, UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE);
+    victim.on_device->type = UCS_MEMORY_TYPE_CUDA; /* there is no driver to say so */
+}
+
 void victim_start(void)
 {
     CHECK(ucp_worker_create(victim.context, &(ucp_worker_params_t){0}, &victim.worker) == UCS_OK);
@@ -360,12 +372,13 @@ void victim_stop(void)
 {
     static const char untouched[REGION_SIZE];
     ucp_rkey_destroy(victim.rkey);
+    ucp_rkey_destroy(device_rkey);
     ucp_worker_destroy(victim.worker);
     for (; operation_count; operation_count--)
         if (operations[operation_count - 1].pending)
             end(&operations[operation_count - 1]);
     victim.worker = NULL;
     victim.ep = NULL;
-    victim.rkey = kept = NULL;
+    victim.rkey = device_rkey = kept = NULL;
     CHECK(!memcmp(readable, untouched, REGION_SIZE));
 }

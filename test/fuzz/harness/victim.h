@@ -57,13 +57,14 @@ typedef struct {
     ucp_ep_h ep;
     ucp_rkey_h rkey;
     ucp_mem_h writable, readable;
-    bool has_device;
+    ucp_mem_h on_device; /* null if there is no device */
 } victim_t;
 
 extern victim_t victim;
 extern const size_t victim_sizes[SIZE_COUNT];
 
 void victim_init(const char *transports);
+void victim_add_device(void);
 void victim_start(void);
 
 /* Who the peer is: a worker of another process on this host. */
