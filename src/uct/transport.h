@@ -109,7 +109,7 @@ struct uct_iface {
 
 typedef struct uct_ops {
     /* For a transport whose workers share state: makes context->shared[id], or says why not. It
-     * may narrow context->direct_types[id]. */
+     * may narrow context->direct_types[id]. Without links, it runs before a region's first key. */
     bool (*attach)(uct_context_t *context, uct_transport_id_t id, uct_reason_t why);
     void (*detach)(void *shared);
 

@@ -11,6 +11,17 @@
 
 static const char magic[] = "WftK";
 
+static bool attach_transport(ucp_context_t *context, const uct_ops_t *ops, uct_transport_id_t id)
+{
+    if (!ops->attach)
+        return true;
+    uct_reason_t why;
+    pthread_rwlock_wrlock(&context->regions.lock);
+    bool attached = context->uct.shared[id] || ops->attach(&context->uct, id, why);
+    pthread_rwlock_unlock(&context->regions.lock);
+    return attached;
+}
+
 static void add_transport_key(const ucp_region_t *region, ucp_packed_key_t *packed)
 {
     const uct_context_t *context = &region->context->uct;
@@ -23,7 +34,8 @@ static void add_transport_key(const ucp_region_t *region, ucp_packed_key_t *pack
         const uct_ops_t *ops = uct_transport_ops(id, why);
         packed->key.transport = id;
         packed->keyed =
-            ops && ops->pack_key(context, region->address, region->length, &packed->key) == UCS_OK;
+            ops && attach_transport(region->context, ops, id) &&
+            ops->pack_key(context, region->address, region->length, &packed->key) == UCS_OK;
         if (packed->keyed)
             return;
         packed->key.length = 0;

@@ -2,6 +2,7 @@
 
 #include "ucs/log.h"
 #include "ucs/map.h"
+#include "ucs/service.h"
 #include "uct/cuda/gpus.h"
 #include "uct/cuda_ipc/batch.h"
 #include "uct/cuda_ipc/depot.h"
@@ -71,18 +72,18 @@ static unsigned iface_count;
 
 static void join(void)
 {
+    uct_cuda_desk_hold();
     pthread_mutex_lock(&ifaces_lock);
-    if (iface_count++ == 0)
-        uct_cuda_desk_allow(true);
+    iface_count++;
     pthread_mutex_unlock(&ifaces_lock);
 }
 
 static void leave(const ucs_settings_t *settings)
 {
     uct_cuda_import_counts_t counts = {0};
+    uct_cuda_desk_release();
     pthread_mutex_lock(&ifaces_lock);
     if (--iface_count == 0) {
-        uct_cuda_desk_allow(false);
         uct_cuda_depot_empty();
         counts = uct_cuda_imports_empty();
     }
@@ -91,6 +92,24 @@ static void leave(const ucs_settings_t *settings)
         ucs_log_line(settings->stats ? UCS_LOG_LEVEL_PRINT : UCS_LOG_LEVEL_DEBUG,
                      "cuda_ipc cache: hits=%" PRIu64 " opens=%" PRIu64 " evictions=%" PRIu64,
                      counts.hits, counts.opens, counts.evictions);
+}
+
+/* A region's key is used whether or not any worker here ever moves GPU memory. */
+static bool attach(uct_context_t *context, uct_transport_id_t id, uct_reason_t why)
+{
+    if (ucs_service_acquire() != UCS_OK) {
+        snprintf(why, UCT_REASON_MAX, "the service thread cannot start");
+        return false;
+    }
+    uct_cuda_desk_hold();
+    context->shared[id] = context;
+    return true;
+}
+
+static void detach(void *shared)
+{
+    uct_cuda_desk_release();
+    ucs_service_release();
 }
 
 static ucs_status_t open_iface(uct_worker_t *worker, uct_iface_t **opened)
@@ -422,6 +441,8 @@ static void forget(uct_iface_t *super, const uct_identity_t *peer)
 }
 
 const uct_ops_t uct_cuda_ipc_ops = {
+    .attach = attach,
+    .detach = detach,
     .devices = uct_cuda_devices,
     .open = open_iface,
     .close = close_iface,

@@ -59,7 +59,7 @@ static void asked(ucs_watch_t *unused, uint32_t events);
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ucs_watch_t watch = {.fd = -1, .ready = asked};
 static uct_cuda_desk_t own;
-static bool allowed;
+static unsigned holders;
 
 static void answer_one(void)
 {
@@ -114,7 +114,7 @@ static void start_answering(void)
 CUresult uct_cuda_desk_open(uct_cuda_desk_t *desk)
 {
     pthread_mutex_lock(&lock);
-    if (watch.fd < 0 && allowed)
+    if (watch.fd < 0 && holders)
         start_answering();
     CUresult result = watch.fd < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
     *desk = own;
@@ -122,11 +122,17 @@ CUresult uct_cuda_desk_open(uct_cuda_desk_t *desk)
     return result;
 }
 
-void uct_cuda_desk_allow(bool on)
+void uct_cuda_desk_hold(void)
 {
     pthread_mutex_lock(&lock);
-    allowed = on;
-    if (!on) {
+    holders++;
+    pthread_mutex_unlock(&lock);
+}
+
+void uct_cuda_desk_release(void)
+{
+    pthread_mutex_lock(&lock);
+    if (--holders == 0) {
         ucs_service_lock();
         ucs_service_unwatch(&watch);
         ucs_fd_close(&watch.fd);

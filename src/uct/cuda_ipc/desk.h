@@ -10,8 +10,9 @@ typedef struct UCS_WIRE {
     uint64_t secret; /* anyone can list the names of sockets */
 } uct_cuda_desk_t;
 
-/* The desk may be open only while this is on, which needs the service thread running. */
-void uct_cuda_desk_allow(bool on);
+/* The desk may be open only while it is held. A holder keeps the service thread running. */
+void uct_cuda_desk_hold(void);
+void uct_cuda_desk_release(void);
 
 /* Opens the desk on first need. */
 CUresult uct_cuda_desk_open(uct_cuda_desk_t *desk);
