@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* From the driver's binary interface. They stand here so that a build without the toolkit still
@@ -17,6 +18,8 @@ enum {
     CUDA_ATTRIBUTE_MEMORY_TYPE = 2,
     CUDA_ATTRIBUTE_IS_MANAGED = 8,
     CUDA_MEMORY_TYPE_DEVICE = 2,
+    CUDA_ERROR_DEINITIALIZED = 4,
+    CUDA_ERROR_ILLEGAL_ADDRESS = 700, /* the first of those by which a context fails for good */
 };
 static int (*cuda_pointer_attributes)(unsigned count, const int *attributes, void **values,
                                       unsigned long long address);
@@ -130,6 +133,24 @@ static bool provably_host(uintptr_t address)
            contains(program_image, address) || on_this_stack(address);
 }
 
+/* The kernel reads the new mask before it rejects the operation, so this changes nothing. */
+static bool cpu_can_read(uintptr_t address)
+{
+    const long no_operation = -1;
+    const uintptr_t word = address & ~(sizeof(uint64_t) - 1);
+    return syscall(SYS_rt_sigprocmask, no_operation, word, NULL, sizeof(uint64_t)) == 0 ||
+           errno != EFAULT;
+}
+
+/* A driver that has never started owns no memory. One that has ended or failed may have left some
+ * behind, which must get an error rather than a copy by the CPU. */
+static ucs_memory_type_t guess(uintptr_t address, int driver_error)
+{
+    bool has_run =
+        driver_error == CUDA_ERROR_DEINITIALIZED || driver_error >= CUDA_ERROR_ILLEGAL_ADDRESS;
+    return has_run && !cpu_can_read(address) ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
+}
+
 ucs_memory_type_t ucs_memtype_detect(const void *address, bool cached)
 {
     if (!cuda_pointer_attributes || (cached && provably_host((uintptr_t)address)))
@@ -138,9 +159,10 @@ ucs_memory_type_t ucs_memtype_detect(const void *address, bool cached)
     static const int attributes[] = {CUDA_ATTRIBUTE_MEMORY_TYPE, CUDA_ATTRIBUTE_IS_MANAGED};
     unsigned type = 0, managed = 0;
     void *values[] = {&type, &managed};
-    /* A driver that is not initialised, or has shut down, owns no memory. */
-    if (cuda_pointer_attributes(countof(attributes), attributes, values, (uintptr_t)address))
-        return UCS_MEMORY_TYPE_HOST;
+    int error =
+        cuda_pointer_attributes(countof(attributes), attributes, values, (uintptr_t)address);
+    if (error)
+        return guess((uintptr_t)address, error);
     if (managed)
         return UCS_MEMORY_TYPE_CUDA_MANAGED;
     return type == CUDA_MEMORY_TYPE_DEVICE ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;

@@ -140,3 +140,22 @@ STORY(gpu, a_thread_needs_no_cuda_context_and_is_left_without, .on = ON_GPU, .th
     CHECK_EQ(pthread_join(thread, NULL), 0);
     CHECK_PATTERN(buffer, LARGE, 1);
 }
+
+STORY(gpu, after_its_context_fails_its_memory_is_refused_and_the_hosts_still_moves, .on = ON_GPU,
+      .weft_only = true, .logs = true)
+{
+    require_two_gpu_ranks_of_one_host();
+    char *device = buffer_blank(SMALL), *host = malloc(LARGE);
+    if (!gpu_is_stand_in()) {
+        skip("no fault is provoked on a real card");
+    }
+    DRIVER(cuStreamWriteValue32_v2, void *, size_t, unsigned, unsigned)(NULL, sizeof(int), 0, 0);
+    CHECK(DRIVER(cuCtxSynchronize, void)() != 0);
+    if (me.rank == 0) {
+        CHECK(UCS_STATUS_IS_ERR(finish(post_send(device, SMALL, 1))));
+        buffer_fill(host, LARGE, 2);
+    }
+    AWAIT(me.rank == 0 ? post_send(host, LARGE, 2) : post_recv(host, LARGE, 2));
+    CHECK_PATTERN(host, LARGE, 2);
+    free(host);
+}

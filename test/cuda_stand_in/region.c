@@ -136,7 +136,7 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
                                 CUdeviceptr address)
 {
     static const region_t unknown;
-    CUresult result = check_driver();
+    CUresult result = check_driver() ?: current() ? current()->fault : CUDA_SUCCESS;
     if (result)
         return result;
     HOLD_LOCK;
