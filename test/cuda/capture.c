@@ -109,6 +109,20 @@ Test(capture, of_a_blocking_stream_puts_off_loading_and_closing)
     EVENTUALLY((get_slices(local, &far, 4), spy.kernels > 0));
 }
 
+Test(capture, of_any_stream_is_spared_by_the_setting)
+{
+    context.settings.cuda_graph_safe = true;
+    rig_close(&rig);
+    rig_open(&rig);
+    buffer_t far = peer_allocate(64, 1);
+    CUdeviceptr local = allocate(far.size, 0);
+    CUstream captured = begin_capture(CU_STREAM_NON_BLOCKING);
+    get_slices(local, &far, 4);
+    direct_ops->forget(rig.direct, &peer_link.peer);
+    CU(end_capture(captured));
+    cr_assert(holds(local, far.size, 1));
+}
+
 /* The driver shows the capture of a non-blocking stream only by spoiling it. */
 Test(capture_log, names_a_spoiled_capture_and_spares_the_next)
 {

@@ -110,9 +110,15 @@ static CUresult query_context(void)
     return result;
 }
 
+static _Atomic uint64_t respite_until;
+
+void uct_cuda_never_ask_if_idle(void)
+{
+    respite_until = UINT64_MAX;
+}
+
 bool uct_cuda_context_idle(void)
 {
-    static _Atomic uint64_t respite_until;
     if (ucs_now() < respite_until || blocking_stream_is_captured())
         return false;
     CUresult result = query_context();
@@ -122,7 +128,7 @@ bool uct_cuda_context_idle(void)
 
     respite_until = ucs_after(CAPTURE_RESPITE);
     ucs_warn("asking whether the GPU is idle has spoiled the capture of a CUDA graph; to avoid "
-             "that, capture on a blocking stream or set UCX_TLS=^cuda_ipc");
+             "that, capture on a blocking stream or set WEFT_CUDA_GRAPH_SAFE=y");
     return false;
 }
 

@@ -35,6 +35,9 @@ void uct_cuda_leave(uct_cuda_visit_t *visit);
  * The question spoils the capture of a non-blocking stream, so ask it only with cause. */
 bool uct_cuda_context_idle(void);
 
+/* From now on, every context of the process counts as busy. */
+void uct_cuda_never_ask_if_idle(void);
+
 /* Makes cudaMemcpy and cudaMemset in the current context finish before they return. If that is not
  * `lasting`, it has only waited for those so far. */
 CUresult uct_cuda_context_sync_memops(bool *lasting);

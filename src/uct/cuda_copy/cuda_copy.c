@@ -28,7 +28,7 @@ static ucs_status_t open_iface(uct_worker_t *worker, uct_iface_t **opened)
         ucs_error("cannot open cuda_copy: out of memory");
         return UCS_ERR_NO_MEMORY;
     }
-    uct_cuda_iface_init(&iface->cuda);
+    uct_cuda_iface_init(&iface->cuda, &worker->context->settings);
     uct_cuda_markers_init(&iface->markers, worker);
     *opened = &iface->cuda.super;
     return UCS_OK;

@@ -120,7 +120,7 @@ static ucs_status_t open_iface(uct_worker_t *worker, uct_iface_t **opened)
         return UCS_ERR_NO_MEMORY;
     }
     const ucs_settings_t *settings = &worker->context->settings;
-    uct_cuda_iface_init(&iface->cuda);
+    uct_cuda_iface_init(&iface->cuda, settings);
     iface->cuda.retire = retire;
     iface->cache_limit = settings->cuda_ipc_cache ? settings->cuda_ipc_cache_regions : 0;
     join();
