@@ -145,10 +145,11 @@ STORY(gpu, after_its_context_fails_its_memory_is_refused_and_the_hosts_still_mov
       .weft_only = true, .logs = true)
 {
     require_two_gpu_ranks_of_one_host();
-    char *device = buffer_blank(SMALL), *host = malloc(LARGE);
+    char *device = gpu_alloc(SMALL);
     if (!gpu_is_stand_in()) {
         skip("no fault is provoked on a real card");
     }
+    char *host = malloc(LARGE);
     DRIVER(cuStreamWriteValue32_v2, void *, size_t, unsigned, unsigned)(NULL, sizeof(int), 0, 0);
     CHECK(DRIVER(cuCtxSynchronize, void)() != 0);
     if (me.rank == 0) {

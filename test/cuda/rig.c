@@ -187,7 +187,9 @@ CUdeviceptr allocate_pieces(size_t size, CUmemAllocationHandleType exported_as)
                                       .requestedHandleTypes = exported_as,
                                       .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
     int rdma = 0;
-    cuDeviceGetAttribute(&rdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 0);
+    if (!on_stand_in())
+        CU(cuDeviceGetAttribute(&rdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+                                0));
     properties.allocFlags.gpuDirectRDMACapable = rdma; /* or it has no dma-buf */
     CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUdeviceptr address;
