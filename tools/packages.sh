@@ -100,6 +100,8 @@ install_test_packages() {
     install_build_packages
     install_debian_packages g++ ninja-build libcriterion-dev iproute2 nftables util-linux mount \
         python3 python3-venv openmpi-bin libopenmpi-dev mpich libmpich-dev netpipe-openmpi
+    # For the test of settings under a Turkish locale.
+    install_debian_packages locales
     # For test/fuzz and test/models.
     install_debian_packages clang libclang-rt-dev spin
     # For the soft-RoCE guest of test/ib/guest.sh.

@@ -1,6 +1,7 @@
 /* Sleeping on a worker. A lost wake-up shows as a story that never ends. */
 #include "harness/harness.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sys/epoll.h>
@@ -255,6 +256,22 @@ STORY(wakeup, events_go_to_the_applications_own_epoll_set, .on = ON_PEERS, .wake
         CHECK(event.data.ptr == &me);
     }
     TRANSFER(SMALL, 1);
+}
+
+STORY(wakeup, a_destroyed_worker_leaves_the_applications_epoll_set, .on = ON_DEFAULTS, .ranks = 1,
+      .wakes_up = true, .given = GIVEN_WORKER, .weft_only = true)
+{
+    ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_EVENT_FD,
+                                  .event_fd = epoll_create1(EPOLL_CLOEXEC)};
+    replace_worker(&params);
+    int own;
+    CHECK_OK(ucp_worker_get_efd(me.worker, &own));
+    int copy = dup(own);
+    stop_worker();
+
+    /* The set knows an entry by its number and its file, so both must be as they were. */
+    CHECK_EQ(dup2(copy, own), own);
+    CHECK(epoll_ctl(params.event_fd, EPOLL_CTL_DEL, own, NULL) < 0 && errno == ENOENT);
 }
 
 STORY(wakeup, waiting_on_memory_ends_when_a_put_lands, .on = ON_PEERS, .wakes_up = true)

@@ -92,7 +92,16 @@ static ucs_status_t join_event_set(ucp_worker_t *worker, const ucp_worker_params
     if (epoll_ctl(params->event_fd, EPOLL_CTL_ADD, worker->uct.epoll_fd, &event))
         return ucp_invalid("ucp_worker_create: event_fd %d is not a usable epoll descriptor: %s",
                            params->event_fd, ucs_errno_text(errno));
+    worker->event_set = params->event_fd;
     return UCS_OK;
+}
+
+/* Closing our descriptor is not enough while a copy of it lives, as in a child that was just made.
+ */
+static void leave_event_set(const ucp_worker_t *worker)
+{
+    if (worker->event_set >= 0)
+        epoll_ctl(worker->event_set, EPOLL_CTL_DEL, worker->uct.epoll_fd, NULL);
 }
 
 ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t *params,
@@ -106,6 +115,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     if (!worker)
         return UCS_ERR_NO_MEMORY;
     worker->context = context;
+    worker->event_set = -1;
     worker->features = context->features;
     worker->may_see_gpu = context->uct.gpu_driver;
     worker->fork_generation = ucs_fork_generation();
@@ -149,6 +159,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
     if (!worker || ucp_worker_is_inherited(worker))
         return;
     ucp_fork_unwatch(worker);
+    leave_event_set(worker);
     worker->closing = worker->dispatching = true;
     ucp_listeners_destroy(worker);
     ucp_am_forget_handlers(worker);

@@ -57,6 +57,7 @@ struct ucp_worker {
     ucp_traffic_t traffic[UCT_TRANSPORTS_MAX][UCP_PROTOCOLS];
     ucs_thread_mode_t thread_mode;
     uint64_t client_id;
+    int event_set; /* the application's epoll descriptor, or -1 */
     char name[UCP_ENTITY_NAME_MAX];
     ucs_list_t process_node;
     pthread_mutex_t lock; /* recursive, as callbacks may call the library */

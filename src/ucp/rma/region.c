@@ -9,7 +9,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -21,7 +20,8 @@ enum {
 void ucp_regions_init(ucp_regions_t *regions)
 {
     *regions = (ucp_regions_t){.key_table_fd = -1};
-    pthread_rwlock_init(&regions->lock, NULL);
+    /* By default, workers that serve accesses in turn would keep a mapping waiting for ever. */
+    regions->lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 }
 
 const ucp_region_t *ucp_region_for(const ucp_regions_t *regions, const ucp_access_t *access,
@@ -70,7 +70,8 @@ static ucs_status_t allocate_host(ucp_region_t *region, void *fixed)
                            MAP_PRIVATE | MAP_ANONYMOUS | (fixed ? MAP_FIXED : 0), -1, 0);
     if (region->address != MAP_FAILED)
         return UCS_OK;
-    ucs_error("ucp_mem_map: cannot allocate %zu bytes: %s", region->length, ucs_errno_text(errno));
+    ucs_error("ucp_mem_map: cannot allocate %zu bytes: %s", region->length,
+              ucs_errno_text(errno == EAGAIN ? UCS_ELOCKED : errno));
     return UCS_ERR_NO_MEMORY;
 }
 
@@ -302,7 +303,7 @@ static bool parse_specification(const char *text, ucp_mem_map_params_t *params)
     snprintf(type, sizeof(type), "%s", text + size_length + 1);
     const char *name = ucs_trim(type);
     for (params->memory_type = 0; params->memory_type < UCS_MEMORY_TYPE_LAST; params->memory_type++)
-        if (!strcasecmp(name, ucs_memory_type_names[params->memory_type]))
+        if (ucs_is_word(name, ucs_memory_type_names[params->memory_type]))
             return true;
     return false;
 }
