@@ -103,7 +103,7 @@ static int make_record_qp(ib_link_t *link, unsigned index)
     /* Buffers of its own are a cost for each peer, so there are fewer. */
     struct ibv_srq *srq = rail->inbox.srq;
     link->window = srq ? rail->sizes->window : ucs_min(rail->sizes->window, 16);
-    link->depth = rail->sizes->depth;
+    link->depth = ucs_min(rail->sizes->depth, 2 * link->window);
     unsigned receives = srq ? 0 : link->window + IB_CREDIT_MESSAGES;
     struct ibv_qp_init_attr attributes = {.send_cq = rail->cq,
                                           .recv_cq = rail->cq,
@@ -130,7 +130,7 @@ static void make_lane(ib_link_t *link, unsigned index)
     struct ibv_qp_init_attr attributes = {
         .send_cq = rail->cq,
         .recv_cq = rail->cq,
-        .cap = {.max_send_wr = 2 * IB_LANE_DEPTH, .max_send_sge = 1}};
+        .cap = {.max_send_wr = IB_PIECE_REQUESTS * IB_LANE_DEPTH, .max_send_sge = 1}};
     if (error || !(link->lanes[index].qp = ib_port_create_qp(port, &attributes)))
         ucs_diag("rc_verbs: no RDMA on %s for a new peer: %s", port->device.name,
                  ib_errno_text(error ?: errno));
@@ -222,13 +222,14 @@ int ib_offer(uct_iface_t *base, uct_handshake_t *handshake)
 }
 
 /* A packet for a queue pair that is not ready is lost, and a second passes before the next try. So
- * the answerer has no credit until it gets this. */
+ * the answerer has no credit until it gets this. It has no number and takes none of the rail's
+ * room, which a link that stayed silent would never give back. */
 static int send_first_credit(ib_link_t *link)
 {
     struct ibv_send_wr *refused, request = {.wr_id = IB_WORK_SEND,
                                             .opcode = IBV_WR_SEND_WITH_IMM,
                                             .imm_data = htobe32(link->window)};
-    link->posted++;
+    link->depth--;
     link->peer_ready = true;
     return ibv_post_send(link->qp, &request, &refused);
 }
@@ -273,11 +274,10 @@ uct_link_t *ib_connect(uct_iface_t *base, uct_handshake_t *handshake)
     ib_link_t *link = container_of(handshake->draft, ib_link_t, draft);
     ib_rail_t *rail = link->rail;
     int own_receives = (int)link->own_inbox.slab.count;
-    if (rail->cq_room - own_receives < IB_LANE_DEPTH) {
+    if (own_receives && rail->cq_room - own_receives < IB_LANE_DEPTH) {
         errno = ENOBUFS;
         return NULL;
     }
-    link->cq_share = own_receives;
     rail->cq_room -= own_receives;
     link->socket = (ucs_watch_t){handshake->socket, socket_ended};
     ucs_socket_keep_alive(link->socket.fd, base->worker->context->settings.keepalive_ns);
@@ -335,7 +335,9 @@ void ib_link_destroy(ib_link_t *link)
     }
     if (connected) {
         ucs_list_remove(&link->node);
-        ib_release_buffers(link);
+        ib_sent(link, link->posted);
+        link->rail->cq_room += (int)link->own_inbox.slab.count;
+        iface->stirred = true;
         ib_copies_abandon(link);
     }
     ib_inbox_close(&link->own_inbox);

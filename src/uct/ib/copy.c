@@ -90,7 +90,8 @@ static int idlest_lane(const ib_link_t *link, unsigned lanes)
     int best = -1;
     unsigned least = IB_LANE_DEPTH;
     ucs_for_each_bit (i, lanes) {
-        if (link->lanes[i].in_flight < least && link->iface->rails[i].cq_room > 0) {
+        if (link->lanes[i].in_flight < least &&
+            link->iface->rails[i].cq_room >= IB_PIECE_REQUESTS) {
             least = link->lanes[i].in_flight;
             best = (int)i;
         }
@@ -117,7 +118,7 @@ static bool post_pieces(ib_link_t *link, job_t *job)
         job->posted += length;
         job->in_flight++;
         link->lanes[index].in_flight++;
-        link->iface->rails[index].cq_room--;
+        link->iface->rails[index].cq_room -= IB_PIECE_REQUESTS;
     }
     return true;
 }
@@ -193,7 +194,7 @@ void ib_piece_ended(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *compl
         return;
     ib_lane_t *lane = &link->lanes[ib_rail_index(link->iface, rail)];
     lane->in_flight--;
-    rail->cq_room++;
+    rail->cq_room += IB_PIECE_REQUESTS;
     if (unlikely(completion->status != IBV_WC_SUCCESS))
         job->status = UCS_ERR_IO_ERROR;
     if (unlikely(lane->state == IB_LANE_DRAINING))
@@ -206,7 +207,7 @@ void ib_copies_abandon(ib_link_t *link)
 {
     for (unsigned i = 0; i < IB_RAILS_MAX; i++)
         if (link->lanes[i].in_flight)
-            link->iface->rails[i].cq_room += (int)link->lanes[i].in_flight;
+            link->iface->rails[i].cq_room += IB_PIECE_REQUESTS * (int)link->lanes[i].in_flight;
     ucs_list_t *lists[] = {&link->running_copies, &link->waiting_copies};
     for (size_t i = 0; i < countof(lists); i++) {
         ucs_list_for_each (job_t, job, lists[i], node) {

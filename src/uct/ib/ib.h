@@ -15,6 +15,7 @@ enum {
     IB_CHAIN_MAX = 16,
     IB_POLL_BATCH = 16,
     IB_LANE_DEPTH = 16,
+    IB_PIECE_REQUESTS = 2, /* a write, and the read that flushes it */
     /* Receives beyond the window, for messages that only return credit. */
     IB_CREDIT_MESSAGES = 4,
 };
@@ -72,7 +73,9 @@ typedef struct {
     ib_port_t *port;
     const ib_sizes_t *sizes;
     struct ibv_cq *cq;
-    int cq_room; /* completions that may still be asked for */
+    int cq_room; /* requests that may still be posted: if a queue pair fails, all of them complete
+                  */
+    int cq_low;  /* with less room than this, every send is signalled */
     atomic_bool overrun;
     struct ibv_mr *sink; /* for reads that are made only to flush */
     char sunk;
@@ -122,7 +125,6 @@ typedef struct {
     unsigned credits, owed, window;
     uint16_t steps, peer_steps; /* in mending lanes */
     bool has_news;              /* of those, for the peer */
-    int cq_share;               /* what it has taken of the rail's room */
     ucs_list_t sending;         /* buffers, oldest first */
     ucs_list_t backlog_node;
 
@@ -212,7 +214,6 @@ void ib_backlog(uct_link_t *link);
 unsigned ib_flush_backlog(ib_iface_t *iface);
 bool ib_lingering(uct_link_t *link);
 void ib_sent(ib_link_t *link, uint32_t number);
-void ib_release_buffers(ib_link_t *link);
 
 /* receive.c. The link is null if it has gone. */
 void ib_received(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *completion);

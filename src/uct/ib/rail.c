@@ -191,6 +191,7 @@ static bool open_cq(ib_rail_t *rail)
         size_t entries = ucs_min(sizes->receives + sizes->completions, rail->port->max_completions);
         rail->cq = ibv_create_cq(rail->port->verbs, (int)entries, rail, rail->channel, 0);
         rail->cq_room = (int)entries - (int)sizes->receives;
+        rail->cq_low = rail->cq_room / 2;
         if (rail->cq || errno != ENOMEM || sizes == smallest)
             return rail->cq;
     }

@@ -6,11 +6,12 @@
 /* Beyond this the card had better start, while the rest is copied. */
 #define CHAIN_BYTES_MAX (16 * UCS_KIB)
 
-/* An idle link keeps the buffers of its unsignalled sends, so those may take only half of them. */
+/* An idle link keeps the buffers and the room of its unsignalled sends, so those may take only half
+ * of each. */
 UCS_HOT_INLINE bool needs_signal(const ib_link_t *link)
 {
     const ib_rail_t *rail = link->rail;
-    return link->posted - link->signalled >= link->depth / 4 ||
+    return link->posted - link->signalled >= link->depth / 4 || rail->cq_room < rail->cq_low ||
            (!ucs_list_empty(&link->sending) && rail->free_count < rail->outbox.count / 2);
 }
 
@@ -22,8 +23,6 @@ UCS_HOT_INLINE void ring(ib_chain_t *chain, bool signal)
     if (signal || needs_signal(link)) {
         last->send_flags |= IBV_SEND_SIGNALED;
         link->signalled = link->posted;
-        link->rail->cq_room--;
-        link->cq_share++;
     }
     chain->count = chain->bytes = 0;
     int error = ibv_post_send(link->qp, chain->requests, &refused);
@@ -31,7 +30,7 @@ UCS_HOT_INLINE void ring(ib_chain_t *chain, bool signal)
         ib_link_fail(link, UCS_ERR_IO_ERROR, ib_errno_text(error));
 }
 
-/* Whether one more send can join the chain. A chain asks for one completion at most. */
+/* Whether one more send can join the chain. */
 UCS_HOT_INLINE bool make_room(ib_chain_t *chain, ib_link_t *link)
 {
     if (unlikely(chain->count) &&
@@ -55,6 +54,7 @@ UCS_HOT_INLINE void add(ib_chain_t *chain, ib_link_t *link, const char *bytes, s
     request->imm_data = htobe32((uint32_t)link->steps << 16 | link->owed);
     chain->link = link;
     chain->bytes += length;
+    link->rail->cq_room--;
     link->credits -= length != 0;
     link->owed = 0;
     link->has_news = false;
@@ -181,9 +181,10 @@ bool ib_lingering(uct_link_t *base)
     return link->completed != link->posted;
 }
 
-static void release_buffers_up_to(ib_link_t *link, uint32_t number)
+void ib_sent(ib_link_t *link, uint32_t number)
 {
     ib_rail_t *rail = link->rail;
+    rail->cq_room += (int32_t)(number - link->completed);
     link->completed = number;
     while (!ucs_list_empty(&link->sending)) {
         ib_buffer_t *buffer = ucs_list_first(&link->sending, ib_buffer_t, node);
@@ -194,18 +195,4 @@ static void release_buffers_up_to(ib_link_t *link, uint32_t number)
         ucs_list_append(rail->free_buffers.next, &buffer->node);
         rail->free_count++;
     }
-}
-
-void ib_sent(ib_link_t *link, uint32_t number)
-{
-    release_buffers_up_to(link, number);
-    link->rail->cq_room++;
-    link->cq_share--;
-}
-
-void ib_release_buffers(ib_link_t *link)
-{
-    release_buffers_up_to(link, link->posted);
-    link->rail->cq_room += link->cq_share;
-    link->iface->stirred = true;
 }
