@@ -8,6 +8,7 @@
  */
 #include "uct/ib/ib.h"
 
+#include "ucs/clock.h"
 #include "ucs/fd.h"
 #include "ucs/host.h"
 #include "ucs/log.h"
@@ -18,6 +19,9 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+
+/* For a driver that does not tell when a stopped queue pair has returned its shared buffers. */
+#define DRAIN_MAX UCS_SECOND
 
 enum {
     NO_RAIL = 0xff,
@@ -254,6 +258,17 @@ static void socket_ended(ucs_watch_t *watch, uint32_t events)
     ib_announce(link->iface);
 }
 
+void ib_link_drained(ib_link_t *link)
+{
+    atomic_store(&link->drained, true);
+    ib_announce(link->iface);
+}
+
+static void drain_timed_out(ucs_timer_t *timer)
+{
+    ib_link_drained(container_of(timer, ib_link_t, drain_timer));
+}
+
 static bool enter_queue_pairs(ib_link_t *link)
 {
     ib_iface_t *iface = link->iface;
@@ -291,8 +306,10 @@ uct_link_t *ib_connect(uct_iface_t *base, uct_handshake_t *handshake)
     ucs_list_init(&link->waiting_copies);
     ucs_list_init(&link->running_copies);
     ucs_list_append(&link->iface->links, &link->node);
+    ucs_timer_init(&link->drain_timer, drain_timed_out);
 
     ucs_service_lock();
+    link->qp->qp_context = link;
     bool watched = ucs_service_watch(&link->socket, EPOLLIN | EPOLLRDHUP);
     ucs_service_unlock();
     if (!watched || !enter_queue_pairs(link))
@@ -300,8 +317,20 @@ uct_link_t *ib_connect(uct_iface_t *base, uct_handshake_t *handshake)
     return &link->link;
 }
 
-/* Destroying a queue pair may drop its completions, and with them buffers of the shared queue. So
- * it is only stopped here, and progress destroys it once it has seen them. */
+static void await_drain(ib_link_t *link)
+{
+    if (!link->inbox->srq) {
+        atomic_store(&link->drained, true);
+        return;
+    }
+    ucs_service_lock();
+    ucs_service_schedule(&link->drain_timer, ucs_after(DRAIN_MAX));
+    ucs_service_unlock();
+}
+
+/* Destroying a queue pair drops its completions, and with them buffers of the shared queue. So it
+ * is only stopped here. The card flushes it in its own time, and progress destroys it after that.
+ */
 void ib_disconnect(uct_link_t *base)
 {
     ib_link_t *link = ib_link(base);
@@ -313,32 +342,49 @@ void ib_disconnect(uct_link_t *base)
     ib_qp_stop(link->qp);
     for (unsigned i = 0; i < IB_RAILS_MAX; i++)
         ib_lane_end(&link->lanes[i]);
+    await_drain(link);
     ucs_list_remove(&link->backlog_node);
     ucs_list_remove(&link->node);
     ucs_list_append(&link->iface->closing, &link->node);
     ib_announce(link->iface);
 }
 
+static void destroy_qp(ib_link_t *link, unsigned rail, struct ibv_qp **qp)
+{
+    if (!*qp)
+        return;
+    if (link->link.iface)
+        ucs_map_remove(&link->iface->links_by_qp[rail], (*qp)->qp_num);
+    ibv_destroy_qp(*qp);
+    *qp = NULL;
+}
+
+void ib_link_destroy_lanes(ib_link_t *link)
+{
+    for (unsigned i = 0; i < IB_RAILS_MAX; i++)
+        destroy_qp(link, i, &link->lanes[i].qp);
+    if (link->link.iface) {
+        ib_copies_abandon(link);
+        link->iface->stirred = true;
+    }
+}
+
 void ib_link_destroy(ib_link_t *link)
 {
-    ib_iface_t *iface = link->iface;
     bool connected = link->link.iface;
-    for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
-        struct ibv_qp *qps[] = {link->lanes[i].qp,
-                                link->rail == &iface->rails[i] ? link->qp : NULL};
-        for (size_t k = 0; k < countof(qps); k++) {
-            if (qps[k] && connected)
-                ucs_map_remove(&iface->links_by_qp[i], qps[k]->qp_num);
-            if (qps[k])
-                ibv_destroy_qp(qps[k]);
-        }
+    if (connected) {
+        ucs_service_lock();
+        ucs_service_cancel(&link->drain_timer);
+        link->qp->qp_context = NULL;
+        ucs_service_unlock();
     }
+    if (link->rail)
+        destroy_qp(link, ib_rail_index(link->iface, link->rail), &link->qp);
+    ib_link_destroy_lanes(link);
     if (connected) {
         ucs_list_remove(&link->node);
         ib_sent(link, link->posted);
         link->rail->cq_room += (int)link->own_inbox.slab.count;
-        iface->stirred = true;
-        ib_copies_abandon(link);
     }
     ib_inbox_close(&link->own_inbox);
     free(link->partial);

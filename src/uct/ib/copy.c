@@ -205,9 +205,11 @@ void ib_piece_ended(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *compl
 
 void ib_copies_abandon(ib_link_t *link)
 {
-    for (unsigned i = 0; i < IB_RAILS_MAX; i++)
+    for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
         if (link->lanes[i].in_flight)
             link->iface->rails[i].cq_room += IB_PIECE_REQUESTS * (int)link->lanes[i].in_flight;
+        link->lanes[i].in_flight = 0;
+    }
     ucs_list_t *lists[] = {&link->running_copies, &link->waiting_copies};
     for (size_t i = 0; i < countof(lists); i++) {
         ucs_list_for_each (job_t, job, lists[i], node) {

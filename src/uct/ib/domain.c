@@ -26,24 +26,23 @@ static void take_event(ucs_watch_t *watch, uint32_t events)
     ib_port_t *port = &domain->ports[source - domain->sources];
     struct ibv_async_event event;
     bool got = !ibv_get_async_event(port->verbs, &event);
-    bool fatal = got ? event.event_type == IBV_EVENT_DEVICE_FATAL : events & (EPOLLERR | EPOLLHUP);
-    const struct ibv_cq *overrun = NULL;
-    if (got) {
-        ucs_debug("rc_verbs: %s: %s", port->device.name, ibv_event_type_str(event.event_type));
-        overrun = event.event_type == IBV_EVENT_CQ_ERR ? event.element.cq : NULL;
-        ibv_ack_async_event(&event);
-    }
+    if (!got && !(events & (EPOLLERR | EPOLLHUP)))
+        return;
+    if (!got)
+        event = (struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL};
+    ucs_debug("rc_verbs: %s: %s", port->device.name, ibv_event_type_str(event.event_type));
+    bool fatal = event.event_type == IBV_EVENT_DEVICE_FATAL;
     if (fatal)
         ucs_service_unwatch(watch);
 
     /* An event may be old, or another port's, so it is the port's state that counts. */
-    bool of_port = got && (event.event_type == IBV_EVENT_PORT_ERR ||
-                           event.event_type == IBV_EVENT_PORT_ACTIVE);
-    if (fatal || of_port)
+    if (fatal || event.event_type == IBV_EVENT_PORT_ERR ||
+        event.event_type == IBV_EVENT_PORT_ACTIVE)
         atomic_store(&port->down, fatal || !ib_port_is_up(port));
-    if (fatal || of_port || overrun)
-        ucs_list_for_each (ib_listener_t, listener, &domain->listeners, node)
-            listener->hear(listener, overrun);
+    ucs_list_for_each (ib_listener_t, listener, &domain->listeners, node)
+        listener->hear(listener, &event);
+    if (got)
+        ibv_ack_async_event(&event);
 }
 
 void ib_domain_listen(ib_domain_t *domain, ib_listener_t *listener)

@@ -13,10 +13,11 @@ enum {
     IB_GPUS_MAX = 16
 };
 
-/* Hears, on the service thread, that a port has changed or that a queue has overflowed. */
+/* Hears each event of the cards on the service thread, while the object that it names still exists.
+ */
 typedef struct ib_listener {
     ucs_list_t node;
-    void (*hear)(struct ib_listener *listener, const struct ibv_cq *overrun);
+    void (*hear)(struct ib_listener *listener, const struct ibv_async_event *event);
 } ib_listener_t;
 
 typedef struct {

@@ -104,6 +104,9 @@ void ib_link_check(ib_link_t *link)
     if (is_down(link->rail->port))
         ib_link_fail(link, UCS_ERR_UNREACHABLE,
                      "the port went down; check its cable, its switch and the kernel's log");
+    if (link->drained_seen)
+        ib_link_fail(link, UCS_ERR_IO_ERROR,
+                     "the card stopped the connection; the kernel's log may say more");
     for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
         const ib_rail_t *rail = &link->iface->rails[i];
         if (rail != link->rail && !link->lanes[i].qp)

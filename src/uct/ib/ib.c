@@ -29,6 +29,13 @@ static UCS_OUT_OF_LINE bool wait_for_mail(ib_rail_t *rail)
     return rail->stalled = true;
 }
 
+UCS_HOT_INLINE void send_ended(ib_link_t *link, const struct ibv_wc *completion)
+{
+    if (unlikely(completion->status != IBV_WC_SUCCESS))
+        ib_work_failed(link, completion);
+    ib_sent(link, completion->wr_id / IB_WORK_KINDS);
+}
+
 static unsigned handle_completions(ib_iface_t *iface, unsigned index)
 {
     ib_rail_t *rail = &iface->rails[index];
@@ -44,10 +51,8 @@ static unsigned handle_completions(ib_iface_t *iface, unsigned index)
             ib_received(rail, link, completion);
         else if (link && kind == IB_WORK_PIECE)
             ib_piece_ended(rail, link, completion);
-        else if (link && completion->status == IBV_WC_SUCCESS)
-            ib_sent(link, completion->wr_id / IB_WORK_KINDS);
         else if (link)
-            ib_work_failed(link, completion);
+            send_ended(link, completion);
     }
     iface->stirred |= !ucs_list_empty(&iface->backlog);
     return rail->next - first + rail->stalled;
@@ -71,17 +76,25 @@ static bool catch_up(ib_iface_t *iface)
 static UCS_OUT_OF_LINE unsigned read_news(ib_iface_t *iface)
 {
     atomic_exchange(&iface->news, false);
-    ucs_list_for_each (ib_link_t, link, &iface->links, node)
+    ucs_list_for_each (ib_link_t, link, &iface->links, node) {
         link->hang_up_seen = atomic_load(&link->hang_up);
+        link->drained_seen = atomic_load(&link->drained);
+    }
+    ucs_list_for_each (ib_link_t, link, &iface->closing, node)
+        link->drained_seen = atomic_load(&link->drained);
     if (!catch_up(iface)) {
         atomic_store(&iface->news, true);
         return 1;
     }
     ucs_list_for_each (ib_link_t, link, &iface->links, node)
         ib_link_check(link);
-    ucs_list_for_each (ib_link_t, link, &iface->closing, node)
-        ib_link_destroy(link);
-    if (ucs_list_empty(&iface->links))
+    ucs_list_for_each (ib_link_t, link, &iface->closing, node) {
+        if (link->drained_seen)
+            ib_link_destroy(link);
+        else
+            ib_link_destroy_lanes(link);
+    }
+    if (ucs_list_empty(&iface->links) && ucs_list_empty(&iface->closing))
         uct_iface_poll(&iface->iface, false);
     return 1;
 }
@@ -141,13 +154,30 @@ static bool ib_reaches(uct_iface_t *iface, const void *section, size_t length, u
     return false;
 }
 
-static void hear_event(ib_listener_t *listener, const struct ibv_cq *overrun)
+static void hear_event(ib_listener_t *listener, const struct ibv_async_event *event)
 {
     ib_iface_t *iface = container_of(listener, ib_iface_t, listener);
-    for (unsigned i = 0; i < IB_RAILS_MAX; i++)
-        if (overrun && iface->rails[i].cq == overrun)
-            atomic_store(&iface->rails[i].overrun, true);
-    ib_announce(iface);
+    switch (event->event_type) {
+    case IBV_EVENT_QP_LAST_WQE_REACHED: {
+        ib_link_t *link = event->element.qp->qp_context;
+        if (link && link->iface == iface)
+            ib_link_drained(link);
+        break;
+    }
+    case IBV_EVENT_CQ_ERR:
+        for (unsigned i = 0; i < IB_RAILS_MAX; i++)
+            if (iface->rails[i].cq == event->element.cq)
+                atomic_store(&iface->rails[i].overrun, true);
+        ib_announce(iface);
+        break;
+    case IBV_EVENT_DEVICE_FATAL:
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_PORT_ACTIVE:
+        ib_announce(iface);
+        break;
+    default:
+        break;
+    }
 }
 
 static ucs_status_t ib_open(uct_worker_t *worker, uct_iface_t **opened)

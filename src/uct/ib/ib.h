@@ -139,9 +139,12 @@ typedef struct {
     uct_draft_t draft;
     uint32_t first_packet;
     ucs_watch_t socket;
-    atomic_int hang_up; /* an errno, once the socket has ended */
-    int hang_up_seen;   /* the same, as it was before the queues were last emptied */
-    ucs_list_t node;    /* among the iface's live or closing links */
+    atomic_int hang_up;  /* an errno, once the socket has ended */
+    int hang_up_seen;    /* the same, as it was before the queues were last emptied */
+    atomic_bool drained; /* its queue pair has stopped, and holds no shared buffer */
+    bool drained_seen;
+    ucs_timer_t drain_timer;
+    ucs_list_t node; /* among the iface's live or closing links */
     ib_inbox_t own_inbox;
 } ib_link_t;
 
@@ -205,6 +208,8 @@ int ib_offer(uct_iface_t *iface, uct_handshake_t *handshake);
 int ib_agree(uct_iface_t *iface, uct_handshake_t *handshake);
 uct_link_t *ib_connect(uct_iface_t *iface, uct_handshake_t *handshake);
 void ib_disconnect(uct_link_t *link);
+void ib_link_drained(ib_link_t *link);
+void ib_link_destroy_lanes(ib_link_t *link);
 void ib_link_destroy(ib_link_t *link);
 
 /* send.c */
