@@ -71,6 +71,11 @@ static void write_terms(const ib_link_t *link, uct_handshake_t *handshake)
     memcpy(handshake->own_terms.bytes, &terms, sizeof(terms));
 }
 
+static bool is_usable(const ib_iface_t *iface, unsigned rail)
+{
+    return !ib_rail_is_lost(iface, rail) && ib_port_is_up(&iface->domain->ports[rail]);
+}
+
 /* Gives each of the dialler's rails one of ours. On Ethernet, rails are often subnets with no
  * route between them, so it is the one whose address is most alike. */
 static void pair_rails(ib_link_t *link, const terms_t *peer)
@@ -84,7 +89,7 @@ static void pair_rails(ib_link_t *link, const terms_t *peer)
                 port->fabric == IB_FABRIC_ETHERNET
                     ? ib_gid_likeness(port->address.gid, peer->rails[far].address.gid)
                     : 0;
-            if (link->lanes[own].peer_rail == NO_RAIL && ib_port_is_up(port) &&
+            if (link->lanes[own].peer_rail == NO_RAIL && is_usable(link->iface, own) &&
                 (best == NO_RAIL || likeness > best_likeness)) {
                 best = own;
                 best_likeness = likeness;
@@ -177,10 +182,10 @@ static int prepare(ib_link_t *link, const terms_t *peer)
         pair_rails(link, peer);
     int error = ENETDOWN;
     for (unsigned i = 0; i < domain->rail_count && !link->rail; i++)
-        if (peer ? link->lanes[i].peer_rail == peer->rail : ib_port_is_up(&domain->ports[i]))
+        if (peer ? link->lanes[i].peer_rail == peer->rail : is_usable(link->iface, i))
             error = make_record_qp(link, i);
     for (unsigned i = 0; i < domain->rail_count && !error; i++)
-        if (peer ? link->lanes[i].peer_rail != NO_RAIL : ib_port_is_up(&domain->ports[i]))
+        if (peer ? link->lanes[i].peer_rail != NO_RAIL : is_usable(link->iface, i))
             make_lane(link, i);
     return error || !peer ? error : join_all(link, peer);
 }
@@ -314,6 +319,11 @@ uct_link_t *ib_connect(uct_iface_t *base, uct_handshake_t *handshake)
     ucs_service_unlock();
     if (!watched || !enter_queue_pairs(link))
         ib_link_fail(link, UCS_ERR_NO_MEMORY, "this process is out of memory");
+
+    /* News of a rail may have been read while this link was in the mail. */
+    ucs_for_each_bit (i, link->iface->polled_rails)
+        if (ib_rail_is_lost(link->iface, i))
+            ib_announce(link->iface);
     return &link->link;
 }
 

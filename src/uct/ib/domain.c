@@ -32,13 +32,15 @@ static void take_event(ucs_watch_t *watch, uint32_t events)
         event = (struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL};
     ucs_debug("rc_verbs: %s: %s", port->device.name, ibv_event_type_str(event.event_type));
     bool fatal = event.event_type == IBV_EVENT_DEVICE_FATAL;
-    if (fatal)
+    if (fatal) {
+        atomic_store(&port->dead, true);
         ucs_service_unwatch(watch);
+    }
 
     /* An event may be old, or another port's, so it is the port's state that counts. */
     if (fatal || event.event_type == IBV_EVENT_PORT_ERR ||
         event.event_type == IBV_EVENT_PORT_ACTIVE)
-        atomic_store(&port->down, fatal || !ib_port_is_up(port));
+        atomic_store(&port->down, !ib_port_is_up(port));
     ucs_list_for_each (ib_listener_t, listener, &domain->listeners, node)
         listener->hear(listener, &event);
     if (got)

@@ -111,13 +111,20 @@ void ib_link_check(ib_link_t *link)
         const ib_rail_t *rail = &link->iface->rails[i];
         if (rail != link->rail && !link->lanes[i].qp)
             continue;
-        if (atomic_load(&rail->overrun))
-            ib_link_fail(link, UCS_ERR_IO_ERROR, "a completion queue has overflowed");
+        bool lost = ib_rail_is_lost(link->iface, i);
+        if (lost && (rail == link->rail || link->lanes[i].in_flight)) {
+            uct_reason_t cause;
+            snprintf(cause, sizeof(cause),
+                     "the queues of %s have failed; the kernel's log may say more",
+                     rail->port->device.name);
+            ib_link_fail(link, UCS_ERR_IO_ERROR, cause);
+        }
         if (link->lanes[i].state == IB_LANE_ENDED || link->link.status != UCS_OK ||
-            !is_down(rail->port))
+            !(lost || is_down(rail->port)))
             continue;
-        ucs_warn("rc_verbs: no more RDMA to worker %016" PRIx64 " on %s, which went down",
-                 link->link.peer.worker, rail->port->device.name);
+        ucs_warn("rc_verbs: no more RDMA to worker %016" PRIx64 " on %s, which %s",
+                 link->link.peer.worker, rail->port->device.name,
+                 lost ? "has failed" : "went down");
         ib_lane_end(&link->lanes[i]);
     }
 }

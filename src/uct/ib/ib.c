@@ -6,13 +6,23 @@
 
 #include <stdlib.h>
 
-UCS_HOT_INLINE bool has_completions(ib_rail_t *rail)
+static UCS_OUT_OF_LINE void fail_rail(ib_iface_t *iface, ib_rail_t *rail)
+{
+    if (!atomic_exchange(&rail->failed, true))
+        ib_announce(iface);
+}
+
+UCS_HOT_INLINE bool has_completions(ib_iface_t *iface, ib_rail_t *rail)
 {
     if (rail->next < rail->count)
         return true;
     int count = ibv_poll_cq(rail->cq, IB_POLL_BATCH, rail->batch);
-    if (likely(count <= 0))
+    if (likely(count == 0))
         return false;
+    if (unlikely(count < 0)) { /* completions may have been dropped */
+        fail_rail(iface, rail);
+        return false;
+    }
     rail->next = 0;
     rail->count = count;
     return true;
@@ -64,7 +74,7 @@ static bool catch_up(ib_iface_t *iface)
     ucs_for_each_bit (index, iface->polled_rails) {
         ib_rail_t *rail = &iface->rails[index];
         for (long left = rail->cq->cqe + IB_POLL_BATCH;
-             left > 0 && !rail->stalled && has_completions(rail);)
+             left > 0 && !rail->stalled && has_completions(iface, rail);)
             left -= handle_completions(iface, index);
         if (rail->stalled)
             return false;
@@ -104,7 +114,7 @@ static unsigned ib_progress(uct_iface_t *base)
     ib_iface_t *iface = ib_iface(base);
     unsigned events = 0;
     ucs_for_each_bit (index, iface->polled_rails)
-        if (has_completions(&iface->rails[index]))
+        if (has_completions(iface, &iface->rails[index]))
             events += handle_completions(iface, index);
     if (unlikely(atomic_load_explicit(&iface->news, memory_order_relaxed)))
         events += read_news(iface);
@@ -117,7 +127,7 @@ static bool ib_has_input(uct_iface_t *base)
 {
     ib_iface_t *iface = ib_iface(base);
     ucs_for_each_bit (index, iface->polled_rails)
-        if (has_completions(&iface->rails[index]))
+        if (has_completions(iface, &iface->rails[index]))
             return true;
     return false;
 }
@@ -130,7 +140,7 @@ static bool ib_arm(uct_iface_t *base)
         return false;
     ucs_for_each_bit (index, iface->polled_rails) {
         ib_rail_t *rail = &iface->rails[index];
-        if (!rail->armed && ibv_req_notify_cq(rail->cq, 0))
+        if (!rail->armed && ibv_req_notify_cq(rail->cq, 0) && !ib_rail_is_lost(iface, index))
             return false;
         rail->armed = true;
     }
@@ -167,8 +177,12 @@ static void hear_event(ib_listener_t *listener, const struct ibv_async_event *ev
     case IBV_EVENT_CQ_ERR:
         for (unsigned i = 0; i < IB_RAILS_MAX; i++)
             if (iface->rails[i].cq == event->element.cq)
-                atomic_store(&iface->rails[i].overrun, true);
-        ib_announce(iface);
+                fail_rail(iface, &iface->rails[i]);
+        break;
+    case IBV_EVENT_SRQ_ERR:
+        for (unsigned i = 0; i < IB_RAILS_MAX; i++)
+            if (iface->rails[i].inbox.srq == event->element.srq)
+                fail_rail(iface, &iface->rails[i]);
         break;
     case IBV_EVENT_DEVICE_FATAL:
     case IBV_EVENT_PORT_ERR:
@@ -208,7 +222,7 @@ static void ib_close(uct_iface_t *base)
     ucs_list_for_each (ib_link_t, link, &iface->closing, node)
         ib_link_destroy(link);
     for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
-        ib_rail_close(&iface->rails[i], base->worker);
+        ib_rail_close(&iface->rails[i]);
         ucs_map_destroy(&iface->links_by_qp[i]);
     }
     free(iface);

@@ -70,13 +70,14 @@ typedef struct {
 
 /* What a worker has on one port. */
 typedef struct {
+    uct_worker_t *worker;
     ib_port_t *port;
     const ib_sizes_t *sizes;
     struct ibv_cq *cq;
     int cq_room; /* requests that may still be posted: if a queue pair fails, all of them complete
                   */
     int cq_low;  /* with less room than this, every send is signalled */
-    atomic_bool overrun;
+    atomic_bool failed;  /* one of its queues has, for good */
     struct ibv_mr *sink; /* for reads that are made only to flush */
     char sunk;
 
@@ -188,6 +189,13 @@ static inline unsigned ib_rail_index(const ib_iface_t *iface, const ib_rail_t *r
     return rail - iface->rails;
 }
 
+/* What is posted on such a rail may never complete, not even with an error. */
+static inline bool ib_rail_is_lost(const ib_iface_t *iface, unsigned index)
+{
+    return atomic_load(&iface->rails[index].failed) ||
+           atomic_load(&iface->domain->ports[index].dead);
+}
+
 /* Has progress look at the sockets and ports. Safe on any thread. */
 static inline void ib_announce(ib_iface_t *iface)
 {
@@ -198,7 +206,7 @@ static inline void ib_announce(ib_iface_t *iface)
 /* rail.c. What returns an int returns zero or an errno. */
 int ib_rail_open(ib_rail_t *rail, ib_port_t *port, uct_worker_t *worker);
 int ib_rail_stock(ib_rail_t *rail);
-void ib_rail_close(ib_rail_t *rail, uct_worker_t *worker);
+void ib_rail_close(ib_rail_t *rail);
 int ib_inbox_open(ib_inbox_t *inbox, const ib_rail_t *rail, struct ibv_qp *qp, unsigned count);
 int ib_inbox_refill(ib_inbox_t *inbox);
 void ib_inbox_close(ib_inbox_t *inbox);

@@ -226,7 +226,7 @@ void ib_port_close(ib_port_t *port)
 bool ib_port_is_up(const ib_port_t *port)
 {
     struct ibv_port_attr attributes;
-    return !ibv_query_port(port->verbs, port->number, &attributes) &&
+    return !atomic_load(&port->dead) && !ibv_query_port(port->verbs, port->number, &attributes) &&
            attributes.state == IBV_PORT_ACTIVE;
 }
 

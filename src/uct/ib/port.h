@@ -36,6 +36,7 @@ typedef struct {
     unsigned reads; /* how many RDMA reads it starts at once */
     unsigned max_completions, max_shared_receives;
     atomic_bool down;
+    atomic_bool dead; /* its card has failed or gone, for good */
 } ib_port_t;
 
 /* Opens every port that is up and that the settings allow. Returns how many, or none with the

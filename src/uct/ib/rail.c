@@ -172,16 +172,18 @@ static void channel_rang(ucs_watch_t *watch, uint32_t events)
     if (!ibv_get_cq_event(rail->channel, &cq, &unused)) {
         ibv_ack_cq_events(cq, 1);
         rail->armed = false;
+    } else if (events & (EPOLLERR | EPOLLHUP)) { /* the card has gone, and it would ring for ever */
+        uct_worker_watch(rail->worker, watch, 0);
     }
 }
 
-static bool open_channel(ib_rail_t *rail, uct_worker_t *worker)
+static bool open_channel(ib_rail_t *rail)
 {
     if (!(rail->channel = ibv_create_comp_channel(rail->port->verbs)))
         return false;
     rail->channel_watch = (ucs_watch_t){rail->channel->fd, channel_rang};
     return !fcntl(rail->channel->fd, F_SETFL, O_NONBLOCK) &&
-           uct_worker_watch(worker, &rail->channel_watch, EPOLLIN);
+           uct_worker_watch(rail->worker, &rail->channel_watch, EPOLLIN);
 }
 
 static bool open_cq(ib_rail_t *rail)
@@ -201,16 +203,16 @@ int ib_rail_open(ib_rail_t *rail, ib_port_t *port, uct_worker_t *worker)
 {
     if (rail->cq)
         return 0;
-    *rail = (ib_rail_t){.port = port, .sizes = affordable_sizes()};
+    *rail = (ib_rail_t){.worker = worker, .port = port, .sizes = affordable_sizes()};
     rail->sink = ibv_reg_mr(port->pd, &rail->sunk, sizeof(rail->sunk), IBV_ACCESS_LOCAL_WRITE);
-    if (rail->sink && (!worker->may_sleep || open_channel(rail, worker)) && open_cq(rail))
+    if (rail->sink && (!worker->may_sleep || open_channel(rail)) && open_cq(rail))
         return 0;
     int error = errno;
-    ib_rail_close(rail, worker);
+    ib_rail_close(rail);
     return error;
 }
 
-void ib_rail_close(ib_rail_t *rail, uct_worker_t *worker)
+void ib_rail_close(ib_rail_t *rail)
 {
     unstock(rail);
     if (rail->sink)
@@ -218,7 +220,7 @@ void ib_rail_close(ib_rail_t *rail, uct_worker_t *worker)
     if (rail->cq)
         ibv_destroy_cq(rail->cq);
     if (rail->channel) {
-        uct_worker_watch(worker, &rail->channel_watch, 0);
+        uct_worker_watch(rail->worker, &rail->channel_watch, 0);
         ibv_destroy_comp_channel(rail->channel);
     }
     *rail = (ib_rail_t){0};
