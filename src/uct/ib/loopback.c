@@ -9,8 +9,8 @@
 
 static int build(ib_loopback_t *loopback, const ib_port_t *port, void *host, size_t size)
 {
-    if (!(loopback->mr = ibv_reg_mr(port->pd, host, size, IBV_ACCESS_LOCAL_WRITE)) ||
-        !(loopback->cq = ibv_create_cq(port->verbs, 2, NULL, NULL, 0)))
+    if (!(loopback->mr = ib_port_register(port, host, size)) ||
+        !(loopback->cq = ib_port_create_cq(port, 2, NULL)))
         return errno;
     struct ibv_qp_init_attr attributes = {.send_cq = loopback->cq,
                                           .recv_cq = loopback->cq,

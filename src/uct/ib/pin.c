@@ -134,11 +134,12 @@ const ib_pin_t *ib_pin_exactly(ib_domain_t *domain, const void *address, size_t 
                                unsigned access)
 {
     bool on_gpu = is_on_gpu(domain, address);
-    const ib_pin_t *pin = create(domain, (void *)address, length, access, on_gpu);
-    int error = errno;
-    if (!pin && error == ENOMEM && uct_ib_rcache_make_room(length * domain->rail_count))
+    const ib_pin_t *pin;
+    size_t room = length * domain->rail_count;
+    do
         pin = create(domain, (void *)address, length, access, on_gpu);
-    return pin ?: refuse(domain, length, error);
+    while (!pin && ib_made_room(&room));
+    return pin ?: refuse(domain, length, errno);
 }
 
 void ib_unpin(ib_domain_t *domain, const ib_pin_t *pin)

@@ -3,12 +3,16 @@
 #include "ucs/fd.h"
 #include "ucs/log.h"
 #include "uct/ib/gid.h"
+#include "uct/ib/rcache.h"
 
 #include <arpa/inet.h>
 #include <endian.h>
 #include <errno.h>
 #include <net/if.h>
 #include <stdlib.h>
+
+/* What to evict first for a queue, whose size only the driver knows. */
+#define QUEUE_BYTES (64 * UCS_KIB)
 
 enum {
     FULL_MEMBER = 0x8000,
@@ -26,6 +30,16 @@ const char *ib_errno_text(int error)
     if (error == ENOMEM || error == EPERM)
         return "no more memory can be locked (raise `ulimit -l`)";
     return ucs_errno_text(error);
+}
+
+bool ib_made_room(size_t *bytes)
+{
+    if (errno != ENOMEM)
+        return false;
+    bool made = *bytes && uct_ib_rcache_make_room(*bytes);
+    *bytes *= 2;
+    errno = ENOMEM;
+    return made;
 }
 
 static int or_zero(int setting)
@@ -230,6 +244,38 @@ bool ib_port_is_up(const ib_port_t *port)
            attributes.state == IBV_PORT_ACTIVE;
 }
 
+struct ibv_mr *ib_port_register(const ib_port_t *port, void *address, size_t length)
+{
+    struct ibv_mr *mr;
+    size_t room = length;
+    do
+        mr = ibv_reg_mr(port->pd, address, length, IBV_ACCESS_LOCAL_WRITE);
+    while (!mr && ib_made_room(&room));
+    return mr;
+}
+
+struct ibv_cq *ib_port_create_cq(const ib_port_t *port, int entries,
+                                 struct ibv_comp_channel *channel)
+{
+    struct ibv_cq *cq;
+    size_t room = QUEUE_BYTES;
+    do
+        cq = ibv_create_cq(port->verbs, entries, NULL, channel, 0);
+    while (!cq && ib_made_room(&room));
+    return cq;
+}
+
+struct ibv_srq *ib_port_create_srq(const ib_port_t *port, unsigned receives)
+{
+    struct ibv_srq *srq;
+    size_t room = QUEUE_BYTES;
+    do
+        srq = ibv_create_srq(
+            port->pd, &(struct ibv_srq_init_attr){.attr = {.max_wr = receives, .max_sge = 1}});
+    while (!srq && ib_made_room(&room));
+    return srq;
+}
+
 static int initialise(const ib_port_t *port, struct ibv_qp *qp)
 {
     struct ibv_qp_attr initial = {
@@ -263,12 +309,14 @@ struct ibv_qp *ib_port_create_qp(const ib_port_t *port, struct ibv_qp_init_attr 
     attributes->qp_type = IBV_QPT_RC;
     struct ibv_qp_cap wanted = attributes->cap;
     struct ibv_qp *qp;
-    while (!(qp = ibv_create_qp(port->pd, attributes)) && wanted.max_inline_data) {
+    for (size_t room = QUEUE_BYTES; !(qp = ibv_create_qp(port->pd, attributes));
+         attributes->cap = wanted) {
+        if (ib_made_room(&room))
+            continue;
+        if (!wanted.max_inline_data)
+            return NULL;
         wanted.max_inline_data /= 2;
-        attributes->cap = wanted;
     }
-    if (!qp)
-        return NULL;
 
     int error = initialise(port, qp);
     if (!error)

@@ -46,6 +46,12 @@ unsigned ib_ports_open(const ucs_settings_t *settings, ib_port_t ports[static UC
 void ib_port_close(ib_port_t *port);
 bool ib_port_is_up(const ib_port_t *port);
 
+/* Each returns null with errno on failure. The memory is for this side's own use. */
+struct ibv_mr *ib_port_register(const ib_port_t *port, void *address, size_t length);
+struct ibv_cq *ib_port_create_cq(const ib_port_t *port, int entries,
+                                 struct ibv_comp_channel *channel);
+struct ibv_srq *ib_port_create_srq(const ib_port_t *port, unsigned receives);
+
 /* A reliable queue pair in its initial state, or null with errno. `attributes` comes back with
  * the capacities that it got. */
 struct ibv_qp *ib_port_create_qp(const ib_port_t *port, struct ibv_qp_init_attr *attributes);
@@ -63,6 +69,11 @@ typedef struct {
 /* Makes a queue pair ready to receive and send. Returns zero or an errno. */
 int ib_port_connect_qp(const ib_port_t *port, struct ibv_qp *qp, uint32_t first_packet,
                        const ib_far_end_t *far);
+
+/* Whether to repeat a call that locks memory and has just failed. Queues do so too, on a card. This
+ * evicts `bytes` of idle registrations and doubles that number, which bounds the tries. Keeps
+ * errno. */
+bool ib_made_room(size_t *bytes);
 
 /* A failed completion, with its likely cause. */
 void ib_completion_text(const struct ibv_wc *completion, uct_reason_t text);

@@ -65,12 +65,8 @@ static int slab_open(ib_slab_t *slab, const ib_rail_t *rail, unsigned count)
     madvise(bytes, size, MADV_DONTFORK);
     madvise(bytes, size, MADV_HUGEPAGE);
     *slab = (ib_slab_t){.bytes = bytes, .segment = rail->sizes->segment, .count = count};
-    int error;
-    do {
-        slab->mr = ibv_reg_mr(rail->port->pd, bytes, size, IBV_ACCESS_LOCAL_WRITE);
-        error = slab->mr ? 0 : errno;
-    } while (error == ENOMEM && uct_ib_rcache_make_room(size));
-    return error;
+    slab->mr = ib_port_register(rail->port, bytes, size);
+    return slab->mr ? 0 : errno;
 }
 
 int ib_inbox_refill(ib_inbox_t *inbox)
@@ -140,8 +136,7 @@ static int stock(ib_rail_t *rail)
 
     if (rail->port->max_shared_receives < sizes->receives)
         return 0;
-    struct ibv_srq_init_attr attributes = {.attr = {.max_wr = sizes->receives, .max_sge = 1}};
-    if (!(rail->inbox.srq = ibv_create_srq(rail->port->pd, &attributes)))
+    if (!(rail->inbox.srq = ib_port_create_srq(rail->port, sizes->receives)))
         return errno == EOPNOTSUPP || errno == ENOSYS ? 0 : errno;
     return ib_inbox_open(&rail->inbox, rail, NULL, sizes->receives);
 }
@@ -191,7 +186,7 @@ static bool open_cq(ib_rail_t *rail)
     for (;; rail->sizes++) {
         const ib_sizes_t *sizes = rail->sizes;
         size_t entries = ucs_min(sizes->receives + sizes->completions, rail->port->max_completions);
-        rail->cq = ibv_create_cq(rail->port->verbs, (int)entries, rail, rail->channel, 0);
+        rail->cq = ib_port_create_cq(rail->port, (int)entries, rail->channel);
         rail->cq_room = (int)entries - (int)sizes->receives;
         rail->cq_low = rail->cq_room / 2;
         if (rail->cq || errno != ENOMEM || sizes == smallest)
@@ -204,7 +199,7 @@ int ib_rail_open(ib_rail_t *rail, ib_port_t *port, uct_worker_t *worker)
     if (rail->cq)
         return 0;
     *rail = (ib_rail_t){.worker = worker, .port = port, .sizes = affordable_sizes()};
-    rail->sink = ibv_reg_mr(port->pd, &rail->sunk, sizeof(rail->sunk), IBV_ACCESS_LOCAL_WRITE);
+    rail->sink = ib_port_register(port, &rail->sunk, sizeof(rail->sunk));
     if (rail->sink && (!worker->may_sleep || open_channel(rail)) && open_cq(rail))
         return 0;
     int error = errno;
