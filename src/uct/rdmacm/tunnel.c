@@ -243,7 +243,8 @@ static int take_event(cm_tunnel_t *tunnel, const struct rdma_cm_event *event)
         rdma_disconnect(event->id);
         return take_completions(tunnel) ?: ECONNRESET;
     case RDMA_CM_EVENT_REJECTED:
-        return ECONNREFUSED;
+        /* So ends a peer that has answered and left before it heard that the connection stands. */
+        return take_completions(tunnel) ?: ECONNREFUSED;
     case RDMA_CM_EVENT_ADDR_ERROR:
         return event->status == -ENODEV ? ENODEV : EHOSTUNREACH;
     case RDMA_CM_EVENT_ROUTE_ERROR:
