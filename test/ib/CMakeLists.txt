@@ -15,7 +15,7 @@ if(NOT TARGET weft_rdmacm)
     return()
 endif()
 
-foreach(shim card saboteur)
+foreach(shim card saboteur strict)
     add_library(weft_test_${shim} SHARED ${shim}.c)
     target_link_options(weft_test_${shim} PRIVATE LINKER:--no-as-needed)
     target_link_libraries(weft_test_${shim} PRIVATE PkgConfig::Verbs ${CMAKE_DL_LIBS})
@@ -24,14 +24,15 @@ foreach(shim card saboteur)
 endforeach()
 
 file(GLOB harness CONFIGURE_DEPENDS ../api/harness/*.c)
-add_executable(weft_ib_tests faults.c gpus.c host.c paths.c rdmacm.c sabotage.c ${harness})
-target_link_libraries(weft_ib_tests PRIVATE weft_test_saboteur weft_test_card ucp ucs
-                                            PkgConfig::Criterion Threads::Threads ${CMAKE_DL_LIBS})
+add_executable(weft_ib_tests cards.c faults.c gpus.c host.c paths.c rdmacm.c sabotage.c ${harness})
+target_link_libraries(weft_ib_tests PRIVATE weft_test_saboteur weft_test_card weft_test_strict
+                                            ucp ucs PkgConfig::Criterion Threads::Threads
+                                            ${CMAKE_DL_LIBS})
 
 if(WEFT_SANITIZE)
     message(STATUS "Left out: the tests in the soft-RoCE guest, where sanitizers are too slow")
-    set_target_properties(weft_ib_tests weft_test_card weft_test_saboteur PROPERTIES
-                          EXCLUDE_FROM_ALL ON)
+    set_target_properties(weft_ib_tests weft_test_card weft_test_saboteur weft_test_strict
+                          PROPERTIES EXCLUDE_FROM_ALL ON)
     return()
 endif()
 

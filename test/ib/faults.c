@@ -3,7 +3,6 @@
 
 #include <linux/capability.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 
 /* Far more messages than there is credit for, in both directions at once. */
 static void flood_each_other(void)
@@ -25,10 +24,9 @@ static void flood_each_other(void)
     }
 }
 
-static void start_with_locked_memory(rlim_t bytes)
+static void start_with_locked_memory(size_t bytes)
 {
-    drop_capability(CAP_IPC_LOCK);
-    CHECK_EQ(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){bytes, bytes}), 0);
+    limit_locked_memory(bytes);
     start_worker();
     connect_all();
 }

@@ -1,7 +1,9 @@
 #include "host.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 static const char *port_file(int device, const char *name)
@@ -76,4 +78,10 @@ void set_link(int device, const char *state)
     while (strcmp(state, "up") == 0 && !strstr(port_file(device, "state"), "ACTIVE")) {
         usleep(10000);
     }
+}
+
+void limit_locked_memory(size_t bytes)
+{
+    drop_capability(CAP_IPC_LOCK);
+    CHECK_EQ(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){bytes, bytes}), 0);
 }

@@ -28,3 +28,5 @@ uint64_t connect_to_server(server_t *server, const char *ip);
 int run(const char *const command[]);
 
 void set_link(int device, const char *state);
+
+void limit_locked_memory(size_t bytes);

@@ -3,8 +3,6 @@
 #include "saboteur.h"
 
 #include <errno.h>
-#include <linux/capability.h>
-#include <sys/resource.h>
 
 static const size_t sizes[] = {SMALL, 3 * KIB, 40 * KIB};
 
@@ -117,8 +115,7 @@ STORY(sabotage, any_call_may_fail, .on = ON_VERBS, .ranks = 1, .given = GIVEN_NO
     setup.host = RXE0;
 
     /* Small buffers are quick to pin. */
-    drop_capability(CAP_IPC_LOCK);
-    CHECK_EQ(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){MIB, MIB}), 0);
+    limit_locked_memory(MIB);
 
     /* In the first round, librdmacm opens what it keeps. */
     for (int round = 0; round < 2; round++) {

@@ -130,7 +130,7 @@ part_verbs() {
     else
         echo "Skipped: GPUDirect RDMA, as the stand-in CUDA driver was not built"
     fi
-    stories rc rdmacm/ sabotage/ faults/
+    stories rc rdmacm/ sabotage/ faults/ cards/
     [[ ${WEFT_TEST_FULL-} != 1 ]] || stories rc slow/
 }
 
