@@ -339,8 +339,7 @@ static void await_drain(ib_link_t *link)
 }
 
 /* Destroying a queue pair drops its completions, and with them buffers of the shared queue. So it
- * is only stopped here. The card flushes it in its own time, and progress destroys it after that.
- */
+ * is only stopped here, and progress destroys it once the card has flushed it. */
 void ib_disconnect(uct_link_t *base)
 {
     ib_link_t *link = ib_link(base);

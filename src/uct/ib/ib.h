@@ -74,9 +74,8 @@ typedef struct {
     ib_port_t *port;
     const ib_sizes_t *sizes;
     struct ibv_cq *cq;
-    int cq_room; /* requests that may still be posted: if a queue pair fails, all of them complete
-                  */
-    int cq_low;  /* with less room than this, every send is signalled */
+    int cq_room;         /* requests that may still be posted: a failure completes them all */
+    int cq_low;          /* with less room than this, every send is signalled */
     atomic_bool failed;  /* one of its queues has, for good */
     struct ibv_mr *sink; /* for reads that are made only to flush */
     char sunk;
