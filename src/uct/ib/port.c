@@ -2,6 +2,7 @@
 
 #include "ucs/fd.h"
 #include "ucs/log.h"
+#include "ucs/text.h"
 #include "uct/ib/gid.h"
 #include "uct/ib/rcache.h"
 
@@ -195,7 +196,7 @@ static bool may_be_wanted(const ucs_name_list_t *list, const char *card)
 {
     size_t length = strlen(card);
     for (unsigned i = 0; i < list->count; i++)
-        if (!strncasecmp(list->names[i], card, length) && list->names[i][length] == ':')
+        if (ucs_begins_with_word(list->names[i], card) && list->names[i][length] == ':')
             return true;
     return list->exclude;
 }
