@@ -312,6 +312,36 @@ static void cancelled_receive_matches_nothing(void)
     CHECK(untouched == -1);
 }
 
+/* An MPI may decline to cancel a send, but then the message must arrive. */
+static void cancelled_send_is_not_received(void)
+{
+    enum {
+        VERDICT_TAG = TAG + 1
+    };
+    MPI_Request send, verdict;
+    MPI_Status status;
+    int ended = 0, heard = 0, received = 0, cancelled, theirs_cancelled, value;
+
+    MPI_Irecv(&theirs_cancelled, 1, MPI_INT, previous, VERDICT_TAG, WORLD, &verdict);
+    MPI_Issend(&rank, 1, MPI_INT, next, TAG, WORLD, &send);
+    MPI_Cancel(&send);
+    MPI_Barrier(WORLD);
+    while (!ended || !heard) {
+        MPI_Message message;
+        int found;
+        MPI_Improbe(previous, TAG, WORLD, &found, &message, MPI_STATUS_IGNORE);
+        if (found)
+            MPI_Mrecv(&value, 1, MPI_INT, &message, MPI_STATUS_IGNORE);
+        received += found;
+        if (!ended && MPI_Test(&send, &ended, &status) == MPI_SUCCESS && ended) {
+            MPI_Test_cancelled(&status, &cancelled);
+            MPI_Send(&cancelled, 1, MPI_INT, next, VERDICT_TAG, WORLD);
+        }
+        MPI_Test(&verdict, &heard, MPI_STATUS_IGNORE);
+    }
+    CHECK(received == !theirs_cancelled);
+}
+
 int main(void)
 {
     static void (*const at_each_size[])(int size) = {
@@ -323,6 +353,7 @@ int main(void)
         match_a_deep_queue_backwards,
         synchronous_send_waits_for_its_receive,
         cancelled_receive_matches_nothing,
+        cancelled_send_is_not_received,
     };
 
     /* The barriers keep one check's messages from the wildcards of the one before. */
