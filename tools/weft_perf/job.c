@@ -33,7 +33,7 @@ static void check_limit(const char *what, uint64_t value, uint64_t limit)
 void job_validate(const job_t *job)
 {
     check_limit("test number", job->test, TEST_COUNT - 1);
-    check_limit("flag word", job->flags, JOB_SLEEP | JOB_PEER_ERRORS);
+    check_limit("flag word", job->flags, JOB_SLEEP | JOB_PEER_ERRORS | JOB_BESIDE_CUDA);
     check_limit("message size", job->size, MAX_SIZE);
     check_limit("memory type", job->memory[LEADER], MEMORY_COUNT - 1);
     check_limit("memory type", job->memory[FOLLOWER], MEMORY_COUNT - 1);
@@ -52,7 +52,8 @@ void job_validate(const job_t *job)
 
 bool job_uses_gpu(const job_t *job)
 {
-    return job->memory[LEADER] != HOST || job->memory[FOLLOWER] != HOST;
+    return job->memory[LEADER] != HOST || job->memory[FOLLOWER] != HOST ||
+           job->flags & JOB_BESIDE_CUDA;
 }
 
 uint64_t job_window(const job_t *job)
@@ -79,6 +80,8 @@ text_t job_name(const job_t *job)
         text_append(&name, " sleep");
     if (job->flags & JOB_PEER_ERRORS)
         text_append(&name, " peer-errors");
+    if (job->flags & JOB_BESIDE_CUDA)
+        text_append(&name, " beside-cuda");
     if (job->idle_peers)
         text_append(&name, " idle %" PRIu64, job->idle_peers);
     return name;

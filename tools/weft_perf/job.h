@@ -44,6 +44,7 @@ typedef enum {
 enum {
     JOB_SLEEP = 1 << 0,       /* wait in ucp_worker_wait() rather than spin */
     JOB_PEER_ERRORS = 1 << 1, /* UCP_ERR_HANDLING_MODE_PEER */
+    JOB_BESIDE_CUDA = 1 << 2, /* the processes use CUDA, although the messages do not */
 };
 
 typedef struct {

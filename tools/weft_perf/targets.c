@@ -89,6 +89,7 @@ static const row_t table[] = {
     {&gpu,     {TAG_LAT,       .size = 8, {CUDA, HOST}},                     TIMES_BASELINE, 1},
     {&gpu,     {TAG_BW,        .size = 64 * MIB, {HOST, CUDA}},              TIMES_BASELINE, 1.2},
     {&gpu,     {TAG_BW,        .size = 64 * MIB, {CUDA, HOST}},              TIMES_BASELINE, 1.2},
+    {&gpu,     {TAG_LAT,       .size = 8, .flags = JOB_BESIDE_CUDA},         TIMES_BASELINE, 1.1},
     {&gpu_tcp, {TAG_BW,        .size = 16 * MIB},                            NO_TARGET, 0},
     {&gpu_tcp, {TAG_BW,        .size = 16 * MIB, {CUDA, CUDA}},              TIMES_ROW_ABOVE, 0.8},
 };
