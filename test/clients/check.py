@@ -52,8 +52,10 @@ def all_checks() -> dict[str, Check]:
             if mpi.prefix:
                 add(mpi_checks.mpi4py, mpi=mpi, transport=transport)
     add(gpu_checks.gpu_mpi)
-    for package in "cupy", "torch":
-        add(gpu_checks.gpu_python, package=package)
+    add(gpu_checks.gpu_dask)
+    add(gpu_checks.gpu_ucxx)
+    for allocator in "cupy", "torch", "torch-expandable":
+        add(gpu_checks.gpu_python, allocator=allocator)
     return dict(sorted(checks.items()))
 
 

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs the client checks that need a GPU. Takes Open MPI, nvcc, and a python3 with mpi4py, CuPy and
-# PyTorch, but not ctest. Options after the build folder go to check.py.
+# PyTorch, but not ctest. docs/testing.md lists what Dask's checks need.
+# Options after the build folder go to check.py.
 set -eu
 
 if [ $# -eq 0 ]; then

@@ -5,11 +5,13 @@ The environment names the build folder (BUILD), and may name a UCX (UCX_LIB_DIR)
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 BUILD = Path(os.environ["BUILD"])
 MAIN = Path(__file__).resolve().parents[2] / "tools/benchmark/main.py"
@@ -105,6 +107,16 @@ class Benchmark(unittest.TestCase):
         self.run_it("--quick", "--ucx", self.out, "sm", "idle", status=1)
         self.assertIn("**Incomplete:** libucp.so.0 is not in", self.page())
         self.assertEqual(len(self.results()["idle"]["rows"]), 2)
+
+    @unittest.skipUnless("DRIVER_DIR" in os.environ, "the stand-in CUDA driver was not built")
+    @unittest.skipUnless(shutil.which("mpicc.openmpi"), "Open MPI is not installed")
+    def test_gpu_allgather_on_the_stand_in(self) -> None:
+        """With no UCX, the rival's cells say so and Weft's are still measured."""
+        with mock.patch.dict(os.environ, LD_LIBRARY_PATH=os.environ["DRIVER_DIR"]):
+            self.run_it("--quick", "--ucx", self.out, "gpu-mpi")
+        rows = self.results()["gpu-mpi"]["rows"]
+        self.assertEqual([len(row["series"][0]["figures"]) for row in rows], [1] * 4)
+        self.assertIn("libucp.so.0 is not in", self.page())
 
     def test_table_judges_the_median_of_the_ratios(self) -> None:
         def row(name: str, unit: str, ours: list, theirs: list, error: str = "") -> dict:

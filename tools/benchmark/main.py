@@ -24,7 +24,7 @@ def positive(text: str) -> int:
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[Section]]:
-    listing = "\n".join(f"  {s.key:11} {s.seconds:3} s  {s.title}" for s in SECTIONS)
+    listing = "\n".join(f"  {s.key:11} {s.seconds or '?':>3} s  {s.title}" for s in SECTIONS)
     parser = argparse.ArgumentParser(
         prog="tools/benchmark/run.sh",
         description=__doc__,
@@ -32,7 +32,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Section]]:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("sections", nargs="*", metavar="SECTION", help="names or patterns such as 'cliffs*' (all)")
+    add("sections", nargs="*", metavar="SECTION", help="names or patterns (all but 'gpu*')")
     add("--build", type=Path, default=REPOSITORY / "build", help="Weft's build folder (build)")
     add("--ucx", type=Path, default=CACHE / "conda/ucx", help="UCX's prefix (the tests' UCX)")
     add("--out", type=Path, help="where the results go (BUILD/benchmark)")
@@ -44,7 +44,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Section]]:
     arguments = parser.parse_args()
 
     keys = [section.key for section in SECTIONS]
-    chosen = set() if arguments.sections or arguments.report else set(keys)
+    usual = {section.key for section in SECTIONS if not section.needs_gpu}
+    chosen = set() if arguments.sections or arguments.report else usual
     for pattern in arguments.sections:
         if not (found := fnmatch.filter(keys, pattern)):
             parser.error(f"no section matches {pattern!r}; choose from {', '.join(keys)}")

@@ -60,25 +60,26 @@ def dask_two_hosts(setting: Setting) -> None:
         _shuffle(setting, command, env, Traffic("tcp", 2, 4 * MIB, beside=("sm",)))
 
 
-def _pytest(setting: Setting, tests: Path, quick_cut: str, transport: str, mode: str) -> None:
+def run_pytest(
+    setting: Setting, python: Path, tests: Path, chosen: str, env: Mapping[str, str]
+) -> tuple[job.Outcome, str]:
+    """Also returns pytest's summary."""
     # A copy, or pytest would import the sources around the tests instead of the installed package.
     copy = shutil.copytree(tests, setting.scratch / "tests")
-    chosen = [f"not {name}" for name in FAIL_ON_UCX] + ([] if setting.full else [f"({quick_cut})"])
-    command: list[str | Path] = [
-        installed(PYTHON),
-        "-m",
-        "pytest",
-        copy,
-        "-k",
-        " and ".join(chosen),
-    ]
+    command: list[str | Path] = [python, "-m", "pytest", copy, "-k", chosen]
     command += ["-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider", "-o", "asyncio_mode=auto"]
-    env = {**_over(transport), "UCXPY_PROGRESS_MODE": mode, "UCXPY_IFNAME": "lo"}
 
-    outcome = job.run(setting, command, env, limit_s=1800)
+    outcome = job.run(setting, command, {**env, "UCXPY_IFNAME": "lo"}, limit_s=1800)
     summaries = re.findall(r"\d+ passed.*", outcome.output)
     require(summaries, f"no tests ran:\n{outcome.output}")
     print(f"  {summaries[-1]}")
+    return outcome, summaries[-1]
+
+
+def _pytest(setting: Setting, tests: Path, quick_cut: str, transport: str, mode: str) -> None:
+    chosen = [f"not {name}" for name in FAIL_ON_UCX] + ([] if setting.full else [f"({quick_cut})"])
+    env = {**_over(transport), "UCXPY_PROGRESS_MODE": mode}
+    outcome, _ = run_pytest(setting, installed(PYTHON), tests, " and ".join(chosen), env)
     # Some of the tests choose their own transports, and most talk within one worker.
     prove(setting, outcome, Traffic(transport, 1, 1, beside=("sm", "tcp")), PROVOKED)
 
@@ -90,7 +91,7 @@ def distributed_ucxx(setting: Setting, transport: str, mode: str) -> None:
     )
 
 
-def _ucxx_tests(layer: str) -> Path:
+def ucxx_tests(layer: str) -> Path:
     source = os.environ.get("WEFT_UCXX_SOURCE")
     if not source:
         raise Skipped("UCXX's packages omit its tests; name its 0.52 sources in WEFT_UCXX_SOURCE")
@@ -102,7 +103,7 @@ def _ucxx_tests(layer: str) -> Path:
 def ucxx(setting: Setting, transport: str, mode: str) -> None:
     _pytest(
         setting,
-        _ucxx_tests("_lib_async"),
+        ucxx_tests("_lib_async"),
         "test_send_recv_bytes or test_from_worker_address",
         transport,
         mode,
@@ -111,4 +112,4 @@ def ucxx(setting: Setting, transport: str, mode: str) -> None:
 
 def ucxx_core(setting: Setting, transport: str) -> None:
     """These tests go through the progress modes by themselves."""
-    _pytest(setting, _ucxx_tests("_lib"), "test_server_client and thread", transport, "thread")
+    _pytest(setting, ucxx_tests("_lib"), "test_server_client and thread", transport, "thread")

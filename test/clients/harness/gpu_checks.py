@@ -1,15 +1,18 @@
-"""Checks with GPU buffers, under the distribution's Open MPI, which knows nothing of CUDA."""
+"""Checks with GPU buffers. The MPI is the distribution's Open MPI, which knows nothing of CUDA, and
+the Python is the one that runs this."""
 
 from __future__ import annotations
 
 import ctypes
 import importlib.util
 import sys
+from pathlib import Path
 
+from . import dask_checks, job
 from .mpi import MPIS
 from .mpi_checks import run_ranks
-from .proof import MIB, Traffic
-from .setting import SOURCES, Setting, Skipped, installed
+from .proof import MIB, Traffic, prove
+from .setting import SOURCES, Setting, Skipped, installed, require
 
 MPI = MPIS["openmpi4"]
 HOST_TRANSPORTS = ("sm",)
@@ -47,17 +50,41 @@ def gpu_mpi(setting: Setting) -> None:
         run_ranks(setting, [*MPI.launcher(4), binary], env, traffic)
 
 
-def gpu_python(setting: Setting, package: str) -> None:
+def _require_modules(*names: str) -> None:
     _require_gpu()
-    for name in "mpi4py", package:
+    for name in names:
         if importlib.util.find_spec(name) is None:
             raise Skipped(f"{sys.executable} has no {name}")
+
+
+def gpu_python(setting: Setting, allocator: str) -> None:
+    _require_modules("mpi4py", allocator.partition("-")[0])
     command = [
         *MPI.launcher(2),
         sys.executable,
         "-m",
         "mpi4py",
         SOURCES / "python/gpu_buffers.py",
-        package,
+        allocator,
     ]
     run_ranks(setting, command, {}, Traffic("cuda_ipc", 2, 64 * MIB, ("rndv",), HOST_TRANSPORTS))
+
+
+def gpu_dask(setting: Setting) -> None:
+    _require_modules("cupy", "dask_cuda", "distributed_ucxx", "rmm")
+    command: job.Command = [sys.executable, SOURCES / "python/dask_cuda_shuffle.py"]
+    outcome = job.run(setting, command, {})
+    require("the shuffle passed" in outcome.output, outcome.output)
+    traffic = Traffic("cuda_ipc", 2, 1024 * MIB, ("rndv",), ("sm", "tcp"))
+    prove(setting, outcome, traffic, dask_checks.FROM_UCXX)
+
+
+def gpu_ucxx(setting: Setting) -> None:
+    _require_modules("cupy", "pytest_asyncio", "rmm", "ucxx")
+    tests = dask_checks.ucxx_tests("_lib_async")
+    # The third kind of data in the last is CuPy's. Another CuPy test wants more than two GPUs.
+    chosen = "test_send_recv_cupy or (test_send_recv_am and data2)"
+    outcome, summary = dask_checks.run_pytest(setting, Path(sys.executable), tests, chosen, {})
+    require("skipped" not in summary, outcome.output)
+    traffic = Traffic("cuda_ipc", 1, MIB, beside=("sm", "tcp"))
+    prove(setting, outcome, traffic, dask_checks.PROVOKED)

@@ -8,6 +8,7 @@ The second worker runs beside the rest, or at WORKER_ADDRESS, on the host that C
 import asyncio
 import subprocess
 import sys
+from collections.abc import Awaitable, Callable
 
 import dask.array
 import numpy
@@ -38,16 +39,28 @@ async def shuffle(client: Client) -> None:
         assert numpy.array_equal(await client.compute(columns), matrix), method
 
 
-async def lead(address: str, second_address: str, on_second_host: list[str]) -> None:
+async def arrival(workers: list[subprocess.Popen[bytes]], scheduler: Scheduler) -> None:
+    while len(scheduler.running) < len(workers):
+        assert all(worker.poll() is None for worker in workers), "a worker has failed to start"
+        await asyncio.sleep(0.05)
+
+
+async def lead(
+    task: Callable[[Client], Awaitable[None]],
+    address: str,
+    second_address: str,
+    on_second_host: list[str],
+) -> None:
+    """The workers are the running program again, with --work."""
     async with Scheduler(host=address, protocol="ucx", dashboard_address=None) as scheduler:
-        command = [sys.executable, __file__, "--work", scheduler.address]
+        command = [sys.executable, sys.argv[0], "--work", scheduler.address]
         workers = [
             subprocess.Popen([*command, address]),
             subprocess.Popen([*on_second_host, *command, second_address]),
         ]
         async with Client(scheduler.address, asynchronous=True) as client:
-            await client.wait_for_workers(len(workers), timeout=120)
-            await shuffle(client)
+            await asyncio.wait_for(arrival(workers, scheduler), 120)
+            await task(client)
         # Workers go first. Closing the scheduler under them sometimes crashes it, on UCX too.
         for name in list(scheduler.workers):
             scheduler.close_worker(name)
@@ -60,4 +73,4 @@ if __name__ == "__main__":
     if sys.argv[1] == "--work":
         asyncio.run(work(*sys.argv[2:]))
     else:
-        asyncio.run(lead(sys.argv[1], (sys.argv[2:] or sys.argv[1:])[0], sys.argv[3:]))
+        asyncio.run(lead(shuffle, sys.argv[1], (sys.argv[2:] or sys.argv[1:])[0], sys.argv[3:]))

@@ -1,5 +1,9 @@
-"""mpi4py passes CuPy arrays or PyTorch tensors round a ring: gpu_buffers.py cupy|torch."""
+"""mpi4py passes CuPy arrays or PyTorch tensors round a ring.
 
+usage: gpu_buffers.py cupy|torch|torch-expandable
+"""
+
+import os
 import sys
 from typing import Any
 
@@ -24,10 +28,16 @@ class CuPy:
 
 
 class PyTorch:
-    def __init__(self) -> None:
+    def __init__(self, expandable: bool) -> None:
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = f"expandable_segments:{expandable}"
         import torch
 
         self.torch = torch
+        probe = torch.empty(1, device="cuda")
+        assert {segment["is_expandable"] for segment in torch.cuda.memory_snapshot()} == {
+            expandable
+        }
+        del probe
 
     def counting(self, start: int, count: int) -> Any:
         tensor = self.torch.arange(start, start + count, dtype=self.torch.int32, device="cuda")
@@ -51,7 +61,7 @@ def pass_round_the_ring(arrays: CuPy | PyTorch, count: int, start: int) -> None:
 
 
 def main() -> None:
-    arrays = CuPy() if sys.argv[1] == "cupy" else PyTorch()
+    arrays = CuPy() if sys.argv[1] == "cupy" else PyTorch(sys.argv[1] == "torch-expandable")
     for count in COUNTS:
         for start in 100, 200:
             pass_round_the_ring(arrays, count, start)

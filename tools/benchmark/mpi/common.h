@@ -14,6 +14,7 @@ static inline void require(bool holds, const char *complaint)
         return;
     fprintf(stderr, "%s\n", complaint);
     MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    abort(); /* the standard asks only for a best attempt */
 }
 
 /* So that no figure is credited to the wrong library. */

@@ -92,6 +92,12 @@ class Context:
     def ucx_lib(self) -> Path:
         return installed(self.ucx / "lib/libucp.so.0").parent
 
+    @property
+    def ucx_first(self) -> dict[str, str]:
+        """Has the loader find that UCX before the system's, and all else as before."""
+        folders = [str(self.ucx_lib), os.environ.get("LD_LIBRARY_PATH")]
+        return {"LD_LIBRARY_PATH": ":".join(filter(None, folders))}
+
     def program(self, name: str) -> Path:
         return installed(self.build / "bin" / name)
 

@@ -20,6 +20,12 @@ UNITS = {
     "Bandwidth, 64 KiB": "GB/s",
     "Bandwidth, 1 MiB": "GB/s",
 }
+# A layer that is named cannot fall back to another.
+THROUGH_UCP = {
+    "OMPI_MCA_pml": "ucx",
+    "OMPI_MCA_opal_common_ucx_tls": "any",
+    "OMPI_MCA_opal_common_ucx_devices": "any",
+}
 TUNED_TCP = {
     "UCX_TCP_TX_SEG_SIZE": "1M",
     "UCX_TCP_RX_SEG_SIZE": "1M",
@@ -28,13 +34,13 @@ TUNED_TCP = {
 }
 
 
-def _compile(context: Context, prefix: Path, name: str) -> Path:
+def compile_program(context: Context, mpicc: Path, name: str) -> Path:
     # conda-forge's wrappers name a compiler of their own, and MPICH's adds no search path.
     compiler = os.environ.get("CC", "cc")
     program = context.scratch / name
-    flags = ["-O2", "-D_GNU_SOURCE", f"-Wl,-rpath,{prefix}/lib", "-ldl"]
+    flags = ["-O2", "-D_GNU_SOURCE", f"-Wl,-rpath,{mpicc.parent.parent}/lib", "-ldl"]
     context.run(
-        [installed(prefix / "bin/mpicc"), SOURCES / f"{name}.c", *flags, "-o", program],
+        [installed(mpicc), SOURCES / f"{name}.c", *flags, "-o", program],
         {"OMPI_CC": compiler, "MPICH_CC": compiler},
     )
     return program
@@ -52,13 +58,12 @@ def open_mpi(transport: str, context: Context) -> Iterator[Row]:
     command: Command = [
         OPEN_MPI / "bin/mpiexec",
         *"-n 2 --allow-run-as-root --oversubscribe --bind-to none".split(),
-        _compile(context, OPEN_MPI, "speeds"),
+        compile_program(context, OPEN_MPI / "bin/mpicc", "speeds"),
         "0.001" if context.quick else "0.1",
     ]
-    # A layer that is named cannot fall back to another. Nobody yields, as each rank has a core.
+    # Nobody yields, as each rank has a core.
     common = {"OMPI_MCA_mpi_yield_when_idle": "0"}
-    ucp = {**common, "OMPI_MCA_pml": "ucx", "UCX_TLS": f"{transport},self"}
-    ucp |= {f"OMPI_MCA_opal_common_ucx_{what}": "any" for what in ("tls", "devices")}
+    ucp = {**common, **THROUGH_UCP, "UCX_TLS": f"{transport},self"}
     own = {**common, "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": f"{transport},self"}
     own["OMPI_MCA_btl_tcp_if_include"] = "lo"
 
@@ -87,7 +92,7 @@ def oversubscribed(context: Context) -> Iterator[Row]:
     command: Command = [
         MPICH / "bin/mpiexec",
         *"-n 4 -launcher fork -hosts 127.0.0.1 -iface lo".split(),
-        _compile(context, MPICH, "short_job"),
+        compile_program(context, MPICH / "bin/mpicc", "short_job"),
         "5" if context.quick else "5000",
     ]
     # As weft_run sets them: MPICH would keep the traffic of one host to itself.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from . import footprint, libfabric, mpi, perf, ucxx
+from . import footprint, gpu, libfabric, mpi, perf, ucxx
 from .context import Context
 from .results import Row
 
@@ -12,11 +12,12 @@ from .results import Row
 @dataclass(frozen=True)
 class Section:
     key: str
-    seconds: int  # Roughly, on two idle cores.
+    seconds: int  # Roughly, on two idle cores; zero if unknown.
     title: str
     measure: Callable[[Context], Iterator[Row]]
     rivals: tuple[str, ...] = ("UCX",)  # The columns after Weft's.
     by_size: bool = False  # Too long to list: the table has only the rows that need attention.
+    needs_gpu: bool = False  # It runs only when it is asked for.
 
 
 FORCED = ("Best forced",)
@@ -39,5 +40,7 @@ SECTIONS = (
     Section("ompi-tcp", 30, "Open MPI 5, TCP loopback", partial(mpi.open_mpi, "tcp"), OPEN_MPI),
     Section("ucxx", 90, "UCXX's send_recv", ucxx.send_recv),
     Section("libfabric", 30, "Beside fi_pingpong", libfabric.pingpong, ("libfabric",)),
+    Section("gpu-mpi", 0, "Four Open MPI ranks on one GPU", gpu.allgather, needs_gpu=True),
+    Section("gpu-dask", 0, "Two dask-cuda workers on one GPU", gpu.dask_cuda, needs_gpu=True),
 )
 # fmt: on

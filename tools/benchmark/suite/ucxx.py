@@ -29,7 +29,7 @@ def _trial(context: Context, name: str, on_weft: bool) -> dict[str, float]:
         command = [context.program("weft_run"), *command]
         settings["UCX_PROTO_INFO"] = "y"
     else:
-        settings |= {"LD_LIBRARY_PATH": str(context.ucx_lib), "UCX_LOG_LEVEL": "info"}
+        settings |= {**context.ucx_first, "UCX_LOG_LEVEL": "info"}
     output = context.run(command, settings)
     find(r"(weft\[)" if on_weft else f"loaded from ({re.escape(str(context.ucx_lib))})", output)
 

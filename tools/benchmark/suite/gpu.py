@@ -1,0 +1,64 @@
+"""Real clients with buffers on the first GPU: the distribution's Open MPI, and dask-cuda."""
+
+import functools
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from . import mpi
+from .context import REPOSITORY, Command, Context, Settings, Trial, Trouble, find
+from .results import Row, Target
+
+ALLGATHERS = {f"Allgather, {size} a rank": "us" for size in ("8 B", "8 KiB", "1 MiB", "16 MiB")}
+SHUFFLE = REPOSITORY / "test/clients/python/dask_cuda_shuffle.py"
+LIMIT_SECONDS = 120
+
+# The ring is an allgather that never copies a slice with the CPU.
+RING_ALLGATHER = {
+    "OMPI_MCA_coll": "tuned,basic,self,libnbc",
+    "OMPI_MCA_coll_tuned_use_dynamic_rules": "1",
+    "OMPI_MCA_coll_tuned_allgather_algorithm": "4",
+}
+
+
+def _on_path(name: str) -> Path:
+    if found := shutil.which(name):
+        return Path(found)
+    raise Trouble(f"{name} is not on PATH")
+
+
+def _beside_ucx(
+    context: Context, command: Command, settings: Settings, units: Mapping[str, str]
+) -> Iterator[Row]:
+    """The program says whether Weft is loaded, and then prints each figure after its name."""
+
+    def trial(on_weft: bool) -> dict[str, float]:
+        if on_weft:
+            output = context.run([context.program("weft_run"), *command], settings, LIMIT_SECONDS)
+        else:
+            output = context.run(command, {**settings, **context.ucx_first}, LIMIT_SECONDS)
+        find("^Weft is (loaded)" if on_weft else "^Weft is (absent)", output)
+        return {name: float(find(rf"^{name}: (\S+)", output)) for name in units}
+
+    trials: dict[str, Trial] = {
+        library: functools.partial(trial, library == "Weft") for library in ("Weft", "UCX")
+    }
+    for row in context.interleave(units, trials):
+        row.target = Target(1)
+        yield row
+
+
+def allgather(context: Context) -> Iterator[Row]:
+    command: Command = [
+        _on_path("mpiexec.openmpi"),
+        *"-n 4 --allow-run-as-root --oversubscribe --bind-to none --mca plm isolated".split(),
+        mpi.compile_program(context, _on_path("mpicc.openmpi"), "gpu_allgather"),
+        "0.001" if context.quick else "0.1",
+    ]
+    return _beside_ucx(context, command, mpi.THROUGH_UCP | RING_ALLGATHER, ALLGATHERS)
+
+
+def dask_cuda(context: Context) -> Iterator[Row]:
+    command: Command = [_on_path("python3"), SHUFFLE]
+    settings = {"RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": "true"}
+    return _beside_ucx(context, command, settings, {"Shuffle, 1 GiB": "ms"})
