@@ -129,6 +129,8 @@ const char *ucs_errno_text(int error)
         return "it is over the limit on file size (raise `ulimit -f`)";
     case UCS_ELOCKED:
         return "this process locks all its memory, and may lock no more (raise `ulimit -l`)";
+    case UCS_EPORTS:
+        return "this host has no free port to call from (widen net.ipv4.ip_local_port_range)";
     case UCS_ETHREADS:
         return "no more threads are allowed, or no memory for a stack (see `ulimit -u`, "
                "`ulimit -v`, `ulimit -l` and the cgroup's pids.max)";
@@ -149,6 +151,7 @@ ucs_status_t ucs_errno_status(int error)
     case ENFILE:
     case ETOOMANYREFS:
     case UCS_ELOCKED:
+    case UCS_EPORTS:
     case UCS_ETHREADS:
     case UCS_EWATCHES:
         return UCS_ERR_EXCEEDS_LIMIT;

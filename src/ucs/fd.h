@@ -23,6 +23,7 @@ void ucs_fd_watch_forks(void);
 /* Errnos of our own, for limits that the kernel reports with one that has other meanings too. */
 enum {
     UCS_ELOCKED = 1024,
+    UCS_EPORTS,
     UCS_ETHREADS,
     UCS_EWATCHES,
 };

@@ -34,11 +34,24 @@ bool ucs_socket_bind_source(int fd, const struct sockaddr_storage *source)
     return bind(fd, (const struct sockaddr *)source, ucs_socket_ip_length(source->ss_family)) == 0;
 }
 
+/* EADDRNOTAVAIL means that there is no local port, or with IPv6 no local address. A datagram socket
+ * tells which: it chooses an address in the same way, has ports of its own, and sends nothing. */
+static int missing_local_part(const struct sockaddr_storage *remote, socklen_t length)
+{
+    int fd = ucs_fd_track(socket(remote->ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    bool has_address = fd >= 0 && connect(fd, (const struct sockaddr *)remote, length) == 0;
+    ucs_fd_close(&fd);
+    return has_address ? UCS_EPORTS : EADDRNOTAVAIL;
+}
+
 bool ucs_socket_connect(int fd, const struct sockaddr_storage *remote, socklen_t length)
 {
+    if (TEMP_FAILURE_RETRY(connect(fd, (const struct sockaddr *)remote, length)) == 0)
+        return true;
+    if (errno == EADDRNOTAVAIL)
+        errno = missing_local_part(remote, length);
     /* An interrupted attempt may go on by itself. */
-    return TEMP_FAILURE_RETRY(connect(fd, (const struct sockaddr *)remote, length)) == 0 ||
-           errno == EINPROGRESS || errno == EALREADY || errno == EISCONN;
+    return errno == EINPROGRESS || errno == EALREADY || errno == EISCONN;
 }
 
 int ucs_socket_send_message(int fd, struct msghdr *message)

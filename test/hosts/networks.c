@@ -325,6 +325,53 @@ STORY(networks, hosts_with_only_ipv6_connect_by_address_and_by_listener, STAGED)
     stop_server(&server);
 }
 
+static void check_shortage_of_ports(void)
+{
+    start_worker();
+    if (me.rank == 0) {
+        SHELL("cd /proc/sys/net/ipv4; echo 2000 2000 >ip_local_port_range");
+        int holder = socket(AF_INET6, SOCK_STREAM, 0);
+        struct sockaddr_in6 every_address = {.sin6_family = AF_INET6, .sin6_port = htons(2000)};
+        if (holder < 0) {
+            skip("this kernel has no IPv6");
+        }
+        CHECK_EQ(bind(holder, (struct sockaddr *)&every_address, sizeof(every_address)), 0);
+        CHECK_STATUS(failure_of(new_endpoint(1)), UCS_ERR_EXCEEDS_LIMIT);
+        CHECK_LOGGED("ip_local_port_range");
+        close(holder);
+        use_as_peer(new_endpoint(1));
+        SEND(SMALL, 1);
+    } else {
+        RECEIVE(SMALL, 1);
+    }
+    BARRIER();
+}
+
+STORY(networks, a_host_out_of_ports_is_told_and_recovers, STAGED, .logs = true)
+{
+    build_two_hosts();
+    check_shortage_of_ports();
+}
+
+STORY(networks, a_host_out_of_ports_is_told_and_recovers_with_ipv6, STAGED, .logs = true)
+{
+    build_ipv6_hosts();
+    check_shortage_of_ports();
+}
+
+STORY(networks, a_host_with_no_address_to_call_from_is_not_out_of_ports, STAGED, .logs = true)
+{
+    build_ipv6_hosts();
+    start_worker();
+    if (me.rank == 0) {
+        SHELL("ip -6 address flush dev eth0; ip -6 address flush dev lo;"
+              "ip route add 2001:db8::2 dev eth0");
+        CHECK_STATUS(failure_of(new_endpoint(1)), UCS_ERR_INVALID_ADDR);
+        CHECK_LOGGED(strerror(EADDRNOTAVAIL));
+    }
+    DOZING_BARRIER();
+}
+
 STORY(networks, an_ipv6_address_that_is_still_tentative_is_offered, STAGED)
 {
     build_ipv6_hosts();
