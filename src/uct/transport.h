@@ -220,6 +220,7 @@ typedef struct uct_ops {
 
     /* Lends a buffer of up to loan->length bytes, for stage() to copy `device_memory` through. A
      * direct transport may have stage() and these too. UCS_ERR_BUSY while all its buffers are out.
+     * A closing worker keeps those that a stalled peer may yet use: they are not to be lent again.
      */
     ucs_status_t (*lend)(uct_iface_t *iface, const void *device_memory, uct_loan_t *loan);
     void (*take_back)(uct_iface_t *iface, const uct_loan_t *loan);

@@ -170,3 +170,44 @@ ACCESS_STORY(that_are_staged_end_when_the_target_dies, .logs = true)
     ucp_rkey_destroy(window.region.rkey);
     memory_free(&window.memory);
 }
+
+/* As on a forced close, but the buffer outlives its worker, and another is there to take it. */
+ACCESS_STORY(that_are_staged_may_outlive_their_worker, .handles_errors = true, .logs = true)
+{
+    require_two_gpu_ranks_of_one_host();
+    window_t read = window_open(FROM_POOL, FROM_POOL, LARGE);
+    ROUND_TRIP(SMALL); /* so that the target reads this link first */
+    ucp_worker_h doomed = me.worker;
+    ucp_ep_h doomed_ep = me.ep;
+    if (me.rank != TARGET) {
+        me.worker = new_worker();
+        me.ep = new_endpoint(TARGET);
+    }
+    access_once(FROM_POOL, FROM_POOL, LARGE, true);
+    window_t written = window_open(FROM_POOL, FROM_POOL, LARGE);
+    memory_fill(me.rank == TARGET ? &read.memory : &written.memory, me.rank);
+
+    ucp_worker_h heir = me.worker;
+    ucp_ep_h heir_ep = me.ep;
+    me.worker = doomed;
+    me.ep = doomed_ep;
+    void *request = start_and_stall(&read, false);
+    if (me.rank != TARGET) {
+        ucp_request_free(request);
+        ucp_rkey_destroy(read.region.rkey);
+        read.region.rkey = NULL;
+        ucp_worker_destroy(doomed);
+        me.worker = heir;
+        me.ep = me.eps[TARGET] = heir_ep;
+        request = start(&written, true);
+        progress_a_while();
+    }
+    IDLE_BARRIER();
+    AWAIT(request);
+    BARRIER();
+    if (me.rank == TARGET) {
+        CHECK_MEMORY(&written.memory, OFFSET, LARGE, 0);
+    }
+    window_close(&read);
+    window_close(&written);
+}

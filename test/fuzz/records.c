@@ -28,7 +28,14 @@ static uct_iface_t ifaces[UCT_TRANSPORTS_MAX];
 static uct_link_t *link;
 static _Atomic uint64_t claims[2][UCT_CLAIM_WORDS];
 static ucs_list_t copies = UCS_LIST_INIT(copies);
+static ucs_list_t loans = UCS_LIST_INIT(loans);
 static int keys_held, segment_fd;
+static bool hung_up;
+
+typedef struct {
+    ucs_list_t node;
+    char bytes[];
+} lent_t;
 
 /* What the next progress call delivers. */
 static struct {
@@ -96,6 +103,7 @@ static void note_backlog(uct_link_t *base)
 
 static void disconnect(uct_link_t *base)
 {
+    hung_up = !victim.worker->closing;
     free(link);
     link = NULL;
 }
@@ -103,6 +111,10 @@ static void disconnect(uct_link_t *base)
 static void close_iface(uct_iface_t *iface)
 {
     CHECK(ucs_list_empty(&copies));
+    /* Only a peer that is still there can keep a buffer. */
+    CHECK(ucs_list_empty(&loans) || !hung_up);
+    while (!ucs_list_empty(&loans))
+        free(container_of(ucs_list_pop(&loans), lent_t, node));
 }
 
 /* Copies. */
@@ -165,13 +177,19 @@ static void give_back(uct_iface_t *iface, void *buffer)
 static ucs_status_t lend(uct_iface_t *iface, const void *device_memory, uct_loan_t *loan)
 {
     loan->length = ucs_min(loan->length, UCT_STAGE_SIZE / 8);
-    loan->address = weather.no_buffers ? NULL : malloc(loan->length);
-    return loan->address ? UCS_OK : weather.no_keys ? UCS_ERR_NO_MEMORY : UCS_ERR_BUSY;
+    lent_t *lent = weather.no_buffers ? NULL : malloc(sizeof(*lent) + loan->length);
+    if (!lent)
+        return weather.no_keys ? UCS_ERR_NO_MEMORY : UCS_ERR_BUSY;
+    ucs_list_append(&loans, &lent->node);
+    loan->address = lent->bytes;
+    return UCS_OK;
 }
 
 static void take_back(uct_iface_t *iface, const uct_loan_t *loan)
 {
-    free(loan->address);
+    lent_t *lent = container_of(loan->address, lent_t, bytes);
+    ucs_list_remove(&lent->node);
+    free(lent);
 }
 
 static const uct_ops_t mock_ops = {

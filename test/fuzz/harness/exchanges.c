@@ -202,6 +202,11 @@ static void seed_relayed_accesses(void)
         SAY(UCP_RECORD_RETURN, 0, ucp_return_t, {OURS, UCS_ERR_UNREACHABLE}, UCT_STAGE_SIZE / 8);
         end();
     }
+
+    /* The worker is destroyed while the target has its buffers. */
+    seed_number(current_setup | SETUP_DESTROY, 1);
+    act(ACT_GET, SIZE_RELAYED | ON_DEVICE, 0);
+    end();
 }
 
 static void seed_origin(action_t action, unsigned shape)
