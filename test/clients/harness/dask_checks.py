@@ -18,6 +18,7 @@ VENV = CACHE / "python/dask"
 PYTHON = VENV / "bin/python"
 PROGRESS_MODES = "thread", "blocking", "polling"
 SHUFFLE = SOURCES / "python/dask_shuffle.py"
+SUITE_LIMIT_S = 1800
 
 # The only tests that are left out.
 FAIL_ON_UCX = (
@@ -26,6 +27,10 @@ FAIL_ON_UCX = (
     "test_listener_handler_exception_log_does_not_retain_context",
     "test_listener_handler_clears_context_before_final_decrement",
 )
+# distributed-ucxx's close() can send its notice between two sends of a write(), on UCX too. The
+# reader then finds the notice, a one and fifteen zeros, where it expects a frame.
+CLOSED_IN_MID_WRITE = "ExtraData(1, b'" + r"\x00" * 15
+REPEATS_MAX = 3
 # UCXX writes its own lines through our log.
 FROM_UCXX = r"\] UCXX "
 # Errors that the suites cause on purpose.
@@ -60,6 +65,17 @@ def dask_two_hosts(setting: Setting) -> None:
         _shuffle(setting, command, env, Traffic("tcp", 2, 4 * MIB, beside=("sm",)))
 
 
+def _run_suite(setting: Setting, command: job.Command, env: Mapping[str, str]) -> job.Outcome:
+    for _ in range(REPEATS_MAX):
+        try:
+            return job.run(setting, command, env, limit_s=SUITE_LIMIT_S)
+        except job.JobFailed as failure:
+            if CLOSED_IN_MID_WRITE not in failure.output:
+                raise
+            print("  distributed-ucxx closed a connection in mid-write, so the suite runs again")
+    return job.run(setting, command, env, limit_s=SUITE_LIMIT_S)
+
+
 def run_pytest(
     setting: Setting, python: Path, tests: Path, chosen: str, env: Mapping[str, str]
 ) -> tuple[job.Outcome, str]:
@@ -69,7 +85,7 @@ def run_pytest(
     command: list[str | Path] = [python, "-m", "pytest", copy, "-k", chosen]
     command += ["-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider", "-o", "asyncio_mode=auto"]
 
-    outcome = job.run(setting, command, {**env, "UCXPY_IFNAME": "lo"}, limit_s=1800)
+    outcome = _run_suite(setting, command, {**env, "UCXPY_IFNAME": "lo"})
     summaries = re.findall(r"\d+ passed.*", outcome.output)
     require(summaries, f"no tests ran:\n{outcome.output}")
     print(f"  {summaries[-1]}")

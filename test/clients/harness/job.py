@@ -30,6 +30,14 @@ class Outcome:
     log: list[str]  # Every line from the UCP library, wherever it went.
 
 
+class JobFailed(Failed):
+    """The command itself failed or hung."""
+
+    def __init__(self, trouble: str, output: str) -> None:
+        super().__init__(trouble)
+        self.output = output
+
+
 def _stop(process: subprocess.Popen[bytes]) -> None:
     """Asks first, because only a launcher knows its ranks, which are in groups of their own."""
     process.terminate()
@@ -75,6 +83,6 @@ def run(
     if trouble or setting.verbose:
         print(text, *log, sep="\n")
     if trouble:
-        raise Failed(trouble)
+        raise JobFailed(trouble, text)
     print(f"  ran for {time.monotonic() - started:.1f} s")
     return Outcome(text, log)
