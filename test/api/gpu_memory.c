@@ -15,6 +15,56 @@ STORY(gpu, large_messages_take_the_best_path, .on = ON_GPU, .weft_only = true)
     }
 }
 
+enum {
+    WINDOW_MAX = 16,
+    BLOCK = 64 * KIB
+};
+
+/* The receiver keeps still until the sender has had its chance to copy. Tells both if it did. */
+static bool sender_copies_window(int sender, char *buffer, int window)
+{
+    uint64_t before = traffic("cuda_ipc", "rndv_put");
+    void *requests[WINDOW_MAX] = {0};
+    for (int i = 0; me.rank == sender && i < window; i++) {
+        requests[i] = post_send(buffer, BLOCK, i);
+    }
+    if (me.rank != sender) {
+        AWAIT_ARRIVAL(window - 1);
+    }
+    BARRIER();
+    for (int i = 0; me.rank != sender && i < window; i++) {
+        requests[i] = post_recv(buffer + (size_t)i * BLOCK, BLOCK, i);
+    }
+    IDLE_BARRIER();
+    for (int i = 0; me.rank == sender && i < 4 * WINDOW_MAX; i++) {
+        ucp_worker_progress(me.worker);
+    }
+    IDLE_BARRIER();
+    for (int i = 0; i < window; i++) {
+        AWAIT(requests[i]);
+    }
+    bool copied = traffic("cuda_ipc", "rndv_put") > before;
+    BROADCAST(sender, copied);
+    return copied;
+}
+
+STORY(gpu, the_copier_changes_for_a_stream_but_not_for_messages_in_step, .on = ON_GPU,
+      .weft_only = true, .env = "UCX_RNDV_SCHEME=auto")
+{
+    require_two_gpu_ranks_of_one_host();
+    char *buffer = buffer_blank((size_t)WINDOW_MAX * BLOCK);
+    int copier = sender_copies_window(0, buffer, 1) ? 0 : 1;
+    for (int i = 0; i < 600; i++) {
+        AWAIT(me.rank == copier ? post_send(buffer, BLOCK, 0) : post_recv(buffer, BLOCK, 0));
+    }
+    CHECK(sender_copies_window(copier, buffer, 1));
+
+    for (int i = 0; i < 40; i++) {
+        sender_copies_window(copier, buffer, WINDOW_MAX);
+    }
+    CHECK(!sender_copies_window(copier, buffer, WINDOW_MAX));
+}
+
 STORY(gpu, a_host_only_transport_list_never_crashes, .on = ON_GPU, .weft_only = true, .logs = true,
       .env = "UCX_TLS=tcp")
 {

@@ -44,7 +44,7 @@ struct ucp_peer {
     struct ucp_key_table *key_table;
     bool told_keys_are_hidden;
     ucp_feed_t feed;
-    uint64_t one_way_run; /* device messages from the peer since our last to it */
+    uint64_t one_way_run; /* how long it has streamed device messages, with none back */
     struct {
         char *segment;    /* the peer's staging buffers, once it has lent one */
         unsigned backlog; /* buffers of ours that it has yet to return */

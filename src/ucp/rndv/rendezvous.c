@@ -9,10 +9,11 @@
 /* Small enough that neither side waits long for the other's last chunk. */
 #define SHARED_CHUNK_MAX (512 * UCS_KIB)
 
-/* After this many messages that all went one way, the hop that is saved by copying them here has
- * been worth more than any change of copier costs. */
+/* After a one-way stream of this many messages, the hop that is saved by copying them here has been
+ * worth more than any change of copier costs. */
 enum {
-    ONE_WAY_MIN = 512
+    ONE_WAY_MIN = 512,
+    ONE_WAY_MAX = 2 * ONE_WAY_MIN
 };
 
 static ucs_rndv_scheme_t scheme_of(const ucp_peer_t *peer)
@@ -300,6 +301,18 @@ static void receive_indirectly(ucp_transfer_t *transfer, const ucp_offer_t *offe
     ucp_relay_lend(transfer, stager_for(transfer));
 }
 
+/* Counts the message. One that comes alone counts against a stream: ranks in a ring also send one
+ * way, but wait at each step, and then every further process that copies costs them all a turn. */
+static bool continues_stream(const ucp_transfer_t *transfer)
+{
+    ucp_peer_t *peer = transfer->peer;
+    if (peer->accepted > transfer->accepted)
+        peer->one_way_run += peer->one_way_run < ONE_WAY_MAX;
+    else
+        peer->one_way_run -= peer->one_way_run > 0;
+    return peer->one_way_run > ONE_WAY_MIN;
+}
+
 /* Returns false if neither side can copy directly. */
 static bool receive_directly(ucp_transfer_t *transfer, const ucp_offer_t *offer)
 {
@@ -318,7 +331,7 @@ static bool receive_directly(ucp_transfer_t *transfer, const ucp_offer_t *offer)
 
     transfer->far_address = offer->address;
     copy_key(&transfer->key, &offer->key);
-    if (pushable && copier == UCT_COPIER_PEER && transfer->peer->one_way_run++ < ONE_WAY_MIN &&
+    if (pushable && copier == UCT_COPIER_PEER && !continues_stream(transfer) &&
         invite(transfer, transfer->length)) {
         if (transfer->shared)
             ucp_transfer_stand_by(transfer, UCP_STAND_BY_TIME, ucp_direct_step);
