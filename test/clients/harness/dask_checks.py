@@ -78,8 +78,7 @@ def _run_suite(setting: Setting, command: job.Command, env: Mapping[str, str]) -
 
 def run_pytest(
     setting: Setting, python: Path, tests: Path, chosen: str, env: Mapping[str, str]
-) -> tuple[job.Outcome, str]:
-    """Also returns pytest's summary."""
+) -> job.Outcome:
     # A copy, or pytest would import the sources around the tests instead of the installed package.
     copy = shutil.copytree(tests, setting.scratch / "tests")
     command: list[str | Path] = [python, "-m", "pytest", copy, "-k", chosen]
@@ -89,13 +88,13 @@ def run_pytest(
     summaries = re.findall(r"\d+ passed.*", outcome.output)
     require(summaries, f"no tests ran:\n{outcome.output}")
     print(f"  {summaries[-1]}")
-    return outcome, summaries[-1]
+    return outcome
 
 
 def _pytest(setting: Setting, tests: Path, quick_cut: str, transport: str, mode: str) -> None:
     chosen = [f"not {name}" for name in FAIL_ON_UCX] + ([] if setting.full else [f"({quick_cut})"])
     env = {**_over(transport), "UCXPY_PROGRESS_MODE": mode}
-    outcome, _ = run_pytest(setting, installed(PYTHON), tests, " and ".join(chosen), env)
+    outcome = run_pytest(setting, installed(PYTHON), tests, " and ".join(chosen), env)
     # Some of the tests choose their own transports, and most talk within one worker.
     prove(setting, outcome, Traffic(transport, 1, 1, beside=("sm", "tcp")), PROVOKED)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib.util
+import re
 import sys
 from pathlib import Path
 
@@ -75,6 +76,7 @@ def gpu_dask(setting: Setting) -> None:
     command: job.Command = [sys.executable, SOURCES / "python/dask_cuda_shuffle.py"]
     outcome = job.run(setting, command, {})
     require("the shuffle passed" in outcome.output, outcome.output)
+    require(not re.search("ERROR|Traceback", outcome.output), outcome.output)
     traffic = Traffic("cuda_ipc", 2, 1024 * MIB, ("rndv",), ("sm", "tcp"))
     prove(setting, outcome, traffic, dask_checks.FROM_UCXX)
 
@@ -84,7 +86,8 @@ def gpu_ucxx(setting: Setting) -> None:
     tests = dask_checks.ucxx_tests("_lib_async")
     # The third kind of data in the last is CuPy's. Another CuPy test wants more than two GPUs.
     chosen = "test_send_recv_cupy or (test_send_recv_am and data2)"
-    outcome, summary = dask_checks.run_pytest(setting, Path(sys.executable), tests, chosen, {})
-    require("skipped" not in summary, outcome.output)
+    outcome = dask_checks.run_pytest(setting, Path(sys.executable), tests, chosen, {})
+    # A module of tests for cuDF skips as it is imported, before any are chosen.
+    require(not re.search(r"^SKIPPED(?!.*'cudf')", outcome.output, re.MULTILINE), outcome.output)
     traffic = Traffic("cuda_ipc", 1, MIB, beside=("sm", "tcp"))
     prove(setting, outcome, traffic, dask_checks.PROVOKED)

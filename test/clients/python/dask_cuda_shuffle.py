@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import os
+import signal
 import statistics
 import sys
 import time
@@ -72,8 +73,11 @@ async def work(scheduler: str, address: str) -> None:
         rmm_pool_size="4GiB",
         rmm_allocator_external_lib_list=["cupy"],
     )
+    terminated = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
     await worker
-    await worker.finished()
+    await terminated.wait()
+    await worker.close()
 
 
 if __name__ == "__main__":
