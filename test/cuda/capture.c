@@ -3,8 +3,6 @@
 #include "peer.h"
 #include "spy.h"
 
-#include "uct/cuda_ipc/key.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -33,16 +31,6 @@ static CUresult end_capture(CUstream stream)
     return cuStreamEndCapture(stream, &graph);
 }
 
-static bool stages_as(CUdeviceptr device, unsigned seed)
-{
-    uint8_t host[64], *expected = pattern(sizeof(host), seed);
-    uct_copy_t copy = {(void *)device, (uintptr_t)host, sizeof(host), .outbound = true};
-    bool right = staging_ops->stage(rig.staging, &copy) == UCS_OK &&
-                 memcmp(host, expected, sizeof(host)) == 0;
-    free(expected);
-    return right;
-}
-
 Test(capture, survives_the_first_use_of_an_allocation)
 {
     CUdeviceptr device = allocate(64, 1);
@@ -65,13 +53,8 @@ Test(capture, survives_the_export_mapping_and_unmapping_of_pieces)
     context.settings.cuda_ipc_cache = false;
     rig_close(&rig);
     rig_open(&rig);
-    buffer_t far = {.size = 4 * UCS_MIB};
-    far.address = allocate_pieces(far.size, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    fill(far.address, far.size, 1);
+    buffer_t far = pose_as_peers_pieces(4 * UCS_MIB, 1);
     CUdeviceptr local = allocate(far.size, 0);
-    /* Our own pieces play the peer's, so that it is our service thread that exports them. */
-    cr_assert_eq(direct_ops->pack_key(&context, (void *)far.address, far.size, &far.key), UCS_OK);
-    ((uct_cuda_key_t *)far.key.bytes)->process = peer_link.peer.process;
 
     CUstream captured = begin_capture(CU_STREAM_NON_BLOCKING);
     get(local, &far);
@@ -115,9 +98,11 @@ Test(capture, of_any_stream_is_spared_by_the_setting)
     rig_close(&rig);
     rig_open(&rig);
     buffer_t far = peer_allocate(64, 1);
-    CUdeviceptr local = allocate(far.size, 0);
+    CUdeviceptr local = allocate(far.size, 0), pieces = allocate_virtual(4 * UCS_MIB);
+    fill(pieces, 64, 2);
     CUstream captured = begin_capture(CU_STREAM_NON_BLOCKING);
     get_slices(local, &far, 4);
+    cr_assert(stages_as(pieces, 2));
     direct_ops->forget(rig.direct, &peer_link.peer);
     CU(end_capture(captured));
     cr_assert(holds(local, far.size, 1));

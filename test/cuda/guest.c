@@ -101,6 +101,43 @@ Test(guest, goes_on_after_the_application_resets_its_context)
     cr_assert(exercise(allocate(64, 0), &far, 1));
 }
 
+static bool context_syncs_memops(void)
+{
+    unsigned flags;
+    CU(cuCtxGetFlags(&flags));
+    return flags & 0x80; /* CU_CTX_SYNC_MEMOPS, which older headers lack */
+}
+
+Test(guest, flags_the_context_for_pieces_only_once_it_is_idle)
+{
+    CUdeviceptr pieces = allocate_virtual(4 * UCS_MIB);
+    CUstream theirs;
+    CU(cuStreamCreate(&theirs, CU_STREAM_NON_BLOCKING));
+    gate_close(theirs);
+    for (unsigned seed = 1; seed <= 20; seed++) {
+        fill(pieces, 64, seed);
+        cr_assert(stages_as(pieces, seed));
+    }
+    cr_assert_eq(cuStreamQuery(theirs), CUDA_ERROR_NOT_READY);
+    cr_assert_not(context_syncs_memops());
+
+    gate_open();
+    EVENTUALLY(stages_as(pieces, 20) && context_syncs_memops());
+}
+
+Test(guest, exports_and_maps_pieces_beside_the_applications_work)
+{
+    CUdeviceptr local = allocate(4 * UCS_MIB, 0);
+    CUstream theirs;
+    CU(cuStreamCreate(&theirs, CU_STREAM_NON_BLOCKING));
+    buffer_t far = pose_as_peers_pieces(4 * UCS_MIB, 1);
+    gate_close(theirs);
+    get(local, &far);
+    cr_assert_eq(cuStreamQuery(theirs), CUDA_ERROR_NOT_READY);
+    gate_open();
+    cr_assert(holds(local, far.size, 1));
+}
+
 Test(guest, never_waits_behind_the_applications_work)
 {
     buffer_t far = peer_allocate(64, 1);

@@ -1,5 +1,7 @@
 #include "peer.h"
 
+#include "uct/cuda_ipc/key.h"
+
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -178,4 +180,24 @@ void put(CUdeviceptr local, const buffer_t *far)
     job_t job;
     start_copy(&rig, &job, local, far, 0, far->size, true);
     rig_finish(&rig, &job, 1);
+}
+
+buffer_t pose_as_peers_pieces(size_t size, unsigned seed)
+{
+    buffer_t far = {.size = size};
+    far.address = allocate_pieces(size, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    fill(far.address, size, seed);
+    cr_assert_eq(direct_ops->pack_key(&context, (void *)far.address, size, &far.key), UCS_OK);
+    ((uct_cuda_key_t *)far.key.bytes)->process = peer_link.peer.process;
+    return far;
+}
+
+bool stages_as(CUdeviceptr device, unsigned seed)
+{
+    uint8_t host[64], *expected = pattern(sizeof(host), seed);
+    uct_copy_t copy = {(void *)device, (uintptr_t)host, sizeof(host), .outbound = true};
+    bool right = staging_ops->stage(rig.staging, &copy) == UCS_OK &&
+                 memcmp(host, expected, sizeof(host)) == 0;
+    free(expected);
+    return right;
 }

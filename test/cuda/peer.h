@@ -37,3 +37,9 @@ void put(CUdeviceptr local, const buffer_t *far);
 
 /* Gets a buffer in `count` equal slices, all started before the first progress call. */
 void get_slices(CUdeviceptr local, const buffer_t *far, size_t count);
+
+/* Our own pieces play the peer's, so that it is our service thread that exports them. */
+buffer_t pose_as_peers_pieces(size_t size, unsigned seed);
+
+/* As holds(), for 64 bytes that the module brings to the host. */
+bool stages_as(CUdeviceptr device, unsigned seed);

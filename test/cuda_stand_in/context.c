@@ -182,7 +182,8 @@ CUresult cuCtxGetFlags(unsigned *flags)
 CUresult cuCtxSetFlags(unsigned flags)
 {
     HOLD_LOCK;
-    CUresult result = check_current();
+    CUresult result =
+        check_current() ?: capture_check_context(current()) ?: context_drain(current());
     if (!result)
         current()->flags = flags;
     return result;

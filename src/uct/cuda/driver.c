@@ -1,6 +1,5 @@
 #include "uct/cuda/driver.h"
 
-#include "ucs/clock.h"
 #include "ucs/log.h"
 
 #include <stdatomic.h>
@@ -151,6 +150,18 @@ static CUresult wait_for_legacy_stream(void)
     return result;
 }
 
+/* The manual does not say so, but this waits for all of the context's work, and spoils captures. */
+static bool set_context_flags(unsigned flags)
+{
+    static _Atomic uint64_t next_try;
+    if (!cuCtxSetFlags || ucs_now() < next_try)
+        return false;
+    bool set = uct_cuda_context_idle() && !cuCtxSetFlags(flags);
+    if (!set)
+        next_try = ucs_after(UCT_CUDA_BUSY_DELAY);
+    return set;
+}
+
 CUresult uct_cuda_context_sync_memops(bool *lasting)
 {
     unsigned flags = 0;
@@ -158,10 +169,9 @@ CUresult uct_cuda_context_sync_memops(bool *lasting)
     *lasting = flags & CONTEXT_SYNC_MEMOPS;
     if (result || *lasting)
         return result;
-    /* The wait covers what was started before the flag, and stands in for it where it is missing.
-     */
+    /* The wait covers what was started before the flag, and stands in for it until it is set. */
     result = wait_for_legacy_stream();
-    *lasting = !result && cuCtxSetFlags && !cuCtxSetFlags(flags | CONTEXT_SYNC_MEMOPS);
+    *lasting = !result && set_context_flags(flags | CONTEXT_SYNC_MEMOPS);
     return result;
 }
 

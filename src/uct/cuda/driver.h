@@ -1,6 +1,7 @@
 /* Calling the CUDA driver as a guest: from any thread, and leaving no trace on it. */
 #pragma once
 
+#include "ucs/clock.h"
 #include "ucs/compiler.h"
 
 #include <ucs/type/status.h>
@@ -34,6 +35,9 @@ void uct_cuda_leave(uct_cuda_visit_t *visit);
  *
  * The question spoils the capture of a non-blocking stream, so ask it only with cause. */
 bool uct_cuda_context_idle(void);
+
+/* How long to leave a context that was busy, before asking again. */
+#define UCT_CUDA_BUSY_DELAY (20 * UCS_MILLISECOND)
 
 /* From now on, every context of the process counts as busy. */
 void uct_cuda_never_ask_if_idle(void);

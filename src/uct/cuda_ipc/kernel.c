@@ -4,8 +4,6 @@
 #include "ucs/log.h"
 #include "uct/cuda_ipc/piece.h"
 
-#define RETRY_DELAY (20 * UCS_MILLISECOND)
-
 extern const char uct_cuda_kernel_ptx[] __attribute__((visibility("hidden")));
 __asm__(".pushsection .rodata\n"
         "uct_cuda_kernel_ptx:\n"
@@ -20,7 +18,7 @@ bool uct_cuda_kernel_ready(uct_cuda_lane_t *lane)
     if (!uct_cuda_lane_passed(lane, lane->issued) || ucs_now() < lane->next_load)
         return false;
     if (!uct_cuda_context_idle()) {
-        lane->next_load = ucs_after(RETRY_DELAY);
+        lane->next_load = ucs_after(UCT_CUDA_BUSY_DELAY);
         return false;
     }
 
