@@ -34,7 +34,10 @@ static CUresult sync_memops(CUdeviceptr address, const uct_cuda_allocation_t *me
     return result == CUDA_ERROR_NOT_SUPPORTED ? sync_context_memops(memory) : result;
 }
 
-CUresult uct_cuda_allocation_of(const void *address, size_t length, uct_cuda_allocation_t *found)
+/* Sends mostly come from one pool, and the driver tells an id sooner than all the rest. */
+static __thread uct_cuda_allocation_t recent;
+
+static CUresult describe(CUdeviceptr pointer, size_t length, uct_cuda_allocation_t *found)
 {
     static CUpointer_attribute attributes[] = {
         CU_POINTER_ATTRIBUTE_BUFFER_ID,
@@ -52,18 +55,32 @@ CUresult uct_cuda_allocation_of(const void *address, size_t length, uct_cuda_all
                       &found->context, &synchronous, &exportable,  &pool};
     *found = (uct_cuda_allocation_t){0};
 
-    CUdeviceptr pointer = (uintptr_t)address;
     CUresult result = cuPointerGetAttributes(countof(attributes), attributes, values, pointer);
     if (unlikely(result))
         return result;
     if (unlikely(!found->id || !uct_cuda_range_holds(found->base, found->size, pointer, length)))
         return CUDA_ERROR_INVALID_VALUE;
     found->exportable = exportable;
-    bool pieces = !found->context && !pool;
-    if (!found->context && (result = uct_cuda_device_context(found->device, &found->context)))
+    bool owned = found->context; /* other memory can outlive the context that we find for it */
+    if (!owned && (result = uct_cuda_device_context(found->device, &found->context)))
         return result;
-    result = cuCtxGetId(found->context, &found->context_id);
-    return likely(result || synchronous) ? result : sync_memops(pointer, found, pieces);
+    if ((result = cuCtxGetId(found->context, &found->context_id)))
+        return result;
+    if (!synchronous)
+        return sync_memops(pointer, found, !owned && !pool);
+    if (owned)
+        recent = *found;
+    return CUDA_SUCCESS;
+}
+
+CUresult uct_cuda_allocation_of(const void *address, size_t length, uct_cuda_allocation_t *found)
+{
+    CUdeviceptr pointer = (uintptr_t)address;
+    *found = recent;
+    if (found->id && uct_cuda_range_holds(found->base, found->size, pointer, length) &&
+        uct_cuda_allocation_id(pointer) == found->id)
+        return CUDA_SUCCESS;
+    return describe(pointer, length, found);
 }
 
 unsigned long long uct_cuda_allocation_id(CUdeviceptr address)
