@@ -24,7 +24,7 @@ def positive(text: str) -> int:
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[Section]]:
-    listing = "\n".join(f"  {s.key:11} {s.seconds or '?':>3} s  {s.title}" for s in SECTIONS)
+    listing = "\n".join(f"  {s.key:11} {s.seconds:>3} s  {s.title}" for s in SECTIONS)
     parser = argparse.ArgumentParser(
         prog="tools/benchmark/run.sh",
         description=__doc__,

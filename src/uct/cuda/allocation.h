@@ -1,5 +1,5 @@
-/* What the driver knows of the memory behind a pointer. It is asked every time, so no answer can
- * outlive a cudaFree or a cudaDeviceReset. */
+/* What the driver knows of the memory behind a pointer. It is asked every time, if only for the id,
+ * so no answer can outlive a cudaFree or a cudaDeviceReset. */
 #pragma once
 
 #include "uct/cuda/driver.h"

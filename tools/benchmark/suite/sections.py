@@ -12,7 +12,7 @@ from .results import Row
 @dataclass(frozen=True)
 class Section:
     key: str
-    seconds: int  # Roughly, on two idle cores; zero if unknown.
+    seconds: int  # Roughly, on an idle host.
     title: str
     measure: Callable[[Context], Iterator[Row]]
     rivals: tuple[str, ...] = ("UCX",)  # The columns after Weft's.
@@ -40,7 +40,7 @@ SECTIONS = (
     Section("ompi-tcp", 30, "Open MPI 5, TCP loopback", partial(mpi.open_mpi, "tcp"), OPEN_MPI),
     Section("ucxx", 90, "UCXX's send_recv", ucxx.send_recv),
     Section("libfabric", 30, "Beside fi_pingpong", libfabric.pingpong, ("libfabric",)),
-    Section("gpu-mpi", 0, "Four Open MPI ranks on one GPU", gpu.allgather, needs_gpu=True),
-    Section("gpu-dask", 0, "Two dask-cuda workers on one GPU", gpu.dask_cuda, needs_gpu=True),
+    Section("gpu-mpi", 30, "Four Open MPI ranks on one GPU", gpu.allgather, needs_gpu=True),
+    Section("gpu-dask", 200, "Two dask-cuda workers on one GPU", gpu.dask_cuda, needs_gpu=True),
 )
 # fmt: on
