@@ -49,5 +49,6 @@ void check_contains(const char *file, int line, const char *text, const char *pa
 void skip(const char *reason)
 {
     fprintf(stderr, "%s\n", reason);
+    stage->skipped = true;
     _exit(EXIT_SKIPPED);
 }

@@ -20,6 +20,7 @@ typedef struct {
         atomic_bool gone;
         char address[ADDRESS_SLOT];
     } ranks[MAX_RANKS];
+    atomic_bool skipped; /* set before the rank leaves, as its leaving may fail the others first */
     int log_fd[MAX_RANKS];
     char mailbox[MAILBOX_SIZE];
 } stage_t;

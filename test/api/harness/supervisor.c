@@ -98,7 +98,7 @@ static verdict_t await_verdict(run_t *run)
         for (int rank = 0; rank < run->processes; rank++) {
             verdict_t verdict = judge_rank(run, rank);
             if (verdict == SKIPPED || verdict == FAILED) {
-                return verdict;
+                return stage->skipped ? SKIPPED : verdict;
             }
             passed += verdict == PASSED;
         }
