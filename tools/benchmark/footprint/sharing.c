@@ -24,6 +24,9 @@
 #define EXCHANGES      200
 /* A page counts only if every trial wrote it, which leaves out the timers of a service thread. */
 #define TRIALS 3
+/* The flag of the page where glibc keeps getrandom's state. No child gets a copy of it, so it is the
+ * parent's alone without being written. */
+#define DROPPABLE " dp "
 
 typedef struct {
     size_t count;
@@ -101,10 +104,17 @@ static void add_exclusive_pages(page_set_t *set, int pagemap, uintptr_t start, u
 static void list_written_pages(page_set_t *set, FILE *maps, int pagemap)
 {
     set->count = 0;
+    uintptr_t start = 0, end = 0;
+    bool writable = false;
     for (char line[PATH_MAX + 128], *rest; fgets(line, sizeof(line), maps);) {
-        uintptr_t start = strtoull(line, &rest, 16), end = strtoull(rest + 1, &rest, 16);
-        if (strncmp(rest, " rw-p", 5) == 0)
+        uintptr_t number = strtoull(line, &rest, 16);
+        if (*rest == '-') {
+            start = number;
+            end = strtoull(rest + 1, &rest, 16);
+            writable = strncmp(rest, " rw-p", 5) == 0;
+        } else if (writable && strncmp(line, "VmFlags:", 8) == 0 && !strstr(line, DROPPABLE)) {
             add_exclusive_pages(set, pagemap, start, end);
+        }
     }
 }
 
@@ -122,7 +132,7 @@ static void intersect(page_set_t *set, const page_set_t *other)
 
 static void watch_exchange(const trial_t *trial, const couple_t *couple, page_set_t *written)
 {
-    FILE *maps = fopen("/proc/self/maps", "re");
+    FILE *maps = fopen("/proc/self/smaps", "re");
     int pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
     if (!maps || pagemap < 0)
         fail("cannot read the process's mappings: %s", strerror(errno));
