@@ -24,8 +24,8 @@
 #define EXCHANGES      200
 /* A page counts only if every trial wrote it, which leaves out the timers of a service thread. */
 #define TRIALS 3
-/* The flag of the page where glibc keeps getrandom's state. No child gets a copy of it, so it is the
- * parent's alone without being written. */
+/* The flag of the page where glibc keeps getrandom's state. No child gets a copy of it, so it is
+ * the parent's alone without being written. */
 #define DROPPABLE " dp "
 
 typedef struct {
