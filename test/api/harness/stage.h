@@ -4,7 +4,9 @@
 
 #include "check.h"
 
+#include <stdalign.h>
 #include <stdatomic.h>
+#include <stddef.h>
 
 enum {
     MAX_RANKS = 8,
@@ -22,7 +24,7 @@ typedef struct {
     } ranks[MAX_RANKS];
     atomic_bool skipped; /* set before the rank leaves, as its leaving may fail the others first */
     int log_fd[MAX_RANKS];
-    char mailbox[MAILBOX_SIZE];
+    alignas(max_align_t) char mailbox[MAILBOX_SIZE]; /* stories keep their own structures here */
 } stage_t;
 
 extern stage_t *stage;
