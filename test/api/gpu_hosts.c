@@ -143,6 +143,9 @@ static void own_mounts(void)
 static void enter_container(void)
 {
     require_two_gpu_ranks_of_one_host();
+    if (getenv("NV_SANITIZER_INJECTION_TRANSPORT_TYPE")) {
+        skip("under compute-sanitizer, cuInit never returns in a new PID namespace");
+    }
     if (unshare(CLONE_NEWPID)) {
         skip("no PID namespace can be made");
     }
