@@ -52,7 +52,11 @@ lint ruff check --no-cache < <(sources '*.py')
 lint ruff format --no-cache --diff < <(sources '*.py')
 lint mypy --strict --cache-dir="$build/mypy" < <(sources '*.py' ':!test')
 c_files=$(distinct_c_files)
-batch=4 lint clang-tidy --quiet -p "$build/lint" <<<"$c_files"
+# Most of the analyser's time goes to the few functions that use up its budget of states.
+budget=75000
+[[ ${WEFT_TEST_FULL-} != 1 ]] || budget=225000
+batch=4 lint clang-tidy --quiet -p "$build/lint" --extra-arg=-fno-caret-diagnostics \
+    --extra-arg={-Xclang,-analyzer-config,-Xclang,"max-nodes=$budget"} <<<"$c_files"
 
 if [[ ${#failed[@]} -gt 0 ]]; then
     echo "These found faults: ${failed[*]}" >&2

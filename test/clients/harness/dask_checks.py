@@ -17,6 +17,8 @@ from .setting import CACHE, SOURCES, Setting, Skipped, installed, require
 VENV = CACHE / "python/dask"
 PYTHON = VENV / "bin/python"
 PROGRESS_MODES = "thread", "blocking", "polling"
+# Each transport and each progress mode at least once.
+QUICK_SET_UPS = ("sm", "thread"), ("sm", "polling"), ("tcp", "blocking")
 SHUFFLE = SOURCES / "python/dask_shuffle.py"
 SUITE_LIMIT_S = 1800
 
@@ -100,6 +102,8 @@ def _pytest(setting: Setting, tests: Path, quick_cut: str, transport: str, mode:
 
 
 def distributed_ucxx(setting: Setting, transport: str, mode: str) -> None:
+    if not setting.full and (transport, mode) not in QUICK_SET_UPS:
+        raise Skipped("distributed-ucxx's other set-ups run with --full")
     tests = next(installed(VENV).glob("lib/*/site-packages/distributed_ucxx/tests"))
     _pytest(
         setting, tests, "ping_pong or deserialize or client_server or localcluster", transport, mode
