@@ -2,7 +2,7 @@
 # Runs one part of the verbs tests. The first two each boot the soft-RoCE guest once.
 #
 #     suite.sh BUILD_DIR api        the API suite with UCX_TLS=rc, and Open MPI
-#     suite.sh BUILD_DIR verbs      the stories of this folder
+#     suite.sh BUILD_DIR verbs      the stories of this folder, and the doctor
 #     suite.sh BUILD_DIR hardware   the whole API suite on this host's own cards and GPU
 #
 # The emulator is slow, so both run a cut unless WEFT_TEST_FULL=1. On hardware, set TEST_HOST to an
@@ -132,6 +132,7 @@ part_verbs() {
     fi
     stories rc rdmacm/ sabotage/ faults/ cards/
     [[ ${WEFT_TEST_FULL-} != 1 ]] || stories rc slow/
+    "$here/doctor.sh" "$build"
 }
 
 part_hardware() {
