@@ -56,10 +56,10 @@ class Mpi:
         slots = f"{FIRST}:{ranks // 2},{SECOND}:{ranks // 2}"
         if self.family == "mpich":
             words += ["-hosts", slots, "-iface", INTERFACE, "-launcher", "rsh", "-launcher-exec"]
-        elif self.prefix:
-            words += ["--host", slots, "--prtemca", "plm_ssh_agent"]
         else:
-            words += ["--host", slots, "--mca", "plm_rsh_agent"]
+            # When it may oversubscribe, Open MPI 5.0.7 does not keep to the slots by itself.
+            words += ["--host", slots, "--map-by", f"ppr:{ranks // 2}:node"]
+            words += ["--prtemca", "plm_ssh_agent"] if self.prefix else ["--mca", "plm_rsh_agent"]
         return [*hosts.on_first, *words, hosts.agent]
 
 
