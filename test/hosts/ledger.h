@@ -5,6 +5,7 @@
 
 typedef struct {
     uint64_t allocations, bytes;
+    uint64_t bytes_of_this_thread;
 } ledger_t;
 
 ledger_t ledger(void);

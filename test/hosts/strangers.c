@@ -281,7 +281,8 @@ STORY(strangers, an_address_of_another_version_or_over_the_limit_is_refused, STA
     address->seal.length_check = ~address->seal.length;
     ledger_t before = ledger();
     CHECK_STATUS(ucp_ep_create(me.worker, &params, &ep), UCS_ERR_INVALID_ADDR);
-    CHECK_EQ(ledger().bytes, before.bytes);
+    /* The service thread may only now be starting, for which a sanitizer allocates. */
+    CHECK_EQ(ledger().bytes_of_this_thread, before.bytes_of_this_thread);
     CHECK_LOGGED("garbled");
 }
 
