@@ -85,6 +85,8 @@ unpack_arm64_packages() {
         dpkg-deb --extract "$package" "$1"
     done
     rm -rf "$work"
+    # From Debian 13 on, no package has files in /lib, where programs look for their loader.
+    [[ -e $1/lib ]] || ln -s usr/lib "$1/lib"
 }
 
 # Prints why the aarch64 tests cannot be set up here, or nothing.
