@@ -163,7 +163,7 @@ static bool lists_resource(const char *transport)
 {
     FILE *stream = capture();
     ucp_context_print_info(me.context, stream);
-    rewind(stream);
+    CHECK_EQ(fseek(stream, 0, SEEK_SET), 0);
 
     bool found = false;
     char line[128];

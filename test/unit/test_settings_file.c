@@ -133,6 +133,7 @@ TestSuite(settings_files, .init = enter_folder, .fini = remove_folder);
 static void write_file(const char *path, const char *name, int value)
 {
     FILE *file = fopen(path, "w");
+    cr_assert_not_null(file);
     fprintf(file, "%s=%d\n", name, value);
     fclose(file);
 }
