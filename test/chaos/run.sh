@@ -15,6 +15,23 @@ fi
 build=$1
 program=$2
 shift 2
+
+if [ ! -d "$build/lib/stand-in" ]; then
+    left_out=
+    for word; do
+        shift
+        case $word in
+        *-gpu) left_out="$left_out $word" ;;
+        sm* | tcp*) set -- "$@" "$word" && host_set_up=yes ;;
+        *) set -- "$@" "$word" ;;
+        esac
+    done
+    if [ -n "$left_out" ]; then
+        echo "Skipped:$left_out, as this build has no CUDA" >&2
+        [ -n "${host_set_up-}" ] || exit 77
+    fi
+fi
+
 export LD_LIBRARY_PATH="$build/lib/stand-in${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 export TEST_COMMAND="$0 $build $program"
 exec "$in_netns" "$build/bin/$program" "$@"
