@@ -7,7 +7,8 @@
 typedef char line_t[256];
 
 /* The first line of a file, trimmed. It is empty if the file cannot be read. */
-const char *first_line(line_t line, const char *format, ...) __attribute__((format(printf, 2, 3)));
+const char *first_line(line_t line, const char *format, ...)
+    __attribute__((format(printf, 2, 3), nonnull(1)));
 
 /* The value in the first "key: value" line that has this key, or `otherwise`. */
 const char *keyed_line(line_t line, const char *path, const char *key, const char *otherwise);
