@@ -3,19 +3,18 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-static _Atomic uint64_t allocations, bytes;
+static _Atomic uint64_t bytes;
 static _Thread_local uint64_t bytes_of_this_thread;
 
 static void note(size_t size)
 {
-    allocations++;
     bytes += size;
     bytes_of_this_thread += size;
 }
 
 ledger_t ledger(void)
 {
-    return (ledger_t){allocations, bytes, bytes_of_this_thread};
+    return (ledger_t){bytes, bytes_of_this_thread};
 }
 
 #ifdef __SANITIZE_ADDRESS__

@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 typedef struct {
-    uint64_t allocations, bytes;
+    uint64_t bytes;
     uint64_t bytes_of_this_thread;
 } ledger_t;
 
