@@ -76,7 +76,7 @@ def gpu_dask(setting: Setting) -> None:
     command: job.Command = [sys.executable, SOURCES / "python/dask_cuda_shuffle.py"]
     outcome = job.run(setting, command, {})
     require("the shuffle passed" in outcome.output, outcome.output)
-    require(" - ERROR - " not in outcome.output, outcome.output)
+    require(not re.search(" - ERROR - |Traceback", outcome.output), outcome.output)
     traffic = Traffic("cuda_ipc", 2, 1024 * MIB, ("rndv",), ("sm", "tcp"))
     prove(setting, outcome, traffic, dask_checks.FROM_UCXX)
 

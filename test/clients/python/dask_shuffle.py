@@ -45,11 +45,12 @@ async def arrival(workers: list[subprocess.Popen[bytes]], scheduler: Scheduler) 
         await asyncio.sleep(0.05)
 
 
-def close_workers(workers: list[subprocess.Popen[bytes]], scheduler: Scheduler) -> None:
-    """A nanny must close its own worker. Otherwise Dask logs an error, on UCX too."""
+async def close_workers(workers: list[subprocess.Popen[bytes]], scheduler: Scheduler) -> None:
+    """Nannies must close their own workers, in turn. Otherwise Dask complains, on UCX too."""
     if any(state.nanny for state in scheduler.workers.values()):
         for worker in workers:
             worker.terminate()
+            await asyncio.to_thread(worker.wait, 120)
     else:
         for name in list(scheduler.workers):
             scheduler.close_worker(name)
@@ -72,7 +73,7 @@ async def lead(
             await asyncio.wait_for(arrival(workers, scheduler), 120)
             await task(client)
         # Workers go first. Closing the scheduler under them sometimes crashes it, on UCX too.
-        close_workers(workers, scheduler)
+        await close_workers(workers, scheduler)
         for worker in workers:
             assert await asyncio.to_thread(worker.wait, 120) == 0
     print("the shuffle passed")
