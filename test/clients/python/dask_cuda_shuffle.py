@@ -7,21 +7,22 @@ import signal
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import dask_shuffle
-from distributed import Client, wait
+from distributed import Client, Future, wait
 
 SIDE = 16384  # of 4-byte numbers, so 1 GiB
-PARTS = 4
-WIDTH = SIDE // PARTS
-ROUNDS = 7
+# By the number of parts to a side. Dask's own time drifts, so each gets seconds' worth of rounds.
+ROUNDS = {4: 101, 16: 13}
 
 
-def block(row: int, column: int) -> Any:
+def block(row: int, column: int, parts: int) -> Any:
     import cupy
 
-    rows, columns = (cupy.arange(i * WIDTH, (i + 1) * WIDTH, dtype="int32") for i in (row, column))
+    width = SIDE // parts
+    rows, columns = (cupy.arange(i * width, (i + 1) * width, dtype="int32") for i in (row, column))
     return rows[:, None] * SIDE + columns
 
 
@@ -33,33 +34,34 @@ def join(blocks: list[Any]) -> Any:
     return joined
 
 
-def is_right(stripe: Any, column: int) -> bool:
-    return bool((stripe == join([block(row, column) for row in range(PARTS)])).all())
+def is_right(stripe: Any, column: int, parts: int) -> bool:
+    return bool((stripe == join([block(row, column, parts) for row in range(parts)])).all())
 
 
-async def shuffle_once(client: Client, workers: list[str]) -> float:
+async def shuffle_once(client: Client, workers: list[str], parts: int) -> float:
     """Each worker starts with every other stripe of rows, and ends with those of columns."""
 
-    def on(stripe: int) -> dict[str, Any]:
-        return {"workers": [workers[stripe % 2]], "pure": False}
+    def submit(stripe: int, function: Callable[..., Any], *arguments: Any) -> Future:
+        return client.submit(function, *arguments, workers=[workers[stripe % 2]], pure=False)
 
-    parts = range(PARTS)
-    blocks = [[client.submit(block, row, column, **on(row)) for row in parts] for column in parts]
+    each = range(parts)
+    blocks = [[submit(row, block, row, column, parts) for row in each] for column in each]
     await wait(blocks)
     started = time.perf_counter()
-    stripes = [client.submit(join, blocks[column], **on(column)) for column in parts]
+    stripes = [submit(column, join, blocks[column]) for column in each]
     await wait(stripes)
     seconds = time.perf_counter() - started
-    checks = [client.submit(is_right, stripes[column], column, **on(column)) for column in parts]
+    checks = [submit(column, is_right, stripes[column], column, parts) for column in each]
     assert all(await client.gather(checks))
     return seconds
 
 
 async def shuffle(client: Client) -> None:
     workers = list(await client.nthreads())
-    _warm_up, *times = [await shuffle_once(client, workers) for _ in range(1 + ROUNDS)]
     print("Weft is", "loaded" if hasattr(ctypes.CDLL(None), "weft_version") else "absent")
-    print(f"Shuffle, 1 GiB: {statistics.median(times) * 1e3:g} ms")
+    for parts, rounds in ROUNDS.items():
+        _warm_up, *times = [await shuffle_once(client, workers, parts) for _ in range(1 + rounds)]
+        print(f"Shuffle, 1 GiB in {parts**2} blocks: {statistics.median(times) * 1e3:g} ms")
 
 
 async def work(scheduler: str, address: str) -> None:

@@ -10,6 +10,7 @@ from .context import REPOSITORY, Command, Context, Settings, Trial, Trouble, fin
 from .results import Row, Target
 
 ALLGATHERS = {f"Allgather, {size} a rank": "us" for size in ("8 B", "8 KiB", "1 MiB", "16 MiB")}
+SHUFFLES = {f"Shuffle, 1 GiB in {count} blocks": "ms" for count in (16, 256)}
 SHUFFLE = REPOSITORY / "test/clients/python/dask_cuda_shuffle.py"
 LIMIT_SECONDS = 120
 
@@ -61,4 +62,4 @@ def allgather(context: Context) -> Iterator[Row]:
 def dask_cuda(context: Context) -> Iterator[Row]:
     command: Command = [_on_path("python3"), SHUFFLE]
     settings = {"RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": "true"}
-    return _beside_ucx(context, command, settings, {"Shuffle, 1 GiB": "ms"})
+    return _beside_ucx(context, command, settings, SHUFFLES)
