@@ -11,6 +11,9 @@ static ucp_worker_h server_worker, client_worker;
 static ucp_ep_h server_ep;
 static server_t server;
 
+/* New for each conversation, since the message of one that failed may still arrive. */
+static ucp_tag_t tag;
+
 static void progress_both(void)
 {
     ucp_worker_progress(server_worker);
@@ -33,8 +36,8 @@ static ucs_status_t finish_both(ucs_status_ptr_t operation)
 static bool transfer(size_t size)
 {
     char *sent = buffer_filled(size, 1), *received = buffer_blank(size);
-    void *receive = ucp_tag_recv_nbx(server_worker, received, size, 1, EXACT_TAG, PLAIN);
-    void *send = post_send(sent, size, 1);
+    void *receive = ucp_tag_recv_nbx(server_worker, received, size, tag, EXACT_TAG, PLAIN);
+    void *send = post_send(sent, size, tag);
     while (is_pending(receive) && !me.error.calls) {
         progress_both();
     }
@@ -52,6 +55,7 @@ static bool converse(void)
 {
     me.error.calls = 0;
     server_ep = NULL;
+    tag++;
     me.ep = dial(server.port, 0);
     bool worked = true;
     for (size_t i = 0; i < COUNT_OF(sizes) && worked; i++) {
