@@ -218,6 +218,70 @@ STORY(strangers, a_client_that_a_crowded_door_dropped_calls_again, STAGED)
     stop_server(&server);
 }
 
+static ucp_conn_request_h pass_on(int caller, server_t *server, int *onward)
+{
+    uct_greeting_t call = hear_reply(caller);
+    *onward = say_to_port(server->port, &call, sizeof(call));
+    return await_request(server);
+}
+
+static void pass_back(int from, int to, size_t length)
+{
+    char bytes[sizeof(uct_call_t)];
+    CHECK_EQ(recv(from, bytes, length, MSG_WAITALL), length);
+    CHECK_EQ(send(to, bytes, length, MSG_NOSIGNAL), length);
+}
+
+/* Rank 1 is the server, and the network too: it loses the reply to the client's first call. */
+static void call_twice(bool accept_in_order)
+{
+    start_worker();
+    server_t server = {0};
+    uint16_t port = 0;
+    int door = listen_plainly(&port);
+    ucp_ep_h abandoned = NULL;
+    if (me.rank == 0) {
+        use_as_peer(dial(port, 0));
+        CHECK_OK(flush());
+    } else {
+        CHECK_OK(listen_on(&server, 0));
+        int caller = accept4(door, NULL, NULL, SOCK_CLOEXEC), onward;
+        ucp_conn_request_h first = pass_on(caller, &server, &onward);
+        close(caller);
+        close(onward);
+        if (accept_in_order) {
+            abandoned = accept_request(first);
+        }
+        caller = accept4(door, NULL, NULL, SOCK_CLOEXEC);
+        use_as_peer(accept_request(pass_on(caller, &server, &onward)));
+        if (!accept_in_order) {
+            abandoned = accept_request(first);
+        }
+        pass_back(onward, caller, sizeof(uct_greeting_t));
+        pass_back(onward, caller, sizeof((uct_call_t){0}.answer));
+        pass_back(caller, onward, 1);
+
+        PROGRESS_UNTIL(me.error.calls);
+        CHECK(me.error.ep == abandoned);
+        CHECK_STATUS(me.error.status, UCS_ERR_CONNECTION_RESET);
+        finish(ucp_ep_close_nbx(abandoned, PLAIN));
+    }
+    ROUND_TRIP(SMALL);
+    CHECK_OK(flush());
+    CHECK_EQ(me.error.calls, me.rank == 1);
+    stop_server(&server);
+}
+
+STORY(strangers, a_client_that_calls_again_replaces_its_accepted_request, STAGED)
+{
+    call_twice(true);
+}
+
+STORY(strangers, a_client_that_calls_again_is_not_displaced_by_its_first_request, STAGED)
+{
+    call_twice(false);
+}
+
 static void speak_next_version(uint16_t port, int times)
 {
     for (int i = 0; i < times; i++) {

@@ -183,6 +183,21 @@ ucs_status_t ucp_client_create(ucp_worker_t *worker, const ucp_ep_params_t *para
     return UCS_ERR_NO_MEMORY;
 }
 
+/* A client that heard no reply calls again, so two requests may name one channel. The later gets
+ * it. The other's endpoint is left with no peer, and fails as its caller has hung up. */
+static bool bind_unless_superseded(ucp_ep_t *ep, ucp_peer_t *peer, const uct_call_t *call)
+{
+    ucp_ep_t *holder = ucp_ep_find(peer, ep->channel);
+    if (holder) {
+        uint64_t rang_at = holder->sockets ? holder->sockets->rang_at : 0;
+        if (!rang_at || rang_at > call->rang_at)
+            return true;
+        ucp_ep_fail(holder, UCS_ERR_CONNECTION_RESET);
+        ucp_ep_unbind(holder);
+    }
+    return ucp_ep_bind(ep, peer);
+}
+
 /* The request is used up, whatever the result. */
 ucs_status_t ucp_server_create(ucp_worker_t *worker, ucp_conn_request_h request, ucp_ep_t **made)
 {
@@ -191,16 +206,16 @@ ucs_status_t ucp_server_create(ucp_worker_t *worker, ucp_conn_request_h request,
         return ucp_invalid("ucp_ep_create: the connection request is null");
     ucp_ep_t *ep = *made = new_ep(worker, call->words[CALL_CHANNEL], false);
     ucp_peer_t *peer = ep ? ucp_peer_get(worker, call->client) : NULL;
-    bool taken = peer && ucp_ep_find(peer, ep->channel);
-    if (!peer || taken || !ucp_ep_bind(ep, peer)) {
+    if (!peer || !bind_unless_superseded(ep, peer, call)) {
         if (ep)
             ucp_ep_destroy_now(ep);
         if (peer)
             ucp_peer_prune(peer);
         uct_call_reject(call);
-        return taken ? UCS_ERR_ALREADY_EXISTS : UCS_ERR_NO_MEMORY;
+        return UCS_ERR_NO_MEMORY;
     }
-    *ep->sockets = (ucp_sockets_t){.call = call, .local = call->local, .remote = call->remote};
+    *ep->sockets = (ucp_sockets_t){
+        .call = call, .rang_at = call->rang_at, .local = call->local, .remote = call->remote};
     uct_call_accept(call, &worker->uct, ep);
     return UCS_OK;
 }
@@ -266,11 +281,12 @@ void ucp_call_changed(uct_worker_t *worker, uct_call_t *call)
         ring(ucp_worker_of(worker), call);
     } else if (call->state == UCT_CALL_ANSWERED) {
         dial_server(ep, call);
-    } else if (call->state == UCT_CALL_CONFIRMED) {
+    } else if (call->state == UCT_CALL_CONFIRMED && ep->peer) {
+        ep->sockets->rang_at = 0;
         ucp_sockets_hang_up(ep);
         ucp_ep_stir(ep);
     } else {
-        ucp_ep_fail(ep, call->status);
+        ucp_ep_fail(ep, call->status ?: UCS_ERR_CONNECTION_RESET);
     }
 }
 

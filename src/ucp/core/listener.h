@@ -6,6 +6,7 @@
 
 typedef struct ucp_sockets {
     uct_call_t *call; /* until both sides have the link */
+    uint64_t rang_at; /* that call's, at a server; zero once the client has confirmed */
     bool client;
     struct sockaddr_storage local, remote;
 } ucp_sockets_t;

@@ -45,7 +45,7 @@ static void hang_up(uct_call_t *call)
     uct_handshake_close(&call->conversation.handshake);
 }
 
-/* Only before the listener has replied, so that its application never gets a request twice. */
+/* Only until the listener replies, so it gets a request twice only if its reply is lost. */
 static bool retry_later(uct_call_t *call, int error)
 {
     uint64_t delay = uct_route_retry_delay(call->worker, &call->route, error, call->retries++);
@@ -218,6 +218,7 @@ int uct_call_ring(uct_worker_t *worker, uct_door_t *door, uint64_t listener,
     *call = (uct_call_t){.listener = listener,
                          .words = {heard->words[0], heard->words[1]},
                          .client = heard->from.worker,
+                         .rang_at = ucs_now(),
                          .watch.ready = server_ready,
                          .door = neighbour ? NULL : uct_door_hold(door)};
     uct_greeting_say(worker, &conversation->handshake,

@@ -36,6 +36,7 @@ typedef struct uct_call {
     uint64_t listener;
     uint64_t words[2]; /* passed from the client to the server */
     uint64_t client;   /* its worker */
+    uint64_t rang_at;
     struct sockaddr_storage local, remote;
     struct UCS_WIRE {
         ucs_status_t status;
