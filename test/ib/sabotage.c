@@ -8,8 +8,12 @@ static const size_t sizes[] = {SMALL, 3 * KIB, 40 * KIB};
 
 /* The harness acts on me.worker, which is the client's between the steps here. */
 static ucp_worker_h server_worker, client_worker;
-static ucp_ep_h server_ep;
 static server_t server;
+static bool client_failed;
+
+/* A client whose reply was lost calls again, so the server may accept it more than once. */
+static ucp_ep_h server_eps[4];
+static int accepted;
 
 /* New for each conversation, since the message of one that failed may still arrive. */
 static ucp_tag_t tag;
@@ -17,10 +21,13 @@ static ucp_tag_t tag;
 static void progress_both(void)
 {
     ucp_worker_progress(server_worker);
+    int errors = me.error.calls;
     progress();
+    client_failed |= me.error.calls > errors;
     if (server.requests) {
+        CHECK(accepted < (int)COUNT_OF(server_eps));
         me.worker = server_worker;
-        server_ep = accept_request(await_request(&server));
+        server_eps[accepted++] = accept_request(await_request(&server));
         me.worker = client_worker;
     }
 }
@@ -38,7 +45,7 @@ static bool transfer(size_t size)
     char *sent = buffer_filled(size, 1), *received = buffer_blank(size);
     void *receive = ucp_tag_recv_nbx(server_worker, received, size, tag, EXACT_TAG, PLAIN);
     void *send = post_send(sent, size, tag);
-    while (is_pending(receive) && !me.error.calls) {
+    while (is_pending(receive) && !client_failed) {
         progress_both();
     }
     ucp_request_cancel(server_worker, receive);
@@ -53,8 +60,8 @@ static bool transfer(size_t size)
 
 static bool converse(void)
 {
-    me.error.calls = 0;
-    server_ep = NULL;
+    me.error.calls = accepted = 0;
+    client_failed = false;
     tag++;
     me.ep = dial(server.port, 0);
     bool worked = true;
@@ -62,12 +69,12 @@ static bool converse(void)
         worked = transfer(sizes[i]);
     }
     /* A failure must reach the handlers of both ends. */
-    while (!worked && me.error.calls < 1 + (server_ep != NULL)) {
+    while (!worked && me.error.calls < 1 + accepted) {
         progress_both();
     }
     finish_both(ucp_ep_close_nbx(take_endpoint(me.ep), WITH_FLAGS(UCP_EP_CLOSE_FLAG_FORCE)));
-    if (server_ep) {
-        finish_both(ucp_ep_close_nbx(server_ep, WITH_FLAGS(UCP_EP_CLOSE_FLAG_FORCE)));
+    for (int i = 0; i < accepted; i++) {
+        finish_both(ucp_ep_close_nbx(server_eps[i], WITH_FLAGS(UCP_EP_CLOSE_FLAG_FORCE)));
     }
     return worked;
 }
