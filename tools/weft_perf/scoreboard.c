@@ -44,13 +44,22 @@ static text_t describe_median(const standing_t *standing, size_t contender)
     return job_format_figure(&standing->row.job, standing_median(standing, contender));
 }
 
+/* At least three significant digits, and never an exponent. */
+static text_t describe_ratio(double ratio)
+{
+    int decimals = 0;
+    for (double limit = 99.95; ratio < limit && decimals < 9; decimals++)
+        limit /= 10;
+    return text_format("%.*fx", decimals, ratio);
+}
+
 static void print_row(const scoreboard_t *board, const standing_t *standing, size_t rival)
 {
     const row_t *row = &standing->row;
     const series_t *series = standing->series;
     text_t ratio = {0};
     if (!series_failed(&series[OURS]) && !series_failed(&series[rival]))
-        ratio = text_format("%#.3gx", standing_ratio(standing, &series[rival]));
+        ratio = describe_ratio(standing_ratio(standing, &series[rival]));
     text_t paths = text_format("%s | %s", series[OURS].path.text, series[rival].path.text);
     const char *variant = row->setup->rivals[rival - FIRST_RIVAL].name;
     if (variant)
