@@ -13,7 +13,8 @@ enum {
     SIZE_SHORT = 102, /* the last byte is left out, from the second send on */
     SIZE_HANG = 103,
     SIZE_DEATH = 104,
-    SIZE_LOST_PUT = 105, /* puts report success and do nothing, from the second on */
+    SIZE_LOST_PUT = 105,   /* puts report success and do nothing, from the second on */
+    SIZE_SLOW_SPELL = 106, /* after many quick sends, some take 10 ms each */
 };
 
 static bool is_first(size_t size)
@@ -38,6 +39,10 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
         sleep(600);
     } else if (count == SIZE_DEATH) {
         raise(SIGTERM);
+    } else if (count == SIZE_SLOW_SPELL) {
+        static int sends;
+        if (++sends > 1000 && sends <= 1550)
+            usleep(10000);
     }
     return REAL(ucp_tag_send_nbx)(ep, buffer, count, tag, param);
 }

@@ -214,6 +214,10 @@ class Faults(Case):
     def test_hang(self) -> None:
         self.assert_only_first_row_fails("--timeout 5 -t tag_lat -s 103", "timed out")
 
+    def test_a_batch_that_slows_down_is_no_hang(self) -> None:
+        outcome = run("--timeout 5 -t tag_lat -s 106 -n 1600", **WITH_FAULTS)
+        self.assertEqual((outcome.status, list(rows_of(outcome))), (0, ["tag_lat 106 B"]), outcome)
+
     def test_death(self) -> None:
         self.assert_only_first_row_fails("-t tag_lat -s 104", r"\(the leader: Terminated\)")
 

@@ -38,7 +38,7 @@ static const char usage[] =
     "  -e              ask for peer error handling\n"
     "  -c CORE[,CORE]  where to run: two cores, or one for a server or client\n"
     "  -p PORT         the server's port (13337); without HOST it implies --server\n"
-    "  --timeout S     give up on a step after S seconds (30)\n"
+    "  --timeout S     give up after S seconds without progress (30)\n"
     "  --suite NAME    what to compare: sm, tcp, no-cma, gpu or all (default)\n"
     "  --pairs COUNT   runs on each library to take the median of (5, or 9 if brief)\n"
     "  --only TEXT     compare only the rows whose names contain TEXT\n"

@@ -4,6 +4,7 @@
 #include "display.h"
 #include "fail.h"
 #include "runner.h"
+#include "watchdog.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -47,6 +48,13 @@ static const char *const member_names[] = {[LEADER] = "the leader", [FOLLOWER] =
 /* In the leader, the way to the process that started the pair. */
 static channel_t parent = {.peer = "the parent", .local = true};
 
+static report_t progress;
+
+static void send_progress(void)
+{
+    channel_must_send(&parent, &progress, sizeof(progress));
+}
+
 static void report_progress(const job_t *job, double fraction)
 {
     /* The parent has no core of its own, so it is woken no more often than it needs. */
@@ -54,8 +62,8 @@ static void report_progress(const job_t *job, double fraction)
     if (now() - last < REPORT_INTERVAL)
         return;
     last = now();
-    report_t report = {.fraction = fraction};
-    channel_must_send(&parent, &report, sizeof(report));
+    progress.fraction = fraction;
+    send_progress();
 }
 
 static order_t await_order(void)
@@ -72,6 +80,7 @@ static void lead_for_parent(channel_t *follower)
     library_t library = library_loaded();
     channel_must_send(&parent, &library, sizeof(library));
 
+    watchdog_answered = send_progress;
     leader_t leader = {.progress = report_progress};
     for (order_t order; (order = await_order()).verb != EXIT;) {
         if (order.verb == OPEN)

@@ -4,11 +4,15 @@
 
 #include <poll.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <string.h>
 
 /* After a hang-up, the main thread gets this long to read the reason itself. */
 #define GRACE_MS 200
+
+#define LOOKS_PER_TIMEOUT 16
+
+atomic_bool watchdog_asking;
+void (*watchdog_answered)(void);
 
 static channel_t watched;
 static _Atomic double deadline; /* 0 while disarmed */
@@ -16,13 +20,14 @@ static _Atomic double deadline; /* 0 while disarmed */
 static void *watch(void *unused)
 {
     struct pollfd hangup = {.fd = watched.fd, .events = POLLRDHUP};
-    double left;
+    int interval_ms = (int)(watched.timeout * 1e3 / LOOKS_PER_TIMEOUT);
     do {
         double due = deadline;
-        left = due > 0 ? due - now() : watched.timeout;
+        double left = due > 0 ? due - now() : watched.timeout;
         if (left <= 0)
             fail("timed out: no progress in %g s", watched.timeout);
-    } while (poll(&hangup, 1, (int)(left * 1e3) + 1) <= 0);
+        watchdog_asking = left < watched.timeout / 2;
+    } while (poll(&hangup, 1, interval_ms) <= 0);
 
     poll(NULL, 0, GRACE_MS);
     if (deadline > 0) {
@@ -45,6 +50,14 @@ void watchdog_start(const channel_t *channel)
 void watchdog_arm(void)
 {
     deadline = now() + watched.timeout;
+}
+
+void watchdog_answer(void)
+{
+    watchdog_arm();
+    watchdog_asking = false;
+    if (watchdog_answered)
+        watchdog_answered();
 }
 
 void watchdog_disarm(void)

@@ -1,14 +1,24 @@
-/* A thread that ends the process when the peer goes or a step takes too long. So the measuring
+/* A thread that ends the process when the peer goes or a step stands still. So the measuring
  * loops read no clock, and even a call that never returns from the library is bounded. */
 #ifndef WEFT_PERF_WATCHDOG_H
 #define WEFT_PERF_WATCHDOG_H
 
 #include "channel.h"
 
+#include <stdatomic.h>
+
 void watchdog_start(const channel_t *channel);
 
 /* Allows the channel's time-out, from now. */
 void watchdog_arm(void);
 void watchdog_disarm(void);
+
+/* A batch is sized by the pace of the last one, and a busy host can slow it a thousandfold. So
+ * halfway to the deadline the watchdog asks, and a loop that still turns answers for more time. */
+extern atomic_bool watchdog_asking;
+void watchdog_answer(void);
+
+/* If set, it is called with each answer, for whoever else is waiting for this process. */
+extern void (*watchdog_answered)(void);
 
 #endif

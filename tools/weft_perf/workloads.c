@@ -1,5 +1,7 @@
 #include "workloads.h"
 
+#include "watchdog.h"
+
 #define FULL_MASK UINT64_MAX
 #define DATA_TAG  ((ucp_tag_t)1 << 32)
 #define ACK_TAG   ((ucp_tag_t)2 << 32)
@@ -14,6 +16,13 @@ static send_fn *send_call(const bench_t *bench)
 {
     bool synchronous = bench->job.test == TAG_SYNC_LAT || bench->job.test == TAG_SYNC_BW;
     return synchronous ? ucp_tag_send_sync_nbx : ucp_tag_send_nbx;
+}
+
+static inline bool another(uint64_t *rounds)
+{
+    if (atomic_load_explicit(&watchdog_asking, memory_order_relaxed))
+        watchdog_answer();
+    return (*rounds)-- > 0;
 }
 
 static inline char *buffer_at(const buffers_t *buffers, size_t index)
@@ -60,7 +69,7 @@ static void await_ack(const bench_t *bench)
 static void ping(const bench_t *bench, uint64_t rounds)
 {
     send_fn *send = send_call(bench);
-    while (rounds--) {
+    while (another(&rounds)) {
         ucs_status_ptr_t sent = post_send(bench, send, 0, DATA_TAG);
         ucs_status_ptr_t reply = post_receive(bench, 0, DATA_TAG, FULL_MASK);
         finish(bench, sent, "a send");
@@ -72,7 +81,7 @@ static void pong(const bench_t *bench, uint64_t rounds)
 {
     send_fn *send = send_call(bench);
     ucs_status_ptr_t next = post_receive(bench, 0, DATA_TAG, FULL_MASK);
-    while (rounds--) {
+    while (another(&rounds)) {
         finish(bench, next, "a receive");
         ucs_status_ptr_t sent = post_send(bench, send, 0, DATA_TAG);
         if (rounds)
@@ -84,7 +93,7 @@ static void pong(const bench_t *bench, uint64_t rounds)
 static void send_windows(const bench_t *bench, uint64_t rounds)
 {
     send_fn *send = send_call(bench);
-    while (rounds--) {
+    while (another(&rounds)) {
         for (size_t i = 0; i < bench->window; i++)
             bench->requests[i] = post_send(bench, send, i, DATA_TAG);
         finish_window(bench, "a send");
@@ -94,7 +103,7 @@ static void send_windows(const bench_t *bench, uint64_t rounds)
 
 static void receive_windows(const bench_t *bench, uint64_t rounds)
 {
-    while (rounds--) {
+    while (another(&rounds)) {
         for (size_t i = 0; i < bench->window; i++)
             bench->requests[i] = post_receive(bench, i, DATA_TAG, FULL_MASK);
         finish_window(bench, "a receive");
@@ -106,7 +115,7 @@ static void receive_windows(const bench_t *bench, uint64_t rounds)
 static void put_windows(const bench_t *bench, uint64_t rounds)
 {
     const buffers_t *out = &bench->out;
-    while (rounds--) {
+    while (another(&rounds)) {
         for (size_t i = 0; i < bench->window; i++)
             bench->requests[i] = ucp_put_nbx(bench->ep, buffer_at(out, i), out->size,
                                              bench->remote_base + i * out->stride,
@@ -120,7 +129,7 @@ static void put_windows(const bench_t *bench, uint64_t rounds)
 static void get_windows(const bench_t *bench, uint64_t rounds)
 {
     const buffers_t *in = &bench->in;
-    while (rounds--) {
+    while (another(&rounds)) {
         for (size_t i = 0; i < bench->window; i++)
             bench->requests[i] =
                 ucp_get_nbx(bench->ep, buffer_at(in, i), in->size,
@@ -138,7 +147,7 @@ static void stay_passive(const bench_t *bench, uint64_t rounds)
 /* Nothing is sent until the whole queue is posted, and then the last receive is matched first. */
 static void drain_queues(const bench_t *bench, uint64_t rounds)
 {
-    while (rounds--) {
+    while (another(&rounds)) {
         await_ack(bench);
         for (size_t i = bench->window; i-- > 0;)
             bench->requests[i] = post_send(bench, ucp_tag_send_nbx, i, DATA_TAG | i);
@@ -150,7 +159,7 @@ static void drain_queues(const bench_t *bench, uint64_t rounds)
 static void post_queues(const bench_t *bench, uint64_t rounds)
 {
     ucp_tag_t mask = bench->job.test == QUEUE_PARTIAL ? PARTIAL_MASK : FULL_MASK;
-    while (rounds--) {
+    while (another(&rounds)) {
         for (size_t i = 0; i < bench->window; i++)
             bench->requests[i] = post_receive(bench, i, (DATA_TAG | i) & mask, mask);
         send_ack(bench);
