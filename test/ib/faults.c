@@ -146,9 +146,16 @@ STORY(faults, a_link_that_goes_down_fails_its_peers_and_is_named, .on = ON_VERBS
     ROUND_TRIP(SMALL);
     void *unmatched = post_send(buffer_filled(MEDIUM, 1), MEDIUM, 1);
     switch_link(0, "down");
-    CHECK(is_connection_error(finish(unmatched)));
-    PROGRESS_UNTIL(me.error.calls == 1);
-    CHECK_LOGGED("on rxe0:1: the port went down");
+
+    /* In turn, so that the second finds that its peer has hung up as well. */
+    for (int rank = 0; rank < 2; rank++) {
+        if (me.rank == rank) {
+            CHECK(is_connection_error(finish(unmatched)));
+            PROGRESS_UNTIL(me.error.calls == 1);
+            CHECK_LOGGED("on rxe0:1: the port went down");
+        }
+        IDLE_BARRIER();
+    }
     close_all();
 
     switch_link(0, "up");

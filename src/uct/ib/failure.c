@@ -8,6 +8,9 @@
 #include <inttypes.h>
 #include <poll.h>
 
+static const char port_down[] =
+    "the port went down; check its cable, its switch and the kernel's log";
+
 static const char *likely_cause(enum ibv_wc_status status)
 {
     switch (status) {
@@ -52,9 +55,13 @@ void ib_link_fail(ib_link_t *link, ucs_status_t status, const char *cause)
 {
     if (link->link.status != UCS_OK)
         return;
-    if (peer_has_gone(link))
-        status = UCS_ERR_CONNECTION_RESET;
-    else
+    if (peer_has_gone(link)) {
+        /* A peer that lost the same network may hang up before we hear of our own port. */
+        bool up = ib_port_is_up(link->rail->port);
+        status = up ? UCS_ERR_CONNECTION_RESET : UCS_ERR_UNREACHABLE;
+        cause = up ? NULL : port_down;
+    }
+    if (cause)
         ucs_error("rc_verbs: lost the connection to worker %016" PRIx64 " on %s: %s",
                   link->link.peer.worker, link->rail->port->device.name, cause);
     uct_link_break(&link->link, status);
@@ -102,8 +109,7 @@ void ib_link_check(ib_link_t *link)
     if (hang_up)
         ib_link_fail(link, ucs_errno_status(hang_up), ucs_errno_text(hang_up));
     if (is_down(link->rail->port))
-        ib_link_fail(link, UCS_ERR_UNREACHABLE,
-                     "the port went down; check its cable, its switch and the kernel's log");
+        ib_link_fail(link, UCS_ERR_UNREACHABLE, port_down);
     if (link->drained_seen)
         ib_link_fail(link, UCS_ERR_IO_ERROR,
                      "the card stopped the connection; the kernel's log may say more");
