@@ -136,7 +136,7 @@ typedef struct {
 /* One at a time, so that no count depends on how busy the machine is. */
 static cost_t cost_of_calls(int first, int end)
 {
-    cost_t before = {steps, ledger().bytes};
+    cost_t before = {steps, bytes_allocated()};
     BARRIER();
     for (int i = first; i < end; i++) {
         if (me.rank == 1) {
@@ -145,7 +145,7 @@ static cost_t cost_of_calls(int first, int end)
         await_calls(i, i + 1);
     }
     BARRIER();
-    return (cost_t){steps - before.steps, ledger().bytes - before.bytes};
+    return (cost_t){steps - before.steps, bytes_allocated() - before.bytes};
 }
 
 static void check_cost_is_linear(bool by_listener)

@@ -1,29 +1,56 @@
 #include "ledger.h"
 
+#include <errno.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static _Atomic uint64_t bytes;
-static _Thread_local uint64_t bytes_of_this_thread;
 
-static void note(size_t size)
+uint64_t bytes_allocated(void)
 {
-    bytes += size;
-    bytes_of_this_thread += size;
-}
-
-ledger_t ledger(void)
-{
-    return (ledger_t){bytes, bytes_of_this_thread};
+    return bytes;
 }
 
 #ifdef __SANITIZE_ADDRESS__
 
 void __sanitizer_malloc_hook(const volatile void *block, size_t size);
+__typeof__(pthread_create) __interceptor_pthread_create;
 
 void __sanitizer_malloc_hook(const volatile void *block, size_t size)
 {
-    note(size);
+    bytes += size;
+}
+
+typedef struct {
+    void *(*body)(void *);
+    void *argument;
+    sem_t running;
+} launch_t;
+
+static void *announce_and_run(void *argument)
+{
+    launch_t *launch = argument;
+    void *(*body)(void *) = launch->body;
+    argument = launch->argument;
+    sem_post(&launch->running);
+    return body(argument);
+}
+
+/* The sanitizer allocates as a thread starts. Waiting for that keeps it out of later counts. */
+int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*body)(void *),
+                   void *argument)
+{
+    launch_t launch = {.body = body, .argument = argument};
+    sem_init(&launch.running, 0, 0);
+    int error = __interceptor_pthread_create(thread, attributes, announce_and_run, &launch);
+    if (!error) {
+        TEMP_FAILURE_RETRY(sem_wait(&launch.running));
+    }
+    sem_destroy(&launch.running);
+    return error;
 }
 
 #else
@@ -34,19 +61,19 @@ void *__libc_realloc(void *block, size_t size);
 
 void *malloc(size_t size)
 {
-    note(size);
+    bytes += size;
     return __libc_malloc(size);
 }
 
 void *calloc(size_t count, size_t size)
 {
-    note(count * size);
+    bytes += count * size;
     return __libc_calloc(count, size);
 }
 
 void *realloc(void *block, size_t size)
 {
-    note(size);
+    bytes += size;
     return __libc_realloc(block, size);
 }
 

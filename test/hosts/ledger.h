@@ -3,9 +3,4 @@
 
 #include <stdint.h>
 
-typedef struct {
-    uint64_t bytes;
-    uint64_t bytes_of_this_thread;
-} ledger_t;
-
-ledger_t ledger(void);
+uint64_t bytes_allocated(void);

@@ -64,13 +64,13 @@ static void check_still_serves(server_t *server)
 /* Rank 1 acts, and rank 0 learns how many bytes that made it allocate. */
 static uint64_t cost_of(void (*act)(uint16_t port, int times), uint16_t port, int times)
 {
-    ledger_t before = ledger();
+    uint64_t before = bytes_allocated();
     BARRIER();
     if (me.rank == 1) {
         act(port, times);
     }
     BARRIER();
-    return me.rank == 0 ? ledger().bytes - before.bytes : 0;
+    return me.rank == 0 ? bytes_allocated() - before : 0;
 }
 
 static void talk_nonsense(uint16_t port, int times)
@@ -343,10 +343,9 @@ STORY(strangers, an_address_of_another_version_or_over_the_limit_is_refused, STA
     address->seal.version--;
     address->seal.length = UCT_ADDRESS_MAX + 1;
     address->seal.length_check = ~address->seal.length;
-    ledger_t before = ledger();
+    uint64_t before = bytes_allocated();
     CHECK_STATUS(ucp_ep_create(me.worker, &params, &ep), UCS_ERR_INVALID_ADDR);
-    /* The service thread may only now be starting, for which a sanitizer allocates. */
-    CHECK_EQ(ledger().bytes_of_this_thread, before.bytes_of_this_thread);
+    CHECK_EQ(bytes_allocated(), before);
     CHECK_LOGGED("garbled");
 }
 
