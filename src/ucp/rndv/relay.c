@@ -395,12 +395,12 @@ static ucs_status_t copy_on_host(const ucp_transfer_t *transfer, const ucp_loan_
         return UCS_ERR_SHMEM_SEGMENT;
     char *ours = (char *)transfer->request->data.buffer + header->offset;
     char *lent = transfer->peer->relay.segment + header->far;
-    if (transfer->sending)
-        memcpy(lent, ours, header->length);
-    else if (transfer->length > CACHED_MAX)
-        ucs_bulk_copy(ours, lent, header->length);
+    char *to = transfer->sending ? lent : ours;
+    const char *from = transfer->sending ? ours : lent;
+    if (transfer->length > CACHED_MAX)
+        ucs_bulk_copy(to, from, header->length);
     else
-        memcpy(ours, lent, header->length);
+        memcpy(to, from, header->length);
     return UCS_OK;
 }
 
