@@ -14,7 +14,7 @@ enum {
     SIZE_HANG = 103,
     SIZE_DEATH = 104,
     SIZE_LOST_PUT = 105,   /* puts report success and do nothing, from the second on */
-    SIZE_SLOW_SPELL = 106, /* after many quick sends, some take 10 ms each */
+    SIZE_SLOW_SPELL = 106, /* after many quick sends or puts, some take 10 ms each */
 };
 
 static bool is_first(size_t size)
@@ -23,6 +23,13 @@ static bool is_first(size_t size)
     bool first = size != previous;
     previous = size;
     return first;
+}
+
+static void slow_spell(void)
+{
+    static int calls;
+    if (++calls > 1000 && calls <= 1550)
+        usleep(10000);
 }
 
 ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
@@ -40,9 +47,7 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
     } else if (count == SIZE_DEATH) {
         raise(SIGTERM);
     } else if (count == SIZE_SLOW_SPELL) {
-        static int sends;
-        if (++sends > 1000 && sends <= 1550)
-            usleep(10000);
+        slow_spell();
     }
     return REAL(ucp_tag_send_nbx)(ep, buffer, count, tag, param);
 }
@@ -52,5 +57,7 @@ ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint
 {
     if (count == SIZE_LOST_PUT && !is_first(count))
         return NULL;
+    if (count == SIZE_SLOW_SPELL)
+        slow_spell();
     return REAL(ucp_put_nbx)(ep, buffer, count, remote_addr, rkey, param);
 }

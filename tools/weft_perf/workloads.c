@@ -111,11 +111,22 @@ static void receive_windows(const bench_t *bench, uint64_t rounds)
     }
 }
 
+/* The passive side sees no rounds, so it gets each answer that our watchdog does. */
+static inline bool another_one_sided(const bench_t *bench, uint64_t *rounds)
+{
+    static const bool more = true;
+    if (atomic_load_explicit(&watchdog_asking, memory_order_relaxed)) {
+        watchdog_answer();
+        finish(bench, ucp_tag_send_nbx(bench->ep, &more, 1, ACK_TAG, &no_parameters), "a send");
+    }
+    return (*rounds)-- > 0;
+}
+
 /* The flush is a window's acknowledgement. The message at the end releases the passive side. */
 static void put_windows(const bench_t *bench, uint64_t rounds)
 {
     const buffers_t *out = &bench->out;
-    while (another(&rounds)) {
+    while (another_one_sided(bench, &rounds)) {
         for (size_t i = 0; i < bench->window; i++)
             bench->requests[i] = ucp_put_nbx(bench->ep, buffer_at(out, i), out->size,
                                              bench->remote_base + i * out->stride,
@@ -129,7 +140,7 @@ static void put_windows(const bench_t *bench, uint64_t rounds)
 static void get_windows(const bench_t *bench, uint64_t rounds)
 {
     const buffers_t *in = &bench->in;
-    while (another(&rounds)) {
+    while (another_one_sided(bench, &rounds)) {
         for (size_t i = 0; i < bench->window; i++)
             bench->requests[i] =
                 ucp_get_nbx(bench->ep, buffer_at(in, i), in->size,
@@ -141,7 +152,11 @@ static void get_windows(const bench_t *bench, uint64_t rounds)
 
 static void stay_passive(const bench_t *bench, uint64_t rounds)
 {
-    await_ack(bench);
+    for (bool more = true; more; watchdog_arm()) {
+        more = false;
+        finish(bench, ucp_tag_recv_nbx(bench->worker, &more, 1, ACK_TAG, FULL_MASK, &no_parameters),
+               "a receive");
+    }
 }
 
 /* Nothing is sent until the whole queue is posted, and then the last receive is matched first. */
