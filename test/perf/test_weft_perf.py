@@ -218,9 +218,10 @@ class Faults(Case):
         outcome = run("--timeout 5 -t tag_lat -s 106 -n 1600", **WITH_FAULTS)
         self.assertEqual((outcome.status, list(rows_of(outcome))), (0, ["tag_lat 106 B"]), outcome)
 
-    def test_nor_is_it_to_the_target_of_puts(self) -> None:
+    def test_puts_that_slow_down_are_no_hang_to_their_target(self) -> None:
         outcome = run("--timeout 5 -t ucp_put_bw -O 1 -s 106 -n 1600", **WITH_FAULTS)
-        self.assertEqual((outcome.status, len(rows_of(outcome))), (0, 1), outcome)
+        self.assertEqual(outcome.status, 0, outcome)
+        self.assertEqual(list(rows_of(outcome)), ["ucp_put_bw 106 B window 1"], outcome)
 
     def test_death(self) -> None:
         self.assert_only_first_row_fails("-t tag_lat -s 104", r"\(the leader: Terminated\)")

@@ -18,10 +18,17 @@ static send_fn *send_call(const bench_t *bench)
     return synchronous ? ucp_tag_send_sync_nbx : ucp_tag_send_nbx;
 }
 
+static inline bool answer_if_asked(void)
+{
+    bool asked = atomic_load_explicit(&watchdog_asking, memory_order_relaxed);
+    if (asked)
+        watchdog_answer();
+    return asked;
+}
+
 static inline bool another(uint64_t *rounds)
 {
-    if (atomic_load_explicit(&watchdog_asking, memory_order_relaxed))
-        watchdog_answer();
+    answer_if_asked();
     return (*rounds)-- > 0;
 }
 
@@ -115,10 +122,8 @@ static void receive_windows(const bench_t *bench, uint64_t rounds)
 static inline bool another_one_sided(const bench_t *bench, uint64_t *rounds)
 {
     static const bool more = true;
-    if (atomic_load_explicit(&watchdog_asking, memory_order_relaxed)) {
-        watchdog_answer();
+    if (answer_if_asked())
         finish(bench, ucp_tag_send_nbx(bench->ep, &more, 1, ACK_TAG, &no_parameters), "a send");
-    }
     return (*rounds)-- > 0;
 }
 
