@@ -136,6 +136,9 @@ const char *ucs_errno_text(int error)
                "`ulimit -v`, `ulimit -l` and the cgroup's pids.max)";
     case UCS_EWATCHES:
         return "this user may watch no more descriptors (raise fs.epoll.max_user_watches)";
+    case UCS_ERANDOM:
+        return "there are no random bytes for a secret (let this process's sandbox allow "
+               "getrandom, or /dev/urandom)";
     default:
         return strerror_r(error, text, sizeof(text));
     }

@@ -20,12 +20,13 @@ unsigned ucs_fork_generation(void);
  * around descriptor calls calls this first, so that fork() takes the locks in the right order. */
 void ucs_fd_watch_forks(void);
 
-/* Errnos of our own, for limits that the kernel reports with one that has other meanings too. */
+/* Errnos of our own, for causes that the kernel reports with one that has other meanings too. */
 enum {
     UCS_ELOCKED = 1024,
     UCS_EPORTS,
     UCS_ETHREADS,
     UCS_EWATCHES,
+    UCS_ERANDOM,
 };
 
 /* strerror(), naming the limit to raise where there is one. */

@@ -1,12 +1,10 @@
 #include "ucs/host.h"
 
-#include "ucs/clock.h"
 #include "ucs/fd.h"
 #include "ucs/map.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <sys/auxv.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -19,25 +17,34 @@ uint64_t ucs_process_id(void)
     return ucs_mix(seed + ((uint64_t)ucs_fork_generation() << 32 | (uint32_t)getpid()));
 }
 
-/* A sandbox may refuse the system call, and so does a kernel that has only just started. */
-static bool ask_kernel(uint64_t *value)
+static bool read_urandom(void *bytes, size_t length)
 {
-    if (getrandom(value, sizeof(*value), GRND_NONBLOCK) == sizeof(*value))
-        return true;
-    int fd = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
-    bool given = fd >= 0 && read(fd, value, sizeof(*value)) == sizeof(*value);
-    if (fd >= 0)
-        close(fd);
+    int fd = TEMP_FAILURE_RETRY(open("/dev/urandom", O_RDONLY | O_CLOEXEC));
+    if (fd < 0)
+        return false;
+    bool given = TEMP_FAILURE_RETRY(read(fd, bytes, length)) == (ssize_t)length;
+    close(fd);
     return given;
 }
 
-uint64_t ucs_random(void)
+static bool is_all_zeros(const char *bytes, size_t length)
 {
-    static _Atomic uint64_t calls;
-    uint64_t value;
-    if (!ask_kernel(&value)) /* unique, but no secret */
-        value = ucs_mix(ucs_mix(ucs_process_id() + ++calls) + ucs_now());
-    return value ?: 1;
+    while (length && !bytes[length - 1])
+        length--;
+    return !length;
+}
+
+/* A sandbox may deny the system call, hide the device, or put /dev/zero in its place. */
+bool ucs_random(void *bytes, size_t length)
+{
+    errno = 0;
+    bool given = TEMP_FAILURE_RETRY(getrandom(bytes, length, 0)) == (ssize_t)length ||
+                 read_urandom(bytes, length);
+    if (given && !is_all_zeros(bytes, length))
+        return true;
+    if (!ucs_errno_is_shortage(errno))
+        errno = UCS_ERANDOM;
+    return false;
 }
 
 /* Returns zero or an errno. */

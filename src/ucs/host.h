@@ -1,10 +1,13 @@
 /* What tells this process, its network and its host from all others. Host names prove nothing. */
 #pragma once
 
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
-/* Never zero. */
-uint64_t ucs_random(void);
+/* From 8 to 256 bytes that are fit for a secret, and never all zero. If the kernel gives none, it
+ * fails with errno: there is no weaker source to fall back on. */
+__attribute__((warn_unused_result)) bool ucs_random(void *bytes, size_t length);
 
 /* Equal for processes under one running kernel. Zero, with errno set, if a shortage that may pass
  * keeps it from being read. */

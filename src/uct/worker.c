@@ -187,7 +187,9 @@ static uct_transport_set_t listening_transports(const uct_context_t *context)
 
 static ucs_status_t open_parts(uct_worker_t *worker)
 {
-    if (!(worker->identity.network = ucs_network_id()) ||
+    if (!ucs_random(&worker->identity.worker, sizeof(worker->identity.worker)) ||
+        !ucs_random(&worker->token, sizeof(worker->token)) ||
+        !(worker->identity.network = ucs_network_id()) ||
         (worker->epoll_fd = ucs_fd_track(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
         (worker->bell.fd = ucs_fd_track(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||
         !uct_worker_watch(worker, &worker->bell, EPOLLIN) || !uct_wireup_create(worker)) {
@@ -209,12 +211,10 @@ ucs_status_t uct_worker_init(uct_worker_t *worker, const uct_context_t *context,
         .may_sleep = may_sleep,
         .context = context,
         .upcalls = upcalls,
-        .identity = {.worker = ucs_random(),
-                     .host = context->host,
+        .identity = {.host = context->host,
                      .process = ucs_process_id(),
                      .first_credit = first_credit,
                      .transports = context->usable},
-        .token = ucs_random(),
         .epoll_fd = -1,
         .bell.fd = -1,
     };

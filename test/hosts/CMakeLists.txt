@@ -11,7 +11,7 @@ add_library(host_stories_base OBJECT ${harness} ledger.c site.c)
 target_link_libraries(host_stories_base PUBLIC PkgConfig::Criterion Threads::Threads
                                                ${CMAKE_DL_LIBS})
 
-add_executable(weft_host_tests containers.c limits.c links.c networks.c strangers.c)
+add_executable(weft_host_tests containers.c limits.c links.c networks.c secrets.c strangers.c)
 target_include_directories(weft_host_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(weft_host_tests PRIVATE host_stories_base ucp ucs)
 
@@ -29,6 +29,14 @@ add_host_test(networks weft_host_tests 2 sanitize)
 add_host_test(strangers weft_host_tests 2 sanitize)
 add_host_test(containers weft_host_tests 2)
 add_host_test(limits weft_host_tests 1 sanitize)
+add_host_test(secrets weft_host_tests 2 sanitize)
+
+if(TARGET cuda_stand_in)
+    add_test(NAME hosts.gpu COMMAND ${PROJECT_SOURCE_DIR}/test/api/run.sh ${PROJECT_BINARY_DIR}
+                                    sm-cuda_to_cuda --jobs 1)
+    set_tests_properties(hosts.gpu PROPERTIES LABELS hosts SKIP_RETURN_CODE 77 ENVIRONMENT
+        "TEST_SUITE=weft_host_tests;LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/stand-in")
+endif()
 
 if(WEFT_SANITIZE)
     return()

@@ -3,9 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 void shell(const char *why_skip, const char *format, ...)
 {
@@ -37,16 +41,45 @@ void leave_network(void)
     SHELL("ip link set lo up");
 }
 
-void become_host(void)
+void leave_mounts(void)
 {
-    leave_network();
     if (unshare(CLONE_NEWNS) != 0 || mount("", "/", "", MS_REC | MS_PRIVATE, NULL) != 0) {
         skip("no mount namespace can be made");
     }
-    SHELL_OR_SKIP("the boot identity cannot be replaced",
-                  "id=$(mktemp); trap 'rm $id' EXIT; echo host %d >$id;"
-                  "mount --no-mtab --bind $id /proc/sys/kernel/random/boot_id",
-                  me.rank);
+}
+
+void cover_file(const char *path, const char *text)
+{
+    SHELL_OR_SKIP("no file can be mounted over another",
+                  "file=$(mktemp); trap 'rm $file' EXIT; echo '%s' >$file;"
+                  "mount --no-mtab --bind $file %s",
+                  text, path);
+}
+
+void become_host(void)
+{
+    char id[16];
+    snprintf(id, sizeof(id), "host %d", me.rank);
+    leave_network();
+    leave_mounts();
+    cover_file("/proc/sys/kernel/random/boot_id", id);
+}
+
+void deny_call(int number, int second_argument, int error)
+{
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, second_argument, 0, second_argument != ANY_ARGUMENT),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {.len = COUNT_OF(filter), .filter = filter};
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) != 0) {
+        skip("this kernel takes no seccomp filter");
+    }
 }
 
 pid_t pid_of(int rank)

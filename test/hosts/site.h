@@ -19,8 +19,16 @@ void shell(const char *why_skip, const char *format, ...) __attribute__((format(
 /* Gives this rank a network of its own, with only loopback. */
 void leave_network(void);
 
-/* That, and a boot identity of its own. */
+/* Gives this rank mounts of its own, after which it can give a file other contents. */
+void leave_mounts(void);
+void cover_file(const char *path, const char *text);
+
+/* A network, mounts and a boot identity of its own. */
 void become_host(void);
+
+/* From now on, a system call fails in every thread of this rank. */
+#define ANY_ARGUMENT (-1)
+void deny_call(int number, int second_argument, int error);
 
 pid_t pid_of(int rank); /* every rank calls this together */
 

@@ -47,6 +47,14 @@ static ucs_status_t read_sockaddr(const ucs_sock_addr_t *given, struct sockaddr_
     return UCS_OK;
 }
 
+static ucs_status_t draw_number(uint64_t *number, const char *call)
+{
+    if (ucs_random(number, sizeof(*number)))
+        return UCS_OK;
+    ucs_error("%s: %s", call, ucs_errno_text(errno));
+    return ucs_errno_status(errno);
+}
+
 static ucs_status_t open_listener(ucp_listener_h listener, const ucp_listener_params_t *params)
 {
     if (params->field_mask & UCP_LISTENER_PARAM_FIELD_CONN_HANDLER)
@@ -59,6 +67,8 @@ static ucs_status_t open_listener(ucp_listener_h listener, const ucp_listener_pa
         return ucp_invalid("ucp_listener_create needs a socket address");
     ucs_status_t status =
         read_sockaddr(&params->sockaddr, &listener->address, "ucp_listener_create");
+    if (status == UCS_OK)
+        status = draw_number(&listener->number, "ucp_listener_create");
     if (status != UCS_OK)
         return status;
 
@@ -87,7 +97,7 @@ ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_
     ucp_listener_h listener = malloc(sizeof(*listener));
     if (!listener)
         return UCS_ERR_NO_MEMORY;
-    *listener = (struct ucp_listener){.worker = worker, .number = ucs_random()};
+    *listener = (struct ucp_listener){.worker = worker};
 
     ucp_worker_enter(worker);
     ucs_status_t status = open_listener(listener, params);
@@ -170,8 +180,9 @@ ucs_status_t ucp_client_create(ucp_worker_t *worker, const ucp_ep_params_t *para
     route.length = ucs_socket_ip_length(route.remote.ss_family);
 
     bool sends_id = params->flags & UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID;
-    uint64_t words[] = {
-        [CALL_CHANNEL] = ucs_random(), [CALL_CLIENT_ID] = sends_id ? worker->client_id : 0};
+    uint64_t words[] = {[CALL_CLIENT_ID] = sends_id ? worker->client_id : 0};
+    if ((status = draw_number(&words[CALL_CHANNEL], "ucp_ep_create")) != UCS_OK)
+        return status;
     ucp_ep_t *ep = *made = new_ep(worker, words[CALL_CHANNEL], true);
     if (!ep)
         return UCS_ERR_NO_MEMORY;

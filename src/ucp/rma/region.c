@@ -206,6 +206,11 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
     }
     if (!(params->field_mask & UCP_MEM_MAP_PARAM_FIELD_LENGTH))
         return ucp_invalid("ucp_mem_map needs a length (UCP_MEM_MAP_PARAM_FIELD_LENGTH)");
+    uint64_t secret;
+    if (!ucs_random(&secret, sizeof(secret))) {
+        ucs_error("ucp_mem_map: %s", ucs_errno_text(errno));
+        return ucs_errno_status(errno);
+    }
     ucp_region_t *region = malloc(sizeof(*region));
     if (!region)
         return UCS_ERR_NO_MEMORY;
@@ -213,7 +218,7 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
         .address = ucp_field(params, UCP_MEM_MAP_PARAM_FIELD_ADDRESS, address, NULL),
         .length = params->length,
         .protection = ucp_field(params, UCP_MEM_MAP_PARAM_FIELD_PROT, prot, ANY_ACCESS),
-        .secret = ucs_random(),
+        .secret = secret,
         .context = context,
         .fd = -1,
     };

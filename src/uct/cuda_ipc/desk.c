@@ -2,6 +2,7 @@
 
 #include "ucs/fd.h"
 #include "ucs/host.h"
+#include "ucs/log.h"
 #include "ucs/service.h"
 
 #include <errno.h>
@@ -101,7 +102,13 @@ static void asked(ucs_watch_t *unused, uint32_t events)
 
 static void start_answering(void)
 {
-    own = (uct_cuda_desk_t){ucs_random(), ucs_random()};
+    static bool told;
+    if (!ucs_random(&own, sizeof(own))) {
+        if (!told)
+            ucs_error("cuda_ipc cannot share cuMemCreate memory: %s", ucs_errno_text(errno));
+        told = true;
+        return;
+    }
     struct sockaddr_un address;
     socklen_t length = address_of(&own, &address);
     ucs_service_lock();

@@ -10,7 +10,6 @@
 
 #include "ucs/clock.h"
 #include "ucs/fd.h"
-#include "ucs/host.h"
 #include "ucs/log.h"
 #include "ucs/socket.h"
 #include "uct/ib/gid.h"
@@ -217,7 +216,7 @@ int ib_offer(uct_iface_t *base, uct_handshake_t *handshake)
     if (!link)
         return ENOMEM;
     link->iface = iface;
-    link->first_packet = ucs_random();
+    link->first_packet = ucs_mix(ucs_now()); /* no secret: it tells this link's packets from old */
     link->draft.discard = discard;
     for (unsigned i = 0; i < IB_RAILS_MAX; i++)
         link->lanes[i].peer_rail = NO_RAIL;

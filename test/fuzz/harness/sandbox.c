@@ -136,9 +136,13 @@ int sandbox_usleep(useconds_t delay)
     return 0;
 }
 
-uint64_t __wrap_ucs_random(void)
+bool __wrap_ucs_random(char *bytes, size_t length)
 {
-    return ucs_mix(atomic_fetch_add(&throws, 1) + 1) ?: 1;
+    for (size_t at = 0; at < length; at += sizeof(uint64_t)) {
+        uint64_t word = ucs_mix(atomic_fetch_add(&throws, 1) + 1) ?: 1;
+        memcpy(bytes + at, &word, ucs_min(length - at, sizeof(word)));
+    }
+    return true;
 }
 
 uint64_t __wrap_ucs_host_id(void)
