@@ -1,4 +1,5 @@
-/* The words for the public enumerations. Clients compare them with UCX's, so they cannot change. */
+/* The words for the public enumerations. Clients compare the statuses' texts and the names with
+ * UCX's, so those cannot change. */
 #include "ucs/log.h"
 
 #include <ucs/memory/memory_type.h>
@@ -57,17 +58,17 @@ const char *ucs_memory_type_names[UCS_MEMORY_TYPE_UNKNOWN + 2] = {
 };
 
 const char *ucs_memory_type_descs[UCS_MEMORY_TYPE_UNKNOWN + 1] = {
-    [UCS_MEMORY_TYPE_HOST] = "System memory",
-    [UCS_MEMORY_TYPE_CUDA] = "NVIDIA GPU memory",
-    [UCS_MEMORY_TYPE_CUDA_MANAGED] = "NVIDIA GPU managed/unified memory",
-    [UCS_MEMORY_TYPE_ROCM] = "AMD/ROCm GPU memory",
-    [UCS_MEMORY_TYPE_ROCM_MANAGED] = "AMD/ROCm GPU managed memory",
-    [UCS_MEMORY_TYPE_RDMA] = "RDMA device memory",
-    [UCS_MEMORY_TYPE_ZE_HOST] = "Intel/Ze USM host memory",
-    [UCS_MEMORY_TYPE_ZE_DEVICE] = "Intel/Ze GPU memory",
-    [UCS_MEMORY_TYPE_ZE_MANAGED] = "Intel/Ze GPU managed memory",
-    [UCS_MEMORY_TYPE_GAUDI] = "HabanaLabs Gaudi memory",
-    [UCS_MEMORY_TYPE_UNKNOWN] = "unknown",
+    [UCS_MEMORY_TYPE_HOST] = "the host's ordinary RAM",
+    [UCS_MEMORY_TYPE_CUDA] = "on a CUDA device",
+    [UCS_MEMORY_TYPE_CUDA_MANAGED] = "moved by CUDA between the host and its devices",
+    [UCS_MEMORY_TYPE_ROCM] = "on a ROCm device",
+    [UCS_MEMORY_TYPE_ROCM_MANAGED] = "moved by ROCm between the host and its devices",
+    [UCS_MEMORY_TYPE_RDMA] = "on a network adapter",
+    [UCS_MEMORY_TYPE_ZE_HOST] = "on the host, allocated by Level Zero",
+    [UCS_MEMORY_TYPE_ZE_DEVICE] = "on a Level Zero device",
+    [UCS_MEMORY_TYPE_ZE_MANAGED] = "moved by Level Zero between the host and its devices",
+    [UCS_MEMORY_TYPE_GAUDI] = "on a Gaudi accelerator",
+    [UCS_MEMORY_TYPE_UNKNOWN] = "of a type that is yet to be found out",
 };
 
 const char *ucs_thread_mode_names[UCS_THREAD_MODE_LAST] = {"single", "serialized", "multi"};

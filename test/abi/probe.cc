@@ -76,7 +76,8 @@ int main()
     print_cpu_sets();
     print_other_macros();
     WORDS(ucs_memory_type_names, UCS_MEMORY_TYPE_UNKNOWN + 2);
-    WORDS(ucs_memory_type_descs, UCS_MEMORY_TYPE_UNKNOWN + 1);
+    for (int type = 0; type <= UCS_MEMORY_TYPE_UNKNOWN; type++)
+        VALUE(ucs_memory_type_descs[type][0] != '\0'); // the wording is each library's own
     WORDS(ucs_thread_mode_names, UCS_THREAD_MODE_LAST);
     WORDS(ucs_async_mode_names, UCS_ASYNC_MODE_LAST + 1);
     WORDS(ucs_log_level_names, UCS_LOG_LEVEL_PRINT + 1);
