@@ -1,23 +1,23 @@
 /* The few macros that every layer uses. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
+#include <ucs/sys/compiler_def.h>
+
 #include <string.h>
 
-#define likely(condition)   __builtin_expect(!!(condition), 1)
-#define unlikely(condition) __builtin_expect(!!(condition), 0)
+#define likely(condition)   ucs_likely(!!(condition))
+#define unlikely(condition) ucs_unlikely(!!(condition))
 
-#define UCS_HOT_INLINE  static inline __attribute__((always_inline))
-#define UCS_OUT_OF_LINE __attribute__((noinline))
-#define UCS_WIRE        __attribute__((packed, may_alias))
+#define UCS_HOT_INLINE  static UCS_F_ALWAYS_INLINE
+#define UCS_OUT_OF_LINE UCS_F_NOINLINE
+#define UCS_WIRE        UCS_S_PACKED UCS_S_MAY_ALIAS
 
 #define UCS_CACHE_LINE 64
 #define UCS_KIB        ((size_t)1 << 10)
 #define UCS_MIB        ((size_t)1 << 20)
 
-#define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
-#define countof(array)                      (sizeof(array) / sizeof((array)[0]))
+#define container_of(pointer, type, member) ucs_container_of(pointer, type, member)
+#define countof(array)                      ucs_static_array_size(array)
 
 #define ucs_for_each_bit(bit, mask)                                                                \
     for (uint64_t bit##_rest = (mask), bit; bit##_rest && (bit = __builtin_ctzll(bit##_rest), 1);  \

@@ -18,4 +18,11 @@ add_test(NAME abi.headers
 add_test(NAME abi.exports
          COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/check_exports.py
                  --cc=${CMAKE_C_COMPILER} $<TARGET_FILE_DIR:ucp>)
-set_tests_properties(abi.compat abi.headers abi.exports PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+add_test(NAME abi.helpers
+         COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/check_helpers.py
+                 --cc=${CMAKE_C_COMPILER} --ucx-prefix=${WEFT_UCX_PREFIX} $<TARGET_FILE_DIR:ucp>)
+add_test(NAME abi.examples
+         COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/check_examples.py
+                 --cc=${CMAKE_C_COMPILER} --ucx-prefix=${WEFT_UCX_PREFIX} $<TARGET_FILE_DIR:ucp>)
+set_tests_properties(abi.compat abi.headers abi.exports abi.helpers abi.examples
+                     PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)

@@ -7,7 +7,6 @@ headers, so a name that Weft lacks fails to compile.
 import argparse
 import difflib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,8 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import declarations
+import needs
 
-SKIPPED = 77
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 PUBLIC_FUNCTIONS = 114  # in UCP 1.22; guards against a reader that finds nothing
@@ -39,28 +38,15 @@ def run_probe(compiler: str, folder: Path, flags: list[str]) -> list[str]:
     return subprocess.check_output([program], env=environment, text=True).splitlines()
 
 
-def reason_to_skip(prefix: str, cxx: str) -> str | None:
-    version = Path(prefix, "include/ucp/api/ucp_version.h")
-    if not prefix or not version.exists():
-        return "configure with -DWEFT_UCX_PREFIX=<where UCX 1.22 is installed>"
-    if "UCP_VERSION(1, 22)" not in version.read_text():
-        return f"the UCX in {prefix} is not 1.22"
-    if not shutil.which(cxx):
-        return "there is no C++ compiler"
-    return None
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ucx-prefix", default="")
     parser.add_argument("--cc", default="cc")
     parser.add_argument("--cxx", default="c++")
     options = parser.parse_args()
-    if reason := reason_to_skip(options.ucx_prefix, options.cxx):
-        print(f"skipped: {reason}")
-        return SKIPPED
+    ucx = needs.ucx(options.ucx_prefix)
+    needs.program(options.cxx)
 
-    ucx = Path(options.ucx_prefix).resolve()
     declared = declarations.read(options.cc, ucx / "include")
     functions = [name for name in declared.symbols if name.startswith("ucp_")]
     if len(functions) < PUBLIC_FUNCTIONS:

@@ -12,9 +12,8 @@ from pathlib import Path
 
 HEADERS = ("ucp/api/ucp.h", "ucp/api/device/ucp_host.h")
 
-# UCX keeps its own compiler helpers here. Only the ones that the API is written in count.
-TOOLBOX = "ucs/sys/compiler_def.h"
-TOOLBOX_MACROS = {"UCS_BIT", "UCS_MASK"}
+# Few of the helper macros in this header have a value. helpers.c tries them.
+HELPERS = "ucs/sys/compiler_def.h"
 
 LINE_MARKER = re.compile(r'# \d+ "(.*)"')
 DEFINE = re.compile(r"#define (\w+)(\()?\s*(.*)")
@@ -106,7 +105,7 @@ def read(compiler: str, include: Path) -> Declarations:
     for file, line in _own_lines(compiler, include):
         if not (macro := DEFINE.match(line)):
             lines.append(line)
-        elif macro[3] and (not file.endswith(TOOLBOX) or macro[1] in TOOLBOX_MACROS):
+        elif macro[3] and not file.endswith(HELPERS):
             (found.macros if macro[2] else found.constants).append(macro[1])
 
     code, bodies = _fold_braces(ATTRIBUTE.sub("", " ".join(lines)))

@@ -21,4 +21,6 @@
 #include <ucp/api/ucp_version.h>
 #include <ucp/api/ucp_worker.h>
 
+#include <sys/types.h>
+
 #endif
