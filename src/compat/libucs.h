@@ -1,15 +1,9 @@
 /* The working functions of libucs that no public header declares. The signatures are UCX's. */
 #pragma once
 
-#include <ucs/config/types.h>
-#include <ucs/type/status.h>
+#include <ucs/debug/log_def.h>
 
 #include <stddef.h>
-
-/* Logs for a client. `component` brings its own name and level; without one, ours apply. */
-void ucs_log_dispatch(const char *file, unsigned line, const char *function, ucs_log_level_t level,
-                      ucs_log_component_config_t *component, const char *format, ...)
-    UCS_F_PRINTF(6, 7);
 
 /* Each truncates to `capacity`, terminates, and returns `buffer`. */
 char *ucs_strncpy_safe(char *buffer, const char *text, size_t capacity);
