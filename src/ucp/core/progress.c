@@ -38,11 +38,8 @@ static UCS_OUT_OF_LINE unsigned do_chores(ucp_worker_t *worker)
  * callback that starts another operation cannot keep us here, as only a batch is run. */
 static unsigned run_callbacks(ucp_worker_t *worker)
 {
-    enum {
-        BATCH = 1024
-    };
     unsigned count = 0;
-    for (; count < BATCH; count++) {
+    for (; count < UCP_CALLBACK_BATCH; count++) {
         if (!ucs_list_empty(&worker->completed)) {
             ucp_request_deliver(
                 container_of(ucs_list_pop(&worker->completed), ucp_request_t, node));

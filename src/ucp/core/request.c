@@ -23,6 +23,7 @@ void ucp_request_pool_init(ucp_worker_t *worker)
 {
     size_t size = UCP_REQUEST_SIZE + worker->context->request_size;
     ucs_pool_init(&worker->requests, ucs_round_up(size, UCS_CACHE_LINE), construct, destruct);
+    ucs_list_init(&worker->quarantine);
 }
 
 ucp_request_t *ucp_request_internal(ucp_worker_t *worker, void (*ended)(ucp_request_t *),
@@ -41,6 +42,21 @@ ucp_request_t *ucp_request_internal(ucp_worker_t *worker, void (*ended)(ucp_requ
 static void recycle(ucp_request_t *request)
 {
     ucs_pool_put(&request->worker->requests, request);
+}
+
+/* When MPICH 5 connects two jobs, it releases a send in its callback and again after progress has
+ * returned. By then another callback could have been given the same request, and the second release
+ * would take it from its new owner. So such a send is not reused until more have followed it than
+ * one call of progress delivers. */
+static UCS_OUT_OF_LINE void quarantine(ucp_request_t *request)
+{
+    ucp_worker_t *worker = request->worker;
+    request->flags |= UCP_REQUEST_QUARANTINED;
+    ucs_list_append(&worker->quarantine, &request->node);
+    if (worker->quarantine_length < UCP_CALLBACK_BATCH)
+        worker->quarantine_length++;
+    else
+        recycle(container_of(ucs_list_pop(&worker->quarantine), ucp_request_t, node));
 }
 
 void ucp_request_deliver(ucp_request_t *request)
@@ -64,7 +80,11 @@ void ucp_request_deliver(ucp_request_t *request)
     if (external)
         return;
     request->flags |= UCP_REQUEST_DELIVERED;
-    if (request->flags & UCP_REQUEST_RELEASED)
+    if (!(request->flags & UCP_REQUEST_RELEASED))
+        return;
+    if (kind == UCP_REQUEST_SEND && callback.send)
+        quarantine(request);
+    else
         recycle(request);
 }
 
@@ -190,7 +210,8 @@ static UCS_OUT_OF_LINE void let_go(void *handle, bool keep_callback, const char 
     ucp_worker_t *worker = request->worker;
     ucp_worker_enter(worker);
     if (unlikely(request->flags & UCP_REQUEST_RELEASED)) {
-        ucs_error("%s: request %p was freed already", call, handle);
+        if (!(request->flags & UCP_REQUEST_QUARANTINED))
+            ucs_error("%s: request %p was freed already", call, handle);
     } else if (likely(!(request->flags & UCP_REQUEST_EXTERNAL))) {
         request->flags |= UCP_REQUEST_RELEASED;
         if (!keep_callback)

@@ -10,7 +10,8 @@
 #include <stdalign.h>
 
 enum {
-    UCP_REQUEST_TEXT_MAX = 256
+    UCP_REQUEST_TEXT_MAX = 256,
+    UCP_CALLBACK_BATCH = 1024, /* the most callbacks that one call of progress runs */
 };
 
 enum {
@@ -29,6 +30,7 @@ enum {
     UCP_REQUEST_KEYED = 1 << 12,       /* it holds a reference to `rkey` */
     UCP_REQUEST_CALLS_BACK_LATER = 1 << 13, /* a receive that, like a send, never does so inline */
     UCP_REQUEST_READING = 1 << 14,          /* a receive that waits on `stream` */
+    UCP_REQUEST_QUARANTINED = 1 << 15,      /* released, but kept out of the pool for a while */
 };
 
 /* Also says which signature the callback has. */

@@ -38,6 +38,8 @@ struct ucp_worker {
     struct ucp_replies *replies;
     ucs_list_t listeners;
     ucs_list_t deferred_receives; /* that wait for a CUDA stream */
+    ucs_list_t quarantine;        /* released requests that are not yet reused, oldest first */
+    unsigned quarantine_length;
 
     ucs_ids_t transfer_ids;
     ucs_pool_t transfers, chunks;
