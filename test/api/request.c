@@ -384,15 +384,82 @@ STORY(request, alloc_gives_nothing, .on = ON_DEFAULTS, .ranks = 1)
     CHECK(ucp_request_alloc(me.worker) == NULL);
 }
 
-STORY(request, a_setting_defers_the_callback_of_a_wildcard_receive, .on = ON_DEFAULTS, .ranks = 1,
-      .weft_only = true, .env = "WEFT_DEFER_WILDCARD_CALLBACKS=y")
+/* MPICH's MPI_ANY_SOURCE has user data, and Open MPI's has none. */
+STORY(request, a_wildcard_receive_with_user_data_calls_back_later, .on = ON_ANY_PATH,
+      .weft_only = true)
 {
-    SEND(SMALL, 1);
-    AWAIT_ARRIVAL(1);
+    deliver_small(1);
+    deliver_small(2);
+    if (me.rank == 1) {
+        char *buffer = buffer_blank(SMALL);
+        completion_t done;
+        void *receive = ucp_tag_recv_nbx(me.worker, buffer, SMALL, 0, ANY_TAG,
+                                         record_tag_recv(&done, UCP_OP_ATTR_FLAG_NO_IMM_CMPL));
+        CHECK_EQ(done.calls, 0);
+        AWAIT(receive);
+        CHECK_EQ(done.calls, 1);
+        CHECK_PATTERN(buffer, SMALL, 1);
+
+        receive =
+            ucp_tag_recv_nb(me.worker, buffer, SMALL, BYTES, 0, ANY_TAG, old_tag_recv_callback);
+        CHECK_EQ(old_recv.calls, 1);
+        AWAIT(receive);
+    }
+}
+
+static void *send_and_release_in_callback(size_t *completions)
+{
+    return ucp_tag_send_nbx(me.ep, NULL, 0, 1,
+                            PARAM(.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
+                                                  UCP_OP_ATTR_FIELD_USER_DATA |
+                                                  UCP_OP_ATTR_FLAG_NO_IMM_CMPL,
+                                  .cb.send = release_send, .user_data = completions));
+}
+
+/* As MPICH 5 does when it connects two jobs. */
+STORY(request, a_send_released_in_its_callback_may_be_released_again, .on = ON_DEFAULTS, .ranks = 1,
+      .weft_only = true)
+{
+    enum {
+        SENDS = 1000
+    };
+    size_t completions = 0;
+    void *sends[SENDS];
+    for (int i = 0; i < SENDS; i++)
+        sends[i] = send_and_release_in_callback(&completions);
+    PROGRESS_UNTIL(completions == SENDS);
+
     completion_t done;
-    void *request = ucp_tag_recv_nbx(me.worker, buffer_blank(SMALL), SMALL, 0, ANY_TAG,
-                                     record_tag_recv(&done, UCP_OP_ATTR_FLAG_NO_IMM_CMPL));
-    CHECK_EQ(done.calls, 0);
-    AWAIT(request);
+    void *receive = ucp_tag_recv_nbx(me.worker, buffer_blank(SMALL), SMALL, 2, EXACT_TAG,
+                                     record_tag_recv(&done, 0));
+    for (int i = 0; i < SENDS; i++)
+        ucp_request_free(sends[i]);
+    SEND(SMALL, 2);
+    AWAIT(receive);
     CHECK_EQ(done.calls, 1);
+}
+
+STORY(request, sends_released_in_their_callbacks_are_reused_in_the_end, .on = ON_DEFAULTS,
+      .ranks = 1)
+{
+    enum {
+        SENDS = 10000
+    };
+    size_t completions = 0;
+    for (size_t i = 0; i < SENDS; i++) {
+        CHECK(UCS_PTR_IS_PTR(send_and_release_in_callback(&completions)));
+        AWAIT(post_recv(NULL, 0, 1));
+        PROGRESS_UNTIL(completions == i + 1);
+    }
+    CHECK(request_inits < SENDS / 5);
+}
+
+STORY(request, any_other_second_free_is_reported, .on = ON_DEFAULTS, .ranks = 1, .logs = true,
+      .weft_only = true)
+{
+    void *receive = post_recv(NULL, 0, 1);
+    ucp_request_cancel(me.worker, receive);
+    ucp_request_free(receive);
+    ucp_request_free(receive);
+    CHECK_LOGGED("was freed already");
 }

@@ -1,6 +1,15 @@
 /* The calls that receive and probe. */
 #include "ucp/tag/tag.h"
 
+/* For MPI_ANY_SOURCE, MPICH posts a receive here and a twin in its own shared memory. It links the
+ * two only after our call has returned, so a callback inside the call would leave the twin waiting
+ * for ever. Its callback finds them through the user data. A callback without any, such as Open
+ * MPI's, has only the request, which nobody can have touched yet. */
+static bool may_have_twin(ucp_tag_t tag_mask, const ucp_request_param_t *param)
+{
+    return tag_mask != UINT64_MAX && param->op_attr_mask & UCP_OP_ATTR_FIELD_USER_DATA;
+}
+
 static UCS_OUT_OF_LINE ucs_status_ptr_t receive_any(ucp_worker_t *worker, void *buffer,
                                                     size_t count, ucp_tag_t tag, ucp_tag_t tag_mask,
                                                     const ucp_request_param_t *param)
@@ -14,6 +23,8 @@ static UCS_OUT_OF_LINE ucs_status_ptr_t receive_any(ucp_worker_t *worker, void *
         ucp_request_new_receive(worker, buffer, count, param, UCP_REQUEST_TAG_RECEIVE, &status);
     ucs_status_ptr_t result = UCS_STATUS_PTR(status);
     if (likely(request)) {
+        if (may_have_twin(tag_mask, param))
+            request->flags |= UCP_REQUEST_CALLS_BACK_LATER;
         ucp_tag_post(request, tag, tag_mask, param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
         result = ucp_request_return(request, param);
     }

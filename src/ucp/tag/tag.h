@@ -57,8 +57,6 @@ UCS_HOT_INLINE void ucp_tag_post(ucp_request_t *request, ucp_tag_t tag, ucp_tag_
     ucp_matcher_t *matcher = &request->worker->matcher;
     ucp_message_t *message = ucp_message_find(request->worker, tag, mask, true);
     if (message) {
-        if (mask != UINT64_MAX && ucp_worker_settings(request->worker)->defer_wildcard_callbacks)
-            request->flags |= UCP_REQUEST_CALLS_BACK_LATER;
         ucp_matcher_take(matcher, message);
         ucp_message_receive(message, request);
     } else if (unlikely(at_once)) {
