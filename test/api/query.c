@@ -26,6 +26,13 @@ STORY(query, a_program_built_for_an_older_version_starts, ALONE, .given = GIVEN_
     CHECK_OK(ucp_init_version(1, 13, &params, NULL, &me.context));
 }
 
+STORY(query, a_program_built_for_a_later_minor_version_starts_in_silence, ALONE,
+      .given = GIVEN_NOTHING, .weft_only = true)
+{
+    ucp_params_t params = context_params();
+    CHECK_OK(ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR + 1, &params, NULL, &me.context));
+}
+
 STORY(query, statuses_have_the_words_that_clients_match, ALONE, .given = GIVEN_NOTHING)
 {
     CHECK_CONTAINS(ucs_status_string(UCS_ERR_UNREACHABLE), "Destination is unreachable");

@@ -101,9 +101,12 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
 {
     if (!params || !context_p)
         return ucp_invalid("ucp_init: the parameters or the result pointer are null");
+    /* A later minor version only adds to the interface, and the loader names a call that we lack.
+     */
     if (api_major_version != UCP_API_MAJOR || api_minor_version > UCP_API_MINOR)
-        ucs_warn("this program was built for UCP %u.%u, and Weft implements %s", api_major_version,
-                 api_minor_version, ucp_get_version_string());
+        ucs_log_line(api_major_version == UCP_API_MAJOR ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
+                     "this program was built for UCP %u.%u, and Weft implements %s",
+                     api_major_version, api_minor_version, ucp_get_version_string());
 
     ucp_context_t *context = calloc(1, sizeof(*context));
     if (!context)
