@@ -38,6 +38,11 @@ def all_checks() -> dict[str, Check]:
     for mpi in MPIS.values():
         add(weft_run_checks.weft_run_remote, mpi=mpi)
         add(mpi_checks.two_hosts, mpi=mpi)
+        add(mpi_checks.same_windows, mpi=mpi)
+        if mpi.family == "mpich":
+            add(mpi_checks.any_source, mpi=mpi)
+        if mpi.name != "mpich4":  # It cannot spawn over UCP.
+            add(mpi_checks.spawn, mpi=mpi)
     for transport in "sm", "tcp":
         add(mpi_checks.netpipe, transport=transport)
         add(dask_checks.dask, transport=transport)

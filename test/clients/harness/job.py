@@ -49,10 +49,14 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 
 def run(
-    setting: Setting, command: Command, env: Mapping[str, str], limit_s: int = LIMIT_S
+    setting: Setting,
+    command: Command,
+    env: Mapping[str, str],
+    limit_s: int = LIMIT_S,
+    weft_run: bool = True,
 ) -> Outcome:
     folder = Path(tempfile.mkdtemp(prefix="", dir=setting.scratch))
-    words = [str(word) for word in (setting.weft_run, *command)]
+    words = [str(word) for word in ((setting.weft_run, *command) if weft_run else command)]
     own = {**env, "WEFT_STATS": "y", "UCX_LOG_FILE": f"{folder}/log.%p"}
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
     print("$", shlex.join([*(f"{name}={value}" for name, value in env.items()), *words]))

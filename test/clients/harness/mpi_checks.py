@@ -41,18 +41,29 @@ MPI4PY_MODULES = (
 # fmt: on
 MPI4PY_QUICK_MODULES = "p2p_obj", "p2p_buf_matched", "request", "threads", "cco_obj", "rma_nb"
 
+# What weft_run leaves to the MPIs: MPICH's traffic within a host, and Open MPI's windows.
+ALL_ON_UCP = {"MPIR_CVAR_NOLOCAL": "1", "OMPI_MCA_osc": "ucx,sm"}
+
 
 def only(transport: str) -> dict[str, str]:
-    return {"UCX_TLS": f"{transport},self"}
+    return {**ALL_ON_UCP, "UCX_TLS": f"{transport},self"}
+
+
+def _require_passes(outcome: job.Outcome, ranks: int) -> None:
+    passed = len(re.findall(r"rank \d+ passed", outcome.output))
+    require(passed == ranks, f"only {passed} ranks passed:\n{outcome.output}")
 
 
 def run_ranks(
-    setting: Setting, command: job.Command, env: Mapping[str, str], traffic: Traffic
+    setting: Setting,
+    command: job.Command,
+    env: Mapping[str, str],
+    traffic: Traffic,
+    weft_run: bool = True,
 ) -> None:
     """Runs a program of our own, in which every rank is a sender and reports that it passed."""
-    outcome = job.run(setting, command, env)
-    passed = len(re.findall(r"rank \d+ passed", outcome.output))
-    require(passed == traffic.senders, f"only {passed} ranks passed:\n{outcome.output}")
+    outcome = job.run(setting, command, env, weft_run=weft_run)
+    _require_passes(outcome, traffic.senders)
     prove(setting, outcome, traffic)
 
 
@@ -67,6 +78,33 @@ def programs(setting: Setting, mpi: Mpi, transport: str) -> None:
         for ranks in _rank_counts(setting):
             traffic = program.traffic(transport, ranks)
             run_ranks(setting, [*mpi.launcher(ranks), binary], only(transport), traffic)
+
+
+def same_windows(setting: Setting, mpi: Mpi) -> None:
+    """With nothing set, a program gets under weft_run what it gets without."""
+    command = [*mpi.launcher(2), mpi.compile(setting, ["windows.c", "world.c"])]
+    _require_passes(job.run(setting, command, {}, weft_run=False), 2)
+    outcome = job.run(setting, command, {})
+    _require_passes(outcome, 2)
+    prove(setting, outcome, Traffic("sm", 0, 0))
+
+
+def any_source(setting: Setting, mpi: Mpi) -> None:
+    """Weft is preloaded by hand. Messages come by it, and by the MPI's own shared memory too."""
+    if setting.on_ucx:
+        raise Skipped("MPICH 5 hangs on UCX")
+    binary = mpi.compile(setting, ["any_source.c", "world.c"])
+    env = {"LD_PRELOAD": str(setting.lib / "libucp.so.0")}
+    traffic = Traffic("tcp", 4, 128 * KIB, beside=("sm",))
+    with linked_hosts(setting) as hosts:
+        run_ranks(setting, [*mpi.launcher(4, hosts), binary], env, traffic, weft_run=False)
+
+
+def spawn(setting: Setting, mpi: Mpi) -> None:
+    command = [*mpi.launcher(2), mpi.compile(setting, ["spawn.c", "world.c"])]
+    # Open MPI 5 gives another job only its addresses on the network.
+    for transport in ("tcp",) if mpi.name == "openmpi5" else ("sm", "tcp"):
+        run_ranks(setting, command, only(transport), Traffic(transport, 4, MIB))
 
 
 def proof_has_teeth(setting: Setting) -> None:
@@ -87,7 +125,7 @@ def proof_has_teeth(setting: Setting) -> None:
 def two_hosts(setting: Setting, mpi: Mpi) -> None:
     """Weft gets no hint: it must find tcp between the hosts, and sm within each."""
     # UCX would take two namespaces of one machine for one host.
-    env = only("tcp") if setting.on_ucx else {}
+    env = only("tcp") if setting.on_ucx else ALL_ON_UCP
     with linked_hosts(setting) as hosts:
         for program in PROGRAMS if setting.full else (POINT_TO_POINT,):
             binary = program.compile(setting, mpi)

@@ -28,6 +28,10 @@ class Setting:
     full: bool
     verbose: bool
 
+    @property
+    def lib(self) -> Path:
+        return self.weft_run.resolve().parent.parent / "lib"
+
 
 def require(holding: object, message: str) -> None:
     if not holding:

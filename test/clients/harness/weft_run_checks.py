@@ -27,7 +27,7 @@ class Probe:
     """A program that reports its environment, and whose RPATH names some other UCX."""
 
     def __init__(self, setting: Setting) -> None:
-        self.lib = setting.weft_run.resolve().parent.parent / "lib"
+        self.lib = setting.lib
         self.program = setting.scratch / "environment"
         other = setting.scratch / "other"
         other.mkdir()
@@ -52,7 +52,7 @@ class Probe:
             "UCX_TLS": "^sm,cuda",
             "WEFT_SOCKET_DIR": AWKWARD,
             "OMPI_MCA_osc": "rdma",
-            "MPICH_NOLOCAL": "0",
+            "OMPI_MCA_pml_ucx_tls": "tcp",
         }
 
 
@@ -83,7 +83,8 @@ def weft_run_environment(setting: Setting) -> None:
         **EVERYWHERE,
         "LD_LIBRARY_PATH": f"{probe.lib}:/nowhere",
         "MPIR_CVAR_CH4_NETMOD": "ucx",
-        "MPIR_CVAR_NOLOCAL": "(unset)",  # The user set it under another name.
+        "MPIR_CVAR_NOLOCAL": "(unset)",
+        "OMPI_MCA_opal_common_ucx_tls": "(unset)",  # The user set it under another name.
     }
     env, weft_run = probe.users_settings(), setting.weft_run
     users_shell = ["env", "-i", *(f"{name}={value}" for name, value in env.items()), "/bin/sh"]

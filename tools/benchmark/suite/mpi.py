@@ -95,7 +95,7 @@ def oversubscribed(context: Context) -> Iterator[Row]:
         compile_program(context, MPICH / "bin/mpicc", "short_job"),
         "5" if context.quick else "5000",
     ]
-    # As weft_run sets them: MPICH would keep the traffic of one host to itself.
+    # Without NOLOCAL, MPICH would keep the traffic of one host to itself.
     settings = {"MPIR_CVAR_CH4_NETMOD": "ucx", "MPIR_CVAR_NOLOCAL": "1"}
 
     def trial(launcher: Command, limit: float, weft: str) -> dict[str, float]:
