@@ -59,7 +59,6 @@ typedef struct {
     char socket_dir[UCS_SOCKET_DIR_MAX]; /* WEFT_SOCKET_DIR; empty for none */
     bool sm_allow_ptrace;                /* WEFT_SM_ALLOW_PTRACE */
     bool idle_yield;                     /* WEFT_IDLE_YIELD */
-    bool defer_wildcard_callbacks;       /* WEFT_DEFER_WILDCARD_CALLBACKS */
     bool stats;                          /* WEFT_STATS */
     ucs_log_level_t log_level;           /* UCX_LOG_LEVEL */
     char log_file[UCS_LOG_FILE_MAX];     /* UCX_LOG_FILE, unexpanded */

@@ -67,10 +67,6 @@ const ucs_setting_t ucs_settings_table[] = {
     {"WEFT_IDLE_YIELD", "y", &ucs_setting_bool, FIELD(idle_yield),
      .help = "Yield the CPU when polling has long found nothing, so that a job with more ranks "
              "than cores keeps moving."},
-    {"WEFT_DEFER_WILDCARD_CALLBACKS", "n", &ucs_setting_bool, FIELD(defer_wildcard_callbacks),
-     .help = "Run the callback of a receive with a partial tag mask from progress, even if its "
-             "message has already arrived. MPICH 5.0 needs this for MPI_ANY_SOURCE, and weft_run "
-             "sets it."},
     {"UCX_LOG_LEVEL", "warn", &ucs_setting_log_level, FIELD(log_level),
      .help = "The least severe messages that are logged. It holds for the whole process."},
     {"UCX_LOG_FILE", "stderr", &ucs_setting_log_file, FIELD(log_file),
