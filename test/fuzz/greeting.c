@@ -26,6 +26,7 @@ typedef enum {
     TAKE_DIAL,      /* the worker dials us */
     TAKE_CALL,      /* ... or calls us as a listener */
     SAY,            /* which descriptors, length, bytes */
+    PROVE,          /* the same, but the bytes get the proof that is due on this line */
     ANSWER,         /* length, and bytes to be sealed as the address in a listener's answer */
     HANG_UP,
     WAIT,
@@ -33,6 +34,7 @@ typedef enum {
 } step_t;
 
 static int lines[LINES];
+static uct_transcript_t transcripts[LINES];
 static int descriptors[4]; /* a bell, a segment, and two that are neither */
 static ucp_listener_h listener;
 static unsigned requests;
@@ -157,6 +159,29 @@ static void say(int line, uint8_t which, input_t bytes)
     sendmsg(line, &message, MSG_NOSIGNAL);
 }
 
+/* Our address has the worker's own secret, so one serves whichever side dials. */
+static uct_transcript_t begin_transcript(step_t opening)
+{
+    const struct sockaddr_storage *door = opening == KNOCK_LISTENER ? NULL : &sm_door.route.remote;
+    return uct_transcript_begin(victim.worker->uct.wireup->secret, uct_proof_place(door));
+}
+
+/* No mutation would find a proof, and without one nothing past the hello is reached. */
+static void prove(int line, uct_transcript_t *transcript, uint8_t which, input_t bytes)
+{
+    struct UCS_WIRE {
+        uct_greeting_t greeting;
+        uint8_t terms[UINT8_MAX];
+    } said = {0};
+    if (recv(line, &said, sizeof(said.greeting), MSG_DONTWAIT) > 0 &&
+        said.greeting.terms_length <= UCT_TERMS_MAX)
+        uct_transcript_add(transcript, &said.greeting, said.terms);
+    ucs_copy(&said, bytes.bytes, bytes.length);
+    if (said.greeting.terms_length <= UCT_TERMS_MAX)
+        said.greeting.proof = uct_transcript_add(transcript, &said.greeting, said.terms);
+    say(line, which, (input_t){(const uint8_t *)&said, bytes.length});
+}
+
 static void answer(int line, input_t bytes)
 {
     uct_call_t call = {0};
@@ -171,11 +196,14 @@ static void answer(int line, input_t bytes)
 static void play(input_t *input)
 {
     uint8_t first = take(input, 1);
-    step_t step = first % STEP_COUNT;
+    step_t step = (first & 63) % STEP_COUNT;
     int *line = &lines[first >> 6];
     if (step == SAY) {
         uint8_t which = take(input, 1);
         say(*line, which, take_bytes(input, take(input, 1)));
+    } else if (step == PROVE) {
+        uint8_t which = take(input, 1);
+        prove(*line, &transcripts[first >> 6], which, take_bytes(input, take(input, 1)));
     } else if (step == ANSWER) {
         answer(*line, take_bytes(input, take(input, 1)));
     } else if (step == WAIT) {
@@ -183,6 +211,7 @@ static void play(input_t *input)
     } else {
         ucs_fd_close(line);
         *line = step == HANG_UP ? -1 : open_line(step);
+        transcripts[first >> 6] = begin_transcript(step);
     }
     victim_progress();
 }
@@ -202,52 +231,62 @@ void target_init(void)
     victim_stop();
 }
 
-static void seed_greeting(step_t opening, unsigned line, uct_greeting_kind_t kind,
-                          const char *transport)
+static void seed_greeting(unsigned line, uct_greeting_kind_t kind, const char *transport)
 {
     /* The library writes it, to a socket pair. */
     int pair[2];
     uct_conversation_t talk;
-    uct_greeting_t greeting = {.kind = kind,
-                               .transport = transport_named(transport),
-                               .token = victim.worker->uct.token,
-                               .dial = line + 1};
+    uct_greeting_t greeting = {
+        .kind = kind, .transport = transport_named(transport), .dial = line + 1};
+    if (kind == UCT_GREETING_HELLO)
+        greeting.hello = (uct_hello_t){victim.worker->uct.identity.worker, line};
     CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
     uct_conversation_init(&talk, pair[0]);
-    CHECK(!uct_greeting_say(&(uct_worker_t){.identity = victim_peer()}, &talk.handshake, greeting,
-                            NULL, 0));
+    CHECK(!uct_greeting_say(&(uct_worker_t){.identity = victim_peer()}, &talk, greeting));
     CHECK(read(pair[1], &greeting, sizeof(greeting)) == sizeof(greeting));
     close(pair[0]);
     close(pair[1]);
 
     const uint8_t bell_and_segment = 2 | 0 << 2 | 1 << 4;
-    seed_bytes((uint8_t[]){opening | line << 6, SAY | line << 6,
-                           strcmp(transport, "sm") ? 0 : bell_and_segment, sizeof(greeting)},
-               4);
+    bool offers =
+        !strcmp(transport, "sm") && (kind == UCT_GREETING_REQUEST || kind == UCT_GREETING_WELCOME);
+    seed_bytes((uint8_t[]){PROVE | line << 6, offers ? bell_and_segment : 0, sizeof(greeting)}, 3);
     seed_bytes(&greeting, sizeof(greeting));
+}
+
+static void seed_dial(step_t opening, unsigned line, const char *transport)
+{
+    seed_number(opening | line << 6, 1);
+    seed_greeting(line, UCT_GREETING_HELLO, transport);
+    seed_greeting(line, UCT_GREETING_REQUEST, transport);
 }
 
 void target_seeds(void)
 {
     sandbox_reset();
     victim_start();
-    seed_greeting(KNOCK_SM, 0, UCT_GREETING_HELLO, "sm");
-    seed_greeting(KNOCK_SM, 1, UCT_GREETING_HELLO, "sm");
-    seed_end();
-    seed_greeting(TAKE_DIAL, 0, UCT_GREETING_WELCOME, "sm");
+    seed_dial(KNOCK_SM, 0, "sm");
+    seed_dial(KNOCK_SM, 1, "sm");
     seed_end();
     seed_number(TAKE_DIAL, 1);
-    seed_greeting(KNOCK_SM, 1, UCT_GREETING_HELLO, "sm");
+    seed_greeting(0, UCT_GREETING_CHALLENGE, "sm");
+    seed_greeting(0, UCT_GREETING_WELCOME, "sm");
+    seed_end();
+    seed_number(TAKE_DIAL, 1);
+    seed_greeting(0, UCT_GREETING_CHALLENGE, "sm");
+    seed_dial(KNOCK_SM, 1, "sm");
     seed_bytes((uint8_t[]){HANG_UP, WAIT, WAIT}, 3);
     seed_end();
-    seed_greeting(KNOCK_LISTENER, 0, UCT_GREETING_CALL, "tcp");
-    seed_greeting(KNOCK_LISTENER, 1, UCT_GREETING_HELLO, "tcp");
+    seed_number(KNOCK_LISTENER, 1);
+    seed_greeting(0, UCT_GREETING_CALL, "tcp");
+    seed_dial(KNOCK_LISTENER, 1, "tcp");
     seed_bytes((uint8_t[]){SAY, 0, 1, 0}, 4);
     seed_end();
-    seed_greeting(TAKE_CALL, 0, UCT_GREETING_RINGING, "tcp");
+    seed_number(TAKE_CALL, 1);
+    seed_greeting(0, UCT_GREETING_RINGING, "tcp");
     seed_bytes((uint8_t[]){ANSWER, 64}, 2);
     seed_bytes((uint8_t[64]){0}, 64);
-    seed_greeting(KNOCK_SM, 1, UCT_GREETING_HELLO, "sm");
+    seed_dial(KNOCK_SM, 1, "sm");
     seed_end();
     victim_stop();
 }

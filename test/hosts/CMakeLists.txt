@@ -11,7 +11,9 @@ add_library(host_stories_base OBJECT ${harness} ledger.c site.c)
 target_link_libraries(host_stories_base PUBLIC PkgConfig::Criterion Threads::Threads
                                                ${CMAKE_DL_LIBS})
 
-add_executable(weft_host_tests containers.c limits.c links.c networks.c secrets.c strangers.c)
+add_executable(weft_host_tests containers.c greetings.c impostors.c limits.c links.c networks.c
+               secrets.c strangers.c ${PROJECT_SOURCE_DIR}/src/ucs/siphash.c
+               ${PROJECT_SOURCE_DIR}/src/uct/wireup/proof.c)
 target_include_directories(weft_host_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(weft_host_tests PRIVATE host_stories_base ucp ucs)
 
@@ -27,6 +29,7 @@ endfunction()
 add_host_test(links weft_host_tests 9) # these mostly sleep
 add_host_test(networks weft_host_tests 2 sanitize)
 add_host_test(strangers weft_host_tests 2 sanitize)
+add_host_test(impostors weft_host_tests 2 sanitize)
 add_host_test(containers weft_host_tests 2)
 add_host_test(limits weft_host_tests 1 sanitize)
 add_host_test(secrets weft_host_tests 2 sanitize)

@@ -1,77 +1,15 @@
 /* Callers and listeners that are not our peers, and peers that go past a limit of wire-up. Rank 0
  * is Weft's side, and rank 1 plays the stranger. */
-#include "site.h"
+#include "greetings.h"
 
 #include "ucp/core/wire.h"
 #include "ucp/core/worker.h"
 #include "uct/tcp/tcp.h"
-#include "uct/wireup/call.h"
-#include "uct/wireup/state.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <limits.h>
-#include <sys/un.h>
 
 #define NOTICES "UCX_LOG_LEVEL=diag"
-
-static const uct_address_t *address_of(int rank)
-{
-    return (const uct_address_t *)stage->ranks[rank].address;
-}
-
-static uct_greeting_t greeting_of_kind(uct_greeting_kind_t kind)
-{
-    uct_greeting_t greeting = {.version = UCT_WIRE_VERSION, .kind = kind, .from.worker = 17};
-    memcpy(greeting.magic, "\x89Weft\r\n\x1a", sizeof(greeting.magic));
-    return greeting;
-}
-
-static int say_to_port(uint16_t port, const void *bytes, size_t length)
-{
-    int fd = call_port(port);
-    CHECK_EQ(send(fd, bytes, length, MSG_NOSIGNAL), length);
-    return fd;
-}
-
-static uct_greeting_t hear_reply(int fd)
-{
-    uct_greeting_t reply;
-    CHECK_EQ(recv(fd, &reply, sizeof(reply), MSG_WAITALL), sizeof(reply));
-    return reply;
-}
-
-static void await_hang_up(int fd)
-{
-    PROGRESS_UNTIL(was_hung_up_on(fd));
-    close(fd);
-}
-
-static void open_server(server_t *server)
-{
-    start_worker();
-    start_server(server);
-}
-
-static void check_still_serves(server_t *server)
-{
-    BARRIER();
-    CHECK_EQ(server->requests, 0);
-    connect_through(server);
-    stop_server(server);
-}
-
-/* Rank 1 acts, and rank 0 learns how many bytes that made it allocate. */
-static uint64_t cost_of(void (*act)(uint16_t port, int times), uint16_t port, int times)
-{
-    uint64_t before = bytes_allocated();
-    BARRIER();
-    if (me.rank == 1) {
-        act(port, times);
-    }
-    BARRIER();
-    return me.rank == 0 ? bytes_allocated() - before : 0;
-}
 
 static void talk_nonsense(uint16_t port, int times)
 {
@@ -82,11 +20,15 @@ static void talk_nonsense(uint16_t port, int times)
         await_hang_up(say_to_port(port, &size, sizeof(size)));
 
         uct_greeting_t hello = greeting_of_kind(UCT_GREETING_HELLO);
-        hello.token = address_of(0)->token + 1 + (uint64_t)i;
+        hello.hello = (uct_hello_t){address_of(0)->identity.worker, (uint64_t)i};
+        uct_transcript_t transcript = uct_transcript_begin(address_of(0)->secret, 0);
+        transcript.secret.low ^= (uint64_t)(i % 2) << (i % 64);
+        transcript.secret.high ^= (uint64_t) !(i % 2) << (i % 64);
+        hello.proof = uct_transcript_add(&transcript, &hello, NULL);
         int fd = say_to_port(port, &hello, sizeof(hello));
         uct_greeting_t reply = hear_reply(fd);
         CHECK_EQ(reply.kind, UCT_GREETING_REFUSED);
-        CHECK_EQ(reply.from.worker | reply.from.host | reply.token, 0);
+        CHECK_EQ(reply.from.worker | reply.from.host | reply.proof.low, 0);
         await_hang_up(fd);
 
         hello.terms_length = UCT_TERMS_MAX + 1;
@@ -145,7 +87,8 @@ STORY(strangers, a_client_learns_nothing_of_the_worker_until_it_is_accepted, STA
         ssize_t length = recv(fd, heard, sizeof(heard), MSG_WAITALL);
         CHECK(length > (ssize_t)sizeof(call));
         const uct_address_t *address = address_of(0);
-        const uint64_t words[] = {address->token, address->identity.worker, address->identity.host,
+        const uint64_t words[] = {address->secret.low, address->secret.high,
+                                  address->identity.worker, address->identity.host,
                                   address->identity.process};
         for (size_t i = 0; i < COUNT_OF(words); i++) {
             CHECK(!memmem(heard, length, &words[i], sizeof(words[i])));
@@ -349,26 +292,16 @@ STORY(strangers, an_address_of_another_version_or_over_the_limit_is_refused, STA
     CHECK_LOGGED("garbled");
 }
 
-/* The registry's numbers are those on the wire. */
-enum {
-    TRANSPORT_SM = 1,
-    TRANSPORT_TCP = 2
-};
-
 STORY(strangers, a_local_caller_with_the_secret_but_no_segment_is_refused, STAGED)
 {
     start_worker();
     if (me.rank == 1) {
-        struct sockaddr_un door = {.sun_family = AF_UNIX};
-        int length = snprintf(door.sun_path + 1, sizeof(door.sun_path) - 1, "weft-%016" PRIx64,
-                              address_of(0)->identity.worker);
+        struct sockaddr_storage door;
+        socklen_t length = local_door_of(0, &door);
         int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-        CHECK_EQ(connect(fd, (void *)&door, offsetof(struct sockaddr_un, sun_path) + 1 + length),
-                 0);
-        uct_greeting_t hello = greeting_of_kind(UCT_GREETING_HELLO);
-        hello.token = address_of(0)->token;
-        hello.transport = TRANSPORT_SM;
-        CHECK_EQ(send(fd, &hello, sizeof(hello), MSG_NOSIGNAL), sizeof(hello));
+        CHECK_EQ(connect(fd, (void *)&door, length), 0);
+        dialler_t dialler = get_challenged(fd, &door);
+        say(fd, request_of(&dialler, TRANSPORT_SM, (uct_identity_t){.worker = 17}));
         CHECK_EQ(hear_reply(fd).cause, EPROTO);
         await_hang_up(fd);
     }
@@ -380,14 +313,12 @@ STORY(strangers, a_local_caller_with_the_secret_but_no_segment_is_refused, STAGE
 /* It claims to be in rank 0's own process. */
 static int link_as(uint64_t worker, uint16_t port)
 {
-    uct_greeting_t hello = greeting_of_kind(UCT_GREETING_HELLO);
-    hello.token = address_of(0)->token;
-    hello.transport = TRANSPORT_TCP;
-    hello.from = address_of(0)->identity;
-    hello.from.worker = worker;
-    int fd = say_to_port(port, &hello, sizeof(hello));
-    CHECK_EQ(hear_reply(fd).kind, UCT_GREETING_WELCOME);
-    return fd;
+    uct_identity_t identity = address_of(0)->identity;
+    identity.worker = worker;
+    dialler_t dialler = get_challenged(call_port(port), NULL);
+    say(dialler.fd, request_of(&dialler, TRANSPORT_TCP, identity));
+    CHECK_EQ(hear_reply(dialler.fd).kind, UCT_GREETING_WELCOME);
+    return dialler.fd;
 }
 
 static void announce_too_much(uint16_t port, int id)

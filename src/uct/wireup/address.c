@@ -1,5 +1,7 @@
 #include "uct/wireup/address.h"
 
+#include "uct/wireup/state.h"
+
 typedef struct UCS_WIRE {
     uct_transport_id_t transport;
     uint16_t length;
@@ -10,7 +12,7 @@ static const char magic[] = "WftA";
 
 size_t uct_address_pack(uct_worker_t *worker, bool network_only, uct_address_t *address)
 {
-    *address = (uct_address_t){.identity = worker->identity, .token = worker->token};
+    *address = (uct_address_t){.identity = worker->identity, .secret = worker->wireup->secret};
     size_t length = sizeof(*address);
     for (unsigned id = 0; id < uct_transport_count; id++) {
         const uct_transport_t *transport = uct_transports[id];

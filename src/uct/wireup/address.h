@@ -1,6 +1,7 @@
 /* A worker's address: who it is, its secret, and a section for each way of reaching it. */
 #pragma once
 
+#include "ucs/siphash.h"
 #include "uct/seal.h"
 #include "uct/worker.h"
 
@@ -12,7 +13,7 @@ enum {
 typedef struct UCS_WIRE {
     uct_seal_t seal;
     uct_identity_t identity;
-    uint64_t token;
+    ucs_siphash_t secret; /* see proof.h */
     uint8_t sections[];
 } uct_address_t;
 

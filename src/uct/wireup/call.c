@@ -106,7 +106,7 @@ static int client_step(uct_call_t *call)
         call->state = UCT_CALL_PLACED;
         ucs_service_schedule(&call->timer,
                              ucs_after(call->worker->context->settings.connect_timeout_ns));
-        return uct_greeting_say(call->worker, &conversation->handshake, greeting, NULL, 0)
+        return uct_greeting_say(call->worker, conversation, greeting)
                    ?: ucs_service_watch(&call->watch, EPOLLIN) ? EAGAIN
                                                                : errno;
     }
@@ -221,8 +221,7 @@ int uct_call_ring(uct_worker_t *worker, uct_door_t *door, uint64_t listener,
                          .rang_at = ucs_now(),
                          .watch.ready = server_ready,
                          .door = neighbour ? NULL : uct_door_hold(door)};
-    uct_greeting_say(worker, &conversation->handshake,
-                     (uct_greeting_t){.kind = UCT_GREETING_RINGING}, NULL, 0);
+    uct_greeting_say(worker, conversation, (uct_greeting_t){.kind = UCT_GREETING_RINGING});
     attach(call, worker);
     use_socket(call, conversation->handshake.socket);
     ucs_socket_expect_acks(call->watch.fd, worker->context->settings.keepalive_ns);

@@ -28,6 +28,7 @@ typedef struct {
         WAITING,
         CONNECTING,
         GREETED,
+        REQUESTED, /* from here on, the peer may have opened a session */
         FAILED
     } state;
     uint64_t due; /* when to start if waiting, else when to give up */
@@ -40,10 +41,10 @@ typedef struct dial {
     ucs_list_t node;
     ucs_timer_t timer;
     uct_worker_t *worker;
-    uint64_t peer;
-    uct_greeting_t greeting;
+    uint64_t peer, number;
+    ucs_siphash_t secret;       /* the peer's */
     uct_mail_t *mail;           /* made at the start, so that the result can always be told */
-    uct_conversation_t crossed; /* the peer's own hello, held in case this dial fails */
+    uct_conversation_t crossed; /* the peer's own request, held in case this dial fails */
     uint64_t next_start;
     unsigned count;
     attempt_t attempts[];
@@ -123,20 +124,23 @@ static uint64_t deadline(const attempt_t *attempt)
     return attempt->way.route.exclusive ? UINT64_MAX : ucs_after(settings->connect_timeout_ns);
 }
 
+/* If the peer has hung up, its refusal may be there to read. */
+static int say(attempt_t *attempt, uct_greeting_t greeting)
+{
+    int error = uct_greeting_say(attempt->dial->worker, &attempt->conversation, greeting);
+    attempt->due = deadline(attempt);
+    return error == ECONNRESET ? 0 : error;
+}
+
 static int greet(attempt_t *attempt)
 {
     dial_t *dial = attempt->dial;
-    uct_handshake_t *handshake = &attempt->conversation.handshake;
-    uct_iface_t *iface = dial->worker->ifaces[attempt->way.transport];
-    dial->greeting.transport = attempt->way.transport;
-
-    int error = iface->ops->offer ? iface->ops->offer(iface, handshake) : 0;
-    if (!error)
-        error = uct_greeting_say(dial->worker, handshake, dial->greeting, NULL, 0);
-    if (error == ECONNRESET) /* its refusal may be there to read */
-        error = 0;
+    const uct_way_t *way = &attempt->way;
+    attempt->conversation.transcript = uct_transcript_begin(
+        dial->secret, uct_proof_place(way->through_listener ? NULL : &way->route.remote));
     attempt->state = GREETED;
-    attempt->due = deadline(attempt);
+    int error = say(attempt, (uct_greeting_t){.kind = UCT_GREETING_HELLO,
+                                              .hello = {dial->peer, uct_nonce(dial->worker)}});
     return error || ucs_service_watch(&attempt->watch, EPOLLIN) ? error : errno;
 }
 
@@ -162,7 +166,7 @@ static int start(attempt_t *attempt)
 static int time_out(attempt_t *attempt)
 {
     const ucs_settings_t *settings = &attempt->dial->worker->context->settings;
-    if (attempt->state != GREETED || !ucs_socket_delivered(attempt->watch.fd) ||
+    if (attempt->state == CONNECTING || !ucs_socket_delivered(attempt->watch.fd) ||
         ++attempt->timeouts >= STOPPED_PEER_TIMEOUTS)
         return ETIMEDOUT;
     if (attempt->timeouts == 1) {
@@ -176,10 +180,10 @@ static int time_out(attempt_t *attempt)
     return 0;
 }
 
-static bool any_greeted(const dial_t *dial)
+static bool any_requested(const dial_t *dial)
 {
     for (unsigned i = 0; i < dial->count; i++)
-        if (dial->attempts[i].state == GREETED)
+        if (dial->attempts[i].state == REQUESTED)
             return true;
     return false;
 }
@@ -187,8 +191,8 @@ static bool any_greeted(const dial_t *dial)
 /* Starts and expires attempts as they fall due. It may free the dial. */
 static void advance(dial_t *dial)
 {
-    /* With no hello of ours on its way, the peer's connection can be taken safely. */
-    if (dial->crossed.handshake.socket >= 0 && !any_greeted(dial) &&
+    /* With no request of ours on its way, the peer's connection can be taken safely. */
+    if (dial->crossed.handshake.socket >= 0 && !any_requested(dial) &&
         uct_welcome(dial->worker, &dial->crossed)) {
         drop(dial);
         return;
@@ -227,12 +231,31 @@ static void timer_expired(ucs_timer_t *timer)
     advance(container_of(timer, dial_t, timer));
 }
 
+static int hear(attempt_t *attempt, uct_greeting_kind_t expected)
+{
+    int error = uct_greeting_hear(&attempt->conversation);
+    return error ? error : uct_greeting_verify(&attempt->conversation, expected);
+}
+
+/* Nothing is built for a connection, or offered, until the peer has proved itself. */
+static int answer_challenge(attempt_t *attempt)
+{
+    uct_iface_t *iface = attempt->dial->worker->ifaces[attempt->way.transport];
+    int error = hear(attempt, UCT_GREETING_CHALLENGE);
+    if (!error && iface->ops->offer)
+        error = iface->ops->offer(iface, &attempt->conversation.handshake);
+    if (error)
+        return error;
+    attempt->state = REQUESTED;
+    return say(attempt, (uct_greeting_t){.kind = UCT_GREETING_REQUEST,
+                                         .transport = attempt->way.transport,
+                                         .dial = attempt->dial->number});
+}
+
 static int hear_welcome(attempt_t *attempt)
 {
-    const uct_greeting_t *heard = &attempt->conversation.heard;
-    int error = uct_greeting_hear(&attempt->conversation);
-    if (!error &&
-        (heard->kind != UCT_GREETING_WELCOME || heard->from.worker != attempt->dial->peer))
+    int error = hear(attempt, UCT_GREETING_WELCOME);
+    if (!error && attempt->conversation.heard.from.worker != attempt->dial->peer)
         error = ESTALE;
     uct_iface_t *iface = attempt->dial->worker->ifaces[attempt->way.transport];
     if (!error && iface->ops->agree)
@@ -263,6 +286,8 @@ static void socket_ready(ucs_watch_t *watch, uint32_t events)
     int error;
     if (attempt->state == CONNECTING)
         error = uct_route_outcome(&attempt->way.route, watch->fd, NULL) ?: greet(attempt) ?: EAGAIN;
+    else if (attempt->state == GREETED)
+        error = answer_challenge(attempt) ?: EAGAIN;
     else
         error = hear_welcome(attempt);
 
@@ -288,7 +313,8 @@ static ucs_status_t begin(uct_worker_t *worker, const uct_address_t *peer, const
     *dial = (dial_t){
         .worker = worker,
         .peer = peer->identity.worker,
-        .greeting = {.kind = UCT_GREETING_HELLO, .token = peer->token, .dial = ++wireup->last_dial},
+        .number = ++wireup->last_dial,
+        .secret = peer->secret,
         .mail = mail,
         .count = count,
     };

@@ -31,18 +31,32 @@ void uct_handshake_close(uct_handshake_t *handshake)
     }
 }
 
-int uct_greeting_say(const uct_worker_t *worker, uct_handshake_t *handshake,
-                     uct_greeting_t greeting, const void *extra, size_t extra_length)
+static bool is_between_workers(uct_greeting_kind_t kind)
 {
+    return kind >= UCT_GREETING_HELLO && kind <= UCT_GREETING_WELCOME;
+}
+
+/* The others go to a party of which nothing is known. A client has chosen its listener. */
+static bool introduces(uct_greeting_kind_t kind)
+{
+    return kind == UCT_GREETING_REQUEST || kind == UCT_GREETING_WELCOME ||
+           kind == UCT_GREETING_CALL;
+}
+
+int uct_greeting_say(const uct_worker_t *worker, uct_conversation_t *conversation,
+                     uct_greeting_t greeting)
+{
+    uct_handshake_t *handshake = &conversation->handshake;
+    uint8_t *terms = handshake->own_terms.bytes;
     memcpy(greeting.magic, magic, sizeof(magic));
     greeting.version = UCT_WIRE_VERSION;
-    if (greeting.kind != UCT_GREETING_RINGING) /* anyone may call a listener */
+    if (introduces(greeting.kind))
         greeting.from = worker->identity;
     greeting.terms_length = handshake->own_terms.length;
+    if (is_between_workers(greeting.kind))
+        greeting.proof = uct_transcript_add(&conversation->transcript, &greeting, terms);
 
-    struct iovec parts[] = {{&greeting, sizeof(greeting)},
-                            {(void *)handshake->own_terms.bytes, greeting.terms_length},
-                            {(void *)extra, extra_length}};
+    struct iovec parts[] = {{&greeting, sizeof(greeting)}, {terms, greeting.terms_length}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = countof(parts)};
     descriptors_t descriptors = {.space = {0}};
     size_t count = 0;
@@ -133,6 +147,16 @@ int uct_greeting_hear(uct_conversation_t *conversation)
     return hear_part(conversation, terms->bytes, sizeof(*heard), terms->length);
 }
 
+int uct_greeting_verify(uct_conversation_t *conversation, uct_greeting_kind_t expected)
+{
+    const uct_greeting_t *heard = &conversation->heard;
+    ucs_siphash_t proof = uct_transcript_add(&conversation->transcript, heard,
+                                             conversation->handshake.peer_terms.bytes);
+    conversation->heard_length = 0;
+    bool sound = heard->kind == expected && (introduces(expected) || !heard->terms_length);
+    return sound && ucs_siphash_equal(heard->proof, proof) ? 0 : EKEYREJECTED;
+}
+
 int uct_greeting_hear_extra(uct_conversation_t *conversation, void *extra, size_t length)
 {
     return hear_part(conversation, extra, sizeof(uct_greeting_t) + conversation->heard.terms_length,
@@ -148,6 +172,8 @@ const char *uct_greeting_failure(int error)
         return "the peer runs a Weft of another wire version";
     case ESTALE:
         return "another worker answers there";
+    case EKEYREJECTED:
+        return "what answers cannot prove that it is the peer";
     case ECONNRESET:
         return "it hung up without a greeting, as a peer that is closing or runs UCX would";
     case ETIMEDOUT:

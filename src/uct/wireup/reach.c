@@ -98,8 +98,9 @@ unsigned uct_find_ways(uct_worker_t *worker, const uct_address_t *peer, const uc
         uct_reason_t why = "";
         const char *against = objection(worker, peer, id);
         unsigned found = against ? 0 : all_routes_of(worker, peer, id, shortcut, routes, why);
+        bool has_shortcut = shortcut && uct_transports[id]->serves_listeners;
         for (unsigned i = 0; i < found && count < UCT_WAYS_MAX; i++)
-            ways[count++] = (uct_way_t){id, routes[i]};
+            ways[count++] = (uct_way_t){id, routes[i], .through_listener = has_shortcut && !i};
         if (!count)
             length += snprintf(reasons + length, sizeof(reasons) - length, "%s%s: %s",
                                length ? "; " : "", uct_transports[id]->name, against ?: why);

@@ -12,12 +12,19 @@
 static ucs_list_t all_workers = UCS_LIST_INIT(all_workers);
 
 /* In a forked child the list also has the parent's workers, which are lifeless. */
-uct_worker_t *uct_worker_with_token(uint64_t token)
+uct_worker_t *uct_worker_with_identity(uint64_t worker)
 {
     ucs_list_for_each (uct_wireup_t, wireup, &all_workers, node)
-        if (wireup->worker->token == token && wireup->worker->identity.process == ucs_process_id())
+        if (wireup->worker->identity.worker == worker &&
+            wireup->worker->identity.process == ucs_process_id())
             return wireup->worker;
     return NULL;
+}
+
+uint64_t uct_nonce(uct_worker_t *worker)
+{
+    uint64_t number = ++worker->wireup->last_nonce;
+    return ucs_siphash(worker->wireup->nonce_key, &number, sizeof(number)).low;
 }
 
 uct_mail_t *uct_mail_create(void)
@@ -148,9 +155,15 @@ unsigned uct_wireup_read_mail(uct_worker_t *worker)
 
 bool uct_wireup_create(uct_worker_t *worker)
 {
+    ucs_siphash_t keys[2];
+    if (!ucs_random(keys, sizeof(keys)))
+        return false;
     uct_wireup_t *wireup = worker->wireup = calloc(1, sizeof(*wireup));
     if (!wireup)
         return false;
+    wireup->secret = keys[0];
+    wireup->nonce_key = keys[1];
+    ucs_list_init(&wireup->overflow);
     ucs_list_init(&wireup->doors);
     ucs_list_init(&wireup->dials);
     ucs_list_init(&wireup->mail);
@@ -183,6 +196,7 @@ void uct_wireup_destroy(uct_worker_t *worker)
         free(session);
     ucs_map_destroy(&wireup->sessions);
     ucs_map_destroy(&wireup->dials_by_peer);
+    ucs_map_destroy(&wireup->overflow_by_nonce);
     free(wireup);
     worker->wireup = NULL;
     uct_managers_settle();

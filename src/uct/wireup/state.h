@@ -24,11 +24,26 @@ typedef struct {
     uint64_t last_stale_dial;
 } uct_session_t;
 
-/* An accepted socket that has not finished its greeting. */
+struct uct_door {
+    ucs_list_t node;
+    ucs_watch_t watch;
+    ucs_timer_t pause, linger;
+    uct_worker_t *worker;
+    uint64_t listener;
+    uint64_t place; /* see proof.h */
+    uint16_t port;
+    unsigned holds;
+    bool dismissed; /* by its owner */
+    const uct_manager_t *manager;
+    void *managed; /* its listener, beside or in place of the socket */
+};
+
+/* An accepted socket that has not finished its greetings. */
 typedef struct {
     ucs_watch_t watch;
     ucs_timer_t timer;
     uct_door_t *door; /* null if the slot is free */
+    ucs_list_t overflow_node;
     uct_conversation_t conversation;
 } uct_caller_t;
 
@@ -43,19 +58,24 @@ typedef enum {
 typedef struct uct_wireup {
     ucs_list_t node; /* among all the workers of this process */
     uct_worker_t *worker;
+    ucs_siphash_t secret; /* the one in its address; it never changes, and needs no lock */
+    ucs_siphash_t nonce_key;
     ucs_list_t doors, dials, mail;
     ucs_list_t calls, changed_calls;
     unsigned ringing_calls;
     ucs_map_t dials_by_peer, sessions;
-    uint64_t last_dial, last_session;
+    uint64_t last_dial, last_session, last_nonce;
     uint64_t quiet_until[UCT_COMPLAINTS];
     uct_caller_t callers[UCT_CALLERS_MAX];
+    ucs_list_t overflow; /* of challenged callers that have given up their slot */
+    ucs_map_t overflow_by_nonce;
 } uct_wireup_t;
 
 /* A way to a peer. */
 typedef struct {
     uct_transport_id_t transport;
     uct_route_t route;
+    bool through_listener;
 } uct_way_t;
 
 enum {
@@ -74,7 +94,11 @@ uint64_t uct_route_retry_delay(const uct_worker_t *worker, const uct_route_t *ro
                                unsigned retries);
 
 /* session.c */
-uct_worker_t *uct_worker_with_token(uint64_t token);
+uct_worker_t *uct_worker_with_identity(uint64_t worker);
+
+/* A number that nobody else can foresee. It needs nothing of the kernel, so it cannot fail. */
+uint64_t uct_nonce(uct_worker_t *worker);
+
 uct_mail_t *uct_mail_create(void);
 void uct_mail_free(uct_mail_t *mail);
 void uct_mail_post(uct_worker_t *worker, uct_mail_t *mail);
@@ -86,15 +110,24 @@ void uct_session_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t
 /* Turns a connection into a link on the worker's thread. Needs no lock. */
 void uct_session_adopt(uct_worker_t *worker, uct_mail_t *mail);
 
-/* door.c: answers a hello that has passed its checks, and takes its descriptors. */
+/* answer.c: takes a door's new caller, or drops all that it has. */
+uct_admit_t uct_caller_admit;
+void uct_callers_drop(const uct_door_t *door);
+
+/* Answers a request that has passed its checks, and takes its descriptors. */
 bool uct_welcome(uct_worker_t *worker, uct_conversation_t *conversation);
+
+/* Logs why a caller was turned away, unless the like was logged a short while ago. */
+void uct_complain(uct_worker_t *worker, int error);
+
+/* door.c */
 void uct_doors_close_all(uct_wireup_t *wireup);
 
 /* A listener's door outlasts the listener while a client may still need it to reach its worker. */
 uct_door_t *uct_door_hold(uct_door_t *door);
 void uct_door_release(uct_door_t *door);
 
-/* dial.c: settles a hello from a peer that we are dialling, and takes its descriptors. Returns
+/* dial.c: settles a request from a peer that we are dialling, and takes its descriptors. Returns
  * false if there is no such dial. */
 bool uct_dial_crossed(uct_worker_t *worker, uct_conversation_t *conversation);
 void uct_dials_drop_all(uct_wireup_t *wireup);

@@ -1,8 +1,8 @@
 /* Makes the one link between two workers. It never blocks, and the service thread does the
  * talking, so it needs no call from the peer's application. Results reach the worker as upcalls.
  *
- * Each connection is a session. Dials are numbered, so that a hello left over from an attempt that
- * lost a race is not mistaken for the peer starting a new session. */
+ * Each connection is a session. Dials are numbered, so that a request left over from an attempt
+ * that lost a race is not mistaken for the peer starting a new session. */
 #pragma once
 
 #include "uct/wireup/address.h"

@@ -1,0 +1,33 @@
+#include "uct/wireup/proof.h"
+
+#include "uct/wireup/greeting.h"
+
+#include <netinet/in.h>
+
+uint64_t uct_proof_place(const struct sockaddr_storage *address)
+{
+    if (!address || address->ss_family == AF_UNIX)
+        return address != NULL;
+    size_t length =
+        address->ss_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
+    return ucs_siphash((ucs_siphash_t){0}, address, length).low;
+}
+
+uct_transcript_t uct_transcript_begin(ucs_siphash_t secret, uint64_t place)
+{
+    return (uct_transcript_t){secret, {.low = place}};
+}
+
+ucs_siphash_t uct_transcript_add(uct_transcript_t *transcript, const uct_greeting_t *greeting,
+                                 const void *terms)
+{
+    struct UCS_WIRE {
+        uct_greeting_t greeting;
+        uint8_t terms[UCT_TERMS_MAX];
+    } said = {.greeting = *greeting};
+    said.greeting.proof = transcript->latest;
+    ucs_copy(said.terms, terms, greeting->terms_length);
+    transcript->latest =
+        ucs_siphash(transcript->secret, &said, sizeof(*greeting) + greeting->terms_length);
+    return transcript->latest;
+}
