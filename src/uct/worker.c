@@ -188,7 +188,6 @@ static uct_transport_set_t listening_transports(const uct_context_t *context)
 static ucs_status_t open_parts(uct_worker_t *worker)
 {
     if (!ucs_random(&worker->identity.worker, sizeof(worker->identity.worker)) ||
-        !ucs_random(&worker->token, sizeof(worker->token)) ||
         !(worker->identity.network = ucs_network_id()) ||
         (worker->epoll_fd = ucs_fd_track(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
         (worker->bell.fd = ucs_fd_track(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||

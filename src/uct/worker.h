@@ -38,7 +38,6 @@ struct uct_worker {
     const uct_context_t *context;
     const uct_upcalls_t *upcalls;
     uct_identity_t identity;
-    uint64_t token; /* the secret in the address, which callers must show */
     uct_iface_t *ifaces[UCT_TRANSPORTS_MAX];
     uct_transport_set_t failed; /* those whose module is missing */
     ucs_list_t links, broken_links;
