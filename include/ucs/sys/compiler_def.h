@@ -17,8 +17,6 @@
 #define UCS_EMPTY_STATEMENT {}
 /* clang-format on */
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): many of the arguments are types and members */
-
 /* Bits */
 
 #define UCS_BIT(index)            (1UL << (index))
@@ -113,7 +111,5 @@
 
 /* The most that is sensible to ask of alloca(). */
 #define UCS_ALLOCA_MAX_SIZE 1200
-
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif
