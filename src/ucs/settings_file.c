@@ -4,13 +4,17 @@
 #include "ucs/compiler.h"
 #include "ucs/fd.h"
 #include "ucs/log.h"
+#include "ucs/map.h"
+#include "ucs/settings_owner.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 typedef enum {
@@ -39,27 +43,68 @@ static ssize_t read_whole(int fd, char **bytes)
     return (ssize_t)length;
 }
 
-static ucs_status_t read_file(ucs_settings_t *settings, const ucs_settings_reader_t *reader,
-                              const char *path, need_t need)
+/* Returns zero or an errno. */
+static int load(const char *path, char **bytes, size_t *length)
 {
-    /* A pipe or a terminal under that name must not hold the job up. */
+    /* A pipe under that name must not hold the job up. */
     int fd = TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
-    char *bytes = NULL;
-    ssize_t length = fd < 0 ? -1 : read_whole(fd, &bytes);
-    int error = errno;
+    ssize_t got = fd < 0 ? -1 : read_whole(fd, bytes);
+    int error = got < 0 ? errno : 0;
     if (fd >= 0)
         close(fd);
+    *length = (size_t)got;
+    return error;
+}
 
+/* An MPI reads the settings for each of its components, and several places may be one folder. */
+static bool is_news(const struct stat *file)
+{
+    static _Atomic uint64_t told[16];
+    uint64_t identity = ucs_mix(ucs_mix(file->st_dev) + file->st_ino) | 1;
+    for (size_t i = 0; i < countof(told); i++) {
+        uint64_t known = 0;
+        if (atomic_compare_exchange_strong(&told[i], &known, identity) || known == identity)
+            return !known;
+    }
+    return true;
+}
+
+static ucs_status_t pass_over(const ucs_settings_reader_t *reader, const char *path,
+                              const struct stat *file, need_t need, const char *why)
+{
+    if (need == REQUIRED) {
+        ucs_error("cannot use the settings file %s: %s", path, why);
+        return UCS_ERR_IO_ERROR;
+    }
+    if (reader->warns_of_files && is_news(file))
+        ucs_warn("passing over the settings file %s: %s", path, why);
+    return UCS_OK;
+}
+
+static ucs_status_t read_file(ucs_settings_t *settings, const ucs_settings_reader_t *reader,
+                              const char *path, ucs_settings_place_t place, need_t need)
+{
+    struct stat file;
+    ucs_objection_t objection;
+    bool exists = lstat(path, &file) == 0;
+    int error = exists ? ucs_settings_vet(path, place, objection) : errno;
+    if (exists && *objection)
+        return pass_over(reader, path, &file, need, objection);
+
+    char *bytes = NULL;
+    size_t length = 0;
+    if (!error)
+        error = load(path, &bytes, &length);
     ucs_status_t status = UCS_OK;
-    if (length >= 0) {
-        status = ucs_settings_parse(settings, reader, path, bytes, (size_t)length);
+    if (!error) {
+        status = ucs_settings_parse(settings, reader, path, bytes, length);
     } else if (need == REQUIRED || (need == OPTIONAL && error != ENOENT)) {
         ucs_error("cannot read the settings file %s: %s", path, ucs_errno_text(error));
         status = UCS_ERR_IO_ERROR;
     } else if (need == OPTIONAL) {
         ucs_diag("the settings file %s does not exist", path);
-    } else if (error != ENOENT && !reader->quiet && access(path, F_OK) == 0) {
-        ucs_warn("passing over the settings file %s: %s", path, ucs_errno_text(error));
+    } else if (exists && error != ENOENT) {
+        status = pass_over(reader, path, &file, need, ucs_errno_text(error));
     }
     free(bytes);
     return status;
@@ -82,28 +127,31 @@ ucs_status_t ucs_settings_read_files(ucs_settings_t *settings, const ucs_setting
      * that its caller does not choose. */
     char library[PATH_MAX];
     const char *home = secure_getenv("HOME");
-    const char *const places[][2] = {
-        {"/etc", "ucx/ucx.conf"},
-        {library_folder(library), "../etc/ucx/ucx.conf"},
-        {"/etc", "weft.conf"},
-        {home, "ucx.conf"},
-        {home, ".config/weft.conf"},
-        {secure_getenv("UCX_CONFIG_DIR"), "ucx.conf"},
-        {getauxval(AT_SECURE) ? NULL : ".", "ucx.conf"},
+    const struct {
+        const char *folder, *name;
+        ucs_settings_place_t kind;
+    } places[] = {
+        {"/etc", "ucx/ucx.conf", UCS_PLACE_CHOSEN},
+        {library_folder(library), UCS_INSTALLED_SETTINGS, UCS_PLACE_INSTALLED},
+        {"/etc", "weft.conf", UCS_PLACE_CHOSEN},
+        {home, "ucx.conf", UCS_PLACE_FOUND},
+        {home, ".config/weft.conf", UCS_PLACE_FOUND},
+        {secure_getenv("UCX_CONFIG_DIR"), "ucx.conf", UCS_PLACE_CHOSEN},
+        {getauxval(AT_SECURE) ? NULL : ".", "ucx.conf", UCS_PLACE_FOUND},
     };
     ucs_status_t status = UCS_OK;
     for (size_t i = 0; i < countof(places) && status == UCS_OK; i++) {
         char path[PATH_MAX];
-        const char *folder = places[i][0];
+        const char *folder = places[i].folder;
         if (folder && *folder &&
-            snprintf(path, sizeof(path), "%s/%s", folder, places[i][1]) < (int)sizeof(path))
-            status = read_file(settings, reader, path, LOOKED_FOR);
+            snprintf(path, sizeof(path), "%s/%s", folder, places[i].name) < (int)sizeof(path))
+            status = read_file(settings, reader, path, places[i].kind, LOOKED_FOR);
     }
 
     const char *users_file = secure_getenv("WEFT_CONFIG_FILE");
     if (status == UCS_OK && users_file && *users_file)
-        status = read_file(settings, reader, users_file, REQUIRED);
+        status = read_file(settings, reader, users_file, UCS_PLACE_CHOSEN, REQUIRED);
     if (status == UCS_OK && programs_file)
-        status = read_file(settings, reader, programs_file, OPTIONAL);
+        status = read_file(settings, reader, programs_file, UCS_PLACE_CHOSEN, OPTIONAL);
     return status;
 }

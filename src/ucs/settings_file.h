@@ -15,8 +15,9 @@ typedef enum {
 } ucs_line_fate_t;
 
 typedef struct {
-    const char *prefix; /* as given to ucp_config_read(), or null */
-    bool quiet;         /* about names that are not settings */
+    const char *prefix;  /* as given to ucp_config_read(), or null */
+    bool quiet;          /* about names that are not settings */
+    bool warns_of_files; /* that are passed over, once for each */
     /* If not null, hears of each line that names a setting. */
     void (*witness)(const char *path, unsigned line, const char *name, ucs_line_fate_t fate);
 } ucs_settings_reader_t;

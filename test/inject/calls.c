@@ -46,11 +46,13 @@ static const call_t calls[] = {
               "stat64 fstat "
               "fstat64 lstat statfs fstatfs access readlink madvise mprotect mlock prctl syscall "
               "getdelim __getdelim getline gethostname getrlimit getrlimit64 uname chmod fchmod "
-              "sched_getaffinity iconv",
+              "sched_getaffinity iconv getxattr",
      RETURNS_MINUS_ONE,
      ENOMEM},
     {.names = "dlopen dlsym getcwd realpath fread fgets", RETURNS_NULL, ENOMEM},
-    {.names = "pthread_create pthread_getattr_np pthread_setname_np", RETURNS_ERROR, EAGAIN},
+    {.names = "pthread_create pthread_getattr_np pthread_setname_np getpwuid_r getgrgid_r",
+     RETURNS_ERROR,
+     EAGAIN},
 
     {.names = "cuStreamCreate* cuEventCreate cuMemAlloc* cuModuleLoadData cuIpcOpenMemHandle* "
               "cuMemAddressReserve",
@@ -83,7 +85,7 @@ static const call_t calls[] = {
     /* Text and memory, and printing to the caller's stream. */
     {.names = "mem* str* stp* *printf fputc fputs putc fwrite fflush ferror feof inet_?to? qsort "
               "fnmatch "
-              "to*er *sscanf __isoc23_str* __*_chk __ctype_* __errno_location explicit_bzero bcmp",
+              "to*er *scanf __isoc23_str* __*_chk __ctype_* __errno_location explicit_bzero bcmp",
      NEVER_FAILS},
     /* The compiler's, and Weft's own. */
     {.names = "__*san_* __sanitizer_* __cxa_* __tls_get_addr __stack_chk_* __gmon_* _ITM_* "

@@ -112,6 +112,7 @@ Test(settings_syntax, a_condition_governs_the_rest_of_its_section)
 static void enter_folder(void)
 {
     capture_start();
+    umask(022);
     cr_assert(mkdtemp(folder) && !chdir(folder));
     cr_assert(!mkdir("home", 0700) && !mkdir("home/.config", 0700) && !mkdir("site", 0700));
     setenv("HOME", "home", 1);
@@ -181,8 +182,18 @@ Test(settings_files, what_is_not_a_file_holds_nothing_up)
     cr_assert(!mkfifo("ucx.conf", 0600) && !mkdir("home/ucx.conf", 0700));
     cr_expect_eq(read_config(NULL), UCS_OK);
     capture_expect("passing over the settings file home/ucx.conf: Is a directory");
-    cr_expect_eq(read_config("/dev/zero"), UCS_ERR_EXCEEDS_LIMIT);
-    capture_expect("/dev/zero is longer than the limit of 1 MiB");
+    cr_expect_eq(read_config("/dev/zero"), UCS_OK);
+    capture_expect("/dev/zero is a device");
+    cr_expect_eq(read_config("/dev/null"), UCS_OK);
+    cr_expect_str_empty(capture_take());
+}
+
+Test(settings_files, a_file_over_the_limit_is_refused)
+{
+    write_file("huge.conf", "UCX_IB_SL", 1);
+    cr_assert(!truncate("huge.conf", (off_t)1 << 32));
+    cr_expect_eq(read_config("huge.conf"), UCS_ERR_EXCEEDS_LIMIT);
+    capture_expect("huge.conf is longer than the limit of 1 MiB");
 }
 
 Test(settings_files, the_file_that_a_user_names_must_exist)

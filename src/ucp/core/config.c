@@ -35,7 +35,8 @@ ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_c
     /* An MPI reads the same files for each of its components. */
     static atomic_flag read_before = ATOMIC_FLAG_INIT;
     ucs_settings_reader_t reader = {.prefix = env_prefix,
-                                    .quiet = atomic_flag_test_and_set(&read_before) && !filename};
+                                    .quiet = atomic_flag_test_and_set(&read_before) && !filename,
+                                    .warns_of_files = true};
     ucs_status_t status = ucs_settings_read_files(&settings, &reader, filename);
     if (status == UCS_OK)
         status = ucs_settings_read_environment(&settings, env_prefix);
