@@ -16,6 +16,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -28,13 +29,30 @@ enum {
 /* How long a line waits for room in a stream that someone has made non-blocking. */
 #define ROOM_TIMEOUT UCS_SECOND
 
+/* Never changed or freed once it is in use, as another thread may be writing a line. */
+typedef struct destination {
+    char setting[UCS_LOG_FILE_MAX];
+    bool is_file;
+    int stream_fd;                      /* where lines go if not to a file */
+    char directory[PATH_MAX];           /* where a relative path began, should the program move */
+    const struct destination *previous; /* for leak checkers to find */
+} destination_t;
+
 static pthread_once_t start_once = PTHREAD_ONCE_INIT;
 static _Atomic ucs_log_level_t threshold;
 static char host[sizeof(((struct utsname *)NULL)->nodename)];
-static int stream_fd = STDERR_FILENO;
-static char path_pattern[UCS_LOG_FILE_MAX]; /* empty when lines go to `stream_fd` */
-static char directory[PATH_MAX]; /* where a relative path began, should the program move */
-static bool path_trusted; /* not in a set-user-id program, whose caller could name any file */
+static const destination_t *_Atomic destination;
+static bool files_allowed; /* not in a set-user-id program, whose caller could name any file */
+
+static void describe(destination_t *to, const char *setting)
+{
+    bool to_stdout = ucs_is_word(setting, "stdout");
+    snprintf(to->setting, sizeof(to->setting), "%s", setting);
+    to->stream_fd = to_stdout ? STDOUT_FILENO : STDERR_FILENO;
+    to->is_file = *setting && !to_stdout && !ucs_is_word(setting, "stderr");
+    if (!to->is_file || *setting == '/' || !getcwd(to->directory, sizeof(to->directory)))
+        to->directory[0] = '\0';
+}
 
 static void start(void)
 {
@@ -48,15 +66,24 @@ static void start(void)
     if (uname(&system) == 0)
         memcpy(host, system.nodename, strcspn(system.nodename, "."));
 
-    if (ucs_is_word(settings.log_file, "stdout")) {
-        stream_fd = STDOUT_FILENO;
-    } else if (settings.log_file[0] && !ucs_is_word(settings.log_file, "stderr")) {
-        memcpy(path_pattern, settings.log_file, sizeof(path_pattern));
-        path_trusted = secure_getenv("UCX_LOG_FILE");
-        if (path_pattern[0] != '/' && !getcwd(directory, sizeof(directory)))
-            directory[0] = '\0';
-    }
+    static destination_t first;
+    describe(&first, settings.log_file);
+    destination = &first;
+    files_allowed = !getauxval(AT_SECURE);
     errno = saved_errno;
+}
+
+bool ucs_log_set_file(const char *setting)
+{
+    pthread_once(&start_once, start);
+    if (strcmp(destination->setting, setting) == 0)
+        return true;
+    destination_t *next = malloc(sizeof(*next));
+    if (next) {
+        describe(next, setting);
+        next->previous = atomic_exchange(&destination, next);
+    }
+    return next;
 }
 
 bool ucs_log_enabled(ucs_log_level_t level)
@@ -83,11 +110,12 @@ static int open_to_append(const char *path)
     return fd;
 }
 
-static int open_log_file(void)
+static int open_log_file(const destination_t *to)
 {
     char path[PATH_MAX];
-    size_t length = directory[0] ? (size_t)snprintf(path, sizeof(path), "%s/", directory) : 0;
-    for (const char *next = path_pattern; *next && length < sizeof(path); next++) {
+    size_t length =
+        to->directory[0] ? (size_t)snprintf(path, sizeof(path), "%s/", to->directory) : 0;
+    for (const char *next = to->setting; *next && length < sizeof(path); next++) {
         char *end = path + length;
         size_t room = sizeof(path) - length;
         bool is_field = next[0] == '%' && next[1] && strchr("ph%", next[1]);
@@ -99,8 +127,8 @@ static int open_log_file(void)
         else
             length += (size_t)snprintf(end, room, "%c", *next);
     }
-    if (!path_trusted || length >= sizeof(path)) {
-        errno = path_trusted ? ENAMETOOLONG : EPERM;
+    if (!files_allowed || length >= sizeof(path)) {
+        errno = files_allowed ? ENAMETOOLONG : EPERM;
         return -1;
     }
     return open_to_append(path);
@@ -177,15 +205,15 @@ static void write_line(int fd, ucs_log_level_t level, const char *message)
     write_without_signal(fd, line, length);
 }
 
-static void report_unusable_file(void)
+static void report_unusable_file(const destination_t *to)
 {
     static atomic_flag reported = ATOMIC_FLAG_INIT;
     if (atomic_flag_test_and_set(&reported))
         return;
     char message[LINE_MAX_BYTES];
     snprintf(message, sizeof(message), "cannot open UCX_LOG_FILE=%s (%m); logging here instead",
-             path_pattern);
-    write_line(stream_fd, UCS_LOG_LEVEL_WARN, message);
+             to->setting);
+    write_line(to->stream_fd, UCS_LOG_LEVEL_WARN, message);
 }
 
 void ucs_log_vline(ucs_log_level_t level, const char *format, va_list arguments)
@@ -197,14 +225,15 @@ void ucs_log_vline(ucs_log_level_t level, const char *format, va_list arguments)
     char message[LINE_MAX_BYTES];
     vsnprintf(message, sizeof(message), format, arguments);
 
-    int file = path_pattern[0] ? open_log_file() : -1;
+    const destination_t *to = destination;
+    int file = to->is_file ? open_log_file(to) : -1;
     if (file >= 0) {
         write_line(file, level, message);
         close(file);
     } else {
-        if (path_pattern[0])
-            report_unusable_file();
-        write_line(stream_fd, level, message);
+        if (to->is_file)
+            report_unusable_file(to);
+        write_line(to->stream_fd, level, message);
     }
     errno = saved_errno;
 }

@@ -13,6 +13,9 @@ bool ucs_log_enabled(ucs_log_level_t level);
 /* Overrides UCX_LOG_LEVEL for the whole process. */
 void ucs_log_set_level(ucs_log_level_t level);
 
+/* Overrides UCX_LOG_FILE likewise. False if memory ran out. */
+bool ucs_log_set_file(const char *setting);
+
 /* Writes one line. Control characters are escaped, so text from callers and peers is safe here.
  * UCS_LOG_LEVEL_PRINT is for output that the user asked for, and is never filtered. */
 void ucs_log_line(ucs_log_level_t level, const char *format, ...)

@@ -27,12 +27,17 @@ static bool parse(ucs_settings_t *settings, const ucs_setting_t *setting, const 
         return false;
 
     char *text = ucs_trim(copy);
+    bool automatic = ucs_is_word(text, "auto");
     ucs_settings_t changed = *settings;
-    if (has_control_character(text) ||
-        !setting->type->parse(text, (char *)&changed + setting->offset))
-        return false;
-    *settings = changed;
-    return true;
+    void *field = (char *)&changed + setting->offset;
+    bool valid = !has_control_character(text) && setting->type->parse(text, field);
+    if (!valid && automatic) { /* where it has no meaning of its own, it is the default */
+        snprintf(copy, sizeof(copy), "%s", setting->default_value);
+        valid = setting->type->parse(copy, field);
+    }
+    if (valid)
+        *settings = changed;
+    return valid;
 }
 
 ucs_status_t ucs_settings_assign(ucs_settings_t *settings, const ucs_setting_t *setting,

@@ -47,7 +47,8 @@ const ucs_setting_t ucs_settings_table[] = {
      .help = "Let RDMA cards read and write GPU memory, where the PCIe path allows it and a "
              "self-test passes. Otherwise it is staged through the host."},
     {"UCX_TCP_PORT_RANGE", "0", &ucs_setting_port_range, FIELD(tcp_port_first),
-     .help = "The ports on which workers accept TCP connections. With 0 the kernel picks one."},
+     .help = "The ports on which workers accept TCP connections. With 0 the kernel picks one. A "
+             "range from 0 starts above the privileged ports, if it reaches so far."},
     {"UCX_KEEPALIVE_INTERVAL", "20s", &ucs_setting_duration, FIELD(keepalive_ns),
      .help = "How often a quiet network link is probed. One that has gone silent is reported as "
              "failed after about two intervals."},
@@ -71,7 +72,7 @@ const ucs_setting_t ucs_settings_table[] = {
      .help = "The least severe messages that are logged. It holds for the whole process."},
     {"UCX_LOG_FILE", "stderr", &ucs_setting_log_file, FIELD(log_file),
      .help = "Where the log goes. A file is appended to; in its path, %p stands for the process id "
-             "and %h for the host. Only the environment variable of exactly this name sets it."},
+             "and %h for the host. It holds for the whole process."},
     {"UCX_PROTO_INFO", "n", &ucs_setting_proto_info, FIELD(proto_info),
      .help = "Log the transport to each peer, and once for each kind of peer the table of "
              "weft_info --explain."},

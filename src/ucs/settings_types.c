@@ -2,9 +2,8 @@
 #include "ucs/log.h"
 #include "ucs/settings_table.h"
 
-#include <ctype.h>
 #include <inttypes.h>
-#include <stdlib.h>
+#include <netinet/in.h>
 #include <string.h>
 
 /* Words */
@@ -76,12 +75,12 @@ static bool parse_bool_or_try(char *text, void *value)
 const ucs_setting_type_t ucs_setting_bool_or_try = {"y or n (try and auto mean y)",
                                                     parse_bool_or_try, print_bool};
 
-/* UCX also takes "used" or a pattern, to narrow what it prints. Weft prints little enough. */
+/* To UCX any other word is a pattern, which narrows what it prints. Weft prints little enough. */
 static bool parse_proto_info(char *text, void *value)
 {
-    bool narrowed = ucs_is_word(text, "used") || strchr(text, '*');
-    *(bool *)value = narrowed;
-    return narrowed || !*text || ucs_is_word(text, "auto") || parse_bool(text, value);
+    if (!parse_bool(text, value))
+        *(bool *)value = *text && !ucs_is_word(text, "auto");
+    return true;
 }
 
 const ucs_setting_type_t ucs_setting_proto_info = {
@@ -129,7 +128,7 @@ const ucs_setting_type_t ucs_setting_log_level = {"fatal, error, warn, diag, inf
 static bool parse_count(char *text, void *value)
 {
     uint64_t count = UCS_SIZE_INF;
-    bool valid = ucs_is_word(text, "inf") || ucs_parse_number(text, UCS_SIZE_INF, &count);
+    bool valid = ucs_is_infinity(text) || ucs_parse_number(text, UCS_SIZE_INF, &count);
     *(size_t *)value = count;
     return valid;
 }
@@ -145,13 +144,13 @@ static void print_count(const void *value, char *text)
 
 const ucs_setting_type_t ucs_setting_count = {"a whole number, or inf", parse_count, print_count};
 
-static bool parse_number_or_auto(const char *text, int base, unsigned long max, int *value)
+/* UCX also takes "inf" here, which singles out no number. */
+static bool parse_number_or_auto(const char *text, uint64_t max, int *value)
 {
-    char *end;
-    unsigned long number = strtoul(text, &end, base);
-    bool automatic = ucs_is_word(text, "auto");
-    *value = automatic ? UCS_NUMBER_AUTO : (int)number;
-    return automatic || (isxdigit((unsigned char)*text) && !*end && number <= max);
+    uint64_t number;
+    bool given = ucs_parse_number(text, max, &number);
+    *value = given ? (int)number : UCS_NUMBER_AUTO;
+    return given || ucs_is_word(text, "auto") || ucs_is_infinity(text);
 }
 
 static void print_number_or_auto(const void *value, char *text)
@@ -164,17 +163,20 @@ static void print_number_or_auto(const void *value, char *text)
 
 static bool parse_service_level(char *text, void *value)
 {
-    return parse_number_or_auto(text, 10, 15, value);
+    return parse_number_or_auto(text, 15, value);
 }
 
 static bool parse_octet(char *text, void *value)
 {
-    return parse_number_or_auto(text, 10, UINT8_MAX, value);
+    return parse_number_or_auto(text, UINT8_MAX, value);
 }
 
 static bool parse_partition(char *text, void *value)
 {
-    return parse_number_or_auto(text, 16, UINT16_MAX, value);
+    char key[UCS_SETTING_TEXT_MAX];
+    bool bare = !text[strspn(text, "0123456789abcdefABCDEF")];
+    return snprintf(key, sizeof(key), "%s%s", bare ? "0x" : "", text) < (int)sizeof(key) &&
+           parse_number_or_auto(key, UINT16_MAX, value);
 }
 
 static void print_partition(const void *value, char *text)
@@ -288,8 +290,12 @@ static bool parse_port_range(char *text, void *value)
 {
     uint64_t first;
     uint64_t last;
-    if (!parse_range(text, UINT16_MAX, &first, &last) || (first == 0 && last != 0))
+    if (!parse_range(text, UINT32_MAX, &first, &last) || first > UINT16_MAX)
         return false;
+    if (last > UINT16_MAX)
+        last = UINT16_MAX;
+    if (!first && last) /* it only sets a ceiling, so the system's own ports are left alone */
+        first = last < IPPORT_RESERVED ? 1 : IPPORT_RESERVED;
     uint16_t ports[] = {(uint16_t)first, (uint16_t)last};
     memcpy(value, ports, sizeof(ports));
     return true;
@@ -337,40 +343,48 @@ static bool add_names(ucs_name_list_t *list, char *text)
     return true;
 }
 
-/* Each name is cut at the first character of `suffix_marks`. */
+/* Each name is cut at the first character of `suffix_marks`. A list that allows some names leaves
+ * out the rest already, so a "^name" inside it matters only beside "all". */
 static bool parse_names(char *text, ucs_name_list_t *list, const char *suffix_marks)
 {
-    bool negated = *text == '^';
-    *list = (ucs_name_list_t){.exclude = negated};
-    bool all = false;
+    bool negated = *text == '^', all = negated;
+    ucs_name_list_t excluded = {.exclude = true};
+    *list = (ucs_name_list_t){0};
 
-    for (text += negated; text;) {
+    while (text) {
         char *name = ucs_trim(strsep(&text, ", \t"));
-        if (!*name)
-            continue;
-        name += negated && *name == '^'; /* "^a,^b" can only mean "^a,b" */
-        name += *name == '\\';           /* UCX's way to say "this very name, not an alias" */
+        bool excludes = negated || *name == '^';
+        name += strspn(name, "^");
+        name += *name == '\\'; /* UCX's way to say "this very name, not an alias" */
         name[strcspn(name, suffix_marks)] = '\0';
         if (ucs_is_word(name, "all"))
-            all = true;
-        else if (!add_names(list, name))
+            all |= !excludes;
+        else if (*name && !add_names(excludes ? &excluded : list, name))
             return false;
     }
     if (all)
-        *list = (ucs_name_list_t){.exclude = !negated};
+        *list = excluded;
     return true;
 }
 
+/* To UCX "^all" excludes nothing. Here that would open ports to a user who has asked for none. */
 static bool parse_devices(char *text, void *value)
 {
+    if (*text == '^' && ucs_is_word(text + 1 + strspn(text + 1, " \t"), "all"))
+        *text = '\0';
     return parse_names(text, value, "");
+}
+
+static bool parse_connection_managers(char *text, void *value)
+{
+    ucs_lower_case(text);
+    return parse_names(text, value, ":");
 }
 
 static bool parse_transports(char *text, void *value)
 {
-    ucs_name_list_t *list = value;
-    ucs_lower_case(text);
-    return parse_names(text, list, ":") && (list->exclude || list->count > 0);
+    const ucs_name_list_t *list = value;
+    return parse_connection_managers(text, value) && (list->exclude || list->count > 0);
 }
 
 static void print_names(const void *value, char *text)
@@ -385,8 +399,8 @@ const ucs_setting_type_t ucs_setting_transports = {
     "all, a list such as sm,self,tcp, or a list to leave out such as ^tcp", parse_transports,
     print_names};
 const ucs_setting_type_t ucs_setting_connection_managers = {
-    "all, a list such as rdmacm,tcp, or a list to leave out such as ^tcp", parse_transports,
-    print_names};
+    "all, a list such as rdmacm,tcp, or a list to leave out such as ^tcp",
+    parse_connection_managers, print_names};
 const ucs_setting_type_t ucs_setting_devices = {
     "all, a list of up to 64 such as eth0,ib[0-3], or a list to leave out such as ^docker0",
     parse_devices, print_names};

@@ -1,12 +1,15 @@
 #include "ucs/text.h"
 
-#include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
-    MAX_SPELLINGS = 4
+    MAX_SPELLINGS = 4,
+    SIGNIFICANT_BITS = 80, /* which leaves room for one more digit, and for the largest unit */
+    EXPONENT_MAX = 999
 };
 
 #define NS_PER_SECOND UINT64_C(1000000000)
@@ -81,60 +84,88 @@ static const unit_t *find_unit(const unit_t *units, const char *spelling)
     }
 }
 
-/* Returns where the digits end, or NULL on overflow. No digits make 0. */
-static const char *read_digits(const char *text, uint64_t *number)
+static bool is_digit(char letter)
 {
-    for (*number = 0; isdigit((unsigned char)*text); text++) {
-        if (__builtin_mul_overflow(*number, 10, number) ||
-            __builtin_add_overflow(*number, *text - '0', number))
-            return NULL;
-    }
-    return text;
+    return letter >= '0' && letter <= '9';
 }
 
 bool ucs_parse_number(const char *text, uint64_t max, uint64_t *number)
 {
-    uint64_t value;
-    const char *end = read_digits(text, &value);
-    if (!end || end == text || *end || value > max)
+    text += *text == '+';
+    if (!is_digit(*text))
+        return false;
+    char *end;
+    errno = 0;
+    uint64_t value = strtoull(text, &end, ucs_begins_with_word(text, "0x") ? 16 : 10);
+    if (errno || *end || value > max)
         return false;
     *number = value;
     return true;
 }
 
-/* A decimal number and a unit, rounded down. The values that mean "inf" and "auto" are refused. */
+bool ucs_is_infinity(const char *text)
+{
+    return ucs_is_word(text, "inf") || ucs_is_word(text, "infinity") || ucs_is_word(text, "-1");
+}
+
+/* Exact, where a double would turn 1.1ms into 1099999ns. */
+typedef struct {
+    unsigned __int128 digits;
+    long exponent; /* of ten */
+} decimal_t;
+
+/* Returns where the number ends, or NULL if there is none. */
+static const char *read_decimal(const char *text, decimal_t *number)
+{
+    *number = (decimal_t){0};
+    text += *text == '+';
+    if (!is_digit(text[*text == '.']))
+        return NULL;
+    for (bool past_point = false; is_digit(*text) || (*text == '.' && !past_point); text++) {
+        if (*text == '.') {
+            past_point = true;
+        } else if (number->digits >> SIGNIFICANT_BITS) {
+            number->exponent += !past_point;
+        } else {
+            number->digits = 10 * number->digits + (unsigned)(*text - '0');
+            number->exponent -= past_point;
+        }
+    }
+    if (lower(*text) != 'e' || !is_digit(text[1 + (text[1] == '+' || text[1] == '-')]))
+        return text;
+    char *end;
+    long exponent = strtol(text + 1, &end, 10);
+    if (exponent < -EXPONENT_MAX || exponent > EXPONENT_MAX)
+        return NULL;
+    number->exponent += exponent;
+    return end;
+}
+
+/* A decimal number and a unit, rounded down. One that is too large to hold is infinite. */
 static bool parse_quantity(const char *text, const unit_t *units, uint64_t *quantity)
 {
-    uint64_t whole;
-    const char *point = read_digits(text, &whole);
-    if (!point)
+    if (ucs_is_infinity(text)) {
+        *quantity = UINT64_MAX;
+        return true;
+    }
+    decimal_t number;
+    const char *end = read_decimal(text, &number);
+    const unit_t *unit = end ? find_unit(units, end + strspn(end, " \t")) : NULL;
+    if (!unit)
         return false;
-    const char *decimals = point + (*point == '.');
-    const char *end = decimals + strspn(decimals, "0123456789");
-    const unit_t *unit = find_unit(units, end + strspn(end, " \t"));
-    if (!unit || (point == text && end == decimals))
-        return false;
-
-    uint64_t fraction = 0;
-    while (end > decimals)
-        fraction = (fraction + (uint64_t)(*--end - '0') * unit->scale) / 10;
-
-    uint64_t value;
-    if (__builtin_mul_overflow(whole, unit->scale, &value) ||
-        __builtin_add_overflow(value, fraction, &value) || value >= UCS_SIZE_AUTO)
-        return false;
-    *quantity = value;
+    number.digits *= unit->scale;
+    for (; number.exponent < 0; number.exponent++)
+        number.digits /= 10;
+    for (; number.exponent > 0 && number.digits < UINT64_MAX; number.exponent--)
+        number.digits *= 10;
+    *quantity = number.digits < UCS_SIZE_AUTO ? (uint64_t)number.digits : UINT64_MAX;
     return true;
 }
 
 bool ucs_parse_size(const char *text, size_t *size)
 {
-    uint64_t value;
-    if (ucs_is_word(text, "inf"))
-        value = UCS_SIZE_INF;
-    else if (ucs_is_word(text, "auto"))
-        value = UCS_SIZE_AUTO;
-    else if (!parse_quantity(text, size_units, &value))
+    uint64_t value = UCS_SIZE_AUTO;
+    if (!ucs_is_word(text, "auto") && !parse_quantity(text, size_units, &value))
         return false;
     *size = value;
     return true;
@@ -142,10 +173,7 @@ bool ucs_parse_size(const char *text, size_t *size)
 
 bool ucs_parse_time(const char *text, uint64_t *ns)
 {
-    if (!ucs_is_word(text, "inf"))
-        return parse_quantity(text, time_units, ns);
-    *ns = UCS_TIME_INF;
-    return true;
+    return parse_quantity(text, time_units, ns);
 }
 
 static const char *quantity_string(uint64_t value, const unit_t *unit, char *buffer)

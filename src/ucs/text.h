@@ -21,10 +21,13 @@ bool ucs_begins_with_word(const char *text, const char *word);
 
 /* Each parser takes the whole of `text`, in either case, and writes its result only on success. */
 
-/* Decimal digits, up to `max`. */
+/* "inf", "infinity", or "-1", which UCX reads as the largest number. */
+bool ucs_is_infinity(const char *text);
+
+/* "106", "+106" or "0x6a", up to `max`. */
 bool ucs_parse_number(const char *text, uint64_t max, uint64_t *number);
 
-/* "8192", "8k", "8 KB", "8KiB", "1.5M", "inf" or "auto". Units are powers of 1024. */
+/* "8192", "8k", "8 KB", "8KiB", "1.5M", "1e6", "inf" or "auto". Units are powers of 1024. */
 bool ucs_parse_size(const char *text, size_t *size);
 
 /* "20s", "1.5 ms", "2min" or "inf". A bare number is in seconds. */

@@ -24,5 +24,8 @@ add_test(NAME abi.helpers
 add_test(NAME abi.examples
          COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/check_examples.py
                  --cc=${CMAKE_C_COMPILER} --ucx-prefix=${WEFT_UCX_PREFIX} $<TARGET_FILE_DIR:ucp>)
-set_tests_properties(abi.compat abi.headers abi.exports abi.helpers abi.examples
+add_test(NAME abi.settings
+         COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/check_settings.py
+                 --ucx-prefix=${WEFT_UCX_PREFIX} $<TARGET_FILE_DIR:ucp>)
+set_tests_properties(abi.compat abi.headers abi.exports abi.helpers abi.examples abi.settings
                      PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)

@@ -7,7 +7,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(weft_unit_tests ${sources})
 target_include_directories(weft_unit_tests SYSTEM PRIVATE ${CRITERION_INCLUDE_DIR})
 target_link_libraries(weft_unit_tests PRIVATE weft_core ${CRITERION_LIBRARY})
-foreach(function accept4 dlopen epoll_ctl poll secure_getenv send sendmsg) # see stand_ins.h
+foreach(function accept4 dlopen epoll_ctl getauxval poll send sendmsg) # see stand_ins.h
     target_link_options(weft_unit_tests PRIVATE LINKER:--wrap=${function})
 endforeach()
 

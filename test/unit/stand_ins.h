@@ -3,6 +3,7 @@
 #pragma once
 
 #include <poll.h>
+#include <sys/auxv.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -13,7 +14,7 @@
     each(void *, dlopen, (const char *a, int b), (a, b))                                           \
     each(int, epoll_ctl, (int a, int b, int c, struct epoll_event *d), (a, b, c, d))               \
     each(int, poll, (struct pollfd *a, nfds_t b, int c), (a, b, c))                                \
-    each(char *, secure_getenv, (const char *a), (a))                                              \
+    each(unsigned long, getauxval, (unsigned long a), (a))                                              \
     each(ssize_t, send, (int a, const void *b, size_t c, int d), (a, b, c, d))                     \
     each(ssize_t, sendmsg, (int a, const struct msghdr *b, int c), (a, b, c))
 // clang-format on

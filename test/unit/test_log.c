@@ -187,14 +187,14 @@ Test(log, a_named_pipe_is_not_waited_for_once_its_reader_has_gone)
     cr_expect(unlink("pipe") == 0 && rmdir(directory) == 0);
 }
 
-static char *withhold_variable(const char *name)
+static unsigned long run_set_user_id(unsigned long type)
 {
-    return NULL;
+    return type == AT_SECURE ? 1 : __real_getauxval(type);
 }
 
 Test(log, the_caller_of_a_set_user_id_program_cannot_choose_its_file)
 {
-    stand_in_for_secure_getenv = withhold_variable;
+    stand_in_for_getauxval = run_set_user_id;
     setenv("UCX_LOG_FILE", "/dev/null", 1);
     ucs_error("here");
     capture_expect("error: here\n");

@@ -95,6 +95,20 @@ Test(settings, values_mean_the_same_however_they_are_typed)
         {"UCX_TLS", "\\rc_verbs,ud:aux", "rc_verbs,ud"},
         {"UCX_TLS", "^ tcp,^cma", "^tcp,cma"},
         {"UCX_TLS", "tcp,ALL", "all"},
+        {"UCX_TLS", "sm,^tcp", "sm"},
+        {"UCX_TLS", "all,^tcp", "^tcp"},
+        {"UCX_TLS", "^tcp,all", "^tcp"},
+        {"UCX_SOCKADDR_TLS_PRIORITY", "", ""},
+        {"UCX_KEEPALIVE_INTERVAL", "auto", "20s"},
+        {"UCX_KEEPALIVE_INTERVAL", "1e-3", "1ms"},
+        {"UCX_CUDA_IPC_CACHE_MAX_REGIONS", "auto", "1024"},
+        {"UCX_RNDV_THRESH", "-1", "inf"},
+        {"UCX_IB_TRAFFIC_CLASS", "0x6a", "106"},
+        {"UCX_IB_GID_INDEX", "inf", "auto"},
+        {"UCX_IB_PKEY", "8001", "0x8001"},
+        {"UCX_TCP_PORT_RANGE", "0-70000", "1024-65535"},
+        {"UCX_PROTO_INFO", "tag?send", "y"},
+        {"WEFT_UNEXPECTED_BUDGET", "Auto", "128M"},
         {"UCX_NET_DEVICES", "enP1s0,mlx5_[9-10]:1", "enP1s0,mlx5_9:1,mlx5_10:1"},
         {"UCX_NET_DEVICES", "", ""},
         {"UCX_NET_DEVICES", "^all", ""},
@@ -142,25 +156,23 @@ Test(settings, a_bad_value_is_explained_and_changes_nothing)
     memset(huge, 'x', sizeof(huge) - 1);
     const char *const cases[][2] = {
         {"UCX_TLS", ""},
-        {"UCX_TLS", "sm,^tcp"},
         {"UCX_TLS", "sm\ntcp"},
         {"UCX_TLS", "\"sm,tcp"},
         {"UCX_TLS", huge},
         {"UCX_NET_DEVICES", "a_name_that_is_32_characters_long"},
         {"UCX_NET_DEVICES", "eth[0-64]"},
         {"UCX_NET_DEVICES", "eth[1"},
-        {"UCX_RNDV_THRESH", "-1"},
+        {"UCX_RNDV_THRESH", "-8K"},
         {"UCX_RNDV_THRESH", "near:1"},
         {"UCX_RNDV_THRESH", "1,024"},
         {"UCX_RNDV_SCHEME", "fast"},
         {"UCX_MEMTYPE_CACHE", "maybe"},
         {"UCX_TCP_PORT_RANGE", "9-8"},
-        {"UCX_TCP_PORT_RANGE", "0-8"},
         {"UCX_TCP_PORT_RANGE", "65536"},
         {"UCX_KEEPALIVE_INTERVAL", "0"},
         {"UCX_LOG_LEVEL", "print"},
         {"UCX_SEG_SIZE", "invalid-size"},
-        {"WEFT_UNEXPECTED_BUDGET", "auto"},
+        {"WEFT_UNEXPECTED_BUDGET", "plenty"},
         {"WEFT_SOCKET_DIR", huge + sizeof(huge) - 1 - UCS_SOCKET_DIR_MAX},
     };
     read_config(NULL);
@@ -256,6 +268,21 @@ Test(settings, modify_sets_the_log_level_of_the_process)
     cr_assert_eq(ucp_config_modify(config, "LOG_LEVEL", "info"), UCS_OK);
     read_config(NULL);
     cr_expect(ucs_log_enabled(UCS_LOG_LEVEL_INFO));
+}
+
+Test(settings, a_file_or_a_change_moves_the_log_of_the_process)
+{
+    char path[] = "/tmp/weft-log-XXXXXX", line[64], logged[256] = "";
+    int fd = mkstemp(path);
+    snprintf(line, sizeof(line), "UCX_LOG_FILE=%s\n", path);
+    cr_assert_eq(try_read_file(line), UCS_OK);
+    ucs_error("to the file");
+    cr_assert_eq(ucp_config_modify(config, "LOG_FILE", "stderr"), UCS_OK);
+    ucs_error("to the stream");
+    unlink(path);
+    cr_expect(read(fd, logged, sizeof(logged) - 1) > 0 && strstr(logged, "to the file"));
+    cr_expect_null(strstr(logged, "to the stream"));
+    capture_expect("to the stream");
 }
 
 Test(settings, null_arguments_get_a_message)

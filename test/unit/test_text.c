@@ -6,8 +6,9 @@
 
 Test(text, sizes_are_read_as_people_type_them)
 {
-    static const char *const spellings[] = {"8192", "8192b", "8k",  "8K",       "8KB",
-                                            "8 kb", "8KiB",  "8.K", "008.000k", ".0078125M"};
+    static const char *const spellings[] = {"8192", "8192b",   "8k",       "8K",       "8KB",
+                                            "8 kb", "8KiB",    "8.K",      "008.000k", ".0078125M",
+                                            "+8k",  "8.192e3", "81920E-1b"};
     for (size_t i = 0; i < countof(spellings); i++) {
         size_t size = 0;
         cr_expect(ucs_parse_size(spellings[i], &size) && size == 8192, "%s", spellings[i]);
@@ -16,23 +17,21 @@ Test(text, sizes_are_read_as_people_type_them)
 
 Test(text, a_bad_size_leaves_the_result_alone)
 {
-    static const char *const bad[] = {"",
-                                      ".",
-                                      "K",
-                                      "-1",
-                                      "+1",
-                                      "8Q",
-                                      "8KK",
-                                      "1.2.3",
-                                      "0x10",
-                                      "1e3",
-                                      "8 8",
-                                      "16777216T",
-                                      "18446744073709551615",
-                                      "99999999999999999999"};
+    static const char *const bad[] = {"",    ".",     "K",    "-8", "+",      "8Q",
+                                      "8KK", "1.2.3", "0x10", "1e", "1e1000", "8 8"};
     for (size_t i = 0; i < countof(bad); i++) {
         size_t size = 7;
         cr_expect(!ucs_parse_size(bad[i], &size) && size == 7, "%s", bad[i]);
+    }
+}
+
+Test(text, a_size_too_large_to_hold_is_infinite)
+{
+    static const char *const huge[] = {"-1", "16777216T", "18446744073709551614", "1e999",
+                                       "9999999999999999999999999999999999999999.9T"};
+    for (size_t i = 0; i < countof(huge); i++) {
+        size_t size = 0;
+        cr_expect(ucs_parse_size(huge[i], &size) && size == UCS_SIZE_INF, "%s", huge[i]);
     }
 }
 
@@ -63,8 +62,9 @@ Test(text, sizes_print_exactly_and_read_back)
 Test(text, times_are_read_and_printed)
 {
     static const char *const cases[][2] = {
-        {"20", "20s"},  {"20000000.00us", "20s"}, {"1.5 S", "1500ms"}, {"2min", "2m"},
-        {"120m", "2h"}, {"0.0000000019", "1ns"},  {"INF", "inf"}};
+        {"20", "20s"},  {"20000000.00us", "20s"}, {"1.5 S", "1500ms"},
+        {"2min", "2m"}, {"120m", "2h"},           {"0.0000000019", "1ns"},
+        {"INF", "inf"}, {"9999999h", "inf"},      {"1.1ms", "1100us"}};
     uint64_t ns;
     for (size_t i = 0; i < countof(cases); i++) {
         char text[UCS_QUANTITY_TEXT_MAX];
@@ -73,7 +73,6 @@ Test(text, times_are_read_and_printed)
     }
     cr_expect(ucs_parse_time("3ms", &ns) && ns == 3000000);
     cr_expect_not(ucs_parse_time("3K", &ns));
-    cr_expect_not(ucs_parse_time("9999999h", &ns));
 }
 
 Test(text, numbers_respect_their_limit)

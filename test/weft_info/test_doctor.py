@@ -181,7 +181,6 @@ class Settings(Staged):
         self.examine(UCX_CONFIG_DIR=str(self.host.root))
         self.expect("warning", "settings", r"ucx.conf:1\) rules out cma")
         self.expect("warning", "settings", r"ucx.conf:2\) is above 4M")
-        self.expect("warning", "settings", r"ucx.conf:3\) has no effect in a file")
         self.expect("ok", "sm", "between two processes$")
 
 

@@ -5,6 +5,7 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct ucp_config {
     ucs_settings_t settings;
@@ -15,11 +16,15 @@ const ucs_settings_t *ucp_config_settings(const ucp_config_t *config)
     return &config->settings;
 }
 
-/* The log belongs to the process, so only a level that someone chose may replace its own. */
-static void apply_log_level(const ucs_settings_t *settings, ucs_log_level_t previous)
+/* The log belongs to the process, so only what someone chose may replace its own level or file. */
+static ucs_status_t apply_to_log(const ucs_settings_t *settings, const ucs_settings_t *before)
 {
-    if (settings->log_level != previous)
+    if (settings->log_level != before->log_level)
         ucs_log_set_level(settings->log_level);
+    if (strcmp(settings->log_file, before->log_file) == 0 || ucs_log_set_file(settings->log_file))
+        return UCS_OK;
+    ucs_error("out of memory for UCX_LOG_FILE");
+    return UCS_ERR_NO_MEMORY;
 }
 
 ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_config_t **config_p)
@@ -29,9 +34,9 @@ ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_c
         return UCS_ERR_INVALID_PARAM;
     }
 
-    ucs_settings_t settings;
-    ucs_settings_init(&settings);
-    ucs_log_level_t default_level = settings.log_level;
+    ucs_settings_t defaults;
+    ucs_settings_init(&defaults);
+    ucs_settings_t settings = defaults;
     /* An MPI reads the same files for each of its components. */
     static atomic_flag read_before = ATOMIC_FLAG_INIT;
     ucs_settings_reader_t reader = {.prefix = env_prefix,
@@ -40,6 +45,8 @@ ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_c
     ucs_status_t status = ucs_settings_read_files(&settings, &reader, filename);
     if (status == UCS_OK)
         status = ucs_settings_read_environment(&settings, env_prefix);
+    if (status == UCS_OK)
+        status = apply_to_log(&settings, &defaults);
     if (status != UCS_OK)
         return status;
 
@@ -49,7 +56,6 @@ ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_c
         return UCS_ERR_NO_MEMORY;
     }
     config->settings = settings;
-    apply_log_level(&settings, default_level);
     *config_p = config;
     return UCS_OK;
 }
@@ -60,10 +66,9 @@ ucs_status_t ucp_config_modify(ucp_config_t *config, const char *name, const cha
         ucs_error("ucp_config_modify: %s is NULL", !config ? "config" : !name ? "name" : "value");
         return UCS_ERR_INVALID_PARAM;
     }
-    ucs_log_level_t previous_level = config->settings.log_level;
+    const ucs_settings_t before = config->settings;
     ucs_status_t status = ucs_settings_set(&config->settings, name, value);
-    apply_log_level(&config->settings, previous_level);
-    return status;
+    return status == UCS_OK ? apply_to_log(&config->settings, &before) : status;
 }
 
 void ucp_config_print(const ucp_config_t *config, FILE *stream, const char *title,

@@ -67,7 +67,7 @@ static void check_network(const ucs_settings_t *settings)
 }
 
 /* The survey chose its own level, so the user's is read here. */
-static void check_log(const ucs_settings_t *settings)
+static void check_log(void)
 {
     ucs_settings_t own;
     ucs_settings_init(&own);
@@ -75,8 +75,6 @@ static void check_log(const ucs_settings_t *settings)
     ucs_settings_peek_environment(&own);
     if (own.log_level >= UCS_LOG_LEVEL_DEBUG)
         doubt("UCX_LOG_LEVEL", "logs enough to slow a job down", "Unset it, or set diag.");
-    if (!getenv("UCX_LOG_FILE") && strcmp(settings->log_file, "stderr") != 0)
-        doubt("UCX_LOG_FILE", "has no effect in a file", "Set it in the environment.");
 }
 
 void check_settings(const survey_t *survey)
@@ -87,7 +85,7 @@ void check_settings(const survey_t *survey)
     check_transports(survey);
     check_protocols(&survey->settings);
     check_network(&survey->settings);
-    check_log(&survey->settings);
+    check_log();
 
     size_t idle = 0;
     for (size_t i = 0; i < mention_count; i++)

@@ -26,7 +26,7 @@ static void become_child(int log_fd)
     dup2(log_fd, STDOUT_FILENO); /* what a driver prints must not get into the report */
     if (log_fd > STDERR_FILENO)
         close(log_fd);
-    unsetenv("UCX_LOG_FILE");
+    setenv("UCX_LOG_FILE", "stderr", true);
 }
 
 /* Returns whether the child has ended, and then forgets it. */
