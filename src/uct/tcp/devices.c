@@ -131,7 +131,7 @@ static bool listen_on(uct_worker_t *worker, tcp_device_t *device)
     const ucs_settings_t *settings = &worker->context->settings;
     errno = EADDRINUSE;
     for (unsigned port = settings->tcp_port_first;
-         port <= settings->tcp_port_last && errno == EADDRINUSE; port++) {
+         port <= settings->tcp_port_last && (errno == EADDRINUSE || errno == EACCES); port++) {
         struct sockaddr_storage address;
         socklen_t length = to_sockaddr(&device->endpoint, port, &address);
         if (uct_door_open(worker, &address, length, 0)) {
