@@ -44,3 +44,5 @@ weft_add_sibling(ucm
     ucm_set_external_event ucm_test_events ucm_test_external_events ucm_vm_munmap)
 
 weft_add_sibling(ucs_signal)
+
+add_subdirectory(dlopen)

@@ -4,7 +4,11 @@
  * This file is compiled once for each library, and the build takes their exports from its table. */
 #include "compat/libucs.h"
 
+#include <fnmatch.h>
+#include <link.h>
 #include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
 
 /* Callers pop their own arguments and take any scalar result from the same register, so a single
  * signature serves them all. */
@@ -14,13 +18,32 @@ enum {
     RETURNS_VOID = 0,
 };
 
+/* The constructors of another libucs call us in place of its own functions, and abort when we fail.
+ * It is too late to unload it, so this says why and ends the process as the loader would. */
+static int refuse_other_ucx(struct dl_phdr_info *loaded, size_t size, void *first_seen)
+{
+    const char **first = first_seen;
+    if (fnmatch("libucs[-.]*", basename(loaded->dlpi_name), 0) != 0)
+        return 0;
+    if (!*first) {
+        *first = loaded->dlpi_name;
+        return 0;
+    }
+    ucs_log_dispatch(NULL, 0, NULL, UCS_LOG_LEVEL_ERROR, NULL,
+                     "%s cannot share a process with %s. weft_run replaces a bundled UCX that "
+                     "dlopen() loads; a program that links to one must run without Weft",
+                     loaded->dlpi_name, *first);
+    _exit(127);
+}
+
 static void report(const char *name, atomic_flag *reported)
 {
-    if (!atomic_flag_test_and_set(reported))
-        ucs_log_dispatch(
-            NULL, 0, NULL, UCS_LOG_LEVEL_ERROR, NULL,
-            "%s is not supported: Weft implements UCP only, and this caller needs more of UCX",
-            name);
+    if (atomic_flag_test_and_set(reported))
+        return;
+    dl_iterate_phdr(refuse_other_ucx, &(const char *){NULL});
+    ucs_log_dispatch(
+        NULL, 0, NULL, UCS_LOG_LEVEL_ERROR, NULL,
+        "%s is not supported: Weft implements UCP only, and this caller needs more of UCX", name);
 }
 
 #define UNSUPPORTED(name, result)                                                                  \

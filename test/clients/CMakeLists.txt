@@ -22,7 +22,8 @@ foreach(name ${names})
 endforeach()
 
 # The programs are compiled here too, to hold them to our warnings and show them to clang-tidy.
-add_library(client_programs OBJECT weft_run/environment.c mpi/check.c)
+add_library(client_programs OBJECT weft_run/environment.c mpi/check.c wheel/bundled_ucx.c
+                                   wheel/client.c wheel/load.c)
 find_package(PkgConfig QUIET)
 if(PkgConfig_FOUND)
     pkg_check_modules(OpenMPI QUIET IMPORTED_TARGET ompi-c)

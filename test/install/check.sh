@@ -28,6 +28,7 @@ move_and_use() {
         fail "those files name a folder in which Weft no longer is"
     check_tools "$prefix/bin"
     check_mpi_job "$prefix/bin"
+    check_wheel
     check_pkg_config
 }
 

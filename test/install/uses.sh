@@ -24,6 +24,14 @@ check_mpi_job() {
     echo "[PASS] an MPI job under $1/weft_run"
 }
 
+check_wheel() {
+    quietly "$checkout/test/clients/wheel/make.sh" site 0123abcd
+    # shellcheck disable=SC2016 # Only a loader that knows its caller can expand $ORIGIN.
+    expect '^1\.22\.0$' as_user "$prefix/bin/weft_run" site/load '$ORIGIN/second/extension.so' \
+        client_ucp_version
+    echo "[PASS] a wheel that bundles UCX"
+}
+
 build_with_pkg_config() {
     local flags examples=$prefix/share/doc/weft/examples
     quietly as_user PKG_CONFIG_PATH="$prefix/lib/pkgconfig" pkg-config --cflags --libs "$1"

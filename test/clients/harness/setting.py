@@ -58,4 +58,6 @@ def weft_run_over_ucx(ucx_prefix: Path, scratch: Path) -> Path:
     for file in (ucx_prefix / "lib").glob("libuc[mpst]*.so*"):
         (tree / "lib" / file.name).symlink_to(file)
     (tree / "lib/ucx").symlink_to(ucx_prefix / "lib/ucx")
+    # UCX has nothing like it, so it is a library that is loaded anyway.
+    (tree / "lib/libweft_dlopen.so").symlink_to("libucm.so.0")
     return Path(shutil.copy(REPOSITORY / "tools/weft_run/weft_run", tree / "bin"))
