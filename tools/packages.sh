@@ -62,6 +62,11 @@ make_venv() {
     "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
 }
 
+# NIXL's wheel asks for PyTorch and CUDA, which host memory does not need.
+make_bare_venv() {
+    make_venv "$1" --no-deps "${@:2}"
+}
+
 # The wheel has no tests.
 unpack_mpi4py_tests() {
     "$cache/python/mpi4py/bin/pip" download --quiet --disable-pip-version-check --no-deps \
@@ -132,11 +137,12 @@ install_test_peers() {
     fi
 
     if python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+        cached python/nixl make_bare_venv nixl-cu13==1.5.2 numpy==2.4.6
         cached python/dask make_venv ucxx-cu13==0.52.0 distributed-ucxx-cu13==0.52.0 \
             libucx-cu13==1.21.0 dask==2026.7.1 distributed==2026.7.1 numpy==2.4.6 \
             pytest==9.2.0 pytest-asyncio==1.5.0 pytest-rerunfailures==16.7
     else
-        echo "UCXX needs Python 3.11 or later, so its tests and Dask's will be skipped."
+        echo "The tests with UCXX, Dask and NIXL need Python 3.11 or later, and will be skipped."
     fi
 }
 

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from harness import dask_checks, gpu_checks, mpi_checks, weft_run_checks
+from harness import dask_checks, gpu_checks, mpi_checks, weft_run_checks, wheel_checks
 from harness.mpi import MPIS
 from harness.setting import REPOSITORY, Failed, Setting, Skipped, weft_run_over_ucx
 
@@ -33,10 +33,13 @@ def all_checks() -> dict[str, Check]:
 
     add(weft_run_checks.weft_run_environment)
     add(weft_run_checks.weft_run_errors)
+    add(wheel_checks.wheel_is_replaced)
+    add(wheel_checks.wheel_is_never_mixed)
     add(mpi_checks.proof_has_teeth)
     add(dask_checks.dask_two_hosts)
     for mpi in MPIS.values():
         add(weft_run_checks.weft_run_remote, mpi=mpi)
+        add(wheel_checks.wheel_remote, mpi=mpi)
         add(mpi_checks.two_hosts, mpi=mpi)
         add(mpi_checks.same_windows, mpi=mpi)
         if mpi.family == "mpich":
@@ -45,6 +48,8 @@ def all_checks() -> dict[str, Check]:
             add(mpi_checks.spawn, mpi=mpi)
     for transport in "sm", "tcp":
         add(mpi_checks.netpipe, transport=transport)
+        add(wheel_checks.nixl, transport=transport)
+        add(wheel_checks.nixl_restart, transport=transport)
         add(dask_checks.dask, transport=transport)
         add(dask_checks.ucxx_core, transport=transport)
         for mode in dask_checks.PROGRESS_MODES:
