@@ -136,6 +136,9 @@ const char *ucs_errno_text(int error)
                "`ulimit -v`, `ulimit -l` and the cgroup's pids.max)";
     case UCS_EWATCHES:
         return "this user may watch no more descriptors (raise fs.epoll.max_user_watches)";
+    case UCS_ECOMMIT:
+        return "this host has committed all the memory that vm.overcommit_memory=2 allows (raise "
+               "vm.overcommit_ratio, or add swap)";
     case UCS_ERANDOM:
         return "there are no random bytes for a secret (let this process's sandbox allow "
                "getrandom, or /dev/urandom)";
@@ -149,6 +152,7 @@ ucs_status_t ucs_errno_status(int error)
     switch (error) {
     case ENOMEM:
     case ENOBUFS:
+    case UCS_ECOMMIT:
         return UCS_ERR_NO_MEMORY;
     case EMFILE:
     case ENFILE:

@@ -27,6 +27,7 @@ enum {
     UCS_ETHREADS,
     UCS_EWATCHES,
     UCS_ERANDOM,
+    UCS_ECOMMIT,
 };
 
 /* strerror(), naming the limit to raise where there is one. */

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <linux/mempolicy.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -58,6 +59,50 @@ void *ucs_shmem_map(int fd, size_t size, void *address, bool writable)
     }
     madvise(mapping, size, MADV_DONTFORK);
     return mapping;
+}
+
+/* If that cannot be told, it is safer to think not. */
+static bool host_overcommits(void)
+{
+    char mode;
+    int fd = TEMP_FAILURE_RETRY(open("/proc/sys/vm/overcommit_memory", O_RDONLY | O_CLOEXEC));
+    if (fd < 0)
+        return false;
+    bool known = TEMP_FAILURE_RETRY(read(fd, &mode, 1)) == 1;
+    close(fd);
+    return known && mode != '2';
+}
+
+/* Private memory is charged all at once. Asking for that first keeps a range that cannot fit from
+ * taking what the host has left. */
+static bool host_has_room(size_t size)
+{
+    void *trial = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (trial == MAP_FAILED)
+        return errno != ENOMEM;
+    munmap(trial, size);
+    return true;
+}
+
+/* The kernel ORs zero into the word, and reports as an error what would be our SIGBUS. Unlike
+ * fallocate() this needs no descriptor, and unlike MADV_POPULATE_WRITE, no Linux 5.14. */
+static bool touch_from_kernel(uintptr_t word)
+{
+    return syscall(SYS_futex, word, FUTEX_WAKE_OP_PRIVATE, 0, NULL, word,
+                   FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
+}
+
+bool ucs_shmem_commit(void *address, size_t size)
+{
+    if (host_overcommits())
+        return true;
+    uintptr_t page = sysconf(_SC_PAGESIZE), end = (uintptr_t)address + size;
+    bool committed = host_has_room(size);
+    for (uintptr_t at = (uintptr_t)address & -page; committed && at < end; at += page)
+        committed = touch_from_kernel(at);
+    if (!committed)
+        errno = UCS_ECOMMIT;
+    return committed;
 }
 
 static uint32_t own_pid_namespace(void)

@@ -13,12 +13,18 @@ typedef struct UCS_WIRE {
 } ucs_shmem_handle_t;
 
 /* Returns a registered descriptor of a zeroed segment that can never change size, or -1. Pages are
- * allocated when first touched. */
+ * allocated when first touched; see ucs_shmem_commit(). */
 int ucs_shmem_create(const char *purpose, size_t size);
 
 /* Maps a segment, at exactly `address` unless that is null. Refuses one that is too small or could
  * shrink, as touching it would raise SIGBUS. Forked children do not inherit the mapping. */
 void *ucs_shmem_map(int fd, size_t size, void *address, bool writable);
+
+/* One side calls this for each writable range, before either touches it. A host that does not
+ * overcommit charges for a shared page at its first touch, and raises SIGBUS if it cannot. There
+ * this allocates the pages, or fails with errno. Elsewhere it leaves them free until they are used.
+ */
+bool ucs_shmem_commit(void *address, size_t size);
 
 ucs_shmem_handle_t ucs_shmem_handle(int fd);
 

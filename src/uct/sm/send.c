@@ -3,9 +3,11 @@
 
 #include "ucs/fd.h"
 #include "ucs/log.h"
+#include "ucs/shmem.h"
 #include "ucs/socket.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 /* A long body goes in pieces, so that the reader copies one out while the next is copied in. */
 #define PIECE_MAX (8 * UCS_KIB)
@@ -112,14 +114,35 @@ static bool may_be_large(const sm_iface_t *iface, const sm_link_t *link)
            (link->tx.position >= SM_RING_LARGE && total <= SM_RINGS_BUDGET);
 }
 
+/* A link does not ask twice for a ring that it can do without. */
+static bool commit_ring(sm_link_t *link, size_t size, bool needed)
+{
+    if (size <= link->tx.size || (link->tx_refused & size && !needed))
+        return false;
+    if (ucs_shmem_commit(size == SM_RING_LARGE ? link->tx_rings->large : link->tx_rings->medium,
+                         size))
+        return true;
+    link->tx_refused |= size;
+    ucs_log_line(needed ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DIAG,
+                 "sm: the ring to worker %016" PRIx64 " cannot grow to %zu KiB, so %s: %s",
+                 link->link.peer.worker, size / UCS_KIB,
+                 needed ? "its connection is closed" : "it will be slower", ucs_errno_text(errno));
+    if (needed)
+        uct_link_break(&link->link, ucs_errno_status(errno));
+    return false;
+}
+
 /* Moves to a ring that suits a record of `size` bytes, if one is to be had. */
-static UCS_OUT_OF_LINE bool grow(sm_link_t *link, size_t size)
+static UCS_OUT_OF_LINE bool grow(sm_link_t *link, size_t size, bool needed)
 {
     sm_iface_t *iface = sm_iface(link->link.iface);
     bool wants_large = link->tx.size == SM_RING_MEDIUM || size > SM_RING_MEDIUM / 2;
-    size_t larger = wants_large && may_be_large(iface, link) ? SM_RING_LARGE : SM_RING_MEDIUM;
-    if (larger <= link->tx.size)
-        return false;
+    size_t larger = SM_RING_LARGE;
+    if (!wants_large || !may_be_large(iface, link) || !commit_ring(link, larger, false)) {
+        larger = SM_RING_MEDIUM;
+        if (!commit_ring(link, larger, needed))
+            return false;
+    }
     iface->large_rings += larger == SM_RING_LARGE;
     sm_ring_publish(&link->tx, SM_GROW, 0, larger / UCS_KIB, SM_RECORD_ALIGN);
     sm_ring_select(&link->tx, link->tx_rings, larger);
@@ -133,7 +156,7 @@ static bool make_room(sm_link_t *link, size_t size)
     size_t run = sm_ring_run(&link->tx), skip = size > run ? run : 0;
     uint64_t end = link->tx.position + skip + size;
     if (end > link->tx_limit && (!sm_learn_room(link) || end > link->tx_limit)) {
-        link->tx_full = !grow(link, size);
+        link->tx_full = !grow(link, size, false);
         return !link->tx_full;
     }
     link->tx_full = false;
@@ -148,7 +171,7 @@ bool sm_has_room(uct_link_t *base, size_t body_length)
 {
     sm_link_t *link = sm_link(base);
     if (link->tx.size < SM_RING_LARGE)
-        grow(link, SM_RING_LARGE);
+        grow(link, SM_RING_LARGE, false);
     /* One more piece for the header, and one for what is skipped at the ring's end. */
     size_t needed = (body_length / PIECE_MAX + 2) * sm_record_size(SM_PIECE_GAP, PIECE_MAX);
     if (link->tx.position + needed > link->tx_limit)
@@ -191,8 +214,10 @@ static UCS_OUT_OF_LINE bool write_any(sm_link_t *link, unsigned id, const void *
 {
     size_t size = sm_record_size(header_length, body_length);
     if (unlikely(!fits(link, size))) {
-        if (size > (link->tx.size == SM_RING_SMALL ? SM_RING_SMALL / 4 : link->tx.size / 2))
-            grow(link, size);
+        if (link->tx.size == SM_RING_SMALL && size > SM_RING_SMALL / 4 && !grow(link, size, true))
+            return false;
+        if (size > link->tx.size / 2)
+            grow(link, size, false);
         /* A longer header goes alone, so that no record exceeds a third of the medium ring. */
         if (body_length && size > PIECE_MAX + 256)
             return write_long(link, id, header, header_length, body, body_length);

@@ -96,6 +96,14 @@ static int map_peer_bell(uct_iface_t *iface, uct_handshake_t *handshake)
     return mappings->peer_bell ? 0 : errno;
 }
 
+/* The larger rings are committed by their writers, as they grow into them. */
+static bool commit_first_pages(sm_segment_t *segment)
+{
+    return ucs_shmem_commit(segment, offsetof(sm_segment_t, rings[0].medium)) &&
+           ucs_shmem_commit(segment->rings[1].small, SM_RING_SMALL) &&
+           ucs_shmem_commit(segment->claims, sizeof(segment->claims));
+}
+
 static int sm_offer(uct_iface_t *iface, uct_handshake_t *handshake)
 {
     mappings_t *mappings = malloc(sizeof(*mappings));
@@ -109,7 +117,10 @@ static int sm_offer(uct_iface_t *iface, uct_handshake_t *handshake)
         mappings->segment = map_received(handshake, SEGMENT_FD, sizeof(sm_segment_t));
     else if ((sent[SEGMENT_FD] = ucs_shmem_create("weft-rings", sizeof(sm_segment_t))) >= 0)
         mappings->segment = ucs_shmem_map(sent[SEGMENT_FD], sizeof(sm_segment_t), NULL, true);
-    if (!mappings->segment || (!handshake->dialled && map_peer_bell(iface, handshake)))
+    if (!mappings->segment)
+        return errno;
+    if (handshake->dialled ? !commit_first_pages(mappings->segment)
+                           : map_peer_bell(iface, handshake))
         return errno;
     sent[BELL_FD] = ucs_fd_track(fcntl(sm_iface(iface)->bell_fd, F_DUPFD_CLOEXEC, 0));
     return sent[BELL_FD] < 0 ? errno : 0;
@@ -228,7 +239,8 @@ static const char *set_up(sm_iface_t *iface, uct_worker_t *worker)
 
     iface->bell_fd = ucs_shmem_create("weft-bell", sizeof(sm_bell_t));
     if (iface->bell_fd < 0 ||
-        !(iface->bell = ucs_shmem_map(iface->bell_fd, sizeof(sm_bell_t), NULL, true)))
+        !(iface->bell = ucs_shmem_map(iface->bell_fd, sizeof(sm_bell_t), NULL, true)) ||
+        !ucs_shmem_commit(iface->bell, sizeof(sm_bell_t)))
         return "create shared memory";
     iface->bell->may_sleep = worker->may_sleep;
     iface->bell->identity_address = (uintptr_t)&worker->identity;

@@ -69,6 +69,7 @@ typedef struct {
 
     sm_segment_t *segment;
     sm_rings_t *tx_rings, *rx_rings;
+    size_t tx_refused;   /* the sizes of ring, as bits, for which the host had no memory */
     ucs_watch_t socket;  /* for the worker */
     ucs_watch_t hang_up; /* for the service thread */
     atomic_bool peer_gone;
