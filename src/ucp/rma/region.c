@@ -63,7 +63,9 @@ static ucs_status_t allocate_host(ucp_region_t *region, void *fixed)
     if (region->fd >= 0 &&
         (region->address = ucs_shmem_map(region->fd, region->length, fixed, true))) {
         madvise(region->address, region->length, MADV_DOFORK); /* it is the application's */
-        return UCS_OK;
+        if (ucs_shmem_commit(region->address, region->length))
+            return UCS_OK;
+        munmap(region->address, region->length);
     }
     ucs_fd_close(&region->fd);
     region->address = mmap(fixed, region->length, PROT_READ | PROT_WRITE,
@@ -164,7 +166,7 @@ static void release(ucp_region_t *region)
 }
 
 /* Without the table peers still have the link, so failing to make it is no error. */
-static void publish(ucp_regions_t *regions, const ucp_region_t *region, uint64_t secret)
+static void publish(ucp_regions_t *regions, ucp_region_t *region, uint64_t secret)
 {
     if (!regions->key_table && secret) {
         regions->key_table_fd = ucs_shmem_create("weft-keys", UCP_KEY_TABLE_SIZE);
@@ -172,8 +174,13 @@ static void publish(ucp_regions_t *regions, const ucp_region_t *region, uint64_t
         if (!regions->key_table)
             ucs_fd_close(&regions->key_table_fd);
     }
-    if (regions->key_table)
-        atomic_store(&regions->key_table[ucs_id_index(region->id)], secret);
+    size_t index = ucs_id_index(region->id), step = 4096 / sizeof(secret);
+    while (regions->key_table && secret && regions->keys_committed <= index &&
+           ucs_shmem_commit(regions->key_table + regions->keys_committed, step * sizeof(secret)))
+        regions->keys_committed += step;
+    region->published = index < regions->keys_committed;
+    if (region->published)
+        atomic_store(&regions->key_table[index], secret);
 }
 
 static ucs_status_t enrol(ucp_regions_t *regions, ucp_region_t *region)
@@ -187,7 +194,6 @@ static ucs_status_t enrol(ucp_regions_t *regions, ucp_region_t *region)
         status = UCS_ERR_NO_MEMORY;
     } else {
         publish(regions, region, region->secret);
-        region->published = regions->key_table;
     }
     pthread_rwlock_unlock(&regions->lock);
     return status;

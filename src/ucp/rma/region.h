@@ -38,6 +38,7 @@ typedef struct {
      * the memory directly, where nobody on this side could check their key. */
     _Atomic uint64_t *key_table;
     int key_table_fd;
+    size_t keys_committed; /* the part of it that may be touched */
 } ucp_regions_t;
 
 void ucp_regions_init(ucp_regions_t *regions);

@@ -25,7 +25,8 @@ static void *pin_another(uct_cuda_buffers_t *buffers, const void *device_memory)
 
     uct_cuda_pinned_t *pinned = &buffers->pinned[buffers->count];
     CUresult result = CUDA_ERROR_OPERATING_SYSTEM;
-    if (buffers->segment || map_segment(buffers))
+    if ((buffers->segment || map_segment(buffers)) &&
+        ucs_shmem_commit(buffers->segment + buffers->count * UCT_STAGE_SIZE, UCT_STAGE_SIZE))
         result = uct_cuda_pinned_adopt(pinned, memory.context,
                                        buffers->segment + buffers->count * UCT_STAGE_SIZE,
                                        UCT_STAGE_SIZE);
