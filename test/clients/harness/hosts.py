@@ -1,4 +1,4 @@
-"""Two hosts on this machine: each a network namespace with a host name, linked by a veth pair."""
+"""Two hosts on this machine: each a network namespace with its own name and boot identity."""
 
 from __future__ import annotations
 
@@ -19,11 +19,16 @@ SECOND = "10.77.0.2"
 INTERFACE = "weft0"  # On both hosts.
 
 # A host lives until its input closes, so it cannot outlive this process. It mounts /sys afresh,
-# where it may, because UCX looks for interfaces there.
+# where it may, because UCX looks for interfaces there. Without a boot identity of its own it would
+# be a container, and like one with an RDMA device that it cannot use, warned that it falls to TCP.
 HOST_PROGRAM = """
-import socket, subprocess, sys
+import socket, subprocess, sys, tempfile, uuid
 socket.sethostname(sys.argv[1])
 subprocess.run(["mount", "-t", "sysfs", "sysfs", "/sys"], stderr=subprocess.DEVNULL)
+subprocess.run(["mount", "-t", "tmpfs", "x", "/sys/class/infiniband"], stderr=subprocess.DEVNULL)
+with tempfile.NamedTemporaryFile("w") as boot_id:
+    print(uuid.uuid4(), file=boot_id, flush=True)
+    subprocess.check_call(["mount", "--bind", boot_id.name, "/proc/sys/kernel/random/boot_id"])
 print(flush=True)
 sys.stdin.read()
 """
