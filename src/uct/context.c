@@ -7,6 +7,7 @@
 #include "ucs/text.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <net/if.h>
 #include <unistd.h>
 
@@ -89,11 +90,31 @@ static void report_odd_names(const ucs_name_list_t *tls)
     }
 }
 
+#define CARDS "/sys/class/infiniband/"
+
+/* sysfs shows the ports that libibverbs cannot reach, too. */
+static bool allows_an_rdma_port(const ucs_name_list_t *devices)
+{
+    glob_t ports;
+    bool allowed = false;
+    if (glob(CARDS "*/ports/*", GLOB_NOSORT, NULL, &ports))
+        return false;
+    for (size_t i = 0; i < ports.gl_pathc && !allowed; i++) {
+        const char *card = ports.gl_pathv[i] + strlen(CARDS);
+        char name[128];
+        snprintf(name, sizeof(name), "%.*s:%s", (int)strcspn(card, "/"), card,
+                 strrchr(card, '/') + 1);
+        allowed = uct_name_list_allows(devices, name);
+    }
+    globfree(&ports);
+    return allowed;
+}
+
 /* The name may end in a port number. */
 static bool names_a_card(const char *name)
 {
     char path[64 + UCS_NAME_MAX];
-    snprintf(path, sizeof(path), "/sys/class/infiniband/%.*s", (int)strcspn(name, ":"), name);
+    snprintf(path, sizeof(path), CARDS "%.*s", (int)strcspn(name, ":"), name);
     return access(path, F_OK) == 0;
 }
 
@@ -139,8 +160,11 @@ static bool admit(uct_context_t *context, uct_transport_id_t id)
         return false;
     }
     context->direct_types[id] = transport->direct_types;
-    if (transport->links && !attach(context, id))
+    if (transport->links && !attach(context, id)) {
+        if (transport->device_folder && allows_an_rdma_port(&context->settings.net_devices))
+            context->idle_hardware |= UCS_BIT(id);
         return false;
+    }
     uct_device_t devices[UCT_DEVICES_MAX];
     return uct_context_devices(context, id, false, devices, context->why_not[id]);
 }

@@ -9,7 +9,8 @@
 struct uct_context {
     ucs_settings_t settings;
     uct_transport_set_t usable;
-    uct_transport_set_t direct;                /* those of the usable whose direct role is on */
+    uct_transport_set_t direct;        /* those of the usable whose direct role is on */
+    uct_transport_set_t idle_hardware; /* not usable, though a device is here and is wanted */
     uint32_t direct_types[UCT_TRANSPORTS_MAX]; /* the memory types that each copies here */
     void *shared[UCT_TRANSPORTS_MAX];          /* see attach() */
     uct_reason_t why_not[UCT_TRANSPORTS_MAX];

@@ -11,7 +11,7 @@ add_library(host_stories_base OBJECT ${harness} ledger.c site.c)
 target_link_libraries(host_stories_base PUBLIC PkgConfig::Criterion Threads::Threads
                                                ${CMAKE_DL_LIBS})
 
-add_executable(weft_host_tests containers.c greetings.c impostors.c limits.c links.c networks.c
+add_executable(weft_host_tests commit.c containers.c fallback.c greetings.c impostors.c limits.c links.c networks.c
                secrets.c strangers.c ${PROJECT_SOURCE_DIR}/src/ucs/siphash.c
                ${PROJECT_SOURCE_DIR}/src/uct/wireup/proof.c)
 target_include_directories(weft_host_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -32,6 +32,8 @@ add_host_test(strangers weft_host_tests 2 sanitize)
 add_host_test(impostors weft_host_tests 2 sanitize)
 add_host_test(containers weft_host_tests 2)
 add_host_test(limits weft_host_tests 1 sanitize)
+add_host_test(commit weft_host_tests 2 sanitize)
+add_host_test(fallback weft_host_tests 2 sanitize)
 add_host_test(secrets weft_host_tests 2 sanitize)
 
 if(TARGET cuda_stand_in)

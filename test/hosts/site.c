@@ -63,6 +63,9 @@ void become_host(void)
     leave_network();
     leave_mounts();
     cover_file("/proc/sys/kernel/random/boot_id", id);
+    SHELL("for folder in /sys/class/infiniband /dev/infiniband; do"
+          "  test ! -d $folder || mount --no-mtab -t tmpfs tmpfs $folder; "
+          "done");
 }
 
 void deny_call(int number, int second_argument, int error)

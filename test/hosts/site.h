@@ -23,7 +23,7 @@ void leave_network(void);
 void leave_mounts(void);
 void cover_file(const char *path, const char *text);
 
-/* A network, mounts and a boot identity of its own. */
+/* A network, mounts and a boot identity of its own, and none of this machine's RDMA devices. */
 void become_host(void);
 
 /* From now on, a system call fails in every thread of this rank. */

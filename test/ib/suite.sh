@@ -133,6 +133,8 @@ part_verbs() {
     stories rc rdmacm/ sabotage/ faults/ cards/
     [[ ${WEFT_TEST_FULL-} != 1 ]] || stories rc slow/
     "$here/doctor.sh" "$build"
+    # Not verbs, but the one kernel whose limit on memory a test may set.
+    TEST_SUITE=weft_host_tests stories defaults commit/
 }
 
 part_hardware() {

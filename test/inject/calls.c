@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fnmatch.h>
+#include <glob.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -50,6 +51,7 @@ static const call_t calls[] = {
      RETURNS_MINUS_ONE,
      ENOMEM},
     {.names = "dlopen dlsym getcwd realpath fread fgets", RETURNS_NULL, ENOMEM},
+    {.names = "glob glob64", RETURNS_ERROR, GLOB_NOSPACE},
     {.names = "pthread_create pthread_getattr_np pthread_setname_np getpwuid_r getgrgid_r",
      RETURNS_ERROR,
      EAGAIN},
@@ -84,7 +86,7 @@ static const call_t calls[] = {
      NEVER_FAILS},
     /* Text and memory, and printing to the caller's stream. */
     {.names = "mem* str* stp* *printf fputc fputs putc fwrite fflush ferror feof inet_?to? qsort "
-              "fnmatch "
+              "fnmatch globfree* "
               "to*er *scanf __isoc23_str* __*_chk __ctype_* __errno_location explicit_bzero bcmp",
      NEVER_FAILS},
     /* The compiler's, and Weft's own. */

@@ -170,7 +170,7 @@ static const char *examine(ib_port_t *port, const ucs_settings_t *settings,
 static bool open_port(struct ibv_device *device, const ucs_settings_t *settings, ib_port_t *port,
                       unsigned *port_count, uct_reason_t why)
 {
-    const char *name = port->device.name, *objection = NULL;
+    const char *name = port->device.name;
     struct ibv_device_attr card;
     if (!(port->verbs = ibv_open_device(device)) ||
         (errno = ibv_query_device(port->verbs, &card))) {
@@ -180,9 +180,11 @@ static bool open_port(struct ibv_device *device, const ucs_settings_t *settings,
     }
     uct_ib_bus_id(device->ibdev_path, port->bus_id);
     *port_count = card.phys_port_cnt;
-    if (!uct_name_list_allows(&settings->net_devices, name))
-        objection = "is not allowed by UCX_NET_DEVICES";
-    objection = objection ?: examine(port, settings, &card);
+    if (!uct_name_list_allows(&settings->net_devices, name)) {
+        ib_port_close(port); /* `why` is for the ports that are wanted */
+        return false;
+    }
+    const char *objection = examine(port, settings, &card);
     if (objection) {
         snprintf(why, UCT_REASON_MAX, "%s %s", name, objection);
         ucs_debug("rc_verbs: %s", why);
@@ -213,11 +215,14 @@ unsigned ib_ports_open(const ucs_settings_t *settings, ib_port_t ports[static UC
 
     unsigned count = 0;
     for (struct ibv_device **device = devices; device && *device; device++) {
-        /* iWARP, and cards with no reliable connections, have other transport types. */
         const char *card = ibv_get_device_name(*device);
-        if ((*device)->transport_type != IBV_TRANSPORT_IB ||
-            !may_be_wanted(&settings->net_devices, card))
+        if (!may_be_wanted(&settings->net_devices, card))
             continue;
+        if ((*device)->transport_type != IBV_TRANSPORT_IB) {
+            snprintf(why, UCT_REASON_MAX,
+                     "%s is neither InfiniBand nor RoCE; Weft cannot use iWARP or EFA", card);
+            continue;
+        }
         for (unsigned number = 1, last = 1; number <= last && count < UCT_DEVICES_MAX; number++) {
             ib_port_t *port = &ports[count];
             *port = (ib_port_t){.number = number};

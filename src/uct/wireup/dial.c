@@ -263,15 +263,25 @@ static int hear_welcome(attempt_t *attempt)
     return error;
 }
 
+/* Verbs warns of its own failures, on the host that has them. */
+static void report_detour(const attempt_t *attempt)
+{
+    const dial_t *dial = attempt->dial;
+    uct_transport_id_t taken = attempt->way.transport, quickest = dial->attempts->way.transport;
+    char reasons[2048] = "";
+    list_failures(dial, reasons, sizeof(reasons));
+    if (uct_is_last_resort(taken) && uct_transports[quickest]->reach == UCT_REACH_HOST)
+        uct_fallback_tell(dial->worker, &attempt->conversation.handshake.peer, quickest, reasons);
+    else
+        ucs_diag("worker %016" PRIx64 " is reached by %s, as the quicker ways failed: %s",
+                 dial->peer, uct_transports[taken]->name, reasons);
+}
+
 static void succeed(attempt_t *attempt)
 {
     dial_t *dial = attempt->dial;
-    if (attempt->way.transport != dial->attempts->way.transport) {
-        char reasons[2048] = "";
-        list_failures(dial, reasons, sizeof(reasons));
-        ucs_diag("worker %016" PRIx64 " is reached by %s, as the quicker ways failed: %s",
-                 dial->peer, uct_transports[attempt->way.transport]->name, reasons);
-    }
+    if (attempt->way.transport != dial->attempts->way.transport)
+        report_detour(attempt);
     ucs_service_unwatch(&attempt->watch);
     attempt->watch.fd = -1;
     uct_session_open(dial->worker, dial->mail, attempt->way.transport,
@@ -348,6 +358,8 @@ ucs_status_t uct_dial(uct_worker_t *worker, const uct_address_t *peer, const uct
     uint64_t id = peer->identity.worker;
     if (id == worker->identity.worker)
         return dial_self(worker, ways[0].transport);
+    if (uct_is_last_resort(ways[0].transport))
+        uct_fallback_check(worker, &peer->identity, peer);
 
     ucs_status_t status = UCS_OK;
     ucs_service_lock();

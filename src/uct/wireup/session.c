@@ -128,6 +128,8 @@ void uct_session_adopt(uct_worker_t *worker, uct_mail_t *mail)
         return;
     }
     link->session = mail->session;
+    if (uct_is_last_resort(mail->transport))
+        uct_fallback_check(worker, &link->peer, NULL);
     uct_iface_poll(iface, true);
     worker->upcalls->connected(worker, link);
 }

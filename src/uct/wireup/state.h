@@ -93,6 +93,18 @@ int uct_route_connect(const uct_route_t *route);
 uint64_t uct_route_retry_delay(const uct_worker_t *worker, const uct_route_t *route, int error,
                                unsigned retries);
 
+/* fallback.c: whether a transport is the one that serves when the others fail. */
+bool uct_is_last_resort(uct_transport_id_t id);
+
+/* For a peer that has come to that: logs why a quicker transport that was expected is ruled out.
+ * Without an address it tells what the identity shows, and with one, the rest. Needs no lock. */
+void uct_fallback_check(uct_worker_t *worker, const uct_identity_t *peer,
+                        const uct_address_t *address);
+
+/* The same for one that was tried, and failed. */
+void uct_fallback_tell(const uct_worker_t *worker, const uct_identity_t *peer,
+                       uct_transport_id_t quicker, const char *why);
+
 /* session.c */
 uct_worker_t *uct_worker_with_identity(uint64_t worker);
 
