@@ -39,7 +39,7 @@ typedef struct ucp_mem_map_params {
     unsigned flags; /* UCP_MEM_MAP_* */
     unsigned prot;  /* UCP_MEM_MAP_PROT_*; all four unless given */
     ucs_memory_type_t memory_type;
-    const void *exported_memh_buffer;
+    const void *exported_memh_buffer; /* see UCP_MEMH_PACK_FLAG_EXPORT */
 } ucp_mem_map_params_t;
 
 ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *params,
@@ -76,8 +76,14 @@ enum ucp_memh_pack_params_field {
     UCP_MEMH_PACK_PARAM_FIELD_FLAGS = UCS_BIT(0)
 };
 
+/* An exported handle lends host memory to another process of this user and host, which gives it to
+ * ucp_mem_map() in place of an address and a length. The exporter need not make progress.
+ *
+ * The imported handle has the exporter's addresses. With it as an operation's `memh`, the buffer is
+ * the exporter's; a key packed from it leads there through an endpoint to the importer. Both fail
+ * with UCS_ERR_INVALID_ADDR once the exporter has unmapped the memory or ended. */
 enum ucp_memh_pack_flags {
-    UCP_MEMH_PACK_FLAG_EXPORT = UCS_BIT(0) /* for ucp_mem_map(), not ucp_ep_rkey_unpack() */
+    UCP_MEMH_PACK_FLAG_EXPORT = UCS_BIT(0)
 };
 
 typedef struct ucp_memh_pack_params {

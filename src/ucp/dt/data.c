@@ -1,5 +1,7 @@
 #include "ucp/dt/data.h"
 
+#include "ucp/rma/import.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -58,6 +60,53 @@ static ucs_status_t init_generic(ucp_data_t *data, const ucp_generic_t *generic,
     return UCS_OK;
 }
 
+/* Imported memory passes for a generic datatype, whose bytes no protocol touches itself. */
+typedef struct {
+    ucp_import_t *import;
+    ucp_data_t far; /* at the exporter's addresses */
+} imported_t;
+
+static void finish_imported(void *state)
+{
+    ucp_import_release(((imported_t *)state)->import);
+    free(state);
+}
+
+static const ucp_generic_dt_ops_t imported_ops = {.finish = finish_imported};
+
+static ucs_status_t check_imported(const ucp_data_t *data, ucp_import_t *import, bool writing)
+{
+    if (data->layout == UCP_DATATYPE_CONTIG)
+        return ucp_import_check(import, data->buffer, data->length, writing);
+    ucs_status_t status = UCS_OK;
+    const ucp_dt_iov_t *entry = data->buffer;
+    for (size_t seen = 0; seen < data->length && status == UCS_OK; seen += entry++->length)
+        if (entry->length)
+            status = ucp_import_check(import, entry->buffer, entry->length, writing);
+    return status;
+}
+
+ucs_status_t ucp_data_init_elsewhere(ucp_data_t *data, ucp_worker_t *worker, ucs_memory_type_t type,
+                                     const ucp_request_param_t *param, bool to_send)
+{
+    ucp_import_t *import = ucp_param_import(param);
+    if (!import)
+        return ucp_memory_check(worker, type);
+    ucs_status_t status = check_imported(data, import, !to_send);
+    if (status != UCS_OK)
+        return status;
+    imported_t *state = malloc(sizeof(*state));
+    if (!state)
+        return UCS_ERR_NO_MEMORY;
+    import->references++;
+    *state = (imported_t){import, {.buffer = data->buffer, .layout = data->layout}};
+    *data = (ucp_data_t){.buffer = state,
+                         .length = data->length,
+                         .layout = UCP_DATATYPE_GENERIC,
+                         .generic = &imported_ops};
+    return UCS_OK;
+}
+
 static ucs_status_t refuse_datatype(ucp_datatype_t datatype)
 {
     return ucp_invalid("%#" PRIx64 " is not a datatype that this call takes", datatype);
@@ -68,6 +117,8 @@ ucs_status_t ucp_data_init_other(ucp_data_t *data, ucp_worker_t *worker, const v
                                  const ucp_request_param_t *param, bool to_send)
 {
     *data = (ucp_data_t){0};
+    if (is_generic(datatype) && ucp_param_import(param))
+        return ucp_invalid("a generic datatype's callbacks cannot reach imported memory");
     if (is_generic(datatype))
         return init_generic(data, generic_of(datatype), buffer, count, to_send);
     if ((datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_CONTIG)
@@ -90,7 +141,9 @@ ucs_status_t ucp_data_init_other(ucp_data_t *data, ucp_worker_t *worker, const v
         data->layout = UCP_DATATYPE_CONTIG;
         data->buffer = iov->buffer;
     }
-    return memory == UCS_MEMORY_TYPE_HOST ? UCS_OK : ucp_memory_check(worker, memory);
+    return memory == UCS_MEMORY_TYPE_HOST
+               ? UCS_OK
+               : ucp_data_init_elsewhere(data, worker, memory, param, to_send);
 }
 
 ucs_status_t ucp_dt_query(ucp_datatype_t datatype, ucp_datatype_attr_t *attr)
@@ -141,9 +194,16 @@ ucs_status_t ucp_memory_check(ucp_worker_t *worker, ucs_memory_type_t type)
     return ucp_stager(worker, type) ? UCS_OK : UCS_ERR_UNSUPPORTED;
 }
 
-static ucs_status_t copy_piece(const ucp_data_t *data, ucp_worker_t *worker, char *piece,
-                               char *host, size_t length, bool packing)
+static bool has_callbacks(const ucp_data_t *data)
 {
+    return data->layout == UCP_DATATYPE_GENERIC && data->generic != &imported_ops;
+}
+
+static ucs_status_t copy_piece(const ucp_data_t *data, ucp_worker_t *worker, ucp_import_t *import,
+                               char *piece, char *host, size_t length, bool packing)
+{
+    if (import)
+        return ucp_import_copy(import, (uintptr_t)piece, host, length, !packing);
     if (data->memory == UCS_MEMORY_TYPE_HOST) {
         memcpy(packing ? host : piece, packing ? piece : host, length);
         return UCS_OK;
@@ -159,8 +219,15 @@ static ucs_status_t copy_range(ucp_data_t *data, ucp_worker_t *worker, size_t of
 {
     if (!length)
         return UCS_OK;
+    ucp_import_t *import = NULL;
+    if (data->layout == UCP_DATATYPE_GENERIC) {
+        imported_t *state = data->buffer;
+        import = state->import;
+        data = &state->far;
+    }
     if (data->layout == UCP_DATATYPE_CONTIG)
-        return copy_piece(data, worker, (char *)data->buffer + offset, host, length, packing);
+        return copy_piece(data, worker, import, (char *)data->buffer + offset, host, length,
+                          packing);
 
     if (offset < data->start)
         data->index = data->start = 0;
@@ -174,7 +241,8 @@ static ucs_status_t copy_range(ucp_data_t *data, ucp_worker_t *worker, size_t of
             continue;
         }
         size_t piece = ucs_min(length, entry->length - inside);
-        status = copy_piece(data, worker, (char *)entry->buffer + inside, host, piece, packing);
+        status =
+            copy_piece(data, worker, import, (char *)entry->buffer + inside, host, piece, packing);
         offset += piece;
         host += piece;
         length -= piece;
@@ -185,7 +253,7 @@ static ucs_status_t copy_range(ucp_data_t *data, ucp_worker_t *worker, size_t of
 ucs_status_t ucp_data_pack(ucp_data_t *data, ucp_worker_t *worker, size_t offset, void *to,
                            size_t *length)
 {
-    if (data->layout != UCP_DATATYPE_GENERIC)
+    if (!has_callbacks(data))
         return copy_range(data, worker, offset, to, *length, true);
     size_t packed = data->generic->pack(data->buffer, offset, to, *length);
     if (!packed || packed > *length)
@@ -208,7 +276,7 @@ ucs_status_t ucp_data_pack_all(ucp_data_t *data, ucp_worker_t *worker, void *to)
 ucs_status_t ucp_data_unpack_other(ucp_data_t *data, ucp_worker_t *worker, size_t offset,
                                    const void *from, size_t length)
 {
-    if (data->layout == UCP_DATATYPE_GENERIC)
+    if (has_callbacks(data))
         return length ? data->generic->unpack(data->buffer, offset, from, length) : UCS_OK;
     return copy_range(data, worker, offset, (char *)from, length, false);
 }

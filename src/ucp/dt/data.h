@@ -41,16 +41,41 @@ static inline bool ucp_data_is_plain(const ucp_data_t *data)
     return data->layout == UCP_DATATYPE_CONTIG && data->memory == UCS_MEMORY_TYPE_HOST;
 }
 
+/* What a caller may say of its buffer. One test finds that it says neither. */
+#define UCP_MEMORY_HINTS (UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FIELD_MEMH)
+
+UCS_HOT_INLINE ucp_region_t *ucp_param_region(const ucp_request_param_t *param)
+{
+    return param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMH ? param->memh : NULL;
+}
+
+/* Not null if the buffer's address is one in another process. */
+UCS_HOT_INLINE struct ucp_import *ucp_param_import(const ucp_request_param_t *param)
+{
+    const ucp_region_t *region = ucp_param_region(param);
+    return region ? region->import : NULL;
+}
+
+UCS_HOT_INLINE bool ucp_param_has_type(const ucp_request_param_t *param)
+{
+    return param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE &&
+           param->memory_type != UCS_MEMORY_TYPE_UNKNOWN;
+}
+
+/* UCS_MEMORY_TYPE_UNKNOWN for imported memory. */
 UCS_HOT_INLINE ucs_memory_type_t ucp_memory_type(const ucp_worker_t *worker, const void *buffer,
                                                  const ucp_request_param_t *param)
 {
-    if (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE &&
-        param->memory_type != UCS_MEMORY_TYPE_UNKNOWN)
-        return param->memory_type;
+    if (param->op_attr_mask & UCP_MEMORY_HINTS) {
+        if (unlikely(ucp_param_import(param)))
+            return UCS_MEMORY_TYPE_UNKNOWN;
+        if (ucp_param_has_type(param))
+            return param->memory_type;
+        if (worker->may_see_gpu && ucp_param_region(param))
+            return param->memh->type;
+    }
     if (likely(!worker->may_see_gpu))
         return UCS_MEMORY_TYPE_HOST;
-    if (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMH && param->memh)
-        return param->memh->type;
     return ucs_memtype_detect(buffer, ucp_worker_settings(worker)->memtype_cache);
 }
 
@@ -70,9 +95,12 @@ UCS_HOT_INLINE bool ucp_call_is_simple(const ucp_worker_t *worker, uint64_t feat
         return false;
     if (unlikely(!buffer))
         return !*length;
-    if (unlikely(given & UCP_OP_ATTR_FIELD_MEMORY_TYPE) &&
-        param->memory_type != UCS_MEMORY_TYPE_UNKNOWN)
-        return param->memory_type == UCS_MEMORY_TYPE_HOST;
+    if (unlikely(given & UCP_MEMORY_HINTS)) {
+        if (ucp_param_import(param))
+            return false;
+        if (ucp_param_has_type(param))
+            return param->memory_type == UCS_MEMORY_TYPE_HOST;
+    }
     return !worker->may_see_gpu;
 }
 
@@ -82,6 +110,10 @@ ucs_status_t ucp_data_init_other(ucp_data_t *data, ucp_worker_t *worker, const v
 
 /* Logs and fails if this worker cannot move a type of memory. */
 ucs_status_t ucp_memory_check(ucp_worker_t *worker, ucs_memory_type_t type);
+
+/* Completes the data of a buffer that is not in this process's host memory. */
+ucs_status_t ucp_data_init_elsewhere(ucp_data_t *data, ucp_worker_t *worker, ucs_memory_type_t type,
+                                     const ucp_request_param_t *param, bool to_send);
 
 /* On success, ucp_data_finish() must follow. */
 UCS_HOT_INLINE ucs_status_t ucp_data_init(ucp_data_t *data, ucp_worker_t *worker,
@@ -100,7 +132,9 @@ UCS_HOT_INLINE ucs_status_t ucp_data_init(ucp_data_t *data, ucp_worker_t *worker
     data->buffer = (void *)buffer;
     data->layout = UCP_DATATYPE_CONTIG;
     data->memory = memory;
-    return likely(memory == UCS_MEMORY_TYPE_HOST) ? UCS_OK : ucp_memory_check(worker, memory);
+    return likely(memory == UCS_MEMORY_TYPE_HOST)
+               ? UCS_OK
+               : ucp_data_init_elsewhere(data, worker, memory, param, to_send);
 }
 
 UCS_HOT_INLINE void ucp_data_finish(ucp_data_t *data)

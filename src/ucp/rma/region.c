@@ -2,6 +2,7 @@
 
 #include "ucp/core/context.h"
 #include "ucp/core/fork.h"
+#include "ucp/rma/import.h"
 #include "ucs/fd.h"
 #include "ucs/host.h"
 #include "ucs/memtype.h"
@@ -77,8 +78,16 @@ static ucs_status_t allocate_host(ucp_region_t *region, void *fixed)
     return UCS_ERR_NO_MEMORY;
 }
 
+static bool names_exported_handle(const ucp_mem_map_params_t *params)
+{
+    return ucp_field(params, UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER, exported_memh_buffer,
+                     NULL);
+}
+
 static ucs_status_t find_memory(ucp_region_t *region, const ucp_mem_map_params_t *params)
 {
+    if (names_exported_handle(params))
+        return ucp_import_open(region, params);
     unsigned flags = ucp_field(params, UCP_MEM_MAP_PARAM_FIELD_FLAGS, flags, 0);
     bool allocate = flags & UCP_MEM_MAP_ALLOCATE, fixed = flags & UCP_MEM_MAP_FIXED;
     uintptr_t address = (uintptr_t)region->address;
@@ -162,6 +171,7 @@ static void release(ucp_region_t *region)
     else if (region->allocated && (device = device_allocator(region)))
         device->release(region->address);
     ucs_fd_close(&region->fd);
+    ucp_import_release(region->import);
     free(region);
 }
 
@@ -206,26 +216,23 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
         return ucp_invalid("ucp_mem_map: the context, parameters or result pointer are null");
     if (ucp_context_is_inherited(context))
         return ucp_fork_refusal(__func__);
-    if (params->field_mask & UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER) {
-        ucs_error("ucp_mem_map: exported memory handles are not supported");
-        return UCS_ERR_UNSUPPORTED;
-    }
-    if (!(params->field_mask & UCP_MEM_MAP_PARAM_FIELD_LENGTH))
+    if (!names_exported_handle(params) && !(params->field_mask & UCP_MEM_MAP_PARAM_FIELD_LENGTH))
         return ucp_invalid("ucp_mem_map needs a length (UCP_MEM_MAP_PARAM_FIELD_LENGTH)");
     uint64_t secret;
     if (!ucs_random(&secret, sizeof(secret))) {
         ucs_error("ucp_mem_map: %s", ucs_errno_text(errno));
-        return ucs_errno_status(errno);
+        return ucs_errno_status(errno) ?: UCS_ERR_IO_ERROR;
     }
     ucp_region_t *region = malloc(sizeof(*region));
     if (!region)
         return UCS_ERR_NO_MEMORY;
     *region = (ucp_region_t){
         .address = ucp_field(params, UCP_MEM_MAP_PARAM_FIELD_ADDRESS, address, NULL),
-        .length = params->length,
+        .length = ucp_field(params, UCP_MEM_MAP_PARAM_FIELD_LENGTH, length, 0),
         .protection = ucp_field(params, UCP_MEM_MAP_PARAM_FIELD_PROT, prot, ANY_ACCESS),
         .secret = secret,
         .context = context,
+        .gate_fd = -1,
         .fd = -1,
     };
     ucs_status_t status = find_memory(region, params) ?: enrol(&context->regions, region);
@@ -242,6 +249,9 @@ ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h region)
         return ucp_invalid("ucp_mem_unmap: the handle is null, or not this context's");
     if (ucp_context_is_inherited(context))
         return UCS_OK;
+    ucs_status_t status = ucp_export_withdraw(region);
+    if (status != UCS_OK)
+        return status;
     ucp_regions_t *regions = &context->regions;
     pthread_rwlock_wrlock(&regions->lock);
     publish(regions, region, 0);
@@ -256,6 +266,7 @@ void ucp_regions_destroy(ucp_regions_t *regions)
     for (uint32_t i = 0; i < regions->ids.capacity; i++) {
         ucp_region_t *region = regions->ids.slots[i].object;
         if (region) {
+            ucp_export_withdraw(region);
             publish(regions, region, 0);
             release(region);
         }
@@ -292,7 +303,8 @@ ucs_status_t ucp_mem_advise(ucp_context_h context, ucp_mem_h region,
     if (!ucp_range_within(address, params->length, (uintptr_t)region->address, region->length))
         return ucp_invalid("ucp_mem_advise: the range is outside the mapped memory");
 
-    if (params->advice == UCP_MADV_WILLNEED && region->type == UCS_MEMORY_TYPE_HOST) {
+    if (params->advice == UCP_MADV_WILLNEED && region->type == UCS_MEMORY_TYPE_HOST &&
+        !region->import) {
         size_t into_page = address % sysconf(_SC_PAGESIZE);
         madvise((char *)params->address - into_page, params->length + into_page, MADV_WILLNEED);
     }

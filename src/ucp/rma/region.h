@@ -23,6 +23,9 @@ typedef struct ucp_mem {
     unsigned protection;
     uint64_t id, secret;
     ucp_context_t *context;
+    struct ucp_import *import; /* if set, `address` is in another process; see import.h */
+    struct ucp_gate *gate;     /* if it has been exported; see export.h */
+    int gate_fd;
     bool allocated;
     bool published; /* in the key table */
     int fd;         /* of allocated memory that local peers can map, or -1 */

@@ -2,6 +2,7 @@
 
 #include "ucp/core/dormant.h"
 #include "ucp/core/fork.h"
+#include "ucp/rma/export.h"
 #include "ucs/fd.h"
 
 #include <errno.h>
@@ -9,7 +10,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-static const char magic[] = "WftK";
+static const char magic[] = UCP_KEY_MAGIC;
 
 static bool attach_transport(ucp_context_t *context, const uct_ops_t *ops, uct_transport_id_t id)
 {
@@ -49,10 +50,12 @@ ucs_status_t ucp_memh_pack(ucp_mem_h region, const ucp_memh_pack_params_t *param
         return ucp_invalid("cannot pack a key: the handle, parameters or result pointers are null");
     if (ucp_context_is_inherited(region->context))
         return ucp_fork_refusal(__func__);
-    if (ucp_field(params, UCP_MEMH_PACK_PARAM_FIELD_FLAGS, flags, 0) & UCP_MEMH_PACK_FLAG_EXPORT) {
-        ucs_error("ucp_memh_pack: exported memory handles are not supported");
-        return UCS_ERR_UNSUPPORTED;
-    }
+    if (ucp_field(params, UCP_MEMH_PACK_PARAM_FIELD_FLAGS, flags, 0) & UCP_MEMH_PACK_FLAG_EXPORT)
+        return ucp_export_pack(region, buffer_p, buffer_size_p);
+
+    /* Imported memory is not here for a peer to copy directly, so its key leads through the link.
+     */
+    bool direct = region->length && !region->import;
     ucp_packed_key_t *packed = malloc(sizeof(*packed) + sizeof(uct_key_t));
     if (!packed)
         return UCS_ERR_NO_MEMORY;
@@ -66,13 +69,14 @@ ucs_status_t ucp_memh_pack(ucp_mem_h region, const ucp_memh_pack_params_t *param
         .length = region->length,
         .protection = region->protection,
         .type = region->type,
-        .key_table = ucs_shmem_handle(region->published ? context->regions.key_table_fd : -1),
+        .key_table = ucs_shmem_handle(
+            region->published && !region->import ? context->regions.key_table_fd : -1),
         .memory = ucs_shmem_handle(region->fd),
     };
-    if (region->length)
+    if (direct)
         add_transport_key(region, packed);
     *buffer_size_p = offsetof(ucp_packed_key_t, key) + ucp_key_size(&packed->key);
-    const uct_key_t *checked = region->length ? ucp_region_checked_key(region) : NULL;
+    const uct_key_t *checked = direct ? ucp_region_checked_key(region) : NULL;
     if (checked) {
         memcpy((char *)packed + *buffer_size_p, checked, ucp_key_size(checked));
         *buffer_size_p += ucp_key_size(checked);
@@ -151,6 +155,8 @@ static const char *parse(const void *buffer, ucp_rkey_t *rkey)
 {
     const uct_seal_t *seal = buffer;
     const ucp_packed_key_t *packed = buffer;
+    if (!strncmp(seal->magic, UCP_EXPORT_MAGIC, sizeof(seal->magic)))
+        return "it is an exported handle, for ucp_mem_map()";
     const char *fault = uct_seal_fault(seal, magic, offsetof(ucp_packed_key_t, key.bytes),
                                        sizeof(*packed) + sizeof(uct_key_t));
     if (fault)

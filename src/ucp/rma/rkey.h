@@ -4,6 +4,8 @@
 #include "ucp/core/ep.h"
 #include "uct/seal.h"
 
+#define UCP_KEY_MAGIC "WftK"
+
 /* The key's unused bytes are not packed. The region's checked key, if it has one, follows it. */
 typedef struct UCS_WIRE {
     uct_seal_t seal;
