@@ -15,9 +15,9 @@
 #define QUOTED(text)   #text
 #define TEXT_OF(macro) QUOTED(macro)
 
-static const uint64_t supported_features = UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AMO32 |
-                                           UCP_FEATURE_AMO64 | UCP_FEATURE_WAKEUP |
-                                           UCP_FEATURE_STREAM | UCP_FEATURE_AM;
+static const uint64_t supported_features =
+    UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64 | UCP_FEATURE_WAKEUP |
+    UCP_FEATURE_STREAM | UCP_FEATURE_AM | UCP_FEATURE_EXPORTED_MEMH;
 
 const char *weft_version(void)
 {

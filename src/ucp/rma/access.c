@@ -240,10 +240,13 @@ static ucs_status_ptr_t access_many(ucp_ep_t *ep, const ucp_dt_local_sgl_t *loca
 
     const ucp_dt_remote_sgl_t *remote = param->remote;
     ucp_request_param_t bytes = {.op_attr_mask =
-                                     param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                     (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE) |
+                                     UCP_OP_ATTR_FIELD_MEMH,
                                  .memory_type = param->memory_type};
+    const ucp_mem_h *memhs = ucp_field(local, UCP_DT_LOCAL_SGL_FIELD_MEMHS, memhs, NULL);
     for (size_t i = 0; i < count; i++) {
         size_t length = local->lengths[i];
+        bytes.memh = memhs ? memhs[i] : ucp_param_region(param);
         for (size_t block = 0; length && block < block_count(local, i) && status == UCS_OK;
              block++) {
             ucp_data_t data;
@@ -254,6 +257,8 @@ static ucs_status_ptr_t access_many(ucp_ep_t *ep, const ucp_dt_local_sgl_t *loca
                 part->data = data;
                 aim(ep, part, remote->rkeys[i], remote->remote_addrs[i] + block * length);
                 ucp_ep_submit(ep, part, put ? start_put : start_get);
+            } else if (status == UCS_OK) {
+                ucp_data_finish(&data);
             }
         }
     }

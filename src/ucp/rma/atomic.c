@@ -49,6 +49,8 @@ static ucs_status_t read_operands(ucp_worker_t *worker, const void *buffer,
                                   const ucp_request_param_t *param, ucp_atomic_header_t *atomic,
                                   ucp_data_t *result)
 {
+    if (ucp_param_import(param))
+        return ucp_invalid("ucp_atomic_op_nbx: operands cannot be in imported memory");
     const ucp_request_param_t bytes = {0};
     uint64_t operand = 0, replacement = 0;
     ucp_data_t data;

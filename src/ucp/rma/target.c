@@ -1,5 +1,6 @@
 #include "ucp/rma/target.h"
 
+#include "ucp/rma/import.h"
 #include "ucp/rndv/transfer.h"
 
 #include <stdlib.h>
@@ -21,7 +22,9 @@ static ucs_status_t copy_checked(ucp_worker_t *worker, const ucp_access_t *acces
     const ucp_region_t *region =
         ucp_region_for(regions, access, length, ucp_access_protection(put));
     ucs_status_t status = UCS_ERR_INVALID_ADDR;
-    if (region) {
+    if (region && region->import) {
+        status = ucp_import_copy(region->import, access->address, host, length, put);
+    } else if (region) {
         ucp_data_t data = data_at(region, access->address, length);
         status = put ? ucp_data_unpack(&data, worker, 0, host, length)
                      : ucp_data_pack_all(&data, worker, host);
@@ -205,7 +208,9 @@ void ucp_target_atomic(uct_link_t *link, const uct_arrival_t *record)
     pthread_rwlock_rdlock(&regions->lock);
     const ucp_region_t *region =
         ucp_region_for(regions, &atomic.access, atomic.size, ucp_atomic_protection(&atomic));
-    if (region) {
+    if (region && region->import) {
+        status = ucp_import_atomic(region->import, &atomic, &old);
+    } else if (region) {
         ucp_data_t word = data_at(region, atomic.access.address, atomic.size);
         status = UCS_OK;
         if (ucp_data_is_plain(&word))
