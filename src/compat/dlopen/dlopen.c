@@ -8,6 +8,7 @@
 #include "alias.h"
 #include "library.h"
 
+#include <argz.h>
 #include <dlfcn.h>
 #include <fnmatch.h>
 #include <pthread.h>
@@ -82,8 +83,8 @@ static bool is_new(const char *name, void **seen)
 
 static void look_through(const library_t *library, void **seen)
 {
-    size_t cursor = 0;
-    for (const char *name; (name = object_next_text(&library->object, DT_NEEDED, &cursor));) {
+    const object_t *object = &library->object;
+    for (const char *name = NULL; (name = argz_next(object->needed, object->needed_size, name));) {
         if (!is_new(name, seen) || library_is_loaded(name))
             continue;
         const char *ours = stand_in_for(name);
@@ -103,7 +104,7 @@ static const char *prepare(const char *file, const library_t *caller)
     library_t library;
     if (!library_find(&library, file, caller))
         return stand_in_for(file);
-    const char *ours = stand_in_for(object_text(&library.object, DT_SONAME));
+    const char *ours = stand_in_for(library.object.soname);
     void *seen = NULL;
     if (!ours)
         look_through(&library, &seen);
@@ -128,7 +129,7 @@ static __attribute__((noinline)) const char *file_to_load(const char *file, cons
 {
     if (!file || library_is_loaded(file))
         return file;
-    /* open() is a cancellation point, and dlopen() is not. */
+    /* Reading a file is a cancellation point, and dlopen() is not. */
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     library_t caller;

@@ -1,93 +1,118 @@
 #include "object.h"
 
-#include <fcntl.h>
+#include <argz.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-/* Reads an element of an array in the file, unless the file ends before it does. */
-static bool read_element(const object_t *object, size_t array, size_t index, void *element,
-                         size_t size)
+/* Far more than any linker writes. */
+#define TABLE_BYTES_MAX (1 << 20)
+
+typedef struct {
+    FILE *file;
+    ElfW(Phdr) * segments;
+    size_t segment_count;
+    ElfW(Dyn) * entries;
+    size_t entry_count;
+} reader_t;
+
+static void *read_table(FILE *file, size_t offset, size_t size)
 {
-    if (array > object->size || index >= (object->size - array) / size)
-        return false;
-    memcpy(element, object->bytes + array + index * size, size);
-    return true;
+    void *table = size > 0 && size <= TABLE_BYTES_MAX ? malloc(size) : NULL;
+    if (table && fseeko(file, offset, SEEK_SET) == 0 && fread(table, size, 1, file) == 1)
+        return table;
+    free(table);
+    return NULL;
 }
 
-static bool next_entry(const object_t *object, long tag, size_t *cursor, ElfW(Dyn) * entry)
+static char *read_text(FILE *file, size_t offset)
 {
-    while (*cursor < object->dynamic_count &&
-           read_element(object, object->dynamic, (*cursor)++, entry, sizeof(*entry)) &&
-           entry->d_tag != DT_NULL) {
-        if (entry->d_tag == tag)
-            return true;
-    }
-    return false;
+    char *text = NULL;
+    if (fseeko(file, offset, SEEK_SET) == 0 && getdelim(&text, &(size_t){0}, '\0', file) > 0)
+        return text;
+    free(text);
+    return NULL;
 }
 
-static bool find_tables(object_t *object)
+static bool read_tables(reader_t *reader)
 {
     ElfW(Ehdr) header;
-    if (!read_element(object, 0, 0, &header, sizeof(header)) ||
+    if (fread(&header, sizeof(header), 1, reader->file) != 1 ||
         memcmp(header.e_ident, __ehdr_start.e_ident, EI_OSABI) != 0 ||
         header.e_machine != __ehdr_start.e_machine)
         return false;
 
-    ElfW(Phdr) segment;
-    for (size_t i = 0; i < header.e_phnum; i++) {
-        if (read_element(object, header.e_phoff, i, &segment, sizeof(segment)) &&
-            segment.p_type == PT_DYNAMIC) {
-            object->dynamic = segment.p_offset;
-            object->dynamic_count = segment.p_filesz / sizeof(ElfW(Dyn));
+    reader->segment_count = header.e_phnum;
+    reader->segments =
+        read_table(reader->file, header.e_phoff, header.e_phnum * sizeof(ElfW(Phdr)));
+    for (size_t i = 0; reader->segments && i < reader->segment_count; i++) {
+        const ElfW(Phdr) *segment = &reader->segments[i];
+        if (segment->p_type == PT_DYNAMIC) {
+            reader->entry_count = segment->p_filesz / sizeof(ElfW(Dyn));
+            reader->entries = read_table(reader->file, segment->p_offset, segment->p_filesz);
+            return reader->entries;
         }
     }
+    return false;
+}
 
-    /* The string table is given by the address at which it would be loaded. */
-    ElfW(Dyn) table;
-    if (!next_entry(object, DT_STRTAB, &(size_t){0}, &table))
-        return false;
-    for (size_t i = 0; i < header.e_phnum; i++) {
-        if (read_element(object, header.e_phoff, i, &segment, sizeof(segment)) &&
-            segment.p_type == PT_LOAD && table.d_un.d_ptr - segment.p_vaddr < segment.p_filesz) {
-            object->strings = segment.p_offset + (table.d_un.d_ptr - segment.p_vaddr);
+/* The string table is given by the address at which it would be loaded. */
+static bool find_strings(const reader_t *reader, size_t *offset)
+{
+    size_t entry = 0;
+    while (entry < reader->entry_count && reader->entries[entry].d_tag != DT_STRTAB)
+        entry++;
+    for (size_t i = 0; entry < reader->entry_count && i < reader->segment_count; i++) {
+        const ElfW(Phdr) *segment = &reader->segments[i];
+        size_t distance = reader->entries[entry].d_un.d_ptr - segment->p_vaddr;
+        if (segment->p_type == PT_LOAD && distance < segment->p_filesz) {
+            *offset = segment->p_offset + distance;
             return true;
         }
     }
     return false;
 }
 
-bool object_open(object_t *object, const char *path)
+static void read_names(const reader_t *reader, size_t strings, object_t *object)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    struct stat file;
-    void *bytes = fstat(fd, &file) == 0 ? mmap(NULL, file.st_size, PROT_READ, MAP_PRIVATE, fd, 0)
-                                        : MAP_FAILED;
-    close(fd);
-    if (bytes == MAP_FAILED)
-        return false;
-
-    *object = (object_t){.bytes = bytes, .size = file.st_size};
-    if (find_tables(object))
-        return true;
-    object_close(object);
-    return false;
+    for (size_t i = 0; i < reader->entry_count && reader->entries[i].d_tag != DT_NULL; i++) {
+        long tag = reader->entries[i].d_tag;
+        size_t offset = strings + reader->entries[i].d_un.d_val;
+        if (tag == DT_SONAME && !object->soname) {
+            object->soname = read_text(reader->file, offset);
+        } else if (tag == DT_RPATH && !object->rpath) {
+            object->rpath = read_text(reader->file, offset);
+        } else if (tag == DT_RUNPATH && !object->runpath) {
+            object->runpath = read_text(reader->file, offset);
+        } else if (tag == DT_NEEDED) {
+            char *name = read_text(reader->file, offset);
+            if (name)
+                argz_add(&object->needed, &object->needed_size, name);
+            free(name);
+        }
+    }
 }
 
-void object_close(object_t *object)
+bool object_read(object_t *object, const char *path)
 {
-    munmap((void *)object->bytes, object->size);
+    reader_t reader = {.file = fopen(path, "re")};
+    if (!reader.file)
+        return false;
+    *object = (object_t){0};
+    size_t strings;
+    bool is_sound = read_tables(&reader) && find_strings(&reader, &strings);
+    if (is_sound)
+        read_names(&reader, strings, object);
+    free(reader.segments);
+    free(reader.entries);
+    fclose(reader.file);
+    return is_sound;
 }
 
-const char *object_next_text(const object_t *object, long tag, size_t *cursor)
+void object_free(object_t *object)
 {
-    ElfW(Dyn) entry;
-    if (!next_entry(object, tag, cursor, &entry))
-        return NULL;
-    size_t start = object->strings + entry.d_un.d_val;
-    bool ends = start < object->size && memchr(object->bytes + start, 0, object->size - start);
-    return ends ? object->bytes + start : NULL;
+    free(object->soname);
+    free(object->rpath);
+    free(object->runpath);
+    free(object->needed);
 }
