@@ -1,6 +1,8 @@
 /* Reading, changing and printing settings. */
 #include "harness/harness.h"
 
+#include <linux/capability.h>
+
 #define ALONE .on = ON_DEFAULTS, .ranks = 1, .given = GIVEN_NOTHING
 
 static ucp_config_t *read_config(const char *prefix, const char *file)
@@ -109,6 +111,15 @@ STORY(config, what_ucxx_sets_on_import_is_accepted, .on = ON_DEFAULTS,
              "UCX_MAX_RNDV_RAILS=1 UCX_CUDA_COPY_MAX_REG_RATIO=1.0")
 {
     ROUND_TRIP(LARGE);
+}
+
+STORY(config, a_port_range_may_begin_among_the_privileged_ports, .on = ON_DEFAULTS,
+      .given = GIVEN_NOTHING, .weft_only = true, .env = "UCX_TLS=tcp UCX_TCP_PORT_RANGE=1-65535")
+{
+    drop_capability(CAP_NET_BIND_SERVICE);
+    start_worker();
+    connect_all();
+    ROUND_TRIP(SMALL);
 }
 
 STORY(config, a_bad_change_is_refused_by_name_and_changes_nothing, ALONE, .logs = true)
