@@ -5,6 +5,7 @@
 #include "uct/worker.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -17,7 +18,8 @@ static bool write_nothing(uct_link_t *link, unsigned id, const void *header, siz
 void uct_link_init(uct_link_t *link, uct_iface_t *iface, const uct_identity_t *peer,
                    const char *device)
 {
-    *link = (uct_link_t){.iface = iface, .peer = *peer};
+    static const uint64_t uncounted = 0; /* for a link that can lose nothing */
+    *link = (uct_link_t){.written = &uncounted, .iface = iface, .peer = *peer, .lifeline = -1};
     link->handlers = iface->worker->upcalls->handlers;
     snprintf(link->device, sizeof(link->device), "%s", device);
     ucs_list_init(&link->queue);
@@ -113,6 +115,21 @@ bool uct_link_withdraw(uct_link_t *link, uct_record_t *record)
         ucs_list_append(&record->node, &copy->node);
     ucs_list_remove(&record->node);
     return !begun;
+}
+
+bool uct_link_has_delivered(uct_link_t *link, uint64_t position)
+{
+    if (link->acknowledged < position) {
+        uint64_t acknowledged = link->iface->ops->acknowledged(link);
+        link->acknowledged = ucs_max(link->acknowledged, acknowledged);
+    }
+    return link->acknowledged >= position;
+}
+
+bool uct_link_peer_is_gone(const uct_link_t *link)
+{
+    struct pollfd hang_up = {.fd = link->lifeline, .events = POLLRDHUP};
+    return link->status != UCS_OK || poll(&hang_up, 1, 0) > 0;
 }
 
 void uct_link_retire(uct_link_t *link, ucs_status_t status)

@@ -48,6 +48,10 @@ struct uct_link {
     ucs_list_t queue;
     size_t tx_offset; /* not zero while a record is half written */
 
+    /* Positions in the output, in units of the transport's choice. Both only rise. */
+    const uint64_t *written;
+    uint64_t acknowledged; /* as far as is known */
+
     void *owner; /* the protocol layer's */
     const uct_handler_t *handlers;
     ucs_status_t status;
@@ -63,6 +67,7 @@ struct uct_link {
     uct_iface_t *iface;
     uct_identity_t peer;
     uint64_t session; /* see wireup.h */
+    int lifeline;     /* a socket that hangs up when the peer has gone, or -1 */
     char device[16];
     ucs_list_t node; /* in the worker's live or broken links */
 };
@@ -95,6 +100,12 @@ static inline bool uct_link_has_begun(const uct_link_t *link, const uct_record_t
 
 /* Takes a posted record back without calling `sent`. Returns false if it had begun, as above. */
 bool uct_link_withdraw(uct_link_t *link, uct_record_t *record);
+
+/* Whether the peer has all that was written before a position. It may take a system call. */
+bool uct_link_has_delivered(uct_link_t *link, uint64_t position);
+
+/* Asks the kernel, which knows of a local peer's death before progress has heard. */
+bool uct_link_peer_is_gone(const uct_link_t *link);
 
 /* Stops the link. Its owner is told at the end of the next progress call. */
 void uct_link_break(uct_link_t *link, ucs_status_t status);

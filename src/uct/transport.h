@@ -151,7 +151,7 @@ typedef struct uct_ops {
     /* In place of routes(), for a transport that greets through another. */
     bool (*reaches)(uct_iface_t *iface, const void *section, size_t length, uct_reason_t why);
 
-    /* These two run under the service lock, on any thread, and return zero or an errno. */
+    /* These three run under the service lock, on any thread. A result is zero or an errno. */
 
     /* Prepares the descriptors and terms to pass with a greeting. The side that answers has the
      * peer's by then. */
@@ -159,6 +159,9 @@ typedef struct uct_ops {
 
     /* On the side that dialled: the peer's terms have come. */
     int (*agree)(uct_iface_t *iface, uct_handshake_t *handshake);
+
+    /* Optional. The greeting is over, and the connection now waits for its worker. */
+    void (*greeted)(uct_iface_t *iface, uct_handshake_t *handshake);
 
     /* Makes a link, and calls uct_link_init() on it. On failure errno says why. */
     uct_link_t *(*connect)(uct_iface_t *iface, uct_handshake_t *handshake);
@@ -170,6 +173,10 @@ typedef struct uct_ops {
     /* Whether a short header and this much body would be written whole right now. Only a link
      * whose speed rivals its own direct copies has this. */
     bool (*has_room)(uct_link_t *link, size_t body_length);
+
+    /* How much of *link->written is with the peer: in its ring, its kernel or its NIC. The rest
+     * must come to be so without the peer's application. It is also asked of a broken link. */
+    uint64_t (*acknowledged)(uct_link_t *link);
 
     /* Whether output that was accepted could still be lost by disconnecting now. */
     bool (*lingering)(uct_link_t *link);

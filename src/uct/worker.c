@@ -15,9 +15,6 @@ enum {
     EVENTS_PER_POLL = 64
 };
 
-/* About what it costs to sleep and be woken. */
-#define INPUT_WAIT (20 * UCS_MICROSECOND)
-
 bool uct_worker_watch(uct_worker_t *worker, ucs_watch_t *watch, uint32_t epoll_events)
 {
     struct epoll_event event = {.events = epoll_events, .data.ptr = watch};
@@ -56,6 +53,18 @@ void uct_worker_notify(uct_worker_t *worker)
         eventfd_write(worker->bell.fd, 1);
 }
 
+static void alarm_expired(ucs_timer_t *alarm)
+{
+    uct_worker_notify(container_of(alarm, uct_worker_t, alarm));
+}
+
+void uct_worker_notify_after(uct_worker_t *worker, uint64_t delay)
+{
+    ucs_service_lock();
+    ucs_service_schedule(&worker->alarm, ucs_after(delay));
+    ucs_service_unlock();
+}
+
 void uct_worker_signal(uct_worker_t *worker)
 {
     atomic_store(&worker->signalled, true);
@@ -91,19 +100,15 @@ bool uct_worker_arm(uct_worker_t *worker)
     return true;
 }
 
-bool uct_worker_input_comes(uct_worker_t *worker)
+uct_input_t uct_worker_input(uct_worker_t *worker)
 {
-    uint64_t deadline = ucs_after(INPUT_WAIT);
-    for (bool can_tell = true; can_tell && ucs_now() < deadline; ucs_cpu_relax()) {
-        can_tell = false;
-        for (unsigned i = 0; i < worker->polled_count; i++) {
-            uct_iface_t *iface = worker->polled[i];
-            if (iface->ops->has_input && iface->ops->has_input(iface))
-                return true;
-            can_tell |= iface->ops->has_input != NULL;
-        }
+    uct_input_t input = UCT_INPUT_UNKNOWN;
+    for (unsigned i = 0; i < worker->polled_count && input != UCT_INPUT_WAITS; i++) {
+        uct_iface_t *iface = worker->polled[i];
+        if (iface->ops->has_input)
+            input = iface->ops->has_input(iface) ? UCT_INPUT_WAITS : UCT_INPUT_NONE;
     }
-    return false;
+    return input;
 }
 
 void uct_iface_poll(uct_iface_t *iface, bool on)
@@ -219,6 +224,7 @@ ucs_status_t uct_worker_init(uct_worker_t *worker, const uct_context_t *context,
     };
     ucs_list_init(&worker->links);
     ucs_list_init(&worker->broken_links);
+    ucs_timer_init(&worker->alarm, alarm_expired);
 
     ucs_status_t status = ucs_service_acquire();
     if (status == UCS_OK && (status = open_parts(worker)) != UCS_OK)
@@ -245,6 +251,9 @@ void uct_worker_break_links(uct_worker_t *worker, ucs_status_t status)
 
 void uct_worker_cleanup(uct_worker_t *worker)
 {
+    ucs_service_lock();
+    ucs_service_cancel(&worker->alarm);
+    ucs_service_unlock();
     if (worker->wireup)
         uct_wireup_destroy(worker);
     for (unsigned id = uct_transport_count; id--;)

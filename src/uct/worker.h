@@ -45,6 +45,7 @@ struct uct_worker {
     int epoll_fd; /* readable when an armed worker has work */
     ucs_watch_t bell;
     atomic_bool signalled;
+    ucs_timer_t alarm;
     struct uct_wireup *wireup;
 };
 
@@ -79,12 +80,20 @@ UCS_HOT_INLINE unsigned uct_worker_progress(uct_worker_t *worker)
 /* Returns false if there is work, or a signal, that the caller must not sleep on. */
 bool uct_worker_arm(uct_worker_t *worker);
 
-/* Watches for input for a moment, which is far cheaper than sleeping if it comes. */
-bool uct_worker_input_comes(uct_worker_t *worker);
+typedef enum {
+    UCT_INPUT_UNKNOWN, /* no transport can tell without a system call */
+    UCT_INPUT_NONE,
+    UCT_INPUT_WAITS,
+} uct_input_t;
+
+uct_input_t uct_worker_input(uct_worker_t *worker);
 
 /* Safe on any thread. Both wake the worker; a signal also fails the next arm. */
 void uct_worker_notify(uct_worker_t *worker);
 void uct_worker_signal(uct_worker_t *worker);
+
+/* Wakes the worker after a delay, for an event that no descriptor announces. */
+void uct_worker_notify_after(uct_worker_t *worker, uint64_t delay);
 
 /* Says that a call left work for progress, which another thread may be sleeping on. */
 UCS_HOT_INLINE void uct_worker_kick(uct_worker_t *worker)

@@ -1,5 +1,8 @@
 /* Atomic operations on 32- and 64-bit words. Every rank but the target is an origin. */
+#include "harness/gpu.h"
 #include "harness/harness.h"
+
+#include <pthread.h>
 
 /* Chosen so that every operation gives another result, and that a sum carries out of 32 bits. */
 #define INITIAL UINT64_C(0x0123456789abcdef)
@@ -247,4 +250,47 @@ static void count_together(const region_t *region)
 STORY(atomic, no_increment_is_lost_among_three_origins, .on = ON_PEERS, .ranks = 4)
 {
     for_each_region_kind(REGION_SIZE, count_together);
+}
+
+/* Stands for a kernel, which counts in the word while the worker serves atomics on it. */
+static atomic_bool counting_is_over;
+static void *cuda_context;
+
+static void *count_in_word(void *word)
+{
+    CHECK(!cuda_context || DRIVER(cuCtxSetCurrent, void *)(cuda_context) == 0);
+    for (uint64_t count = 0, found; !counting_is_over; count++) {
+        buffer_write(word, &count, sizeof(count));
+        give_way(true);
+        buffer_read(&found, word, sizeof(found));
+        CHECK_EQ(found, count);
+    }
+    return NULL;
+}
+
+STORY(atomic, one_that_changes_nothing_undoes_no_write_of_a_gpu, .on = ON_GPU, .weft_only = true)
+{
+    region_t region = region_open(REGION_MAPPED, sizeof(uint64_t));
+    pthread_t counter = 0;
+    if (me.rank == TARGET) {
+        cuda_context = gpu_current_context();
+        CHECK_EQ(pthread_create(&counter, NULL, count_in_word, region.memory), 0);
+    }
+    for (int round = 0; me.rank != TARGET && round < 20; round++) {
+        static uint64_t results[100];
+        for (size_t i = 0; i < COUNT_OF(results); i++) {
+            uint64_t operand = i % 2 ? 0 : UINT64_MAX; /* which the count never is */
+            forget(ucp_atomic_op_nbx(
+                me.ep, i % 2 ? UCP_ATOMIC_OP_ADD : UCP_ATOMIC_OP_CSWAP, &operand, 1, region.address,
+                region.rkey,
+                PARAM(.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER,
+                      .datatype = ucp_dt_make_contig(sizeof(operand)),
+                      .reply_buffer = &results[i])));
+        }
+        CHECK_OK(flush());
+    }
+    BARRIER();
+    counting_is_over = true;
+    CHECK(me.rank != TARGET || pthread_join(counter, NULL) == 0);
+    region_close(&region);
 }

@@ -1,4 +1,5 @@
 /* Connecting, flushing and closing endpoints made from worker addresses. */
+#include "harness/gpu.h"
 #include "harness/harness.h"
 
 enum {
@@ -374,4 +375,55 @@ STORY(endpoint, destroying_a_worker_reclaims_all_that_is_open, .on = ON_PEERS, .
     BARRIER();
     stop_worker();
     CHECK_EQ(request_cleanups, request_inits);
+}
+
+/* The sender takes the copy on, and then stays away for longer than a closing worker lingers. */
+STORY(endpoint, no_write_lands_in_a_gpu_buffer_after_its_worker_is_destroyed, .on = ON_GPU,
+      .weft_only = true)
+{
+    require_two_gpu_ranks_of_one_host();
+    const char *scheme = getenv("UCX_RNDV_SCHEME");
+    if (!scheme || strcmp(scheme, "put_zcopy") != 0) {
+        skip("only UCX_RNDV_SCHEME=put_zcopy makes sure that it is the sender who copies");
+    }
+    ROUND_TRIP(LARGE);
+    BARRIER();
+    atomic_bool *destroyed = (atomic_bool *)stage->mailbox;
+    *destroyed = false;
+    char *buffer = me.rank == 0 ? buffer_filled(LARGE, 1) : buffer_blank(LARGE);
+    void *send = me.rank == 0 ? post_send(buffer, LARGE, 1) : NULL;
+    IDLE_BARRIER();
+    if (me.rank == 1) {
+        AWAIT_ARRIVAL(1);
+        ucp_request_free(post_recv(buffer, LARGE, 1));
+    }
+    IDLE_BARRIER();
+    while (me.rank == 0 && !ucp_worker_progress(me.worker)) {
+    }
+    IDLE_BARRIER();
+
+    if (me.rank == 1) {
+        stop_worker();
+        buffer_clear(buffer, LARGE);
+        *destroyed = true;
+    }
+    for (double back_at = now() + 2.5; !*destroyed && now() < back_at;) {
+        usleep(1000);
+    }
+    finish(send);
+    IDLE_BARRIER();
+    if (me.rank == 1) {
+        CHECK_BLANK(buffer, LARGE);
+    }
+}
+
+STORY(endpoint, failover_is_refused_rather_than_pretended, .on = ON_DEFAULTS, .ranks = 1,
+      .given = GIVEN_WORKER, .weft_only = true, .logs = true)
+{
+    ucp_ep_params_t params = endpoint_params(stage->ranks[0].address);
+    params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
+    params.err_mode = UCP_ERR_HANDLING_MODE_FAILOVER;
+    ucp_ep_h ep;
+    CHECK_STATUS(ucp_ep_create(me.worker, &params, &ep), UCS_ERR_UNSUPPORTED);
+    CHECK_LOGGED("UCP_ERR_HANDLING_MODE_FAILOVER");
 }

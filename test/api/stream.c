@@ -294,3 +294,43 @@ STORY(stream, an_endpoint_that_closed_unused_keeps_its_place_in_the_order, .on =
         read_stream(me.ep, 0, SMALL, WAIT_FOR_ALL);
     }
 }
+
+/* Rank 0 writes to the second of its endpoints, and is gone before rank 1 has made any. */
+static void write_and_leave_unmet(bool death_is_known_first)
+{
+    if (me.rank == 0) {
+        ucp_ep_h unused = new_endpoint(1), used = new_endpoint(1);
+        write_stream(used, 0, 100);
+        CHECK_OK(close_endpoint(used, 0));
+        CHECK_OK(close_endpoint(unused, 0));
+        die();
+    }
+    while (!is_gone(0)) {
+        death_is_known_first ? progress() : give_way(true);
+    }
+    for (int turn = 0; death_is_known_first && turn < 20; turn++) {
+        progress();
+        usleep(500);
+    }
+
+    size_t length;
+    ucp_ep_h unused = new_endpoint(0), used = new_endpoint(0);
+    read_stream(used, 0, 100, WAIT_FOR_ALL);
+    CHECK(is_connection_error(finish(ucp_stream_recv_nbx(used, &(char){0}, 1, &length, PLAIN))));
+    CHECK(is_connection_error(finish(ucp_stream_recv_nbx(unused, &(char){0}, 1, &length, PLAIN))));
+    PROGRESS_UNTIL(me.error.calls == (story->handles_errors ? 2 : 0));
+    CHECK_OK(close_endpoint(used, 0));
+    CHECK_OK(close_endpoint(unused, 0));
+}
+
+STORY(stream, outlives_a_writer_that_left_before_the_reader_had_an_endpoint, .on = ON_PEERS,
+      .given = GIVEN_WORKER, .weft_only = true, .handles_errors = true)
+{
+    write_and_leave_unmet(true);
+}
+
+STORY(stream, outlives_a_writer_that_left_before_the_reader_made_any_call, .on = ON_PEERS,
+      .given = GIVEN_WORKER, .weft_only = true, .handles_errors = true)
+{
+    write_and_leave_unmet(false);
+}

@@ -1,9 +1,11 @@
 /* Sleeping on a worker. A lost wake-up shows as a story that never ends. */
 #include "harness/harness.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
 
@@ -286,4 +288,50 @@ STORY(wakeup, waiting_on_memory_ends_when_a_put_lands, .on = ON_PEERS, .wakes_up
         progress();
     }
     region_close(&region);
+}
+
+/* A worker that spins before it sleeps must read the clock, which is where this story stops it. */
+static _Thread_local bool stops_at_clock;
+static sem_t stopped, resumed;
+
+int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    static int (*_Atomic real)(clockid_t, struct timespec *);
+    if (!real) {
+        real = (int (*)(clockid_t, struct timespec *))dlsym(RTLD_NEXT, "clock_gettime");
+    }
+    if (stops_at_clock) {
+        stops_at_clock = false;
+        sem_post(&stopped);
+        sem_wait(&resumed);
+    }
+    return real(clock, time);
+}
+
+static void *wait_and_stop_at_clock(void *unused)
+{
+    for (stops_at_clock = true; stops_at_clock;) {
+        CHECK_OK(ucp_worker_wait(me.worker));
+    }
+    return NULL;
+}
+
+STORY(wakeup, a_thread_that_spins_before_it_sleeps_holds_up_no_other, .on = ON_SM, .wakes_up = true,
+      .threaded = true, .weft_only = true)
+{
+    ROUND_TRIP(SMALL);
+    BARRIER();
+    pthread_t waiter = 0;
+    if (me.rank == 0) {
+        sem_init(&stopped, false, 0);
+        sem_init(&resumed, false, 0);
+        CHECK_EQ(pthread_create(&waiter, NULL, wait_and_stop_at_clock, NULL), 0);
+        sem_wait(&stopped);
+    }
+    ROUND_TRIP(SMALL);
+    if (me.rank == 0) {
+        CHECK_OK(ucp_worker_signal(me.worker));
+        sem_post(&resumed);
+        CHECK_EQ(pthread_join(waiter, NULL), 0);
+    }
 }

@@ -77,17 +77,6 @@ STORY(links, one_that_dies_as_a_client_is_accepted_fails_at_both_ends, STAGED, .
     stop_server(&server);
 }
 
-static bool is_stopped(pid_t pid)
-{
-    char path[32], state = 0;
-    snprintf(path, sizeof(path), "/proc/%d/stat", pid);
-    FILE *file = fopen(path, "re");
-    CHECK(file != NULL);
-    CHECK_EQ(fscanf(file, "%*d %*s %c", &state), 1);
-    fclose(file);
-    return state == 'T';
-}
-
 /* Rank 1 is stopped, with all its threads, while rank 0 makes an endpoint and perhaps writes. */
 static void outlast_a_stop(size_t size)
 {

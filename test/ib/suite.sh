@@ -27,6 +27,7 @@ quick_cut=(
     failure/remote_access wakeup/sleepers_connect wakeup/a_peers_death
     endpoint/ranks_may_leave tag/a_flood guest/a_child_forked guest/a_living_child
     cancel/an_unmatched_send budget/one_long_write death/at_any_step_of_any
+    truth/ flush/and_close flush/a_close_succeeds flush/that_follows stream/outlives
 )
 quick_gpu_cut=(gpu/large_messages tag/buffers_need_no tag/both_ranks am/a_handler_may_start)
 

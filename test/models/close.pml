@@ -3,8 +3,8 @@
  * moment from before the link is up. Either may die at any moment.
  *
  *   - A close always ends, and so does every operation.
- *   - A graceful close that met no failure has had its puts applied, and its sends have left.
- *   - What has left is delivered before its sender's death or close is told.
+ *   - A graceful close that succeeds has had its puts applied, and its sends have arrived.
+ *   - What has arrived is delivered before its sender's death or close is told.
  *   - The error handler runs at most once, and never after the close was called.
  *   - A side that stays open hears of a death, and through a listener, of a close too.
  *
@@ -19,13 +19,13 @@
 #define peer (1 - me)
 #define ep   eps[me]
 
-mtype = { TAG, PUT, FLUSH, FLUSHED, NOTHING, OPEN, CLOSE }; /* records */
-mtype = { HELD, DUE, ASKED, MARKING };                      /* the closing flush */
+mtype = { TAG, PUT, FLUSH, FLUSHED, NUDGE, OPEN, CLOSE }; /* records; a NUDGE has no channel */
+mtype = { HELD, DUE, ASKED, NUDGING, POLLING };            /* the closing flush */
 mtype = { RINGING, CONFIRMED, HUNG_UP };                    /* the listener's call */
 
 typedef endpoint {
     bool ready;  /* ep->link */
-    bool failed, freed, closing, graceful, stirred, rma_unconfirmed;
+    bool failed, freed, closing, graceful, stirred, needs_answer, blamed;
     bool settled; /* it has no call any more */
     bool notice_due, notified;
     byte sending;
@@ -35,24 +35,26 @@ typedef endpoint {
 endpoint eps[2];
 chan held[2] = [OPERATIONS] of { mtype };
 chan queue[2] = [OPERATIONS + 4] of { mtype, bool }; /* and whether a request waits for it */
-chan wire[2] = [1] of { mtype };
+chan socket[2] = [1] of { mtype }; /* the sender's kernel, whose contents die with it */
+chan wire[2] = [1] of { mtype };   /* the receiver's */
 
 bool through_listener, connected, up[2], broken[2], dead[2], idle[2];
 mtype call = RINGING;
-byte started[2], left[2], delivered[2], puts_pending[2]; /* by the sender */
+byte started[2], left[2], arrived[2], delivered[2], puts_pending[2]; /* by the sender */
 
-#define has_link (up[me] && !broken[me])
+#define has_link      (up[me] && !broken[me])
+#define has_delivered (arrived[me] == left[me])
 
 inline write(record)
 {
-    wire[me] ! record;
+    socket[me] ! record;
     left[me] = left[me] + (record == TAG || record == PUT)
 }
 
 /* uct_link_try(), and else uct_link_post(). Sets `queued`. */
 inline link_send(record, request)
 {
-    queued = len(queue[me]) > 0 || len(wire[me]) > 0;
+    queued = len(queue[me]) > 0 || len(socket[me]) > 0;
     if
     :: queued -> queue[me] ! record, request
     :: else -> write(record)
@@ -69,7 +71,7 @@ inline ucp_peer_tell(record)
 
 inline start(operation)
 {
-    ep.rma_unconfirmed = ep.rma_unconfirmed || operation == PUT;
+    ep.needs_answer = ep.needs_answer || operation == PUT;
     link_send(operation, true);
     ep.sending = ep.sending + queued
 }
@@ -85,12 +87,12 @@ inline ucp_ep_release()
 inline ucp_flush_proceed()
 {
     if
-    :: ep.rma_unconfirmed && HAS(question_to_peer) ->
-        ep.rma_unconfirmed = false; ep.flush = ASKED; ucp_peer_tell(FLUSH)
+    :: ep.needs_answer && HAS(question_to_peer) ->
+        ep.needs_answer = false; ep.flush = ASKED; ucp_peer_tell(FLUSH)
     :: else ->
         if
-        :: len(queue[me]) == 0 -> ep.flush = 0
-        :: else -> ep.flush = MARKING; link_send(NOTHING, true)
+        :: len(queue[me]) == 0 && (has_delivered || !HAS(wait_for_kernel)) -> ep.flush = 0
+        :: else -> link_send(NUDGE, true); ep.flush = (queued -> NUDGING : POLLING)
         fi
     fi
 }
@@ -110,7 +112,13 @@ inline ucp_ep_fail()
 {
     if
     :: !ep.failed && !ep.freed ->
-        ep.failed = true; ep.ready = false; ep.rma_unconfirmed = false;
+        ep.failed = true; ep.ready = false;
+        if
+        :: HAS(blame_on_failure) ->
+            ep.blamed = started[me] != arrived[me] || ep.needs_answer || ep.flush == ASKED
+        :: else
+        fi;
+        ep.needs_answer = false;
         if
         :: me == CLIENT && !ep.settled && HAS(hang_up_call) -> call = HUNG_UP
         :: else
@@ -127,7 +135,7 @@ inline ucp_ep_fail()
 
 inline finish_closing()
 {
-    assert(!ep.graceful || ep.failed || (left[me] == started[me] && puts_pending[me] == 0));
+    assert(!ep.graceful || ep.blamed || (arrived[me] == started[me] && puts_pending[me] == 0));
     if
     :: through_listener && !ep.failed && HAS(close_record) -> ucp_peer_tell(CLOSE)
     :: else
@@ -158,8 +166,8 @@ inline ucp_ep_advance()
 
 inline submit(operation)
 {
-    started[me]++;
-    puts_pending[me] = puts_pending[me] + (operation == PUT);
+    started[me] = started[me] + !ep.failed; /* or the call itself fails */
+    puts_pending[me] = puts_pending[me] + (operation == PUT && !ep.failed);
     if
     :: ep.ready -> start(operation)
     :: !ep.ready && !ep.failed -> held[me] ! operation
@@ -167,8 +175,8 @@ inline submit(operation)
     fi
 }
 
-#define needs_flush (!ep.failed && (len(held[me]) > 0 || ep.sending > 0 || ep.rma_unconfirmed || \
-                                    (ep.ready && len(queue[me]) > 0)))
+#define needs_flush (!ep.failed && (len(held[me]) > 0 || ep.sending > 0 || ep.needs_answer || \
+                                    !has_delivered || (ep.ready && len(queue[me]) > 0)))
 
 inline close_ep()
 {
@@ -213,15 +221,15 @@ inline uct_link_flush()
     queue[me] ? kind, queued;
     write(kind);
     if
-    :: queued && kind == NOTHING -> ep.flush = 0; ucp_ep_release()
-    :: queued && kind != NOTHING -> ep.sending--; ucp_ep_release()
+    :: queued && kind == NUDGE -> ep.flush = POLLING
+    :: queued && kind != NUDGE -> ep.sending--; ucp_ep_release()
     :: else
     fi
 }
 
 inline link_breaks()
 {
-    assert(!up[me] || delivered[peer] == left[peer]);
+    assert(!up[me] || delivered[peer] == arrived[peer]);
     broken[me] = true;
     ucp_ep_fail();
     do
@@ -253,9 +261,15 @@ end:
         :: me == SERVER && !ep.settled && (call == HUNG_UP || (call == RINGING && dead[peer])) ->
             ucp_ep_fail()
 
+        /* The kernel. */
+        :: len(socket[me]) > 0 && len(wire[me]) == 0 && !dead[peer] ->
+            socket[me] ? kind; wire[me] ! kind;
+            arrived[me] = arrived[me] + (kind == TAG || kind == PUT)
+
         /* Progress. */
         :: has_link && len(wire[peer]) > 0 -> receive()
-        :: has_link && len(queue[me]) > 0 && len(wire[me]) == 0 -> uct_link_flush()
+        :: has_link && len(queue[me]) > 0 && len(socket[me]) == 0 -> uct_link_flush()
+        :: ep.flush == POLLING && has_delivered -> ep.flush = 0; ucp_ep_release()
         :: dead[peer] && !broken[me] && up[me] == connected &&
            (len(wire[peer]) == 0 || !HAS(drain_before_break)) -> link_breaks()
         :: ep.stirred -> ep.stirred = false; ucp_ep_advance()

@@ -19,6 +19,9 @@ void ucp_am_arrived(uct_link_t *link, const uct_arrival_t *record);
 void *ucp_am_place(ucp_peer_t *peer, const uct_arrival_t *record);
 void ucp_am_offered(uct_link_t *link, const uct_arrival_t *record);
 
+/* Fetches the data of an offer that a handler has kept, if the peer's transfer names one. */
+void ucp_am_fetch(ucp_peer_t *peer, uint64_t transfer);
+
 void ucp_am_asked(uct_link_t *link, const uct_arrival_t *record);
 void ucp_am_granted(uct_link_t *link, const uct_arrival_t *record);
 

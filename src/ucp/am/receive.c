@@ -2,6 +2,7 @@
 #include "ucp/am/am.h"
 
 #include "ucp/core/credit.h"
+#include "ucp/rndv/fetch.h"
 #include "ucp/rndv/transfer.h"
 
 #include <stdlib.h>
@@ -20,6 +21,7 @@ typedef struct {
     size_t length;
     size_t cost;         /* to the budget */
     ucp_peer_t *offerer; /* null for eager data */
+    ucp_fetch_t *fetch;  /* of an offer that its sender could not leave standing */
     bool in_handler, used;
     size_t header_length; /* of the record's header, kept after the data while that is collected */
 } held_t;
@@ -46,17 +48,25 @@ static held_t *hold(ucp_worker_t *worker, size_t length, size_t room, ucp_peer_t
     return held;
 }
 
+static const ucp_offer_t *offer_of(const held_t *held)
+{
+    return (const ucp_offer_t *)(held + 1);
+}
+
 /* An offer that was never taken up ends its send with `status`. */
 static void let_go(ucp_worker_t *worker, held_t *held, ucs_status_t status)
 {
-    const ucp_offer_t *offer = (const ucp_offer_t *)(held + 1);
-    if (held->offerer && !held->used)
-        ucp_peer_tell_verdict(held->offerer, UCP_RECORD_END, offer->transfer, status);
+    if (held->fetch && !held->used)
+        ucp_fetch_drop(held->fetch);
+    else if (held->offerer && !held->used)
+        ucp_peer_tell_verdict(held->offerer, UCP_RECORD_END, offer_of(held)->transfer, status);
     held->used = true;
     if (held->in_handler)
         return;
-    if (held->offerer)
+    if (held->offerer) {
+        ucs_map_remove(&held->offerer->am_offers, offer_of(held)->transfer);
         ucp_peer_release(held->offerer);
+    }
     worker->unexpected_bytes -= held->cost;
     ucs_list_remove(&held->node);
     free(held->allocation);
@@ -170,6 +180,8 @@ static void deliver_held(ucp_peer_t *peer, const ucp_am_header_t *own, const voi
     held->in_handler = false;
     if (status != UCS_INPROGRESS || held->used)
         let_go(peer->worker, held, UCS_STATUS_IS_ERR(status) ? status : UCS_OK);
+    else if (held->offerer && !ucs_map_put(&peer->am_offers, offer_of(held)->transfer, held))
+        ucp_peer_out_of_memory(peer, sizeof(*held));
 }
 
 void ucp_am_arrived(uct_link_t *link, const uct_arrival_t *record)
@@ -274,13 +286,22 @@ void ucp_am_offered(uct_link_t *link, const uct_arrival_t *record)
     deliver_held(peer, &header.am, record->body, record->body_length, held);
 }
 
+void ucp_am_fetch(ucp_peer_t *peer, uint64_t transfer)
+{
+    held_t *held = ucs_map_get(&peer->am_offers, transfer);
+    if (held && !held->fetch && ucp_fetch_is_possible(peer, offer_of(held)))
+        held->fetch = ucp_fetch_start(peer, offer_of(held));
+}
+
 static void receive_held(held_t *held, ucp_request_t *request)
 {
     ucp_worker_t *worker = request->worker;
     request->info.length = held->length;
     held->used = true;
-    if (held->offerer)
-        ucp_rndv_accept(held->offerer, (const ucp_offer_t *)(held + 1), request);
+    if (held->fetch)
+        ucp_fetch_receive(held->fetch, request);
+    else if (held->offerer)
+        ucp_rndv_accept(held->offerer, offer_of(held), request);
     else
         ucp_request_complete(
             request, ucp_data_unpack_message(&request->data, worker, held + 1, held->length));

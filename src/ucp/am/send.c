@@ -60,9 +60,14 @@ static void start(ucp_request_t *request)
         ucp_meter_wait(&peer->am_meter, request);
         return;
     }
+    /* The sender of a small one takes it for eager, so flushes cover it, though a handler may keep
+     * it waiting as it can any offer. */
+    bool small =
+        data_length < peer->paths.small_below && !(request->am_flags & UCP_AM_SEND_FLAG_RNDV);
+    request->flags |= UCP_REQUEST_OFFERED;
     ucp_am_offer_t header;
     header.am = *joined;
-    size_t size = ucp_rndv_offer(request, &header.offer, false);
+    size_t size = ucp_rndv_offer(request, &header.offer, small);
     if (size)
         uct_link_send(peer->link, UCP_RECORD_AM_OFFER, &header, sizeof(header.am) + size,
                       joined + 1, length);
@@ -72,8 +77,7 @@ void ucp_am_granted(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_meter_t *meter = &ucp_peer_of(link)->am_meter;
     ucp_meter_top_up(meter, record->header);
-    for (ucp_request_t *request;
-         (ucp_meter_is_open(meter) || meter->refused) && (request = ucp_meter_next(meter));) {
+    for (ucp_request_t *request; (request = ucp_meter_next(meter));) {
         ucp_ep_lower_barrier(request->ep);
         start(request);
     }

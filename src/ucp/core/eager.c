@@ -6,7 +6,9 @@
 
 static void record_sent(uct_record_t *record, ucs_status_t status)
 {
-    ucp_request_complete(container_of(record, ucp_request_t, record), status);
+    ucp_request_t *request = container_of(record, ucp_request_t, record);
+    ucp_ep_note_written(request->ep, request->ep->peer->link);
+    ucp_request_complete(request, status);
 }
 
 static void unbook(ucp_peer_t *peer, ucp_record_id_t id, size_t length)
@@ -27,6 +29,8 @@ static void withdraw_record(ucp_request_t *request, ucs_status_t status)
     bool recalled = uct_link_withdraw(link, &request->record);
     if (recalled)
         unbook(request->ep->peer, request->record.id, request->record.body_length);
+    else if (request->ep->status != UCS_OK)
+        ucp_ep_blame(request->ep, request->epoch, status);
     ucp_request_complete(request, recalled || link->status != UCS_OK ? status : UCS_OK);
 }
 
@@ -38,11 +42,14 @@ bool ucp_eager_cancel(ucp_request_t *request)
     return queued;
 }
 
-static ucs_status_t back_out(uct_link_t *link, const uct_record_t *record, ucs_status_t reason)
+static ucs_status_t back_out(ucp_ep_t *ep, const uct_record_t *record, ucs_status_t reason)
 {
+    uct_link_t *link = ep->peer->link;
     if (uct_link_back_out(link, record))
         return reason;
-    ucp_eager_book(ucp_peer_of(link), record->id, record->body_length);
+    ucp_ep_begin(ep);
+    ep->needs_answer = true; /* as we shall not hear when the rest is written */
+    ucp_eager_book(ep->peer, record->id, record->body_length);
     return link->status;
 }
 
@@ -56,7 +63,7 @@ static void post(ucp_request_t *request, uct_link_t *link, const uct_record_t *r
         if (record->header_length > sizeof(request->header))
             header = request->staging = malloc(record->header_length);
         if (!header) {
-            ucp_request_complete(request, back_out(link, record, UCS_ERR_NO_MEMORY));
+            ucp_request_complete(request, back_out(request->ep, record, UCS_ERR_NO_MEMORY));
             return;
         }
         if (record->header_length)
@@ -75,7 +82,7 @@ ucs_status_ptr_t ucp_eager_queue(ucp_ep_t *ep, const uct_record_t *record,
     ucp_request_t *request = must_finish ? NULL : ucp_ep_request(ep, &data, param);
     if (unlikely(!request))
         return UCS_STATUS_PTR(
-            back_out(ep->link, record, must_finish ? UCS_ERR_NO_RESOURCE : UCS_ERR_NO_MEMORY));
+            back_out(ep, record, must_finish ? UCS_ERR_NO_RESOURCE : UCS_ERR_NO_MEMORY));
     ucp_ep_enlist(ep, request);
     post(request, ep->link, record);
     return ucp_request_return(request, param);
@@ -108,6 +115,7 @@ void ucp_eager_send(ucp_request_t *request, ucp_record_id_t id, const void *head
         ucp_request_complete(request, status);
     } else if (uct_link_try(link, id, record.header, header_length, record.body,
                             record.body_length)) {
+        ucp_ep_note_written(request->ep, link);
         ucp_eager_book(request->ep->peer, id, record.body_length);
         ucp_request_complete(request, UCS_OK);
     } else {

@@ -55,6 +55,8 @@ UCS_HOT_INLINE ucs_status_ptr_t ucp_eager_call(ucp_ep_t *ep, ucp_record_id_t id,
                                                .body = data->buffer,
                                                .body_length = data->length},
                                param);
+    ucp_ep_begin(ep);
+    ucp_ep_note_written(ep, ep->link);
     ucp_eager_book(ep->peer, id, data->length);
     return NULL;
 }

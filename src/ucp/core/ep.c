@@ -15,6 +15,12 @@ static void tell_failure(ucp_notice_t *notice)
     ep->error_handler.cb(ep->error_handler.arg, ep, ep->status);
 }
 
+static void report_failure(ucp_ep_t *ep)
+{
+    if (ep->error_handler.cb && !ucs_list_linked(&ep->failure.node))
+        ucs_list_append(&ep->worker->notices, &ep->failure.node);
+}
+
 static ucp_ep_t *make(ucp_worker_t *worker, ucp_channel_t channel, bool for_reply)
 {
     ucp_ep_t *ep = for_reply ? ucp_reply_allocate(worker) : malloc(sizeof(*ep));
@@ -106,10 +112,26 @@ static void reopen(ucp_ep_t *ep)
 {
     ucp_request_t *closer = ep->closer;
     ep->closer = NULL;
+    ep->forced = false;
     ucp_request_t *flush = ucp_ep_needs_flush(ep) ? ucp_compound_add(closer) : NULL;
     if (flush)
-        ucp_ep_submit(ep, flush, ucp_flush_start);
+        ucp_flush_submit(ep, flush, true);
     ucp_compound_seal(closer, UCS_OK);
+}
+
+/* The peer wrote to a stream and left. The endpoint has failed, but what came can be read. */
+static ucs_status_t create_from_departed(ucp_peer_t *peer, ucp_ep_t **made)
+{
+    ucp_channel_t channel = peer->next_channel[0];
+    ucp_ep_t *ep = *made = ucp_ep_find(peer, channel) ?: ucp_ep_new(peer->worker, channel);
+    if (!ep)
+        return UCS_ERR_NO_MEMORY;
+    ucp_ep_fail(ep, peer->status);
+    use_up_channel(peer, false);
+    if (ep->peer)
+        ucp_ep_unbind(ep);
+    ucp_peer_prune_departed(peer);
+    return UCS_OK;
 }
 
 static ucs_status_t create_from_address(ucp_worker_t *worker, const uct_address_t *address,
@@ -122,9 +144,11 @@ static ucs_status_t create_from_address(ucp_worker_t *worker, const uct_address_
         ucs_error("ucp_ep_create: the peer's address is refused: %s", fault);
         return UCS_ERR_INVALID_ADDR;
     }
+    ucp_peer_t *peer = ucs_map_get(&worker->departed, address->identity.worker);
+    if (peer)
+        return create_from_departed(peer, ep);
     if (ucp_dormant_allowed(worker, address->identity.worker))
         return ucp_dormant_create(worker, address, ep);
-    ucp_peer_t *peer;
     ucs_status_t status = ucp_peer_at(worker, address, NULL, &peer);
     if (status != UCS_OK)
         return status;
@@ -184,6 +208,11 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
                                              UCP_ERR_HANDLING_MODE_NONE);
     if ((unsigned)mode > UCP_ERR_HANDLING_MODE_FAILOVER)
         return ucp_invalid("ucp_ep_create: %d is not an error handling mode", mode);
+    if (mode == UCP_ERR_HANDLING_MODE_FAILOVER) {
+        ucs_error("ucp_ep_create: Weft cannot move an endpoint to another link, so it refuses "
+                  "UCP_ERR_HANDLING_MODE_FAILOVER; UCP_ERR_HANDLING_MODE_PEER reports failures");
+        return UCS_ERR_UNSUPPORTED;
+    }
 
     ucp_worker_enter(worker);
     ucp_ep_t *ep = NULL;
@@ -191,6 +220,8 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
     if (status == UCS_OK) {
         ep->known = true;
         configure(ep, params);
+        if (ep->status != UCS_OK)
+            report_failure(ep);
         /* Only a connection can tell an idle endpoint that its peer is gone. */
         bool watches = mode != UCP_ERR_HANDLING_MODE_NONE || ep->error_handler.cb;
         bool loops_back = ep->peer && ep->peer->id == worker->uct.identity.worker;
@@ -225,16 +256,15 @@ void ucp_ep_fail(ucp_ep_t *ep, ucs_status_t status)
         return;
     ep->status = status;
     ep->link = NULL;
-    if (ep->rma_unconfirmed)
-        ep->rma_fault = status;
-    ep->rma_unconfirmed = false;
+    if (status != UCS_ERR_CANCELED)
+        ucp_flush_settle(ep);
     ucp_sockets_hang_up(ep);
     ucp_ep_abort_all(ep, status);
     ucp_stream_abort(ep, status);
     if (ep->closer)
         ucp_ep_stir(ep);
-    else if (ep->error_handler.cb)
-        ucs_list_append(&ep->worker->notices, &ep->failure.node);
+    else
+        report_failure(ep);
 }
 
 void ucp_ep_destroy_now(ucp_ep_t *ep)
@@ -270,6 +300,20 @@ void ucp_ep_closed_by_peer(uct_link_t *link, const uct_arrival_t *record)
         ucp_ep_fail(ep, UCS_ERR_CONNECTION_RESET);
 }
 
+/* The close fails only if something was lost, and not because its peer has left meanwhile. So it
+ * takes its result from ucp_ep_blame(), rather than from this flush. */
+static void flush_for_close(ucp_ep_t *ep)
+{
+    ep->closer->result = ep->faults.status;
+    if (!ucp_ep_needs_flush(ep))
+        return;
+    ucp_request_t *flush = ucp_request_internal(ep->worker, NULL, NULL);
+    if (flush)
+        ucp_flush_submit(ep, flush, false);
+    else
+        ep->closer->result = UCS_ERR_NO_MEMORY;
+}
+
 static ucs_status_ptr_t close_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
 {
     ucp_worker_t *worker = ep->worker;
@@ -282,18 +326,16 @@ static ucs_status_ptr_t close_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
     ucp_ep_wake(ep); /* its number is spent, which only a peer can remember */
     ep->closer = closer;
     ucs_list_remove(&ep->failure.node);
-    if (param->op_attr_mask & UCP_OP_ATTR_FIELD_FLAGS && param->flags & UCP_EP_CLOSE_FLAG_FORCE) {
+    ep->forced =
+        param->op_attr_mask & UCP_OP_ATTR_FIELD_FLAGS && param->flags & UCP_EP_CLOSE_FLAG_FORCE;
+    if (ep->forced)
         ucp_ep_abort_all(ep, UCS_ERR_CANCELED);
-    } else if (ucp_ep_needs_flush(ep)) {
-        ucp_request_t *flush = ucp_request_internal(worker, NULL, NULL);
-        if (flush)
-            ucp_ep_submit(ep, flush, ucp_flush_start);
-        else
-            closer->result = UCS_ERR_NO_MEMORY;
-    }
+    else
+        flush_for_close(ep);
 
-    /* While callbacks are due, the caller gets a request, and so goes on to run them. */
-    if (ucs_list_empty(&worker->completed))
+    /* While callbacks are due, the caller gets a request, and so goes on to run them. A failure
+     * comes by a request too, as MPIs take one from the call itself for a fault of their own. */
+    if (ucs_list_empty(&worker->completed) && closer->result == UCS_OK)
         ucp_ep_advance(ep);
     else
         ucp_ep_stir(ep);

@@ -1,9 +1,11 @@
 /* An endpoint is a numbered channel on the link to a peer, and the order of its own operations.
  *
  * An operation is `held` while the link is not up or a barrier stands before it. Once started it is
- * `sending`, and flushes wait for it; or, if it waits for the peer's application, `offered`. */
+ * `sending`, and flushes wait for it. A send that waits for its receive is `offered` instead, for
+ * as long as the application can learn of its end by itself. */
 #pragma once
 
+#include "ucp/core/fault.h"
 #include "ucp/core/peer.h"
 #include "ucp/core/request.h"
 
@@ -12,18 +14,23 @@ struct ucp_ep {
     ucp_peer_t *peer; /* null while dormant, before a listener has answered, and after it failed */
     ucp_worker_t *worker;
     ucp_channel_t channel;
+    uint64_t sent_until; /* the link's position after the last data that was written for it */
+    ucp_faults_t faults;
     ucs_status_t status;
-    uct_transport_id_t dormant_transport; /* see dormant.h */
-    uct_address_t *dormant_address;
 
     bool known;     /* to the application; the peer's traffic may have made it first */
     bool for_reply; /* an active message made it: see replies.h */
     bool adopted;   /* the application has created or modified it, so it will close it */
     bool revived;   /* for a reply, after its close: its stream has a gap, and so is over */
     bool expired;
-    bool rma_unconfirmed;   /* the peer has had a put or an atomic since the last flush */
-    bool rma_unfenced;      /* an access may be unfinished, with no fence behind it */
-    ucs_status_t rma_fault; /* for the next flush to report */
+    bool forced;       /* to close, so nobody cares what became of its operations */
+    bool needs_answer; /* the next flush must hear from the peer's worker, as after a put */
+    bool needs_life;   /* it must find the peer alive, as a put reached memory that outlasts it */
+    bool rma_unfenced; /* an access may be unfinished, with no fence behind it */
+
+    uct_transport_id_t dormant_transport; /* see dormant.h */
+    uint32_t death;                       /* its place among the worker's failed reply endpoints */
+    uct_address_t *dormant_address;
 
     ucs_list_t held, sending, offered;
     ucp_request_t *barrier; /* what follows it is held until it ends */
@@ -33,7 +40,6 @@ struct ucp_ep {
     ucp_notice_t failure;
     ucp_err_handler_t error_handler;
     void *user_data;
-    uint64_t death; /* its place among the worker's failed reply endpoints */
     char *name;
     struct ucp_stream *stream; /* what arrives */
     ucp_meter_t stream_meter;
@@ -113,7 +119,13 @@ static inline void ucp_ep_raise_barrier(ucp_request_t *request)
 
 void ucp_ep_lower_barrier(ucp_ep_t *ep);
 
-/* Takes a request out of its endpoint's queue. */
+/* For a started send that now waits for its receive. */
+void ucp_ep_set_aside(ucp_request_t *request);
+
+/* For an unfinished operation whose request the application has let go of. */
+void ucp_ep_request_freed(ucp_request_t *request);
+
+/* Takes a request out of its endpoint's queue. Its `result` must be set. */
 void ucp_ep_release(ucp_request_t *request);
 void ucp_ep_abort_all(ucp_ep_t *ep, ucs_status_t status);
 
@@ -122,6 +134,22 @@ static inline void ucp_ep_mark_busy(ucp_ep_t *ep)
 {
     if (!ucs_list_linked(&ep->busy_node))
         ucs_list_append(&ep->worker->busy_eps, &ep->busy_node);
+}
+
+/* An operation begins. Returns the epoch that it belongs to. */
+UCS_HOT_INLINE uint32_t ucp_ep_begin(ucp_ep_t *ep)
+{
+    if (unlikely(!ep->faults.epoch_is_open)) {
+        ucp_faults_open_epoch(&ep->faults);
+        ucp_ep_mark_busy(ep);
+    }
+    return ep->faults.epoch;
+}
+
+/* Data of the endpoint's has been written, and a flush must wait until the peer has it. */
+UCS_HOT_INLINE void ucp_ep_note_written(ucp_ep_t *ep, const uct_link_t *link)
+{
+    ep->sent_until = *link->written;
 }
 
 /* Has progress move the endpoint's queues on. */
@@ -133,8 +161,20 @@ unsigned ucp_eps_progress(ucp_worker_t *worker);
 
 /* Whether a flush would have anything to wait for or to report. */
 bool ucp_ep_needs_flush(const ucp_ep_t *ep);
-void ucp_flush_start(ucp_request_t *request);
+
+/* Starts a flush of our own. One that `reports` ends with the failure of an earlier operation. */
+void ucp_flush_submit(ucp_ep_t *ep, ucp_request_t *request, bool reports);
 void ucp_flush_proceed(ucp_request_t *request);
+
+/* Looks whether the flushes that wait for no record can end. */
+unsigned ucp_flushes_progress(ucp_worker_t *worker);
+
+/* An operation of that epoch has failed, so the flush or close that covers it must fail. */
+void ucp_ep_blame(ucp_ep_t *ep, uint32_t epoch, ucs_status_t status);
+
+/* For an endpoint that has just failed: settles what the peer got, and blames the rest. */
+void ucp_flush_settle(ucp_ep_t *ep);
+
 void ucp_flush_asked(uct_link_t *link, const uct_arrival_t *record);
-void ucp_flush_confirmed(uct_link_t *link, const uct_arrival_t *record);
-void ucp_flush_fault(uct_link_t *link, const uct_arrival_t *record);
+void ucp_flush_answered(uct_link_t *link, const uct_arrival_t *record);
+void ucp_flush_refused(uct_link_t *link, const uct_arrival_t *record);

@@ -1,49 +1,218 @@
-/* Flush and fence. A flush waits for the operations before it to end, and then, if the peer has had
- * puts or atomics through the link, for word that it has applied them. A fence is a flush that
- * holds back what follows. */
-#include "ucp/core/eager.h"
+/* Flush and fence. A flush waits for the operations before it to end, and then for the peer to
+ * have them. Messages count as arrived in its ring, kernel or NIC, which takes nothing of its
+ * application. Puts and atomics must have been applied, which only its worker can say.
+ *
+ * A fence is a flush that holds back what follows, and a graceful close begins with one. */
+#include "ucp/rndv/transfer.h"
+
+#include <inttypes.h>
+
+static ucp_request_t *first_sending(const ucp_ep_t *ep)
+{
+    return ucs_list_empty(&ep->sending) ? NULL : ucs_list_first(&ep->sending, ucp_request_t, node);
+}
 
 bool ucp_ep_needs_flush(const ucp_ep_t *ep)
 {
     if (ep->status != UCS_OK)
         return false;
-    return !ucs_list_empty(&ep->held) || !ucs_list_empty(&ep->sending) || ep->rma_unconfirmed ||
-           ep->rma_fault || (ep->link && !ucs_list_empty(&ep->link->queue));
+    const uct_link_t *link = ep->link;
+    return !ucs_list_empty(&ep->held) || !ucs_list_empty(&ep->sending) || ep->needs_answer ||
+           ep->needs_life || ep->faults.status != UCS_OK ||
+           (link ? ep->sent_until > link->acknowledged || !ucs_list_empty(&link->queue)
+                 : ep->sent_until);
 }
 
-void ucp_flush_start(ucp_request_t *request)
+void ucp_ep_blame(ucp_ep_t *ep, uint32_t epoch, ucs_status_t status)
 {
-    request->flags |= UCP_REQUEST_FLUSH_DUE;
-    if (request->ep->sending.next == &request->node)
-        ucp_flush_proceed(request);
+    if (ep->forced)
+        return;
+    ucp_faults_add(&ep->faults, epoch, status);
+    ucp_ep_mark_busy(ep);
+    if (ep->closer && ep->closer->result == UCS_OK)
+        ep->closer->result = status;
 }
 
-/* A fence has nobody to tell of a fault, so it leaves that for a flush. */
-static void conclude(ucp_request_t *request)
+/* A started flush has one use at a time for its record's node: in the link's queue, or among the
+ * worker's flushes. */
+
+static void abandon(ucp_request_t *flush, ucs_status_t status)
 {
-    ucp_ep_t *ep = request->ep;
-    ucs_status_t fault = UCS_OK;
-    if (ep->barrier != request) {
-        fault = ep->rma_fault;
-        ep->rma_fault = UCS_OK;
-    }
-    ucp_request_complete(request, fault);
+    ucp_ep_t *ep = flush->ep;
+    if (flush->record.sent)
+        uct_link_withdraw(ep->peer->link, &flush->record);
+    else
+        ucs_list_remove(&flush->record.node);
+    if (flush->flags & UCP_REQUEST_FLUSH_ASKED && status != UCS_ERR_CANCELED)
+        ucp_ep_blame(ep, flush->epoch, status);
+    ucp_request_complete(flush, status);
 }
 
-void ucp_flush_proceed(ucp_request_t *request)
+static void conclude(ucp_request_t *flush)
 {
-    ucp_ep_t *ep = request->ep;
-    request->flags &= ~UCP_REQUEST_FLUSH_DUE;
-    if (ep->rma_unconfirmed) {
+    bool reports = flush->flags & UCP_REQUEST_REPORTS;
+    abandon(flush, reports ? ucp_faults_of(&flush->ep->faults, flush->epoch) : UCS_OK);
+}
+
+static void poll_for(ucp_request_t *flush)
+{
+    ucs_list_append(&flush->worker->flushes, &flush->record.node);
+    uct_worker_kick(&flush->worker->uct); /* a sleeper must set its alarm */
+}
+
+static void question_sent(uct_record_t *record, ucs_status_t status)
+{
+    ucp_request_t *flush = container_of(record, ucp_request_t, record);
+    record->sent = NULL;
+    ucs_list_init(&record->node);
+    if (!(flush->flags & UCP_REQUEST_FLUSH_ASKED))
+        poll_for(flush);
+}
+
+/* A flush that needs no answer asks all the same. That keeps its place behind the link's queue,
+ * and an answer is far quicker than a kernel's delayed acknowledgement. */
+static void ask(ucp_request_t *flush, uct_link_t *link)
+{
+    bool awaits_answer = flush->flags & UCP_REQUEST_FLUSH_ASKED;
+    ucp_channel_t *channel = &flush->flush.channel;
+    *channel = awaits_answer ? flush->ep->channel : UCP_CHANNEL_NONE;
+    flush->record = (uct_record_t){.id = UCP_RECORD_FLUSH,
+                                   .header_length = sizeof(*channel),
+                                   .header = channel,
+                                   .sent = question_sent};
+    if (uct_link_try(link, UCP_RECORD_FLUSH | UCT_RECORD_URGENT, channel, sizeof(*channel), NULL,
+                     0))
+        question_sent(&flush->record, UCS_OK);
+    else
+        uct_link_post(link, &flush->record);
+}
+
+void ucp_flush_proceed(ucp_request_t *flush)
+{
+    ucp_ep_t *ep = flush->ep;
+    uct_link_t *link = ep->peer->link;
+    ucs_list_remove(&flush->record.node);
+    flush->flags &= ~UCP_REQUEST_FLUSH_DUE;
+    flush->flush.position = ep->sent_until;
+    if (ep->needs_life) /* one that has gone never answers, and the flush fails with the link */
+        ep->needs_answer |= uct_link_peer_is_gone(link);
+    ep->needs_life = false;
+    if (ep->needs_answer) {
         /* A later put may still be on its way, behind the question. */
-        ep->rma_unconfirmed = request->node.next != &ep->sending;
-        request->flags |= UCP_REQUEST_FLUSH_ASKED;
-        ucp_peer_tell(ep->peer, UCP_RECORD_FLUSH, &ep->channel, sizeof(ep->channel));
-    } else if (ep->rma_fault || ucs_list_empty(&ep->peer->link->queue)) {
-        conclude(request);
-    } else {
-        ucp_eager_send(request, UCP_RECORD_NOTHING, &ep->channel, 0);
+        ep->needs_answer = flush->node.next != &ep->sending;
+        flush->flags |= UCP_REQUEST_FLUSH_ASKED;
+    } else if (ucs_list_empty(&link->queue) && uct_link_has_delivered(link, ep->sent_until)) {
+        conclude(flush);
+        return;
     }
+    ask(flush, link);
+}
+
+/* Nothing that a flush waits for may wait for the peer to post a receive or read a stream, as the
+ * peer may be waiting for this flush. So its budget gives way. Returns whether any of those sends
+ * is a rendezvous by nature. */
+static bool hurry_what_precedes(ucp_request_t *flush)
+{
+    ucp_ep_t *ep = flush->ep;
+    ucs_list_t *node = &flush->node;
+    while (node->prev != &ep->sending &&
+           !(container_of(node->prev, ucp_request_t, node)->flags & UCP_REQUEST_FLUSH))
+        node = node->prev;
+
+    bool any_rendezvous = false;
+    for (; node != &flush->node; node = node->next) {
+        ucp_request_t *request = container_of(node, ucp_request_t, node);
+        const ucp_transfer_t *offer = ucp_transfer_unanswered(request);
+        if (offer && !(request->flags & UCP_REQUEST_AWAITED))
+            ucp_peer_tell(ep->peer, UCP_RECORD_FETCH, &offer->id, sizeof(offer->id));
+        any_rendezvous |= offer && request->flags & UCP_REQUEST_OFFERED;
+        request->flags |= UCP_REQUEST_AWAITED;
+    }
+    if (ep->long_write || !ucs_list_empty(&ep->stream_meter.waiting))
+        ucp_ep_stir(ep);
+    return any_rendezvous;
+}
+
+/* Only the peer's worker can take a rendezvous, and it may never be called again. The sends stand,
+ * but the flush cannot vouch for them. */
+static void give_up_on_rendezvous(ucp_request_t *flush)
+{
+    ucp_ep_t *ep = flush->ep;
+    size_t count = 0;
+    ucs_list_remove(&flush->record.node);
+    ucs_list_for_each (ucp_request_t, request, &ep->sending, node) {
+        if (request == flush)
+            break;
+        if (request->flags & UCP_REQUEST_OFFERED && ucp_transfer_unanswered(request)) {
+            ucp_ep_blame(ep, request->epoch, UCS_ERR_TIMED_OUT);
+            ucp_ep_set_aside(request);
+            count++;
+        }
+    }
+    if (count)
+        ucs_warn("a flush or close fails, as worker %016" PRIx64
+                 " has not taken every rendezvous within UCX_KEEPALIVE_INTERVAL; sends that wait "
+                 "for it: %zu",
+                 ep->peer->id, count);
+    ucp_ep_stir(ep);
+}
+
+static void start(ucp_request_t *flush)
+{
+    flush->flags |= UCP_REQUEST_FLUSH_DUE;
+    flush->abort = abandon;
+    flush->record.sent = NULL;
+    ucs_list_init(&flush->record.node);
+    if (first_sending(flush->ep) == flush) {
+        ucp_flush_proceed(flush);
+    } else if (hurry_what_precedes(flush)) {
+        flush->flush.deadline = ucs_after(ucp_worker_settings(flush->worker)->keepalive_ns);
+        poll_for(flush);
+    }
+}
+
+void ucp_flush_submit(ucp_ep_t *ep, ucp_request_t *request, bool reports)
+{
+    request->flags |= UCP_REQUEST_FLUSH | (reports ? UCP_REQUEST_REPORTS : 0);
+    ucp_ep_submit(ep, request, start);
+}
+
+unsigned ucp_flushes_progress(ucp_worker_t *worker)
+{
+    unsigned count = 0;
+    ucs_list_for_each (ucp_request_t, flush, &worker->flushes, record.node) {
+        if (flush->flags & UCP_REQUEST_FLUSH_DUE) {
+            if (ucs_now() >= flush->flush.deadline)
+                give_up_on_rendezvous(flush);
+        } else if (uct_link_has_delivered(flush->ep->peer->link, flush->flush.position)) {
+            conclude(flush);
+            count++;
+        }
+    }
+    return count;
+}
+
+/* A peer that leaves as soon as it has everything must not fail the flush that was waiting. */
+static bool has_all_it_waits_for(const ucp_request_t *flush, uct_link_t *link)
+{
+    const ucp_ep_t *ep = flush->ep;
+    if (flush->flags & UCP_REQUEST_FLUSH_DUE)
+        return !ep->needs_answer && uct_link_has_delivered(link, ep->sent_until);
+    return !(flush->flags & UCP_REQUEST_FLUSH_ASKED) &&
+           uct_link_has_delivered(link, flush->flush.position);
+}
+
+void ucp_flush_settle(ucp_ep_t *ep)
+{
+    uct_link_t *link = ep->peer ? ep->peer->link : NULL;
+    if (!link)
+        return; /* nothing has started */
+    ep->needs_answer |= ep->needs_life && link->status != UCS_OK;
+    for (ucp_request_t *first; (first = first_sending(ep)) && first->flags & UCP_REQUEST_FLUSH &&
+                               has_all_it_waits_for(first, link);)
+        conclude(first);
+    if (ep->needs_answer || !uct_link_has_delivered(link, ep->sent_until))
+        ucp_ep_blame(ep, ep->faults.epoch, ep->status);
 }
 
 void ucp_flush_asked(uct_link_t *link, const uct_arrival_t *record)
@@ -51,25 +220,27 @@ void ucp_flush_asked(uct_link_t *link, const uct_arrival_t *record)
     ucp_peer_tell(ucp_peer_of(link), UCP_RECORD_FLUSHED, record->header, sizeof(ucp_channel_t));
 }
 
-void ucp_flush_confirmed(uct_link_t *link, const uct_arrival_t *record)
+void ucp_flush_answered(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_ep_t *ep = ucp_ep_find(ucp_peer_of(link), ucp_read_word(record->header));
-    if (!ep || ucs_list_empty(&ep->sending))
+    ucp_request_t *flush = ep ? first_sending(ep) : NULL;
+    if (!flush || !(flush->flags & UCP_REQUEST_FLUSH_ASKED))
         return;
-    ucp_request_t *first = ucs_list_first(&ep->sending, ucp_request_t, node);
-    if (first->flags & UCP_REQUEST_FLUSH_ASKED)
-        conclude(first);
+    link->acknowledged = ucs_max(link->acknowledged, flush->flush.position);
+    flush->flags &= ~UCP_REQUEST_FLUSH_ASKED;
+    conclude(flush);
 }
 
-void ucp_flush_fault(uct_link_t *link, const uct_arrival_t *record)
+void ucp_flush_refused(uct_link_t *link, const uct_arrival_t *record)
 {
-    const ucp_verdict_t *verdict = record->header;
-    ucp_ep_t *ep = ucp_ep_find(ucp_peer_of(link), verdict->subject);
-    if (!ep || ep->rma_fault)
+    const ucp_refusal_t *refusal = record->header;
+    ucp_ep_t *ep = ucp_ep_find(ucp_peer_of(link), refusal->verdict.subject);
+    if (!ep)
         return;
-    ep->rma_fault = ucp_verdict_status(verdict);
-    ucs_error("the peer refused a put or an atomic, as its key does not allow it or was unmapped");
-    ucp_ep_mark_busy(ep);
+    if (ep->faults.status == UCS_OK)
+        ucs_error("the peer refused a put or an atomic, as its key does not allow it or was "
+                  "unmapped");
+    ucp_ep_blame(ep, refusal->epoch, ucp_verdict_status(&refusal->verdict));
 }
 
 /* An endpoint that is connecting is flushed when it is connected, which is how clients wait. */
@@ -78,19 +249,40 @@ static bool connecting(const ucp_ep_t *ep)
     return !ep->link && (ep->sockets || (ep->peer && ep->peer->dialled));
 }
 
+static ucs_status_ptr_t flush_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
+{
+    if (ep->status != UCS_OK) {
+        ep->faults.status = UCS_OK; /* this tells of them all */
+        return UCS_STATUS_PTR(ep->status);
+    }
+    if (!ucp_ep_needs_flush(ep) && !connecting(ep) &&
+        !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL))
+        return NULL;
+    ucp_data_t nothing = ucp_data_of_host(NULL, 0);
+    ucp_request_t *flush = ucp_ep_request(ep, &nothing, param);
+    /* One that may not wait is only refused, which tells of nothing. */
+    if (flush && !(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))
+        flush->flags |= UCP_REQUEST_FLUSH | UCP_REQUEST_REPORTS;
+    return ucp_ep_run(ep, flush, start, param);
+}
+
 ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
 {
     if (!ucp_ep_enter(ep, param, UCP_ANY_FEATURE, __func__))
         return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     atomic_thread_fence(memory_order_seq_cst); /* for stores to mapped memory */
-    ucs_status_ptr_t result = UCS_STATUS_PTR(ep->status);
-    bool wants_request = param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
-    if (ep->status == UCS_OK && (ucp_ep_needs_flush(ep) || connecting(ep) || wants_request)) {
-        ucp_data_t nothing = ucp_data_of_host(NULL, 0);
-        result = ucp_ep_run(ep, ucp_ep_request(ep, &nothing, param), ucp_flush_start, param);
-    }
+    ucs_status_ptr_t result = flush_ep(ep, param);
     ucp_worker_leave(ep->worker);
     return result;
+}
+
+/* The next operation will make it busy again. */
+static void mark_idle(ucp_ep_t *ep)
+{
+    ep->faults.status = UCS_OK;
+    ucp_faults_close_epoch(&ep->faults);
+    ep->rma_unfenced = false;
+    ucs_list_remove(&ep->busy_node);
 }
 
 static void flush_busy_eps(ucp_request_t *compound)
@@ -98,13 +290,11 @@ static void flush_busy_eps(ucp_request_t *compound)
     ucs_list_for_each (ucp_ep_t, ep, &compound->worker->busy_eps, busy_node) {
         ucp_request_t *part;
         if (!ucp_ep_needs_flush(ep)) {
-            /* One that has failed may have lost puts. */
-            compound->result = compound->result ?: ep->rma_fault;
-            ep->rma_fault = UCS_OK;
-            ep->rma_unfenced = false;
-            ucs_list_remove(&ep->busy_node);
+            /* One that has failed may have lost something. */
+            compound->result = compound->result ?: ep->faults.status;
+            mark_idle(ep);
         } else if ((part = ucp_compound_add(compound))) {
-            ucp_ep_submit(ep, part, ucp_flush_start);
+            ucp_flush_submit(ep, part, true);
         }
     }
 }
@@ -127,12 +317,13 @@ ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_par
     return result;
 }
 
-static void fence_start(ucp_request_t *request)
+static void start_fence(ucp_request_t *fence)
 {
-    ucp_ep_raise_barrier(request);
-    ucp_flush_start(request);
+    ucp_ep_raise_barrier(fence);
+    start(fence);
 }
 
+/* A fence has nobody to tell of a failure, so it leaves that to the next flush. */
 ucs_status_t ucp_worker_fence(ucp_worker_h worker)
 {
     ucs_status_t status = ucp_call_check(worker, worker, UCP_ANY_FEATURE, __func__);
@@ -143,10 +334,11 @@ ucs_status_t ucp_worker_fence(ucp_worker_h worker)
     ucs_list_for_each (ucp_ep_t, ep, &worker->busy_eps, busy_node) {
         ucp_request_t *fence;
         if (!ucp_ep_needs_flush(ep)) {
-            if (!ep->rma_fault)
-                ucs_list_remove(&ep->busy_node);
+            if (ep->faults.status == UCS_OK)
+                mark_idle(ep);
         } else if (ep->rma_unfenced && (fence = ucp_request_internal(worker, NULL, NULL))) {
-            ucp_ep_submit(ep, fence, fence_start);
+            fence->flags |= UCP_REQUEST_FLUSH;
+            ucp_ep_submit(ep, fence, start_fence);
         } else if (ep->rma_unfenced) {
             status = UCS_ERR_NO_MEMORY;
             continue;

@@ -54,8 +54,10 @@ ucp_request_t *ucp_meter_next(ucp_meter_t *meter)
 {
     if (ucs_list_empty(&meter->waiting))
         return NULL;
-    ucp_request_t *request =
-        container_of(ucs_list_pop(&meter->waiting), ucp_request_t, record.node);
+    ucp_request_t *request = ucs_list_first(&meter->waiting, ucp_request_t, record.node);
+    if (!ucp_meter_admits(meter, request) && !meter->refused)
+        return NULL;
+    ucs_list_remove(&request->record.node);
     request->abort = NULL;
     return request;
 }

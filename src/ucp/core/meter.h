@@ -5,7 +5,7 @@
  * how much is left. So the receiver has nothing to count as the records arrive. */
 #pragma once
 
-#include "ucp/core/wire.h"
+#include "ucp/core/request.h"
 #include "ucp/core/worker.h"
 
 /* What a flow starts with, and is given whenever its reader would otherwise wait. */
@@ -26,6 +26,12 @@ static inline bool ucp_meter_is_open(const ucp_meter_t *meter)
     return meter->credit > 0;
 }
 
+/* What a flush waits for goes without credit: the reader may be waiting for that flush to end. */
+static inline bool ucp_meter_admits(const ucp_meter_t *meter, const ucp_request_t *request)
+{
+    return ucp_meter_is_open(meter) || request->flags & UCP_REQUEST_AWAITED;
+}
+
 /* Books a record that is written or queued. `ask` and `channel` make the request for more. */
 void ucp_meter_spend(ucp_meter_t *meter, size_t length, ucp_peer_t *peer, ucp_record_id_t ask,
                      ucp_channel_t channel);
@@ -33,7 +39,7 @@ void ucp_meter_top_up(ucp_meter_t *meter, const ucp_credit_note_t *grant);
 
 void ucp_meter_wait(ucp_meter_t *meter, ucp_request_t *request);
 
-/* Takes the request that has waited longest, or returns null. */
+/* Takes the request that has waited longest, unless it must go on waiting. */
 ucp_request_t *ucp_meter_next(ucp_meter_t *meter);
 
 /* The receiver's side. Zeroed, it is that of a new flow. */

@@ -7,6 +7,7 @@
 #include "ucp/core/replies.h"
 #include "ucp/rma/rkey.h"
 #include "ucp/rndv/transfer.h"
+#include "ucp/stream/stream.h"
 #include "ucp/tag/tag.h"
 #include "uct/wireup/wireup.h"
 
@@ -40,6 +41,7 @@ void ucp_peer_release(ucp_peer_t *peer)
     ucp_relay_forget(peer);
     ucs_map_destroy(&peer->channels);
     ucs_map_destroy(&peer->offers);
+    ucs_map_destroy(&peer->am_offers);
     free(peer->claims);
     free(peer->address);
     free(peer);
@@ -86,6 +88,35 @@ static void abort_transfers(ucp_peer_t *peer, ucs_status_t status)
         ucp_transfer_abort(transfer, status);
 }
 
+static void destroy_eps(ucs_list_t *eps)
+{
+    ucs_list_for_each (ucp_ep_t, ep, eps, peer_node)
+        ucp_ep_destroy_now(ep);
+}
+
+/* A peer that fails twice before the application looks leaves only its first streams. */
+static void keep_departed(ucp_peer_t *peer)
+{
+    ucs_map_t *departed = &peer->worker->departed;
+    if (ucs_list_empty(&peer->eps))
+        return;
+    if (!ucs_map_get(departed, peer->id) && ucs_map_put(departed, peer->id, peer)) {
+        ucp_peer_hold(peer);
+        return;
+    }
+    ucs_error("cannot keep what worker %016" PRIx64 " wrote to endpoints that do not exist yet",
+              peer->id);
+    destroy_eps(&peer->eps);
+}
+
+void ucp_peer_prune_departed(ucp_peer_t *peer)
+{
+    if (ucs_list_empty(&peer->eps)) {
+        ucs_map_remove(&peer->worker->departed, peer->id);
+        ucp_peer_release(peer);
+    }
+}
+
 static void fail(ucp_peer_t *peer, ucs_status_t status)
 {
     ucp_worker_t *worker = peer->worker;
@@ -99,14 +130,15 @@ static void fail(ucp_peer_t *peer, ucs_status_t status)
     inbound->finish = NULL;
     ucs_list_for_each (ucp_ep_t, ep, &peer->eps, peer_node) {
         ucp_ep_fail(ep, status);
-        if (!ep->known) {
+        if (ep->known) {
+            ucp_ep_unbind(ep);
+            if (ep->for_reply)
+                ucp_reply_orphaned(ep);
+        } else if (!ucp_stream_has_data(ep)) {
             ucp_ep_destroy_now(ep);
-            continue;
         }
-        ucp_ep_unbind(ep);
-        if (ep->for_reply)
-            ucp_reply_orphaned(ep);
     }
+    keep_departed(peer);
     abort_transfers(peer, status);
     ucp_tag_drop_cancelled(peer);
     ucp_credit_revoke(peer);
@@ -183,12 +215,6 @@ void *ucp_peer_out_of_memory(ucp_peer_t *peer, size_t length)
     return NULL;
 }
 
-static void destroy_eps(ucs_list_t *eps)
-{
-    ucs_list_for_each (ucp_ep_t, ep, eps, peer_node)
-        ucp_ep_destroy_now(ep);
-}
-
 void ucp_peers_abandon(ucp_worker_t *worker)
 {
     ucs_map_for_each (ucp_peer_t, peer, &worker->peers) {
@@ -198,6 +224,9 @@ void ucp_peers_abandon(ucp_worker_t *worker)
             peer->inbound.finish(peer, UCS_ERR_CANCELED);
             peer->inbound.finish = NULL;
         }
+        ucs_list_for_each (ucp_ep_t, ep, &peer->eps, peer_node)
+            if (ep->status == UCS_OK && !ep->forced)
+                peer->sent_until = ucs_max(peer->sent_until, ep->sent_until);
         destroy_eps(&peer->eps);
         abort_transfers(peer, UCS_ERR_CANCELED);
     }
@@ -210,6 +239,11 @@ void ucp_peers_destroy(ucp_worker_t *worker)
     ucs_map_for_each (ucp_peer_t, peer, &worker->peers)
         ucp_peer_release(peer);
     ucs_map_destroy(&worker->peers);
+    ucs_map_for_each (ucp_peer_t, peer, &worker->departed) {
+        destroy_eps(&peer->eps);
+        ucp_peer_release(peer);
+    }
+    ucs_map_destroy(&worker->departed);
     ucs_map_destroy(&worker->dormant_eps);
     ucp_replies_destroy(worker);
 }

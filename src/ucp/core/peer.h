@@ -40,7 +40,8 @@ struct ucp_peer {
     ucp_meter_t am_meter;
     ucp_allowance_t am_allowance;
     struct ucp_claims *claims;
-    ucs_map_t offers; /* its tagged ones that it may still cancel, by its transfer */
+    ucs_map_t offers, am_offers; /* that wait for the application, by the peer's transfer */
+    uint64_t sent_until;         /* as an endpoint's, for sends that have outlived theirs */
     struct ucp_key_table *key_table;
     bool told_keys_are_hidden;
     ucp_feed_t feed;
@@ -56,6 +57,13 @@ struct ucp_peer {
 static inline ucp_peer_t *ucp_peer_of(const uct_link_t *link)
 {
     return link->owner;
+}
+
+/* Whether a connected peer is another worker of this process. */
+static inline bool ucp_peer_is_sibling(const ucp_peer_t *peer)
+{
+    const uct_identity_t *self = &peer->worker->uct.identity;
+    return peer->link->peer.process == self->process && peer->id != self->worker;
 }
 
 /* Finds or makes a peer. Null if memory ran out. One that gains no endpoint must be pruned. */
@@ -117,6 +125,10 @@ void *ucp_peer_out_of_memory(ucp_peer_t *peer, size_t length);
 void ucp_peer_connected(uct_worker_t *worker, uct_link_t *link);
 void ucp_peer_unreachable(uct_worker_t *worker, uint64_t id, ucs_status_t status);
 void ucp_peer_broken(uct_link_t *link);
+
+/* A peer that has failed is kept while it has endpoints that the application has yet to create,
+ * with stream data in them. Call this when it has lost one. */
+void ucp_peer_prune_departed(ucp_peer_t *peer);
 
 /* For a closing worker: ends every endpoint and transfer, and later frees every peer. */
 void ucp_peers_abandon(ucp_worker_t *worker);

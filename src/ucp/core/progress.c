@@ -13,10 +13,17 @@ enum {
     POLLS_BETWEEN_YIELDS = 64
 };
 
+/* About what it costs to sleep and be woken. */
+#define INPUT_WAIT (20 * UCS_MICROSECOND)
+
+/* How often a sleeper looks whether the peer's kernel has acknowledged a flush. */
+#define FLUSH_POLL_INTERVAL (10 * UCS_MILLISECOND)
+
 static bool has_chores(const ucp_worker_t *worker)
 {
     return !ucs_list_empty(&worker->stirred_eps) | !ucs_list_empty(&worker->runnable) |
-           !ucs_list_empty(&worker->standing_by) | !ucs_list_empty(&worker->small_offers);
+           !ucs_list_empty(&worker->standing_by) | !ucs_list_empty(&worker->small_offers) |
+           !ucs_list_empty(&worker->flushes);
 }
 
 /* Whether progress has something to do that no descriptor will announce. */
@@ -31,6 +38,7 @@ static UCS_OUT_OF_LINE unsigned do_chores(ucp_worker_t *worker)
 {
     unsigned events = ucp_tag_fetch_overdue(worker);
     events += ucp_transfers_progress(worker);
+    events += ucp_flushes_progress(worker);
     return events + ucp_eps_progress(worker);
 }
 
@@ -123,24 +131,45 @@ ucs_status_t ucp_worker_get_efd(ucp_worker_h worker, int *fd)
 }
 
 /* A handler must not sleep in the middle of the progress that called it. */
-static bool arm(ucp_worker_t *worker, bool linger)
+static bool may_sleep(const ucp_worker_t *worker)
+{
+    return !worker->dispatching && !has_work(worker);
+}
+
+static bool arm(ucp_worker_t *worker)
 {
     ucp_worker_enter(worker);
-    bool armed = !worker->dispatching && !has_work(worker) &&
-                 !(linger && uct_worker_input_comes(&worker->uct)) && uct_worker_arm(&worker->uct);
+    bool armed = may_sleep(worker) && uct_worker_arm(&worker->uct);
+    if (armed && !ucs_list_empty(&worker->flushes))
+        uct_worker_notify_after(&worker->uct, FLUSH_POLL_INTERVAL);
     ucp_worker_leave(worker);
     return armed;
 }
 
 ucs_status_t ucp_worker_arm(ucp_worker_h worker)
 {
-    return check_wakeup(worker, __func__) ?: arm(worker, false) ? UCS_OK : UCS_ERR_BUSY;
+    return check_wakeup(worker, __func__) ?: arm(worker) ? UCS_OK : UCS_ERR_BUSY;
+}
+
+/* Watches for input for a moment, which is far cheaper than sleeping if it comes. It holds the lock
+ * only for each look, and stops as soon as another thread has a use for the worker. */
+static bool input_comes(ucp_worker_t *worker)
+{
+    for (uint64_t deadline = ucs_after(INPUT_WAIT); ucs_now() < deadline; ucs_cpu_relax()) {
+        if (worker->threaded && pthread_mutex_trylock(&worker->lock))
+            return false;
+        uct_input_t input = may_sleep(worker) ? uct_worker_input(&worker->uct) : UCT_INPUT_WAITS;
+        ucp_worker_leave(worker);
+        if (input != UCT_INPUT_NONE)
+            return input == UCT_INPUT_WAITS;
+    }
+    return false;
 }
 
 ucs_status_t ucp_worker_wait(ucp_worker_h worker)
 {
     ucs_status_t status = check_wakeup(worker, __func__);
-    if (status != UCS_OK || !arm(worker, true))
+    if (status != UCS_OK || input_comes(worker) || !arm(worker))
         return status;
     struct pollfd events = {worker->uct.epoll_fd, POLLIN, 0};
     while (poll(&events, 1, -1) < 0) {

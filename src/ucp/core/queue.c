@@ -25,7 +25,9 @@ static void join(ucp_ep_t *ep, ucs_list_t *queue, ucp_request_t *request)
     if (!(request->flags & UCP_REQUEST_STAGED))
         request->staging = NULL;
     ucs_list_append(queue, &request->node);
-    ucp_ep_mark_busy(ep);
+    request->epoch = ucp_ep_begin(ep);
+    if (unlikely(request->flags & UCP_REQUEST_REPORTS))
+        ucp_faults_close_epoch(&ep->faults);
 }
 
 void ucp_ep_enlist(ucp_ep_t *ep, ucp_request_t *request)
@@ -97,9 +99,51 @@ void ucp_ep_lower_barrier(ucp_ep_t *ep)
     ucp_ep_stir(ep);
 }
 
+static bool ends_unheard(const ucp_request_t *request)
+{
+    return request->flags & UCP_REQUEST_RELEASED && !request->callback.send;
+}
+
+static void move_to(ucs_list_t *queue, ucp_request_t *request)
+{
+    ucs_list_remove(&request->node);
+    ucs_list_append(queue, &request->node);
+}
+
+void ucp_ep_set_aside(ucp_request_t *request)
+{
+    request->flags |= UCP_REQUEST_OFFERED;
+    if (!ends_unheard(request) || request->flags & UCP_REQUEST_AWAITED)
+        move_to(&request->ep->offered, request);
+}
+
+/* A flush is now the only word that the application can get of such a send. */
+void ucp_ep_request_freed(ucp_request_t *request)
+{
+    ucp_ep_t *ep = request->ep;
+    unsigned state = request->flags & (UCP_REQUEST_OFFERED | UCP_REQUEST_AWAITED);
+    if (state == UCP_REQUEST_OFFERED && ends_unheard(request) && !ep->closer) {
+        request->epoch = ucp_ep_begin(ep);
+        move_to(&ep->sending, request);
+    }
+}
+
+/* An operation that fails inside its call, or by its caller's wish, is no news to a flush. */
+static void book_failure(ucp_ep_t *ep, const ucp_request_t *request)
+{
+    if (request->result == UCS_ERR_CANCELED)
+        return;
+    if (request->flags & UCP_REQUEST_REPORTS)
+        ucp_faults_reported(&ep->faults, request->epoch);
+    else if (!(request->flags & (UCP_REQUEST_STARTING | UCP_REQUEST_FLUSH)))
+        ucp_ep_blame(ep, request->epoch, request->result);
+}
+
 void ucp_ep_release(ucp_request_t *request)
 {
     ucp_ep_t *ep = request->ep;
+    if (unlikely(request->result != UCS_OK))
+        book_failure(ep, request);
     request->ep = NULL;
     ucs_list_remove(&request->node);
     free(request->staging);
@@ -125,8 +169,10 @@ static void abort_queue(ucs_list_t *queue, ucs_status_t status)
             request->abort(request, status);
         else
             ucp_request_complete(request, status);
-        if (queue->next == &request->node && request->ep)
+        if (queue->next == &request->node && request->ep) {
+            request->result = status;
             ucp_ep_release(request);
+        }
     }
 }
 
@@ -147,8 +193,10 @@ void ucp_ep_stir(ucp_ep_t *ep)
 static void finish_closing(ucp_ep_t *ep)
 {
     ucp_request_t *closer = ep->closer;
-    ucs_list_for_each (ucp_request_t, request, &ep->offered, node)
+    ucs_list_for_each (ucp_request_t, request, &ep->offered, node) {
+        request->result = UCS_OK;
         ucp_ep_release(request);
+    }
     ucp_ep_destroy_now(ep);
     ucp_compound_seal(closer, UCS_OK);
 }

@@ -69,20 +69,23 @@ static void body_ends(uct_link_t *link)
         finish(peer, UCS_OK);
 }
 
-static void ignore(uct_link_t *link, const uct_arrival_t *record)
+/* The offer is one or the other's, or is being received already. */
+static void fetch_asked(uct_link_t *link, const uct_arrival_t *record)
 {
+    ucp_tag_fetch(ucp_peer_of(link), ucp_read_word(record->header));
+    ucp_am_fetch(ucp_peer_of(link), ucp_read_word(record->header));
 }
 
 const uct_upcalls_t ucp_upcalls = {
     .handlers =
         {
-            [UCP_RECORD_NOTHING] = {0, ignore},
+            [UCP_RECORD_FETCH] = {sizeof(uint64_t), fetch_asked},
             [UCP_RECORD_CREDIT] = {sizeof(uint64_t), ucp_credit_granted},
             [UCP_RECORD_OPEN] = {sizeof(ucp_channel_t), ucp_client_opened},
             [UCP_RECORD_CLOSE] = {sizeof(ucp_channel_t), ucp_ep_closed_by_peer},
             [UCP_RECORD_FLUSH] = {sizeof(ucp_channel_t), ucp_flush_asked},
-            [UCP_RECORD_FLUSHED] = {sizeof(ucp_channel_t), ucp_flush_confirmed},
-            [UCP_RECORD_FAULT] = {sizeof(ucp_verdict_t), ucp_flush_fault},
+            [UCP_RECORD_FLUSHED] = {sizeof(ucp_channel_t), ucp_flush_answered},
+            [UCP_RECORD_FAULT] = {sizeof(ucp_refusal_t), ucp_flush_refused},
             [UCP_RECORD_TAG] = {sizeof(ucp_tag_t), ucp_tag_arrived},
             [UCP_RECORD_TAG_OFFER] = {0, ucp_tag_offered},
             [UCP_RECORD_CANCEL] = {sizeof(uint64_t), ucp_tag_cancelled},

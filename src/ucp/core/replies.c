@@ -21,7 +21,7 @@ typedef struct ucp_replies {
     block_t *newest;
     ucs_list_t closed; /* by the application, so their addresses may be used again */
     ucs_list_t orphans;
-    uint64_t deaths;
+    uint32_t deaths;
 } replies_t;
 
 static replies_t *replies_of(ucp_worker_t *worker)

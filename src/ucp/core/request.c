@@ -216,6 +216,8 @@ static UCS_OUT_OF_LINE void let_go(void *handle, bool keep_callback, const char 
         request->flags |= UCP_REQUEST_RELEASED;
         if (!keep_callback)
             request->callback.send = NULL;
+        if (request->ep)
+            ucp_ep_request_freed(request);
         if (request->flags & UCP_REQUEST_DELIVERED)
             recycle(request);
     }

@@ -31,6 +31,10 @@ enum {
     UCP_REQUEST_CALLS_BACK_LATER = 1 << 13, /* a receive that, like a send, never does so inline */
     UCP_REQUEST_READING = 1 << 14,          /* a receive that waits on `stream` */
     UCP_REQUEST_QUARANTINED = 1 << 15,      /* released, but kept out of the pool for a while */
+    UCP_REQUEST_FLUSH = 1 << 16,            /* of any kind: a fence and a close have one too */
+    UCP_REQUEST_REPORTS = 1 << 17,          /* a flush that tells of failures before it */
+    UCP_REQUEST_AWAITED = 1 << 18,          /* a flush waits for it, so the budget gives way */
+    UCP_REQUEST_OFFERED = 1 << 19,          /* a send that waits for its receive */
 };
 
 /* Also says which signature the callback has. */
@@ -45,7 +49,7 @@ struct ucp_request {
         ucs_list_t node; /* in an endpoint's queue, then among the worker's completed */
         ucp_posted_t posted;
     };
-    uint16_t flags;
+    uint32_t flags;
     uint8_t kind;
     _Atomic ucs_status_t status; /* as the application sees it, from any thread */
     ucs_status_t result;
@@ -78,9 +82,15 @@ struct ucp_request {
             void *staging; /* heap memory that is freed when it ends */
             ucp_rkey_h rkey;
             uct_record_t record;
+            uint32_t epoch; /* see fault.h */
             union {
                 char header[sizeof(ucp_atomic_header_t)]; /* of the record, once it is queued */
                 ucp_tag_t tag;
+                struct {
+                    ucp_channel_t channel; /* as a flush's record names it */
+                    uint64_t position;     /* in the link's output, up to which it waits */
+                    uint64_t deadline;
+                } flush;
                 struct {
                     size_t am_header_length; /* the caller's, which is in `staging` */
                     unsigned am_flags;

@@ -4,13 +4,13 @@
 #include "uct/types.h"
 
 typedef enum {
-    UCP_RECORD_NOTHING, /* marks a place in the link's queue */
-    UCP_RECORD_CREDIT,  /* uint64_t: bytes of eager payload that may be sent */
-    UCP_RECORD_OPEN,    /* channel: a listener's client is ready; CLOSE answers if it is late */
-    UCP_RECORD_CLOSE,   /* channel */
-    UCP_RECORD_FLUSH,   /* channel, the sender's own; echoed by FLUSHED */
+    UCP_RECORD_FETCH,  /* the sender's transfer: a flush waits for its offer, so take it now */
+    UCP_RECORD_CREDIT, /* uint64_t: bytes of eager payload that may be sent */
+    UCP_RECORD_OPEN,   /* channel: a listener's client is ready; CLOSE answers if it is late */
+    UCP_RECORD_CLOSE,  /* channel */
+    UCP_RECORD_FLUSH,  /* channel, the sender's own, or none; echoed by FLUSHED */
     UCP_RECORD_FLUSHED,
-    UCP_RECORD_FAULT, /* ucp_verdict_t for a channel: a put or an atomic was refused */
+    UCP_RECORD_FAULT, /* ucp_refusal_t */
 
     UCP_RECORD_TAG,       /* tag; body */
     UCP_RECORD_TAG_OFFER, /* ucp_tag_offer_t */
@@ -51,6 +51,7 @@ enum {
     UCP_CHANNEL_CROSSED = 2, /* its ends differ, so that both can be in one worker */
     UCP_CHANNEL_CALLED = 4,  /* made through a listener, not in order from an address */
     UCP_CHANNEL_STEP = 8,
+    UCP_CHANNEL_NONE = UCP_CHANNEL_SIDE, /* only a crossed one has a side */
 };
 
 static inline ucp_channel_t ucp_channel_opposite(ucp_channel_t channel)
@@ -62,6 +63,12 @@ typedef struct UCS_WIRE {
     uint64_t subject;
     ucs_status_t status;
 } ucp_verdict_t;
+
+/* A put or an atomic was refused. The verdict is for the origin's channel. */
+typedef struct UCS_WIRE {
+    ucp_verdict_t verdict;
+    uint32_t epoch;
+} ucp_refusal_t;
 
 /* The credit that a sender has left, or that it is given. Active messages have no channel. */
 typedef struct UCS_WIRE {
@@ -157,6 +164,7 @@ typedef struct UCS_WIRE {
 typedef struct UCS_WIRE {
     uint64_t region, secret;
     uint64_t reply_to; /* a transfer if a result is due, else the origin's channel */
+    uint32_t epoch;    /* the origin's, for a refusal to name */
     uint64_t address;
 } ucp_access_t;
 

@@ -3,28 +3,23 @@
 
 #include "ucp/am/am.h"
 #include "ucp/core/credit.h"
+#include "ucp/core/drain.h"
 #include "ucp/core/fork.h"
 #include "ucp/core/listener.h"
 #include "ucp/rndv/transfer.h"
 #include "ucp/stream/stream.h"
 #include "ucp/tag/tag.h"
-#include "ucs/clock.h"
 #include "ucs/fd.h"
 #include "uct/wireup/wireup.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <unistd.h>
 
 /* MPICH copies this much from an address, whatever its length. */
 enum {
     ADDRESS_BUFFER_SIZE = 4096
 };
-
-/* How long a closing worker waits for a peer that takes nothing. */
-#define DRAIN_PATIENCE (2 * UCS_SECOND)
-#define DRAIN_LIMIT    (30 * UCS_SECOND)
 
 void ucp_call_refused(const ucp_worker_t *worker, const void *param, uint64_t feature,
                       const char *call)
@@ -47,7 +42,7 @@ static void init_containers(ucp_worker_t *worker)
                            &worker->runnable,          &worker->standing_by, &worker->small_offers,
                            &worker->loose_eps,         &worker->busy_eps,    &worker->listeners,
                            &worker->deferred_receives, &worker->am_data,     &worker->stream_data,
-                           &worker->stream_eps};
+                           &worker->stream_eps,        &worker->flushes};
     for (size_t i = 0; i < countof(lists); i++)
         ucs_list_init(lists[i]);
     ucp_matcher_init(&worker->matcher);
@@ -139,20 +134,6 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     return status;
 }
 
-/* Sends that were reported complete must still arrive, and buffers that a peer or a device is
- * writing must not go back to their owner. Both are waited for, but not for ever. */
-static void drain(ucp_worker_t *worker)
-{
-    uint64_t limit = ucs_after(DRAIN_LIMIT), patience = ucs_after(DRAIN_PATIENCE);
-    while ((worker->transfer_count || uct_worker_lingering(&worker->uct)) &&
-           ucs_now() < ucs_min(limit, patience)) {
-        if (uct_worker_progress(&worker->uct))
-            patience = ucs_after(DRAIN_PATIENCE);
-        else
-            usleep(100);
-    }
-}
-
 /* Whatever is still pending is dropped without its callback: the application has let go. */
 void ucp_worker_destroy(ucp_worker_h worker)
 {
@@ -166,14 +147,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
     ucp_tag_cancel_all(worker);
     ucp_peers_abandon(worker);
     uct_wireup_stop(&worker->uct);
-
-    drain(worker);
-    if (uct_worker_lingering(&worker->uct))
-        ucs_warn(
-            "worker %s is closing while a peer takes no data, so its last messages may be lost",
-            worker->name);
-    uct_worker_break_links(&worker->uct, UCS_ERR_CANCELED);
-    drain(worker);
+    ucp_worker_drain(worker);
     ucp_traffic_end(worker);
 
     ucp_tag_discard_unexpected(worker);

@@ -28,10 +28,12 @@ struct ucp_worker {
     ucs_list_t runnable;     /* transfers with copying to do */
     ucs_list_t standing_by;  /* transfers that step in if the peer does not copy, by deadline */
     ucs_list_t small_offers; /* unexpected messages to fetch if no receive comes, by deadline */
+    ucs_list_t flushes;      /* that wait for something that must be polled */
 
     uct_worker_t uct;
     ucp_context_t *context;
     ucs_map_t peers, dormant_eps; /* by the other worker's identity */
+    ucs_map_t departed;           /* failed peers that left stream data, likewise */
     unsigned link_count;
     ucs_list_t loose_eps; /* with no peer: dormant, not yet answered, or failed */
     ucs_list_t busy_eps;  /* that may have something to flush */

@@ -57,6 +57,15 @@ static void copy_ended(uct_copy_t *copy, ucs_status_t status)
         indirectly(transfer);
         return;
     }
+    /* What was read while its owner unmapped it may be anything. */
+    const ucp_rkey_t *rkey = transfer->request->rkey;
+    if (transfer->status == UCS_OK && !transfer->sending && !ucp_rkey_is_live(rkey))
+        transfer->status = ucp_rkey_refusal(rkey, copy->far, 0, "get");
+    /* Our mapping keeps a dead peer's device memory alive, so the copy proves nothing of the peer.
+     */
+    ucp_ep_t *ep = transfer->request->ep;
+    if (ep && transfer->sending && !uct_transports[transfer->iface->id]->links)
+        ep->needs_life = true;
     transfer->moved = transfer->length;
     ucp_transfer_settle(transfer);
 }
@@ -150,7 +159,7 @@ static void aim(ucp_ep_t *ep, ucp_request_t *request, ucp_rkey_t *rkey, uint64_t
     ep->rma_unfenced = true;
     ucp_request_hold_key(request, rkey);
     if (request->data.length)
-        request->atomic.access = ucp_rkey_access(rkey, address, ep->channel);
+        request->atomic.access = ucp_rkey_access(rkey, address, ep);
 }
 
 UCS_HOT_INLINE ucs_status_ptr_t access_one(ucp_ep_t *ep, void *buffer, size_t count,
@@ -172,7 +181,7 @@ UCS_HOT_INLINE ucs_status_ptr_t access_one(ucp_ep_t *ep, void *buffer, size_t co
         if (rkey->local)
             return UCS_STATUS_PTR(copy_mapped(ep->peer, &data, ucp_rkey_local(rkey, address), put));
         if (put && data.length < DIRECT_HOST_MIN) {
-            ucp_access_t access = ucp_rkey_access(rkey, address, ep->channel);
+            ucp_access_t access = ucp_rkey_access(rkey, address, ep);
             ucp_ep_note_access(ep);
             return ucp_eager_call(ep, UCP_RECORD_PUT, &access, sizeof(access), &data, param);
         }

@@ -66,9 +66,9 @@ static ucs_status_t read_operands(ucp_worker_t *worker, const void *buffer,
     return status;
 }
 
-static ucs_status_t describe(const ucp_ep_t *ep, ucp_atomic_op_t opcode, size_t count,
-                             uint64_t address, const ucp_rkey_t *rkey,
-                             const ucp_request_param_t *param, ucp_atomic_header_t *atomic)
+static ucs_status_t describe(ucp_ep_t *ep, ucp_atomic_op_t opcode, size_t count, uint64_t address,
+                             const ucp_rkey_t *rkey, const ucp_request_param_t *param,
+                             ucp_atomic_header_t *atomic)
 {
     static const char call[] = "ucp_atomic_op_nbx";
     ucp_datatype_t datatype =
@@ -92,7 +92,7 @@ static ucs_status_t describe(const ucp_ep_t *ep, ucp_atomic_op_t opcode, size_t 
         ucp_call_check(ep->worker, param, feature, call)
             ?: ucp_rkey_check(rkey, address, atomic->size, ucp_atomic_protection(atomic), call);
     if (status == UCS_OK)
-        atomic->access = ucp_rkey_access(rkey, address, ep->channel);
+        atomic->access = ucp_rkey_access(rkey, address, ep);
     return status;
 }
 

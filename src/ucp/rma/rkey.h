@@ -70,10 +70,14 @@ UCS_HOT_INLINE ucs_status_t ucp_rkey_check(const ucp_rkey_t *rkey, uint64_t addr
     return ucp_rkey_refusal(rkey, address, length, call) ?: UCS_ERR_INVALID_ADDR;
 }
 
-static inline ucp_access_t ucp_rkey_access(const ucp_rkey_t *rkey, uint64_t address,
-                                           uint64_t reply_to)
+/* Names an access that begins on the endpoint now. */
+static inline ucp_access_t ucp_rkey_access(const ucp_rkey_t *rkey, uint64_t address, ucp_ep_t *ep)
 {
-    return (ucp_access_t){rkey->packed.region, rkey->packed.secret, reply_to, address};
+    return (ucp_access_t){.region = rkey->packed.region,
+                          .secret = rkey->packed.secret,
+                          .reply_to = ep->channel,
+                          .epoch = ucp_ep_begin(ep),
+                          .address = address};
 }
 
 static inline void *ucp_rkey_local(const ucp_rkey_t *rkey, uint64_t address)
@@ -93,6 +97,5 @@ static inline void ucp_request_hold_key(ucp_request_t *request, ucp_rkey_t *rkey
 /* Notes that an access is on its way through the link, so that flush and fence wait for it. */
 static inline void ucp_ep_note_access(ucp_ep_t *ep)
 {
-    ep->rma_unconfirmed = ep->rma_unfenced = true;
-    ucp_ep_mark_busy(ep);
+    ep->needs_answer = ep->rma_unfenced = true;
 }

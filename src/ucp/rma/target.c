@@ -33,6 +33,12 @@ static ucs_status_t copy_checked(ucp_worker_t *worker, const ucp_access_t *acces
     return status;
 }
 
+static void refuse(ucp_peer_t *peer, const ucp_access_t *access, ucs_status_t status)
+{
+    ucp_refusal_t refusal = {{access->reply_to, status}, access->epoch};
+    ucp_peer_tell(peer, UCP_RECORD_FAULT, &refusal, sizeof(refusal));
+}
+
 void ucp_target_put(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
@@ -40,7 +46,7 @@ void ucp_target_put(uct_link_t *link, const uct_arrival_t *record)
     ucs_status_t status =
         copy_checked(peer->worker, access, (void *)record->body, record->body_length, true);
     if (status != UCS_OK)
-        ucp_peer_tell_verdict(peer, UCP_RECORD_FAULT, access->reply_to, status);
+        refuse(peer, access, status);
 }
 
 static void reply(ucp_peer_t *peer, uint64_t transfer, const void *data, size_t length,
@@ -179,7 +185,8 @@ uint64_t ucp_atomic_apply(void *word, const ucp_atomic_header_t *atomic)
     return old;
 }
 
-/* Atomic among all that reach the word through this process, though not towards GPU kernels. */
+/* Atomic among all that reach the word through this process, though not towards GPU kernels. One
+ * that changes nothing writes nothing, so that polling a word cannot undo a kernel's write. */
 static ucs_status_t apply_on_device(ucp_worker_t *worker, ucp_data_t *word,
                                     const ucp_atomic_header_t *atomic, uint64_t *old)
 {
@@ -187,7 +194,8 @@ static ucs_status_t apply_on_device(ucp_worker_t *worker, ucp_data_t *word,
     pthread_mutex_lock(&lock);
     ucs_status_t status = ucp_data_pack_all(word, worker, old);
     uint64_t result = combine(*old, atomic);
-    status = status ?: ucp_data_unpack(word, worker, 0, &result, word->length);
+    if (status == UCS_OK && memcmp(&result, old, word->length) != 0)
+        status = ucp_data_unpack(word, worker, 0, &result, word->length);
     pthread_mutex_unlock(&lock);
     return status;
 }
@@ -223,5 +231,5 @@ void ucp_target_atomic(uct_link_t *link, const uct_arrival_t *record)
     if (atomic.fetch)
         reply(peer, atomic.access.reply_to, &old, atomic.size, status);
     else if (status != UCS_OK)
-        ucp_peer_tell_verdict(peer, UCP_RECORD_FAULT, atomic.access.reply_to, status);
+        refuse(peer, &atomic.access, status);
 }

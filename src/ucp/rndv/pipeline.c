@@ -195,7 +195,7 @@ static void send_step(ucp_transfer_t *transfer)
     ucs_status_t status = UCS_OK;
     while (status == UCS_OK && transfer->next_offset < transfer->length && !transfer->copying &&
            transfer->chunks_in_flight < CHUNKS_IN_FLIGHT &&
-           (!transfer->meter || ucp_meter_is_open(transfer->meter))) {
+           (!transfer->meter || ucp_meter_admits(transfer->meter, transfer->request))) {
         if (transfer->next_offset >= pause_at) {
             ucp_transfer_schedule(transfer, send_step);
             return;

@@ -115,10 +115,8 @@ size_t ucp_rndv_offer(ucp_request_t *request, ucp_offer_t *offer, bool small)
     if (!transfer)
         return 0;
     transfer->counter = &ep->peer->traffic[UCP_PROTOCOL_RNDV_COPY];
-    if (!small) {
-        ucs_list_remove(&request->node);
-        ucs_list_append(&ep->offered, &request->node);
-    }
+    if (!small)
+        ucp_ep_set_aside(request);
 
     memset(offer, 0, offsetof(ucp_offer_t, key.bytes));
     offer->transfer = transfer->id;
@@ -227,6 +225,15 @@ void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record)
 
 /* The receiver. */
 
+/* A closing worker waits for the writes that it has invited, but cannot wait for a sibling, which
+ * may need this very thread. So a sibling gets only those that end in its call, or can be stopped.
+ */
+static bool may_invite(const ucp_transfer_t *transfer)
+{
+    return !ucp_peer_is_sibling(transfer->peer) || ucp_transfer_ends_with_link(transfer) ||
+           (transfer->claim && ucp_data_is_plain(&transfer->request->data));
+}
+
 /* With no chunk size, the invitation is for the transfer's relay, or for DATA. */
 static bool invite(ucp_transfer_t *transfer, size_t chunk)
 {
@@ -245,7 +252,8 @@ static bool invite(ucp_transfer_t *transfer, size_t chunk)
         transfer->invited = true;
         transfer->shared = transfer->claim;
     } else if ((header.relay = transfer->relay) == UCP_RELAY_SENDER_HOST && transfer->iface &&
-               scheme_of(transfer->peer) != UCS_RNDV_GET && pack_key(transfer, &header.key)) {
+               scheme_of(transfer->peer) != UCS_RNDV_GET && !ucp_peer_is_sibling(transfer->peer) &&
+               pack_key(transfer, &header.key)) {
         header.address = (uintptr_t)transfer->request->data.buffer;
         transfer->invited = true;
     }
@@ -319,7 +327,7 @@ static bool receive_directly(ucp_transfer_t *transfer, const ucp_offer_t *offer)
     ucs_rndv_scheme_t scheme = scheme_of(transfer->peer);
     bool pullable = offer->flags & UCP_OFFER_PULLABLE;
     bool pushable = offer->flags & UCP_OFFER_PUSHABLE && scheme != UCS_RNDV_GET &&
-                    offer->key.transport == transfer->iface->id;
+                    offer->key.transport == transfer->iface->id && may_invite(transfer);
     uct_copier_t copier = pullable ? copier_for(transfer, &offer->key) : UCT_COPIER_NONE;
     transfer->may_copy = copier != UCT_COPIER_NONE;
     if (pushable && (!pullable || scheme == UCS_RNDV_PUT)) {

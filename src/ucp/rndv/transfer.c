@@ -13,13 +13,18 @@ static void abort_request(ucp_request_t *request, ucs_status_t status)
     ucp_transfer_abort(request->transfer, status);
 }
 
+ucp_transfer_t *ucp_transfer_unanswered(const ucp_request_t *request)
+{
+    ucp_transfer_t *transfer = request->abort == abort_request ? request->transfer : NULL;
+    return transfer && transfer->cancellable && transfer->mode == UCP_TRANSFER_OFFERED ? transfer
+                                                                                       : NULL;
+}
+
 bool ucp_transfer_cancel(ucp_request_t *request)
 {
-    if (request->abort != abort_request)
-        return false;
-    ucp_transfer_t *transfer = request->transfer;
-    if (!transfer->cancellable || transfer->mode != UCP_TRANSFER_OFFERED)
-        return true;
+    ucp_transfer_t *transfer = ucp_transfer_unanswered(request);
+    if (!transfer)
+        return request->abort == abort_request;
     transfer->cancellable = false;
     bool decided_here = transfer->claim;
     if (decided_here && !ucp_claim_cancel(transfer))
@@ -116,6 +121,19 @@ unsigned ucp_transfers_progress(ucp_worker_t *worker)
     return count;
 }
 
+/* What went through the link has left, but the peer may not have it yet. */
+static void note_written(const ucp_transfer_t *transfer)
+{
+    ucp_ep_t *ep = transfer->request->ep;
+    ucp_peer_t *peer = transfer->peer;
+    if (ep) {
+        ucp_ep_note_written(ep, peer->link);
+        ucp_ep_mark_busy(ep);
+    } else {
+        peer->sent_until = *peer->link->written;
+    }
+}
+
 static void finish(ucp_transfer_t *transfer)
 {
     ucp_peer_t *peer = transfer->peer;
@@ -131,6 +149,9 @@ static void finish(ucp_transfer_t *transfer)
     if (status != UCS_OK && transfer->far_id && peer->status == UCS_OK)
         ucp_peer_tell_verdict(peer, UCP_RECORD_END, transfer->far_id,
                               status == UCS_ERR_CANCELED ? UCS_ERR_CONNECTION_RESET : status);
+    if (status == UCS_OK && transfer->sending &&
+        (transfer->mode == UCP_TRANSFER_PIPELINED || transfer->fed))
+        note_written(transfer);
     if (status == UCS_OK && transfer->counter)
         ucp_traffic_add(transfer->counter, transfer->length);
     if (status == UCS_OK && transfer->truncated)

@@ -125,6 +125,15 @@ unsigned ucp_transfers_progress(ucp_worker_t *worker);
 void ucp_transfer_settle(ucp_transfer_t *transfer);
 void ucp_transfer_abort(ucp_transfer_t *transfer, ucs_status_t status);
 
+/* Whether the peer's direct writes stop when the link does, as a NIC's do. */
+static inline bool ucp_transfer_ends_with_link(const ucp_transfer_t *transfer)
+{
+    return uct_transports[transfer->iface->id]->reach == UCT_REACH_NETWORK;
+}
+
+/* The request's transfer if it is an offer that the receiver has not answered, else null. */
+ucp_transfer_t *ucp_transfer_unanswered(const ucp_request_t *request);
+
 void ucp_transfer_ended(uct_link_t *link, const uct_arrival_t *record);
 
 /* rendezvous.c */

@@ -236,6 +236,11 @@ void ucp_stream_abort(ucp_ep_t *ep, ucs_status_t status)
         settle(request, status);
 }
 
+bool ucp_stream_has_data(const ucp_ep_t *ep)
+{
+    return ep->stream && ep->stream->available;
+}
+
 void ucp_stream_cancel(ucp_request_t *request)
 {
     stream_t *stream = request->stream;

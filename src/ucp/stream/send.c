@@ -29,14 +29,10 @@ static void transmit(ucp_request_t *request)
     }
 }
 
-static bool may_write(const ucp_ep_t *ep)
-{
-    return ucp_meter_is_open(&ep->stream_meter) && !ep->long_write;
-}
-
 static bool is_next(const ucp_ep_t *ep)
 {
-    return may_write(ep) && ucs_list_empty(&ep->stream_meter.waiting);
+    return ucp_meter_is_open(&ep->stream_meter) && !ep->long_write &&
+           ucs_list_empty(&ep->stream_meter.waiting);
 }
 
 static void start(ucp_request_t *request)
@@ -52,7 +48,7 @@ void ucp_stream_resume_writing(ucp_ep_t *ep)
     ucp_transfer_t *transfer = ep->long_write ? ep->long_write->transfer : NULL;
     if (transfer && transfer->status == UCS_OK)
         ucp_transfer_schedule(transfer, transfer->step);
-    for (ucp_request_t *request; may_write(ep) && (request = ucp_meter_next(&ep->stream_meter));)
+    for (ucp_request_t *request; !ep->long_write && (request = ucp_meter_next(&ep->stream_meter));)
         transmit(request);
 }
 

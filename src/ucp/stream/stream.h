@@ -17,6 +17,8 @@ void ucp_stream_resume_reading(ucp_ep_t *ep);
 void ucp_stream_abort(ucp_ep_t *ep, ucs_status_t status);
 void ucp_stream_destroy(ucp_ep_t *ep);
 
+bool ucp_stream_has_data(const ucp_ep_t *ep);
+
 /* For a receive that is UCP_REQUEST_READING. One that has taken bytes runs to its end. */
 void ucp_stream_cancel(ucp_request_t *request);
 

@@ -41,6 +41,9 @@ UCS_HOT_INLINE ucp_message_t *ucp_message_find(ucp_worker_t *worker, ucp_tag_t t
 bool ucp_tag_will_fetch(const ucp_worker_t *worker);
 unsigned ucp_tag_fetch_overdue(ucp_worker_t *worker);
 
+/* Fetches an unexpected offer whatever the budget says, if the peer's transfer names one. */
+void ucp_tag_fetch(ucp_peer_t *peer, uint64_t transfer);
+
 void ucp_tag_discard_unexpected(ucp_worker_t *worker);
 
 /* after_stream.c */

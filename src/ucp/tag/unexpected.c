@@ -1,6 +1,7 @@
 #include "ucp/tag/tag.h"
 
 #include "ucp/core/credit.h"
+#include "ucp/rndv/fetch.h"
 #include "ucp/rndv/transfer.h"
 #include "ucs/clock.h"
 
@@ -15,10 +16,8 @@ typedef struct ucp_offered {
     uint64_t deadline;
     ucp_message_t *message;
     ucp_peer_t *peer;
-    bool cancellable; /* it is among the peer's offers */
-    char *fetched;
-    ucs_status_t fetch_status;
-    ucp_request_t *receive; /* that waits for the fetch to end */
+    bool cancellable; /* nothing has taken it up */
+    ucp_fetch_t *fetch;
     ucp_offer_t offer;
 } offered_t;
 
@@ -60,23 +59,17 @@ ucp_message_t *ucp_message_new_offered(ucp_peer_t *peer, ucp_tag_t tag, const uc
     return message;
 }
 
-static void unlist(offered_t *offered)
-{
-    if (offered->cancellable)
-        ucs_map_remove(&offered->peer->offers, offered->offer.transfer);
-    offered->cancellable = false;
-}
-
 void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message)
 {
     offered_t *offered = message->offered;
-    if (!offered || offered->fetched)
-        worker->unexpected_bytes -= ucp_credit_cost(message->length);
     if (offered) {
-        unlist(offered);
+        if (offered->fetch)
+            ucp_fetch_drop(offered->fetch);
+        ucs_map_remove(&offered->peer->offers, offered->offer.transfer);
         ucs_list_remove(&offered->node);
         ucp_peer_release(offered->peer);
-        free(offered->fetched);
+    } else {
+        worker->unexpected_bytes -= ucp_credit_cost(message->length);
     }
     ucs_list_remove(&message->node);
     free(message);
@@ -85,7 +78,7 @@ void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message)
 static bool take_up(offered_t *offered)
 {
     bool stands = !offered->cancellable || ucp_offer_take_up(offered->peer, &offered->offer);
-    unlist(offered);
+    offered->cancellable = false;
     return stands;
 }
 
@@ -112,7 +105,7 @@ void ucp_tag_cancelled(uct_link_t *link, const uct_arrival_t *record)
     ucp_peer_t *peer = ucp_peer_of(link);
     uint64_t transfer = ucp_read_word(record->header);
     offered_t *offered = ucs_map_get(&peer->offers, transfer);
-    if (!offered)
+    if (!offered || !offered->cancellable)
         return;
     if (ucp_offer_stands(peer, &offered->offer))
         ucp_peer_tell_verdict(peer, UCP_RECORD_END, transfer, UCS_ERR_CANCELED);
@@ -136,53 +129,36 @@ void ucp_message_receive(ucp_message_t *message, ucp_request_t *request)
     ucp_worker_t *worker = request->worker;
     offered_t *offered = message->offered;
     request->info = (ucp_tag_recv_info_t){message->tag, message->length};
-    if (offered && offered->fetch_status == UCS_INPROGRESS) {
-        offered->receive = request;
-        return;
-    }
-
-    if (offered && !take_up(offered)) {
-        ucp_request_complete(request, UCS_ERR_CANCELED); /* a probe had not reserved it */
-    } else if (offered && !offered->fetched) {
+    if (!offered) {
+        ucp_request_complete(request, ucp_data_unpack_message(&request->data, worker,
+                                                              message->payload, message->length));
+    } else if (offered->fetch) {
+        ucp_fetch_receive(offered->fetch, request);
+        offered->fetch = NULL;
+    } else if (take_up(offered)) {
         ucp_rndv_accept(offered->peer, &offered->offer, request);
     } else {
-        const char *payload = offered ? offered->fetched : message->payload;
-        ucs_status_t status = offered ? offered->fetch_status : UCS_OK;
-        ucp_request_complete(
-            request,
-            status ?: ucp_data_unpack_message(&request->data, worker, payload, message->length));
+        ucp_request_complete(request, UCS_ERR_CANCELED); /* a probe had not reserved it */
     }
     ucp_message_free(worker, message);
 }
 
-static void fetch_ended(ucp_request_t *fetch)
+static void fetch(offered_t *offered)
 {
-    offered_t *offered = fetch->user_data;
-    offered->fetch_status = fetch->result;
-    if (offered->receive)
-        ucp_message_receive(offered->message, offered->receive);
+    ucs_list_remove(&offered->node);
+    if (offered->fetch || !ucp_fetch_is_possible(offered->peer, &offered->offer))
+        return;
+    if (take_up(offered))
+        offered->fetch = ucp_fetch_start(offered->peer, &offered->offer);
+    else
+        drop(offered->peer->worker, offered->message);
 }
 
-static bool fetch(ucp_worker_t *worker, offered_t *offered)
+void ucp_tag_fetch(ucp_peer_t *peer, uint64_t transfer)
 {
-    if (!take_up(offered)) {
-        drop(worker, offered->message);
-        return true;
-    }
-    size_t length = offered->message->length;
-    char *payload = malloc(length + 1);
-    ucp_request_t *request = payload ? ucp_request_internal(worker, fetch_ended, offered) : NULL;
-    if (!request) {
-        free(payload);
-        return false;
-    }
-    ucs_list_remove(&offered->node);
-    worker->unexpected_bytes += ucp_credit_cost(length);
-    offered->fetched = payload;
-    offered->fetch_status = UCS_INPROGRESS;
-    request->data = ucp_data_of_host(payload, length);
-    ucp_rndv_accept(offered->peer, &offered->offer, request);
-    return true;
+    offered_t *offered = ucs_map_get(&peer->offers, transfer);
+    if (offered)
+        fetch(offered);
 }
 
 static offered_t *next_to_fetch(const ucp_worker_t *worker)
@@ -202,9 +178,9 @@ bool ucp_tag_will_fetch(const ucp_worker_t *worker)
 unsigned ucp_tag_fetch_overdue(ucp_worker_t *worker)
 {
     unsigned count = 0;
-    for (offered_t *offered; (offered = next_to_fetch(worker)); count++)
-        if (offered->deadline > ucs_now() || !fetch(worker, offered))
-            break;
+    for (offered_t *offered; (offered = next_to_fetch(worker)) && offered->deadline <= ucs_now();
+         count++)
+        fetch(offered);
     return count;
 }
 

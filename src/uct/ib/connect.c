@@ -165,7 +165,7 @@ static void join_lane(ib_link_t *link, unsigned index, const terms_t *peer)
 
 static int join_all(ib_link_t *link, const terms_t *peer)
 {
-    link->credits = peer->credits;
+    link->credits = link->peer_window = peer->credits;
     link->max_message = ucs_min(link->rail->outbox.segment, peer->max_message);
     for (unsigned i = 0; i < IB_RAILS_MAX; i++)
         if (link->lanes[i].qp)
@@ -304,6 +304,8 @@ uct_link_t *ib_connect(uct_iface_t *base, uct_handshake_t *handshake)
     handshake->draft = NULL;
 
     uct_link_init(&link->link, base, &handshake->peer, rail->port->device.name);
+    link->link.written = &link->messages;
+    link->link.lifeline = link->socket.fd;
     link->link.write = ib_write;
     ucs_list_init(&link->sending);
     ucs_list_init(&link->backlog_node);

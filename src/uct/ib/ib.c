@@ -245,6 +245,7 @@ const uct_ops_t uct_rc_verbs_ops = {
     .connect = ib_connect,
     .disconnect = ib_disconnect,
     .backlog = ib_backlog,
+    .acknowledged = ib_acknowledged,
     .lingering = ib_lingering,
     .pack_key = ib_pack_key,
     .pack_checked_key = ib_pack_checked_key,

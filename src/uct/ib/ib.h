@@ -123,6 +123,8 @@ typedef struct {
     uint32_t posted, signalled, completed; /* numbers of sends */
     unsigned depth, max_inline, max_message;
     unsigned credits, owed, window;
+    unsigned peer_window;       /* the most credits that it has had */
+    uint64_t messages;          /* sends that took a credit */
     uint16_t steps, peer_steps; /* in mending lanes */
     bool has_news;              /* of those, for the peer */
     ucs_list_t sending;         /* buffers, oldest first */
@@ -224,6 +226,7 @@ bool ib_write(uct_link_t *link, unsigned id, const void *header, size_t header_l
               const void *body, size_t body_length);
 void ib_backlog(uct_link_t *link);
 unsigned ib_flush_backlog(ib_iface_t *iface);
+uint64_t ib_acknowledged(uct_link_t *link);
 bool ib_lingering(uct_link_t *link);
 void ib_sent(ib_link_t *link, uint32_t number);
 

@@ -58,6 +58,7 @@ UCS_HOT_INLINE void take_message(ib_link_t *link, const char *bytes, size_t leng
 UCS_HOT_INLINE void take_immediate(ib_link_t *link, uint32_t immediate)
 {
     link->credits += immediate & UINT16_MAX;
+    link->peer_window = ucs_max(link->peer_window, link->credits);
     link->peer_ready = true;
     if (unlikely(immediate >> 16 != link->peer_steps)) {
         link->peer_steps = immediate >> 16;

@@ -56,6 +56,7 @@ UCS_HOT_INLINE void add(ib_chain_t *chain, ib_link_t *link, const char *bytes, s
     chain->bytes += length;
     link->rail->cq_room--;
     link->credits -= length != 0;
+    link->messages += length != 0;
     link->owed = 0;
     link->has_news = false;
 }
@@ -172,11 +173,21 @@ unsigned ib_flush_backlog(ib_iface_t *iface)
     return events;
 }
 
-/* A send is safe once the peer's card has acknowledged it, which only a completion tells. */
+/* A message is with the peer once a completion says so, or the peer has returned its credit. */
+uint64_t ib_acknowledged(uct_link_t *base)
+{
+    ib_link_t *link = ib_link(base);
+    unsigned doubtful = ucs_min(link->posted - link->completed, link->peer_window - link->credits);
+    if (doubtful && base->status == UCS_OK && link->completed == link->signalled)
+        send_empty(link, true);
+    return link->messages - doubtful;
+}
+
+/* The last credits tell the peer that its own messages were read. */
 bool ib_lingering(uct_link_t *base)
 {
     ib_link_t *link = ib_link(base);
-    if (link->signalled != link->posted)
+    if (link->signalled != link->posted || link->owed)
         send_empty(link, true);
     return link->completed != link->posted;
 }

@@ -68,6 +68,11 @@ UCS_HOT_INLINE void take_record(sm_link_t *link, sm_word_t word)
         report_consumed(link);
 }
 
+UCS_HOT_INLINE void report_read(sm_link_t *link)
+{
+    atomic_store_explicit(&link->rx_control->read, link->rx.position, memory_order_relaxed);
+}
+
 static unsigned read_ring(sm_link_t *link)
 {
     sm_word_t word;
@@ -76,6 +81,7 @@ static unsigned read_ring(sm_link_t *link)
          count < RECORDS_PER_POLL && link->link.status == UCS_OK && sm_ring_peek(&link->rx, &word);
          count++)
         take_record(link, word);
+    report_read(link);
     return count;
 }
 
@@ -92,6 +98,7 @@ UCS_HOT_INLINE unsigned take_awaited(sm_link_t *link, sm_word_t word)
         __builtin_prefetch(sm_ring_at(&link->rx, link->rx.position + at));
     sm_own_ahead(link); /* again, as the reader's prefetcher has run on into those lines */
     take_record(link, word);
+    report_read(link);
     return 1;
 }
 

@@ -179,6 +179,13 @@ bool sm_has_room(uct_link_t *base, size_t body_length)
     return link->tx.position + needed <= link->tx_limit;
 }
 
+/* What is in the ring is with the peer, unless that has gone. */
+uint64_t sm_acknowledged(uct_link_t *base)
+{
+    const sm_link_t *link = sm_link(base);
+    return uct_link_peer_is_gone(base) ? atomic_load(&link->tx_control->read) : link->tx.position;
+}
+
 /* tx_offset is one more than the number of body bytes written. */
 static UCS_OUT_OF_LINE bool write_long(sm_link_t *link, unsigned id, const void *header,
                                        size_t header_length, const char *body, uint64_t body_length)

@@ -170,6 +170,8 @@ static uct_link_t *sm_connect(uct_iface_t *base, uct_handshake_t *handshake)
 
     uct_link_init(&link->link, base, &handshake->peer, "memory");
     link->link.write = sm_write;
+    link->link.written = &link->tx.position;
+    link->link.lifeline = link->socket.fd;
     link->peer_may_sleep = link->peer_bell->may_sleep;
     bind_rings(link, !handshake->dialled, handshake->dialled);
 
@@ -310,6 +312,7 @@ const uct_transport_t uct_sm = {
             .disconnect = sm_disconnect,
             .backlog = sm_poll_link,
             .has_room = sm_has_room,
+            .acknowledged = sm_acknowledged,
             .pack_key = sm_pack_key,
             .copier = sm_copier,
             .copy = sm_copy,

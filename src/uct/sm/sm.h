@@ -30,6 +30,9 @@ typedef struct {
     alignas(UCS_CACHE_LINE) _Atomic uint64_t consumed;
     alignas(UCS_CACHE_LINE) _Atomic uint64_t parked_bit; /* zero while the reader polls the ring */
     alignas(UCS_CACHE_LINE) atomic_bool writer_waits;
+    /* As `consumed`, but exact. The writer looks only once the reader has gone, so the line stays
+     * in the reader's cache. */
+    alignas(UCS_CACHE_LINE) _Atomic uint64_t read;
 } sm_control_t;
 
 /* Direction 0 is written by the side that dialled. */
@@ -120,6 +123,7 @@ UCS_HOT_INLINE void sm_own_ahead(const sm_link_t *link)
 bool sm_write(uct_link_t *link, unsigned id, const void *header, size_t header_length,
               const void *body, size_t body_length);
 bool sm_has_room(uct_link_t *link, size_t body_length);
+uint64_t sm_acknowledged(uct_link_t *link);
 bool sm_learn_room(sm_link_t *link);
 void sm_wake_peer(sm_link_t *link);
 

@@ -77,9 +77,8 @@ static size_t read_once(tcp_link_t *link, bool *filled)
         link->bulky && direct == base->rx_remaining ? BULKY_READ_SIZE : TCP_SCRATCH_SIZE - kept;
 
     struct iovec parts[] = {{base->rx_cursor, direct}, {scratch + kept, ahead}};
-    struct msghdr message = {.msg_iov = parts, .msg_iovlen = countof(parts)};
-    ssize_t got = direct ? recvmsg(link->socket.fd, &message, MSG_DONTWAIT)
-                         : recv(link->socket.fd, scratch + kept, ahead, MSG_DONTWAIT);
+    ssize_t got = direct ? tcp_spill_receive(link->spill, parts, 2)
+                         : tcp_spill_receive(link->spill, &parts[1], 1);
     if (got <= 0) {
         if (got == 0 || (errno != EAGAIN && errno != EINTR))
             tcp_fail(link, got ? errno : ECONNRESET);

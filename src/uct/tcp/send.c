@@ -80,9 +80,12 @@ static size_t batch_write(batch_t *batch, tcp_link_t *link)
                        ? send(link->socket.fd, batch->parts->iov_base, batch->length, flags)
                        : sendmsg(link->socket.fd, &message, flags);
     link->blocked = sent < 0;
-    if (sent < 0)
+    if (sent < 0) {
         write_failed(link, errno);
-    return sent < 0 ? 0 : sent;
+        return 0;
+    }
+    link->written += sent;
+    return sent;
 }
 
 static size_t wire_length(const uct_record_t *record)

@@ -61,7 +61,9 @@ static void watch_for(tcp_link_t *link, uint32_t events)
 static unsigned receive_all(tcp_iface_t *iface)
 {
     unsigned events = 0;
-    if (iface->link_count <= BLIND_LINKS_MAX) {
+    bool spilled = atomic_load_explicit(&iface->has_spilled, memory_order_relaxed) &&
+                   atomic_exchange(&iface->has_spilled, false);
+    if (iface->link_count <= BLIND_LINKS_MAX || unlikely(spilled)) {
         ucs_list_for_each (tcp_link_t, link, &iface->links, node)
             events += tcp_receive(link);
         return events;
@@ -103,7 +105,7 @@ static bool tcp_arm(uct_iface_t *base)
             return false;
         watch_for(link, EPOLLIN | EPOLLOUT);
     }
-    return true;
+    return !atomic_load(&tcp_iface(base)->has_spilled);
 }
 
 static void tcp_backlog(uct_link_t *base)
@@ -113,11 +115,19 @@ static void tcp_backlog(uct_link_t *base)
         ucs_list_append(&tcp_iface(base->iface)->backlog, &link->backlog_node);
 }
 
+/* The kernel keeps this count even after a reset has dropped the bytes. */
+static uint64_t tcp_acknowledged(uct_link_t *base)
+{
+    const tcp_link_t *link = tcp_link(base);
+    int unacknowledged = 0;
+    ioctl(link->socket.fd, SIOCOUTQ, &unacknowledged);
+    return link->written - ucs_min((uint64_t)unacknowledged, link->written);
+}
+
 /* If the peer writes to a socket that we have closed, the reset drops what it has not yet had. */
 static bool tcp_lingering(uct_link_t *link)
 {
-    int unacknowledged;
-    return ioctl(tcp_link(link)->socket.fd, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged > 0;
+    return !uct_link_has_delivered(link, *link->written);
 }
 
 static uint64_t pulse_interval(const tcp_link_t *link)
@@ -148,8 +158,11 @@ static uct_link_t *tcp_connect(uct_iface_t *base, uct_handshake_t *handshake)
 {
     tcp_iface_t *iface = tcp_iface(base);
     tcp_link_t *link = calloc(1, sizeof(*link));
-    if (!link)
+    if (!link || !(link->spill = tcp_spill_adopt(handshake))) {
+        free(link);
+        errno = ENOMEM;
         return NULL;
+    }
     int socket = handshake->socket;
     handshake->socket = -1;
     ucs_socket_set(socket, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -157,6 +170,8 @@ static uct_link_t *tcp_connect(uct_iface_t *base, uct_handshake_t *handshake)
 
     uct_link_init(&link->link, base, &handshake->peer, tcp_device_of(iface, socket));
     link->link.write = tcp_write;
+    link->link.written = &link->written;
+    link->link.lifeline = socket;
     /* Nothing between two processes of a host can be congested, and pacing only costs time. */
     if (handshake->peer.host == base->worker->identity.host)
         setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
@@ -184,6 +199,7 @@ static void tcp_disconnect(uct_link_t *base)
     ucs_service_lock();
     ucs_service_cancel(&link->pulse);
     ucs_service_unlock();
+    tcp_spill_end(link->spill);
     watch_for(link, 0);
     /* Closing with unread input would reset the connection rather than end it. */
     recv(link->socket.fd, NULL, INT32_MAX, MSG_DONTWAIT | MSG_TRUNC);
@@ -239,9 +255,11 @@ const uct_transport_t uct_tcp = {
             .address = tcp_address,
             .next_door = tcp_next_door,
             .routes = tcp_routes,
+            .greeted = tcp_spill_start,
             .connect = tcp_connect,
             .disconnect = tcp_disconnect,
             .backlog = tcp_backlog,
+            .acknowledged = tcp_acknowledged,
             .lingering = tcp_lingering,
         },
 };

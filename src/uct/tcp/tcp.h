@@ -28,12 +28,16 @@ typedef struct {
     bool allowed; /* by UCX_NET_DEVICES */
 } tcp_device_t;
 
+typedef struct tcp_spill tcp_spill_t;
+
 typedef struct {
     uct_link_t link;
     ucs_watch_t socket;
     uint32_t watched_events;
     ucs_list_t node, backlog_node;
-    bool blocked; /* the socket took no more at the last write */
+    bool blocked;     /* the socket took no more at the last write */
+    uint64_t written; /* bytes */
+    tcp_spill_t *spill;
 
     /* For the service thread, which notices a peer that has stopped acknowledging. */
     ucs_timer_t pulse;
@@ -54,6 +58,9 @@ typedef struct {
     tcp_link_t *hot; /* the last to bring data */
     unsigned polls;
     unsigned burst; /* writes since the last progress call */
+
+    atomic_bool has_spilled; /* some link has input that its socket will not announce */
+    atomic_size_t spilled;   /* bytes, of all connections */
 
     unsigned device_count;
     tcp_device_t devices[UCT_DEVICES_MAX]; /* where the worker listens */
@@ -92,6 +99,16 @@ const char *tcp_device_of(const tcp_iface_t *iface, int socket);
 bool tcp_write(uct_link_t *link, unsigned id, const void *header, size_t header_length,
                const void *body, size_t body_length);
 unsigned tcp_flush(tcp_link_t *link);
+
+/* spill.c */
+
+/* Leaves a tcp_spill_t as the handshake's draft, if there is memory for one. */
+void tcp_spill_start(uct_iface_t *iface, uct_handshake_t *handshake);
+tcp_spill_t *tcp_spill_adopt(uct_handshake_t *handshake);
+void tcp_spill_end(tcp_spill_t *spill);
+
+/* Reads the connection as a recvmsg() that does not wait would, but for what was spilled first. */
+ssize_t tcp_spill_receive(tcp_spill_t *spill, struct iovec *parts, size_t count);
 
 /* receive.c */
 unsigned tcp_receive(tcp_link_t *link);

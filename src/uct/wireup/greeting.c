@@ -21,10 +21,10 @@ void uct_conversation_init(uct_conversation_t *conversation, int socket)
 
 void uct_handshake_close(uct_handshake_t *handshake)
 {
-    ucs_fd_close(&handshake->socket);
     if (handshake->draft)
         handshake->draft->discard(handshake->draft);
     handshake->draft = NULL;
+    ucs_fd_close(&handshake->socket);
     for (int i = 0; i < UCT_GREETING_FDS; i++) {
         ucs_fd_close(&handshake->sent[i]);
         ucs_fd_close(&handshake->received[i]);

@@ -86,6 +86,9 @@ void uct_session_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t
         free(session);
         mail->status = UCS_ERR_NO_MEMORY;
     }
+    uct_iface_t *iface = worker->ifaces[transport];
+    if (iface->ops->greeted)
+        iface->ops->greeted(iface, &mail->handshake);
     uct_mail_post(worker, mail);
 }
 

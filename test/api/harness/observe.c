@@ -97,6 +97,17 @@ static int count_entries(const char *path)
     return count;
 }
 
+bool is_stopped(pid_t pid)
+{
+    char path[32], state = 0;
+    snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+    FILE *file = fopen(path, "re");
+    CHECK(file != NULL);
+    CHECK_EQ(fscanf(file, "%*d %*s %c", &state), 1);
+    fclose(file);
+    return state == 'T';
+}
+
 int open_descriptors(void)
 {
     return count_entries("/proc/self/fd") - 1; /* One is the listing's own. */

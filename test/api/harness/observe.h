@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <sys/types.h>
 
 bool on_weft(void);
 
@@ -26,6 +27,7 @@ FILE *capture(void);
 const char *captured(FILE *stream);
 
 int occurrences(const char *text, const char *part);
+bool is_stopped(pid_t process);
 int open_descriptors(void);
 int running_threads(void);
 size_t heap_in_use(void);

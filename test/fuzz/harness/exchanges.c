@@ -156,6 +156,8 @@ static void seed_withdrawals(void)
     SAY(UCP_RECORD_END, 0, ucp_verdict_t, OURS, UCS_ERR_CANCELED);
     say(UCP_RECORD_TAG_OFFER, &offer, offsetof(ucp_tag_offer_t, offer.key.bytes), 0);
     SAY(UCP_RECORD_CANCEL, 0, uint64_t, THEIRS);
+    say(UCP_RECORD_TAG_OFFER, &offer, offsetof(ucp_tag_offer_t, offer.key.bytes), 0);
+    SAY(UCP_RECORD_FETCH, 0, uint64_t, THEIRS);
     end();
 }
 
@@ -175,7 +177,8 @@ static void seed_faults(void)
 
 static void seed_accesses(const ucp_region_t *region, unsigned shape)
 {
-    ucp_access_t access = {region->id, region->secret, THEIRS, (uintptr_t)region->address};
+    ucp_access_t access = {region->id, region->secret, THEIRS,
+                           .address = (uintptr_t)region->address};
     size_t length = victim_sizes[shape];
     begin();
     say(UCP_RECORD_PUT, &access, sizeof(access), length);
@@ -219,7 +222,7 @@ static void seed_origin(action_t action, unsigned shape)
     act(ACT_CLOSE, 0, 0);
     SAY(UCP_RECORD_DATA, victim_sizes[shape], ucp_data_header_t, OURS, 0);
     SAY(UCP_RECORD_FLUSHED, 0, ucp_channel_t, 0);
-    SAY(UCP_RECORD_FAULT, 0, ucp_verdict_t, 0, UCS_ERR_INVALID_ADDR);
+    SAY(UCP_RECORD_FAULT, 0, ucp_refusal_t, {0, UCS_ERR_INVALID_ADDR}, 1);
     SAY(UCP_RECORD_FLUSHED, 0, ucp_channel_t, 0);
     act(ACT_OPEN, 0, 0);
     SAY(UCP_RECORD_OPEN, 0, ucp_channel_t, UCP_CHANNEL_CALLED);

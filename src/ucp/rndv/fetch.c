@@ -1,0 +1,64 @@
+#include "ucp/rndv/fetch.h"
+
+#include "ucp/core/credit.h"
+#include "ucp/rndv/transfer.h"
+
+#include <stdlib.h>
+
+struct ucp_fetch {
+    ucp_worker_t *worker;
+    size_t length;
+    ucs_status_t status;
+    bool claimed;           /* by a receive, or to be dropped */
+    ucp_request_t *receive; /* null if it is dropped */
+    alignas(max_align_t) char payload[];
+};
+
+static void settle(ucp_fetch_t *fetch)
+{
+    if (!fetch->claimed || fetch->status == UCS_INPROGRESS)
+        return;
+    ucp_request_t *receive = fetch->receive;
+    if (receive && fetch->status == UCS_OK)
+        fetch->status =
+            ucp_data_unpack_message(&receive->data, fetch->worker, fetch->payload, fetch->length);
+    if (receive)
+        ucp_request_complete(receive, fetch->status);
+    fetch->worker->unexpected_bytes -= ucp_credit_cost(fetch->length);
+    free(fetch);
+}
+
+static void arrived(ucp_request_t *request)
+{
+    ucp_fetch_t *fetch = request->user_data;
+    fetch->status = request->result;
+    settle(fetch);
+}
+
+ucp_fetch_t *ucp_fetch_start(ucp_peer_t *peer, const ucp_offer_t *offer)
+{
+    ucp_worker_t *worker = peer->worker;
+    ucp_fetch_t *fetch = malloc(sizeof(*fetch) + offer->length);
+    ucp_request_t *request = fetch ? ucp_request_internal(worker, arrived, fetch) : NULL;
+    if (!request) {
+        free(fetch);
+        return ucp_peer_out_of_memory(peer, offer->length);
+    }
+    *fetch = (ucp_fetch_t){.worker = worker, .length = offer->length, .status = UCS_INPROGRESS};
+    worker->unexpected_bytes += ucp_credit_cost(fetch->length);
+    request->data = ucp_data_of_host(fetch->payload, fetch->length);
+    ucp_rndv_accept(peer, offer, request);
+    return fetch;
+}
+
+void ucp_fetch_receive(ucp_fetch_t *fetch, ucp_request_t *receive)
+{
+    fetch->claimed = true;
+    fetch->receive = receive;
+    settle(fetch);
+}
+
+void ucp_fetch_drop(ucp_fetch_t *fetch)
+{
+    ucp_fetch_receive(fetch, NULL);
+}
