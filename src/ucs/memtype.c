@@ -23,6 +23,7 @@ enum {
 };
 static int (*cuda_pointer_attributes)(unsigned count, const int *attributes, void **values,
                                       unsigned long long address);
+static int (*cuda_current_context)(void **context);
 
 typedef struct {
     uintptr_t start, length;
@@ -79,6 +80,7 @@ static int open_driver(void)
     }
     dl_iterate_phdr(find_program_data, NULL);
     heap_start = find_heap_start();
+    cuda_current_context = dlsym(driver, "cuCtxGetCurrent");
     cuda_pointer_attributes = function;
     return 0;
 }
@@ -108,6 +110,12 @@ int ucs_memtype_init(bool *has_driver)
     }
     *has_driver = !error && cuda_pointer_attributes;
     return error;
+}
+
+bool ucs_memtype_thread_uses_gpu(void)
+{
+    void *context = NULL;
+    return cuda_current_context && !cuda_current_context(&context) && context;
 }
 
 /* Only the live frames count: a stack's lower bound is a limit, not a mapping. */

@@ -12,5 +12,8 @@
  * memory is host memory. Returns zero, or the errno of a shortage after which it tries again. */
 int ucs_memtype_init(bool *has_driver);
 
+/* Whether the calling thread has a CUDA context. It starts nothing. */
+bool ucs_memtype_thread_uses_gpu(void);
+
 /* With `cached`, the program's heap, data and the calling thread's stack skip the driver. */
 ucs_memory_type_t ucs_memtype_detect(const void *address, bool cached);

@@ -237,6 +237,17 @@ int uct_context_stager(const uct_context_t *context, ucs_memory_type_t type, uct
     return -1;
 }
 
+void uct_context_prepare_gpu(const uct_context_t *context, const void *device_memory)
+{
+    if (!context->gpu_driver || (!device_memory && !ucs_memtype_thread_uses_gpu()))
+        return;
+    uct_reason_t why; /* the first GPU buffer reports what is missing */
+    int id = uct_context_stager(context, UCS_MEMORY_TYPE_CUDA, why);
+    const uct_ops_t *ops = id < 0 ? NULL : uct_transport_ops(id, why);
+    if (ops && ops->prepare)
+        ops->prepare(device_memory);
+}
+
 unsigned uct_context_devices(const uct_context_t *context, uct_transport_id_t id, bool thorough,
                              uct_device_t devices[static UCT_DEVICES_MAX], uct_reason_t why)
 {

@@ -29,6 +29,10 @@ const uct_ops_t *uct_transport_ops(uct_transport_id_t id, uct_reason_t why);
 /* The usable transport that stages a memory type, or -1 with the reason. */
 int uct_context_stager(const uct_context_t *context, ucs_memory_type_t type, uct_reason_t why);
 
+/* For set-up calls: runs the GPU transport's prepare(). Without `device_memory` that is only for a
+ * thread that uses a GPU already, so nothing is loaded or started for other programs. */
+void uct_context_prepare_gpu(const uct_context_t *context, const void *device_memory);
+
 /* Lists a usable transport's devices. It loads no further module unless `thorough`. */
 unsigned uct_context_devices(const uct_context_t *context, uct_transport_id_t id, bool thorough,
                              uct_device_t devices[static UCT_DEVICES_MAX], uct_reason_t why);

@@ -237,6 +237,10 @@ typedef struct uct_ops {
     ucs_status_t (*mark)(uct_iface_t *iface, void *stream, uct_copy_t *marker);
     void (*unmark)(uct_iface_t *iface, uct_copy_t *marker);
 
+    /* Does now what would later wait for the device's work: for the device that the calling thread
+     * is using, and for that of `device_memory` unless it is null. It may run on any thread. */
+    void (*prepare)(const void *device_memory);
+
     /* Device memory for ucp_mem_map(). They may run on any thread. */
     ucs_status_t (*allocate)(ucs_memory_type_t type, size_t length, void **address);
     void (*release)(void *address);

@@ -236,11 +236,14 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
         .fd = -1,
     };
     ucs_status_t status = find_memory(region, params) ?: enrol(&context->regions, region);
-    if (status == UCS_OK)
-        *memh_p = region;
-    else
+    if (status != UCS_OK) {
         release(region);
-    return status;
+        return status;
+    }
+    bool on_device = region->type != UCS_MEMORY_TYPE_HOST;
+    uct_context_prepare_gpu(&context->uct, on_device ? region->address : NULL);
+    *memh_p = region;
+    return UCS_OK;
 }
 
 ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h region)
