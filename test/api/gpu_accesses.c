@@ -171,7 +171,7 @@ ACCESS_STORY(that_are_staged_end_when_the_target_dies, .logs = true)
     memory_free(&window.memory);
 }
 
-/* As on a forced close, but the buffer outlives its worker, and another is there to take it. */
+/* As on a forced close, but the worker ends, and another is there to take its buffer. */
 ACCESS_STORY(that_are_staged_may_outlive_their_worker, .handles_errors = true, .logs = true)
 {
     require_two_gpu_ranks_of_one_host();

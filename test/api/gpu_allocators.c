@@ -94,22 +94,51 @@ STORY(allocators, a_full_card_stages_through_the_host, .on = ON_GPU, .weft_only 
     }
 }
 
+static void await_available(size_t bytes)
+{
+    while (gpu_available() < bytes) {
+        usleep(10000);
+    }
+    IDLE_BARRIER();
+}
+
 /* Neither rank calls the library while the memory comes back. */
 STORY(allocators, nothing_is_held_for_an_idle_peer, .on = ON_GPU, .weft_only = true)
 {
     require_two_gpu_ranks_of_one_host();
-    static const allocator_t allocators[] = {FROM_DEVICE, FROM_PIECES, FROM_PRIVATE_PIECES};
     const size_t size = 24 * MIB;
     ROUND_TRIP(LARGE);
     BARRIER();
     size_t before = gpu_available();
     BARRIER();
-    for (size_t i = 0; i < COUNT_OF(allocators); i++) {
-        transfer_once(allocators[i], size, i);
-    }
+    transfer_once(FROM_DEVICE, size, 1);
+    transfer_once(FROM_PIECES, size, 2);
     BARRIER();
-    while (gpu_available() + size / 2 < before) {
-        usleep(10000);
+    await_available(before - size / 2);
+}
+
+STORY(allocators, staging_memory_goes_with_its_worker, .on = ON_GPU, .weft_only = true)
+{
+    require_two_gpu_ranks_of_one_host();
+    const size_t size = 24 * MIB;
+    ROUND_TRIP(LARGE); /* this worker uses the GPU too, and stays */
+    BARRIER();
+    size_t before = gpu_available();
+    BARRIER();
+
+    ucp_worker_h lasting = me.worker;
+    ucp_ep_h lasting_ep = me.ep;
+    if (me.rank == 0) {
+        me.worker = new_worker();
+        me.ep = new_endpoint(1);
+    }
+    transfer_once(FROM_PRIVATE_PIECES, size, 1);
+    if (me.rank == 0) {
+        CHECK_EQ(traffic("cuda_ipc", "rndv_relay"), size);
+        ucp_worker_destroy(me.worker);
+        me.worker = lasting;
+        me.ep = me.eps[1] = lasting_ep;
     }
     IDLE_BARRIER();
+    await_available(before - size / 2);
 }

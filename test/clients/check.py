@@ -66,6 +66,8 @@ def all_checks() -> dict[str, Check]:
     add(gpu_checks.gpu_ucxx)
     for allocator in "cupy", "torch", "torch-expandable":
         add(gpu_checks.gpu_python, allocator=allocator)
+    for allocator in "torch", "torch-expandable":
+        add(gpu_checks.gpu_graphs, allocator=allocator)
     return dict(sorted(checks.items()))
 
 

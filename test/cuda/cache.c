@@ -5,7 +5,9 @@
 
 #include "uct/cuda_ipc/key.h"
 
+#include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 TestSuite(cache, .init = set_up, .fini = tear_down, .timeout = 60);
 TestSuite(pools, .fini = tear_down, .timeout = 60);
@@ -66,7 +68,7 @@ Test(cache, follows_addresses_that_are_used_again)
         previous = far.address;
     }
     cr_assert_gt(reused, 0);
-    cr_assert_lt(spy.opens - spy.closes, countof(sizes), "stale mappings are closed early");
+    EVENTUALLY(spy.closes == spy.opens);
 }
 
 Test(cache, makes_way_when_a_stale_neighbour_holds_the_block)
@@ -79,6 +81,32 @@ Test(cache, makes_way_when_a_stale_neighbour_holds_the_block)
     buffer_t far = peer_allocate(1000, 2);
     get(local, &far);
     cr_assert(holds(local, far.size, 2));
+}
+
+Test(cache, never_takes_freed_memory_for_its_successor)
+{
+    buffer_t freed = peer_allocate(32 * UCS_MIB, 1);
+    peer_free(&freed);
+    buffer_t successor = peer_allocate(freed.size, 2);
+    job_t job;
+    job_prepare(&job, allocate(8, 0), freed.address, 8, true);
+    if (direct_ops->copy(rig.direct, &peer_link, &freed.key, &job.copy) == UCS_INPROGRESS)
+        rig_finish(&rig, &job, 1);
+    cr_assert(peer_holds(&successor, 2));
+}
+
+Test(cache, frees_what_a_closing_worker_has_on_loan_and_nothing_of_anothers)
+{
+    void *beside = (void *)allocate(UCS_MIB, 0);
+    uct_loan_t forfeited = {.length = UCS_MIB}, kept = {.length = UCS_MIB};
+    rig_t closing;
+    rig_open(&closing);
+    cr_assert_eq(direct_ops->lend(closing.direct, beside, &forfeited), UCS_OK);
+    cr_assert_eq(direct_ops->lend(rig.direct, beside, &kept), UCS_OK);
+    rig_close(&closing);
+    size_t size;
+    cr_assert_neq(cuMemGetAddressRange(NULL, &size, forfeited.far), CUDA_SUCCESS);
+    CU(cuMemGetAddressRange(NULL, &size, kept.far));
 }
 
 Test(cache, shares_a_handle_with_the_application)
@@ -108,15 +136,60 @@ Test(cache, refuses_a_key_whose_size_is_damaged)
     cr_assert(holds(local, far.size, 1));
 }
 
-Test(cache, drops_an_unused_mapping_without_being_called)
+Test(cache, keeps_mappings_until_their_owner_frees_them)
+{
+    buffer_t far[150]; /* more than one question holds */
+    CUdeviceptr local = allocate(2 * UCS_MIB, 0);
+    for (size_t i = 0; i < countof(far); i++) {
+        far[i] = peer_allocate_pool(2 * UCS_MIB);
+        far[i].size = 8;
+        get(local, &far[i]);
+    }
+    for (size_t i = 0; i < countof(far); i += 2)
+        peer_free(&far[i]);
+    EVENTUALLY(spy.closes >= countof(far) / 2);
+    usleep(1200000); /* a mapping that is not kept would go meanwhile */
+    for (size_t i = 1; i < countof(far); i += 2)
+        get(local, &far[i]);
+    cr_assert(spy.opens == countof(far) && spy.closes == countof(far) / 2);
+}
+
+Test(cache, drops_an_unused_mapping_whose_owner_cannot_be_asked)
 {
     buffer_t far = peer_allocate(4 * UCS_MIB, 1);
     CUdeviceptr local = allocate(far.size, 0);
-    for (unsigned round = 1; round <= 2; round++) {
-        get(local, &far);
-        cr_assert_eq(spy.opens, round);
-        EVENTUALLY(spy.closes == round);
+    peer_hide();
+    get(local, &far);
+    EVENTUALLY(spy.closes == 1);
+    get(local, &far);
+    cr_assert_eq(spy.opens, 2);
+}
+
+Test(pools, of_a_stopped_peer_stay_mapped_and_keep_no_other_from_closing)
+{
+    buffer_t far[2];
+    load_module();
+    for (unsigned i = 0; i < countof(far); i++) {
+        peer_choose(i);
+        peer_start();
     }
+    use_gpu(0);
+    rig_open(&rig);
+    CUdeviceptr local = allocate(4 * UCS_MIB, 0);
+    for (unsigned i = 0; i < countof(far); i++) {
+        peer_choose(i);
+        far[i] = peer_allocate(4 * UCS_MIB, i + 1);
+        get(local, &far[i]);
+    }
+    peer_signal(SIGSTOP);
+    peer_choose(0);
+    peer_free(&far[0]);
+    EVENTUALLY(spy.closes == 1);
+
+    peer_choose(1);
+    peer_signal(SIGCONT);
+    get(local, &far[1]);
+    cr_assert(spy.opens == 2 && spy.closes == 1);
 }
 
 Test(cache, forgets_a_peer_but_lets_its_copies_end)
@@ -163,7 +236,7 @@ Test(cache, keeps_to_its_bound_by_evicting_only_the_idle)
     }
     cr_assert(spy.opens == countof(far) && spy.closes == 0);
     rig_finish(&rig, jobs, countof(jobs));
-    cr_assert_geq(spy.closes, countof(far) - 2);
+    EVENTUALLY(spy.closes == countof(far) - 2);
     for (unsigned i = 0; i < countof(far); i++)
         cr_assert(holds(local + i * 1024, 1024, i + 1));
 }
@@ -206,25 +279,23 @@ static size_t start_pool_owners(void)
     return available / 10 * 9 / (on_stand_in() ? 1 : PEERS_MAX);
 }
 
-Test(pools, of_seven_peers_stay_mapped_while_in_use_with_one_open_each)
+Test(pools, of_seven_peers_stay_mapped_with_one_open_each)
 {
     const size_t size = start_pool_owners(), slice = 64 * UCS_KIB;
     buffer_t pools[PEERS_MAX];
-    job_t jobs[PEERS_MAX];
-    CUdeviceptr local = allocate(slice, 0), aside = allocate(PEERS_MAX, 0);
-    rig_t slow; /* its copies keep each pool in use, however long this test takes */
+    CUdeviceptr local = allocate(slice, 0);
     rig_open(&rig);
-    rig_open(&slow);
     for (unsigned i = 0; i < PEERS_MAX; i++) {
         peer_choose(i);
         pools[i] = peer_allocate_pool(size);
-        start_copy(&slow, &jobs[i], aside + i, &pools[i], 0, 1, false);
     }
 
     for (unsigned turn = 0; turn < 3 * PEERS_MAX; turn++) {
         buffer_t far = pools[turn % PEERS_MAX];
         far.address += (size - slice) / 2 * (turn / PEERS_MAX); /* its start, middle and end */
         far.size = slice;
+        if (turn == PEERS_MAX)
+            sleep(2); /* they are kept however long they go unused */
         peer_choose(turn % PEERS_MAX);
         peer_fill(&far, turn + 1);
         cr_assert(peer_holds(&far, turn + 1));
@@ -233,8 +304,6 @@ Test(pools, of_seven_peers_stay_mapped_while_in_use_with_one_open_each)
     }
     cr_assert(spy.opens == PEERS_MAX && spy.closes == 0, "%u opens, %u closes", spy.opens,
               spy.closes);
-    rig_finish(&slow, jobs, PEERS_MAX);
-    rig_close(&slow);
     rig_close(&rig);
     cr_assert_eq(spy.closes, PEERS_MAX);
 }

@@ -3,13 +3,23 @@
 #include "peer.h"
 #include "spy.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
-TestSuite(capture, .init = set_up, .fini = tear_down, .timeout = 60);
-TestSuite(capture_log, .fini = tear_down, .timeout = 60);
+/* The module has yet to see the context, so that it is prepared during the capture. */
+static void set_up_unprepared(void)
+{
+    load_module();
+    peer_start();
+    rig_open(&rig);
+    use_gpu(0);
+}
+
+TestSuite(capture, .init = set_up_unprepared, .fini = tear_down, .timeout = 60);
+
+static void linger(void *unused)
+{
+    usleep(2000);
+}
 
 static CUstream new_stream(unsigned flags)
 {
@@ -77,56 +87,41 @@ Test(capture, survives_a_marker_in_another_stream_and_takes_none)
     CU(end_capture(captured));
 }
 
-Test(capture, of_a_blocking_stream_puts_off_loading_and_closing)
+static void load_and_close_during_capture(unsigned flags)
 {
     buffer_t far = peer_allocate(64, 1);
     CUdeviceptr local = allocate(far.size, 0);
-    CUstream captured = begin_capture(CU_STREAM_DEFAULT);
+    CUstream captured = begin_capture(flags);
     get_slices(local, &far, 4);
     direct_ops->forget(rig.direct, &peer_link.peer);
-    cr_assert(spy.kernels == 0 && spy.closes == 0);
-    CU(end_capture(captured));
-
-    cr_assert(holds(local, far.size, 1));
     EVENTUALLY(spy.closes == 1);
-    EVENTUALLY((get_slices(local, &far, 4), spy.kernels > 0));
-}
-
-Test(capture, of_any_stream_is_spared_by_the_setting)
-{
-    context.settings.cuda_graph_safe = true;
     rig_close(&rig);
-    rig_open(&rig);
-    buffer_t far = peer_allocate(64, 1);
-    CUdeviceptr local = allocate(far.size, 0), pieces = allocate_virtual(4 * UCS_MIB);
-    fill(pieces, 64, 2);
-    CUstream captured = begin_capture(CU_STREAM_NON_BLOCKING);
-    get_slices(local, &far, 4);
-    cr_assert(stages_as(pieces, 2));
-    direct_ops->forget(rig.direct, &peer_link.peer);
     CU(end_capture(captured));
+    cr_assert_eq(spy.kernels, 1);
     cr_assert(holds(local, far.size, 1));
 }
 
-/* The driver shows the capture of a non-blocking stream only by spoiling it. */
-Test(capture_log, names_a_spoiled_capture_and_spares_the_next)
+Test(capture, of_a_blocking_stream_survives_loading_and_closing)
 {
-    char path[32], text[1024] = "";
-    int log = memfd_create("log", 0);
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", log);
-    setenv("UCX_LOG_FILE", path, 1);
-    set_up();
-    buffer_t far = peer_allocate(64, 1);
-    CUdeviceptr local = allocate(far.size, 0);
-    for (int attempt = 0; attempt < 2; attempt++) {
-        CUstream captured = begin_capture(CU_STREAM_NON_BLOCKING);
-        get(local, &far);
-        direct_ops->forget(rig.direct, &peer_link.peer);
-        CUresult result = end_capture(captured);
-        if (attempt == 0 && !result)
-            cr_skip_test("this driver spoils no capture");
-        cr_assert_eq(result, attempt ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    load_and_close_during_capture(CU_STREAM_DEFAULT);
+}
+
+Test(capture, of_a_non_blocking_stream_survives_loading_and_closing)
+{
+    load_and_close_during_capture(CU_STREAM_NON_BLOCKING);
+}
+
+/* Here the context cannot be given its flag, and a fill returns while it is still queued. */
+Test(capture, leaves_sends_of_pieces_behind_the_fills_before_them)
+{
+    CUdeviceptr pieces = allocate_virtual(4 * UCS_MIB);
+    CUstream captured = begin_capture(CU_STREAM_NON_BLOCKING);
+    staging_ops->prepare(NULL);
+    CU(end_capture(captured));
+    for (unsigned seed = 1; seed <= 10; seed++) {
+        fill(pieces, 64, seed);
+        CU(cuLaunchHostFunc(NULL, linger, NULL));
+        CU(cuMemsetD8(pieces, 0, 64));
+        cr_assert(stages_as(pieces, 0));
     }
-    cr_assert_gt(pread(log, text, sizeof(text) - 1, 0), 0);
-    cr_assert(strstr(text, "capture of a CUDA graph"), "%s", text);
 }

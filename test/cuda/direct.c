@@ -36,12 +36,9 @@ Test(direct, moves_a_window_with_one_kernel)
 {
     buffer_t far = peer_allocate(256 * 8, 1);
     CUdeviceptr local = allocate(far.size, 0);
-    /* The kernel loads only when the GPU answers promptly that it is idle. */
-    EVENTUALLY((get_slices(local, &far, 2), spy.kernels == 1));
-    peer_fill(&far, 2);
     get_slices(local, &far, 256);
-    cr_assert(holds(local, far.size, 2));
-    cr_assert_eq(spy.kernels, 2);
+    cr_assert(holds(local, far.size, 1));
+    cr_assert_eq(spy.kernels, 1);
 }
 
 Test(direct, batches_any_alignment_and_touches_nothing_else)
@@ -52,9 +49,7 @@ Test(direct, batches_any_alignment_and_touches_nothing_else)
     for (size_t l = 0; l < countof(lengths); l++) {
         size_t stride = ucs_round_up(lengths[l] + 32, 16), size = stride * countof(jobs);
         buffer_t far = peer_allocate(size, 1);
-        CUdeviceptr local = allocate(size, 0);
-        EVENTUALLY((get_slices(local, &far, 2), spy.kernels > 0));
-        fill(local, size, 2);
+        CUdeviceptr local = allocate(size, 2);
 
         uint8_t *source = pattern(size, 1), *expected = pattern(size, 2);
         for (size_t i = 0; i < countof(jobs); i++) {
@@ -63,6 +58,7 @@ Test(direct, batches_any_alignment_and_touches_nothing_else)
             memcpy(expected + to, source + from, lengths[l]);
         }
         rig_finish(&rig, jobs, countof(jobs));
+        cr_assert_eq(spy.kernels, l + 1);
         uint8_t *found = download(local, size);
         cr_assert_eq(memcmp(found, expected, size), 0, "length %zu", lengths[l]);
         free(source);
@@ -98,6 +94,8 @@ Test(direct, mixes_sizes_while_earlier_batches_run)
 Test(direct, does_without_the_kernel_and_stream_writes)
 {
     spy.refuse_modules = spy.refuse_stream_writes = true;
+    CU(cuDevicePrimaryCtxReset(0)); /* the kernel goes with it */
+    use_gpu(0);
     buffer_t far = peer_allocate(UCS_MIB, 1);
     CUdeviceptr local = allocate(far.size, 0);
     get_slices(local, &far, 16);

@@ -108,21 +108,37 @@ static bool context_syncs_memops(void)
     return flags & 0x80; /* CU_CTX_SYNC_MEMOPS, which older headers lack */
 }
 
-Test(guest, flags_the_context_for_pieces_only_once_it_is_idle)
+Test(guest, prepares_each_context_once_for_all_workers)
 {
-    CUdeviceptr pieces = allocate_virtual(4 * UCS_MIB);
+    buffer_t far = peer_allocate(64, 1);
+    unsigned loads = spy.loads;
+    cr_assert(loads && context_syncs_memops());
+    cr_assert(exercise(allocate(64, 0), &far, 1));
+    rig_close(&rig);
+    rig_open(&rig);
+    cr_assert(exercise(allocate(64, 0), &far, 1));
+    cr_assert_eq(spy.loads, loads);
+
+    CUcontext own;
+    CU(cuCtxCreate_v2(&own, 0, 0));
+    cr_assert_not(context_syncs_memops());
+    cr_assert(stages_as(allocate(64, 2), 2));
+    cr_assert(spy.loads == 2 * loads && context_syncs_memops());
+}
+
+Test(guest, keeps_the_memory_of_a_trial_for_the_next)
+{
+    const uct_exposure_t *exposure = staging_ops->exposure;
+    void *beside = (void *)allocate(64, 0);
     CUstream theirs;
     CU(cuStreamCreate(&theirs, CU_STREAM_NON_BLOCKING));
     gate_close(theirs);
-    for (unsigned seed = 1; seed <= 20; seed++) {
-        fill(pieces, 64, seed);
-        cr_assert(stages_as(pieces, seed));
-    }
+    void *scratch = exposure->allocate_beside(beside, 256);
+    cr_assert_not_null(scratch);
+    exposure->release(scratch);
+    cr_assert_eq(exposure->allocate_beside(beside, 256), scratch);
     cr_assert_eq(cuStreamQuery(theirs), CUDA_ERROR_NOT_READY);
-    cr_assert_not(context_syncs_memops());
-
     gate_open();
-    EVENTUALLY(stages_as(pieces, 20) && context_syncs_memops());
 }
 
 Test(guest, exports_and_maps_pieces_beside_the_applications_work)
@@ -140,7 +156,7 @@ Test(guest, exports_and_maps_pieces_beside_the_applications_work)
 
 Test(guest, never_waits_behind_the_applications_work)
 {
-    buffer_t far = peer_allocate(64, 1);
+    buffer_t far = peer_allocate(64, 1), other = peer_allocate(64, 2);
     CUdeviceptr local = allocate(64, 0);
     CUstream theirs;
     CU(cuStreamCreate(&theirs, CU_STREAM_NON_BLOCKING));
@@ -148,12 +164,13 @@ Test(guest, never_waits_behind_the_applications_work)
 
     cr_assert(exercise(local, &far, 1));
     direct_ops->forget(rig.direct, &peer_link.peer);
+    usleep(100000); /* for the closing to begin */
+    cr_assert(exercise(local, &other, 2));
     cr_assert_eq(cuStreamQuery(theirs), CUDA_ERROR_NOT_READY);
-    cr_assert(spy.kernels == 0 && spy.closes == 0);
+    cr_assert(spy.kernels == 2 && spy.closes == 0);
 
     gate_open();
     EVENTUALLY(spy.closes == 1);
-    EVENTUALLY((get_slices(local, &far, 4), spy.kernels > 0));
 }
 
 Test(bare, starts_no_driver_without_gpu_memory)
@@ -161,6 +178,7 @@ Test(bare, starts_no_driver_without_gpu_memory)
     int count;
     uct_key_t key;
     rig_open(&rig);
+    staging_ops->prepare(NULL);
     cr_assert_neq(direct_ops->pack_key(&context, &count, sizeof(count), &key), UCS_OK);
     direct_ops->forget(rig.direct, &peer_link.peer);
     rig_close(&rig);

@@ -2,6 +2,7 @@
 
 #include "uct/cuda_ipc/key.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -43,6 +44,9 @@ static void serve(void)
 {
     in_peer = true;
     context.process = peer_link.peer.process;
+    uct_reason_t why;
+    if (!direct_ops->attach(&context, 0, why))
+        _exit(EXIT_FAILURE);
     order_t order;
     for (bool first = true; receive(&order); first = false) {
         if (first)
@@ -68,10 +72,16 @@ void peer_stop(void)
 {
     if (peer->pid <= 0)
         return;
+    kill(peer->pid, SIGCONT);
     shutdown(peer->channel, SHUT_RDWR); /* later peers have inherited it */
     close(peer->channel);
     waitpid(peer->pid, NULL, 0);
     peer->pid = 0;
+}
+
+void peer_signal(int signal)
+{
+    cr_assert(peer->pid > 0 && kill(peer->pid, signal) == 0);
 }
 
 void set_up(void)
@@ -94,6 +104,16 @@ static order_t ask(void (*action)(order_t *), const buffer_t *buffer, unsigned s
     order_t order = {action, *buffer, seed, false};
     cr_assert(transmit(&order) && receive(&order), "the peer has died");
     return order;
+}
+
+static void do_hide(order_t *order)
+{
+    direct_ops->detach(context.shared[0]);
+}
+
+void peer_hide(void)
+{
+    ask(do_hide, &(buffer_t){0}, 0);
 }
 
 static void do_allocate(order_t *order)

@@ -16,6 +16,10 @@ void peer_choose(unsigned index);
 /* Call it before starting CUDA, which does not survive a fork. */
 void peer_start(void);
 void peer_stop(void);
+void peer_signal(int signal);
+
+/* It answers no more questions about its memory, as if from another network namespace. */
+void peer_hide(void);
 
 /* Fixtures: the module, the peer and `rig`, with the first GPU current. */
 void set_up(void);

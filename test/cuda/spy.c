@@ -32,6 +32,13 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr address)
     return count(&spy.closes, REAL(cuIpcCloseMemHandle)(address));
 }
 
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shareable,
+                                        CUmemAllocationHandleType type)
+{
+    return count(&spy.pieces_imported,
+                 REAL(cuMemImportFromShareableHandle)(handle, shareable, type));
+}
+
 CUresult cuMemHostRegister(void *host, size_t size, unsigned flags)
 {
     return count(&spy.pins, REAL(cuMemHostRegister)(host, size, flags));
@@ -56,7 +63,8 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t length, CUst
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
-    return spy.refuse_modules ? CUDA_ERROR_INVALID_PTX : REAL(cuModuleLoadData)(module, image);
+    return spy.refuse_modules ? CUDA_ERROR_INVALID_PTX
+                              : count(&spy.loads, REAL(cuModuleLoadData)(module, image));
 }
 
 CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr to, cuuint32_t value, unsigned flags)

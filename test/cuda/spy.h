@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 extern struct spy {
-    atomic_uint exports, opens, closes, kernels, pins;
+    atomic_uint exports, opens, closes, kernels, pins, pieces_imported, loads;
 
     atomic_bool gate_next_copy; /* see gate_close() */
     atomic_bool refuse_copies, refuse_modules, refuse_stream_writes;

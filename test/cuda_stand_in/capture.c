@@ -2,6 +2,7 @@
 
 #include "stand_in.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -15,6 +16,7 @@ typedef struct {
 
 static ucs_list_t captures = UCS_LIST_INIT(captures);
 static __thread CUstreamCaptureMode thread_mode;
+static uintptr_t last_graph; /* a graph is only its number */
 
 static bool is_legacy(CUstream stream)
 {
@@ -102,6 +104,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
                            .thread = pthread_self(),
                            .blocking = queue == &current()->legacy};
     ucs_list_append(&captures, &capture->node);
+    last_graph++;
     return CUDA_SUCCESS;
 }
 
@@ -131,4 +134,28 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
     ucs_list_remove(&capture->node);
     free(capture);
     return result;
+}
+
+CUresult cuGraphCreate(CUgraph *graph, unsigned flags)
+{
+    HOLD_LOCK;
+    *graph = (CUgraph)++last_graph;
+    return check_driver();
+}
+
+CUresult cuGraphDestroy(CUgraph graph)
+{
+    return check_driver();
+}
+
+CUresult cuGraphDebugDotPrint(CUgraph graph, const char *path, unsigned flags)
+{
+    FILE *file = fopen(path, "we");
+    if (!file)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    size_t number = (uintptr_t)graph;
+    fprintf(file, "digraph dot {\nsubgraph cluster_%zu {\nlabel=\"graph_%zu\"\n}\n}\n", number,
+            number);
+    fclose(file);
+    return check_driver();
 }

@@ -47,6 +47,25 @@ CUresult check_current(void)
     return check_alive(current()) ?: current()->fault;
 }
 
+static pthread_cond_t stall_ended = PTHREAD_COND_INITIALIZER;
+
+CUresult context_stall(CUcontext context)
+{
+    unsigned long long id = context->id;
+    context->stalls++;
+    CUresult result = context_drain(context);
+    context->stalls -= context->id == id; /* a reset begins the count anew */
+    pthread_cond_broadcast(&stall_ended);
+    return result;
+}
+
+CUresult await_current(void)
+{
+    while (!check_current() && current()->stalls)
+        wait_for(&stall_ended);
+    return check_current();
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
     HOLD_LOCK;
@@ -182,8 +201,9 @@ CUresult cuCtxGetFlags(unsigned *flags)
 CUresult cuCtxSetFlags(unsigned flags)
 {
     HOLD_LOCK;
-    CUresult result =
-        check_current() ?: capture_check_context(current()) ?: context_drain(current());
+    CUresult result = await_current();
+    if (!result && (flags ^ current()->flags) & CONTEXT_SYNC_MEMOPS)
+        result = capture_check_context(current()) ?: context_stall(current());
     if (!result)
         current()->flags = flags;
     return result;

@@ -97,6 +97,7 @@ static CUresult submit(queue_t *queue, work_t work, const void *payload, bool sy
     if (synchronous && !waits) {
         work.pauses = LAG;
         target->lagging = queue;
+        target->lagging_work = queue->submitted + 1;
     }
     CUresult result = queue_submit(queue, work, payload, payload ? work.length : 0);
     return !result && waits ? queue_drain(queue) : result;

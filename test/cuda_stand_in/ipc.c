@@ -142,7 +142,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle exported, unsig
     HOLD_LOCK;
     handle_t handle;
     memcpy(&handle, &exported, sizeof(handle));
-    CUresult result = check_current() ?: capture_check_unsafe();
+    CUresult result = await_current() ?: capture_check_unsafe();
     if (result || flags != CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS || !handle.size ||
         handle.size > handle.block_size || handle.offset > handle.block_size - handle.size)
         return result ?: CUDA_ERROR_INVALID_VALUE;
@@ -160,8 +160,8 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle exported, unsig
 CUresult cuIpcCloseMemHandle(CUdeviceptr address)
 {
     HOLD_LOCK;
+    CUresult result = await_current();
     const region_t *region = region_at(address);
-    CUresult result = check_current();
     if (result || !region || region->kind != IMPORTED || region->context != current())
         return result ?: CUDA_ERROR_INVALID_VALUE;
     import_t *import = region->owner;

@@ -1,41 +1,67 @@
-/* Modules, and the one kernel that the stand-in can run. */
+/* Modules, and the two kernels that the stand-in can run. */
 
 #include "stand_in.h"
 
-#include "uct/cuda_ipc/piece.h"
+#include "spin.h"
+#include "ucs/clock.h"
+#include "uct/cuda/piece.h"
+
+#include <stdatomic.h>
+#include <unistd.h>
 
 enum {
     THREADS_MAX = 1024
 };
 
-/* A module and its kernel have no state, so their handles are their context's. */
+typedef enum {
+    NO_KERNEL,
+    COPY_KERNEL,
+    SPIN_KERNEL,
+    KERNELS
+} kernel_t;
+
+static const char *const names[KERNELS] = {"", UCT_CUDA_KERNEL_NAME, SPIN_KERNEL_NAME};
+
+/* A module has one kernel at most, and no state. So the handle of each is its context's, plus the
+ * kernel's number. */
+static uintptr_t kernel_of(const void *handle)
+{
+    return (uintptr_t)handle - (uintptr_t)current();
+}
+
 static CUresult check_handle(const void *handle)
 {
-    return check_current() ?: (handle == current() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE);
+    return check_current()
+               ?: kernel_of(handle) < KERNELS ? CUDA_SUCCESS
+                                              : CUDA_ERROR_INVALID_HANDLE;
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     HOLD_LOCK;
-    CUresult result = check_current() ?: capture_check_unsafe() ?: context_drain(current());
-    if (result || setting("CUDA_STAND_IN_NO_PTX", 0) ||
-        !strstr(image, ".entry " UCT_CUDA_KERNEL_NAME "("))
+    CUresult result = await_current() ?: capture_check_unsafe() ?: context_stall(current());
+    const char *entry = strstr(image, ".entry ");
+    kernel_t kernel = NO_KERNEL;
+    for (kernel_t known = COPY_KERNEL; entry && known < KERNELS; known++)
+        if (strstr(entry, names[known]))
+            kernel = known;
+    if (result || setting("CUDA_STAND_IN_NO_PTX", 0) || (entry && !kernel))
         return result ?: CUDA_ERROR_INVALID_PTX;
-    *module = (CUmodule)current();
+    *module = (CUmodule)((char *)current() + kernel);
     return CUDA_SUCCESS;
 }
 
 CUresult cuModuleUnload(CUmodule module)
 {
     HOLD_LOCK;
-    return check_handle(module) ?: context_drain(current());
+    return check_handle(module) ?: capture_check_unsafe() ?: context_drain(current());
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
     HOLD_LOCK;
     CUresult result = check_handle(module);
-    if (result || strcmp(name, UCT_CUDA_KERNEL_NAME) != 0)
+    if (result || strcmp(name, names[kernel_of(module)]) != 0)
         return result ?: CUDA_ERROR_NOT_FOUND;
     *function = (CUfunction)module;
     return CUDA_SUCCESS;
@@ -69,6 +95,15 @@ static void copy_pieces(work_t *work, CUcontext context)
             context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
 }
 
+static void spin(work_t *work, CUcontext context)
+{
+    const atomic_uint *released = (atomic_uint *)(uintptr_t)work->from;
+    unlock();
+    for (uint64_t deadline = ucs_after(work->length); !*released && ucs_now() < deadline;)
+        usleep(100);
+    lock();
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z,
                         unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_size,
                         CUstream stream, void **arguments, void **extra)
@@ -81,5 +116,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
         return result ?: CUDA_ERROR_INVALID_VALUE;
     work_t work = {
         .run = copy_pieces, .pauses = 1, .from = *(CUdeviceptr *)arguments[0], .length = blocks};
+    if (kernel_of(function) == SPIN_KERNEL)
+        work = (work_t){.run = spin, .from = work.from, .length = *(uint64_t *)arguments[1]};
     return queue_submit(queue, work, NULL, 0);
 }

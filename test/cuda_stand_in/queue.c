@@ -74,9 +74,14 @@ CUresult queue_submit(queue_t *queue, work_t work, const void *payload, size_t p
     return CUDA_SUCCESS;
 }
 
-CUresult queue_drain(queue_t *queue)
+CUresult queue_await(queue_t *queue, uint64_t count)
 {
-    for (uint64_t last = queue->submitted; queue->finished < last;)
+    while (queue->finished < ucs_min(count, queue->submitted))
         wait_for(&queue->changed);
     return queue->context->fault;
+}
+
+CUresult queue_drain(queue_t *queue)
+{
+    return queue_await(queue, queue->submitted);
 }

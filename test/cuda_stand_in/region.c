@@ -66,7 +66,7 @@ void region_remove_all(CUcontext context)
 
 CUresult region_free(CUdeviceptr base, unsigned kinds)
 {
-    CUresult result = check_current() ?: capture_check_unsafe() ?: context_drain(current());
+    CUresult result = await_current() ?: capture_check_unsafe() ?: context_stall(current());
     if (result)
         return result;
     region_t *region = region_at(base);
@@ -165,7 +165,7 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
     if (region->kind == VIRTUAL)
         return CUDA_ERROR_NOT_SUPPORTED;
     region->sync_memops = *(const unsigned *)value;
-    return region->lagging ? queue_drain(region->lagging) : CUDA_SUCCESS;
+    return region->lagging ? queue_await(region->lagging, region->lagging_work) : CUDA_SUCCESS;
 }
 
 CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *size, CUdeviceptr address)

@@ -69,6 +69,9 @@ CUresult queue_submit(queue_t *queue, work_t work, const void *payload, size_t p
 /* Waits, without the lock, for what has been submitted so far. */
 CUresult queue_drain(queue_t *queue);
 
+/* The same for the first `count` pieces of work only. */
+CUresult queue_await(queue_t *queue, uint64_t count);
+
 /* context.c */
 
 struct CUctx_st {
@@ -76,6 +79,7 @@ struct CUctx_st {
     CUdevice device;
     unsigned flags, retained;
     CUresult fault;
+    unsigned stalls; /* calls that hold up all new work */
     queue_t legacy;
     ucs_list_t queues;
 };
@@ -88,6 +92,12 @@ enum {
 CUcontext current(void);
 CUresult check_current(void);
 CUresult context_drain(CUcontext context);
+
+/* Waits for the work so far, and holds up other threads' new work meanwhile. */
+CUresult context_stall(CUcontext context);
+
+/* Waits until no call holds up the thread's context, and then checks that. */
+CUresult await_current(void);
 
 /* stream.c */
 
@@ -166,7 +176,8 @@ typedef struct region {
 
     unsigned long long id;
     bool sync_memops;
-    queue_t *lagging; /* where a synchronous call that has returned may still be at work */
+    queue_t *lagging;      /* where a synchronous call that has returned may still be at work */
+    uint64_t lagging_work; /* and its number there */
 
     CUdeviceptr range_base; /* the reservation of virtual memory, else the region itself */
     size_t range_size;
@@ -180,7 +191,7 @@ region_t *region_overlapping(CUdeviceptr address, size_t size);
 void region_remove(region_t *region);
 void region_remove_all(CUcontext context);
 
-/* Waits for the current context, then removes the region of one of `kinds`, as bits. */
+/* Stalls the current context, then removes the region of one of `kinds`, as bits. */
 CUresult region_free(CUdeviceptr base, unsigned kinds);
 
 /* allocate.c */

@@ -24,7 +24,7 @@ static pthread_cond_t event_reached = PTHREAD_COND_INITIALIZER;
 
 CUresult stream_queue(CUstream stream, queue_t **queue)
 {
-    CUresult result = check_current();
+    CUresult result = await_current();
     if (result)
         return result;
     bool implicit = !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;

@@ -59,7 +59,7 @@ if(TARGET weft_cuda)
     list(TRANSFORM module_sources PREPEND ${module_folder}/ REGEX ^[^/])
     target_sources(fuzz_cuda_key PRIVATE ${module_sources})
     target_compile_definitions(fuzz_cuda_key PRIVATE
-                               KERNEL_PTX="${PROJECT_SOURCE_DIR}/src/uct/cuda_ipc/kernel.ptx")
+                               KERNEL_PTX="${PROJECT_SOURCE_DIR}/src/uct/cuda/kernel.ptx")
     target_include_directories(fuzz_cuda_key SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
     target_link_libraries(fuzz_cuda_key PRIVATE cuda_stand_in)
     target_compile_options(cuda_stand_in PRIVATE -fno-sanitize=all)

@@ -4,7 +4,7 @@
 #include "harness/sandbox.h"
 #include "harness/victim.h"
 
-#include "uct/cuda_ipc/key.h"
+#include "uct/cuda_ipc/imports.h"
 
 #include <inttypes.h>
 #include <sched.h>
@@ -74,7 +74,7 @@ static void allow_own_desk(void)
     const uct_cuda_key_t *key = (const uct_cuda_key_t *)keys[IN_TWO_PIECES].bytes;
     struct sockaddr_storage address = {.ss_family = AF_UNIX};
     int length = snprintf(((struct sockaddr_un *)&address)->sun_path + 1, 64,
-                          "weft-cuda-%016" PRIx64, key->desk.name);
+                          "weft-cuda-%016" PRIx64, key->pass.desk);
     sandbox_allow(&address, offsetof(struct sockaddr_un, sun_path) + 1 + length);
 }
 
@@ -117,6 +117,7 @@ void target_run(input_t *input)
         try_copy(input);
     uct_identity_t peer = victim_peer();
     iface->ops->forget(iface, &peer);
+    uct_cuda_imports_empty(); /* or its thread may have a socket open when those are counted */
 }
 
 void target_init(void)

@@ -56,14 +56,13 @@ static const call_t calls[] = {
      RETURNS_ERROR,
      EAGAIN},
 
-    {.names = "cuStreamCreate* cuEventCreate cuMemAlloc* cuModuleLoadData cuIpcOpenMemHandle* "
-              "cuMemAddressReserve",
+    {.names = "cuStreamCreate* cuEventCreate cuMemAlloc* cuIpcOpenMemHandle* cuMemAddressReserve",
      RETURNS_ERROR,
      CUDA_OUT_OF_MEMORY,
      STORES_A_THING},
     {.names = "cuMemHostRegister*", RETURNS_ERROR, CUDA_OUT_OF_MEMORY, ADOPTS_A_THING},
-    {.names = "cuStreamDestroy* cuEventDestroy* cuMemFree* cuModuleUnload cuIpcCloseMemHandle "
-              "cuMemAddressFree cuMemHostUnregister",
+    {.names = "cuStreamDestroy* cuEventDestroy* cuMemFree* cuIpcCloseMemHandle cuMemAddressFree "
+              "cuMemHostUnregister",
      ENDS_IN_ERROR,
      CUDA_UNKNOWN,
      RELEASES_A_THING},

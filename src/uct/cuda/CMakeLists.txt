@@ -1,14 +1,14 @@
-# Both CUDA transports, as one module that is loaded when the first GPU buffer is seen.
+# Both CUDA transports, as one module that is loaded when a CUDA context or buffer is first seen.
 
 set(ipc ${CMAKE_CURRENT_SOURCE_DIR}/../cuda_ipc)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/module.map)
 
 add_library(weft_cuda MODULE
-    alarm.c allocation.c driver.c gpus.c iface.c lane.c pinned.c sweeper.c
+    alarm.c allocation.c context.c driver.c gpus.c iface.c kernel.c lane.c memops.c pinned.c
     ../cuda_copy/buffers.c ../cuda_copy/cuda_copy.c ../cuda_copy/exposure.c
     ../cuda_copy/markers.c
-    ${ipc}/batch.c ${ipc}/cuda_ipc.c ${ipc}/depot.c ${ipc}/desk.c ${ipc}/imports.c
-    ${ipc}/kernel.c ${ipc}/key.c ${ipc}/span.c)
+    ${ipc}/batch.c ${ipc}/cuda_ipc.c ${ipc}/depot.c ${ipc}/desk.c ${ipc}/desk_client.c
+    ${ipc}/imports.c ${ipc}/key.c ${ipc}/mapping.c ${ipc}/span.c ${ipc}/sweeper.c)
 target_include_directories(weft_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(weft_cuda PRIVATE -fno-semantic-interposition)
 target_link_libraries(weft_cuda PRIVATE ucp CUDA::cuda_driver Threads::Threads)
@@ -17,8 +17,8 @@ set_target_properties(weft_cuda PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft
     INSTALL_RPATH "$ORIGIN/.."
     LINK_DEPENDS ${exports})
-set_source_files_properties(${ipc}/kernel.c PROPERTIES
-    COMPILE_DEFINITIONS KERNEL_PTX="${ipc}/kernel.ptx"
-    OBJECT_DEPENDS ${ipc}/kernel.ptx)
+set_source_files_properties(kernel.c PROPERTIES
+    COMPILE_DEFINITIONS KERNEL_PTX="${CMAKE_CURRENT_SOURCE_DIR}/kernel.ptx"
+    OBJECT_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/kernel.ptx)
 
 install(TARGETS weft_cuda LIBRARY DESTINATION lib/weft)

@@ -1,27 +1,20 @@
 #include "uct/cuda/allocation.h"
 
-#include <stdatomic.h>
+#include "uct/cuda/context.h"
+#include "uct/cuda/memops.h"
 
-/* Memory from cuMemCreate has no attribute for what follows, so its whole context gets a flag. */
 static CUresult sync_context_memops(const uct_cuda_allocation_t *memory)
 {
-    static _Atomic unsigned long long flagged = ~0ULL; /* the last such context */
-    if (flagged == memory->context_id)
-        return CUDA_SUCCESS;
     uct_cuda_visit_t visit;
     CUresult result = uct_cuda_enter(memory->context, &visit);
     if (result)
         return result;
-    bool lasting;
-    result = uct_cuda_context_sync_memops(&lasting);
+    result = uct_cuda_memops_finish();
     uct_cuda_leave(&visit);
-    if (lasting)
-        flagged = memory->context_id;
     return result;
 }
 
-/* Left to itself, the driver returns from some copies and fills while they are still queued. Our
- * streams, and a peer's, are not ordered behind them. */
+/* See memops.h. */
 static CUresult sync_memops(CUdeviceptr address, const uct_cuda_allocation_t *memory, bool pieces)
 {
     if (pieces)
@@ -66,6 +59,7 @@ static CUresult describe(CUdeviceptr pointer, size_t length, uct_cuda_allocation
         return result;
     if ((result = cuCtxGetId(found->context, &found->context_id)))
         return result;
+    uct_cuda_context_prepare(found->context, found->context_id);
     if (!synchronous)
         return sync_memops(pointer, found, !owned && !pool);
     if (owned)

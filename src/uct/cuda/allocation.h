@@ -19,8 +19,8 @@ static inline bool uct_cuda_range_holds(uint64_t base, size_t size, uint64_t add
     return length <= size && address - base <= size - length;
 }
 
-/* Finds the allocation that holds all of a buffer, or fails with CUDA_ERROR_INVALID_VALUE. From
- * then on, a cudaMemcpy or cudaMemset of it that has returned has also finished. */
+/* Finds the allocation that holds all of a buffer, or fails with CUDA_ERROR_INVALID_VALUE. Its
+ * context is then prepared, and a cudaMemcpy or cudaMemset of it that has returned has finished. */
 CUresult uct_cuda_allocation_of(const void *address, size_t length, uct_cuda_allocation_t *found);
 
 /* Zero if the driver does not know the address, or has shut down. */

@@ -6,10 +6,8 @@
 /* Most copies are over sooner than a sleeper could be woken, and an alarm stalls its stream. */
 #define STAY_AWAKE (200 * UCS_MICROSECOND)
 
-void uct_cuda_iface_init(uct_cuda_iface_t *iface, const ucs_settings_t *settings)
+void uct_cuda_iface_init(uct_cuda_iface_t *iface)
 {
-    if (settings->cuda_graph_safe)
-        uct_cuda_never_ask_if_idle();
     ucs_list_init(&iface->lanes);
 }
 

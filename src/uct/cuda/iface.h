@@ -14,7 +14,7 @@ typedef struct uct_cuda_iface {
 } uct_cuda_iface_t;
 
 /* Makes no driver call: an iface may never see GPU memory. */
-void uct_cuda_iface_init(uct_cuda_iface_t *iface, const ucs_settings_t *settings);
+void uct_cuda_iface_init(uct_cuda_iface_t *iface);
 
 /* Waits for the copies that have started, and completes none. */
 void uct_cuda_iface_cleanup(uct_cuda_iface_t *iface);

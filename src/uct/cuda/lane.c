@@ -2,6 +2,7 @@
 
 #include "ucs/clock.h"
 #include "uct/cuda/alarm.h"
+#include "uct/cuda/context.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -39,6 +40,7 @@ CUresult uct_cuda_lane_create(uct_worker_t *worker, const uct_cuda_allocation_t 
     }
 
     lane->context_id = memory->context_id;
+    lane->kernel = uct_cuda_context_kernel(memory->context_id);
     lane->board = lane->pinned.host;
     lane->worker = worker;
     ucs_list_init(&lane->queued);
@@ -55,8 +57,6 @@ void uct_cuda_lane_destroy(uct_cuda_lane_t *lane)
     if (!uct_cuda_pinned_enter(&lane->pinned, &visit)) {
         cuStreamSynchronize(lane->stream);
         cuStreamDestroy(lane->stream);
-        if (lane->module)
-            cuModuleUnload(lane->module);
         uct_cuda_leave(&visit);
     }
     uct_cuda_pinned_destroy(&lane->pinned);

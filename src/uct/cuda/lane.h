@@ -30,9 +30,7 @@ typedef struct {
     ucs_status_t status;
 
     /* cuda_ipc's: see batch.c. */
-    CUmodule module;
-    CUfunction kernel;
-    uint64_t next_load;
+    CUfunction kernel; /* null if the context has none */
     unsigned pieces_used;
     unsigned gathered, gathered_before; /* since the last launch: now, and at the last look */
     uint64_t gather_until;

@@ -1,5 +1,6 @@
 /* The staging transport: copies between GPU memory and the host's. */
 
+#include "uct/cuda/context.h"
 #include "uct/cuda/gpus.h"
 #include "uct/cuda/iface.h"
 #include "uct/cuda_copy/buffers.h"
@@ -28,7 +29,9 @@ static ucs_status_t open_iface(uct_worker_t *worker, uct_iface_t **opened)
         ucs_error("cannot open cuda_copy: out of memory");
         return UCS_ERR_NO_MEMORY;
     }
-    uct_cuda_iface_init(&iface->cuda, &worker->context->settings);
+    /* The worker has met its first GPU buffer, though it may be long before that is copied. */
+    uct_cuda_context_prepare_current();
+    uct_cuda_iface_init(&iface->cuda);
     uct_cuda_markers_init(&iface->markers, worker);
     *opened = &iface->cuda.super;
     return UCS_OK;
@@ -155,6 +158,14 @@ static bool arm(uct_iface_t *iface)
     return !atomic_load(&iface_of(iface)->markers.any_passed) && uct_cuda_iface_arm(iface);
 }
 
+static void prepare(const void *device_memory)
+{
+    uct_cuda_allocation_t memory;
+    uct_cuda_context_prepare_current();
+    if (device_memory)
+        uct_cuda_allocation_of(device_memory, 0, &memory);
+}
+
 /* The thread's context, or for a thread without one the first GPU's, as cudaMalloc chooses. */
 static CUresult enter_default_context(uct_cuda_visit_t *visit)
 {
@@ -203,6 +214,7 @@ const uct_ops_t uct_cuda_copy_ops = {
     .take_back = take_back,
     .mark = mark,
     .unmark = unmark,
+    .prepare = prepare,
     .allocate = allocate,
     .release = release,
     .exposure = &uct_cuda_exposure,

@@ -1,7 +1,9 @@
 #include "uct/cuda_copy/exposure.h"
 
 #include "uct/cuda/allocation.h"
+#include "uct/cuda/gpus.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 static bool visit_owner(const void *address, uct_cuda_visit_t *visit)
@@ -55,10 +57,44 @@ static void flush(const void *address)
     uct_cuda_leave(&visit);
 }
 
-static void *allocate_beside(const void *address, size_t length)
+/* Freeing would wait for the application's kernels, so each GPU keeps the few bytes of one trial
+ * for the next. */
+static pthread_mutex_t spares_lock = PTHREAD_MUTEX_INITIALIZER;
+static uct_cuda_allocation_t spares[UCT_CUDA_GPUS_MAX];
+
+/* Keeps `memory`, and returns in it what was kept before. False if that is gone, or was nothing. */
+static bool exchange_spare(CUdevice device, uct_cuda_allocation_t *memory)
+{
+    pthread_mutex_lock(&spares_lock);
+    uct_cuda_allocation_t *spare = &spares[device % countof(spares)], previous = *spare;
+    *spare = *memory;
+    *memory = previous;
+    pthread_mutex_unlock(&spares_lock);
+    return memory->id && uct_cuda_allocation_id(memory->base) == memory->id;
+}
+
+static void free_spare(const uct_cuda_allocation_t *spare)
 {
     uct_cuda_visit_t visit;
-    if (!visit_owner(address, &visit))
+    if (uct_cuda_enter(spare->context, &visit))
+        return;
+    cuMemFree(spare->base);
+    uct_cuda_leave(&visit);
+}
+
+static void *allocate_beside(const void *address, size_t length)
+{
+    uct_cuda_allocation_t memory, spare = {0};
+    if (uct_cuda_allocation_of(address, 0, &memory))
+        return NULL;
+    if (exchange_spare(memory.device, &spare)) {
+        if (spare.device == memory.device && spare.size >= length)
+            return (void *)(uintptr_t)spare.base;
+        free_spare(&spare);
+    }
+
+    uct_cuda_visit_t visit;
+    if (uct_cuda_enter(memory.context, &visit))
         return NULL;
     CUdeviceptr pointer;
     CUresult result = cuMemAlloc(&pointer, length);
@@ -82,15 +118,11 @@ static bool read_back(const void *address, void *host, size_t length)
     return !result;
 }
 
-/* Freeing waits for the whole context, so a busy one keeps these few bytes until it ends. */
 static void release(void *address)
 {
-    uct_cuda_visit_t visit;
-    if (!visit_owner(address, &visit))
-        return;
-    if (uct_cuda_context_idle())
-        cuMemFree((uintptr_t)address);
-    uct_cuda_leave(&visit);
+    uct_cuda_allocation_t memory;
+    if (!uct_cuda_allocation_of(address, 0, &memory) && exchange_spare(memory.device, &memory))
+        free_spare(&memory); /* two trials ran at once */
 }
 
 const uct_exposure_t uct_cuda_exposure = {

@@ -1,8 +1,7 @@
 #include "uct/cuda_ipc/batch.h"
 
 #include "ucs/clock.h"
-#include "uct/cuda_ipc/kernel.h"
-#include "uct/cuda_ipc/piece.h"
+#include "uct/cuda/piece.h"
 
 /* Longer copies outlast the driver call that starts them, so batching gains nothing. */
 #define KERNEL_COPY_MAX (4 * UCS_MIB)
@@ -128,7 +127,7 @@ static void issue_ticket(uct_cuda_lane_t *lane)
 
 static CUresult launch_queued(uct_cuda_lane_t *lane, ucs_list_t *failed)
 {
-    bool batched = worth_a_kernel(lane) && uct_cuda_kernel_ready(lane) && launch_kernel(lane);
+    bool batched = lane->kernel && worth_a_kernel(lane) && launch_kernel(lane);
     issue_ticket(lane);
 
     CUresult failure = CUDA_SUCCESS;

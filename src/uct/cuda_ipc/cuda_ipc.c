@@ -6,6 +6,7 @@
 #include "uct/cuda/gpus.h"
 #include "uct/cuda_ipc/batch.h"
 #include "uct/cuda_ipc/depot.h"
+#include "uct/cuda_ipc/desk.h"
 #include "uct/cuda_ipc/imports.h"
 
 #include <inttypes.h>
@@ -83,10 +84,8 @@ static void leave(const ucs_settings_t *settings)
     uct_cuda_import_counts_t counts = {0};
     uct_cuda_desk_release();
     pthread_mutex_lock(&ifaces_lock);
-    if (--iface_count == 0) {
-        uct_cuda_depot_empty();
+    if (--iface_count == 0)
         counts = uct_cuda_imports_empty();
-    }
     pthread_mutex_unlock(&ifaces_lock);
     if (counts.opens)
         ucs_log_line(settings->stats ? UCS_LOG_LEVEL_PRINT : UCS_LOG_LEVEL_DEBUG,
@@ -120,7 +119,7 @@ static ucs_status_t open_iface(uct_worker_t *worker, uct_iface_t **opened)
         return UCS_ERR_NO_MEMORY;
     }
     const ucs_settings_t *settings = &worker->context->settings;
-    uct_cuda_iface_init(&iface->cuda, settings);
+    uct_cuda_iface_init(&iface->cuda);
     iface->cuda.retire = retire;
     iface->cache_limit = settings->cuda_ipc_cache ? settings->cuda_ipc_cache_regions : 0;
     join();
@@ -132,6 +131,7 @@ static void close_iface(uct_iface_t *super)
 {
     ipc_iface_t *iface = iface_of(super);
     uct_cuda_iface_cleanup(&iface->cuda);
+    uct_cuda_depot_leave(super);
     leave(&super->worker->context->settings);
     ucs_map_destroy(&iface->explained);
     free(iface->routes);
@@ -296,7 +296,7 @@ static CUresult queue_imported(ipc_iface_t *iface, uct_cuda_lane_t *lane, const 
     }
     hold->copies++;
     copy->scratch[HOLD] = (uintptr_t)hold;
-    uct_cuda_batch_add(lane, copy, hold->import->address + (copy->far - key->base), true);
+    uct_cuda_batch_add(lane, copy, hold->import->mapping.address + (copy->far - key->base), true);
     return CUDA_SUCCESS;
 }
 
@@ -309,7 +309,7 @@ static ucs_status_t copy_and_wait(ipc_iface_t *iface, const uct_link_t *link, uc
                                           : uct_cuda_import_acquire(key, &iface->recent, &import);
     if (result)
         return refuse(iface, link, "map the peer's buffer", result);
-    CUdeviceptr far = import ? import->address + (copy->far - key->base) : copy->far;
+    CUdeviceptr far = import ? import->mapping.address + (copy->far - key->base) : copy->far;
     ucs_status_t status = uct_cuda_batch_bypass(lane, copy, far);
     if (import)
         uct_cuda_import_release(import, 0, iface->cache_limit);
@@ -363,7 +363,7 @@ static ucs_status_t lend(uct_iface_t *super, const void *device_memory, uct_loan
     uct_cuda_allocation_t memory;
     CUdeviceptr address;
     CUresult result = uct_cuda_allocation_of(device_memory, loan->length, &memory)
-                          ?: uct_cuda_depot_take(&memory, &address, &loan->length);
+                          ?: uct_cuda_depot_take(super, &memory, &address, &loan->length);
     if (result == CUDA_ERROR_NOT_READY)
         return UCS_ERR_BUSY;
     if (result) {
@@ -380,13 +380,13 @@ static ucs_status_t lend(uct_iface_t *super, const void *device_memory, uct_loan
     ucs_status_t status =
         uct_cuda_key_pack(super->worker->context, loan->address, loan->length, &loan->key);
     if (status != UCS_OK)
-        uct_cuda_depot_put(address, loan->length);
+        uct_cuda_depot_put(super, address, loan->length);
     return status;
 }
 
 static void take_back(uct_iface_t *iface, const uct_loan_t *loan)
 {
-    uct_cuda_depot_put(loan->far, loan->length);
+    uct_cuda_depot_put(iface, loan->far, loan->length);
 }
 
 static ucs_status_t stage(uct_iface_t *super, uct_copy_t *copy)

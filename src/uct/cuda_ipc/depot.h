@@ -1,8 +1,10 @@
 /* The process's own exportable device memory, through which memory that cannot be exported is
- * relayed. It is taken on need, and freed when it has gone unused. Any thread may call these. */
+ * relayed. It is taken on need. Freeing waits for the application's kernels, so a block is kept
+ * until the iface that used it last is closed. Any thread may call these. */
 #pragma once
 
 #include "uct/cuda/allocation.h"
+#include "uct/types.h"
 
 /* Processes that share a GPU take two turns for each filling of the depot, so its size sets the
  * bandwidth between them. */
@@ -13,9 +15,10 @@ enum {
 
 /* Finds room beside an allocation for up to `length` bytes, and lowers that to what it found.
  * CUDA_ERROR_NOT_READY if all the room is in use. */
-CUresult uct_cuda_depot_take(const uct_cuda_allocation_t *beside, CUdeviceptr *address,
-                             size_t *length);
-void uct_cuda_depot_put(CUdeviceptr address, size_t length);
+CUresult uct_cuda_depot_take(const uct_iface_t *user, const uct_cuda_allocation_t *beside,
+                             CUdeviceptr *address, size_t *length);
+void uct_cuda_depot_put(const uct_iface_t *user, CUdeviceptr address, size_t length);
 
-/* Frees it all, when the last iface has closed. */
-void uct_cuda_depot_empty(void);
+/* Frees an iface's blocks, even those that it has not put back. A stalled peer that uses one later
+ * either has a mapping that keeps it apart from new memory, or fails to map it. */
+void uct_cuda_depot_leave(const uct_iface_t *user);

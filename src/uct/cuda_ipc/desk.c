@@ -1,84 +1,63 @@
 #include "uct/cuda_ipc/desk.h"
 
-#include "ucs/fd.h"
 #include "ucs/host.h"
 #include "ucs/log.h"
 #include "ucs/service.h"
+#include "ucs/siphash.h"
+#include "uct/cuda_ipc/desk_wire.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <pthread.h>
-#include <stdalign.h>
-#include <stdio.h>
+#include <stdatomic.h>
 #include <sys/epoll.h>
-#include <sys/socket.h>
-#include <sys/time.h>
-#include <sys/un.h>
-
-/* Only a peer that is stopped takes this long. */
-static const struct timeval answer_timeout = {.tv_sec = 1};
 
 typedef struct {
-    uint64_t secret, address;
-} question_t;
-
-/* A piece with its descriptor, or with neither a size nor one. */
-typedef struct {
-    uct_cuda_span_t piece;
-    struct iovec body;
-    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct msghdr message;
-} answer_t;
-
-static void answer_init(answer_t *answer)
-{
-    *answer = (answer_t){.body = {&answer->piece, sizeof(answer->piece)},
-                         .message = {.msg_iov = &answer->body,
-                                     .msg_iovlen = 1,
-                                     .msg_control = answer->control,
-                                     .msg_controllen = sizeof(answer->control)}};
-}
-
-static int open_socket(void)
-{
-    return ucs_fd_track(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-}
-
-static socklen_t address_of(const uct_cuda_desk_t *desk, struct sockaddr_un *address)
-{
-    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    return offsetof(struct sockaddr_un, sun_path) + 1 +
-           snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "weft-cuda-%016" PRIx64,
-                    desk->name);
-}
-
-/* Answering. */
+    struct sockaddr_un address;
+    socklen_t length;
+} caller_t;
 
 static void asked(ucs_watch_t *unused, uint32_t events);
 
 /* Taken before the service lock. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ucs_watch_t watch = {.fd = -1, .ready = asked};
-static uct_cuda_desk_t own;
+static _Atomic uint64_t own_name;
+static ucs_siphash_t secret; /* it never leaves the process */
 static unsigned holders;
 
-static void answer_one(void)
+static uint64_t proof_of(const uct_cuda_span_t *span)
 {
-    question_t question;
-    struct sockaddr_un caller;
-    socklen_t caller_length = sizeof(caller);
-    if (recvfrom(watch.fd, &question, sizeof(question), MSG_DONTWAIT | MSG_TRUNC,
-                 (struct sockaddr *)&caller, &caller_length) != sizeof(question) ||
-        question.secret != own.secret)
-        return;
+    return ucs_siphash(secret, span, sizeof(*span)).low;
+}
 
-    answer_t answer;
-    answer_init(&answer);
-    answer.message.msg_name = &caller;
-    answer.message.msg_namelen = caller_length;
-    int fd = -1;
-    if (uct_cuda_piece_export(question.address, &answer.piece, &fd)) {
-        answer.piece.size = answer.message.msg_controllen = 0;
+static bool is_genuine(const uct_cuda_grant_t *grant)
+{
+    return grant->proof == proof_of(&grant->span);
+}
+
+/* Returns -1 unless the piece is one of those that were granted. */
+static int export_granted(const uct_cuda_grant_t *grant, uint64_t address, uct_cuda_span_t *piece)
+{
+    int fd;
+    if (address - grant->span.base >= grant->span.size ||
+        uct_cuda_piece_export(address, piece, &fd))
+        return -1;
+    /* Other memory may have been mapped there. This comes last, so that none can slip in after. */
+    if (!uct_cuda_span_is_alive(&grant->span))
+        ucs_fd_close(&fd);
+    return fd;
+}
+
+static void hand_out_piece(caller_t *caller, const uct_cuda_question_t *question)
+{
+    uct_cuda_answer_t answer;
+    uct_cuda_answer_init(&answer);
+    answer.message.msg_name = &caller->address;
+    answer.message.msg_namelen = caller->length;
+    int fd = export_granted(question->grants, question->piece, &answer.piece);
+    if (fd < 0) {
+        answer.piece = (uct_cuda_span_t){0};
+        answer.message.msg_controllen = 0;
     } else {
         struct cmsghdr *rights = (struct cmsghdr *)answer.control;
         *rights = (struct cmsghdr){
@@ -87,6 +66,37 @@ static void answer_one(void)
     }
     sendmsg(watch.fd, &answer.message, MSG_DONTWAIT | MSG_NOSIGNAL);
     ucs_fd_close(&fd);
+}
+
+static void tell_of_living(const caller_t *caller, const uct_cuda_grant_t *grants, size_t count)
+{
+    uint64_t alive = 0;
+    bool stranger = true;
+    for (size_t i = 0; i < count; i++) {
+        if (!is_genuine(&grants[i]))
+            continue;
+        stranger = false;
+        alive |= (uint64_t)uct_cuda_span_is_alive(&grants[i].span) << i;
+    }
+    if (!stranger)
+        sendto(watch.fd, &alive, sizeof(alive), MSG_DONTWAIT | MSG_NOSIGNAL,
+               (const struct sockaddr *)&caller->address, caller->length);
+}
+
+/* Strangers get no answer, since those that they left unread would use up the socket's room. */
+static void answer_one(void)
+{
+    uct_cuda_question_t question;
+    caller_t caller = {.length = sizeof(caller.address)};
+    ssize_t length = recvfrom(watch.fd, &question, sizeof(question), MSG_DONTWAIT,
+                              (struct sockaddr *)&caller.address, &caller.length);
+    if (length < (ssize_t)uct_cuda_question_size(1))
+        return;
+    size_t count = (length - uct_cuda_question_size(0)) / sizeof(uct_cuda_grant_t);
+    if (!question.piece)
+        tell_of_living(&caller, question.grants, count);
+    else if (is_genuine(question.grants))
+        hand_out_piece(&caller, &question);
 }
 
 static void asked(ucs_watch_t *unused, uint32_t events)
@@ -103,30 +113,38 @@ static void asked(ucs_watch_t *unused, uint32_t events)
 static void start_answering(void)
 {
     static bool told;
-    if (!ucs_random(&own, sizeof(own))) {
+    uint64_t name;
+    if (!ucs_random(&name, sizeof(name)) || !ucs_random(&secret, sizeof(secret))) {
         if (!told)
             ucs_error("cuda_ipc cannot share cuMemCreate memory: %s", ucs_errno_text(errno));
         told = true;
         return;
     }
     struct sockaddr_un address;
-    socklen_t length = address_of(&own, &address);
+    socklen_t length = uct_cuda_desk_address(name, &address);
     ucs_service_lock();
-    if ((watch.fd = open_socket()) >= 0 && (bind(watch.fd, (struct sockaddr *)&address, length) ||
-                                            !ucs_service_watch(&watch, EPOLLIN)))
+    watch.fd = uct_cuda_desk_socket();
+    if (watch.fd >= 0 && !bind(watch.fd, (struct sockaddr *)&address, length) &&
+        ucs_service_watch(&watch, EPOLLIN))
+        own_name = name;
+    else
         ucs_fd_close(&watch.fd);
     ucs_service_unlock();
 }
 
-CUresult uct_cuda_desk_open(uct_cuda_desk_t *desk)
+uct_cuda_pass_t uct_cuda_desk_grant(const uct_cuda_span_t *span)
 {
     pthread_mutex_lock(&lock);
-    if (watch.fd < 0 && holders)
+    if (!own_name && holders)
         start_answering();
-    CUresult result = watch.fd < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
-    *desk = own;
+    uct_cuda_pass_t pass = {own_name, own_name ? proof_of(span) : 0};
     pthread_mutex_unlock(&lock);
-    return result;
+    return pass;
+}
+
+uint64_t uct_cuda_desk_name(void)
+{
+    return atomic_load_explicit(&own_name, memory_order_relaxed);
 }
 
 void uct_cuda_desk_hold(void)
@@ -140,117 +158,11 @@ void uct_cuda_desk_release(void)
 {
     pthread_mutex_lock(&lock);
     if (--holders == 0) {
+        own_name = 0;
         ucs_service_lock();
         ucs_service_unwatch(&watch);
         ucs_fd_close(&watch.fd);
         ucs_service_unlock();
     }
     pthread_mutex_unlock(&lock);
-}
-
-/* Asking. */
-
-static int call(const uct_cuda_desk_t *desk)
-{
-    struct sockaddr_un address;
-    socklen_t length = address_of(desk, &address);
-    int line = open_socket();
-    /* Binding to the family alone has the kernel choose a name for the answers. */
-    if (line >= 0 &&
-        (bind(line, (struct sockaddr *)&address, sizeof(address.sun_family)) ||
-         setsockopt(line, SOL_SOCKET, SO_RCVTIMEO, &answer_timeout, sizeof(answer_timeout)) ||
-         setsockopt(line, SOL_SOCKET, SO_SNDTIMEO, &answer_timeout, sizeof(answer_timeout)) ||
-         connect(line, (struct sockaddr *)&address, length)))
-        ucs_fd_close(&line);
-    return line;
-}
-
-/* Returns the piece's descriptor, or -1. */
-static int ask(int line, question_t question, uct_cuda_span_t *piece)
-{
-    enum {
-        INTERRUPTIONS_MAX = 16
-    };
-    if (send(line, &question, sizeof(question), MSG_NOSIGNAL) < 0)
-        return -1;
-    answer_t answer;
-    answer_init(&answer);
-    ssize_t length;
-    unsigned interruptions = 0;
-    while ((length = recvmsg(line, &answer.message, MSG_CMSG_CLOEXEC)) < 0)
-        if (errno != EINTR || ++interruptions == INTERRUPTIONS_MAX)
-            return -1;
-
-    int fd = -1;
-    const struct cmsghdr *rights = CMSG_FIRSTHDR(&answer.message);
-    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len >= CMSG_LEN(sizeof(fd))) {
-        memcpy(&fd, CMSG_DATA(rights), sizeof(fd));
-        fd = ucs_fd_track(fd);
-    }
-    if (length != sizeof(*piece))
-        ucs_fd_close(&fd);
-    *piece = answer.piece;
-    return fd;
-}
-
-static CUresult map_piece(int fd, CUdeviceptr address, size_t size)
-{
-    CUmemGenericAllocationHandle handle;
-    CUresult result = cuMemImportFromShareableHandle(&handle, (void *)(uintptr_t)fd,
-                                                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    if (result)
-        return result;
-    result = cuMemMap(address, size, 0, handle, 0);
-    cuMemRelease(handle); /* the mapping keeps it */
-    return result;
-}
-
-/* Extends `mapped` piece by piece, until it should be the span. */
-static CUresult map_pieces(const uct_cuda_desk_t *desk, const uct_cuda_span_t *span,
-                           CUdeviceptr address, uct_cuda_span_t *mapped)
-{
-    int line = call(desk);
-    CUresult result = line < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
-    while (!result && mapped->size < span->size) {
-        uct_cuda_span_t piece;
-        uint64_t next = span->base + mapped->size;
-        int fd = ask(line, (question_t){desk->secret, next}, &piece);
-        if (fd < 0)
-            result = CUDA_ERROR_OPERATING_SYSTEM;
-        else if (piece.base != next || !piece.size || piece.size > span->size - mapped->size)
-            result = CUDA_ERROR_INVALID_VALUE;
-        else if (!(result = map_piece(fd, address + mapped->size, piece.size)))
-            uct_cuda_span_extend(mapped, &piece);
-        ucs_fd_close(&fd);
-    }
-    ucs_fd_close(&line);
-    /* The peer may have mapped other memory there since it made the key. */
-    return result ?: mapped->id == span->id ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult uct_cuda_desk_map(const uct_cuda_desk_t *desk, const uct_cuda_span_t *span,
-                           CUdevice device, CUdeviceptr *address)
-{
-    CUresult result = cuMemAddressReserve(address, span->size, 0, 0, 0);
-    if (result)
-        return result;
-    uct_cuda_span_t mapped = {.base = span->base};
-    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, device},
-                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    result = map_pieces(desk, span, *address, &mapped)
-                 ?: cuMemSetAccess(*address, span->size, &access, 1);
-    if (result && mapped.size)
-        cuMemUnmap(*address, mapped.size);
-    if (result)
-        cuMemAddressFree(*address, span->size);
-    return result;
-}
-
-void uct_cuda_desk_unmap(CUdeviceptr address, size_t size)
-{
-    uct_cuda_visit_t visit;
-    uct_cuda_relax(&visit);
-    cuMemUnmap(address, size);
-    cuMemAddressFree(address, size);
-    uct_cuda_restore(&visit);
 }

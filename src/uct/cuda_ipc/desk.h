@@ -1,24 +1,24 @@
-/* A socket at which the service thread hands peers the descriptors of this process's pieces. They
- * are made on request and closed at once, since each would keep its memory from being freed. Unlike
- * pidfd_getfd(), this needs neither the right to trace us nor our PID namespace. */
+/* A socket at which the service thread answers peers about this process's GPU memory. It hands out
+ * the descriptors of pieces, and says whether memory that a peer has mapped is still allocated.
+ *
+ * Descriptors are made on request and closed at once, since each would keep its memory from being
+ * freed. Unlike pidfd_getfd(), this needs neither the right to trace us nor our PID namespace. */
 #pragma once
 
 #include "uct/cuda_ipc/span.h"
 
+/* Lets its holder ask about one span, and no other. Anyone can list the names of sockets. */
 typedef struct UCS_WIRE {
-    uint64_t name;
-    uint64_t secret; /* anyone can list the names of sockets */
-} uct_cuda_desk_t;
+    uint64_t desk; /* its name */
+    uint64_t proof;
+} uct_cuda_pass_t;
 
 /* The desk may be open only while it is held. A holder keeps the service thread running. */
 void uct_cuda_desk_hold(void);
 void uct_cuda_desk_release(void);
 
-/* Opens the desk on first need. */
-CUresult uct_cuda_desk_open(uct_cuda_desk_t *desk);
+/* Opens the desk on first need. If it cannot be opened, the pass is all zeros. */
+uct_cuda_pass_t uct_cuda_desk_grant(const uct_cuda_span_t *span);
 
-/* Maps a peer's span for one of our GPUs. It waits for the peer's service thread, within a bound.
- */
-CUresult uct_cuda_desk_map(const uct_cuda_desk_t *desk, const uct_cuda_span_t *span,
-                           CUdevice device, CUdeviceptr *address);
-void uct_cuda_desk_unmap(CUdeviceptr address, size_t size);
+/* Zero while it is closed. Each opening has a new name, and honours no older pass. */
+uint64_t uct_cuda_desk_name(void);

@@ -1,145 +1,227 @@
 #include "uct/cuda_ipc/imports.h"
 
 #include "ucs/map.h"
-#include "uct/cuda/sweeper.h"
+#include "uct/cuda/context.h"
+#include "uct/cuda_ipc/desk_client.h"
+#include "uct/cuda_ipc/sweeper.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
-/* Held while mappings are opened or closed, which is slow. It is taken before `lock`. */
-static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
+/* What has been idle for this many regular sweeps has for over a second. Counting sweeps spares
+ * each message a look at the clock. */
+enum {
+    TRANSIENT_SWEEPS = 3
+};
+
+/* Held while mappings are opened, and while they are closed. They are taken in this order. */
+static pthread_mutex_t opening_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t closing_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Guards what follows, and is never held across a driver call. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ucs_map_t imports;
 static ucs_list_t idle = UCS_LIST_INIT(idle); /* the longest idle first */
-static uint64_t sweeps;
+static bool sweep_wanted;                     /* once the copies now under way have ended */
 static uct_cuda_import_counts_t counts;
 
-static uint64_t name_of(uint64_t process, uint64_t allocation, uint64_t context_id)
+static uint64_t name_for(uint64_t process, uint64_t allocation, uint64_t context_id)
 {
     return (process ^ context_id << 48) + allocation;
 }
 
+static uint64_t name_of(const uct_cuda_import_t *import)
+{
+    return name_for(import->process, import->span.id, import->mapping.context_id);
+}
+
+/* Condemning. */
+
+/* The mappings that overlap a range of a process's addresses. */
+static void condemn_range(uint64_t process, uint64_t base, uint64_t size)
+{
+    pthread_mutex_lock(&lock);
+    ucs_map_for_each (uct_cuda_import_t, import, &imports) {
+        const uct_cuda_span_t *span = &import->span;
+        if (import->process == process &&
+            (span->base - base < size || base - span->base < span->size))
+            import->condemned = sweep_wanted = true;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+/* The longest idle of those that are over a limit. Needs `lock`. */
+static void condemn_excess(size_t limit)
+{
+    size_t kept = imports.count;
+    ucs_list_for_each (uct_cuda_import_t, import, &idle, node) {
+        if (kept-- <= limit)
+            break;
+        import->condemned = sweep_wanted = true;
+    }
+}
+
 /* Closing. */
 
-/* Enters the mapping's context unless that has been destroyed, and the mapping with it. */
-static bool enter(const uct_cuda_import_t *import, uct_cuda_visit_t *visit)
+/* Pieces are unmapped at once. Handles wait for their context, so each context's go together. */
+static bool close_together(const uct_cuda_mapping_t *one, const uct_cuda_mapping_t *other)
 {
-    /* Pieces outlive any context, so nothing shows whether theirs is still there. */
-    if (import->in_pieces) {
-        CUcontext primary = uct_cuda_primary_context(import->device);
-        return primary && !uct_cuda_enter(primary, visit);
-    }
-    return uct_cuda_allocation_id(import->address) == import->id &&
-           !uct_cuda_enter(import->context, visit);
+    return one->in_pieces == other->in_pieces && one->context_id == other->context_id;
 }
 
-/* Moves an idle mapping out of the cache, for close_all(). Needs `lock`. */
-static void evict(uct_cuda_import_t *import, ucs_list_t *evicted)
-{
-    ucs_map_remove(&imports, name_of(import->process, import->allocation, import->context_id));
-    ucs_list_remove(&import->node);
-    ucs_list_append(evicted, &import->node);
-    counts.evictions++;
-}
-
-static void close_all(ucs_list_t *evicted)
-{
-    ucs_list_for_each (uct_cuda_import_t, import, evicted, node) {
-        uct_cuda_visit_t visit;
-        if (import->in_pieces) {
-            uct_cuda_desk_unmap(import->address, import->size);
-        } else if (enter(import, &visit)) {
-            cuIpcCloseMemHandle(import->address);
-            uct_cuda_leave(&visit);
-        }
-        free(import);
-    }
-}
-
-/* Needs `driver_lock`, as do the next two. */
-static void trim(size_t limit)
+/* Closes the idle mappings that are condemned: those that go with a sample, or without one all. */
+static void close_condemned(void *sample)
 {
     ucs_list_t evicted = UCS_LIST_INIT(evicted);
+    pthread_mutex_lock(&closing_lock);
     pthread_mutex_lock(&lock);
-    while (imports.count > limit && !ucs_list_empty(&idle))
-        evict(ucs_list_first(&idle, uct_cuda_import_t, node), &evicted);
+    ucs_list_for_each (uct_cuda_import_t, import, &idle, node) {
+        if (!import->condemned || (sample && !close_together(&import->mapping, sample)))
+            continue;
+        ucs_map_remove(&imports, name_of(import));
+        ucs_list_remove(&import->node);
+        ucs_list_append(&evicted, &import->node);
+        counts.evictions++;
+    }
     pthread_mutex_unlock(&lock);
-    close_all(&evicted);
+    ucs_list_for_each (uct_cuda_import_t, import, &evicted, node) {
+        uct_cuda_mapping_close(&import->mapping);
+        free(import);
+    }
+    pthread_mutex_unlock(&closing_lock);
 }
 
-/* An expired mapping in the context with the lowest id from `lowest` on. */
-static const uct_cuda_import_t *next_expired(unsigned long long lowest)
+static void close_idle(void)
 {
-    const uct_cuda_import_t *next = NULL;
+    pthread_mutex_lock(&lock);
+    condemn_excess(0);
+    pthread_mutex_unlock(&lock);
+    close_condemned(NULL);
+}
+
+/* Sweeping. */
+
+/* Finds an idle mapping that is condemned, and one in pieces if there is any. */
+static bool find_condemned(uct_cuda_mapping_t *sample)
+{
+    bool found = false;
+    pthread_mutex_lock(&lock);
+    ucs_list_for_each (uct_cuda_import_t, import, &idle, node) {
+        if (import->condemned && (!found || import->mapping.in_pieces)) {
+            *sample = import->mapping;
+            found = true;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+/* Closes one context's worth. Returns false if there was nothing to close. */
+static bool close_some_condemned(void)
+{
+    uct_cuda_mapping_t sample;
+    uct_cuda_visit_t visit;
+    if (!find_condemned(&sample))
+        return false;
+    if (uct_cuda_mapping_enter(&sample, &visit)) {
+        uct_cuda_context_after_queued_work(sample.context_id, close_condemned, &sample);
+        uct_cuda_leave(&visit);
+    } else {
+        close_condemned(&sample);
+    }
+    return true;
+}
+
+/* An idle mapping, as it was when a sweep began. */
+typedef struct {
+    uint64_t desk, name;
+    uct_cuda_grant_t grant;
+} inquiry_t;
+
+static int by_desk(const void *left, const void *right)
+{
+    const inquiry_t *one = left, *other = right;
+    return (one->desk > other->desk) - (one->desk < other->desk);
+}
+
+/* Lists the idle mappings that are not yet condemned. The caller frees the list. */
+static size_t list_inquiries(inquiry_t **listed)
+{
+    size_t count = 0;
+    pthread_mutex_lock(&lock);
+    inquiry_t *inquiries = *listed = calloc(imports.count + 1, sizeof(*inquiries));
+    ucs_list_for_each (uct_cuda_import_t, import, &idle, node)
+        if (inquiries && !import->condemned)
+            inquiries[count++] =
+                (inquiry_t){import->pass.desk, name_of(import), {import->span, import->pass.proof}};
+    pthread_mutex_unlock(&lock);
+    if (count)
+        qsort(inquiries, count, sizeof(*inquiries), by_desk);
+    return count;
+}
+
+/* Asks the owner of the first inquiries about as many as fit, and returns how many are dealt with.
+ */
+static size_t inquire(const inquiry_t *inquiries, size_t available)
+{
+    uct_cuda_question_t question = {0};
+    size_t count = 0;
+    uint64_t desk = inquiries->desk, alive = 0;
+    for (; count < ucs_min(available, UCT_CUDA_GRANTS_MAX) && inquiries[count].desk == desk;
+         count++)
+        question.grants[count] = inquiries[count].grant;
+
+    ucs_status_t status = uct_cuda_desk_check(desk, &question, count, &alive);
+    if (status == UCS_ERR_TIMED_OUT) { /* a peer that is stopped frees nothing */
+        while (count < available && inquiries[count].desk == desk)
+            count++;
+        return count;
+    }
+
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < count; i++) {
+        uct_cuda_import_t *import = ucs_map_get(&imports, inquiries[i].name);
+        if (import && status != UCS_OK)
+            import->transient = true; /* nobody will tell us when it is freed */
+        else if (import && !(alive & UCS_BIT(i)))
+            import->condemned = true;
+    }
+    pthread_mutex_unlock(&lock);
+    return count;
+}
+
+static void ask_owners(void)
+{
+    inquiry_t *inquiries;
+    size_t count = list_inquiries(&inquiries);
+    for (size_t done = 0; done < count;)
+        done += inquire(inquiries + done, count - done);
+    free(inquiries);
+}
+
+static void age(void)
+{
     pthread_mutex_lock(&lock);
     ucs_list_for_each (uct_cuda_import_t, import, &idle, node)
-        if (import->expiry <= sweeps && import->context_id >= lowest &&
-            (!next || import->context_id < next->context_id))
-            next = import;
+        import->condemned |= ++import->idle_sweeps >= TRANSIENT_SWEEPS && import->transient;
     pthread_mutex_unlock(&lock);
-    return next;
 }
 
-/* Closing waits for a context's kernels, so a busy context's mappings are left for a later sweep.
- */
-static void close_expired(void)
+static void sweep(bool regular)
 {
-    unsigned long long context_id = 0;
-    for (const uct_cuda_import_t *sample; (sample = next_expired(context_id)); context_id++) {
-        context_id = sample->context_id;
-        uct_cuda_visit_t visit;
-        if (enter(sample, &visit)) {
-            bool busy = !uct_cuda_context_idle();
-            uct_cuda_leave(&visit);
-            if (busy)
-                continue;
-        }
-
-        ucs_list_t evicted = UCS_LIST_INIT(evicted);
-        pthread_mutex_lock(&lock);
-        ucs_list_for_each (uct_cuda_import_t, import, &idle, node)
-            if (import->expiry <= sweeps && import->context_id == context_id)
-                evict(import, &evicted);
-        pthread_mutex_unlock(&lock);
-        close_all(&evicted);
+    if (regular) {
+        age();
+        ask_owners();
     }
-}
-
-/* Lets the mappings that overlap a range of a process's addresses expire at once. */
-static void condemn(uint64_t process, uint64_t base, uint64_t size)
-{
+    /* Each round is a sweep of its own, so that steady evictions cannot put off the asking. */
+    if (close_some_condemned())
+        uct_cuda_sweeper_wake();
     pthread_mutex_lock(&lock);
-    ucs_map_for_each (uct_cuda_import_t, import, &imports)
-        if (import->process == process &&
-            (import->base - base < size || base - import->base < import->size))
-            import->expiry = 0;
+    bool any_left = imports.count;
     pthread_mutex_unlock(&lock);
+    if (any_left)
+        uct_cuda_sweeper_schedule();
 }
-
-/* Expiry. */
-
-static bool has_imports(void)
-{
-    pthread_mutex_lock(&lock);
-    bool any = imports.count;
-    pthread_mutex_unlock(&lock);
-    return any;
-}
-
-static void sweep(void)
-{
-    pthread_mutex_lock(&lock);
-    sweeps++;
-    pthread_mutex_unlock(&lock);
-    if (pthread_mutex_trylock(&driver_lock) == 0) {
-        close_expired();
-        pthread_mutex_unlock(&driver_lock);
-    }
-}
-
-static uct_cuda_sweeper_t sweeper = {.needed = has_imports, .sweep = sweep};
 
 /* Opening. */
 
@@ -149,7 +231,7 @@ static CUresult look_up(const uct_cuda_key_t *key, uint64_t context_id, uct_cuda
     CUresult result = CUDA_SUCCESS;
     pthread_mutex_lock(&lock);
     uct_cuda_import_t *import =
-        ucs_map_get(&imports, name_of(key->process, key->allocation, context_id));
+        ucs_map_get(&imports, name_for(key->process, key->allocation, context_id));
     if (unlikely(!import)) {
         result = CUDA_ERROR_NOT_FOUND;
     } else if (unlikely(!uct_cuda_import_matches(import, key, context_id))) {
@@ -157,47 +239,12 @@ static CUresult look_up(const uct_cuda_key_t *key, uint64_t context_id, uct_cuda
     } else {
         ucs_list_remove(&import->node);
         import->users++;
-        import->expiry = UINT64_MAX;
+        import->idle_sweeps = 0;
+        import->condemned = false;
         counts.hits++;
         *found = import;
     }
     pthread_mutex_unlock(&lock);
-    return result;
-}
-
-static CUresult map_handle(uct_cuda_import_t *import, CUipcMemHandle handle)
-{
-    uct_cuda_visit_t visit;
-    CUresult result = uct_cuda_enter(import->context, &visit);
-    if (result)
-        return result;
-    result = cuIpcOpenMemHandle(&import->address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-    if (!result) {
-        /* Copies are checked against the key's size, so it must be the truth. */
-        CUdeviceptr base = 0;
-        size_t size = 0;
-        cuMemGetAddressRange(&base, &size, import->address);
-        import->id = uct_cuda_allocation_id(import->address);
-        if (!uct_cuda_range_holds(base, size, import->address, import->size)) {
-            cuIpcCloseMemHandle(import->address);
-            result = CUDA_ERROR_MAP_FAILED;
-        }
-    }
-    uct_cuda_leave(&visit);
-    return result;
-}
-
-static CUresult map(uct_cuda_import_t *import, const uct_cuda_key_t *key)
-{
-    if (!key->in_pieces)
-        return map_handle(import, key->handle);
-    uct_cuda_visit_t visit;
-    CUresult result = uct_cuda_enter(import->context, &visit);
-    if (result)
-        return result;
-    uct_cuda_span_t span = {key->allocation, key->base, key->size};
-    result = uct_cuda_desk_map(&key->desk, &span, import->device, &import->address);
-    uct_cuda_leave(&visit);
     return result;
 }
 
@@ -209,51 +256,68 @@ static bool crowded_out(CUresult result)
            result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_TOO_MANY_PEERS;
 }
 
-/* Needs `driver_lock`. */
+/* A driver may let only one context of a GPU have a process's handles open. Closing them now would
+ * stall that context, again and again if the two take turns. */
+static void let_other_contexts_lapse(uint64_t process, uint64_t context_id)
+{
+    pthread_mutex_lock(&lock);
+    ucs_map_for_each (uct_cuda_import_t, import, &imports)
+        import->transient |= import->process == process && import->mapping.context_id != context_id;
+    pthread_mutex_unlock(&lock);
+}
+
+/* Makes way if it must: first by closing what is condemned, and only then all that is idle. */
+static CUresult open_mapping(uct_cuda_mapping_t *mapping, const uct_cuda_key_t *key,
+                             const uct_cuda_allocation_t *local)
+{
+    CUresult result = uct_cuda_mapping_open(mapping, key, local);
+    if (crowded_out(result)) {
+        ask_owners();
+        close_condemned(NULL);
+        result = uct_cuda_mapping_open(mapping, key, local);
+    }
+    if (crowded_out(result)) {
+        close_idle();
+        result = uct_cuda_mapping_open(mapping, key, local);
+    }
+    if (result == CUDA_ERROR_INVALID_CONTEXT)
+        let_other_contexts_lapse(key->process, local->context_id);
+    return result;
+}
+
+static bool store(uct_cuda_import_t *import)
+{
+    pthread_mutex_lock(&lock);
+    bool stored = ucs_map_put(&imports, name_of(import), import);
+    counts.opens += stored;
+    pthread_mutex_unlock(&lock);
+    return stored;
+}
+
+/* Needs `opening_lock`. */
 static CUresult open_import(const uct_cuda_key_t *key, const uct_cuda_allocation_t *local,
                             uct_cuda_import_t **opened)
 {
     /* What the peer had at these addresses before, it has freed. Only spans may overlap. */
-    if (!key->in_pieces) {
-        condemn(key->process, key->base, key->size);
-        close_expired();
-    }
+    if (!key->in_pieces)
+        condemn_range(key->process, key->base, key->size);
 
-    uct_cuda_import_t *import = malloc(sizeof(*import));
+    uct_cuda_import_t *import = uct_cuda_sweeper_start(sweep) ? malloc(sizeof(*import)) : NULL;
     if (!import)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *import = (uct_cuda_import_t){.process = key->process,
-                                  .allocation = key->allocation,
-                                  .base = key->base,
-                                  .size = key->size,
-                                  .in_pieces = key->in_pieces,
-                                  .device = local->device,
-                                  .context = local->context,
-                                  .context_id = local->context_id,
-                                  .users = 1,
-                                  .expiry = UINT64_MAX};
+    *import = (uct_cuda_import_t){
+        .process = key->process, .span = uct_cuda_key_span(key), .pass = key->pass, .users = 1};
     ucs_list_init(&import->node);
-    CUresult result = map(import, key);
-    if (crowded_out(result)) {
-        trim(0);
-        result = map(import, key);
+    CUresult result = open_mapping(&import->mapping, key, local);
+    if (!result && !store(import)) {
+        uct_cuda_mapping_close(&import->mapping);
+        result = CUDA_ERROR_OUT_OF_MEMORY;
     }
     if (result) {
         free(import);
         return result;
     }
-
-    pthread_mutex_lock(&lock);
-    bool stored =
-        ucs_map_put(&imports, name_of(key->process, key->allocation, local->context_id), import);
-    counts.opens += stored;
-    pthread_mutex_unlock(&lock);
-    if (!stored) {
-        ucs_list_t unwanted = UCS_LIST_INIT(unwanted);
-        ucs_list_append(&unwanted, &import->node);
-        close_all(&unwanted);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
+    uct_cuda_sweeper_schedule();
     *opened = import;
     return CUDA_SUCCESS;
 }
@@ -265,52 +329,46 @@ CUresult uct_cuda_import_acquire(const uct_cuda_key_t *key, const uct_cuda_alloc
     if (likely(result != CUDA_ERROR_NOT_FOUND))
         return result;
 
-    pthread_mutex_lock(&driver_lock);
+    pthread_mutex_lock(&opening_lock);
     result = look_up(key, local->context_id, acquired); /* another worker may have been first */
     if (result == CUDA_ERROR_NOT_FOUND)
         result = open_import(key, local, acquired);
-    pthread_mutex_unlock(&driver_lock);
-    uct_cuda_sweeper_update(&sweeper);
+    pthread_mutex_unlock(&opening_lock);
     return result;
 }
 
 void uct_cuda_import_release(uct_cuda_import_t *import, uint64_t reuses, size_t limit)
 {
+    bool tidy = false;
     pthread_mutex_lock(&lock);
     counts.hits += reuses;
-    bool unused = --import->users == 0;
-    if (unused) {
-        import->expiry = ucs_min(import->expiry, sweeps + UCT_CUDA_IDLE_SWEEPS);
+    if (--import->users == 0) {
         ucs_list_append(&idle, &import->node);
+        if (unlikely(imports.count > limit))
+            condemn_excess(limit);
+        tidy = sweep_wanted || import->condemned;
+        sweep_wanted = false;
     }
-    bool crowded = unused && imports.count > limit;
     pthread_mutex_unlock(&lock);
 
-    if (unlikely(crowded)) {
-        pthread_mutex_lock(&driver_lock);
-        trim(limit);
-        pthread_mutex_unlock(&driver_lock);
-    }
+    if (unlikely(tidy) && limit)
+        uct_cuda_sweeper_wake();
+    else if (unlikely(tidy))
+        close_condemned(NULL);
 }
 
 void uct_cuda_imports_forget(uint64_t process)
 {
-    pthread_mutex_lock(&driver_lock);
-    condemn(process, 0, UINT64_MAX);
-    close_expired();
-    pthread_mutex_unlock(&driver_lock);
+    condemn_range(process, 0, UINT64_MAX);
+    uct_cuda_sweeper_wake();
 }
 
 uct_cuda_import_counts_t uct_cuda_imports_empty(void)
 {
-    pthread_mutex_lock(&driver_lock);
+    uct_cuda_sweeper_stop();
     uct_cuda_import_counts_t totals = counts;
-    trim(0);
-    pthread_mutex_lock(&lock);
+    close_idle();
     ucs_map_destroy(&imports);
     counts = (uct_cuda_import_counts_t){0};
-    pthread_mutex_unlock(&lock);
-    pthread_mutex_unlock(&driver_lock);
-    uct_cuda_sweeper_update(&sweeper);
     return totals;
 }

@@ -1,23 +1,23 @@
 /* The process's cache of peers' allocations that it has mapped. A mapping keeps its memory alive
- * after the owner frees it, so none stays unused for long. Any thread may call these. */
+ * after the owner frees it, and closing one stalls our context. So it is kept until its owner has
+ * freed it or left, or the cache is over its bound, and then the sweeper closes it. Any thread may
+ * call these. */
 #pragma once
 
 #include "ucs/list.h"
-#include "uct/cuda/allocation.h"
-#include "uct/cuda_ipc/key.h"
+#include "uct/cuda_ipc/mapping.h"
 
 typedef struct {
-    CUdeviceptr address; /* of the allocation's first byte, in this process */
+    uct_cuda_mapping_t mapping;
 
     /* The rest is the cache's. */
-    uint64_t process, allocation, base, size; /* as in the key */
-    bool in_pieces;
-    CUdevice device;
-    CUcontext context;
-    unsigned long long context_id;
-    unsigned long long id; /* the mapping's own allocation id */
+    uint64_t process; /* these three are as in the key */
+    uct_cuda_span_t span;
+    uct_cuda_pass_t pass;
     unsigned users;
-    uint64_t expiry; /* the sweep that may close it */
+    unsigned idle_sweeps;
+    bool condemned;  /* it is closed as soon as it is idle */
+    bool transient;  /* it is closed once it has been idle for a second */
     ucs_list_t node; /* among the idle, if it is */
 } uct_cuda_import_t;
 
@@ -31,9 +31,9 @@ uct_cuda_import_counts_t uct_cuda_imports_empty(void);
 static inline bool uct_cuda_import_matches(const uct_cuda_import_t *import,
                                            const uct_cuda_key_t *key, uint64_t context_id)
 {
-    return import->process == key->process && import->allocation == key->allocation &&
-           import->base == key->base && import->size == key->size &&
-           import->context_id == context_id;
+    return import->process == key->process && import->span.id == key->allocation &&
+           import->span.base == key->base && import->span.size == key->size &&
+           import->mapping.context_id == context_id;
 }
 
 /* Maps a peer's allocation into the context of a local one, until it is released. */
@@ -41,8 +41,8 @@ CUresult uct_cuda_import_acquire(const uct_cuda_key_t *key, const uct_cuda_alloc
                                  uct_cuda_import_t **acquired);
 
 /* `reuses` are hits that the holder served itself. If the cache holds more than `limit` mappings,
- * the longest idle are closed. */
+ * the longest idle are closed: with a limit of zero, before this returns. */
 void uct_cuda_import_release(uct_cuda_import_t *import, uint64_t reuses, size_t limit);
 
-/* Closes a process's mappings as soon as they and the GPU are idle. */
+/* Has a process's mappings closed as soon as they are idle. */
 void uct_cuda_imports_forget(uint64_t process);

@@ -1,6 +1,7 @@
 #include "uct/cuda_ipc/span.h"
 
 #include "ucs/fd.h"
+#include "uct/cuda/allocation.h"
 
 /* Mapping more would hold up the peer for longer than relaying takes. */
 enum {
@@ -26,7 +27,7 @@ static CUresult piece_at(CUdeviceptr address, uct_cuda_span_t *piece)
     return result ?: exportable ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
 }
 
-void uct_cuda_span_extend(uct_cuda_span_t *span, const uct_cuda_span_t *piece)
+static void extend(uct_cuda_span_t *span, const uct_cuda_span_t *piece)
 {
     span->id = (span->id + piece->id) * UINT64_C(0x9e3779b97f4a7c15) | SPAN_MARK;
     span->size += piece->size;
@@ -42,11 +43,19 @@ CUresult uct_cuda_span_of(CUdeviceptr address, size_t length, uct_cuda_span_t *s
             return result;
         if (!count)
             *span = (uct_cuda_span_t){.base = piece.base};
-        uct_cuda_span_extend(span, &piece);
+        extend(span, &piece);
         if ((address = piece.base + piece.size) >= end)
             return CUDA_SUCCESS;
     }
     return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+bool uct_cuda_span_is_alive(const uct_cuda_span_t *span)
+{
+    if (!(span->id & SPAN_MARK))
+        return uct_cuda_allocation_id(span->base) == span->id;
+    uct_cuda_span_t now;
+    return !uct_cuda_span_of(span->base, span->size, &now) && now.id == span->id;
 }
 
 CUresult uct_cuda_piece_export(CUdeviceptr address, uct_cuda_span_t *piece, int *fd)

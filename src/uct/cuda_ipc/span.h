@@ -12,8 +12,8 @@ typedef struct UCS_WIRE {
 /* CUDA_ERROR_NOT_SUPPORTED unless all of the buffer is in pieces that can be exported. */
 CUresult uct_cuda_span_of(CUdeviceptr address, size_t length, uct_cuda_span_t *span);
 
-/* Adds the next piece to a span, which begins with its base alone. */
-void uct_cuda_span_extend(uct_cuda_span_t *span, const uct_cuda_span_t *piece);
+/* Whether the same memory is still there. It takes a whole allocation as a span too. */
+bool uct_cuda_span_is_alive(const uct_cuda_span_t *span);
 
 /* The piece at an address, and a descriptor that keeps it alive. */
 CUresult uct_cuda_piece_export(CUdeviceptr address, uct_cuda_span_t *piece, int *fd);

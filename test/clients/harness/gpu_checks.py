@@ -17,6 +17,7 @@ from .setting import SOURCES, Setting, Skipped, installed, require
 
 MPI = MPIS["openmpi4"]
 HOST_TRANSPORTS = ("sm",)
+CAPTURING_SECONDS = 30
 
 # The ring is an allgather that never copies a slice with the CPU.
 RING_ALLGATHER = {
@@ -58,17 +59,19 @@ def _require_modules(*names: str) -> None:
             raise Skipped(f"{sys.executable} has no {name}")
 
 
-def gpu_python(setting: Setting, allocator: str) -> None:
+def _run_python(setting: Setting, script: str, allocator: str, *arguments: str) -> None:
     _require_modules("mpi4py", allocator.partition("-")[0])
-    command = [
-        *MPI.launcher(2),
-        sys.executable,
-        "-m",
-        "mpi4py",
-        SOURCES / "python/gpu_buffers.py",
-        allocator,
-    ]
+    python: job.Command = [sys.executable, "-m", "mpi4py", SOURCES / "python" / script]
+    command = [*MPI.launcher(2), *python, allocator, *arguments]
     run_ranks(setting, command, {}, Traffic("cuda_ipc", 2, 64 * MIB, ("rndv",), HOST_TRANSPORTS))
+
+
+def gpu_python(setting: Setting, allocator: str) -> None:
+    _run_python(setting, "gpu_buffers.py", allocator)
+
+
+def gpu_graphs(setting: Setting, allocator: str) -> None:
+    _run_python(setting, "gpu_graphs.py", allocator, str(CAPTURING_SECONDS))
 
 
 def gpu_dask(setting: Setting) -> None:

@@ -1,0 +1,25 @@
+/* What is set up once in each of the application's contexts, and lasts as long as that does.
+ *
+ * Loading code, setting a flag, freeing memory and closing an IPC handle each wait for the work
+ * that is queued in the context, and meanwhile hold up every thread's copies and launches there. If
+ * a kernel of the application is waiting for a message, that is for ever. Asking first whether the
+ * context is idle would spoil graph captures. So these calls are made early, or rarely.
+ *
+ * Any thread may call these. */
+#pragma once
+
+#include "uct/cuda/driver.h"
+
+/* Loads the copy kernel and sets the context's flags, unless that has been done. */
+void uct_cuda_context_prepare(CUcontext context, unsigned long long id);
+
+/* The same for the calling thread's context, if it has one. */
+void uct_cuda_context_prepare_current(void);
+
+/* The copy kernel of a prepared context, or null. */
+CUfunction uct_cuda_context_kernel(unsigned long long id);
+
+/* Runs `stalling`, which makes calls of the kind above, once the work now queued in the current
+ * context is over. Nothing is held up until then, so a kernel that is waiting gets its message. */
+void uct_cuda_context_after_queued_work(unsigned long long id, void (*stalling)(void *),
+                                        void *argument);

@@ -1,0 +1,16 @@
+/* Asking at a peer's desk. Each question waits for the peer's service thread, within a bound. */
+#pragma once
+
+#include "uct/cuda_ipc/desk_wire.h"
+
+/* Returns a socket on which to ask for pieces, or -1. */
+int uct_cuda_desk_connect(uint64_t desk);
+
+/* Returns the descriptor of the piece at an address, or -1. */
+int uct_cuda_desk_fetch(int line, const uct_cuda_grant_t *grant, uint64_t address,
+                        uct_cuda_span_t *piece);
+
+/* Sets a bit in `alive` for each of the question's grants whose memory is still allocated. Returns
+ * UCS_ERR_TIMED_OUT if the peer is stopped, and UCS_ERR_UNREACHABLE if it cannot be asked. */
+ucs_status_t uct_cuda_desk_check(uint64_t desk, const uct_cuda_question_t *question, size_t count,
+                                 uint64_t *alive);

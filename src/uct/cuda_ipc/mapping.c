@@ -1,0 +1,108 @@
+#include "uct/cuda_ipc/mapping.h"
+
+#include "uct/cuda_ipc/desk_client.h"
+
+static CUresult open_handle(uct_cuda_mapping_t *mapping, CUipcMemHandle handle)
+{
+    CUresult result =
+        cuIpcOpenMemHandle(&mapping->address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    if (result)
+        return result;
+    /* Copies are checked against the key's size, so it must be the truth. */
+    CUdeviceptr base = 0;
+    size_t size = 0;
+    cuMemGetAddressRange(&base, &size, mapping->address);
+    mapping->id = uct_cuda_allocation_id(mapping->address);
+    if (uct_cuda_range_holds(base, size, mapping->address, mapping->size))
+        return CUDA_SUCCESS;
+    cuIpcCloseMemHandle(mapping->address);
+    return CUDA_ERROR_MAP_FAILED;
+}
+
+static CUresult map_piece(int fd, CUdeviceptr address, size_t size)
+{
+    CUmemGenericAllocationHandle handle;
+    CUresult result = cuMemImportFromShareableHandle(&handle, (void *)(uintptr_t)fd,
+                                                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    if (result)
+        return result;
+    result = cuMemMap(address, size, 0, handle, 0);
+    cuMemRelease(handle); /* the mapping keeps it */
+    return result;
+}
+
+/* Maps piece by piece, and counts the bytes in `mapped`. */
+static CUresult map_pieces(const uct_cuda_key_t *key, CUdeviceptr address, size_t *mapped)
+{
+    const uct_cuda_grant_t grant = {uct_cuda_key_span(key), key->pass.proof};
+    int line = uct_cuda_desk_connect(key->pass.desk);
+    CUresult result = line < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
+    while (!result && *mapped < key->size) {
+        uct_cuda_span_t piece;
+        uint64_t next = key->base + *mapped;
+        int fd = uct_cuda_desk_fetch(line, &grant, next, &piece);
+        if (fd < 0)
+            result = CUDA_ERROR_OPERATING_SYSTEM;
+        else if (piece.base != next || !piece.size || piece.size > key->size - *mapped)
+            result = CUDA_ERROR_INVALID_VALUE;
+        else if (!(result = map_piece(fd, address + *mapped, piece.size)))
+            *mapped += piece.size;
+        ucs_fd_close(&fd);
+    }
+    ucs_fd_close(&line);
+    return result;
+}
+
+static CUresult open_span(uct_cuda_mapping_t *mapping, const uct_cuda_key_t *key, CUdevice device)
+{
+    CUresult result = cuMemAddressReserve(&mapping->address, mapping->size, 0, 0, 0);
+    if (result)
+        return result;
+    size_t mapped = 0;
+    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, device},
+                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    result = map_pieces(key, mapping->address, &mapped)
+                 ?: cuMemSetAccess(mapping->address, mapping->size, &access, 1);
+    if (result && mapped)
+        cuMemUnmap(mapping->address, mapped);
+    if (result)
+        cuMemAddressFree(mapping->address, mapping->size);
+    return result;
+}
+
+CUresult uct_cuda_mapping_open(uct_cuda_mapping_t *mapping, const uct_cuda_key_t *key,
+                               const uct_cuda_allocation_t *local)
+{
+    *mapping = (uct_cuda_mapping_t){.size = key->size,
+                                    .in_pieces = key->in_pieces,
+                                    .context = local->context,
+                                    .context_id = local->context_id};
+    uct_cuda_visit_t visit;
+    CUresult result = uct_cuda_enter(local->context, &visit);
+    if (result)
+        return result;
+    result =
+        key->in_pieces ? open_span(mapping, key, local->device) : open_handle(mapping, key->handle);
+    uct_cuda_leave(&visit);
+    return result;
+}
+
+bool uct_cuda_mapping_enter(const uct_cuda_mapping_t *mapping, uct_cuda_visit_t *visit)
+{
+    return !mapping->in_pieces && uct_cuda_allocation_id(mapping->address) == mapping->id &&
+           !uct_cuda_enter(mapping->context, visit);
+}
+
+void uct_cuda_mapping_close(const uct_cuda_mapping_t *mapping)
+{
+    uct_cuda_visit_t visit;
+    if (mapping->in_pieces) { /* they outlive any context, and need none */
+        uct_cuda_relax(&visit);
+        cuMemUnmap(mapping->address, mapping->size);
+        cuMemAddressFree(mapping->address, mapping->size);
+        uct_cuda_restore(&visit);
+    } else if (uct_cuda_mapping_enter(mapping, &visit)) {
+        cuIpcCloseMemHandle(mapping->address);
+        uct_cuda_leave(&visit);
+    }
+}
