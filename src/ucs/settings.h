@@ -47,7 +47,6 @@ typedef struct {
     uint64_t keepalive_ns;         /* UCX_KEEPALIVE_INTERVAL; UINT64_MAX for never */
     bool cuda_ipc_cache;           /* UCX_CUDA_IPC_CACHE */
     size_t cuda_ipc_cache_regions; /* UCX_CUDA_IPC_CACHE_MAX_REGIONS */
-    bool cuda_graph_safe;          /* WEFT_CUDA_GRAPH_SAFE */
     size_t max_rndv_rails;         /* UCX_MAX_RNDV_RAILS */
     int ib_gid_index;         /* UCX_IB_GID_INDEX; this and the next three may be UCS_NUMBER_AUTO */
     int ib_service_level;     /* UCX_IB_SL */

@@ -28,9 +28,6 @@ const ucs_setting_t ucs_settings_table[] = {
      .help = "Keep a peer's GPU allocation mapped between transfers."},
     {"UCX_CUDA_IPC_CACHE_MAX_REGIONS", "1024", &ucs_setting_count, FIELD(cuda_ipc_cache_regions),
      .help = "How many GPU allocations of peers stay mapped. Only idle ones are evicted."},
-    {"WEFT_CUDA_GRAPH_SAFE", "n", &ucs_setting_bool, FIELD(cuda_graph_safe),
-     .help = "Never ask whether a GPU is idle, which can spoil the capture of a CUDA graph. Then "
-             "idle mappings and staging memory are kept, and messages are copied one by one."},
     {"UCX_MAX_RNDV_RAILS", "2", &ucs_setting_count, FIELD(max_rndv_rails),
      .help = "How many RDMA ports a large transfer is striped over, up to 4."},
     {"UCX_IB_GID_INDEX", "auto", &ucs_setting_octet, FIELD(ib_gid_index),
