@@ -109,21 +109,25 @@ install_test_packages() {
         python3 python3-venv openmpi-bin libopenmpi-dev mpich libmpich-dev netpipe-openmpi
     # For the test of settings under a Turkish locale.
     install_debian_packages locales
-    # For test/fuzz and test/models.
+    # For test/install.
+    install_debian_packages git dpkg-dev groff-base
+}
+
+install_long_test_packages() {
+    # For test/fuzz, test/models and test/install's build with Clang.
     install_debian_packages clang libclang-rt-dev spin
     # For the soft-RoCE guest of test/ib/guest.sh.
     install_debian_packages qemu-system-x86 busybox-static kmod cpio \
         ibverbs-providers ibverbs-utils rdmacm-utils perftest
-    # For test/install and test/aarch64.
-    install_debian_packages git clang dpkg-dev groff-base
-    [[ -n $(aarch64_obstacle) ]] ||
-        install_debian_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+}
+
+install_aarch64_packages() {
+    install_debian_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+    cached arm64 unpack_arm64_packages libcriterion-dev
 }
 
 # What goes into the cache. The release build needs none of it, and runs meanwhile.
 install_test_peers() {
-    [[ -n $(aarch64_obstacle) ]] || cached arm64 unpack_arm64_packages libcriterion-dev
-
     if find_conda >/dev/null; then
         local ucx=ucx=1.22.0 mpi4py=mpi4py==4.1.2
         cached conda/ucx make_conda_prefix "$ucx"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# On a fresh Debian or Ubuntu machine: installs what the tests need, and runs them all.
+# On a fresh Debian or Ubuntu machine: installs what the tests need, and runs them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source tools/packages.sh
@@ -7,11 +7,12 @@ source tools/stages.sh
 
 usage() {
     cat <<'END'
-usage: tools/test.sh [--full] [--lint] [--serial] [FLAVOUR...]
-  --full     run the long suites in full, not a quick cut of each
+usage: tools/test.sh [--all | --full] [--lint] [--serial] [FLAVOUR...]
+  --all      also run the tests in test/long_tests.txt, and those for aarch64
+  --full     as --all, with the long suites in full rather than a cut of each
   --lint     run the linters too
   --serial   neither build nor lint while tests run
-  FLAVOUR    release, asan, tsan or aarch64; all four unless some are named
+  FLAVOUR    release, asan, tsan or aarch64; the first three unless some are named
 END
 }
 
@@ -64,6 +65,10 @@ build() {
     ninja -C "build-test/$1" -j "$(nproc)" -k 0 "${wanted[@]}"
 }
 
+long_tests() {
+    awk -v flavour="$1" '$1 == flavour { print "^" $2 "$" }' test/long_tests.txt | paste -sd '|'
+}
+
 run_tests() {
     local status=0 choice=()
     if [[ -n ${label[$1]} ]]; then
@@ -71,6 +76,7 @@ run_tests() {
         # These differ little from another set-up, and the release flavour has run them.
         [[ ${WEFT_TEST_FULL-} == 1 ]] || choice+=(--label-exclude '^variation$')
     fi
+    $all || [[ -z $(long_tests "$1") ]] || choice+=(--exclude-regex "$(long_tests "$1")")
     ctest --test-dir "build-test/$1" --parallel "$(nproc)" --output-on-failure --no-tests=error \
         "${choice[@]}" || status=1
     # ctest lists the skipped tests, but not why.
@@ -94,8 +100,18 @@ test_each() {
     done
 }
 
+wants_aarch64() {
+    [[ " ${flavours[*]} " == *" aarch64 "* && -z $(aarch64_obstacle) ]]
+}
+
 install_system_packages() {
     install_test_packages
+    if $all; then
+        install_long_test_packages
+    fi
+    if wants_aarch64; then
+        install_aarch64_packages
+    fi
     if $lint; then
         install_lint_packages
     fi
@@ -111,10 +127,11 @@ meanwhile() {
     if $serial; then "${@:2}"; else in_background "$1" when_idle "${@:2}"; fi
 }
 
-lint=false serial=false flavours=()
+all=false lint=false serial=false flavours=()
 for option in "$@"; do
     case $option in
-    --full) export WEFT_TEST_FULL=1 ;;
+    --all) all=true ;;
+    --full) all=true && export WEFT_TEST_FULL=1 ;;
     --lint) lint=true ;;
     --serial) serial=true ;;
     release) flavours=(release "${flavours[@]}") ;; # first, as the linters read its folder
@@ -123,14 +140,16 @@ for option in "$@"; do
     *) usage >&2 && exit 2 ;;
     esac
 done
-[[ ${#flavours[@]} -gt 0 ]] || flavours=(release asan tsan aarch64)
+if [[ ${#flavours[@]} -eq 0 ]]; then
+    flavours=(release asan tsan)
+    ! $all || flavours+=(aarch64)
+fi
 first=${flavours[0]} others=("${flavours[@]:1}")
 
 stage "install system packages" install_system_packages
 stage_passed "install system packages" || report_stages
 
 in_background peers stage "install peers" install_test_peers
-[[ $first != aarch64 ]] || join_job peers
 build_each "$first"
 join_job peers
 
