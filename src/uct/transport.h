@@ -188,6 +188,10 @@ typedef struct uct_ops {
     ucs_status_t (*pack_key)(const uct_context_t *context, const void *address, size_t length,
                              uct_key_t *key);
 
+    /* For a transport whose keys above only let a peer read: one with which it fills the buffer. */
+    ucs_status_t (*pack_receive_key)(const uct_context_t *context, const void *address,
+                                     size_t length, uct_key_t *key);
+
     /* For a transport whose hardware checks keys: as above, but the key allows only `access`, as
      * UCT_ACCESS_ bits, to these very bytes, and nothing once it is released. */
     ucs_status_t (*pack_checked_key)(const uct_context_t *context, const void *address,

@@ -45,8 +45,11 @@ static bool pack_key(ucp_transfer_t *transfer, uct_key_t *key)
         return true;
     }
     key->transport = iface->id;
-    if (iface->ops->pack_key(iface->worker->context, transfer->request->data.buffer,
-                             transfer->length, key) != UCS_OK) {
+    __auto_type pack = iface->ops->pack_key;
+    if (!transfer->sending && iface->ops->pack_receive_key)
+        pack = iface->ops->pack_receive_key;
+    if (pack(iface->worker->context, transfer->request->data.buffer, transfer->length, key) !=
+        UCS_OK) {
         key->length = 0;
         return false;
     }
