@@ -57,7 +57,7 @@ endif()
 
 find_package(PkgConfig QUIET)
 if(PkgConfig_FOUND)
-    pkg_check_modules(Rdma QUIET IMPORTED_TARGET libibverbs>=1.12 hwloc>=2.1 numa)
+    pkg_check_modules(Rdma QUIET IMPORTED_TARGET libibverbs>=1.13 hwloc>=2.1 numa)
     pkg_check_modules(Rdmacm QUIET IMPORTED_TARGET librdmacm libibverbs)
 endif()
 if(NOT WEFT_VERBS)
