@@ -18,6 +18,9 @@ enum {
 };
 
 atomic_uint card_gpu_registrations;
+atomic_int card_registrations;
+atomic_size_t card_writable_bytes;
+atomic_bool card_ready_for_forks;
 atomic_size_t card_staged_bytes;
 
 static int (*real_poll_cq)(struct ibv_cq *cq, int count, struct ibv_wc *completions);
@@ -83,6 +86,7 @@ static struct ibv_mr *register_gpu(struct ibv_pd *pd, uint64_t address, size_t l
     struct ibv_mr *mr = REAL(ibv_reg_mr_iova2)(pd, view + skew, length, iova, access);
     munmap(view, skew + length); /* the pages are pinned */
     gpu_memory_in_use = mr;
+    card_registrations += mr != NULL;
     return mr;
 }
 
@@ -91,7 +95,21 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
 {
     if ((card_is("peer_memory") || card_is("faulty")) && gpu_bytes((uintptr_t)addr))
         return register_gpu(pd, (uintptr_t)addr, length, iova, access);
-    return REAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access);
+    struct ibv_mr *mr = REAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access);
+    card_registrations += mr != NULL;
+    card_writable_bytes += mr && access & IBV_ACCESS_REMOTE_WRITE ? length : 0;
+    return mr;
+}
+
+enum ibv_fork_status ibv_is_fork_initialized(void)
+{
+    return card_is("old_kernel") ? IBV_FORK_DISABLED : REAL(ibv_is_fork_initialized)();
+}
+
+int ibv_fork_init(void)
+{
+    card_ready_for_forks = !card_registrations;
+    return REAL(ibv_fork_init)();
 }
 
 struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,
@@ -111,6 +129,7 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 {
     struct ibv_mr *expected = mr;
     atomic_compare_exchange_strong(&gpu_memory_in_use, &expected, NULL);
+    card_registrations--;
     return REAL(ibv_dereg_mr)(mr);
 }
 

@@ -2,6 +2,7 @@
  * TEST_CARD to one of:
  *
  *   no_srq        has no shared receive queues
+ *   old_kernel    says that the kernel does not keep pinned pages with the parent of a fork
  *   dma_buf       registers the stand-in GPU's memory as a dma-buf
  *   peer_memory   registers it by address
  *   faulty        registers it, but every RDMA then ends in a local protection error, as it does
@@ -13,6 +14,14 @@
 #include <stddef.h>
 
 extern atomic_uint card_gpu_registrations;
+
+/* The registrations that exist, and the bytes of host memory that peers were ever allowed to write.
+ */
+extern atomic_int card_registrations;
+extern atomic_size_t card_writable_bytes;
+
+/* Whether ibv_fork_init() came before any registration. */
+extern atomic_bool card_ready_for_forks;
 
 /* All that Weft has had the driver copy between the GPU and the host. */
 extern atomic_size_t card_staged_bytes;

@@ -179,6 +179,7 @@ STORY(cards, the_cache_makes_room_for_queues, .on = ON_VERBS, .given = GIVEN_NOT
     static const saboteur_tally_t calls[] = {
         {"ibv_reg_mr_iova2", 0}, {"ibv_create_cq", 0}, {"ibv_create_srq", 0}, {"ibv_create_qp", 1}};
     const size_t size = 40 * KIB;
+    ucp_worker_h earlier[COUNT_OF(calls)]; /* the cache would be emptied with the last */
     char *buffer = buffer_filled(size, 1);
     for (size_t i = 0; i <= COUNT_OF(calls); i++) {
         connect_once();
@@ -189,9 +190,15 @@ STORY(cards, the_cache_makes_room_for_queues, .on = ON_VERBS, .given = GIVEN_NOT
             BARRIER();
             close_all();
             BARRIER();
-            replace_worker(&(ucp_worker_params_t){0});
+            earlier[i] = me.worker;
+            me.worker = new_worker();
+            publish_address(me.worker);
             saboteur_aim(calls[i].name, calls[i].calls, ENOMEM);
             IDLE_BARRIER();
         }
+    }
+    BARRIER();
+    for (size_t i = 0; i < COUNT_OF(earlier); i++) {
+        ucp_worker_destroy(earlier[i]);
     }
 }

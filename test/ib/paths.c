@@ -1,7 +1,9 @@
 /* What carries the data, by Weft's counters and the devices' own. */
+#include "card.h"
 #include "host.h"
 
 #include <sys/mman.h>
+#include <sys/shm.h>
 
 /* Sends a message, and checks the least share of it that each device carried. */
 static void check_shares(size_t first, size_t second)
@@ -100,4 +102,70 @@ STORY(paths, a_buffer_that_is_mapped_again_or_constant_is_sent_as_it_is_now, .on
         CHECK_PATTERN(buffer, MEDIUM, round);
     }
     CHECK_EQ(traffic("rc_verbs", "rndv_copy"), 0);
+}
+
+STORY(paths, a_segment_attached_over_a_buffer_is_what_is_sent, .on = ON_VERBS)
+{
+    char *buffer = mmap(NULL, MEDIUM, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (int round = 0; round < 2; round++) {
+        if (me.rank == 0 && round == 1) {
+            int segment = shmget(IPC_PRIVATE, MEDIUM, 0600);
+            CHECK(shmat(segment, buffer, SHM_REMAP) == buffer);
+            CHECK_EQ(shmctl(segment, IPC_RMID, NULL), 0);
+        }
+        if (me.rank == 0) {
+            buffer_fill(buffer, MEDIUM, round);
+        }
+        AWAIT(me.rank == 0 ? post_send(buffer, MEDIUM, 1) : post_recv(buffer, MEDIUM, 1));
+        CHECK_PATTERN(buffer, MEDIUM, round);
+    }
+}
+
+STORY(paths, a_buffer_that_is_sent_again_is_not_registered_again, .on = ON_VERBS)
+{
+    char *buffer = buffer_filled(MEDIUM, 1);
+    ROUND_TRIP(SMALL);
+    int before = card_registrations;
+    for (int round = 0; round < 3; round++) {
+        AWAIT(me.rank == 0 ? post_send(buffer, MEDIUM, 1) : post_recv(buffer, MEDIUM, 1));
+        CHECK_EQ(card_registrations, before + 2); /* one for each rail, still in the cache */
+    }
+}
+
+STORY(paths, no_peer_may_write_to_a_buffer_that_is_read, .on = ON_VERBS)
+{
+    ROUND_TRIP(MEDIUM);
+    CHECK_EQ(traffic("rc_verbs", "rndv_get"), MEDIUM);
+    CHECK_EQ(card_writable_bytes, 0);
+}
+
+STORY(paths, a_sender_may_write_only_the_receive_and_only_until_it_ends, .on = ON_VERBS,
+      .env = "UCX_RNDV_SCHEME=put_zcopy UCX_MAX_RNDV_RAILS=1")
+{
+    ROUND_TRIP(SMALL);
+    int before = card_registrations;
+    TRANSFER(MEDIUM, 1);
+    CHECK_EQ(traffic("rc_verbs", "rndv_put"), me.rank == 0 ? MEDIUM : 0);
+    CHECK_EQ(card_writable_bytes, me.rank == 1 ? MEDIUM : 0);
+    CHECK(me.rank == 0 || card_registrations == before);
+}
+
+STORY(paths, no_registration_outlasts_the_last_worker, .on = ON_VERBS)
+{
+    char *buffer = buffer_filled(MEDIUM, 1);
+    AWAIT(me.rank == 0 ? post_send(buffer, MEDIUM, 1) : post_recv(buffer, MEDIUM, 1));
+    BARRIER();
+    close_all();
+    BARRIER();
+    ucp_worker_destroy(me.worker);
+    me.worker = NULL;
+    CHECK_EQ(card_registrations, 0);
+    IDLE_BARRIER();
+    me.worker = new_worker();
+}
+
+STORY(paths, an_old_kernel_is_made_safe_for_forks, .on = ON_VERBS, .env = "TEST_CARD=old_kernel")
+{
+    ROUND_TRIP(MEDIUM);
+    CHECK(card_ready_for_forks);
 }

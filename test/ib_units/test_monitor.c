@@ -122,6 +122,47 @@ Test(monitor, brk_that_shrinks_and_grows)
     expect_registered_afresh(pages, 4);
 }
 
+/* The kernel reports neither this nor the segment's going. */
+static char *attach_over(char *page)
+{
+    int segment = shmget(IPC_PRIVATE, PAGE, 0600);
+    cr_assert_eq(shmat(segment, page, SHM_REMAP), page);
+    cr_assert_eq(shmctl(segment, IPC_RMID, NULL), 0);
+    return page;
+}
+
+Test(monitor, a_segment_attached_over_any_page)
+{
+    for (size_t i = 0; i < 7; i++) {
+        char *pages = cached_pages(7);
+        attach_over(pages + i * PAGE);
+        cr_expect_not(card_hits(&card, pages, 7 * PAGE));
+        cr_expect_eq(card.regions, 0);
+    }
+}
+
+Test(monitor, a_new_mapping_where_a_segment_was_attached)
+{
+    char *pages = cached_pages(2);
+    cr_assert_eq(shmdt(attach_over(pages)), 0);
+    cr_assert_eq(shmdt(attach_over(pages + PAGE)), 0);
+    map_pages(pages, 2);
+
+    /* Another cache has the new mapping watched first. */
+    card_t other;
+    card_open(&other, SIZE_MAX, SIZE_MAX);
+    card_hits(&other, pages, PAGE);
+    expect_registered_afresh(pages, 2);
+    card_close(&other);
+}
+
+Test(monitor, a_watched_mapping_moved_to_where_a_segment_was_attached)
+{
+    char *from = cached_pages(1), *to = attach_over(cached_pages(1));
+    cr_assert_eq(mremap(from, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, to), to);
+    expect_registered_afresh(to, 1);
+}
+
 Test(monitor, a_loss_spares_the_neighbours)
 {
     char *pages = map_pages(NULL, 3);

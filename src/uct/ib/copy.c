@@ -41,7 +41,7 @@ static unsigned open_lanes(const ib_link_t *link, const ib_key_t *key)
 static unsigned usable_lanes(const ib_link_t *link, const job_t *job)
 {
     bool writes = job->copy->outbound, may_read_far = job->key.access & UCT_ACCESS_READ;
-    if (!((writes ? job->key.access : job->pin->access) & UCT_ACCESS_WRITE))
+    if (!(writes ? job->key.access & UCT_ACCESS_WRITE : job->pin->access & IB_ACCESS_OWN_WRITE))
         return 0;
     unsigned lanes = 0;
     ucs_for_each_bit (i, open_lanes(link, &job->key))

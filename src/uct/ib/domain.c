@@ -96,6 +96,15 @@ void ib_domain_sweep_later(ib_domain_t *domain)
     ucs_service_unlock();
 }
 
+void ib_domain_tidy(ib_domain_t *domain)
+{
+    ucs_service_lock();
+    bool unswept = ucs_list_empty(&domain->listeners);
+    ucs_service_unlock();
+    if (unswept)
+        uct_ib_rcache_evict_all(domain->cache);
+}
+
 /* Takes the fastest ports, and of those the nearest to this thread's GPU, or else to its CPUs. A
  * slow port is seldom meant for a job's traffic, however near it is. */
 static void choose_rails(ib_domain_t *domain, ib_port_t *ports, unsigned count)
@@ -129,6 +138,17 @@ static void choose_rails(ib_domain_t *domain, ib_port_t *ports, unsigned count)
     }
 }
 
+/* Before Linux 5.12, a fork can leave a card with the child's copy of a registered page. libibverbs
+ * then keeps such pages out of children, if it is asked before its first registration. */
+static void prepare_for_forks(void)
+{
+    static atomic_bool told;
+    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init() &&
+        !atomic_exchange(&told, true))
+        ucs_warn("rc_verbs: another library registered memory first, so on this kernel a fork can "
+                 "damage RDMA data; set RDMAV_FORK_SAFE=1");
+}
+
 bool ib_attach(uct_context_t *context, uct_transport_id_t id, uct_reason_t why)
 {
     ib_port_t ports[UCT_DEVICES_MAX];
@@ -147,6 +167,7 @@ bool ib_attach(uct_context_t *context, uct_transport_id_t id, uct_reason_t why)
         ib_detach(domain);
         return false;
     }
+    prepare_for_forks();
     if (!context->settings.ib_gpu_direct || !context->gpu_driver)
         context->direct_types[id] &= UCS_BIT(UCS_MEMORY_TYPE_HOST);
     context->shared[id] = domain;

@@ -62,3 +62,6 @@ void ib_domain_stop_listening(ib_domain_t *domain, ib_listener_t *listener);
 
 /* The cache has something in it, which must not stay for long once it is unmapped. */
 void ib_domain_sweep_later(ib_domain_t *domain);
+
+/* A worker has gone. Sweeps end with the last that listens, so then the cache is emptied. */
+void ib_domain_tidy(ib_domain_t *domain);

@@ -225,6 +225,7 @@ static void ib_close(uct_iface_t *base)
         ib_rail_close(&iface->rails[i]);
         ucs_map_destroy(&iface->links_by_qp[i]);
     }
+    ib_domain_tidy(iface->domain);
     free(iface);
 }
 
@@ -248,6 +249,7 @@ const uct_ops_t uct_rc_verbs_ops = {
     .acknowledged = ib_acknowledged,
     .lingering = ib_lingering,
     .pack_key = ib_pack_key,
+    .pack_receive_key = ib_pack_receive_key,
     .pack_checked_key = ib_pack_checked_key,
     .release_key = ib_release_key,
     .copier = ib_copier,

@@ -24,6 +24,12 @@ ucs_status_t ib_pack_key(const uct_context_t *context, const void *address, size
     return pack(ib_pin(ib_domain(context), address, length), key);
 }
 
+ucs_status_t ib_pack_receive_key(const uct_context_t *context, const void *address, size_t length,
+                                 uct_key_t *key)
+{
+    return pack(ib_pin_for_peer(ib_domain(context), address, length), key);
+}
+
 ucs_status_t ib_pack_checked_key(const uct_context_t *context, const void *address, size_t length,
                                  unsigned access, uct_key_t *key)
 {

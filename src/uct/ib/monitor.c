@@ -11,6 +11,7 @@
 #include <linux/userfaultfd.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
@@ -24,6 +25,15 @@
 #define UFFD_USER_MODE_ONLY 1
 #endif
 
+/* Linux 5.13's UFFDIO_CONTINUE, spelled out so that a build on older headers can use it. */
+typedef struct {
+    struct uffdio_range range;
+    uint64_t mode;
+    int64_t mapped;
+} resume_t;
+
+#define RESUME_FAULTS _IOWR(UFFDIO, 0x07, resume_t)
+
 enum {
     LOG_LENGTH = 1024,
     EVENTS_PER_READ = 16,
@@ -35,11 +45,12 @@ static pthread_t reader;
 static int events_fd = -1, stop_fd = -1;
 
 /* A thread that waits for the reader may hold any lock, malloc's among them. So the reader takes
- * none and allocates nothing, and this is all that it shares. */
+ * none of those and allocates nothing, and this is all that it shares. */
 static struct {
     _Atomic uintptr_t start, end;
 } losses[LOG_LENGTH];
 static _Atomic uint64_t loss_count;
+static atomic_bool logging;           /* held for three stores */
 static _Atomic uint32_t reader_phase; /* odd while it starts, or holds events not yet in the log */
 
 static void end_busy_phase(void)
@@ -57,9 +68,12 @@ static void await_end_of_busy_phase(void)
 
 static void log_loss(uintptr_t start, uintptr_t end)
 {
+    while (atomic_exchange(&logging, true))
+        sched_yield();
     losses[loss_count % LOG_LENGTH].start = start;
     losses[loss_count % LOG_LENGTH].end = end;
     loss_count++;
+    logging = false;
 }
 
 static void log_events(void)
@@ -70,10 +84,12 @@ static void log_events(void)
     ssize_t length = read(events_fd, events, sizeof(events));
     for (ssize_t i = 0; i < length / (ssize_t)sizeof(*events); i++) {
         const struct uffd_msg *event = &events[i];
-        if (event->event == UFFD_EVENT_REMAP)
+        if (event->event == UFFD_EVENT_REMAP) {
             log_loss(event->arg.remap.from, event->arg.remap.from + event->arg.remap.len);
-        else
+            log_loss(event->arg.remap.to, event->arg.remap.to + event->arg.remap.len);
+        } else {
             log_loss(event->arg.remove.start, event->arg.remove.end);
+        }
     }
     end_busy_phase();
 }
@@ -93,6 +109,32 @@ static void *read_events(void *unused)
     return NULL;
 }
 
+/* Anonymous memory has no faults to resume, so this does nothing, and fails with EINVAL. But first
+ * the kernel answers EAGAIN while an event is on its way, and ENOENT unless the range is within one
+ * watched mapping. */
+static int probe(uintptr_t start, size_t length)
+{
+    return ioctl(events_fd, RESUME_FAULTS, &(resume_t){.range = {start, length}}) ? errno : 0;
+}
+
+/* A range that spans mappings is halved until each part is within one. */
+static bool is_watched(uct_ib_range_t range)
+{
+    size_t page = getpagesize();
+    for (size_t length = range.end - range.start; range.start < range.end;) {
+        int answer = probe(range.start, length);
+        if (answer == EINVAL) {
+            range.start += length;
+            length = range.end - range.start;
+        } else if (answer == ENOENT && length > page) {
+            length = ucs_round_up(length / 2, page);
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
 static int open_descriptors(void)
 {
     struct uffdio_api api = {
@@ -104,7 +146,9 @@ static int open_descriptors(void)
         ioctl(events_fd, UFFDIO_API, &api) != 0 ||
         (stop_fd = ucs_fd_track(eventfd(0, EFD_CLOEXEC))) < 0)
         return errno;
-    return api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP ? 0 : EOPNOTSUPP;
+    size_t page = getpagesize();
+    bool can_probe = probe((uintptr_t)losses & -page, page) == ENOENT;
+    return can_probe && api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP ? 0 : EOPNOTSUPP;
 }
 
 static void close_descriptors(void)
@@ -136,6 +180,7 @@ static void reset_in_child(void)
 {
     lifecycle_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     users = 0;
+    logging = false;
     events_fd = stop_fd = -1;
 }
 
@@ -180,6 +225,9 @@ bool uct_ib_monitor_watch(uct_ib_range_t range)
      * pages can be taken away through the file, without an event. */
     if (!uct_ib_widen_to_anonymous_mappings(&range))
         return false;
+    /* What was cached of an earlier mapping here must not come to pass for this one's. */
+    if (!is_watched(range))
+        log_loss(range.start, range.end);
     struct uffdio_register request = {
         .range = {range.start, range.end - range.start},
         .mode = UFFDIO_REGISTER_MODE_WP,
@@ -187,15 +235,18 @@ bool uct_ib_monitor_watch(uct_ib_range_t range)
     return ioctl(events_fd, UFFDIO_REGISTER, &request) == 0;
 }
 
-bool uct_ib_monitor_settle(void)
+bool uct_ib_monitor_vouches_for(uct_ib_range_t range)
 {
     /* The kernel frees an address before it queues the event, so another thread may be given the
-     * address first. Throughout that gap it answers EAGAIN here, where it would answer EINVAL. */
-    struct uffdio_writeprotect nothing = {0};
-    if (ioctl(events_fd, UFFDIO_WRITEPROTECT, &nothing) != 0 && errno != EINVAL)
-        return false;
+     * address first. Throughout that gap no probe succeeds. */
+    bool watched = is_watched(range);
+    uct_ib_monitor_settle();
+    return watched;
+}
+
+void uct_ib_monitor_settle(void)
+{
     await_end_of_busy_phase();
-    return true;
 }
 
 bool uct_ib_monitor_next_loss(uct_ib_monitor_cursor_t *cursor, uct_ib_range_t *lost)

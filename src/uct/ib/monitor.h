@@ -21,9 +21,13 @@ void uct_ib_monitor_release(void);
  * unreported, or if the application has a userfaultfd of its own on it. */
 bool uct_ib_monitor_watch(uct_ib_range_t range);
 
-/* True if every loss that happened before this call is in the log. False while some thread is in
- * the middle of causing one. */
-bool uct_ib_monitor_settle(void);
+/* True if every loss in a range of whole pages that happened before this call is in the log. False
+ * while some thread is in the middle of causing one, and if the range is no longer watched: shmat()
+ * replaces a mapping without an event. */
+bool uct_ib_monitor_vouches_for(uct_ib_range_t range);
+
+/* Waits until the losses of the calls that have returned are in the log. */
+void uct_ib_monitor_settle(void);
 
 /* Takes the next loss from the log, if there is one. A user that has fallen too far behind is told
  * that every address was lost. */

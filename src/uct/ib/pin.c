@@ -10,7 +10,7 @@
 
 enum {
     CACHED_REGIONS_MAX = 4096,
-    ANY_ACCESS = UCT_ACCESS_READ | UCT_ACCESS_WRITE,
+    USUAL_ACCESS = UCT_ACCESS_READ | IB_ACCESS_OWN_WRITE,
 };
 
 /* Slices of a GPU allocation share a registration, but a pool may be more than a card can map. */
@@ -23,7 +23,8 @@ enum {
 static unsigned access_flags(unsigned access)
 {
     return IBV_ACCESS_RELAXED_ORDERING | (access & UCT_ACCESS_READ ? IBV_ACCESS_REMOTE_READ : 0) |
-           (access & UCT_ACCESS_WRITE ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE : 0);
+           (access & UCT_ACCESS_WRITE ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE : 0) |
+           (access & IB_ACCESS_OWN_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0);
 }
 
 static void destroy(ib_pin_t *pin)
@@ -64,7 +65,7 @@ static ib_pin_t *create(ib_domain_t *domain, void *address, size_t length, unsig
 static int register_region(void *domain, uct_ib_region_t *region)
 {
     bool on_gpu = region->allocation_id != UCT_IB_HOST_MEMORY;
-    ib_pin_t *pin = create(domain, region->address, region->length, ANY_ACCESS, on_gpu);
+    ib_pin_t *pin = create(domain, region->address, region->length, USUAL_ACCESS, on_gpu);
     if (!pin && errno == EFAULT && !on_gpu) /* it may be constant */
         pin = create(domain, region->address, region->length, UCT_ACCESS_READ, false);
     if (!pin)
@@ -124,10 +125,20 @@ const ib_pin_t *ib_pin(ib_domain_t *domain, const void *address, size_t length)
     if (!ib_gpu_rails(domain, address, length, &memory))
         return NULL;
     if (!memory.id)
-        return length > GPU_STAGED_MAX ? ib_pin_exactly(domain, address, length, ANY_ACCESS) : NULL;
+        return length > GPU_STAGED_MAX ? ib_pin_exactly(domain, address, length, USUAL_ACCESS)
+                                       : NULL;
     size_t offset = (const char *)address - memory.base, start = offset - offset % GPU_WINDOW;
     size_t end = ucs_min(ucs_round_up(offset + length, GPU_WINDOW), memory.size);
     return borrow(domain, memory.base + start, end - start, memory.id);
+}
+
+const ib_pin_t *ib_pin_for_peer(ib_domain_t *domain, const void *address, size_t length)
+{
+    uct_allocation_t memory;
+    if (is_on_gpu(domain, address) && (!ib_gpu_rails(domain, address, length, &memory) ||
+                                       (!memory.id && length <= GPU_STAGED_MAX)))
+        return NULL;
+    return ib_pin_exactly(domain, address, length, UCT_ACCESS_READ | UCT_ACCESS_WRITE);
 }
 
 const ib_pin_t *ib_pin_exactly(ib_domain_t *domain, const void *address, size_t length,

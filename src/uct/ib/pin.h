@@ -3,19 +3,29 @@
 
 #include "uct/ib/domain.h"
 
+/* Beside the peers' UCT_ACCESS_ bits: our own reads may land in it. */
+enum {
+    IB_ACCESS_OWN_WRITE = 4
+};
+
 typedef struct {
     struct ibv_mr *rails[IB_RAILS_MAX]; /* null for a card that cannot reach it */
-    unsigned access;                    /* the peers', as UCT_ACCESS_ bits */
+    unsigned access;
     bool on_gpu;
     const uct_ib_region_t *region; /* null unless it is the cache's */
 } ib_pin_t;
 
 uct_ib_rcache_t *ib_pin_cache_create(ib_domain_t *domain);
 
-/* Both return null if no rail can reach the buffer, and say why the first time. */
+/* These return null if no rail can reach the buffer, and say why the first time. */
 
-/* A registration that covers the buffer, with all the access that the memory allows. */
+/* A registration that covers the buffer, and may outlast it in the cache. No peer can write to it.
+ */
 const ib_pin_t *ib_pin(ib_domain_t *domain, const void *address, size_t length);
+
+/* One for a peer to fill a receive buffer: those very bytes, until it is unpinned. The peer may
+ * read them too, as a read is what pushes its writes home. */
+const ib_pin_t *ib_pin_for_peer(ib_domain_t *domain, const void *address, size_t length);
 
 /* One of its own, which allows no more than it is asked to. */
 const ib_pin_t *ib_pin_exactly(ib_domain_t *domain, const void *address, size_t length,

@@ -193,12 +193,12 @@ static bool start_monitor(uct_ib_rcache_t *cache)
 
 static entry_t *reuse(uct_ib_rcache_t *cache, uct_ib_range_t range, uint64_t allocation_id)
 {
-    bool trusted = allocation_id != UCT_IB_HOST_MEMORY || uct_ib_monitor_settle();
+    bool trusted = allocation_id != UCT_IB_HOST_MEMORY || uct_ib_monitor_vouches_for(range);
     uncache_losses(cache);
-    entry_t *entry = trusted ? find_container(cache, range) : NULL;
+    entry_t *entry = find_container(cache, range);
     if (!entry)
         return NULL;
-    if (entry->region.allocation_id != allocation_id) {
+    if (!trusted || entry->region.allocation_id != allocation_id) {
         uncache(cache, entry);
         return NULL;
     }
@@ -307,6 +307,17 @@ bool uct_ib_rcache_sweep(uct_ib_rcache_t *cache)
     return any_left;
 }
 
+void uct_ib_rcache_evict_all(uct_ib_rcache_t *cache)
+{
+    if (is_inherited(cache))
+        return;
+
+    pthread_mutex_lock(&cache->lock);
+    while (cache->idle_count)
+        evict_oldest(cache);
+    unlock_and_deregister(cache);
+}
+
 bool uct_ib_rcache_make_room(size_t bytes)
 {
     size_t evicted = 0;
@@ -364,11 +375,7 @@ void uct_ib_rcache_destroy(uct_ib_rcache_t *cache)
     ucs_list_remove(&cache->node);
     pthread_mutex_unlock(&caches_lock);
 
-    pthread_mutex_lock(&cache->lock);
-    while (cache->idle_count)
-        evict_oldest(cache);
-    unlock_and_deregister(cache);
-
+    uct_ib_rcache_evict_all(cache);
     if (cache->monitor == MONITOR_RUNNING)
         uct_ib_monitor_release();
     pthread_mutex_destroy(&cache->lock);

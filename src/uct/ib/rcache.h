@@ -25,8 +25,8 @@ typedef struct {
 /* The callbacks run on any thread that calls any cache, several at once, and must not call one. */
 typedef struct {
     /* Sets region->handle. Returns zero or an errno; ENOMEM has the cache make room and try again.
-     * The region may serve later sends and receives alike, so ask for all the access that the
-     * memory allows. Host memory that cannot be written is never cached. */
+     * The region may serve later sends and receives alike, so ask for the access that both
+     * need. Host memory that cannot be written is never cached. */
     int (*register_region)(void *owner, uct_ib_region_t *region);
     void (*deregister_region)(void *owner, uct_ib_region_t *region);
     void *owner;
@@ -53,6 +53,9 @@ void uct_ib_rcache_put(uct_ib_rcache_t *cache, const uct_ib_region_t *region);
  * regions that were unmapped, and the GPU regions that were not used since the last sweep. Returns
  * whether any region is left. */
 bool uct_ib_rcache_sweep(uct_ib_rcache_t *cache);
+
+/* Drops every idle region, for an owner that will sweep no more. */
+void uct_ib_rcache_evict_all(uct_ib_rcache_t *cache);
 
 /* Evicts idle regions from all caches, as they share one limit on locked memory, until `bytes` are
  * unlocked or none is left. Returns whether it evicted any. */
