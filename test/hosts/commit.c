@@ -176,7 +176,7 @@ STORY(commit, rings_that_cannot_grow_carry_all_that_they_can, AT_LIMIT)
 
     /* The other way, the ring is still a page, which these overfill. */
     static uint64_t words[1000];
-    void *requests[COUNT_OF(words)];
+    void *requests[COUNT_OF(words)] = {0};
     for (size_t i = 0; me.rank == 1 && i < COUNT_OF(words); i++) {
         words[i] = i;
         requests[i] = post_send(&words[i], sizeof(*words), 99);

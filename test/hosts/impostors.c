@@ -171,13 +171,13 @@ static void check_is_refused(int fd, uct_greeting_t greeting)
 }
 
 /* All say one hello at once, so most lose their slot. */
-static void replay(uint16_t port, int times)
+static void replay(uint16_t port, int unused)
 {
     dialler_t recording = get_challenged(call_port(port), NULL);
     uct_greeting_t request = request_of(&recording, TRANSPORT_TCP, someone);
     close(recording.fd);
 
-    int fds[times];
+    int fds[4 * UCT_CALLERS_MAX], times = COUNT_OF(fds);
     uct_greeting_t challenge = {0};
     for (int i = 0; i < times; i++) {
         fds[i] = say_to_port(port, &recording.hello, sizeof(recording.hello));
@@ -198,7 +198,7 @@ STORY(impostors, recorded_greetings_are_of_no_use_and_cost_nothing, STAGED)
 {
     server_t server;
     open_server(&server);
-    CHECK_EQ(cost_of(replay, server.port, 4 * UCT_CALLERS_MAX), 0);
+    CHECK_EQ(cost_of(replay, server.port, 0), 0);
     check_still_serves(&server);
 }
 

@@ -163,29 +163,42 @@ static void stop_waiting(uct_caller_t *caller)
     ucs_service_cancel(&caller->timer);
 }
 
-static void release_caller(uct_caller_t *caller, int error)
+static void end_conversation(uct_caller_t *caller, int error)
 {
-    uct_door_t *door = caller->door;
+    const uct_door_t *door = caller->door;
     caller->door = NULL;
     stop_waiting(caller);
     conclude(door, &caller->conversation, error);
+}
+
+static void release_caller(uct_caller_t *caller, int error)
+{
+    uct_wireup_t *wireup = caller->door->worker->wireup;
+    end_conversation(caller, error);
     if (ucs_list_linked(&caller->overflow_node)) {
-        ucs_map_remove(&door->worker->wireup->overflow_by_nonce, caller->conversation.hello.nonce);
+        ucs_map_remove(&wireup->overflow_by_nonce, caller->conversation.hello.nonce);
         ucs_list_remove(&caller->overflow_node);
         free(caller);
     }
 }
 
 /* The watch is given up first, as the socket may pass to a link or a call that has its own. */
+static int hear_more(uct_caller_t *caller)
+{
+    ucs_service_unwatch(&caller->watch);
+    int error = converse(caller->door, &caller->conversation);
+    if (error == EAGAIN && ucs_service_watch(&caller->watch, EPOLLIN))
+        return EAGAIN;
+    caller->watch.fd = -1;
+    return error == EAGAIN ? errno : error;
+}
+
 static void caller_spoke(ucs_watch_t *watch, uint32_t events)
 {
     uct_caller_t *caller = container_of(watch, uct_caller_t, watch);
-    ucs_service_unwatch(watch);
-    int error = converse(caller->door, &caller->conversation);
-    if (error == EAGAIN && ucs_service_watch(watch, EPOLLIN))
-        return;
-    watch->fd = -1;
-    release_caller(caller, error == EAGAIN ? errno : error);
+    int error = hear_more(caller);
+    if (error != EAGAIN)
+        release_caller(caller, error);
 }
 
 static void caller_stayed_silent(ucs_timer_t *timer)
@@ -247,9 +260,9 @@ static uct_caller_t *free_slot(uct_wireup_t *wireup)
         if (slot->timer.deadline < oldest->timer.deadline)
             oldest = slot;
     }
-    caller_spoke(&oldest->watch, EPOLLIN);
-    if (oldest->door && !move_to_overflow(wireup, oldest))
-        release_caller(oldest, EAGAIN);
+    int error = hear_more(oldest);
+    if (error != EAGAIN || !move_to_overflow(wireup, oldest))
+        end_conversation(oldest, error);
     return oldest;
 }
 
@@ -274,7 +287,7 @@ void uct_callers_drop(const uct_door_t *door)
     uct_wireup_t *wireup = door->worker->wireup;
     for (unsigned i = 0; i < UCT_CALLERS_MAX; i++)
         if (wireup->callers[i].door == door)
-            release_caller(&wireup->callers[i], ECANCELED);
+            end_conversation(&wireup->callers[i], ECANCELED);
     ucs_list_for_each (uct_caller_t, caller, &wireup->overflow, overflow_node)
         if (caller->door == door)
             release_caller(caller, ECANCELED);
