@@ -49,6 +49,9 @@ void uct_fallback_check(uct_worker_t *worker, const uct_identity_t *peer,
         if (!transport->links || transport->latency_ns >= uct_tcp.latency_ns ||
             transport->reach != (same_host ? UCT_REACH_HOST : UCT_REACH_NETWORK))
             continue;
+        size_t length;
+        if (address && !uct_address_section(address, id, &length))
+            continue; /* the application asked for an address without it */
         uct_reason_t why;
         bool expected = (context->usable & peer->transports & UCS_BIT(id)) ||
                         context->idle_hardware & UCS_BIT(id);
