@@ -332,14 +332,21 @@ FLOOD_STORY(the_budget_gives_way_to_tagged_messages, TAGGED)
 FLOOD_STORY(the_budget_gives_way_to_active_messages_that_are_kept, ACTIVE)
 FLOOD_STORY(the_budget_gives_way_to_an_unread_stream, STREAM)
 
-STORY(flush, a_close_ends_in_failure_if_an_absent_peer_never_takes_a_freed_rendezvous,
-      .on = ON_DEFAULTS, .weft_only = true, .logs = true, .env = "UCX_KEEPALIVE_INTERVAL=100ms")
+static void leave_rank_1_outside_the_library(void)
 {
     ROUND_TRIP(SMALL);
     BARRIER();
     IDLE_BARRIER();
+}
+
+STORY(flush, a_close_ends_in_failure_if_an_absent_peer_never_takes_a_freed_rendezvous,
+      .on = ON_PEERS, .weft_only = true, .logs = true, .env = "UCX_KEEPALIVE_INTERVAL=50ms")
+{
+    leave_rank_1_outside_the_library();
     if (me.rank == 0) {
         forget(post_send(buffer_filled(LARGE, 1), LARGE, 1));
+        CHECK_STATUS(flush(), UCS_ERR_TIMED_OUT);
+        CHECK_STATUS(flush(), UCS_ERR_TIMED_OUT);
         CHECK_STATUS(close_endpoint(me.ep, 0), UCS_ERR_TIMED_OUT);
         CHECK_LOGGED("sends that wait for it: 1");
     }
@@ -348,4 +355,70 @@ STORY(flush, a_close_ends_in_failure_if_an_absent_peer_never_takes_a_freed_rende
         RECEIVE(LARGE, 1); /* it stands all the same */
     }
     BARRIER();
+}
+
+STORY(flush, does_not_wait_for_a_send_that_was_cancelled_and_freed, .on = ON_PEERS,
+      .weft_only = true)
+{
+    leave_rank_1_outside_the_library();
+    if (me.rank == 0) {
+        void *send = post_send(buffer_filled(LARGE, 1), LARGE, 1);
+        ucp_request_cancel(me.worker, send);
+        ucp_request_free(send);
+        CHECK_OK(flush());
+        CHECK_OK(close_endpoint(me.ep, 0));
+    }
+    IDLE_BARRIER();
+}
+
+STORY(flush, that_may_not_wait_succeeds_when_asked_again, .on = ON_PEERS, .weft_only = true)
+{
+    region_t region = region_open(REGION_MAPPED, 16 * KIB);
+    if (me.rank == 0) {
+        SEND(SMALL, 1);
+        CHECK(access_and_forget(PUT, &region));
+        const ucp_request_param_t at_once = {.op_attr_mask = UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL};
+        void *result;
+        PROGRESS_UNTIL((result = ucp_ep_flush_nbx(me.ep, &at_once)) !=
+                       UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE));
+        CHECK(result == NULL);
+    }
+    region_close(&region);
+}
+
+STORY(flush, that_has_confirmed_the_puts_leaves_a_close_nothing_to_ask, .on = ON_PEERS,
+      .weft_only = true)
+{
+    region_t region = region_open(REGION_MAPPED, 16 * KIB);
+    if (me.rank == 0) {
+        CHECK(access_and_forget(GET, &region) && access_and_forget(PUT, &region));
+        void *flushed = ucp_ep_flush_nbx(me.ep, PLAIN);
+        char *buffer = buffer_blank(8);
+        AWAIT(ucp_get_nbx(me.ep, buffer, 8, region.address, region.rkey, PLAIN));
+        AWAIT(flushed);
+    }
+    region_close(&region);
+    IDLE_BARRIER();
+    if (me.rank == 0) {
+        CHECK_OK(close_endpoint(me.ep, 0));
+    }
+    IDLE_BARRIER();
+}
+
+STORY(flush, of_the_worker_tells_of_a_send_that_failed_after_its_endpoint_closed, .on = ON_PEERS,
+      .weft_only = true)
+{
+    leave_rank_1_outside_the_library();
+    void *send = NULL;
+    if (me.rank == 0) {
+        send = post_send(buffer_filled(LARGE, 1), LARGE, 1);
+        CHECK_OK(close_endpoint(me.ep, 0));
+    }
+    IDLE_BARRIER();
+    if (me.rank == 1) {
+        die();
+    }
+    CHECK(is_connection_error(finish(send)));
+    CHECK(is_connection_error(finish(ucp_worker_flush_nbx(me.worker, PLAIN))));
+    AWAIT(ucp_worker_flush_nbx(me.worker, PLAIN));
 }

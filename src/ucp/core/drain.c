@@ -17,10 +17,12 @@ static bool may_be_written(const ucp_transfer_t *transfer)
                                  !ucp_peer_is_sibling(transfer->peer));
 }
 
-/* Says what the worker must not leave a peer without, or returns null. */
+/* Says what the worker must wait for a peer to do, or returns null. A sibling may need this very
+ * thread, so it gets only the courtesy. */
 static const char *obligation_to(ucp_peer_t *peer)
 {
-    if (peer->link && !uct_link_has_delivered(peer->link, peer->sent_until))
+    if (peer->link && !ucp_peer_is_sibling(peer) &&
+        !uct_link_has_delivered(peer->link, peer->sent_until))
         return "to take the messages whose sends have completed";
     ucs_list_for_each (ucp_transfer_t, transfer, &peer->transfers, peer_node)
         if (may_be_written(transfer))

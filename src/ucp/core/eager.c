@@ -7,7 +7,7 @@
 static void record_sent(uct_record_t *record, ucs_status_t status)
 {
     ucp_request_t *request = container_of(record, ucp_request_t, record);
-    ucp_ep_note_written(request->ep, request->ep->peer->link);
+    ucp_ep_note_written(request->ep, request->ep->peer->link, record->id);
     ucp_request_complete(request, status);
 }
 
@@ -115,7 +115,7 @@ void ucp_eager_send(ucp_request_t *request, ucp_record_id_t id, const void *head
         ucp_request_complete(request, status);
     } else if (uct_link_try(link, id, record.header, header_length, record.body,
                             record.body_length)) {
-        ucp_ep_note_written(request->ep, link);
+        ucp_ep_note_written(request->ep, link, id);
         ucp_eager_book(request->ep->peer, id, record.body_length);
         ucp_request_complete(request, UCS_OK);
     } else {

@@ -56,7 +56,7 @@ UCS_HOT_INLINE ucs_status_ptr_t ucp_eager_call(ucp_ep_t *ep, ucp_record_id_t id,
                                                .body_length = data->length},
                                param);
     ucp_ep_begin(ep);
-    ucp_ep_note_written(ep, ep->link);
+    ucp_ep_note_written(ep, ep->link, id);
     ucp_eager_book(ep->peer, id, data->length);
     return NULL;
 }

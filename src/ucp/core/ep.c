@@ -272,6 +272,8 @@ void ucp_ep_destroy_now(ucp_ep_t *ep)
 {
     ucp_peer_t *peer = ep->peer;
     bool peer_expects_word = peer && ep->channel & UCP_CHANNEL_CALLED && ep->status == UCS_OK;
+    if (peer && ep->status == UCS_OK && !ep->forced)
+        peer->sent_until = ucs_max(peer->sent_until, ep->sent_until);
     ucp_ep_fail(ep, UCS_ERR_CANCELED);
     if (peer_expects_word)
         ucp_peer_tell(peer, UCP_RECORD_CLOSE, &(ucp_channel_t){ucp_ep_far_channel(ep)},
@@ -329,10 +331,12 @@ static ucs_status_ptr_t close_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
     ucs_list_remove(&ep->failure.node);
     ep->forced =
         param->op_attr_mask & UCP_OP_ATTR_FIELD_FLAGS && param->flags & UCP_EP_CLOSE_FLAG_FORCE;
-    if (ep->forced)
+    if (ep->forced) {
+        ep->faults.status = UCS_OK;
         ucp_ep_abort_all(ep, UCS_ERR_CANCELED);
-    else
+    } else {
         flush_for_close(ep);
+    }
 
     /* While callbacks are due, the caller gets a request, and so goes on to run them. A failure
      * comes by a request too, as MPIs take one from the call itself for a fault of their own. */

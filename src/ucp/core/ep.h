@@ -122,6 +122,10 @@ void ucp_ep_lower_barrier(ucp_ep_t *ep);
 /* For a started send that now waits for its receive. */
 void ucp_ep_set_aside(ucp_request_t *request);
 
+/* For such a send: the first leaves it to the next flush, and after the second none covers it. */
+void ucp_ep_requeue(ucp_request_t *request);
+void ucp_ep_disown(ucp_request_t *request);
+
 /* For an unfinished operation whose request the application has let go of. */
 void ucp_ep_request_freed(ucp_request_t *request);
 
@@ -146,10 +150,13 @@ UCS_HOT_INLINE uint32_t ucp_ep_begin(ucp_ep_t *ep)
     return ep->faults.epoch;
 }
 
-/* Data of the endpoint's has been written, and a flush must wait until the peer has it. */
-UCS_HOT_INLINE void ucp_ep_note_written(ucp_ep_t *ep, const uct_link_t *link)
+/* Data of the endpoint's has been written, and a flush must wait until the peer has it, or
+ * has applied it. */
+UCS_HOT_INLINE void ucp_ep_note_written(ucp_ep_t *ep, const uct_link_t *link, ucp_record_id_t id)
 {
     ep->sent_until = *link->written;
+    if (id == UCP_RECORD_PUT || id == UCP_RECORD_ATOMIC)
+        ep->needs_answer = true;
 }
 
 /* Has progress move the endpoint's queues on. */

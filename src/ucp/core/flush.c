@@ -14,7 +14,7 @@ static ucp_request_t *first_sending(const ucp_ep_t *ep)
 
 bool ucp_ep_needs_flush(const ucp_ep_t *ep)
 {
-    if (ep->status != UCS_OK)
+    if (ep->status != UCS_OK || ep->forced)
         return false;
     const uct_link_t *link = ep->link;
     return !ucs_list_empty(&ep->held) || !ucs_list_empty(&ep->sending) || ep->needs_answer ||
@@ -73,14 +73,13 @@ static void question_sent(uct_record_t *record, ucs_status_t status)
  * and an answer is far quicker than a kernel's delayed acknowledgement. */
 static void ask(ucp_request_t *flush, uct_link_t *link)
 {
-    bool awaits_answer = flush->flags & UCP_REQUEST_FLUSH_ASKED;
-    ucp_channel_t *channel = &flush->flush.channel;
-    *channel = awaits_answer ? flush->ep->channel : UCP_CHANNEL_NONE;
+    ucp_question_t *question = &flush->flush.question;
+    *question = (ucp_question_t){flush->ep->channel, ++flush->worker->questions};
     flush->record = (uct_record_t){.id = UCP_RECORD_FLUSH,
-                                   .header_length = sizeof(*channel),
-                                   .header = channel,
+                                   .header_length = sizeof(*question),
+                                   .header = question,
                                    .sent = question_sent};
-    if (uct_link_try(link, UCP_RECORD_FLUSH | UCT_RECORD_URGENT, channel, sizeof(*channel), NULL,
+    if (uct_link_try(link, UCP_RECORD_FLUSH | UCT_RECORD_URGENT, question, sizeof(*question), NULL,
                      0))
         question_sent(&flush->record, UCS_OK);
     else
@@ -98,14 +97,18 @@ void ucp_flush_proceed(ucp_request_t *flush)
         ep->needs_answer |= uct_link_peer_is_gone(link);
     ep->needs_life = false;
     if (ep->needs_answer) {
-        /* A later put may still be on its way, behind the question. */
-        ep->needs_answer = flush->node.next != &ep->sending;
+        ep->needs_answer = false; /* a later put that is still on its way sets it again */
         flush->flags |= UCP_REQUEST_FLUSH_ASKED;
     } else if (ucs_list_empty(&link->queue) && uct_link_has_delivered(link, ep->sent_until)) {
         conclude(flush);
         return;
     }
     ask(flush, link);
+}
+
+static bool is_untaken_rendezvous(const ucp_request_t *request)
+{
+    return request->flags & UCP_REQUEST_OFFERED && ucp_transfer_unanswered(request);
 }
 
 /* Nothing that a flush waits for may wait for the peer to post a receive or read a stream, as the
@@ -125,7 +128,7 @@ static bool hurry_what_precedes(ucp_request_t *flush)
         const ucp_transfer_t *offer = ucp_transfer_unanswered(request);
         if (offer && !(request->flags & UCP_REQUEST_AWAITED))
             ucp_peer_tell(ep->peer, UCP_RECORD_FETCH, &offer->id, sizeof(offer->id));
-        any_rendezvous |= offer && request->flags & UCP_REQUEST_OFFERED;
+        any_rendezvous |= is_untaken_rendezvous(request);
         request->flags |= UCP_REQUEST_AWAITED;
     }
     if (ep->long_write || !ucs_list_empty(&ep->stream_meter.waiting))
@@ -133,28 +136,48 @@ static bool hurry_what_precedes(ucp_request_t *flush)
     return any_rendezvous;
 }
 
-/* Only the peer's worker can take a rendezvous, and it may never be called again. The sends stand,
- * but the flush cannot vouch for them. */
+static size_t count_rendezvous(const ucp_request_t *flush)
+{
+    size_t count = 0;
+    for (ucs_list_t *node = flush->ep->sending.next; node != &flush->node; node = node->next)
+        count += is_untaken_rendezvous(container_of(node, ucp_request_t, node));
+    return count;
+}
+
+/* The sends stand, and are left to a flush that is yet to come. All that have begun fail. */
 static void give_up_on_rendezvous(ucp_request_t *flush)
 {
     ucp_ep_t *ep = flush->ep;
-    size_t count = 0;
-    ucs_list_remove(&flush->record.node);
+    ucs_warn("a flush or close fails, as worker %016" PRIx64 " has taken no rendezvous for "
+             "UCX_KEEPALIVE_INTERVAL; sends that wait for it: %zu",
+             ep->peer->id, flush->flush.rendezvous);
+    ucp_ep_blame(ep, flush->epoch, UCS_ERR_TIMED_OUT);
+    ucp_ep_blame(ep, ep->faults.epoch, UCS_ERR_TIMED_OUT);
     ucs_list_for_each (ucp_request_t, request, &ep->sending, node) {
         if (request == flush)
             break;
-        if (request->flags & UCP_REQUEST_OFFERED && ucp_transfer_unanswered(request)) {
-            ucp_ep_blame(ep, request->epoch, UCS_ERR_TIMED_OUT);
-            ucp_ep_set_aside(request);
-            count++;
-        }
+        if (is_untaken_rendezvous(request))
+            ep->closer ? ucp_ep_disown(request) : ucp_ep_requeue(request);
     }
-    if (count)
-        ucs_warn("a flush or close fails, as worker %016" PRIx64
-                 " has not taken every rendezvous within UCX_KEEPALIVE_INTERVAL; sends that wait "
-                 "for it: %zu",
-                 ep->peer->id, count);
     ucp_ep_stir(ep);
+}
+
+/* Only the peer's worker can take a rendezvous, and it may never be called again. The clock runs
+ * once the peer has been asked, and starts afresh if it has taken any. */
+static void watch_rendezvous(ucp_request_t *flush)
+{
+    if (!ucs_list_empty(&flush->ep->peer->link->queue)) {
+        flush->flush.deadline = 0;
+    } else if (ucs_now() >= flush->flush.deadline) {
+        size_t count = count_rendezvous(flush);
+        bool stuck = flush->flush.deadline && count == flush->flush.rendezvous;
+        flush->flush.rendezvous = count;
+        flush->flush.deadline = ucs_after(ucp_worker_settings(flush->worker)->keepalive_ns);
+        if (stuck || !count)
+            ucs_list_remove(&flush->record.node);
+        if (stuck && count)
+            give_up_on_rendezvous(flush);
+    }
 }
 
 static void start(ucp_request_t *flush)
@@ -166,7 +189,7 @@ static void start(ucp_request_t *flush)
     if (first_sending(flush->ep) == flush) {
         ucp_flush_proceed(flush);
     } else if (hurry_what_precedes(flush)) {
-        flush->flush.deadline = ucs_after(ucp_worker_settings(flush->worker)->keepalive_ns);
+        flush->flush.deadline = 0;
         poll_for(flush);
     }
 }
@@ -182,8 +205,7 @@ unsigned ucp_flushes_progress(ucp_worker_t *worker)
     unsigned count = 0;
     ucs_list_for_each (ucp_request_t, flush, &worker->flushes, record.node) {
         if (flush->flags & UCP_REQUEST_FLUSH_DUE) {
-            if (ucs_now() >= flush->flush.deadline)
-                give_up_on_rendezvous(flush);
+            watch_rendezvous(flush);
         } else if (uct_link_has_delivered(flush->ep->peer->link, flush->flush.position)) {
             conclude(flush);
             count++;
@@ -217,14 +239,16 @@ void ucp_flush_settle(ucp_ep_t *ep)
 
 void ucp_flush_asked(uct_link_t *link, const uct_arrival_t *record)
 {
-    ucp_peer_tell(ucp_peer_of(link), UCP_RECORD_FLUSHED, record->header, sizeof(ucp_channel_t));
+    ucp_peer_tell(ucp_peer_of(link), UCP_RECORD_FLUSHED, record->header, sizeof(ucp_question_t));
 }
 
 void ucp_flush_answered(uct_link_t *link, const uct_arrival_t *record)
 {
-    ucp_ep_t *ep = ucp_ep_find(ucp_peer_of(link), ucp_read_word(record->header));
+    const ucp_question_t *question = record->header;
+    ucp_ep_t *ep = ucp_ep_find(ucp_peer_of(link), question->channel);
     ucp_request_t *flush = ep ? first_sending(ep) : NULL;
-    if (!flush || !(flush->flags & UCP_REQUEST_FLUSH_ASKED))
+    if (!flush || !(flush->flags & UCP_REQUEST_FLUSH_ASKED) ||
+        flush->flush.question.number != question->number)
         return;
     link->acknowledged = ucs_max(link->acknowledged, flush->flush.position);
     flush->flags &= ~UCP_REQUEST_FLUSH_ASKED;
@@ -249,6 +273,24 @@ static bool connecting(const ucp_ep_t *ep)
     return !ep->link && (ep->sockets || (ep->peer && ep->peer->dialled));
 }
 
+static bool has_operations(const ucp_ep_t *ep)
+{
+    return !ucs_list_empty(&ep->held) || !ucs_list_empty(&ep->sending);
+}
+
+/* For a caller that will not wait. A flush of our own goes on, so that asking again helps. */
+static ucs_status_t flush_at_once(ucp_ep_t *ep)
+{
+    ucp_request_t *flush = has_operations(ep) ? NULL : ucp_request_internal(ep->worker, NULL, NULL);
+    if (flush)
+        ucp_flush_submit(ep, flush, false);
+    if (!flush || has_operations(ep))
+        return UCS_ERR_NO_RESOURCE;
+    ucs_status_t status = ep->faults.status;
+    ep->faults.status = UCS_OK;
+    return status;
+}
+
 static ucs_status_ptr_t flush_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
 {
     if (ep->status != UCS_OK) {
@@ -258,10 +300,11 @@ static ucs_status_ptr_t flush_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
     if (!ucp_ep_needs_flush(ep) && !connecting(ep) &&
         !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL))
         return NULL;
+    if (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)
+        return UCS_STATUS_PTR(flush_at_once(ep));
     ucp_data_t nothing = ucp_data_of_host(NULL, 0);
     ucp_request_t *flush = ucp_ep_request(ep, &nothing, param);
-    /* One that may not wait is only refused, which tells of nothing. */
-    if (flush && !(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))
+    if (flush)
         flush->flags |= UCP_REQUEST_FLUSH | UCP_REQUEST_REPORTS;
     return ucp_ep_run(ep, flush, start, param);
 }
@@ -310,7 +353,8 @@ ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_par
     ucp_request_t *compound = ucp_compound_new(worker, param);
     if (compound) {
         flush_busy_eps(compound);
-        ucp_compound_seal(compound, UCS_OK);
+        ucp_compound_seal(compound, worker->orphan_fault);
+        worker->orphan_fault = UCS_OK;
         result = ucp_request_return(compound, param);
     }
     ucp_worker_leave(worker);

@@ -134,7 +134,7 @@ static void fail(ucp_peer_t *peer, ucs_status_t status)
             ucp_ep_unbind(ep);
             if (ep->for_reply)
                 ucp_reply_orphaned(ep);
-        } else if (!ucp_stream_has_data(ep)) {
+        } else if (!ucp_stream_has_data(ep) || ep->channel % UCP_CHANNEL_STEP) {
             ucp_ep_destroy_now(ep);
         }
     }
@@ -224,9 +224,6 @@ void ucp_peers_abandon(ucp_worker_t *worker)
             peer->inbound.finish(peer, UCS_ERR_CANCELED);
             peer->inbound.finish = NULL;
         }
-        ucs_list_for_each (ucp_ep_t, ep, &peer->eps, peer_node)
-            if (ep->status == UCS_OK && !ep->forced)
-                peer->sent_until = ucs_max(peer->sent_until, ep->sent_until);
         destroy_eps(&peer->eps);
         abort_transfers(peer, UCS_ERR_CANCELED);
     }

@@ -41,7 +41,7 @@ struct ucp_peer {
     ucp_allowance_t am_allowance;
     struct ucp_claims *claims;
     ucs_map_t offers, am_offers; /* that wait for the application, by the peer's transfer */
-    uint64_t sent_until;         /* as an endpoint's, for sends that have outlived theirs */
+    uint64_t sent_until;         /* as an endpoint's, for those that are gone */
     struct ucp_key_table *key_table;
     bool told_keys_are_hidden;
     ucp_feed_t feed;

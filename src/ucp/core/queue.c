@@ -113,19 +113,31 @@ static void move_to(ucs_list_t *queue, ucp_request_t *request)
 void ucp_ep_set_aside(ucp_request_t *request)
 {
     request->flags |= UCP_REQUEST_OFFERED;
-    if (!ends_unheard(request) || request->flags & UCP_REQUEST_AWAITED)
-        move_to(&request->ep->offered, request);
+    if (ends_unheard(request))
+        return;
+    request->flags |= UCP_REQUEST_ASIDE;
+    move_to(&request->ep->offered, request);
+}
+
+void ucp_ep_requeue(ucp_request_t *request)
+{
+    request->flags &= ~UCP_REQUEST_ASIDE;
+    request->epoch = ucp_ep_begin(request->ep);
+    move_to(&request->ep->sending, request);
+}
+
+void ucp_ep_disown(ucp_request_t *request)
+{
+    request->flags &= ~UCP_REQUEST_ASIDE;
+    move_to(&request->ep->offered, request);
+    ucp_ep_stir(request->ep);
 }
 
 /* A flush is now the only word that the application can get of such a send. */
 void ucp_ep_request_freed(ucp_request_t *request)
 {
-    ucp_ep_t *ep = request->ep;
-    unsigned state = request->flags & (UCP_REQUEST_OFFERED | UCP_REQUEST_AWAITED);
-    if (state == UCP_REQUEST_OFFERED && ends_unheard(request) && !ep->closer) {
-        request->epoch = ucp_ep_begin(ep);
-        move_to(&ep->sending, request);
-    }
+    if (request->flags & UCP_REQUEST_ASIDE && ends_unheard(request) && !request->ep->closer)
+        ucp_ep_requeue(request);
 }
 
 /* An operation that fails inside its call, or by its caller's wish, is no news to a flush. */
@@ -194,6 +206,7 @@ static void finish_closing(ucp_ep_t *ep)
 {
     ucp_request_t *closer = ep->closer;
     ucs_list_for_each (ucp_request_t, request, &ep->offered, node) {
+        request->flags |= UCP_REQUEST_ORPHAN;
         request->result = UCS_OK;
         ucp_ep_release(request);
     }

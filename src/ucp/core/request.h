@@ -35,6 +35,8 @@ enum {
     UCP_REQUEST_REPORTS = 1 << 17,          /* a flush that tells of failures before it */
     UCP_REQUEST_AWAITED = 1 << 18,          /* a flush waits for it, so the budget gives way */
     UCP_REQUEST_OFFERED = 1 << 19,          /* a send that waits for its receive */
+    UCP_REQUEST_ASIDE = 1 << 20,            /* no flush covers it, unless it is freed */
+    UCP_REQUEST_ORPHAN = 1 << 21,           /* a send that has outlived its endpoint */
 };
 
 /* Also says which signature the callback has. */
@@ -87,9 +89,10 @@ struct ucp_request {
                 char header[sizeof(ucp_atomic_header_t)]; /* of the record, once it is queued */
                 ucp_tag_t tag;
                 struct {
-                    ucp_channel_t channel; /* as a flush's record names it */
-                    uint64_t position;     /* in the link's output, up to which it waits */
-                    uint64_t deadline;
+                    ucp_question_t question;
+                    uint64_t position; /* in the link's output, up to which it waits */
+                    uint64_t deadline; /* for the peer to take up another rendezvous, or zero */
+                    size_t rendezvous; /* that it waited for when that was set */
                 } flush;
                 struct {
                     size_t am_header_length; /* the caller's, which is in `staging` */

@@ -8,7 +8,7 @@ typedef enum {
     UCP_RECORD_CREDIT, /* uint64_t: bytes of eager payload that may be sent */
     UCP_RECORD_OPEN,   /* channel: a listener's client is ready; CLOSE answers if it is late */
     UCP_RECORD_CLOSE,  /* channel */
-    UCP_RECORD_FLUSH,  /* channel, the sender's own, or none; echoed by FLUSHED */
+    UCP_RECORD_FLUSH,  /* ucp_question_t; echoed by FLUSHED */
     UCP_RECORD_FLUSHED,
     UCP_RECORD_FAULT, /* ucp_refusal_t */
 
@@ -51,7 +51,6 @@ enum {
     UCP_CHANNEL_CROSSED = 2, /* its ends differ, so that both can be in one worker */
     UCP_CHANNEL_CALLED = 4,  /* made through a listener, not in order from an address */
     UCP_CHANNEL_STEP = 8,
-    UCP_CHANNEL_NONE = UCP_CHANNEL_SIDE, /* only a crossed one has a side */
 };
 
 static inline ucp_channel_t ucp_channel_opposite(ucp_channel_t channel)
@@ -63,6 +62,12 @@ typedef struct UCS_WIRE {
     uint64_t subject;
     ucs_status_t status;
 } ucp_verdict_t;
+
+/* The channel is the asker's own. The number tells this question from one that was given up. */
+typedef struct UCS_WIRE {
+    ucp_channel_t channel;
+    uint64_t number;
+} ucp_question_t;
 
 /* A put or an atomic was refused. The verdict is for the origin's channel. */
 typedef struct UCS_WIRE {

@@ -35,8 +35,10 @@ struct ucp_worker {
     ucs_map_t peers, dormant_eps; /* by the other worker's identity */
     ucs_map_t departed;           /* failed peers that left stream data, likewise */
     unsigned link_count;
-    ucs_list_t loose_eps; /* with no peer: dormant, not yet answered, or failed */
-    ucs_list_t busy_eps;  /* that may have something to flush */
+    ucs_list_t loose_eps;      /* with no peer: dormant, not yet answered, or failed */
+    ucs_list_t busy_eps;       /* that may have something to flush */
+    uint64_t questions;        /* that flushes have asked */
+    ucs_status_t orphan_fault; /* of a send that outlived its endpoint, for a flush to report */
     struct ucp_replies *replies;
     ucs_list_t listeners;
     ucs_list_t deferred_receives; /* that wait for a CUDA stream */

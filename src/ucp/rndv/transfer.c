@@ -26,6 +26,8 @@ bool ucp_transfer_cancel(ucp_request_t *request)
     if (!transfer)
         return request->abort == abort_request;
     transfer->cancellable = false;
+    if (request->ep)
+        ucp_ep_disown(request);
     bool decided_here = transfer->claim;
     if (decided_here && !ucp_claim_cancel(transfer))
         return true;
@@ -127,7 +129,7 @@ static void note_written(const ucp_transfer_t *transfer)
     ucp_ep_t *ep = transfer->request->ep;
     ucp_peer_t *peer = transfer->peer;
     if (ep) {
-        ucp_ep_note_written(ep, peer->link);
+        ucp_ep_note_written(ep, peer->link, transfer->record);
         ucp_ep_mark_busy(ep);
     } else {
         peer->sent_until = *peer->link->written;
@@ -158,6 +160,9 @@ static void finish(ucp_transfer_t *transfer)
         status = UCS_ERR_MESSAGE_TRUNCATED;
 
     ucp_request_t *request = transfer->request;
+    if (unlikely(status != UCS_OK) && status != UCS_ERR_CANCELED &&
+        request->flags & UCP_REQUEST_ORPHAN)
+        worker->orphan_fault = status;
     ucs_list_remove(&transfer->node);
     ucs_list_remove(&transfer->peer_node);
     ucs_ids_remove(&worker->transfer_ids, transfer->id);

@@ -184,7 +184,7 @@ static void seed_accesses(const ucp_region_t *region, unsigned shape)
     say(UCP_RECORD_PUT, &access, sizeof(access), length);
     SAY(UCP_RECORD_GET, 0, ucp_get_header_t, access, length);
     SAY(UCP_RECORD_ATOMIC, 0, ucp_atomic_header_t, access, .operand = 1, .size = 8, .fetch = 1);
-    SAY(UCP_RECORD_FLUSH, 0, ucp_channel_t, 0);
+    SAY(UCP_RECORD_FLUSH, 0, ucp_question_t, 0, 1);
     end();
 }
 
@@ -221,9 +221,9 @@ static void seed_origin(action_t action, unsigned shape)
     act(ACT_FLUSH, 0, 0);
     act(ACT_CLOSE, 0, 0);
     SAY(UCP_RECORD_DATA, victim_sizes[shape], ucp_data_header_t, OURS, 0);
-    SAY(UCP_RECORD_FLUSHED, 0, ucp_channel_t, 0);
+    SAY(UCP_RECORD_FLUSHED, 0, ucp_question_t, 0, 1);
     SAY(UCP_RECORD_FAULT, 0, ucp_refusal_t, {0, UCS_ERR_INVALID_ADDR}, 1);
-    SAY(UCP_RECORD_FLUSHED, 0, ucp_channel_t, 0);
+    SAY(UCP_RECORD_FLUSHED, 0, ucp_question_t, 0, 2);
     act(ACT_OPEN, 0, 0);
     SAY(UCP_RECORD_OPEN, 0, ucp_channel_t, UCP_CHANNEL_CALLED);
     SAY(UCP_RECORD_CLOSE, 0, ucp_channel_t, UCP_CHANNEL_STEP);
