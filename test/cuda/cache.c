@@ -83,16 +83,32 @@ Test(cache, makes_way_when_a_stale_neighbour_holds_the_block)
     cr_assert(holds(local, far.size, 2));
 }
 
-Test(cache, never_takes_freed_memory_for_its_successor)
+static void write_with_key_of_freed_memory(bool owner_leaves)
 {
     buffer_t freed = peer_allocate(32 * UCS_MIB, 1);
     peer_free(&freed);
     buffer_t successor = peer_allocate(freed.size, 2);
+    if (on_stand_in()) /* a real driver takes the one handle for the other by itself */
+        ((uct_cuda_key_t *)freed.key.bytes)->handle =
+            ((uct_cuda_key_t *)successor.key.bytes)->handle;
+    if (owner_leaves)
+        peer_detach();
+
     job_t job;
     job_prepare(&job, allocate(8, 0), freed.address, 8, true);
-    if (direct_ops->copy(rig.direct, &peer_link, &freed.key, &job.copy) == UCS_INPROGRESS)
-        rig_finish(&rig, &job, 1);
+    cr_assert_lt(direct_ops->copy(rig.direct, &peer_link, &freed.key, &job.copy), UCS_OK);
     cr_assert(peer_holds(&successor, 2));
+    cr_assert_eq(spy.closes, spy.opens);
+}
+
+Test(cache, never_takes_freed_memory_for_its_successor)
+{
+    write_with_key_of_freed_memory(false);
+}
+
+Test(cache, takes_no_key_of_an_owner_that_has_ended_its_workers)
+{
+    write_with_key_of_freed_memory(true);
 }
 
 Test(cache, frees_what_a_closing_worker_has_on_loan_and_nothing_of_anothers)
@@ -158,7 +174,8 @@ Test(cache, drops_an_unused_mapping_whose_owner_cannot_be_asked)
 {
     buffer_t far = peer_allocate(4 * UCS_MIB, 1);
     CUdeviceptr local = allocate(far.size, 0);
-    peer_hide();
+    peer_detach();
+    peer_link.peer.network++; /* which looks the same from here */
     get(local, &far);
     EVENTUALLY(spy.closes == 1);
     get(local, &far);

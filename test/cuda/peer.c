@@ -106,14 +106,14 @@ static order_t ask(void (*action)(order_t *), const buffer_t *buffer, unsigned s
     return order;
 }
 
-static void do_hide(order_t *order)
+static void do_detach(order_t *order)
 {
     direct_ops->detach(context.shared[0]);
 }
 
-void peer_hide(void)
+void peer_detach(void)
 {
-    ask(do_hide, &(buffer_t){0}, 0);
+    ask(do_detach, &(buffer_t){0}, 0);
 }
 
 static void do_allocate(order_t *order)

@@ -18,8 +18,8 @@ void peer_start(void);
 void peer_stop(void);
 void peer_signal(int signal);
 
-/* It answers no more questions about its memory, as if from another network namespace. */
-void peer_hide(void);
+/* The peer lives on, but answers no more questions about its memory. */
+void peer_detach(void);
 
 /* Fixtures: the module, the peer and `rig`, with the first GPU current. */
 void set_up(void);

@@ -162,8 +162,16 @@ static bool is_ours(const ipc_iface_t *iface, const uct_cuda_key_t *key)
     return key->process == iface->cuda.super.worker->context->process;
 }
 
-static CUresult try_route(ipc_iface_t *iface, const uct_cuda_allocation_t *local,
-                          const uct_cuda_key_t *key, CUdevice far)
+static CUresult acquire(const ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_key_t *key,
+                        const uct_cuda_allocation_t *local, uct_cuda_import_t **import)
+{
+    bool same_network = link->peer.network == iface->cuda.super.worker->identity.network;
+    return uct_cuda_import_acquire(key, same_network, local, import);
+}
+
+static CUresult try_route(ipc_iface_t *iface, const uct_link_t *link,
+                          const uct_cuda_allocation_t *local, const uct_cuda_key_t *key,
+                          CUdevice far)
 {
     int reachable = 0;
     if (far >= 0)
@@ -172,7 +180,7 @@ static CUresult try_route(ipc_iface_t *iface, const uct_cuda_allocation_t *local
 
     /* The driver answers no question about a hidden GPU, but may still map its memory. */
     uct_cuda_import_t *import;
-    CUresult result = uct_cuda_import_acquire(key, local, &import);
+    CUresult result = acquire(iface, link, key, local, &import);
     if (!result)
         uct_cuda_import_release(import, 0, iface->cache_limit);
     return result;
@@ -210,7 +218,7 @@ static bool reaches(ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_a
             return route->link;
     }
 
-    CUresult result = try_route(iface, local, key, far);
+    CUresult result = try_route(iface, link, local, key, far);
     const char *name = result ? NULL : link_between(local->device, far);
     bool asked = iface->cuda.super.worker->context->settings.proto_info;
     if (result)
@@ -278,15 +286,15 @@ static CUresult queue_own(uct_cuda_lane_t *lane, const uct_cuda_key_t *key, uct_
     return CUDA_SUCCESS;
 }
 
-static CUresult queue_imported(ipc_iface_t *iface, uct_cuda_lane_t *lane, const uct_cuda_key_t *key,
-                               uct_copy_t *copy)
+static CUresult queue_imported(ipc_iface_t *iface, const uct_link_t *link, uct_cuda_lane_t *lane,
+                               const uct_cuda_key_t *key, uct_copy_t *copy)
 {
     hold_t *hold = iface->recent_hold;
     if (hold && uct_cuda_import_matches(hold->import, key, lane->context_id)) {
         hold->reuses++;
     } else {
         hold = calloc(1, sizeof(*hold));
-        CUresult result = hold ? uct_cuda_import_acquire(key, &iface->recent, &hold->import)
+        CUresult result = hold ? acquire(iface, link, key, &iface->recent, &hold->import)
                                : CUDA_ERROR_OUT_OF_MEMORY;
         if (unlikely(result)) {
             free(hold);
@@ -306,7 +314,7 @@ static ucs_status_t copy_and_wait(ipc_iface_t *iface, const uct_link_t *link, uc
     uct_cuda_allocation_t own;
     uct_cuda_import_t *import = NULL;
     CUresult result = is_ours(iface, key) ? find_own(key, copy, &own)
-                                          : uct_cuda_import_acquire(key, &iface->recent, &import);
+                                          : acquire(iface, link, key, &iface->recent, &import);
     if (result)
         return refuse(iface, link, "map the peer's buffer", result);
     CUdeviceptr far = import ? import->mapping.address + (copy->far - key->base) : copy->far;
@@ -346,8 +354,8 @@ static ucs_status_t queue_copy(uct_iface_t *super, uct_link_t *link, const uct_k
     if (unlikely(!copy->done))
         return copy_and_wait(iface, link, lane, key, copy);
 
-    result =
-        is_ours(iface, key) ? queue_own(lane, key, copy) : queue_imported(iface, lane, key, copy);
+    result = is_ours(iface, key) ? queue_own(lane, key, copy)
+                                 : queue_imported(iface, link, lane, key, copy);
     if (unlikely(result))
         return refuse(iface, link, "map the peer's buffer", result);
     iface->recent_lane = lane;

@@ -7,9 +7,11 @@
 #include "uct/cuda_ipc/desk_wire.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 
 typedef struct {
     struct sockaddr_un address;
@@ -39,7 +41,7 @@ static bool is_genuine(const uct_cuda_grant_t *grant)
 static int export_granted(const uct_cuda_grant_t *grant, uint64_t address, uct_cuda_span_t *piece)
 {
     int fd;
-    if (address - grant->span.base >= grant->span.size ||
+    if (!is_genuine(grant) || address - grant->span.base >= grant->span.size ||
         uct_cuda_piece_export(address, piece, &fd))
         return -1;
     /* Other memory may have been mapped there. This comes last, so that none can slip in after. */
@@ -71,19 +73,25 @@ static void hand_out_piece(caller_t *caller, const uct_cuda_question_t *question
 static void tell_of_living(const caller_t *caller, const uct_cuda_grant_t *grants, size_t count)
 {
     uint64_t alive = 0;
-    bool stranger = true;
-    for (size_t i = 0; i < count; i++) {
-        if (!is_genuine(&grants[i]))
-            continue;
-        stranger = false;
-        alive |= (uint64_t)uct_cuda_span_is_alive(&grants[i].span) << i;
-    }
-    if (!stranger)
-        sendto(watch.fd, &alive, sizeof(alive), MSG_DONTWAIT | MSG_NOSIGNAL,
-               (const struct sockaddr *)&caller->address, caller->length);
+    for (size_t i = 0; i < count; i++)
+        if (is_genuine(&grants[i]) && uct_cuda_span_is_alive(&grants[i].span))
+            alive |= UCS_BIT(i);
+    sendto(watch.fd, &alive, sizeof(alive), MSG_DONTWAIT | MSG_NOSIGNAL,
+           (const struct sockaddr *)&caller->address, caller->length);
 }
 
-/* Strangers get no answer, since those that they left unread would use up the socket's room. */
+/* Unread answers use up the socket's room, so a stranger is refused in words only if there are
+ * none.
+ */
+static bool deserves_answer(const uct_cuda_grant_t *grants, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (is_genuine(&grants[i]))
+            return true;
+    int unread;
+    return !ioctl(watch.fd, SIOCOUTQ, &unread) && !unread;
+}
+
 static void answer_one(void)
 {
     uct_cuda_question_t question;
@@ -93,10 +101,12 @@ static void answer_one(void)
     if (length < (ssize_t)uct_cuda_question_size(1))
         return;
     size_t count = (length - uct_cuda_question_size(0)) / sizeof(uct_cuda_grant_t);
-    if (!question.piece)
-        tell_of_living(&caller, question.grants, count);
-    else if (is_genuine(question.grants))
+    if (!deserves_answer(question.grants, count))
+        return;
+    if (question.piece)
         hand_out_piece(&caller, &question);
+    else
+        tell_of_living(&caller, question.grants, count);
 }
 
 static void asked(ucs_watch_t *unused, uint32_t events)

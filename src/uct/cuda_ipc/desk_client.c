@@ -3,18 +3,15 @@
 #include <errno.h>
 #include <sys/time.h>
 
-/* Only a peer that is stopped takes this long. */
-static const struct timeval fetch_timeout = {.tv_sec = 1};
-
-/* A check is soon repeated, and those of other peers wait behind it. */
-static const struct timeval check_timeout = {.tv_usec = 100000};
+static const struct timeval long_timeout = {.tv_sec = 1}, short_timeout = {.tv_usec = 100000};
 
 enum {
     INTERRUPTIONS_MAX = 16
 };
 
-static int connect_within(uint64_t desk, const struct timeval *timeout)
+int uct_cuda_desk_connect(uint64_t desk, bool patient)
 {
+    const struct timeval *timeout = patient ? &long_timeout : &short_timeout;
     struct sockaddr_un address;
     socklen_t length = uct_cuda_desk_address(desk, &address);
     int line = uct_cuda_desk_socket();
@@ -41,11 +38,6 @@ static ssize_t ask(int line, const uct_cuda_question_t *question, size_t grants,
     return length;
 }
 
-int uct_cuda_desk_connect(uint64_t desk)
-{
-    return connect_within(desk, &fetch_timeout);
-}
-
 int uct_cuda_desk_fetch(int line, const uct_cuda_grant_t *grant, uint64_t address,
                         uct_cuda_span_t *piece)
 {
@@ -67,10 +59,10 @@ int uct_cuda_desk_fetch(int line, const uct_cuda_grant_t *grant, uint64_t addres
     return fd;
 }
 
-ucs_status_t uct_cuda_desk_check(uint64_t desk, const uct_cuda_question_t *question, size_t count,
-                                 uint64_t *alive)
+ucs_status_t uct_cuda_desk_check(uint64_t desk, bool patient, const uct_cuda_question_t *question,
+                                 size_t count, uint64_t *alive)
 {
-    int line = connect_within(desk, &check_timeout);
+    int line = uct_cuda_desk_connect(desk, patient);
     if (line < 0)
         return UCS_ERR_UNREACHABLE;
     struct msghdr answer = {.msg_iov = &(struct iovec){alive, sizeof(*alive)}, .msg_iovlen = 1};

@@ -3,8 +3,8 @@
 
 #include "uct/cuda_ipc/desk_wire.h"
 
-/* Returns a socket on which to ask for pieces, or -1. */
-int uct_cuda_desk_connect(uint64_t desk);
+/* Returns a socket on which to ask, or -1. Only a peer that is stopped outlasts a `patient` one. */
+int uct_cuda_desk_connect(uint64_t desk, bool patient);
 
 /* Returns the descriptor of the piece at an address, or -1. */
 int uct_cuda_desk_fetch(int line, const uct_cuda_grant_t *grant, uint64_t address,
@@ -12,5 +12,5 @@ int uct_cuda_desk_fetch(int line, const uct_cuda_grant_t *grant, uint64_t addres
 
 /* Sets a bit in `alive` for each of the question's grants whose memory is still allocated. Returns
  * UCS_ERR_TIMED_OUT if the peer is stopped, and UCS_ERR_UNREACHABLE if it cannot be asked. */
-ucs_status_t uct_cuda_desk_check(uint64_t desk, const uct_cuda_question_t *question, size_t count,
-                                 uint64_t *alive);
+ucs_status_t uct_cuda_desk_check(uint64_t desk, bool patient, const uct_cuda_question_t *question,
+                                 size_t count, uint64_t *alive);

@@ -171,7 +171,8 @@ static size_t inquire(const inquiry_t *inquiries, size_t available)
          count++)
         question.grants[count] = inquiries[count].grant;
 
-    ucs_status_t status = uct_cuda_desk_check(desk, &question, count, &alive);
+    /* The question is soon repeated, and those for other peers wait behind it. */
+    ucs_status_t status = uct_cuda_desk_check(desk, false, &question, count, &alive);
     if (status == UCS_ERR_TIMED_OUT) { /* a peer that is stopped frees nothing */
         while (count < available && inquiries[count].desk == desk)
             count++;
@@ -268,17 +269,17 @@ static void let_other_contexts_lapse(uint64_t process, uint64_t context_id)
 
 /* Makes way if it must: first by closing what is condemned, and only then all that is idle. */
 static CUresult open_mapping(uct_cuda_mapping_t *mapping, const uct_cuda_key_t *key,
-                             const uct_cuda_allocation_t *local)
+                             bool same_network, const uct_cuda_allocation_t *local)
 {
-    CUresult result = uct_cuda_mapping_open(mapping, key, local);
+    CUresult result = uct_cuda_mapping_open(mapping, key, same_network, local);
     if (crowded_out(result)) {
         ask_owners();
         close_condemned(NULL);
-        result = uct_cuda_mapping_open(mapping, key, local);
+        result = uct_cuda_mapping_open(mapping, key, same_network, local);
     }
     if (crowded_out(result)) {
         close_idle();
-        result = uct_cuda_mapping_open(mapping, key, local);
+        result = uct_cuda_mapping_open(mapping, key, same_network, local);
     }
     if (result == CUDA_ERROR_INVALID_CONTEXT)
         let_other_contexts_lapse(key->process, local->context_id);
@@ -295,8 +296,8 @@ static bool store(uct_cuda_import_t *import)
 }
 
 /* Needs `opening_lock`. */
-static CUresult open_import(const uct_cuda_key_t *key, const uct_cuda_allocation_t *local,
-                            uct_cuda_import_t **opened)
+static CUresult open_import(const uct_cuda_key_t *key, bool same_network,
+                            const uct_cuda_allocation_t *local, uct_cuda_import_t **opened)
 {
     /* What the peer had at these addresses before, it has freed. Only spans may overlap. */
     if (!key->in_pieces)
@@ -308,7 +309,7 @@ static CUresult open_import(const uct_cuda_key_t *key, const uct_cuda_allocation
     *import = (uct_cuda_import_t){
         .process = key->process, .span = uct_cuda_key_span(key), .pass = key->pass, .users = 1};
     ucs_list_init(&import->node);
-    CUresult result = open_mapping(&import->mapping, key, local);
+    CUresult result = open_mapping(&import->mapping, key, same_network, local);
     if (!result && !store(import)) {
         uct_cuda_mapping_close(&import->mapping);
         result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -322,8 +323,8 @@ static CUresult open_import(const uct_cuda_key_t *key, const uct_cuda_allocation
     return CUDA_SUCCESS;
 }
 
-CUresult uct_cuda_import_acquire(const uct_cuda_key_t *key, const uct_cuda_allocation_t *local,
-                                 uct_cuda_import_t **acquired)
+CUresult uct_cuda_import_acquire(const uct_cuda_key_t *key, bool same_network,
+                                 const uct_cuda_allocation_t *local, uct_cuda_import_t **acquired)
 {
     CUresult result = look_up(key, local->context_id, acquired);
     if (likely(result != CUDA_ERROR_NOT_FOUND))
@@ -332,7 +333,7 @@ CUresult uct_cuda_import_acquire(const uct_cuda_key_t *key, const uct_cuda_alloc
     pthread_mutex_lock(&opening_lock);
     result = look_up(key, local->context_id, acquired); /* another worker may have been first */
     if (result == CUDA_ERROR_NOT_FOUND)
-        result = open_import(key, local, acquired);
+        result = open_import(key, same_network, local, acquired);
     pthread_mutex_unlock(&opening_lock);
     return result;
 }

@@ -36,9 +36,10 @@ static inline bool uct_cuda_import_matches(const uct_cuda_import_t *import,
            import->mapping.context_id == context_id;
 }
 
-/* Maps a peer's allocation into the context of a local one, until it is released. */
-CUresult uct_cuda_import_acquire(const uct_cuda_key_t *key, const uct_cuda_allocation_t *local,
-                                 uct_cuda_import_t **acquired);
+/* Maps a peer's allocation into the context of a local one, until it is released. For
+ * `same_network`, see uct_cuda_mapping_open(). */
+CUresult uct_cuda_import_acquire(const uct_cuda_key_t *key, bool same_network,
+                                 const uct_cuda_allocation_t *local, uct_cuda_import_t **acquired);
 
 /* `reuses` are hits that the holder served itself. If the cache holds more than `limit` mappings,
  * the longest idle are closed: with a limit of zero, before this returns. */

@@ -2,21 +2,38 @@
 
 #include "uct/cuda_ipc/desk_client.h"
 
-static CUresult open_handle(uct_cuda_mapping_t *mapping, CUipcMemHandle handle)
+/* An owner that is stopped, or cannot be asked, gets the benefit of the doubt. */
+static bool is_freed(const uct_cuda_key_t *key, bool same_network)
+{
+    if (!same_network || !key->pass.desk)
+        return false;
+    uct_cuda_question_t question = {.grants = {{uct_cuda_key_span(key), key->pass.proof}}};
+    uint64_t alive = 0;
+    return uct_cuda_desk_check(key->pass.desk, true, &question, 1, &alive) != UCS_ERR_TIMED_OUT &&
+           !alive;
+}
+
+static CUresult open_handle(uct_cuda_mapping_t *mapping, const uct_cuda_key_t *key,
+                            bool same_network)
 {
     CUresult result =
-        cuIpcOpenMemHandle(&mapping->address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+        cuIpcOpenMemHandle(&mapping->address, key->handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     if (result)
         return result;
-    /* Copies are checked against the key's size, so it must be the truth. */
     CUdeviceptr base = 0;
     size_t size = 0;
     cuMemGetAddressRange(&base, &size, mapping->address);
     mapping->id = uct_cuda_allocation_id(mapping->address);
-    if (uct_cuda_range_holds(base, size, mapping->address, mapping->size))
-        return CUDA_SUCCESS;
-    cuIpcCloseMemHandle(mapping->address);
-    return CUDA_ERROR_MAP_FAILED;
+
+    /* Copies are checked against the key's size, so it must be the truth. And the handle of memory
+     * that was freed opens whatever took its place, so the owner is asked now that it is open. */
+    if (!uct_cuda_range_holds(base, size, mapping->address, mapping->size))
+        result = CUDA_ERROR_MAP_FAILED;
+    else if (is_freed(key, same_network))
+        result = CUDA_ERROR_INVALID_VALUE;
+    if (result)
+        cuIpcCloseMemHandle(mapping->address);
+    return result;
 }
 
 static CUresult map_piece(int fd, CUdeviceptr address, size_t size)
@@ -35,7 +52,7 @@ static CUresult map_piece(int fd, CUdeviceptr address, size_t size)
 static CUresult map_pieces(const uct_cuda_key_t *key, CUdeviceptr address, size_t *mapped)
 {
     const uct_cuda_grant_t grant = {uct_cuda_key_span(key), key->pass.proof};
-    int line = uct_cuda_desk_connect(key->pass.desk);
+    int line = uct_cuda_desk_connect(key->pass.desk, true);
     CUresult result = line < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
     while (!result && *mapped < key->size) {
         uct_cuda_span_t piece;
@@ -71,7 +88,7 @@ static CUresult open_span(uct_cuda_mapping_t *mapping, const uct_cuda_key_t *key
 }
 
 CUresult uct_cuda_mapping_open(uct_cuda_mapping_t *mapping, const uct_cuda_key_t *key,
-                               const uct_cuda_allocation_t *local)
+                               bool same_network, const uct_cuda_allocation_t *local)
 {
     *mapping = (uct_cuda_mapping_t){.size = key->size,
                                     .in_pieces = key->in_pieces,
@@ -81,8 +98,8 @@ CUresult uct_cuda_mapping_open(uct_cuda_mapping_t *mapping, const uct_cuda_key_t
     CUresult result = uct_cuda_enter(local->context, &visit);
     if (result)
         return result;
-    result =
-        key->in_pieces ? open_span(mapping, key, local->device) : open_handle(mapping, key->handle);
+    result = key->in_pieces ? open_span(mapping, key, local->device)
+                            : open_handle(mapping, key, same_network);
     uct_cuda_leave(&visit);
     return result;
 }

@@ -13,9 +13,10 @@ typedef struct {
     unsigned long long id; /* the mapping's own allocation id, unless it is in pieces */
 } uct_cuda_mapping_t;
 
-/* Maps it beside a local allocation. */
+/* Maps it beside a local allocation, unless its owner has freed it. `same_network` says that the
+ * owner's desk can be reached for as long as it is open. */
 CUresult uct_cuda_mapping_open(uct_cuda_mapping_t *mapping, const uct_cuda_key_t *key,
-                               const uct_cuda_allocation_t *local);
+                               bool same_network, const uct_cuda_allocation_t *local);
 
 /* Unless it is in pieces, this stalls its context: see cuda/context.h. */
 void uct_cuda_mapping_close(const uct_cuda_mapping_t *mapping);
