@@ -1,6 +1,6 @@
 # The three layers make one shared object, so that a send crosses no library boundary.
 
-file(GLOB ucs_sources CONFIGURE_DEPENDS ucs/*.c)
+file(GLOB ucs_sources CONFIGURE_DEPENDS ucs/*.c ucs/*/*.c)
 file(GLOB core_sources CONFIGURE_DEPENDS
      uct/*.c uct/wireup/*.c uct/self/*.c uct/sm/*.c uct/tcp/*.c ucp/*.c ucp/*/*.c)
 

@@ -2,7 +2,7 @@
  * told of a failure, and data that UCC's tables point at. */
 #include "compat/libucs.h"
 
-#include "ucs/log.h"
+#include "ucs/log/log.h"
 #include "ucs/text.h"
 
 #include <limits.h>

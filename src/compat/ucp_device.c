@@ -1,5 +1,5 @@
 /* Communication started by GPU kernels. Some builds of NIXL need these names in order to load. */
-#include "ucs/log.h"
+#include "ucs/log/log.h"
 
 #include <ucp/api/device/ucp_host.h>
 

@@ -1,9 +1,9 @@
 #include "uct/context.h"
 
-#include "ucs/fd.h"
-#include "ucs/host.h"
-#include "ucs/log.h"
-#include "ucs/memtype.h"
+#include "ucs/log/log.h"
+#include "ucs/memory/memtype.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/host.h"
 #include "ucs/text.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* Which transports the settings and this host allow, and why not the others. */
 #pragma once
 
-#include "ucs/settings.h"
+#include "ucs/config/settings.h"
 #include "uct/transport.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "uct/link.h"
 
-#include "ucs/bulk_copy.h"
-#include "ucs/log.h"
+#include "ucs/log/log.h"
+#include "ucs/memory/bulk_copy.h"
 #include "uct/worker.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Every transport. A position is a number on the wire, so new ones go last. */
 #include "uct/context.h"
 
-#include "ucs/module.h"
+#include "ucs/sys/module.h"
 
 #include <stdatomic.h>
 #include <stdio.h>

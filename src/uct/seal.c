@@ -1,6 +1,6 @@
 #include "uct/seal.h"
 
-#include "ucs/map.h"
+#include "ucs/containers/map.h"
 
 static uint32_t checksum(const uct_seal_t *seal)
 {

@@ -1,7 +1,7 @@
 /* The values that pass between protocols and transports. */
 #pragma once
 
-#include "ucs/list.h"
+#include "ucs/containers/list.h"
 
 #include <ucs/memory/memory_type.h>
 #include <ucs/type/status.h>
@@ -30,7 +30,7 @@ typedef uint8_t uct_transport_set_t;
 /* Why something cannot be done, in words for the user. */
 typedef char uct_reason_t[UCT_REASON_MAX];
 
-/* Who a worker is and where it lives. See ucs/host.h. */
+/* Who a worker is and where it lives. See ucs/sys/host.h. */
 typedef struct UCS_WIRE {
     uint64_t worker;
     uint64_t host;

@@ -1,9 +1,9 @@
 #include "uct/worker.h"
 
 #include "ucs/clock.h"
-#include "ucs/fd.h"
-#include "ucs/host.h"
-#include "ucs/log.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/host.h"
 #include "uct/wireup/wireup.h"
 
 #include <errno.h>

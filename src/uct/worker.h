@@ -2,7 +2,7 @@
  * something to say. */
 #pragma once
 
-#include "ucs/service.h"
+#include "ucs/sys/service.h"
 #include "uct/context.h"
 #include "uct/link.h"
 

@@ -64,7 +64,7 @@ def main() -> int:
         ours = run_probe(
             options.cxx,
             folder,
-            [f"-I{ROOT}/include", f"-I{ROOT}/src", "-xc", f"{ROOT}/src/ucs/status.c"],
+            [f"-I{ROOT}/include", f"-I{ROOT}/src", "-xc", f"{ROOT}/src/ucs/log/status.c"],
         )
 
     for line in difflib.unified_diff(theirs, ours, "UCX", "Weft", lineterm=""):

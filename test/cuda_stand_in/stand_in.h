@@ -1,7 +1,7 @@
 /* The inside of the stand-in driver. One lock guards all of it. */
 #pragma once
 
-#include "ucs/list.h"
+#include "ucs/containers/list.h"
 
 #include <cuda.h>
 #include <pthread.h>

@@ -2,7 +2,7 @@
  * end of a socket pair. */
 #include "harness/script.h"
 
-#include "ucs/fd.h"
+#include "ucs/sys/fd.h"
 #include "uct/tcp/tcp.h"
 
 /* The script's first byte holds where to cut each frame, if anywhere. */

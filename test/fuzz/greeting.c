@@ -3,9 +3,9 @@
 #include "harness/sandbox.h"
 #include "harness/victim.h"
 
-#include "ucs/fd.h"
-#include "ucs/shmem.h"
-#include "ucs/socket.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/shmem.h"
+#include "ucs/sys/socket.h"
 #include "uct/sm/sm.h"
 #include "uct/wireup/call.h"
 #include "uct/wireup/state.h"

@@ -2,7 +2,7 @@
  * end late or fail, a link that fills up, a device whose buffers run out. */
 #include "harness/script.h"
 
-#include "ucs/shmem.h"
+#include "ucs/sys/shmem.h"
 
 #include <stdlib.h>
 

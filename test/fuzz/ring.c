@@ -2,8 +2,8 @@
  * The victim's side is the real sm transport. */
 #include "harness/script.h"
 
-#include "ucs/fd.h"
-#include "ucs/shmem.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/shmem.h"
 #include "uct/sm/sm.h"
 
 /* In the script's first byte. */

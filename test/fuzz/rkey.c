@@ -3,8 +3,8 @@
 #include "harness/script.h"
 
 #include "ucp/rma/rkey.h"
-#include "ucs/fd.h"
-#include "ucs/shmem.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/shmem.h"
 #include "uct/sm/sm.h"
 
 #include <stdlib.h>

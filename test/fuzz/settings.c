@@ -2,9 +2,9 @@
  * as text that reads back the same. Nothing is done with the values, some of which are paths. */
 #include "harness/fuzz.h"
 
-#include "ucs/settings_file.h"
-#include "ucs/settings_names.h"
-#include "ucs/settings_table.h"
+#include "ucs/config/settings_file.h"
+#include "ucs/config/settings_names.h"
+#include "ucs/config/settings_table.h"
 
 #include <stdlib.h>
 #include <unistd.h>

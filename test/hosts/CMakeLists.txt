@@ -49,8 +49,8 @@ endif()
 
 # Its own copy of wire-up, which counts its steps, takes the place of the archives'.
 file(GLOB wireup CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/uct/wireup/*.c)
-add_library(counted_wireup OBJECT ${wireup} ${PROJECT_SOURCE_DIR}/src/ucs/service.c
-                                  ${PROJECT_SOURCE_DIR}/src/ucs/timers.c)
+add_library(counted_wireup OBJECT ${wireup} ${PROJECT_SOURCE_DIR}/src/ucs/sys/service.c
+                                  ${PROJECT_SOURCE_DIR}/src/ucs/containers/timers.c)
 target_include_directories(counted_wireup PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(counted_wireup PRIVATE -fsanitize-coverage=trace-pc)
 add_executable(weft_burst_tests burst.c)

@@ -1,6 +1,6 @@
 #include "capture.h"
 
-#include "ucs/settings_names.h"
+#include "ucs/config/settings_names.h"
 
 #include <criterion/criterion.h>
 #include <fcntl.h>

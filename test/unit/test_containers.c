@@ -1,6 +1,6 @@
-#include "ucs/ids.h"
-#include "ucs/map.h"
-#include "ucs/pool.h"
+#include "ucs/containers/ids.h"
+#include "ucs/containers/map.h"
+#include "ucs/containers/pool.h"
 
 #include <criterion/criterion.h>
 

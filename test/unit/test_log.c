@@ -1,7 +1,7 @@
 #include "capture.h"
 #include "stand_ins.h"
 #include "ucs/compiler.h"
-#include "ucs/log.h"
+#include "ucs/log/log.h"
 
 #include <criterion/criterion.h>
 #include <errno.h>

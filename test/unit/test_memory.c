@@ -1,6 +1,6 @@
 #include "stand_ins.h"
-#include "ucs/memtype.h"
-#include "ucs/shmem.h"
+#include "ucs/memory/memtype.h"
+#include "ucs/sys/shmem.h"
 
 #include <criterion/criterion.h>
 #include <linux/mempolicy.h>

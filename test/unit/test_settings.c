@@ -1,8 +1,8 @@
 #include "capture.h"
 #include "ucp/core/config.h"
 #include "ucs/compiler.h"
-#include "ucs/log.h"
-#include "ucs/settings_names.h"
+#include "ucs/config/settings_names.h"
+#include "ucs/log/log.h"
 
 #include <criterion/criterion.h>
 #include <locale.h>

@@ -1,7 +1,7 @@
 #include "capture.h"
 #include "ucp/core/config.h"
 #include "ucs/compiler.h"
-#include "ucs/settings_file.h"
+#include "ucs/config/settings_file.h"
 
 #include <criterion/criterion.h>
 #include <ftw.h>

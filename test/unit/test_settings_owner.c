@@ -2,7 +2,7 @@
  * of its own, and an ordinary user then reads the settings. */
 #include "capture.h"
 #include "ucs/compiler.h"
-#include "ucs/settings_owner.h"
+#include "ucs/config/settings_owner.h"
 
 #include <ucp/api/ucp.h>
 

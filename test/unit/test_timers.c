@@ -1,5 +1,5 @@
-#include "ucs/map.h"
-#include "ucs/timers.h"
+#include "ucs/containers/map.h"
+#include "ucs/containers/timers.h"
 
 #include <criterion/criterion.h>
 

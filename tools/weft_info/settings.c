@@ -6,7 +6,7 @@
 #include "reports.h"
 
 #include "ucp/core/config.h"
-#include "ucs/settings_file.h"
+#include "ucs/config/settings_file.h"
 
 #include <stdlib.h>
 #include <string.h>

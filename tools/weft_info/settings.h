@@ -1,7 +1,7 @@
 /* Where the settings in force came from, and what was set to no purpose. */
 #pragma once
 
-#include "ucs/settings_names.h"
+#include "ucs/config/settings_names.h"
 
 /* A variable, or a line of a file, that names a setting. */
 typedef struct {

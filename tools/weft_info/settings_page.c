@@ -1,10 +1,11 @@
 /* docs/settings.md, written from the settings table. */
 #include "reports.h"
 
-#include "ucs/settings_table.h"
+#include "ucs/config/settings_table.h"
 
 static const char introduction[] =
-    "<!-- Written by `weft_info --markdown` from src/ucs/settings_table.c. Do not edit. -->\n"
+    "<!-- Written by `weft_info --markdown` from src/ucs/config/settings_table.c. Do not edit. "
+    "-->\n"
     "# Settings\n"
     "\n"
     "Settings are environment variables, or lines in a file. Those that UCX has keep its names "

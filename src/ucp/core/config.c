@@ -1,7 +1,7 @@
 #include "ucp/core/config.h"
 
-#include "ucs/log.h"
-#include "ucs/settings_file.h"
+#include "ucs/config/settings_file.h"
+#include "ucs/log/log.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* The settings behind a ucp_config_t. */
 #pragma once
 
-#include "ucs/settings.h"
+#include "ucs/config/settings.h"
 
 #include <ucp/api/ucp.h>
 

@@ -2,7 +2,7 @@
 
 #include "ucp/core/config.h"
 #include "ucp/core/request.h"
-#include "ucs/fd.h"
+#include "ucs/sys/fd.h"
 #include "ucs/text.h"
 
 #include <weft/weft.h>

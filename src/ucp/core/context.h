@@ -2,7 +2,7 @@
 
 #include "ucp/core/types.h"
 #include "ucp/rma/region.h"
-#include "ucs/fd.h"
+#include "ucs/sys/fd.h"
 #include "uct/context.h"
 
 struct ucp_context {

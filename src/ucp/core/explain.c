@@ -1,7 +1,7 @@
 #include "ucp/core/explain.h"
 
 #include "ucp/core/peer.h"
-#include "ucs/fd.h"
+#include "ucs/sys/fd.h"
 #include "ucs/text.h"
 #include "uct/wireup/wireup.h"
 

@@ -1,9 +1,9 @@
 #include "ucp/core/listener.h"
 
 #include "ucp/core/fork.h"
-#include "ucs/fd.h"
-#include "ucs/host.h"
-#include "ucs/socket.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/host.h"
+#include "ucs/sys/socket.h"
 #include "uct/wireup/wireup.h"
 
 #include <errno.h>

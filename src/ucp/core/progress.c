@@ -1,7 +1,7 @@
 /* Progress, and sleeping until there is some to make. */
 #include "ucp/rndv/transfer.h"
 #include "ucp/tag/tag.h"
-#include "ucs/fd.h"
+#include "ucs/sys/fd.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -9,7 +9,7 @@
 #include "ucp/rndv/transfer.h"
 #include "ucp/stream/stream.h"
 #include "ucp/tag/tag.h"
-#include "ucs/fd.h"
+#include "ucs/sys/fd.h"
 #include "uct/wireup/wireup.h"
 
 #include <errno.h>

@@ -3,8 +3,8 @@
 #include "ucp/core/context.h"
 #include "ucp/core/traffic.h"
 #include "ucp/tag/match.h"
-#include "ucs/ids.h"
-#include "ucs/pool.h"
+#include "ucs/containers/ids.h"
+#include "ucs/containers/pool.h"
 #include "uct/worker.h"
 
 #include <pthread.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ucp/core/worker.h"
-#include "ucs/memtype.h"
+#include "ucs/memory/memtype.h"
 
 typedef struct {
     ucp_generic_dt_ops_t ops;

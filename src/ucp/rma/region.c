@@ -3,9 +3,9 @@
 #include "ucp/core/context.h"
 #include "ucp/core/fork.h"
 #include "ucp/rma/import.h"
-#include "ucs/fd.h"
-#include "ucs/host.h"
-#include "ucs/memtype.h"
+#include "ucs/memory/memtype.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/host.h"
 #include "ucs/text.h"
 
 #include <errno.h>

@@ -3,8 +3,8 @@
 
 #include "ucp/core/types.h"
 #include "ucp/core/wire.h"
-#include "ucs/ids.h"
-#include "ucs/shmem.h"
+#include "ucs/containers/ids.h"
+#include "ucs/sys/shmem.h"
 #include "uct/types.h"
 
 #include <pthread.h>

@@ -3,7 +3,7 @@
 #include "ucp/core/dormant.h"
 #include "ucp/core/fork.h"
 #include "ucp/rma/export.h"
-#include "ucs/fd.h"
+#include "ucs/sys/fd.h"
 
 #include <errno.h>
 #include <inttypes.h>

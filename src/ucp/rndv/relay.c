@@ -7,10 +7,10 @@
  * The origin of a put or a get lends in the same way, to a target that trusts every chunk. */
 #include "ucp/rndv/transfer.h"
 
-#include "ucs/bulk_copy.h"
 #include "ucs/clock.h"
-#include "ucs/fd.h"
-#include "ucs/shmem.h"
+#include "ucs/memory/bulk_copy.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/shmem.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Offering a message, and deciding how it will move. */
 #include "ucp/rndv/transfer.h"
 
-#include "ucs/cpu.h"
+#include "ucs/sys/cpu.h"
 
 /* Well past a core's own cache. */
 #define BULK_MIN (4 * UCS_MIB)

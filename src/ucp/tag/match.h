@@ -5,9 +5,9 @@
 #pragma once
 
 #include "ucp/core/types.h"
-#include "ucs/list.h"
-#include "ucs/map.h"
-#include "ucs/pool.h"
+#include "ucs/containers/list.h"
+#include "ucs/containers/map.h"
+#include "ucs/containers/pool.h"
 
 enum {
     UCP_MATCH_SHALLOW = 8,  /* entries that are searched one by one */

@@ -1,6 +1,6 @@
 #include "uct/cuda/driver.h"
 
-#include "ucs/log.h"
+#include "ucs/log/log.h"
 
 const char *uct_cuda_error_name(CUresult result)
 {

@@ -1,6 +1,6 @@
 #include "uct/cuda/kernel.h"
 
-#include "ucs/log.h"
+#include "ucs/log/log.h"
 #include "uct/cuda/piece.h"
 
 extern const char uct_cuda_kernel_ptx[] __attribute__((visibility("hidden")));

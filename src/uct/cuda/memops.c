@@ -1,7 +1,7 @@
 #include "uct/cuda/memops.h"
 
-#include "ucs/fd.h"
-#include "ucs/log.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
 
 #include <errno.h>
 #include <stdatomic.h>

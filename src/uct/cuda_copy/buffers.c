@@ -1,7 +1,7 @@
 #include "uct/cuda_copy/buffers.h"
 
-#include "ucs/fd.h"
-#include "ucs/log.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
 #include "uct/cuda/allocation.h"
 
 #include <stdlib.h>

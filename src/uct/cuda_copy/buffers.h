@@ -3,7 +3,7 @@
  * wait for another's transfer. */
 #pragma once
 
-#include "ucs/shmem.h"
+#include "ucs/sys/shmem.h"
 #include "uct/cuda/pinned.h"
 #include "uct/transport.h"
 

@@ -7,7 +7,7 @@
 #include "uct/cuda_copy/exposure.h"
 #include "uct/cuda_copy/markers.h"
 
-#include "ucs/log.h"
+#include "ucs/log/log.h"
 
 #include <stdlib.h>
 

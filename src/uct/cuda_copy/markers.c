@@ -1,6 +1,6 @@
 #include "uct/cuda_copy/markers.h"
 
-#include "ucs/log.h"
+#include "ucs/log/log.h"
 
 #include <pthread.h>
 

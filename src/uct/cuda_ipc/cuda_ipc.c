@@ -1,8 +1,8 @@
 /* The direct transport between GPU buffers on one host. */
 
-#include "ucs/log.h"
-#include "ucs/map.h"
-#include "ucs/service.h"
+#include "ucs/containers/map.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/service.h"
 #include "uct/cuda/gpus.h"
 #include "uct/cuda_ipc/batch.h"
 #include "uct/cuda_ipc/depot.h"

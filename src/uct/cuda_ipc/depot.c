@@ -1,6 +1,6 @@
 #include "uct/cuda_ipc/depot.h"
 
-#include "ucs/list.h"
+#include "ucs/containers/list.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 #include "uct/cuda_ipc/desk.h"
 
-#include "ucs/host.h"
-#include "ucs/log.h"
-#include "ucs/service.h"
+#include "ucs/log/log.h"
 #include "ucs/siphash.h"
+#include "ucs/sys/host.h"
+#include "ucs/sys/service.h"
 #include "uct/cuda_ipc/desk_wire.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* The datagrams that pass between a desk and its clients. */
 #pragma once
 
-#include "ucs/fd.h"
+#include "ucs/sys/fd.h"
 #include "uct/cuda_ipc/span.h"
 
 #include <inttypes.h>

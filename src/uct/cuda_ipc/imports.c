@@ -1,6 +1,6 @@
 #include "uct/cuda_ipc/imports.h"
 
-#include "ucs/map.h"
+#include "ucs/containers/map.h"
 #include "uct/cuda/context.h"
 #include "uct/cuda_ipc/desk_client.h"
 #include "uct/cuda_ipc/sweeper.h"

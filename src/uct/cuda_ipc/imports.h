@@ -4,7 +4,7 @@
  * call these. */
 #pragma once
 
-#include "ucs/list.h"
+#include "ucs/containers/list.h"
 #include "uct/cuda_ipc/mapping.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
 #include "uct/cuda_ipc/key.h"
 
-#include "ucs/log.h"
+#include "ucs/log/log.h"
 #include "uct/context.h"
 #include "uct/cuda/allocation.h"
 #include "uct/cuda/gpus.h"

@@ -1,6 +1,6 @@
 #include "uct/cuda_ipc/span.h"
 
-#include "ucs/fd.h"
+#include "ucs/sys/fd.h"
 #include "uct/cuda/allocation.h"
 
 /* Mapping more would hold up the peer for longer than relaying takes. */

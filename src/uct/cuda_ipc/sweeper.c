@@ -1,7 +1,7 @@
 #include "uct/cuda_ipc/sweeper.h"
 
 #include "ucs/clock.h"
-#include "ucs/service.h"
+#include "ucs/sys/service.h"
 
 #include <pthread.h>
 #include <signal.h>

@@ -9,9 +9,9 @@
 #include "uct/ib/ib.h"
 
 #include "ucs/clock.h"
-#include "ucs/fd.h"
-#include "ucs/log.h"
-#include "ucs/socket.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/socket.h"
 #include "uct/ib/gid.h"
 
 #include <endian.h>

@@ -1,7 +1,7 @@
 #include "uct/ib/domain.h"
 
 #include "ucs/clock.h"
-#include "ucs/log.h"
+#include "ucs/log/log.h"
 #include "uct/ib/gpu.h"
 #include "uct/ib/pin.h"
 

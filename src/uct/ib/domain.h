@@ -2,7 +2,7 @@
  * All rails are on one fabric and of one speed, so any may carry an equal share. */
 #pragma once
 
-#include "ucs/service.h"
+#include "ucs/sys/service.h"
 #include "uct/ib/port.h"
 #include "uct/ib/rcache.h"
 

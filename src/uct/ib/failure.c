@@ -1,8 +1,8 @@
 /* Failed completions, ports and sockets, as a status and in words. */
 #include "uct/ib/ib.h"
 
-#include "ucs/fd.h"
-#include "ucs/log.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "uct/ib/gpu.h"
 
-#include "ucs/log.h"
+#include "ucs/log/log.h"
 #include "uct/ib/loopback.h"
 
 #include <errno.h>

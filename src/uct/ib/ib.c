@@ -1,7 +1,7 @@
 /* The transport's operations, and its progress. */
 #include "uct/ib/ib.h"
 
-#include "ucs/log.h"
+#include "ucs/log/log.h"
 #include "uct/ib/key.h"
 
 #include <stdlib.h>

@@ -6,7 +6,7 @@
  * silent: its hang-up is the peer's death. */
 #pragma once
 
-#include "ucs/map.h"
+#include "ucs/containers/map.h"
 #include "uct/ib/domain.h"
 #include "uct/worker.h"
 

@@ -1,8 +1,8 @@
 #include "uct/ib/monitor.h"
 
 #include "ucs/compiler.h"
-#include "ucs/fd.h"
-#include "ucs/log.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
 
 #include <errno.h>
 #include <fcntl.h>

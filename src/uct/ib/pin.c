@@ -1,7 +1,7 @@
 #include "uct/ib/pin.h"
 
-#include "ucs/log.h"
-#include "ucs/memtype.h"
+#include "ucs/log/log.h"
+#include "ucs/memory/memtype.h"
 #include "uct/ib/gpu.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "uct/ib/port.h"
 
-#include "ucs/fd.h"
-#include "ucs/log.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
 #include "ucs/text.h"
 #include "uct/ib/gid.h"
 #include "uct/ib/rcache.h"

@@ -2,7 +2,7 @@
  * large as the limit on locked memory leaves room for. */
 #include "uct/ib/ib.h"
 
-#include "ucs/log.h"
+#include "ucs/log/log.h"
 
 #include <errno.h>
 #include <fcntl.h>

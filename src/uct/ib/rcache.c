@@ -1,7 +1,7 @@
 #include "uct/ib/rcache.h"
 
-#include "ucs/fd.h"
-#include "ucs/list.h"
+#include "ucs/containers/list.h"
+#include "ucs/sys/fd.h"
 #include "uct/ib/monitor.h"
 
 #include <errno.h>

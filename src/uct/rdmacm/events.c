@@ -1,7 +1,7 @@
 #include "uct/rdmacm/events.h"
 
-#include "ucs/fd.h"
-#include "ucs/service.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/service.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -3,7 +3,7 @@
  * which is how a link hears of its peer's death. All of this needs the service lock. */
 #pragma once
 
-#include "ucs/service.h"
+#include "ucs/sys/service.h"
 #include "uct/rdmacm/events.h"
 #include "uct/wireup/manager.h"
 

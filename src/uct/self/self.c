@@ -1,5 +1,5 @@
 /* A worker's link to itself. Records wait in an inbox for progress, like anyone else's. */
-#include "ucs/log.h"
+#include "ucs/log/log.h"
 #include "uct/worker.h"
 
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 /* Cross-memory attach: the kernel copies between two processes' own buffers, once. */
 #include "uct/sm/sm.h"
 
-#include "ucs/cpu.h"
-#include "ucs/fd.h"
-#include "ucs/log.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/cpu.h"
+#include "ucs/sys/fd.h"
 
 #include <errno.h>
 #include <inttypes.h>

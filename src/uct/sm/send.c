@@ -1,10 +1,10 @@
 /* Writing to a peer's ring. */
 #include "uct/sm/sm.h"
 
-#include "ucs/fd.h"
-#include "ucs/log.h"
-#include "ucs/shmem.h"
-#include "ucs/socket.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/shmem.h"
+#include "ucs/sys/socket.h"
 
 #include <errno.h>
 #include <inttypes.h>

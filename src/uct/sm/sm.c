@@ -1,9 +1,9 @@
 /* Opening the transport, and setting links up and down. */
 #include "uct/sm/sm.h"
 
-#include "ucs/fd.h"
-#include "ucs/log.h"
-#include "ucs/shmem.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/shmem.h"
 #include "uct/wireup/wireup.h"
 
 #include <errno.h>

@@ -1,9 +1,9 @@
 /* Network interfaces: where a worker listens, and which of a peer's addresses are worth trying. */
 #include "uct/tcp/tcp.h"
 
-#include "ucs/fd.h"
-#include "ucs/log.h"
-#include "ucs/socket.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/socket.h"
 #include "uct/wireup/wireup.h"
 
 #include <arpa/inet.h>

@@ -3,7 +3,7 @@
  * written is ever held back. */
 #include "uct/tcp/tcp.h"
 
-#include "ucs/fd.h"
+#include "ucs/sys/fd.h"
 
 #include <errno.h>
 

@@ -4,8 +4,8 @@
 #include "uct/wireup/state.h"
 
 #include "ucs/clock.h"
-#include "ucs/fd.h"
-#include "ucs/log.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
 #include "uct/wireup/call.h"
 
 #include <errno.h>

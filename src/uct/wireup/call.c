@@ -1,9 +1,9 @@
 #include "uct/wireup/call.h"
 
 #include "ucs/clock.h"
-#include "ucs/fd.h"
-#include "ucs/log.h"
-#include "ucs/socket.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/socket.h"
 #include "uct/wireup/state.h"
 
 #include <errno.h>

@@ -2,8 +2,8 @@
 #include "uct/wireup/state.h"
 
 #include "ucs/clock.h"
-#include "ucs/fd.h"
-#include "ucs/socket.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/socket.h"
 
 #include <errno.h>
 #include <netinet/in.h>

@@ -4,7 +4,7 @@
  */
 #include "uct/wireup/state.h"
 
-#include "ucs/log.h"
+#include "ucs/log/log.h"
 
 #include <inttypes.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 #include "uct/wireup/greeting.h"
 
-#include "ucs/fd.h"
-#include "ucs/socket.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/socket.h"
 
 #include <errno.h>
 

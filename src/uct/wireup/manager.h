@@ -4,7 +4,7 @@
  * out local sockets and carries their few bytes over RDMA, so wire-up is the same for both. */
 #pragma once
 
-#include "ucs/settings.h"
+#include "ucs/config/settings.h"
 #include "uct/transport.h"
 
 #include <netinet/in.h>

@@ -2,9 +2,9 @@
 #include "uct/wireup/state.h"
 
 #include "ucs/clock.h"
-#include "ucs/fd.h"
-#include "ucs/log.h"
-#include "ucs/socket.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/socket.h"
 
 #include <errno.h>
 #include <inttypes.h>

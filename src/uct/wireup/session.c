@@ -1,9 +1,9 @@
 /* Sessions, and the mail that brings their connections to the worker. */
 #include "uct/wireup/state.h"
 
-#include "ucs/fd.h"
-#include "ucs/host.h"
-#include "ucs/log.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/host.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* What the parts of wire-up share. All of it is guarded by the service lock. */
 #pragma once
 
-#include "ucs/map.h"
+#include "ucs/containers/map.h"
 #include "uct/wireup/greeting.h"
 #include "uct/wireup/wireup.h"
 

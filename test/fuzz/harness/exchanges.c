@@ -2,7 +2,7 @@
 #include "script.h"
 
 #include "ucp/rma/region.h"
-#include "ucs/shmem.h"
+#include "ucs/sys/shmem.h"
 
 /* The id of a worker's first transfer, and the peer's for its side of it. */
 #define OURS   (UINT64_C(1) << 32)

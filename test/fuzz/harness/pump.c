@@ -1,7 +1,7 @@
 /* Takes the service thread's descriptors and timers, so that a target decides when they run. */
 #include "fuzz.h"
 #include "sandbox.h"
-#include "ucs/service.h"
+#include "ucs/sys/service.h"
 
 #include <sys/epoll.h>
 

@@ -2,8 +2,8 @@
 
 #include "fuzz.h"
 #include "ucs/clock.h"
-#include "ucs/map.h"
-#include "ucs/shmem.h"
+#include "ucs/containers/map.h"
+#include "ucs/sys/shmem.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 #include "script.h"
 
 #include "sandbox.h"
-#include "ucs/fd.h"
-#include "ucs/shmem.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/shmem.h"
 #include "uct/sm/sm.h"
 #include "uct/wireup/state.h"
 

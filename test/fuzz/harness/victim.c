@@ -2,7 +2,7 @@
 
 #include "sandbox.h"
 #include "ucp/rma/rkey.h"
-#include "ucs/service.h"
+#include "ucs/sys/service.h"
 
 #include <stdlib.h>
 

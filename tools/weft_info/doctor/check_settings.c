@@ -4,7 +4,7 @@
 #include "../settings.h"
 
 #include "ucp/core/paths.h"
-#include "ucs/settings_file.h"
+#include "ucs/config/settings_file.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 #include "children.h"
 
 #include "ucs/clock.h"
-#include "ucs/fd.h"
+#include "ucs/sys/fd.h"
 #include "ucs/text.h"
 
 #include <errno.h>

@@ -1,0 +1,190 @@
+#include "ucs/sys/fd.h"
+
+#include "ucs/compiler.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool *tracked;
+static size_t capacity, count;
+static unsigned generation;
+
+static void lock_registry(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_registry(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void close_all_in_child(void)
+{
+    for (size_t fd = 0; fd < capacity; fd++) {
+        if (tracked[fd])
+            close((int)fd);
+        tracked[fd] = false;
+    }
+    count = 0;
+    generation++;
+    unlock_registry();
+}
+
+static void register_fork_handlers(void)
+{
+    pthread_atfork(lock_registry, unlock_registry, close_all_in_child);
+}
+
+void ucs_fd_watch_forks(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, register_fork_handlers);
+}
+
+unsigned ucs_fork_generation(void)
+{
+    return generation;
+}
+
+static bool make_room(size_t fd)
+{
+    if (fd < capacity)
+        return true;
+    size_t larger = 2 * fd + 64;
+    bool *table = realloc(tracked, larger);
+    if (!table)
+        return false;
+    memset(table + capacity, 0, larger - capacity);
+    tracked = table;
+    capacity = larger;
+    return true;
+}
+
+/* A daemon may have closed its standard streams. What it prints must not land in a connection. */
+static int above_standard_streams(int fd)
+{
+    int higher = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(fd);
+    if (higher < 0)
+        errno = EMFILE;
+    return higher;
+}
+
+int ucs_fd_track(int fd)
+{
+    if (fd >= 0 && fd <= STDERR_FILENO)
+        fd = above_standard_streams(fd);
+    if (fd < 0)
+        return fd;
+    ucs_fd_watch_forks();
+    lock_registry();
+    if (make_room(fd)) {
+        tracked[fd] = true;
+        count++;
+    } else {
+        close(fd);
+        fd = -1;
+        errno = ENOMEM;
+    }
+    unlock_registry();
+    return fd;
+}
+
+void ucs_fd_close(int *fd)
+{
+    if (*fd < 0)
+        return;
+    int error = errno;
+    lock_registry();
+    tracked[*fd] = false;
+    close(*fd);
+    if (--count == 0) {
+        free(tracked);
+        tracked = NULL;
+        capacity = 0;
+    }
+    unlock_registry();
+    *fd = -1;
+    errno = error;
+}
+
+const char *ucs_errno_text(int error)
+{
+    static __thread char text[96];
+    switch (error) {
+    case EMFILE:
+        return "this process is out of descriptors (raise `ulimit -n`)";
+    case ENFILE:
+        return "this host is out of descriptors (raise fs.file-max)";
+    case ETOOMANYREFS:
+        return "this user has too many descriptors on their way between processes "
+               "(raise `ulimit -n`)";
+    case EFBIG:
+        return "it is over the limit on file size (raise `ulimit -f`)";
+    case UCS_ELOCKED:
+        return "this process locks all its memory, and may lock no more (raise `ulimit -l`)";
+    case UCS_EPORTS:
+        return "this host has no free port to call from (widen net.ipv4.ip_local_port_range)";
+    case UCS_ETHREADS:
+        return "no more threads are allowed, or no memory for a stack (see `ulimit -u`, "
+               "`ulimit -v`, `ulimit -l` and the cgroup's pids.max)";
+    case UCS_EWATCHES:
+        return "this user may watch no more descriptors (raise fs.epoll.max_user_watches)";
+    case UCS_ECOMMIT:
+        return "this host has committed all the memory that vm.overcommit_memory=2 allows (raise "
+               "vm.overcommit_ratio, or add swap)";
+    case UCS_ERANDOM:
+        return "there are no random bytes for a secret (let this process's sandbox allow "
+               "getrandom, or /dev/urandom)";
+    default:
+        return strerror_r(error, text, sizeof(text));
+    }
+}
+
+ucs_status_t ucs_errno_status(int error)
+{
+    switch (error) {
+    case ENOMEM:
+    case ENOBUFS:
+    case UCS_ECOMMIT:
+        return UCS_ERR_NO_MEMORY;
+    case EMFILE:
+    case ENFILE:
+    case ETOOMANYREFS:
+    case UCS_ELOCKED:
+    case UCS_EPORTS:
+    case UCS_ETHREADS:
+    case UCS_EWATCHES:
+        return UCS_ERR_EXCEEDS_LIMIT;
+    case EADDRINUSE:
+        return UCS_ERR_BUSY;
+    case EADDRNOTAVAIL:
+        return UCS_ERR_INVALID_ADDR;
+    case ECONNREFUSED:
+        return UCS_ERR_NOT_CONNECTED;
+    case ECONNRESET:
+    case ECONNABORTED:
+    case EPIPE:
+        return UCS_ERR_CONNECTION_RESET;
+    case ETIMEDOUT:
+        return UCS_ERR_ENDPOINT_TIMEOUT;
+    case EHOSTUNREACH:
+    case EHOSTDOWN:
+    case ENETUNREACH:
+    case ENONET:
+        return UCS_ERR_UNREACHABLE;
+    default:
+        return UCS_ERR_IO_ERROR;
+    }
+}
+
+bool ucs_errno_is_shortage(int error)
+{
+    return error == ENOMEM || error == ENOBUFS || error == EMFILE || error == ENFILE;
+}
