@@ -47,6 +47,7 @@ install_lint_packages
 PATH=$cache/python/lint/bin:$PATH
 
 lint clang-format --dry-run --Werror < <(sources '*.[ch]' '*.cc' '*.cu')
+lint tools/check_includes.py < <(sources 'src/*.[ch]')
 lint shellcheck --external-sources < <(shell_scripts)
 lint ruff check --no-cache < <(sources '*.py')
 lint ruff format --no-cache --diff < <(sources '*.py')

@@ -2,8 +2,8 @@
  * is Weft's side, and rank 1 plays the stranger. */
 #include "greetings.h"
 
-#include "ucp/core/wire.h"
 #include "ucp/core/worker.h"
+#include "ucp/wire.h"
 #include "uct/tcp/tcp.h"
 
 #include <errno.h>

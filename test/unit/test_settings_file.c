@@ -1,5 +1,5 @@
 #include "capture.h"
-#include "ucp/core/config.h"
+#include "ucp/context/config.h"
 #include "ucs/compiler.h"
 #include "ucs/config/settings_file.h"
 

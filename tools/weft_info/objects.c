@@ -4,7 +4,7 @@
 #include "paths.h"
 #include "reports.h"
 
-#include "ucp/core/context.h"
+#include "ucp/context/context.h"
 #include "uct/describe.h"
 
 static void json_context(ucp_context_h context)

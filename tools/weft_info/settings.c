@@ -5,7 +5,7 @@
 #include "library.h"
 #include "reports.h"
 
-#include "ucp/core/config.h"
+#include "ucp/context/config.h"
 #include "ucs/config/settings_file.h"
 
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #include "library.h"
 #include "reports.h"
 
-#include "ucp/core/context.h"
+#include "ucp/context/context.h"
 #include "uct/describe.h"
 
 #include <stdlib.h>

@@ -15,6 +15,20 @@ enum {
 _Static_assert(sizeof(ucp_am_header_t) + UCP_AM_HEADER_MAX <= UCT_HEADER_MAX,
                "it must fit a record");
 
+typedef struct ucp_am_worker {
+    struct ucp_am_handler *handlers;
+    unsigned handler_count;
+    ucs_list_t data; /* that the application holds */
+} ucp_am_worker_t;
+
+typedef struct ucp_am_peer {
+    ucp_meter_t meter;
+    ucp_allowance_t allowance;
+    ucs_map_t offers; /* that handlers have kept, by the peer's transfer */
+} ucp_am_peer_t;
+
+extern const ucp_protocol_ops_t ucp_am_ops;
+
 void ucp_am_arrived(uct_link_t *link, const uct_arrival_t *record);
 void *ucp_am_place(ucp_peer_t *peer, const uct_arrival_t *record);
 void ucp_am_offered(uct_link_t *link, const uct_arrival_t *record);

@@ -2,8 +2,8 @@
 #include "ucp/am/am.h"
 
 #include "ucp/core/credit.h"
-#include "ucp/rndv/fetch.h"
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/fetch.h"
+#include "ucp/transfer/transfer.h"
 
 #include <stdlib.h>
 
@@ -44,7 +44,7 @@ static held_t *hold(ucp_worker_t *worker, size_t length, size_t room, ucp_peer_t
     else
         held->cost = ucp_credit_cost(length);
     worker->unexpected_bytes += held->cost;
-    ucs_list_append(&worker->am_data, &held->node);
+    ucs_list_append(&worker->am->data, &held->node);
     return held;
 }
 
@@ -64,7 +64,7 @@ static void let_go(ucp_worker_t *worker, held_t *held, ucs_status_t status)
     if (held->in_handler)
         return;
     if (held->offerer) {
-        ucs_map_remove(&held->offerer->am_offers, offer_of(held)->transfer);
+        ucs_map_remove(&held->offerer->am->offers, offer_of(held)->transfer);
         ucp_peer_release(held->offerer);
     }
     worker->unexpected_bytes -= held->cost;
@@ -78,19 +78,19 @@ static ucs_status_t set_handler(ucp_worker_t *worker, unsigned id, handler_t han
         return ucp_invalid("an active message's id is %u, and the limit is %d", id, UINT16_MAX);
     ucs_status_t status = UCS_OK;
     ucp_worker_enter(worker);
-    if (id >= worker->am_handler_count) {
-        size_t count = ucs_round_up(id + 1, 64), had = worker->am_handler_count;
-        handler_t *handlers = reallocarray(worker->am_handlers, count, sizeof(*handlers));
+    if (id >= worker->am->handler_count) {
+        size_t count = ucs_round_up(id + 1, 64), had = worker->am->handler_count;
+        handler_t *handlers = reallocarray(worker->am->handlers, count, sizeof(*handlers));
         if (handlers) {
             memset(handlers + had, 0, (count - had) * sizeof(*handlers));
-            worker->am_handlers = handlers;
-            worker->am_handler_count = count;
+            worker->am->handlers = handlers;
+            worker->am->handler_count = count;
         } else {
             status = UCS_ERR_NO_MEMORY;
         }
     }
     if (status == UCS_OK)
-        worker->am_handlers[id] = handler;
+        worker->am->handlers[id] = handler;
     ucp_worker_leave(worker);
     return status;
 }
@@ -121,14 +121,14 @@ ucs_status_t ucp_worker_set_am_handler(ucp_worker_h worker, uint16_t id, ucp_am_
 
 void ucp_am_forget_handlers(ucp_worker_t *worker)
 {
-    free(worker->am_handlers);
-    worker->am_handlers = NULL;
-    worker->am_handler_count = 0;
+    free(worker->am->handlers);
+    worker->am->handlers = NULL;
+    worker->am->handler_count = 0;
 }
 
 static handler_t handler_for(const ucp_worker_t *worker, unsigned id)
 {
-    return id < worker->am_handler_count ? worker->am_handlers[id] : (handler_t){0};
+    return id < worker->am->handler_count ? worker->am->handlers[id] : (handler_t){0};
 }
 
 static bool can_take(handler_t handler, bool offered)
@@ -180,7 +180,7 @@ static void deliver_held(ucp_peer_t *peer, const ucp_am_header_t *own, const voi
     held->in_handler = false;
     if (status != UCS_INPROGRESS || held->used)
         let_go(peer->worker, held, UCS_STATUS_IS_ERR(status) ? status : UCS_OK);
-    else if (held->offerer && !ucs_map_put(&peer->am_offers, offer_of(held)->transfer, held))
+    else if (held->offerer && !ucs_map_put(&peer->am->offers, offer_of(held)->transfer, held))
         ucp_peer_out_of_memory(peer, sizeof(*held));
 }
 
@@ -255,7 +255,7 @@ static void renew(ucp_peer_t *peer, bool must_answer)
 {
     ucp_worker_t *worker = peer->worker;
     size_t bytes =
-        ucp_allowance_renew(&peer->am_allowance, worker, ucs_list_empty(&worker->am_data));
+        ucp_allowance_renew(&peer->am->allowance, worker, ucs_list_empty(&worker->am->data));
     if (bytes || must_answer)
         ucp_peer_tell(peer, UCP_RECORD_AM_GRANT, &(ucp_credit_note_t){.bytes = (int64_t)bytes},
                       sizeof(ucp_credit_note_t));
@@ -263,7 +263,7 @@ static void renew(ucp_peer_t *peer, bool must_answer)
 
 void ucp_am_asked(uct_link_t *link, const uct_arrival_t *record)
 {
-    ucp_allowance_asked(&ucp_peer_of(link)->am_allowance, record->header);
+    ucp_allowance_asked(&ucp_peer_of(link)->am->allowance, record->header);
     renew(ucp_peer_of(link), true);
 }
 
@@ -288,7 +288,7 @@ void ucp_am_offered(uct_link_t *link, const uct_arrival_t *record)
 
 void ucp_am_fetch(ucp_peer_t *peer, uint64_t transfer)
 {
-    held_t *held = ucs_map_get(&peer->am_offers, transfer);
+    held_t *held = ucs_map_get(&peer->am->offers, transfer);
     if (held && !held->fetch && ucp_fetch_is_possible(peer, offer_of(held)))
         held->fetch = ucp_fetch_start(peer, offer_of(held));
 }
@@ -343,6 +343,6 @@ void ucp_am_data_release(ucp_worker_h worker, void *data)
 
 void ucp_am_discard_data(ucp_worker_t *worker)
 {
-    ucs_list_for_each (held_t, held, &worker->am_data, node)
+    ucs_list_for_each (held_t, held, &worker->am->data, node)
         let_go(worker, held, UCS_ERR_CANCELED);
 }

@@ -1,7 +1,7 @@
 #include "ucp/am/am.h"
 
 #include "ucp/core/eager.h"
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/transfer.h"
 
 #include <stdlib.h>
 
@@ -20,9 +20,9 @@ static way_t way_of(const ucp_peer_t *peer, const ucp_data_t *data, unsigned fla
         return EAGER_REGARDLESS;
     if (data->length >= peer->paths.eager_below[data->memory])
         return OFFER;
-    if (likely(ucp_meter_is_open(&peer->am_meter)))
+    if (likely(ucp_meter_is_open(&peer->am->meter)))
         return EAGER_ON_CREDIT;
-    return peer->am_meter.refused ? OFFER : AWAIT_CREDIT;
+    return peer->am->meter.refused ? OFFER : AWAIT_CREDIT;
 }
 
 static bool is_eager(way_t way)
@@ -33,7 +33,7 @@ static bool is_eager(way_t way)
 static void spend(ucp_peer_t *peer, way_t way, size_t length)
 {
     if (way == EAGER_ON_CREDIT)
-        ucp_meter_spend(&peer->am_meter, length, peer, UCP_RECORD_AM_ASK, 0);
+        ucp_meter_spend(&peer->am->meter, length, peer, UCP_RECORD_AM_ASK, 0);
 }
 
 static void join_headers(void *joined, const ucp_am_header_t *own, const void *header,
@@ -57,7 +57,7 @@ static void start(ucp_request_t *request)
     if (way == AWAIT_CREDIT) {
         /* The peer answers at once, yes or no, so this is no worse than a full link. */
         ucp_ep_raise_barrier(request);
-        ucp_meter_wait(&peer->am_meter, request);
+        ucp_meter_wait(&peer->am->meter, request);
         return;
     }
     /* The sender of a small one takes it for eager, so flushes cover it, though a handler may keep
@@ -75,7 +75,7 @@ static void start(ucp_request_t *request)
 
 void ucp_am_granted(uct_link_t *link, const uct_arrival_t *record)
 {
-    ucp_meter_t *meter = &ucp_peer_of(link)->am_meter;
+    ucp_meter_t *meter = &ucp_peer_of(link)->am->meter;
     ucp_meter_top_up(meter, record->header);
     for (ucp_request_t *request; (request = ucp_meter_next(meter));) {
         ucp_ep_lower_barrier(request->ep);

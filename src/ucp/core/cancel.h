@@ -7,4 +7,3 @@
 bool ucp_ep_cancel_held(ucp_request_t *request);
 bool ucp_meter_cancel(ucp_request_t *request);
 bool ucp_eager_cancel(ucp_request_t *request);
-bool ucp_transfer_cancel(ucp_request_t *request);

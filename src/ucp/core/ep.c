@@ -5,7 +5,6 @@
 #include "ucp/core/fork.h"
 #include "ucp/core/listener.h"
 #include "ucp/core/replies.h"
-#include "ucp/stream/stream.h"
 
 #include <stdlib.h>
 
@@ -261,7 +260,7 @@ void ucp_ep_fail(ucp_ep_t *ep, ucs_status_t status)
         ucp_flush_settle(ep);
     ucp_sockets_hang_up(ep);
     ucp_ep_abort_all(ep, status);
-    ucp_stream_abort(ep, status);
+    ucp_protocols_call(ep->worker, fail_ep, ep);
     if (ep->closer)
         ucp_ep_stir(ep);
     else
@@ -283,7 +282,7 @@ void ucp_ep_destroy_now(ucp_ep_t *ep)
         ucp_peer_prune(peer);
     }
     ucp_dormant_forget(ep);
-    ucp_stream_destroy(ep);
+    ucp_protocols_call(ep->worker, free_ep, ep);
     ucs_list_remove(&ep->peer_node);
     ucs_list_remove(&ep->stirred_node);
     ucs_list_remove(&ep->busy_node);

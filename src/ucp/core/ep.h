@@ -23,6 +23,7 @@ struct ucp_ep {
     bool adopted;   /* the application has created or modified it, so it will close it */
     bool revived;   /* for a reply, after its close: its stream has a gap, and so is over */
     bool expired;
+    bool has_input;    /* that only this endpoint can give the application */
     bool forced;       /* to close, so nobody cares what became of its operations */
     bool needs_answer; /* the next flush must hear from the peer's worker, as after a put */
     bool needs_life;   /* it must find the peer alive, as a put reached memory that outlasts it */

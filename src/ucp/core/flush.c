@@ -3,7 +3,8 @@
  * application. Puts and atomics must have been applied, which only its worker can say.
  *
  * A fence is a flush that holds back what follows, and a graceful close begins with one. */
-#include "ucp/rndv/transfer.h"
+#include "ucp/core/ep.h"
+#include "ucs/clock.h"
 
 #include <inttypes.h>
 
@@ -108,7 +109,7 @@ void ucp_flush_proceed(ucp_request_t *flush)
 
 static bool is_untaken_rendezvous(const ucp_request_t *request)
 {
-    return request->flags & UCP_REQUEST_OFFERED && ucp_transfer_unanswered(request);
+    return request->flags & UCP_REQUEST_OFFERED && request->offer;
 }
 
 /* Nothing that a flush waits for may wait for the peer to post a receive or read a stream, as the
@@ -125,9 +126,8 @@ static bool hurry_what_precedes(ucp_request_t *flush)
     bool any_rendezvous = false;
     for (; node != &flush->node; node = node->next) {
         ucp_request_t *request = container_of(node, ucp_request_t, node);
-        const ucp_transfer_t *offer = ucp_transfer_unanswered(request);
-        if (offer && !(request->flags & UCP_REQUEST_AWAITED))
-            ucp_peer_tell(ep->peer, UCP_RECORD_FETCH, &offer->id, sizeof(offer->id));
+        if (request->offer && !(request->flags & UCP_REQUEST_AWAITED))
+            ucp_peer_tell(ep->peer, UCP_RECORD_FETCH, &request->offer, sizeof(request->offer));
         any_rendezvous |= is_untaken_rendezvous(request);
         request->flags |= UCP_REQUEST_AWAITED;
     }

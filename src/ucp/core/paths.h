@@ -1,8 +1,8 @@
 /* How each type of memory travels to one peer, worked out once when its link comes up. */
 #pragma once
 
-#include "ucp/core/types.h"
-#include "ucp/core/wire.h"
+#include "ucp/types.h"
+#include "ucp/wire.h"
 #include "uct/worker.h"
 
 /* However high the threshold is set: an eager message may have to be stored whole. */

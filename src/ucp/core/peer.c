@@ -5,21 +5,35 @@
 #include "ucp/core/ep.h"
 #include "ucp/core/explain.h"
 #include "ucp/core/replies.h"
-#include "ucp/rma/rkey.h"
-#include "ucp/rndv/transfer.h"
-#include "ucp/stream/stream.h"
-#include "ucp/tag/tag.h"
 #include "uct/wireup/wireup.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+static ucp_peer_t *allocate(const ucp_worker_t *worker)
+{
+    size_t size = ucp_state_room(sizeof(ucp_peer_t));
+    for (const ucp_protocol_ops_t *const *each = worker->protocols; *each; each++)
+        size += ucp_state_room((*each)->peer_size);
+    return calloc(1, size);
+}
+
+static void add_to_protocols(ucp_peer_t *peer)
+{
+    char *state = (char *)peer + ucp_state_room(sizeof(*peer));
+    for (const ucp_protocol_ops_t *const *each = peer->worker->protocols; *each; each++) {
+        if ((*each)->add_peer)
+            (*each)->add_peer(peer, state);
+        state += ucp_state_room((*each)->peer_size);
+    }
+}
 
 ucp_peer_t *ucp_peer_get(ucp_worker_t *worker, uint64_t id)
 {
     ucp_peer_t *peer = ucs_map_get(&worker->peers, id);
     if (peer)
         return peer;
-    peer = malloc(sizeof(*peer));
+    peer = allocate(worker);
     if (!peer || !ucs_map_put(&worker->peers, id, peer)) {
         free(peer);
         return NULL;
@@ -27,8 +41,7 @@ ucp_peer_t *ucp_peer_get(ucp_worker_t *worker, uint64_t id)
     *peer = (ucp_peer_t){
         .worker = worker, .id = id, .references = 1, .next_channel = {0, UCP_CHANNEL_CROSSED}};
     ucs_list_init(&peer->eps);
-    ucs_list_init(&peer->transfers);
-    ucp_meter_init(&peer->am_meter);
+    add_to_protocols(peer);
     ucp_dormant_adopt(peer);
     return peer;
 }
@@ -37,12 +50,8 @@ void ucp_peer_release(ucp_peer_t *peer)
 {
     if (--peer->references)
         return;
-    ucp_key_table_release(peer->key_table);
-    ucp_relay_forget(peer);
+    ucp_protocols_call(peer->worker, free_peer, peer);
     ucs_map_destroy(&peer->channels);
-    ucs_map_destroy(&peer->offers);
-    ucs_map_destroy(&peer->am_offers);
-    free(peer->claims);
     free(peer->address);
     free(peer);
 }
@@ -80,12 +89,6 @@ ucs_status_t ucp_peer_at(ucp_worker_t *worker, const uct_address_t *address,
     }
     peer->address = memcpy(copy, address, address->seal.length);
     return UCS_OK;
-}
-
-static void abort_transfers(ucp_peer_t *peer, ucs_status_t status)
-{
-    ucs_list_for_each (ucp_transfer_t, transfer, &peer->transfers, peer_node)
-        ucp_transfer_abort(transfer, status);
 }
 
 static void destroy_eps(ucs_list_t *eps)
@@ -134,15 +137,13 @@ static void fail(ucp_peer_t *peer, ucs_status_t status)
             ucp_ep_unbind(ep);
             if (ep->for_reply)
                 ucp_reply_orphaned(ep);
-        } else if (!ucp_stream_has_data(ep) || ep->channel % UCP_CHANNEL_STEP) {
+        } else if (!ep->has_input || ep->channel % UCP_CHANNEL_STEP) {
             ucp_ep_destroy_now(ep);
         }
     }
     keep_departed(peer);
-    abort_transfers(peer, status);
-    ucp_tag_drop_cancelled(peer);
+    ucp_protocols_call(worker, lose_peer, peer, status);
     ucp_credit_revoke(peer);
-    ucp_allowance_revoke(&peer->am_allowance, worker);
     worker->link_count -= peer->link != NULL;
     peer->link = NULL;
     ucp_peer_release(peer);
@@ -225,7 +226,7 @@ void ucp_peers_abandon(ucp_worker_t *worker)
             peer->inbound.finish = NULL;
         }
         destroy_eps(&peer->eps);
-        abort_transfers(peer, UCS_ERR_CANCELED);
+        ucp_protocols_call(worker, lose_peer, peer, UCS_ERR_CANCELED);
     }
     destroy_eps(&worker->loose_eps);
 }

@@ -3,9 +3,8 @@
 
 #include "ucp/core/meter.h"
 #include "ucp/core/paths.h"
-#include "ucp/core/wire.h"
 #include "ucp/core/worker.h"
-#include "ucp/rndv/feed.h"
+#include "ucp/wire.h"
 #include "uct/wireup/address.h"
 
 /* The record whose body is arriving in pieces. */
@@ -32,26 +31,17 @@ struct ucp_peer {
     uct_transport_id_t transport; /* the link's, or until it is up, the expected one */
     uct_address_t *address;       /* kept until the link is up */
 
-    ucs_list_t eps, transfers;
+    ucs_list_t eps;
     ucs_map_t channels;            /* indexes `eps` once there are several */
     ucp_channel_t next_channel[2]; /* plain and crossed */
     ucp_inbound_t inbound;
-    size_t accepted; /* bytes of its offers that are now being received */
-    ucp_meter_t am_meter;
-    ucp_allowance_t am_allowance;
-    struct ucp_claims *claims;
-    ucs_map_t offers, am_offers; /* that wait for the application, by the peer's transfer */
-    uint64_t sent_until;         /* as an endpoint's, for those that are gone */
-    struct ucp_key_table *key_table;
-    bool told_keys_are_hidden;
-    ucp_feed_t feed;
-    uint64_t one_way_run; /* how long it has streamed device messages, with none back */
-    struct {
-        char *segment;    /* the peer's staging buffers, once it has lent one */
-        unsigned backlog; /* buffers of ours that it has yet to return */
-        bool unmappable;  /* one side cannot map the other's */
-        bool crowded_out; /* it has been logged that no buffer was free */
-    } relay;
+    uint64_t sent_until; /* as an endpoint's, for those that are gone */
+
+    /* Each protocol's own. */
+    struct ucp_tag_peer *tag;
+    struct ucp_am_peer *am;
+    struct ucp_rma_peer *rma;
+    struct ucp_transfer_peer *bulk;
 };
 
 static inline ucp_peer_t *ucp_peer_of(const uct_link_t *link)

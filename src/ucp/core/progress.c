@@ -1,6 +1,6 @@
 /* Progress, and sleeping until there is some to make. */
-#include "ucp/rndv/transfer.h"
-#include "ucp/tag/tag.h"
+#include "ucp/core/ep.h"
+#include "ucs/clock.h"
 #include "ucs/sys/fd.h"
 
 #include <errno.h>
@@ -21,23 +21,25 @@ enum {
 
 static bool has_chores(const ucp_worker_t *worker)
 {
-    return !ucs_list_empty(&worker->stirred_eps) | !ucs_list_empty(&worker->runnable) |
-           !ucs_list_empty(&worker->standing_by) | !ucs_list_empty(&worker->small_offers) |
+    return !ucs_list_empty(&worker->stirred_eps) | !ucs_list_empty(&worker->pollers) |
            !ucs_list_empty(&worker->flushes);
 }
 
 /* Whether progress has something to do that no descriptor will announce. */
 static bool has_work(const ucp_worker_t *worker)
 {
+    ucs_list_for_each (ucp_poller_t, poller, &worker->pollers, node)
+        if (poller->is_busy(worker))
+            return true;
     return !ucs_list_empty(&worker->completed) || !ucs_list_empty(&worker->notices) ||
-           !ucs_list_empty(&worker->stirred_eps) || !ucs_list_empty(&worker->runnable) ||
-           !ucs_list_empty(&worker->standing_by) || ucp_tag_will_fetch(worker);
+           !ucs_list_empty(&worker->stirred_eps);
 }
 
 static UCS_OUT_OF_LINE unsigned do_chores(ucp_worker_t *worker)
 {
-    unsigned events = ucp_tag_fetch_overdue(worker);
-    events += ucp_transfers_progress(worker);
+    unsigned events = 0;
+    ucs_list_for_each (ucp_poller_t, poller, &worker->pollers, node)
+        events += poller->poll(worker);
     events += ucp_flushes_progress(worker);
     return events + ucp_eps_progress(worker);
 }

@@ -4,7 +4,6 @@
 #include "ucp/core/cancel.h"
 #include "ucp/core/dormant.h"
 #include "ucp/core/listener.h"
-#include "ucp/stream/stream.h"
 
 #include <stdlib.h>
 
@@ -22,6 +21,7 @@ static void join(ucp_ep_t *ep, ucs_list_t *queue, ucp_request_t *request)
 {
     request->ep = ep;
     request->abort = NULL;
+    request->offer = 0;
     if (!(request->flags & UCP_REQUEST_STAGED))
         request->staging = NULL;
     ucs_list_append(queue, &request->node);
@@ -217,10 +217,8 @@ static void finish_closing(ucp_ep_t *ep)
 void ucp_ep_advance(ucp_ep_t *ep)
 {
     bool connected = ep->status == UCS_OK && ep->peer && ep->peer->link && ucp_sockets_settled(ep);
-    if (connected) {
-        ucp_stream_resume_writing(ep);
-        ucp_stream_resume_reading(ep);
-    }
+    if (connected)
+        ucp_protocols_call(ep->worker, resume_ep, ep);
     for (ucp_request_t *request; connected;) {
         if ((request = due_flush(ep))) {
             ucp_flush_proceed(request);

@@ -1,11 +1,6 @@
-/* Which protocol handles each record, and where long bodies go. */
-#include "ucp/am/am.h"
+/* Hands each record to its protocol, and finds a place for long bodies. */
 #include "ucp/core/credit.h"
 #include "ucp/core/listener.h"
-#include "ucp/rma/target.h"
-#include "ucp/rndv/transfer.h"
-#include "ucp/stream/stream.h"
-#include "ucp/tag/tag.h"
 
 #include <stdlib.h>
 
@@ -45,13 +40,7 @@ static void *assemble(ucp_peer_t *peer, unsigned id, const uct_arrival_t *record
     return body;
 }
 
-/* Each sets the peer's `inbound` and returns where the body goes, null for nowhere. Or it passes.
- */
-static void *(*const placers[UCT_RECORD_IDS])(ucp_peer_t *, const uct_arrival_t *) = {
-    [UCP_RECORD_TAG] = ucp_tag_place,       [UCP_RECORD_AM] = ucp_am_place,
-    [UCP_RECORD_STREAM] = ucp_stream_place, [UCP_RECORD_DATA] = ucp_data_place,
-    [UCP_RECORD_FEED] = ucp_feed_place,
-};
+static void *(*placers[UCT_RECORD_IDS])(ucp_peer_t *, const uct_arrival_t *);
 
 static void *body_begins(uct_link_t *link, unsigned id, const uct_arrival_t *record)
 {
@@ -69,14 +58,13 @@ static void body_ends(uct_link_t *link)
         finish(peer, UCS_OK);
 }
 
-/* The offer is one or the other's, or is being received already. */
 static void fetch_asked(uct_link_t *link, const uct_arrival_t *record)
 {
-    ucp_tag_fetch(ucp_peer_of(link), ucp_read_word(record->header));
-    ucp_am_fetch(ucp_peer_of(link), ucp_read_word(record->header));
+    ucp_peer_t *peer = ucp_peer_of(link);
+    ucp_protocols_call(peer->worker, fetch, peer, ucp_read_word(record->header));
 }
 
-const uct_upcalls_t ucp_upcalls = {
+uct_upcalls_t ucp_upcalls = {
     .handlers =
         {
             [UCP_RECORD_FETCH] = {sizeof(uint64_t), fetch_asked},
@@ -86,28 +74,6 @@ const uct_upcalls_t ucp_upcalls = {
             [UCP_RECORD_FLUSH] = {sizeof(ucp_question_t), ucp_flush_asked},
             [UCP_RECORD_FLUSHED] = {sizeof(ucp_question_t), ucp_flush_answered},
             [UCP_RECORD_FAULT] = {sizeof(ucp_refusal_t), ucp_flush_refused},
-            [UCP_RECORD_TAG] = {sizeof(ucp_tag_t), ucp_tag_arrived},
-            [UCP_RECORD_TAG_OFFER] = {0, ucp_tag_offered},
-            [UCP_RECORD_CANCEL] = {sizeof(uint64_t), ucp_tag_cancelled},
-            [UCP_RECORD_AM] = {sizeof(ucp_am_header_t), ucp_am_arrived},
-            [UCP_RECORD_AM_OFFER] = {0, ucp_am_offered},
-            [UCP_RECORD_STREAM] = {sizeof(ucp_channel_t), ucp_stream_arrived},
-            [UCP_RECORD_STREAM_ASK] = {sizeof(ucp_credit_note_t), ucp_stream_asked},
-            [UCP_RECORD_STREAM_GRANT] = {sizeof(ucp_credit_note_t), ucp_stream_granted},
-            [UCP_RECORD_AM_ASK] = {sizeof(ucp_credit_note_t), ucp_am_asked},
-            [UCP_RECORD_AM_GRANT] = {sizeof(ucp_credit_note_t), ucp_am_granted},
-            [UCP_RECORD_INVITE] = {0, ucp_rndv_invited},
-            [UCP_RECORD_DECLINE] = {sizeof(ucp_verdict_t), ucp_rndv_declined},
-            [UCP_RECORD_MOVED] = {offsetof(ucp_moved_t, confirm_to), ucp_direct_moved},
-            [UCP_RECORD_DATA] = {sizeof(ucp_data_header_t), ucp_data_arrived},
-            [UCP_RECORD_FEED] = {sizeof(ucp_data_header_t), ucp_feed_arrived},
-            [UCP_RECORD_END] = {sizeof(ucp_verdict_t), ucp_transfer_ended},
-            [UCP_RECORD_LOAN] = {0, ucp_relay_lent},
-            [UCP_RECORD_RETURN] = {sizeof(ucp_return_t), ucp_relay_returned},
-            [UCP_RECORD_PUT] = {sizeof(ucp_access_t), ucp_target_put},
-            [UCP_RECORD_GET] = {sizeof(ucp_get_header_t), ucp_target_get},
-            [UCP_RECORD_ATOMIC] = {sizeof(ucp_atomic_header_t), ucp_target_atomic},
-            [UCP_RECORD_ACCESS_LOAN] = {0, ucp_target_borrow},
         },
     .body_begins = body_begins,
     .body_ends = body_ends,
@@ -116,3 +82,16 @@ const uct_upcalls_t ucp_upcalls = {
     .broken = ucp_peer_broken,
     .call_changed = ucp_call_changed,
 };
+
+void ucp_records_register(const ucp_protocol_ops_t *const *protocols)
+{
+    for (; *protocols; protocols++) {
+        for (unsigned id = 0; id < UCT_RECORD_IDS; id++) {
+            const ucp_record_ops_t *ops = &(*protocols)->records[id];
+            if (ops->receive) {
+                ucp_upcalls.handlers[id] = (uct_handler_t){ops->header_min, ops->receive};
+                placers[id] = ops->place;
+            }
+        }
+    }
+}

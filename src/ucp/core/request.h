@@ -4,8 +4,8 @@
  * end of progress, so no protocol has to expect the application in the middle of its work. */
 #pragma once
 
-#include "ucp/core/wire.h"
-#include "ucp/dt/data.h"
+#include "ucp/core/data.h"
+#include "ucp/wire.h"
 
 #include <stdalign.h>
 
@@ -46,6 +46,14 @@ typedef enum {
     UCP_REQUEST_RECEIVE, /* of a stream or an active message */
 } ucp_request_kind_t;
 
+/* A receive that waits for its message. */
+typedef struct {
+    ucs_list_t node; /* among the fresh ones, or in a table's ring of equal keys */
+    ucp_tag_t tag, mask;
+    struct ucp_mask_table *table; /* null while it is fresh */
+    uint64_t sequence;            /* in a table */
+} ucp_posted_t;
+
 struct ucp_request {
     union {
         ucs_list_t node; /* in an endpoint's queue, then among the worker's completed */
@@ -85,6 +93,7 @@ struct ucp_request {
             ucp_rkey_h rkey;
             uct_record_t record;
             uint32_t epoch; /* see fault.h */
+            uint64_t offer; /* the id of a rendezvous that the peer has yet to answer, or zero */
             union {
                 char header[sizeof(ucp_atomic_header_t)]; /* of the record, once it is queued */
                 ucp_tag_t tag;

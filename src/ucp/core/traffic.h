@@ -1,7 +1,7 @@
 /* Counts of the payload that a worker has sent, by transport and protocol. */
 #pragma once
 
-#include "ucp/core/types.h"
+#include "ucp/types.h"
 
 typedef enum {
     UCP_PROTOCOL_EAGER,

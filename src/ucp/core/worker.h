@@ -1,9 +1,9 @@
 #pragma once
 
-#include "ucp/core/context.h"
+#include "ucp/context/context.h"
+#include "ucp/core/protocol.h"
 #include "ucp/core/traffic.h"
-#include "ucp/tag/match.h"
-#include "ucs/containers/ids.h"
+#include "ucs/containers/map.h"
 #include "ucs/containers/pool.h"
 #include "uct/worker.h"
 
@@ -19,19 +19,23 @@ struct ucp_worker {
     unsigned fork_generation;
     uint64_t features;
     ucs_pool_t requests;
-    ucp_matcher_t matcher;
+
+    /* Each protocol's own. */
+    struct ucp_tag_worker *tag;
+    struct ucp_am_worker *am;
+    struct ucp_stream_worker *stream;
+    struct ucp_transfer_worker *bulk;
 
     /* Work for progress. The application's callbacks wait here until it is safe to run them. */
-    ucs_list_t completed;    /* requests */
-    ucs_list_t notices;      /* ucp_notice_t */
-    ucs_list_t stirred_eps;  /* whose queues can move */
-    ucs_list_t runnable;     /* transfers with copying to do */
-    ucs_list_t standing_by;  /* transfers that step in if the peer does not copy, by deadline */
-    ucs_list_t small_offers; /* unexpected messages to fetch if no receive comes, by deadline */
-    ucs_list_t flushes;      /* that wait for something that must be polled */
+    ucs_list_t completed;   /* requests */
+    ucs_list_t notices;     /* ucp_notice_t */
+    ucs_list_t stirred_eps; /* whose queues can move */
+    ucs_list_t pollers;     /* ucp_poller_t */
+    ucs_list_t flushes;     /* that wait for something that must be polled */
 
     uct_worker_t uct;
     ucp_context_t *context;
+    const ucp_protocol_ops_t *const *protocols;
     ucs_map_t peers, dormant_eps; /* by the other worker's identity */
     ucs_map_t departed;           /* failed peers that left stream data, likewise */
     unsigned link_count;
@@ -41,28 +45,16 @@ struct ucp_worker {
     ucs_status_t orphan_fault; /* of a send that outlived its endpoint, for a flush to report */
     struct ucp_replies *replies;
     ucs_list_t listeners;
-    ucs_list_t deferred_receives; /* that wait for a CUDA stream */
-    ucs_list_t quarantine;        /* released requests that are not yet reused, oldest first */
+    ucs_list_t quarantine; /* released requests that are not yet reused, oldest first */
     unsigned quarantine_length;
-
-    ucs_ids_t transfer_ids;
-    ucs_pool_t transfers, chunks;
-    unsigned transfer_count;
-    uint64_t last_loan; /* when a relay last found a buffer free */
 
     size_t unexpected_bytes; /* of payload held */
     size_t promised_bytes;   /* of credit granted beyond each peer's first */
 
-    struct ucp_am_handler *am_handlers;
-    unsigned am_handler_count;
-    size_t am_alignment;
-    ucs_list_t am_data;     /* that the application holds */
-    ucs_list_t stream_data; /* likewise */
-    ucs_list_t stream_eps;  /* with data for ucp_stream_worker_poll() */
-
     ucp_traffic_t traffic[UCT_TRANSPORTS_MAX][UCP_PROTOCOLS];
     ucs_thread_mode_t thread_mode;
     uint64_t client_id;
+    size_t am_alignment;
     int event_set; /* the application's epoll descriptor, or -1 */
     char name[UCP_ENTITY_NAME_MAX];
     ucs_list_t process_node;
@@ -75,7 +67,19 @@ typedef struct ucp_notice {
     void (*deliver)(struct ucp_notice *notice);
 } ucp_notice_t;
 
-extern const uct_upcalls_t ucp_upcalls;
+/* Work of a protocol's that no record or descriptor announces. Progress polls it from
+ * ucp_poller_start() until it takes its node off the list. */
+typedef struct ucp_poller {
+    ucs_list_t node;
+    unsigned (*poll)(ucp_worker_t *worker);      /* returns the number of events */
+    bool (*is_busy)(const ucp_worker_t *worker); /* so that the worker must not sleep */
+} ucp_poller_t;
+
+static inline void ucp_poller_start(ucp_worker_t *worker, ucp_poller_t *poller)
+{
+    if (!ucs_list_linked(&poller->node))
+        ucs_list_append(&worker->pollers, &poller->node);
+}
 
 static inline ucp_worker_t *ucp_worker_of(uct_worker_t *uct)
 {

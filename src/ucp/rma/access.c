@@ -2,7 +2,7 @@
  * where a transport has one, by a relay between devices, and else through the link. */
 #include "ucp/core/eager.h"
 #include "ucp/rma/rkey.h"
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/transfer.h"
 
 /* A shorter copy of host memory is cheaper through the link than through the kernel. */
 #define DIRECT_HOST_MIN (8 * UCS_KIB)

@@ -1,8 +1,8 @@
 /* Atomics, at the origin. */
+#include "ucp/context/atomic.h"
 #include "ucp/core/eager.h"
 #include "ucp/rma/rkey.h"
-#include "ucp/rma/target.h"
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/transfer.h"
 
 #include <inttypes.h>
 

@@ -1,8 +1,8 @@
 #include "ucp/rma/rkey.h"
 
+#include "ucp/context/export.h"
 #include "ucp/core/dormant.h"
 #include "ucp/core/fork.h"
-#include "ucp/rma/export.h"
 #include "ucs/sys/fd.h"
 
 #include <errno.h>
@@ -102,27 +102,27 @@ void ucp_key_table_release(ucp_key_table_t *table)
 /* A peer's keys nearly all name one table, so it keeps the last. */
 static ucp_key_table_t *attach_table(ucp_peer_t *peer, const ucs_shmem_handle_t *handle)
 {
-    ucp_key_table_t *table = peer ? peer->key_table : NULL;
+    ucp_key_table_t *table = peer ? peer->rma->key_table : NULL;
     if (table && table->inode == handle->inode) {
         table->references++;
         return table;
     }
     table = malloc(sizeof(*table));
     if (!table || !(table->secrets = ucs_shmem_attach(handle, UCP_KEY_TABLE_SIZE, false))) {
-        if (!peer || !peer->told_keys_are_hidden)
+        if (!peer || !peer->rma->told_keys_are_hidden)
             ucs_diag(
                 "cannot see the keys of process %d (%s), so accesses to it go through the link",
                 handle->pid, ucs_errno_text(errno));
         if (peer)
-            peer->told_keys_are_hidden = true;
+            peer->rma->told_keys_are_hidden = true;
         free(table);
         return NULL;
     }
     table->inode = handle->inode;
     atomic_init(&table->references, peer ? 2 : 1);
     if (peer) {
-        ucp_key_table_release(peer->key_table);
-        peer->key_table = table;
+        ucp_key_table_release(peer->rma->key_table);
+        peer->rma->key_table = table;
     }
     return table;
 }

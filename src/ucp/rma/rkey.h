@@ -4,8 +4,6 @@
 #include "ucp/core/ep.h"
 #include "uct/seal.h"
 
-#define UCP_KEY_MAGIC "WftK"
-
 /* The key's unused bytes are not packed. The region's checked key, if it has one, follows it. */
 typedef struct UCS_WIRE {
     uct_seal_t seal;
@@ -25,6 +23,13 @@ typedef struct ucp_key_table {
     uint64_t inode;
     _Atomic uint64_t *secrets;
 } ucp_key_table_t;
+
+typedef struct ucp_rma_peer {
+    ucp_key_table_t *key_table; /* the last that one of its keys named */
+    bool told_keys_are_hidden;
+} ucp_rma_peer_t;
+
+extern const ucp_protocol_ops_t ucp_rma_ops;
 
 typedef struct ucp_rkey {
     /* Equals the key's secret while the region is mapped. Without it, nothing is done directly. */

@@ -1,7 +1,8 @@
 #include "ucp/rma/target.h"
 
-#include "ucp/rma/import.h"
-#include "ucp/rndv/transfer.h"
+#include "ucp/context/atomic.h"
+#include "ucp/context/import.h"
+#include "ucp/transfer/transfer.h"
 
 #include <stdlib.h>
 
@@ -151,40 +152,6 @@ void ucp_target_borrow(uct_link_t *link, const uct_arrival_t *record)
                   sizeof(ucp_return_t));
 }
 
-static uint64_t combine(uint64_t old, const ucp_atomic_header_t *atomic)
-{
-    switch (atomic->operation) {
-    case UCP_ATOMIC_OP_ADD:
-        return old + atomic->operand;
-    case UCP_ATOMIC_OP_SWAP:
-        return atomic->operand;
-    case UCP_ATOMIC_OP_CSWAP:
-        return old == atomic->operand ? atomic->replacement : old;
-    case UCP_ATOMIC_OP_AND:
-        return old & atomic->operand;
-    case UCP_ATOMIC_OP_OR:
-        return old | atomic->operand;
-    default:
-        return old ^ atomic->operand;
-    }
-}
-
-uint64_t ucp_atomic_apply(void *word, const ucp_atomic_header_t *atomic)
-{
-    if (atomic->size == sizeof(uint32_t)) {
-        _Atomic uint32_t *narrow = word;
-        uint32_t old = atomic_load_explicit(narrow, memory_order_relaxed);
-        while (!atomic_compare_exchange_weak(narrow, &old, (uint32_t)combine(old, atomic)))
-            ucs_cpu_relax();
-        return old;
-    }
-    _Atomic uint64_t *wide = word;
-    uint64_t old = atomic_load_explicit(wide, memory_order_relaxed);
-    while (!atomic_compare_exchange_weak(wide, &old, combine(old, atomic)))
-        ucs_cpu_relax();
-    return old;
-}
-
 /* Atomic among all that reach the word through this process, though not towards GPU kernels. One
  * that changes nothing writes nothing, so that polling a word cannot undo a kernel's write. */
 static ucs_status_t apply_on_device(ucp_worker_t *worker, ucp_data_t *word,
@@ -193,7 +160,7 @@ static ucs_status_t apply_on_device(ucp_worker_t *worker, ucp_data_t *word,
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     ucs_status_t status = ucp_data_pack_all(word, worker, old);
-    uint64_t result = combine(*old, atomic);
+    uint64_t result = ucp_atomic_combine(*old, atomic);
     if (status == UCS_OK && memcmp(&result, old, word->length) != 0)
         status = ucp_data_unpack(word, worker, 0, &result, word->length);
     pthread_mutex_unlock(&lock);

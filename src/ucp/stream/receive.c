@@ -74,7 +74,7 @@ static segment_t *take(stream_t *stream, size_t length)
 {
     segment_t *first = ucs_list_first(&stream->segments, segment_t, node);
     stream->available -= length;
-    if (!stream->available)
+    if (!(stream->ep->has_input = stream->available))
         ucs_list_remove(&stream->ready_node);
     first->start += length;
     if (first->start < first->end)
@@ -165,9 +165,10 @@ static void store(stream_t *stream, segment_t *segment)
 {
     ucs_list_append(&stream->segments, &segment->node);
     stream->available += segment->end;
+    stream->ep->has_input = true;
     stream->ep->worker->unexpected_bytes += ucp_credit_cost(segment->end);
     if (!ucs_list_linked(&stream->ready_node))
-        ucs_list_append(&stream->ep->worker->stream_eps, &stream->ready_node);
+        ucs_list_append(&stream->ep->worker->stream->ready, &stream->ready_node);
     feed(stream);
 }
 
@@ -223,7 +224,7 @@ void *ucp_stream_place(ucp_peer_t *peer, const uct_arrival_t *record)
     return segment ? segment->bytes : NULL;
 }
 
-void ucp_stream_abort(ucp_ep_t *ep, ucs_status_t status)
+void ucp_stream_abort(ucp_ep_t *ep)
 {
     if (!ep->stream)
         return;
@@ -233,24 +234,22 @@ void ucp_stream_abort(ucp_ep_t *ep, ucs_status_t status)
         grant(ep->peer, ep->channel, CREDIT_TO_NOWHERE);
     ucp_allowance_revoke(&ep->stream->allowance, ep->worker);
     for (ucp_request_t *request; (request = first_receive(ep->stream));)
-        settle(request, status);
+        settle(request, ep->status);
 }
 
-bool ucp_stream_has_data(const ucp_ep_t *ep)
+bool ucp_stream_cancel(ucp_request_t *request)
 {
-    return ep->stream && ep->stream->available;
-}
-
-void ucp_stream_cancel(ucp_request_t *request)
-{
+    if (!(request->flags & UCP_REQUEST_READING))
+        return false;
     stream_t *stream = request->stream;
     const ucp_peer_t *peer = stream->ep->peer;
     bool being_served = peer && request == first_receive(stream);
     if (request->info.length || (being_served && ucp_peer_is_filling(peer, stream)))
-        return;
+        return true;
     settle(request, UCS_ERR_CANCELED);
     if (being_served)
         feed(stream); /* the next may take smaller elements */
+    return true;
 }
 
 void ucp_stream_discard_data(ucs_list_t *segments)
@@ -293,7 +292,7 @@ static void post(stream_t *stream, ucp_request_t *request, const ucp_request_par
     if (first)
         feed(stream);
     if (stream->ep->status != UCS_OK)
-        ucp_stream_abort(stream->ep, stream->ep->status);
+        ucp_stream_abort(stream->ep);
 }
 
 ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count, size_t *length,
@@ -331,7 +330,7 @@ ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
         *length = segment->end - segment->start;
         result = memmove(segment->bytes, segment->bytes + segment->start, *length);
         take(stream, *length);
-        ucs_list_append(&worker->stream_data, &segment->node);
+        ucs_list_append(&worker->stream->lent, &segment->node);
         ucp_stream_resume_reading(ep);
     }
     ucp_worker_leave(worker);
@@ -358,7 +357,7 @@ ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_e
         return status;
     size_t count = 0;
     ucp_worker_enter(worker);
-    ucs_list_for_each (stream_t, stream, &worker->stream_eps, ready_node) {
+    ucs_list_for_each (stream_t, stream, &worker->stream->ready, ready_node) {
         /* An endpoint that the application has yet to create is named once it has. */
         if (count < max_eps && stream->ep->known) {
             ucs_list_remove(&stream->ready_node);

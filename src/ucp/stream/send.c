@@ -2,7 +2,7 @@
 #include "ucp/stream/stream.h"
 
 #include "ucp/core/eager.h"
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/transfer.h"
 
 static void spend(ucp_ep_t *ep, size_t length)
 {

@@ -3,6 +3,13 @@
 
 #include "ucp/core/ep.h"
 
+typedef struct ucp_stream_worker {
+    ucs_list_t lent;  /* segments that the application holds */
+    ucs_list_t ready; /* streams with data for ucp_stream_worker_poll() */
+} ucp_stream_worker_t;
+
+extern const ucp_protocol_ops_t ucp_stream_ops;
+
 void ucp_stream_arrived(uct_link_t *link, const uct_arrival_t *record);
 void *ucp_stream_place(ucp_peer_t *peer, const uct_arrival_t *record);
 
@@ -13,14 +20,12 @@ void ucp_stream_granted(uct_link_t *link, const uct_arrival_t *record);
 void ucp_stream_resume_writing(ucp_ep_t *ep);
 void ucp_stream_resume_reading(ucp_ep_t *ep);
 
-/* Ends the endpoint's receives. What has arrived can still be read until it is destroyed. */
-void ucp_stream_abort(ucp_ep_t *ep, ucs_status_t status);
+/* Ends a failed endpoint's receives. What has arrived can still be read until it is destroyed. */
+void ucp_stream_abort(ucp_ep_t *ep);
 void ucp_stream_destroy(ucp_ep_t *ep);
 
-bool ucp_stream_has_data(const ucp_ep_t *ep);
-
-/* For a receive that is UCP_REQUEST_READING. One that has taken bytes runs to its end. */
-void ucp_stream_cancel(ucp_request_t *request);
+/* Returns whether the request is a read. One that has taken bytes runs to its end. */
+bool ucp_stream_cancel(ucp_request_t *request);
 
 /* Frees a list of segments. */
 void ucp_stream_discard_data(ucs_list_t *segments);

@@ -127,7 +127,7 @@ static void defer_receive(ucp_request_t *request, ucp_tag_t tag, ucp_tag_t mask,
         wait->request = request;
         wait->tag = tag;
         wait->mask = mask;
-        ucs_list_append(&request->worker->deferred_receives, &wait->node);
+        ucs_list_append(&request->worker->tag->deferred_receives, &wait->node);
     }
 }
 
@@ -151,7 +151,7 @@ ucs_status_ptr_t weft_tag_recv_after_nbx(ucp_worker_h worker, void *buffer, size
 
 ucp_request_t *ucp_tag_take_deferred(ucp_worker_t *worker, const ucp_request_t *wanted)
 {
-    ucs_list_for_each (wait_t, wait, &worker->deferred_receives, node) {
+    ucs_list_for_each (wait_t, wait, &worker->tag->deferred_receives, node) {
         ucp_request_t *request = wait->request;
         if (!wanted || request == wanted) {
             wait_free(wait);

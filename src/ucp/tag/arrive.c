@@ -1,17 +1,17 @@
 #include "ucp/tag/tag.h"
 
 #include "ucp/core/credit.h"
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/transfer.h"
 
 UCS_HOT_INLINE ucp_request_t *find_receive(ucp_worker_t *worker, ucp_tag_t tag)
 {
-    ucp_posted_t *posted = ucp_matcher_find_posted(&worker->matcher, tag);
+    ucp_posted_t *posted = ucp_matcher_find_posted(&worker->tag->matcher, tag);
     return posted ? container_of(posted, ucp_request_t, posted) : NULL;
 }
 
 UCS_HOT_INLINE void match(ucp_request_t *request, ucp_tag_t tag, size_t length)
 {
-    ucp_matcher_unpost(&request->worker->matcher, &request->posted);
+    ucp_matcher_unpost(&request->worker->tag->matcher, &request->posted);
     request->flags &= ~UCP_REQUEST_POSTED;
     request->info = (ucp_tag_recv_info_t){tag, length};
 }
@@ -30,7 +30,7 @@ static UCS_OUT_OF_LINE void take_any(ucp_peer_t *peer, const uct_arrival_t *reco
                              ucp_data_unpack_message(&request->data, worker, record->body, length));
     } else if ((message = ucp_message_new(worker, tag, length))) {
         ucs_copy(message->payload, record->body, length);
-        ucp_matcher_store(&worker->matcher, message);
+        ucp_matcher_store(&worker->tag->matcher, message);
     } else {
         ucp_peer_out_of_memory(peer, length);
     }
@@ -43,7 +43,7 @@ void ucp_tag_arrived(uct_link_t *link, const uct_arrival_t *record)
     ucp_peer_t *peer = ucp_peer_of(link);
     ucp_tag_t tag = ucp_read_word(record->header);
     size_t length = record->body_length;
-    ucp_posted_t *oldest = ucp_matcher_try_oldest(&peer->worker->matcher, tag);
+    ucp_posted_t *oldest = ucp_matcher_try_oldest(&peer->worker->tag->matcher, tag);
     ucp_request_t *request = oldest ? container_of(oldest, ucp_request_t, posted) : NULL;
     if (unlikely(!request || length > UCS_SHORT_COPY_MAX || length > request->data.length ||
                  !ucp_data_is_plain(&request->data) || !ucp_credit_try_book(peer, length))) {
@@ -77,7 +77,7 @@ static void collected(ucp_peer_t *peer, ucs_status_t status)
         match(request, message->tag, message->length);
         ucp_message_receive(message, request);
     } else {
-        ucp_matcher_store(&peer->worker->matcher, message);
+        ucp_matcher_store(&peer->worker->tag->matcher, message);
     }
     ucp_credit_book(peer, peer->inbound.length);
 }
@@ -125,7 +125,7 @@ void ucp_tag_offered(uct_link_t *link, const uct_arrival_t *record)
         match(request, header.tag, header.offer.length);
         ucp_rndv_accept(peer, &header.offer, request);
     } else if ((message = ucp_message_new_offered(peer, header.tag, &header.offer))) {
-        ucp_matcher_store(&peer->worker->matcher, message);
+        ucp_matcher_store(&peer->worker->tag->matcher, message);
     } else {
         ucp_peer_out_of_memory(peer, sizeof(header));
     }

@@ -4,7 +4,7 @@
  * Entries that a search has to pass over go into a hash table for the mask in question, once. */
 #pragma once
 
-#include "ucp/core/types.h"
+#include "ucp/core/request.h"
 #include "ucs/containers/list.h"
 #include "ucs/containers/map.h"
 #include "ucs/containers/pool.h"
@@ -13,14 +13,6 @@ enum {
     UCP_MATCH_SHALLOW = 8,  /* entries that are searched one by one */
     UCP_MATCH_INDEXES = 16, /* masks that unexpected messages are indexed for; others scan */
 };
-
-/* A receive that waits for its message. */
-typedef struct {
-    ucs_list_t node; /* among the fresh ones, or in a table's ring of equal keys */
-    ucp_tag_t tag, mask;
-    struct ucp_mask_table *table; /* null while it is fresh */
-    uint64_t sequence;            /* in a table */
-} ucp_posted_t;
 
 /* A message that waits for its receive. */
 struct ucp_recv_desc {

@@ -38,14 +38,14 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
     size_t length;
     if (unlikely(!ucp_call_is_simple(worker, UCP_FEATURE_TAG, buffer, count, param, &length) ||
                  param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL ||
-                 !ucs_list_empty(&worker->matcher.unexpected) ||
+                 !ucs_list_empty(&worker->tag->matcher.unexpected) ||
                  !ucp_request_at_hand(worker, param)))
         return receive_any(worker, buffer, count, tag, tag_mask, param);
 
     ucp_request_t *request = ucp_request_new(worker, param, UCP_REQUEST_TAG_RECEIVE);
     request->flags ^= UCP_REQUEST_STARTING | UCP_REQUEST_POSTED;
     ucp_data_init_host(&request->data, buffer, length);
-    ucp_matcher_post(&worker->matcher, &request->posted, tag, tag_mask);
+    ucp_matcher_post(&worker->tag->matcher, &request->posted, tag, tag_mask);
     return ucp_request_handle(request);
 }
 
@@ -59,7 +59,7 @@ ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t
     if (message) {
         *info = (ucp_tag_recv_info_t){message->tag, message->length};
         if (remove)
-            ucp_matcher_take(&worker->matcher, message);
+            ucp_matcher_take(&worker->tag->matcher, message);
     }
     ucp_worker_leave(worker);
     return message;
@@ -77,7 +77,7 @@ ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t 
         ucp_request_new_receive(worker, buffer, count, param, UCP_REQUEST_TAG_RECEIVE, &status);
     ucs_status_ptr_t result = UCS_STATUS_PTR(status);
     if (request) {
-        ucp_matcher_take(&worker->matcher, message); /* in case the probe left it */
+        ucp_matcher_take(&worker->tag->matcher, message); /* in case the probe left it */
         ucp_message_receive(message, request);
         result = ucp_request_return(request, param);
     }
@@ -85,12 +85,29 @@ ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t 
     return result;
 }
 
+/* A receive that is matched runs to its end. One that is not calls back inside the call. */
+bool ucp_tag_cancel_receive(ucp_request_t *request)
+{
+    ucp_worker_t *worker = request->worker;
+    if (request->kind != UCP_REQUEST_TAG_RECEIVE)
+        return false;
+    if (request->flags & UCP_REQUEST_POSTED)
+        ucp_matcher_unpost(&worker->tag->matcher, &request->posted);
+    else if (!ucp_tag_take_deferred(worker, request))
+        return true;
+    request->flags = (request->flags & ~UCP_REQUEST_POSTED) | UCP_REQUEST_STARTING;
+    ucp_request_complete(request, UCS_ERR_CANCELED);
+    request->flags &= ~UCP_REQUEST_STARTING;
+    ucp_request_deliver(request);
+    return true;
+}
+
 void ucp_tag_cancel_all(ucp_worker_t *worker)
 {
     for (ucp_request_t *deferred; (deferred = ucp_tag_take_deferred(worker, NULL));)
         ucp_request_complete(deferred, UCS_ERR_CANCELED);
-    for (ucp_posted_t *posted; (posted = ucp_matcher_any_posted(&worker->matcher));) {
-        ucp_matcher_unpost(&worker->matcher, posted);
+    for (ucp_posted_t *posted; (posted = ucp_matcher_any_posted(&worker->tag->matcher));) {
+        ucp_matcher_unpost(&worker->tag->matcher, posted);
         ucp_request_complete(container_of(posted, ucp_request_t, posted), UCS_ERR_CANCELED);
     }
 }

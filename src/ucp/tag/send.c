@@ -1,5 +1,5 @@
 #include "ucp/core/eager.h"
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/transfer.h"
 
 UCS_HOT_INLINE bool goes_eagerly(const ucp_peer_t *peer, const ucp_data_t *data)
 {

@@ -2,6 +2,20 @@
 #pragma once
 
 #include "ucp/core/ep.h"
+#include "ucp/tag/match.h"
+
+typedef struct ucp_tag_worker {
+    ucp_matcher_t matcher;
+    ucp_poller_t poller;
+    ucs_list_t small_offers; /* unexpected messages to fetch if no receive comes, by deadline */
+    ucs_list_t deferred_receives; /* that wait for a CUDA stream */
+} ucp_tag_worker_t;
+
+typedef struct ucp_tag_peer {
+    ucs_map_t offers; /* that wait for a receive, by the peer's transfer */
+} ucp_tag_peer_t;
+
+extern const ucp_protocol_ops_t ucp_tag_ops;
 
 /* arrive.c: messages as they come in. */
 void ucp_tag_arrived(uct_link_t *link, const uct_arrival_t *record);
@@ -25,13 +39,13 @@ ucp_message_t *ucp_message_skip_cancelled(ucp_worker_t *worker, ucp_message_t *f
 void ucp_tag_cancelled(uct_link_t *link, const uct_arrival_t *record);
 
 /* For a peer that has failed: its claim words go with the link, and its CANCELs may never come. */
-void ucp_tag_drop_cancelled(ucp_peer_t *peer);
+void ucp_tag_drop_cancelled(ucp_peer_t *peer, ucs_status_t status);
 
 /* The oldest unexpected message that a receive would take, or null. It stays stored. */
 UCS_HOT_INLINE ucp_message_t *ucp_message_find(ucp_worker_t *worker, ucp_tag_t tag, ucp_tag_t mask,
                                                bool taking_up)
 {
-    ucp_message_t *found = ucp_matcher_find_message(&worker->matcher, tag, mask);
+    ucp_message_t *found = ucp_matcher_find_message(&worker->tag->matcher, tag, mask);
     return found && unlikely(found->offered)
                ? ucp_message_skip_cancelled(worker, found, tag, mask, taking_up)
                : found;
@@ -57,7 +71,7 @@ ucp_request_t *ucp_tag_take_deferred(ucp_worker_t *worker, const ucp_request_t *
 UCS_HOT_INLINE void ucp_tag_post(ucp_request_t *request, ucp_tag_t tag, ucp_tag_t mask,
                                  bool at_once)
 {
-    ucp_matcher_t *matcher = &request->worker->matcher;
+    ucp_matcher_t *matcher = &request->worker->tag->matcher;
     ucp_message_t *message = ucp_message_find(request->worker, tag, mask, true);
     if (message) {
         ucp_matcher_take(matcher, message);
@@ -70,4 +84,5 @@ UCS_HOT_INLINE void ucp_tag_post(ucp_request_t *request, ucp_tag_t tag, ucp_tag_
     }
 }
 
+bool ucp_tag_cancel_receive(ucp_request_t *request);
 void ucp_tag_cancel_all(ucp_worker_t *worker);

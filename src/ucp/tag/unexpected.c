@@ -1,8 +1,8 @@
 #include "ucp/tag/tag.h"
 
 #include "ucp/core/credit.h"
-#include "ucp/rndv/fetch.h"
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/fetch.h"
+#include "ucp/transfer/transfer.h"
 #include "ucs/clock.h"
 
 #include <stdlib.h>
@@ -45,7 +45,7 @@ ucp_message_t *ucp_message_new_offered(ucp_peer_t *peer, ucp_tag_t tag, const uc
     if (!message)
         return NULL;
     offered_t *offered = message->offered = (offered_t *)message->payload;
-    if (!ucs_map_put(&peer->offers, offer->transfer, offered)) {
+    if (!ucs_map_put(&peer->tag->offers, offer->transfer, offered)) {
         free(message);
         return NULL;
     }
@@ -54,7 +54,8 @@ ucp_message_t *ucp_message_new_offered(ucp_peer_t *peer, ucp_tag_t tag, const uc
     ucs_list_init(&offered->node);
     if (offer->flags & UCP_OFFER_SMALL && !peer->worker->closing) {
         offered->deadline = ucs_after(FETCH_DELAY);
-        ucs_list_append(&peer->worker->small_offers, &offered->node);
+        ucs_list_append(&peer->worker->tag->small_offers, &offered->node);
+        ucp_poller_start(peer->worker, &peer->worker->tag->poller);
     }
     return message;
 }
@@ -65,7 +66,7 @@ void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message)
     if (offered) {
         if (offered->fetch)
             ucp_fetch_drop(offered->fetch);
-        ucs_map_remove(&offered->peer->offers, offered->offer.transfer);
+        ucs_map_remove(&offered->peer->tag->offers, offered->offer.transfer);
         ucs_list_remove(&offered->node);
         ucp_peer_release(offered->peer);
     } else {
@@ -84,7 +85,7 @@ static bool take_up(offered_t *offered)
 
 static void drop(ucp_worker_t *worker, ucp_message_t *message)
 {
-    ucp_matcher_take(&worker->matcher, message);
+    ucp_matcher_take(&worker->tag->matcher, message);
     ucp_message_free(worker, message);
 }
 
@@ -95,7 +96,7 @@ ucp_message_t *ucp_message_skip_cancelled(ucp_worker_t *worker, ucp_message_t *f
         if (taking_up ? take_up(offered) : ucp_offer_stands(offered->peer, &offered->offer))
             break;
         drop(worker, found);
-        found = ucp_matcher_find_message(&worker->matcher, tag, mask);
+        found = ucp_matcher_find_message(&worker->tag->matcher, tag, mask);
     }
     return found;
 }
@@ -104,7 +105,7 @@ void ucp_tag_cancelled(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
     uint64_t transfer = ucp_read_word(record->header);
-    offered_t *offered = ucs_map_get(&peer->offers, transfer);
+    offered_t *offered = ucs_map_get(&peer->tag->offers, transfer);
     if (!offered || !offered->cancellable)
         return;
     if (ucp_offer_stands(peer, &offered->offer))
@@ -112,11 +113,11 @@ void ucp_tag_cancelled(uct_link_t *link, const uct_arrival_t *record)
     drop(peer->worker, offered->message);
 }
 
-void ucp_tag_drop_cancelled(ucp_peer_t *peer)
+void ucp_tag_drop_cancelled(ucp_peer_t *peer, ucs_status_t status)
 {
-    if (!peer->offers.count)
+    if (!peer->tag->offers.count)
         return;
-    ucs_list_for_each (ucp_message_t, message, &peer->worker->matcher.unexpected, node) {
+    ucs_list_for_each (ucp_message_t, message, &peer->worker->tag->matcher.unexpected, node) {
         const offered_t *offered = message->offered;
         if (offered && offered->peer == peer && offered->cancellable &&
             !ucp_offer_stands(peer, &offered->offer))
@@ -156,16 +157,16 @@ static void fetch(offered_t *offered)
 
 void ucp_tag_fetch(ucp_peer_t *peer, uint64_t transfer)
 {
-    offered_t *offered = ucs_map_get(&peer->offers, transfer);
+    offered_t *offered = ucs_map_get(&peer->tag->offers, transfer);
     if (offered)
         fetch(offered);
 }
 
 static offered_t *next_to_fetch(const ucp_worker_t *worker)
 {
-    if (ucs_list_empty(&worker->small_offers))
+    if (ucs_list_empty(&worker->tag->small_offers))
         return NULL;
-    offered_t *oldest = ucs_list_first(&worker->small_offers, offered_t, node);
+    offered_t *oldest = ucs_list_first(&worker->tag->small_offers, offered_t, node);
     size_t length = oldest->message->length;
     return ucp_credit_has_room(worker, ucs_max(length, ucp_credit_cost(length))) ? oldest : NULL;
 }
@@ -181,12 +182,14 @@ unsigned ucp_tag_fetch_overdue(ucp_worker_t *worker)
     for (offered_t *offered; (offered = next_to_fetch(worker)) && offered->deadline <= ucs_now();
          count++)
         fetch(offered);
+    if (ucs_list_empty(&worker->tag->small_offers))
+        ucs_list_remove(&worker->tag->poller.node);
     return count;
 }
 
 void ucp_tag_discard_unexpected(ucp_worker_t *worker)
 {
-    ucp_matcher_t *matcher = &worker->matcher;
+    ucp_matcher_t *matcher = &worker->tag->matcher;
     ucs_list_for_each (ucp_message_t, message, &matcher->unexpected, node)
         ucp_matcher_take(matcher, message);
     ucs_list_for_each (ucp_message_t, message, &matcher->taken, node)

@@ -1,7 +1,7 @@
 /* What a well-behaved peer would say in each exchange, for the fuzzer to depart from. */
 #include "script.h"
 
-#include "ucp/rma/region.h"
+#include "ucp/context/region.h"
 #include "ucs/sys/shmem.h"
 
 /* The id of a worker's first transfer, and the peer's for its side of it. */

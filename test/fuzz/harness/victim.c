@@ -2,6 +2,7 @@
 
 #include "sandbox.h"
 #include "ucp/rma/rkey.h"
+#include "ucp/transfer/transfer.h"
 #include "ucs/sys/service.h"
 
 #include <stdlib.h>
@@ -365,7 +366,7 @@ void victim_check_settled(void)
     for (unsigned i = 0; i < operation_count; i++)
         CHECK(!operations[i].pending);
     CHECK(!victim.ep || failures == 1);
-    CHECK(!victim.worker->transfer_count && !victim.worker->promised_bytes);
+    CHECK(!victim.worker->bulk->count && !victim.worker->promised_bytes);
 }
 
 void victim_stop(void)

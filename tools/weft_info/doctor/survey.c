@@ -2,8 +2,8 @@
 #include "children.h"
 #include "doctor.h"
 
-#include "ucp/core/config.h"
-#include "ucp/core/context.h"
+#include "ucp/context/config.h"
+#include "ucp/context/context.h"
 
 #include <stdlib.h>
 

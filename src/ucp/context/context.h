@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ucp/core/types.h"
-#include "ucp/rma/region.h"
+#include "ucp/context/region.h"
+#include "ucp/types.h"
 #include "ucs/sys/fd.h"
 #include "uct/context.h"
 
@@ -21,6 +21,13 @@ struct ucp_context {
 static inline bool ucp_context_is_inherited(const ucp_context_t *context)
 {
     return context->fork_generation != ucs_fork_generation();
+}
+
+/* Logs that a call was made on an object of the parent's, and gives the status for it. */
+static inline ucs_status_t ucp_fork_refusal(const char *call)
+{
+    return ucp_invalid("%s: the handle was made before fork(); a child needs a context of its own",
+                       call);
 }
 
 /* Writes the caller's name for an object as plain text, or failing that, its address. */

@@ -6,8 +6,8 @@
  * other copies the rest directly. */
 #pragma once
 
-#include "ucp/core/types.h"
-#include "ucp/core/wire.h"
+#include "ucp/types.h"
+#include "ucp/wire.h"
 #include "uct/link.h"
 
 #define UCP_FEED_CHUNK (64 * UCS_KIB)

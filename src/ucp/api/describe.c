@@ -8,6 +8,32 @@
 
 #include <inttypes.h>
 
+static uint64_t memory_types(const ucp_context_t *context)
+{
+    uint64_t types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
+    ucs_for_each_bit (id, context->uct.usable)
+        types |= uct_transports[id]->staging_types;
+    return types;
+}
+
+ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr)
+{
+    if (!context || !attr)
+        return ucp_invalid("ucp_context_query: the context or the attributes are null");
+    if (attr->field_mask & UCP_ATTR_FIELD_REQUEST_SIZE)
+        attr->request_size = UCP_REQUEST_SIZE;
+    if (attr->field_mask & UCP_ATTR_FIELD_THREAD_MODE)
+        attr->thread_mode =
+            context->shared_by_threads ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE;
+    if (attr->field_mask & UCP_ATTR_FIELD_MEMORY_TYPES)
+        attr->memory_types = memory_types(context);
+    if (attr->field_mask & UCP_ATTR_FIELD_NAME)
+        memcpy(attr->name, context->name, sizeof(attr->name));
+    if (attr->field_mask & UCP_ATTR_FIELD_DEVICE_COUNTER_SIZE)
+        attr->device_counter_size = sizeof(uint64_t);
+    return UCS_OK;
+}
+
 void weft_context_print_transports(ucp_context_h context, FILE *stream)
 {
     if (context && stream)

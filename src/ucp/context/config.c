@@ -1,4 +1,4 @@
-#include "ucp/core/config.h"
+#include "ucp/context/config.h"
 
 #include "ucs/config/settings_file.h"
 #include "ucs/log/log.h"

@@ -16,13 +16,41 @@
 #pragma once
 
 #include "ucp/core/ep.h"
+#include "ucp/transfer/feed.h"
 #include "ucs/clock.h"
+#include "ucs/containers/ids.h"
 
 /* How long the side that copies more cheaply gets, before the other does it. */
 #define UCP_STAND_BY_TIME (400 * UCS_MICROSECOND)
 
 /* So that one progress call does not copy for long while records and callbacks wait. */
 #define UCP_BYTES_PER_STEP (4 * UCS_MIB)
+
+typedef struct ucp_transfer_worker {
+    ucp_poller_t poller;
+    ucs_list_t runnable;    /* transfers with copying to do */
+    ucs_list_t standing_by; /* those that step in if the peer does not copy, by deadline */
+    ucs_ids_t ids;
+    ucs_pool_t transfers, chunks;
+    unsigned count;
+    uint64_t last_loan; /* when a relay last found a buffer free */
+} ucp_transfer_worker_t;
+
+typedef struct ucp_transfer_peer {
+    ucs_list_t transfers;
+    size_t accepted; /* bytes of its offers that are now being received */
+    struct ucp_claims *claims;
+    ucp_feed_t feed;
+    uint64_t one_way_run; /* how long it has streamed device messages, with none back */
+    struct {
+        char *segment;    /* the peer's staging buffers, once it has lent one */
+        unsigned backlog; /* buffers of ours that it has yet to return */
+        bool unmappable;  /* one side cannot map the other's */
+        bool crowded_out; /* it has been logged that no buffer was free */
+    } relay;
+} ucp_transfer_peer_t;
+
+extern const ucp_protocol_ops_t ucp_transfer_ops;
 
 typedef enum {
     UCP_TRANSFER_OFFERED,
@@ -49,7 +77,6 @@ struct ucp_transfer {
     ucp_transfer_mode_t mode;
     ucs_status_t status;
     bool sending, truncated;
-    bool cancellable;       /* an offer that the application has not tried to cancel */
     ucp_traffic_t *counter; /* where it is counted if it succeeds */
     size_t accepted;        /* its part of the peer's */
     bool in_bulk;           /* so much is arriving that it would not stay in the cache */
@@ -107,8 +134,6 @@ static inline bool ucp_take_keyed(uct_link_t *link, const uct_arrival_t *record,
 
 /* transfer.c */
 
-void ucp_transfer_pools_init(ucp_worker_t *worker);
-
 /* Takes over the request. If memory ran out, completes it and returns null. */
 ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool sending);
 
@@ -131,8 +156,8 @@ static inline bool ucp_transfer_ends_with_link(const ucp_transfer_t *transfer)
     return uct_transports[transfer->iface->id]->reach == UCT_REACH_NETWORK;
 }
 
-/* The request's transfer if it is an offer that the receiver has not answered, else null. */
-ucp_transfer_t *ucp_transfer_unanswered(const ucp_request_t *request);
+/* Returns whether the request is a send that has a transfer. Only an unanswered offer can end. */
+bool ucp_transfer_cancel(ucp_request_t *request);
 
 void ucp_transfer_ended(uct_link_t *link, const uct_arrival_t *record);
 

@@ -1,8 +1,7 @@
-#include "ucp/rma/region.h"
+#include "ucp/context/region.h"
 
-#include "ucp/core/context.h"
-#include "ucp/core/fork.h"
-#include "ucp/rma/import.h"
+#include "ucp/context/context.h"
+#include "ucp/context/import.h"
 #include "ucs/memory/memtype.h"
 #include "ucs/sys/fd.h"
 #include "ucs/sys/host.h"

@@ -1,4 +1,4 @@
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/transfer.h"
 
 #define PATIENCE_MIN (20 * UCS_MICROSECOND)
 
@@ -39,7 +39,7 @@ static bool choose_for_burst(ucp_feed_t *feed)
 bool ucp_feed_choose(ucp_transfer_t *transfer)
 {
     uct_link_t *link = transfer->peer->link;
-    ucp_feed_t *feed = &transfer->peer->feed;
+    ucp_feed_t *feed = &transfer->peer->bulk->feed;
     transfer->timed = transfer->iface == link->iface && link->iface->ops->has_room &&
                       transfer->claim && transfer->length > UCP_FEED_CHUNK;
     if (!transfer->timed)
@@ -55,7 +55,7 @@ bool ucp_feed_choose(ucp_transfer_t *transfer)
 /* Interruptions only ever add time, so a low figure is believed at once, and a high one slowly. */
 static void learn(const ucp_transfer_t *transfer)
 {
-    uint32_t *cost = &transfer->peer->feed.cost[transfer->fed];
+    uint32_t *cost = &transfer->peer->bulk->feed.cost[transfer->fed];
     if (transfer->fed && transfer->own - transfer->own_directly < transfer->length) {
         *cost = COST_OF_ABSENCE;
     } else if (transfer->own) {
@@ -84,7 +84,7 @@ static uint64_t patience(const ucp_transfer_t *transfer)
 /* One at a time, so that the first message is not as late as the last. */
 static bool takes_turn(const ucp_transfer_t *transfer)
 {
-    ucp_feed_t *feed = &transfer->peer->feed;
+    ucp_feed_t *feed = &transfer->peer->bulk->feed;
     const ucp_transfer_t *holder = ucp_transfer_find(transfer->peer, feed->turn);
     if (!holder || holder->step != ucp_feed_step || !ucs_list_linked(&holder->node))
         feed->turn = transfer->id;
@@ -93,7 +93,7 @@ static bool takes_turn(const ucp_transfer_t *transfer)
 
 static void wait_for_room(ucp_transfer_t *transfer)
 {
-    ucp_feed_t *feed = &transfer->peer->feed;
+    ucp_feed_t *feed = &transfer->peer->bulk->feed;
     uint64_t now = ucs_now();
     feed->stalled_since = feed->stalled_since ?: now;
     bool absent = now - feed->stalled_since > patience(transfer);
@@ -110,7 +110,7 @@ static void feed_chunk(ucp_transfer_t *transfer, size_t offset)
     transfer->busy_ns += ucs_now() - start;
     transfer->moved += length;
     transfer->own += length;
-    transfer->peer->feed.stalled_since = 0;
+    transfer->peer->bulk->feed.stalled_since = 0;
 }
 
 void ucp_feed_step(ucp_transfer_t *transfer)
@@ -137,7 +137,7 @@ void ucp_feed_step(ucp_transfer_t *transfer)
 
 static void step_in_if_starved(ucp_transfer_t *transfer)
 {
-    uint64_t arrivals = transfer->peer->feed.arrivals;
+    uint64_t arrivals = transfer->peer->bulk->feed.arrivals;
     if (arrivals == transfer->arrivals_seen) {
         ucp_direct_step(transfer);
         return;
@@ -148,7 +148,7 @@ static void step_in_if_starved(ucp_transfer_t *transfer)
 
 void ucp_feed_await(ucp_transfer_t *transfer)
 {
-    transfer->arrivals_seen = transfer->peer->feed.arrivals;
+    transfer->arrivals_seen = transfer->peer->bulk->feed.arrivals;
     ucp_transfer_stand_by(transfer, patience(transfer), step_in_if_starved);
 }
 
@@ -159,7 +159,7 @@ static ucp_transfer_t *destination(ucp_peer_t *peer, const uct_arrival_t *record
     ucp_transfer_t *transfer = ucp_transfer_find(peer, header->transfer);
     if (!transfer || transfer->mode != UCP_TRANSFER_DIRECT)
         return NULL;
-    peer->feed.arrivals++;
+    peer->bulk->feed.arrivals++;
     if (transfer->fed && !transfer->sending && header->offset <= transfer->length &&
         record->body_length <= transfer->length - header->offset)
         return transfer;

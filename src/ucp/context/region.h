@@ -1,8 +1,8 @@
 /* Memory that the application has opened to its peers. */
 #pragma once
 
-#include "ucp/core/types.h"
-#include "ucp/core/wire.h"
+#include "ucp/types.h"
+#include "ucp/wire.h"
 #include "ucs/containers/ids.h"
 #include "ucs/sys/shmem.h"
 #include "uct/types.h"

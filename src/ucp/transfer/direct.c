@@ -1,5 +1,5 @@
 /* Copying straight between the two buffers of a rendezvous, on whichever side. */
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/transfer.h"
 
 static bool is_active(const ucp_transfer_t *transfer)
 {

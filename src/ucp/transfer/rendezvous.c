@@ -1,5 +1,5 @@
 /* Offering a message, and deciding how it will move. */
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/transfer.h"
 
 #include "ucs/sys/cpu.h"
 
@@ -97,7 +97,7 @@ static void offer_directly(ucp_transfer_t *transfer, ucp_offer_t *offer)
 {
     ucp_peer_t *peer = transfer->peer;
     if (transfer->request->data.memory != UCS_MEMORY_TYPE_HOST)
-        peer->one_way_run = 0;
+        peer->bulk->one_way_run = 0;
     offer->key.transport = transfer->iface->id;
     offer->address = (uintptr_t)transfer->request->data.buffer;
     if (scheme_of(peer) != UCS_RNDV_GET)
@@ -127,7 +127,7 @@ size_t ucp_rndv_offer(ucp_request_t *request, ucp_offer_t *offer, bool small)
     offer->flags = small ? UCP_OFFER_SMALL : 0;
     if (suits_relay(transfer))
         offer->flags |= ucp_data_is_plain(&request->data) ? UCP_OFFER_BORROWS : UCP_OFFER_LENDS;
-    transfer->cancellable = true;
+    request->offer = transfer->id;
     ucp_claim_open(transfer);
     if (transfer->claim) {
         offer->flags |= UCP_OFFER_CLAIMED;
@@ -201,6 +201,7 @@ void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record)
         return;
     }
 
+    transfer->request->offer = 0;
     transfer->far_id = invite.reply_to;
     transfer->length = invite.length;
     if (!invite.chunk) {
@@ -290,7 +291,7 @@ static ucp_relay_t choose_relay(const ucp_transfer_t *transfer, const ucp_offer_
         return iface && iface->ops->lend && offer->key.transport == iface->id ? relay
                                                                               : UCP_RELAY_NONE;
     }
-    if (peer->relay.unmappable)
+    if (peer->bulk->relay.unmappable)
         return UCP_RELAY_NONE;
     if (relay != UCP_RELAY_RECEIVER_HOST)
         return relay;
@@ -317,11 +318,11 @@ static void receive_indirectly(ucp_transfer_t *transfer, const ucp_offer_t *offe
 static bool continues_stream(const ucp_transfer_t *transfer)
 {
     ucp_peer_t *peer = transfer->peer;
-    if (peer->accepted > transfer->accepted)
-        peer->one_way_run += peer->one_way_run < ONE_WAY_MAX;
+    if (peer->bulk->accepted > transfer->accepted)
+        peer->bulk->one_way_run += peer->bulk->one_way_run < ONE_WAY_MAX;
     else
-        peer->one_way_run -= peer->one_way_run > 0;
-    return peer->one_way_run > ONE_WAY_MIN;
+        peer->bulk->one_way_run -= peer->bulk->one_way_run > 0;
+    return peer->bulk->one_way_run > ONE_WAY_MIN;
 }
 
 /* Returns false if neither side can copy directly. */
@@ -378,8 +379,8 @@ void ucp_rndv_accept(ucp_peer_t *peer, const ucp_offer_t *offer, ucp_request_t *
     }
     transfer->far_id = offer->transfer;
     transfer->length = transfer->chunk = transfer->accepted = length;
-    peer->accepted += length;
-    transfer->in_bulk = peer->accepted >= BULK_MIN && ucs_cpu_shares_slowly();
+    peer->bulk->accepted += length;
+    transfer->in_bulk = peer->bulk->accepted >= BULK_MIN && ucs_cpu_shares_slowly();
     transfer->truncated = truncated;
     transfer->mode = UCP_TRANSFER_DIRECT;
     transfer->claim = ucp_offer_claim(peer, offer);

@@ -1,4 +1,4 @@
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/transfer.h"
 
 #include <stdlib.h>
 
@@ -35,9 +35,10 @@ static void reclaim(claims_t *claims, const _Atomic uint64_t *words, size_t grou
 void ucp_claim_open(ucp_transfer_t *transfer)
 {
     ucp_peer_t *peer = transfer->peer;
-    if (!peer->link->own_claims || (!peer->claims && !(peer->claims = calloc(1, sizeof(claims_t)))))
+    if (!peer->link->own_claims ||
+        (!peer->bulk->claims && !(peer->bulk->claims = calloc(1, sizeof(claims_t)))))
         return;
-    claims_t *claims = peer->claims;
+    claims_t *claims = peer->bulk->claims;
     for (size_t group = 0; group < countof(claims->used); group++) {
         if (claims->used[group] == UINT64_MAX)
             reclaim(claims, peer->link->own_claims, group);
@@ -61,7 +62,7 @@ void ucp_claim_close(ucp_transfer_t *transfer)
     if (transfer->status != UCS_OK)
         atomic_store(transfer->claim, 0);
     size_t index = transfer->claim - transfer->peer->link->own_claims;
-    transfer->peer->claims->used[index / 64] &= ~UCS_BIT(index % 64);
+    transfer->peer->bulk->claims->used[index / 64] &= ~UCS_BIT(index % 64);
     transfer->claim = NULL;
 }
 
@@ -71,7 +72,7 @@ bool ucp_claim_cancel(ucp_transfer_t *transfer)
     if (!atomic_compare_exchange_strong(transfer->claim, &untouched, untouched | CANCELLED))
         return false;
     size_t index = transfer->claim - transfer->peer->link->own_claims;
-    transfer->peer->claims->cancelled[index / 64] |= UCS_BIT(index % 64);
+    transfer->peer->bulk->claims->cancelled[index / 64] |= UCS_BIT(index % 64);
     transfer->claim = NULL;
     return true;
 }

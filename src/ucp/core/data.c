@@ -1,6 +1,6 @@
-#include "ucp/dt/data.h"
+#include "ucp/core/data.h"
 
-#include "ucp/rma/import.h"
+#include "ucp/context/import.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
-#include "ucp/rma/export.h"
+#include "ucp/context/export.h"
 
-#include "ucp/core/context.h"
-#include "ucp/rma/import.h"
+#include "ucp/context/context.h"
+#include "ucp/context/import.h"
 
 #include <errno.h>
 #include <stdlib.h>

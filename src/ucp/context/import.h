@@ -2,7 +2,7 @@
  * nothing in this process: only the functions here may follow them. */
 #pragma once
 
-#include "ucp/rma/export.h"
+#include "ucp/context/export.h"
 
 typedef struct ucp_import {
     ucp_packed_export_t packed; /* less what the importer's own protection withholds */

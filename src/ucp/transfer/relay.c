@@ -5,7 +5,7 @@
  * and says END when all has moved, so a chunk that was read after a withdrawal is never trusted.
  *
  * The origin of a put or a get lends in the same way, to a target that trusts every chunk. */
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/transfer.h"
 
 #include "ucs/clock.h"
 #include "ucs/memory/bulk_copy.h"
@@ -73,7 +73,7 @@ static void lend_step(ucp_transfer_t *transfer);
 
 static void wake_one_waiting(ucp_worker_t *worker)
 {
-    ucs_list_for_each (ucp_transfer_t, transfer, &worker->standing_by, node) {
+    ucs_list_for_each (ucp_transfer_t, transfer, &worker->bulk->standing_by, node) {
         if (transfer->step == lend_step) {
             ucp_transfer_schedule(transfer, lend_step);
             return;
@@ -83,7 +83,7 @@ static void wake_one_waiting(ucp_worker_t *worker)
 
 static void set_state(loan_t *loan, loan_state_t state)
 {
-    loan->transfer->peer->relay.backlog += (state == LOAN_LENT) - (loan->state == LOAN_LENT);
+    loan->transfer->peer->bulk->relay.backlog += (state == LOAN_LENT) - (loan->state == LOAN_LENT);
     loan->state = state;
 }
 
@@ -177,7 +177,7 @@ static void hand_out(ucp_transfer_t *transfer)
     ucs_list_for_each (loan_t, loan, &transfer->loans, node) {
         if (loan->state != LOAN_READY)
             continue;
-        if (transfer->may_copy && transfer->peer->relay.backlog >= BACKLOG) {
+        if (transfer->may_copy && transfer->peer->bulk->relay.backlog >= BACKLOG) {
             ucp_transfer_schedule(transfer, lend_step);
             carry(loan);
             return;
@@ -202,7 +202,7 @@ static ucs_status_t begin_chunk(ucp_transfer_t *transfer)
         loan_free(loan);
         return status;
     }
-    transfer->peer->worker->last_loan = ucs_now();
+    transfer->peer->worker->bulk->last_loan = ucs_now();
     transfer->next_offset += loan->buffer.length;
     if (transfer->sending)
         stage(loan);
@@ -225,14 +225,14 @@ static void begin_chunks(ucp_transfer_t *transfer)
     if (status == UCS_OK) {
         if (transfer->chunks_in_flight > before)
             wake_one_waiting(worker);
-    } else if (status == UCS_ERR_BUSY && ucs_now() - worker->last_loan < PATIENCE) {
+    } else if (status == UCS_ERR_BUSY && ucs_now() - worker->bulk->last_loan < PATIENCE) {
         ucp_transfer_stand_by(transfer, UCP_STAND_BY_TIME, lend_step);
     } else if (!transfer->chunks_in_flight) {
-        if (status == UCS_ERR_BUSY && !transfer->peer->relay.crowded_out)
+        if (status == UCS_ERR_BUSY && !transfer->peer->bulk->relay.crowded_out)
             ucs_diag("a peer that makes no progress holds the staging buffers, so GPU data for "
                      "worker %016" PRIx64 " goes through the link",
                      transfer->peer->id);
-        transfer->peer->relay.crowded_out |= status == UCS_ERR_BUSY;
+        transfer->peer->bulk->relay.crowded_out |= status == UCS_ERR_BUSY;
         transfer->relay_failed = true;
     }
 }
@@ -350,7 +350,7 @@ void ucp_relay_returned(uct_link_t *link, const uct_arrival_t *record)
     if (!transfer)
         return;
     ucs_status_t status = ucp_verdict_status(&header->verdict);
-    transfer->peer->relay.unmappable |= status == UCS_ERR_SHMEM_SEGMENT;
+    transfer->peer->bulk->relay.unmappable |= status == UCS_ERR_SHMEM_SEGMENT;
     ucs_list_for_each (loan_t, loan, &transfer->loans, node) {
         if (loan->state == LOAN_LENT && loan->offset == header->offset) {
             carried(loan, status);
@@ -369,22 +369,23 @@ static void tell_of_return(const ucp_transfer_t *transfer, size_t offset, ucs_st
 
 static bool map_segment(ucp_peer_t *peer, const uct_key_t *key)
 {
-    if (peer->relay.segment || peer->relay.unmappable || key->length != sizeof(ucs_shmem_handle_t))
-        return peer->relay.segment;
-    peer->relay.segment =
+    if (peer->bulk->relay.segment || peer->bulk->relay.unmappable ||
+        key->length != sizeof(ucs_shmem_handle_t))
+        return peer->bulk->relay.segment;
+    peer->bulk->relay.segment =
         ucs_shmem_attach((const ucs_shmem_handle_t *)key->bytes, UCT_STAGE_SEGMENT_SIZE, true);
-    peer->relay.unmappable = !peer->relay.segment;
-    if (peer->relay.unmappable)
+    peer->bulk->relay.unmappable = !peer->bulk->relay.segment;
+    if (peer->bulk->relay.unmappable)
         ucs_diag("cannot map the staging buffers of worker %016" PRIx64
                  " (%s), so its GPU data goes through the link",
                  peer->id, ucs_errno_text(errno));
-    return peer->relay.segment;
+    return peer->bulk->relay.segment;
 }
 
 void ucp_relay_forget(ucp_peer_t *peer)
 {
-    if (peer->relay.segment)
-        munmap(peer->relay.segment, UCT_STAGE_SEGMENT_SIZE);
+    if (peer->bulk->relay.segment)
+        munmap(peer->bulk->relay.segment, UCT_STAGE_SEGMENT_SIZE);
 }
 
 static ucs_status_t copy_on_host(const ucp_transfer_t *transfer, const ucp_loan_t *header)
@@ -394,7 +395,7 @@ static ucs_status_t copy_on_host(const ucp_transfer_t *transfer, const ucp_loan_
     if (!map_segment(transfer->peer, &header->key))
         return UCS_ERR_SHMEM_SEGMENT;
     char *ours = (char *)transfer->request->data.buffer + header->offset;
-    char *lent = transfer->peer->relay.segment + header->far;
+    char *lent = transfer->peer->bulk->relay.segment + header->far;
     char *to = transfer->sending ? lent : ours;
     const char *from = transfer->sending ? ours : lent;
     if (transfer->length > CACHED_MAX)

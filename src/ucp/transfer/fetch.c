@@ -1,7 +1,7 @@
-#include "ucp/rndv/fetch.h"
+#include "ucp/transfer/fetch.h"
 
 #include "ucp/core/credit.h"
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/transfer.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 /* The last waits of a worker that is being destroyed. Two have no limit but the peer's life, as
  * giving up would lose data or corrupt memory. The rest are a courtesy. */
-#include "ucp/core/drain.h"
+#include "ucp/api/drain.h"
 
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/transfer.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -24,7 +24,7 @@ static const char *obligation_to(ucp_peer_t *peer)
     if (peer->link && !ucp_peer_is_sibling(peer) &&
         !uct_link_has_delivered(peer->link, peer->sent_until))
         return "to take the messages whose sends have completed";
-    ucs_list_for_each (ucp_transfer_t, transfer, &peer->transfers, peer_node)
+    ucs_list_for_each (ucp_transfer_t, transfer, &peer->bulk->transfers, peer_node)
         if (may_be_written(transfer))
             return "to finish writing into a receive's buffer";
     return NULL;
@@ -55,7 +55,7 @@ static bool progress_or_pause(ucp_worker_t *worker)
 static void linger(ucp_worker_t *worker)
 {
     uint64_t limit = ucs_after(LIMIT), patience = ucs_after(PATIENCE);
-    while ((worker->transfer_count || uct_worker_lingering(&worker->uct)) &&
+    while ((worker->bulk->count || uct_worker_lingering(&worker->uct)) &&
            ucs_now() < ucs_min(limit, patience))
         if (progress_or_pause(worker))
             patience = ucs_after(PATIENCE);

@@ -1,31 +1,18 @@
-#include "ucp/rndv/transfer.h"
-
-#include "ucp/core/cancel.h"
-
-void ucp_transfer_pools_init(ucp_worker_t *worker)
-{
-    ucs_pool_init(&worker->transfers, sizeof(ucp_transfer_t), NULL, NULL);
-    ucp_pipeline_pool_init(worker);
-}
+#include "ucp/transfer/transfer.h"
 
 static void abort_request(ucp_request_t *request, ucs_status_t status)
 {
     ucp_transfer_abort(request->transfer, status);
 }
 
-ucp_transfer_t *ucp_transfer_unanswered(const ucp_request_t *request)
-{
-    ucp_transfer_t *transfer = request->abort == abort_request ? request->transfer : NULL;
-    return transfer && transfer->cancellable && transfer->mode == UCP_TRANSFER_OFFERED ? transfer
-                                                                                       : NULL;
-}
-
 bool ucp_transfer_cancel(ucp_request_t *request)
 {
-    ucp_transfer_t *transfer = ucp_transfer_unanswered(request);
-    if (!transfer)
-        return request->abort == abort_request;
-    transfer->cancellable = false;
+    if (request->kind != UCP_REQUEST_SEND || request->abort != abort_request)
+        return false;
+    ucp_transfer_t *transfer = request->transfer;
+    if (!request->offer)
+        return true;
+    request->offer = 0;
     if (request->ep)
         ucp_ep_disown(request);
     bool decided_here = transfer->claim;
@@ -40,11 +27,11 @@ bool ucp_transfer_cancel(ucp_request_t *request)
 ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool sending)
 {
     ucp_worker_t *worker = peer->worker;
-    ucp_transfer_t *transfer = ucs_pool_get(&worker->transfers);
-    uint64_t id = transfer ? ucs_ids_add(&worker->transfer_ids, transfer) : 0;
+    ucp_transfer_t *transfer = ucs_pool_get(&worker->bulk->transfers);
+    uint64_t id = transfer ? ucs_ids_add(&worker->bulk->ids, transfer) : 0;
     if (!id) {
         if (transfer)
-            ucs_pool_put(&worker->transfers, transfer);
+            ucs_pool_put(&worker->bulk->transfers, transfer);
         ucp_request_complete(request, UCS_ERR_NO_MEMORY);
         return NULL;
     }
@@ -57,8 +44,8 @@ ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool 
     ucs_list_init(&transfer->node);
     ucs_list_init(&transfer->loans);
     ucs_list_init(&transfer->chunks);
-    ucs_list_append(&peer->transfers, &transfer->peer_node);
-    worker->transfer_count++;
+    ucs_list_append(&peer->bulk->transfers, &transfer->peer_node);
+    worker->bulk->count++;
     request->transfer = transfer;
     request->abort = abort_request;
     return transfer;
@@ -66,7 +53,7 @@ ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool 
 
 ucp_transfer_t *ucp_transfer_find(ucp_peer_t *peer, uint64_t id)
 {
-    ucp_transfer_t *transfer = ucs_ids_get(&peer->worker->transfer_ids, id);
+    ucp_transfer_t *transfer = ucs_ids_get(&peer->worker->bulk->ids, id);
     return transfer && transfer->peer == peer ? transfer : NULL;
 }
 
@@ -75,16 +62,17 @@ static void enqueue(ucs_list_t *queue, ucp_transfer_t *transfer, void (*step)(uc
     transfer->step = step;
     ucs_list_remove(&transfer->node);
     ucs_list_append(queue, &transfer->node);
+    ucp_poller_start(transfer->peer->worker, &transfer->peer->worker->bulk->poller);
 }
 
 void ucp_transfer_schedule(ucp_transfer_t *transfer, void (*step)(ucp_transfer_t *))
 {
-    enqueue(&transfer->peer->worker->runnable, transfer, step);
+    enqueue(&transfer->peer->worker->bulk->runnable, transfer, step);
 }
 
 void ucp_transfer_stand_by(ucp_transfer_t *transfer, uint64_t delay, void (*step)(ucp_transfer_t *))
 {
-    ucs_list_t *queue = &transfer->peer->worker->standing_by, *later = queue;
+    ucs_list_t *queue = &transfer->peer->worker->bulk->standing_by, *later = queue;
     ucs_list_remove(&transfer->node);
     transfer->deadline = ucs_after(delay);
     while (later->prev != queue &&
@@ -104,22 +92,24 @@ static size_t cost_of_step(const ucp_transfer_t *transfer)
 
 unsigned ucp_transfers_progress(ucp_worker_t *worker)
 {
-    uint64_t now = ucs_list_empty(&worker->standing_by) ? 0 : ucs_now();
-    while (!ucs_list_empty(&worker->standing_by)) {
-        ucp_transfer_t *transfer = ucs_list_first(&worker->standing_by, ucp_transfer_t, node);
+    uint64_t now = ucs_list_empty(&worker->bulk->standing_by) ? 0 : ucs_now();
+    while (!ucs_list_empty(&worker->bulk->standing_by)) {
+        ucp_transfer_t *transfer = ucs_list_first(&worker->bulk->standing_by, ucp_transfer_t, node);
         if (transfer->deadline > now)
             break;
         ucp_transfer_schedule(transfer, transfer->step);
     }
 
     unsigned count = 0;
-    for (size_t bytes = 0; bytes < UCP_BYTES_PER_STEP && !ucs_list_empty(&worker->runnable);
+    for (size_t bytes = 0; bytes < UCP_BYTES_PER_STEP && !ucs_list_empty(&worker->bulk->runnable);
          count++) {
         ucp_transfer_t *transfer =
-            container_of(ucs_list_pop(&worker->runnable), ucp_transfer_t, node);
+            container_of(ucs_list_pop(&worker->bulk->runnable), ucp_transfer_t, node);
         bytes += cost_of_step(transfer);
         transfer->step(transfer);
     }
+    if (!worker->bulk->poller.is_busy(worker))
+        ucs_list_remove(&worker->bulk->poller.node);
     return count;
 }
 
@@ -141,7 +131,7 @@ static void finish(ucp_transfer_t *transfer)
     ucp_peer_t *peer = transfer->peer;
     ucp_worker_t *worker = peer->worker;
     ucs_status_t status = transfer->status;
-    peer->accepted -= transfer->accepted;
+    peer->bulk->accepted -= transfer->accepted;
     if (transfer->sending)
         ucp_claim_close(transfer);
     if (transfer->fed || transfer->timed)
@@ -165,9 +155,9 @@ static void finish(ucp_transfer_t *transfer)
         worker->orphan_fault = status;
     ucs_list_remove(&transfer->node);
     ucs_list_remove(&transfer->peer_node);
-    ucs_ids_remove(&worker->transfer_ids, transfer->id);
-    ucs_pool_put(&worker->transfers, transfer);
-    worker->transfer_count--;
+    ucs_ids_remove(&worker->bulk->ids, transfer->id);
+    ucs_pool_put(&worker->bulk->transfers, transfer);
+    worker->bulk->count--;
     ucp_request_complete(request, status);
     ucp_peer_release(peer);
 }

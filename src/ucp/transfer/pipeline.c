@@ -1,6 +1,6 @@
 /* Moving a transfer through the link, in chunks. Host memory goes from and to the callers' own
  * buffers. Anything else is packed or staged a chunk at a time, with the steps overlapping. */
-#include "ucp/rndv/transfer.h"
+#include "ucp/transfer/transfer.h"
 
 #include <stdlib.h>
 
@@ -25,12 +25,12 @@ typedef struct {
 
 void ucp_pipeline_pool_init(ucp_worker_t *worker)
 {
-    ucs_pool_init(&worker->chunks, sizeof(chunk_t), NULL, NULL);
+    ucs_pool_init(&worker->bulk->chunks, sizeof(chunk_t), NULL, NULL);
 }
 
 static chunk_t *chunk_new(ucp_transfer_t *transfer)
 {
-    chunk_t *chunk = ucs_pool_get(&transfer->peer->worker->chunks);
+    chunk_t *chunk = ucs_pool_get(&transfer->peer->worker->bulk->chunks);
     if (chunk) {
         *chunk = (chunk_t){.transfer = transfer};
         ucs_list_init(&chunk->node);
@@ -47,7 +47,7 @@ static void chunk_free(chunk_t *chunk)
         free(chunk->buffer);
     ucs_list_remove(&chunk->node);
     chunk->transfer->chunks_in_flight--;
-    ucs_pool_put(&chunk->transfer->peer->worker->chunks, chunk);
+    ucs_pool_put(&chunk->transfer->peer->worker->bulk->chunks, chunk);
 }
 
 /* Borrows a buffer for an asynchronous copy of part of the transfer's device memory, if it can. */

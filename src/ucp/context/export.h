@@ -2,9 +2,11 @@
  * it unaided, so each copy passes a gate, which unmapping shuts. */
 #pragma once
 
-#include "ucp/rma/region.h"
+#include "ucp/context/region.h"
 #include "uct/seal.h"
 
+/* What ucp_memh_pack() makes begins with one of these. */
+#define UCP_KEY_MAGIC    "WftK"
 #define UCP_EXPORT_MAGIC "WftX"
 
 typedef struct UCS_WIRE {

@@ -1,8 +1,7 @@
-#include "ucp/rma/import.h"
+#include "ucp/context/import.h"
 
-#include "ucp/core/context.h"
-#include "ucp/rma/rkey.h"
-#include "ucp/rma/target.h"
+#include "ucp/context/atomic.h"
+#include "ucp/context/context.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,0 +1,43 @@
+/* How active messages join the core. */
+#include "ucp/am/am.h"
+
+static void open_worker(ucp_worker_t *worker, void *state)
+{
+    worker->am = state;
+    ucs_list_init(&worker->am->data);
+}
+
+static void add_peer(ucp_peer_t *peer, void *state)
+{
+    peer->am = state;
+    ucp_meter_init(&peer->am->meter);
+}
+
+static void lose_peer(ucp_peer_t *peer, ucs_status_t status)
+{
+    ucp_allowance_revoke(&peer->am->allowance, peer->worker);
+}
+
+static void free_peer(ucp_peer_t *peer)
+{
+    ucs_map_destroy(&peer->am->offers);
+}
+
+const ucp_protocol_ops_t ucp_am_ops = {
+    .records =
+        {
+            [UCP_RECORD_AM] = {sizeof(ucp_am_header_t), ucp_am_arrived, ucp_am_place},
+            [UCP_RECORD_AM_OFFER] = {0, ucp_am_offered},
+            [UCP_RECORD_AM_ASK] = {sizeof(ucp_credit_note_t), ucp_am_asked},
+            [UCP_RECORD_AM_GRANT] = {sizeof(ucp_credit_note_t), ucp_am_granted},
+        },
+    .worker_size = sizeof(ucp_am_worker_t),
+    .peer_size = sizeof(ucp_am_peer_t),
+    .open = open_worker,
+    .add_peer = add_peer,
+    .stop = ucp_am_forget_handlers,
+    .close = ucp_am_discard_data,
+    .lose_peer = lose_peer,
+    .free_peer = free_peer,
+    .fetch = ucp_am_fetch,
+};

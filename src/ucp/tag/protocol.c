@@ -1,0 +1,47 @@
+/* How tagged messages join the core. */
+#include "ucp/tag/tag.h"
+
+static void open_worker(ucp_worker_t *worker, void *state)
+{
+    ucp_tag_worker_t *tag = worker->tag = state;
+    ucp_matcher_init(&tag->matcher);
+    tag->poller = (ucp_poller_t){.poll = ucp_tag_fetch_overdue, .is_busy = ucp_tag_will_fetch};
+    ucs_list_init(&tag->poller.node);
+    ucs_list_init(&tag->small_offers);
+    ucs_list_init(&tag->deferred_receives);
+}
+
+static void close_worker(ucp_worker_t *worker)
+{
+    ucp_tag_discard_unexpected(worker);
+    ucp_matcher_destroy(&worker->tag->matcher);
+}
+
+static void add_peer(ucp_peer_t *peer, void *state)
+{
+    peer->tag = state;
+}
+
+static void free_peer(ucp_peer_t *peer)
+{
+    ucs_map_destroy(&peer->tag->offers);
+}
+
+const ucp_protocol_ops_t ucp_tag_ops = {
+    .records =
+        {
+            [UCP_RECORD_TAG] = {sizeof(ucp_tag_t), ucp_tag_arrived, ucp_tag_place},
+            [UCP_RECORD_TAG_OFFER] = {0, ucp_tag_offered},
+            [UCP_RECORD_CANCEL] = {sizeof(uint64_t), ucp_tag_cancelled},
+        },
+    .worker_size = sizeof(ucp_tag_worker_t),
+    .peer_size = sizeof(ucp_tag_peer_t),
+    .open = open_worker,
+    .add_peer = add_peer,
+    .stop = ucp_tag_cancel_all,
+    .close = close_worker,
+    .lose_peer = ucp_tag_drop_cancelled,
+    .free_peer = free_peer,
+    .fetch = ucp_tag_fetch,
+    .cancel = ucp_tag_cancel_receive,
+};

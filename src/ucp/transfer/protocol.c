@@ -1,0 +1,67 @@
+/* How transfers join the core. */
+#include "ucp/transfer/transfer.h"
+
+#include <stdlib.h>
+
+static bool is_busy(const ucp_worker_t *worker)
+{
+    return !ucs_list_empty(&worker->bulk->runnable) || !ucs_list_empty(&worker->bulk->standing_by);
+}
+
+static void open_worker(ucp_worker_t *worker, void *state)
+{
+    ucp_transfer_worker_t *bulk = worker->bulk = state;
+    bulk->poller = (ucp_poller_t){.poll = ucp_transfers_progress, .is_busy = is_busy};
+    ucs_list_init(&bulk->poller.node);
+    ucs_list_init(&bulk->runnable);
+    ucs_list_init(&bulk->standing_by);
+    ucs_pool_init(&bulk->transfers, sizeof(ucp_transfer_t), NULL, NULL);
+    ucp_pipeline_pool_init(worker);
+}
+
+static void close_worker(ucp_worker_t *worker)
+{
+    ucs_ids_destroy(&worker->bulk->ids);
+    ucs_pool_destroy(&worker->bulk->transfers);
+    ucs_pool_destroy(&worker->bulk->chunks);
+}
+
+static void add_peer(ucp_peer_t *peer, void *state)
+{
+    peer->bulk = state;
+    ucs_list_init(&peer->bulk->transfers);
+}
+
+static void lose_peer(ucp_peer_t *peer, ucs_status_t status)
+{
+    ucs_list_for_each (ucp_transfer_t, transfer, &peer->bulk->transfers, peer_node)
+        ucp_transfer_abort(transfer, status);
+}
+
+static void free_peer(ucp_peer_t *peer)
+{
+    ucp_relay_forget(peer);
+    free(peer->bulk->claims);
+}
+
+const ucp_protocol_ops_t ucp_transfer_ops = {
+    .records =
+        {
+            [UCP_RECORD_INVITE] = {0, ucp_rndv_invited},
+            [UCP_RECORD_DECLINE] = {sizeof(ucp_verdict_t), ucp_rndv_declined},
+            [UCP_RECORD_MOVED] = {offsetof(ucp_moved_t, confirm_to), ucp_direct_moved},
+            [UCP_RECORD_DATA] = {sizeof(ucp_data_header_t), ucp_data_arrived, ucp_data_place},
+            [UCP_RECORD_FEED] = {sizeof(ucp_data_header_t), ucp_feed_arrived, ucp_feed_place},
+            [UCP_RECORD_END] = {sizeof(ucp_verdict_t), ucp_transfer_ended},
+            [UCP_RECORD_LOAN] = {0, ucp_relay_lent},
+            [UCP_RECORD_RETURN] = {sizeof(ucp_return_t), ucp_relay_returned},
+        },
+    .worker_size = sizeof(ucp_transfer_worker_t),
+    .peer_size = sizeof(ucp_transfer_peer_t),
+    .open = open_worker,
+    .add_peer = add_peer,
+    .close = close_worker,
+    .lose_peer = lose_peer,
+    .free_peer = free_peer,
+    .cancel = ucp_transfer_cancel,
+};
