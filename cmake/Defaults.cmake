@@ -30,6 +30,9 @@ if(WEFT_SANITIZE)
     # Our fences order memory between processes, which ThreadSanitizer does not look at.
     add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()
+if(WEFT_SANITIZE OR CMAKE_BUILD_TYPE STREQUAL Debug)
+    add_compile_definitions(WEFT_ASSERTIONS)
+endif()
 include_directories(${PROJECT_SOURCE_DIR}/include)
 
 # The build tree has the installed tree's shape, and both can be moved. RUNPATH rather than RPATH

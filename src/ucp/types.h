@@ -1,6 +1,7 @@
 /* The names that the protocol layer's parts know each other by. */
 #pragma once
 
+#include "ucs/log/assert.h"
 #include "ucs/log/log.h"
 
 #include <ucp/api/ucp.h>

@@ -463,3 +463,20 @@ STORY(request, any_other_second_free_is_reported, .on = ON_DEFAULTS, .ranks = 1,
     ucp_request_free(receive);
     CHECK_LOGGED("was freed already");
 }
+
+STORY(request, its_steps_are_logged_on_demand, .on = ON_PEERS, .weft_only = true, .logs = true,
+      .env = "UCX_LOG_LEVEL=req")
+{
+    char *buffer = me.rank == 0 ? buffer_filled(LARGE, 7) : buffer_blank(LARGE);
+    void *request = me.rank == 0 ? post_send(buffer, LARGE, 7) : post_recv(buffer, LARGE, 7);
+    AWAIT(request);
+    const char *sender[] = {"sends tag 0x7", "offers 2097155 bytes of host", "ended: Success"};
+    const char *receiver[] = {"receives tag 0x7", "takes 2097155 bytes", "ended: Success"};
+    const char *rest = log_text();
+    for (size_t i = 0; i < COUNT_OF(sender); i++) {
+        char line[128];
+        snprintf(line, sizeof(line), "request %p: %s", request, (me.rank ? receiver : sender)[i]);
+        CHECK_CONTAINS(rest, line);
+        rest = strstr(rest, line);
+    }
+}

@@ -3,6 +3,7 @@
 #include "ucp/core/eager.h"
 #include "ucp/transfer/transfer.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 typedef enum {
@@ -49,6 +50,7 @@ static void start(ucp_request_t *request)
     const ucp_am_header_t *joined = request->staging;
     size_t length = request->am_header_length, data_length = request->data.length;
     way_t way = way_of(peer, &request->data, request->am_flags);
+    ucp_trace(request, "sends active message %u to worker %016" PRIx64, joined->id, peer->id);
     if (is_eager(way)) {
         ucp_eager_send(request, UCP_RECORD_AM, joined, sizeof(*joined) + length);
         spend(peer, way, data_length);

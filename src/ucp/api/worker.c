@@ -69,7 +69,9 @@ static ucs_status_t read_params(ucp_worker_t *worker, const ucp_worker_params_t 
         return ucp_invalid("ucp_worker_create: am_alignment is %zu, not a power of two up to 1 MiB",
                            worker->am_alignment);
     worker->threaded = worker->thread_mode == UCS_THREAD_MODE_MULTI;
-    worker->guarded = worker->threaded || (worker->features & UCP_FEATURE_WAKEUP);
+    bool traced = ucs_log_enabled(UCS_LOG_LEVEL_TRACE_REQ);
+    worker->request_flags = UCP_REQUEST_STARTING | (traced ? UCP_REQUEST_TRACED : 0);
+    worker->guarded = worker->threaded || traced || (worker->features & UCP_FEATURE_WAKEUP);
     return UCS_OK;
 }
 
@@ -152,6 +154,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
     ucp_peers_destroy(worker);
     uct_worker_cleanup(&worker->uct);
     ucp_protocols_call(worker, close, worker);
+    ucs_assert(!worker->link_count && !worker->promised_bytes);
     ucs_pool_destroy(&worker->requests);
     pthread_mutex_destroy(&worker->lock);
     free(worker);

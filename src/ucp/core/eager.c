@@ -70,6 +70,7 @@ static void post(ucp_request_t *request, uct_link_t *link, const uct_record_t *r
             request->record.header = memmove(header, record->header, record->header_length);
     }
     request->abort = withdraw_record;
+    ucp_trace(request, "%zu bytes queued behind the link's other output", record->body_length);
     ucp_eager_book(ucp_peer_of(link), record->id, record->body_length);
     uct_link_post(link, &request->record);
 }

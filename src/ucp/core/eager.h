@@ -24,6 +24,7 @@ UCS_HOT_INLINE ucp_protocol_t ucp_eager_protocol(ucp_record_id_t id)
 /* Counts a record that is written or queued. */
 UCS_HOT_INLINE void ucp_eager_book(ucp_peer_t *peer, ucp_record_id_t id, size_t length)
 {
+    ucs_assert(id != UCP_RECORD_TAG || peer->credit >= ucp_credit_cost(length));
     if (id == UCP_RECORD_TAG)
         peer->credit -= ucp_credit_cost(length);
     ucp_protocol_t protocol = ucp_eager_protocol(id);

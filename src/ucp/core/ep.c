@@ -281,6 +281,8 @@ void ucp_ep_destroy_now(ucp_ep_t *ep)
         ucp_ep_unbind(ep);
         ucp_peer_prune(peer);
     }
+    ucs_assert(ucs_list_empty(&ep->held) && ucs_list_empty(&ep->sending) &&
+               ucs_list_empty(&ep->offered));
     ucp_dormant_forget(ep);
     ucp_protocols_call(ep->worker, free_ep, ep);
     ucs_list_remove(&ep->peer_node);
@@ -330,6 +332,7 @@ static ucs_status_ptr_t close_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
     ucs_list_remove(&ep->failure.node);
     ep->forced =
         param->op_attr_mask & UCP_OP_ATTR_FIELD_FLAGS && param->flags & UCP_EP_CLOSE_FLAG_FORCE;
+    ucp_trace(closer, "closes endpoint %p %s", ep, ep->forced ? "by force" : "gracefully");
     if (ep->forced) {
         ep->faults.status = UCS_OK;
         ucp_ep_abort_all(ep, UCS_ERR_CANCELED);

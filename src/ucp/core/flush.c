@@ -91,6 +91,7 @@ void ucp_flush_proceed(ucp_request_t *flush)
 {
     ucp_ep_t *ep = flush->ep;
     uct_link_t *link = ep->peer->link;
+    ucs_assert(flush == first_sending(ep) && flush->flags & UCP_REQUEST_FLUSH_DUE);
     ucs_list_remove(&flush->record.node);
     flush->flags &= ~UCP_REQUEST_FLUSH_DUE;
     flush->flush.position = ep->sent_until;
@@ -104,6 +105,8 @@ void ucp_flush_proceed(ucp_request_t *flush)
         conclude(flush);
         return;
     }
+    ucp_trace(flush, "waits for the peer to %s",
+              flush->flags & UCP_REQUEST_FLUSH_ASKED ? "apply the accesses" : "have the messages");
     ask(flush, link);
 }
 
@@ -182,6 +185,7 @@ static void watch_rendezvous(ucp_request_t *flush)
 
 static void start(ucp_request_t *flush)
 {
+    ucp_trace(flush, "flushes endpoint %p", flush->ep);
     flush->flags |= UCP_REQUEST_FLUSH_DUE;
     flush->abort = abandon;
     flush->record.sent = NULL;

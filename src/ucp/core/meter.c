@@ -46,6 +46,7 @@ static void stop_waiting(ucp_request_t *request, ucs_status_t status)
 
 void ucp_meter_wait(ucp_meter_t *meter, ucp_request_t *request)
 {
+    ucp_trace(request, "%zu bytes wait for credit", request->data.length);
     request->abort = stop_waiting;
     ucs_list_append(&meter->waiting, &request->record.node);
 }

@@ -48,8 +48,10 @@ ucp_peer_t *ucp_peer_get(ucp_worker_t *worker, uint64_t id)
 
 void ucp_peer_release(ucp_peer_t *peer)
 {
+    ucs_assert(peer->references);
     if (--peer->references)
         return;
+    ucs_assert(ucs_list_empty(&peer->eps));
     ucp_protocols_call(peer->worker, free_peer, peer);
     ucs_map_destroy(&peer->channels);
     free(peer->address);

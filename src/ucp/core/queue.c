@@ -19,6 +19,7 @@ ucp_request_t *ucp_ep_request(ucp_ep_t *ep, ucp_data_t *data, const ucp_request_
 
 static void join(ucp_ep_t *ep, ucs_list_t *queue, ucp_request_t *request)
 {
+    ucs_assert(!request->ep);
     request->ep = ep;
     request->abort = NULL;
     request->offer = 0;
@@ -59,6 +60,8 @@ void ucp_ep_submit(ucp_ep_t *ep, ucp_request_t *request, void (*start)(ucp_reque
     request->start = start;
     join(ep, &ep->held, request);
     request->abort = drop_held;
+    ucp_trace(request, "held on endpoint %p, %s", ep,
+              ep->barrier ? "behind a barrier" : "until it connects");
     if (ep->status != UCS_OK)
         ucp_request_complete(request, ep->status);
     else if (ep->peer)
@@ -205,6 +208,7 @@ void ucp_ep_stir(ucp_ep_t *ep)
 static void finish_closing(ucp_ep_t *ep)
 {
     ucp_request_t *closer = ep->closer;
+    ucs_assert(!ep->barrier);
     ucs_list_for_each (ucp_request_t, request, &ep->offered, node) {
         request->flags |= UCP_REQUEST_ORPHAN;
         request->result = UCS_OK;

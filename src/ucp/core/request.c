@@ -31,7 +31,7 @@ ucp_request_t *ucp_request_internal(ucp_worker_t *worker, void (*ended)(ucp_requ
 {
     ucp_request_t *request = ucp_request_new(worker, &(ucp_request_param_t){0}, UCP_REQUEST_SEND);
     if (request) {
-        request->flags = UCP_REQUEST_INTERNAL;
+        request->flags ^= UCP_REQUEST_STARTING | UCP_REQUEST_INTERNAL;
         request->callback.internal = ended;
         request->user_data = user_data;
         request->data = ucp_data_of_host(NULL, 0);
@@ -59,8 +59,20 @@ static UCS_OUT_OF_LINE void quarantine(ucp_request_t *request)
         recycle(container_of(ucs_list_pop(&worker->quarantine), ucp_request_t, node));
 }
 
+void ucp_request_trace(const ucp_request_t *request, const char *format, ...)
+{
+    char step[UCP_REQUEST_TEXT_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(step, sizeof(step), format, arguments);
+    va_end(arguments);
+    ucs_log_line(UCS_LOG_LEVEL_TRACE_REQ, "request %p: %s", ucp_request_handle((void *)request),
+                 step);
+}
+
 void ucp_request_deliver(ucp_request_t *request)
 {
+    ucs_assert((request->flags & (UCP_REQUEST_ENDED | UCP_REQUEST_DELIVERED)) == UCP_REQUEST_ENDED);
     /* An external request is the caller's to reuse as soon as it shows its result. */
     bool external = request->flags & UCP_REQUEST_EXTERNAL;
     ucp_request_kind_t kind = request->kind;
@@ -90,6 +102,8 @@ void ucp_request_deliver(ucp_request_t *request)
 
 void ucp_request_complete_other(ucp_request_t *request)
 {
+    ucs_assert(!(request->flags & UCP_REQUEST_ENDED));
+    ucp_trace(request, "ended: %s", ucs_status_string(request->result));
     request->flags |= UCP_REQUEST_ENDED;
     ucp_data_finish(&request->data);
     if (request->ep)
@@ -151,6 +165,7 @@ ucp_request_t *ucp_compound_new(ucp_worker_t *worker, const ucp_request_param_t 
 
 void ucp_compound_seal(ucp_request_t *compound, ucs_status_t status)
 {
+    ucs_assert(compound->children);
     compound->result = compound->result ?: status;
     if (--compound->children == 0)
         ucp_request_complete(compound, compound->result);

@@ -37,6 +37,7 @@ enum {
     UCP_REQUEST_OFFERED = 1 << 19,          /* a send that waits for its receive */
     UCP_REQUEST_ASIDE = 1 << 20,            /* no flush covers it, unless it is freed */
     UCP_REQUEST_ORPHAN = 1 << 21,           /* a send that has outlived its endpoint */
+    UCP_REQUEST_TRACED = 1 << 22,
 };
 
 /* Also says which signature the callback has. */
@@ -130,6 +131,15 @@ static inline ucp_request_t *ucp_request_of(void *handle)
     return (ucp_request_t *)((char *)handle - UCP_REQUEST_SIZE);
 }
 
+/* Logs a step of a request's life at UCX_LOG_LEVEL=req. The shortest paths have no such line: a
+ * traced worker does not take them. */
+#define ucp_trace(request, ...)                                                                    \
+    (unlikely((request)->flags & UCP_REQUEST_TRACED) ? ucp_request_trace(request, __VA_ARGS__)     \
+                                                     : (void)0)
+
+void ucp_request_trace(const ucp_request_t *request, const char *format, ...)
+    __attribute__((cold, format(printf, 2, 3)));
+
 /* Logs it if a handle is null, or a status. */
 bool ucp_is_request(const void *handle, const char *call);
 
@@ -157,7 +167,7 @@ ucp_request_new(ucp_worker_t *worker, const ucp_request_param_t *param, ucp_requ
     if (unlikely(!request))
         return NULL;
     atomic_init(&request->status, UCS_INPROGRESS);
-    request->flags = UCP_REQUEST_STARTING | (external ? UCP_REQUEST_EXTERNAL : 0);
+    request->flags = worker->request_flags | (external ? UCP_REQUEST_EXTERNAL : 0);
     request->kind = kind;
     request->worker = worker;
     request->ep = NULL;
@@ -198,9 +208,10 @@ void ucp_request_complete_other(ucp_request_t *request);
 /* For a request that is in no endpoint's queue, and whose data needs no finishing. */
 UCS_HOT_INLINE void ucp_request_complete_simple(ucp_request_t *request, ucs_status_t status)
 {
+    ucs_assert(!(request->flags & UCP_REQUEST_ENDED) && !request->ep);
     request->result = status;
-    if (unlikely(request->flags &
-                 (UCP_REQUEST_STARTING | UCP_REQUEST_INTERNAL | UCP_REQUEST_RELEASED))) {
+    if (unlikely(request->flags & (UCP_REQUEST_STARTING | UCP_REQUEST_INTERNAL |
+                                   UCP_REQUEST_RELEASED | UCP_REQUEST_TRACED))) {
         ucp_request_complete_other(request);
     } else if (request->callback.send) {
         request->flags |= UCP_REQUEST_ENDED;

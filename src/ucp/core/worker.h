@@ -10,13 +10,14 @@
 #include <pthread.h>
 
 struct ucp_worker {
-    bool guarded; /* shared by threads, or able to sleep: calls must enter and leave */
+    bool guarded; /* shared by threads, able to sleep, or traced: calls take the long way */
     bool threaded;
     bool dispatching; /* the transports are running, and must not be entered again */
     bool closing;
     bool may_see_gpu;
     unsigned idle_polls;
     unsigned fork_generation;
+    uint32_t request_flags; /* that each starts with */
     uint64_t features;
     ucs_pool_t requests;
 

@@ -4,6 +4,8 @@
 #include "ucp/rma/rkey.h"
 #include "ucp/transfer/transfer.h"
 
+#include <inttypes.h>
+
 /* A shorter copy of host memory is cheaper through the link than through the kernel. */
 #define DIRECT_HOST_MIN (8 * UCS_KIB)
 
@@ -97,6 +99,7 @@ static void move(ucp_transfer_t *transfer)
         indirectly(transfer);
         return;
     }
+    ucp_trace(request, "copies directly, by %s", uct_transports[iface->id]->name);
     transfer->copy = (uct_copy_t){.local = data->buffer,
                                   .far = request->atomic.access.address,
                                   .length = data->length,
@@ -121,6 +124,8 @@ static void start(ucp_request_t *request, bool put)
     ucp_data_t *data = &request->data;
     const ucp_rkey_t *rkey = request->rkey;
     uint64_t address = request->atomic.access.address;
+    ucp_trace(request, "%s %zu bytes, with worker %016" PRIx64, put ? "puts" : "gets", data->length,
+              peer->id);
     /* It may have been held for a while since the call checked it. */
     ucs_status_t status =
         data->length ? ucp_rkey_check(rkey, address, 0, 0, put ? "put" : "get") : UCS_OK;

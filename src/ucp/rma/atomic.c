@@ -24,6 +24,7 @@ static void start(ucp_request_t *request)
 {
     ucp_peer_t *peer = request->ep->peer;
     ucp_atomic_header_t atomic = request->atomic;
+    ucp_trace(request, "does atomic %u at worker %016" PRIx64, atomic.operation, peer->id);
     if (request->rkey->local) {
         ucs_status_t status = ucp_rkey_check(request->rkey, atomic.access.address, 0, 0, "atomic");
         ucp_request_complete(request,

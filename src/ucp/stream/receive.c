@@ -286,6 +286,8 @@ static void post(stream_t *stream, ucp_request_t *request, const ucp_request_par
         ucp_request_complete(request, stream->ep->status ?: UCS_ERR_NO_RESOURCE);
         return;
     }
+    ucp_trace(request, "reads up to %zu bytes from the stream of endpoint %p", request->data.length,
+              stream->ep);
     request->stream = stream;
     request->flags |= UCP_REQUEST_READING;
     ucs_list_append(&stream->receives, &request->node);

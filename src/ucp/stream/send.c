@@ -15,6 +15,7 @@ static void transmit(ucp_request_t *request)
     ucp_ep_t *ep = request->ep;
     ucp_data_header_t header = {.transfer = ucp_ep_far_channel(ep)};
     size_t length = request->data.length;
+    ucp_trace(request, "writes %zu bytes to the stream of endpoint %p", length, ep);
     if (length <= (ucp_data_is_plain(&request->data) ? UCT_STAGE_SIZE : 64 * UCS_KIB)) {
         ucp_eager_send(request, UCP_RECORD_STREAM, &header, sizeof(ucp_channel_t));
         spend(ep, length);

@@ -1,6 +1,8 @@
 #include "ucp/core/eager.h"
 #include "ucp/transfer/transfer.h"
 
+#include <inttypes.h>
+
 UCS_HOT_INLINE bool goes_eagerly(const ucp_peer_t *peer, const ucp_data_t *data)
 {
     return data->length < peer->paths.eager_below[data->memory] &&
@@ -11,6 +13,7 @@ static void start(ucp_request_t *request)
 {
     const ucp_peer_t *peer = request->ep->peer;
     bool synchronous = request->flags & UCP_REQUEST_SYNCHRONOUS;
+    ucp_trace(request, "sends tag %#" PRIx64 " to worker %016" PRIx64, request->tag, peer->id);
     ucp_tag_offer_t header;
     header.tag = request->tag;
     if (!synchronous && goes_eagerly(peer, &request->data)) {

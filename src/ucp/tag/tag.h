@@ -4,6 +4,8 @@
 #include "ucp/core/ep.h"
 #include "ucp/tag/match.h"
 
+#include <inttypes.h>
+
 typedef struct ucp_tag_worker {
     ucp_matcher_t matcher;
     ucp_poller_t poller;
@@ -73,6 +75,8 @@ UCS_HOT_INLINE void ucp_tag_post(ucp_request_t *request, ucp_tag_t tag, ucp_tag_
 {
     ucp_matcher_t *matcher = &request->worker->tag->matcher;
     ucp_message_t *message = ucp_message_find(request->worker, tag, mask, true);
+    ucp_trace(request, "receives tag %#" PRIx64 " under mask %#" PRIx64 ", which %s", tag, mask,
+              message ? "is here" : "has yet to come");
     if (message) {
         ucp_matcher_take(matcher, message);
         ucp_message_receive(message, request);

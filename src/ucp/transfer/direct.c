@@ -100,6 +100,8 @@ void ucp_direct_step(ucp_transfer_t *transfer)
                                       .outbound = transfer->sending,
                                       .done = copy_ended};
         uct_iface_t *iface = transfer->iface;
+        ucp_trace(transfer->request, "copies %zu bytes directly, by %s", transfer->copy.length,
+                  uct_transports[iface->id]->name);
         uint64_t start = transfer->timed ? ucs_now() : 0;
         ucs_status_t status =
             iface->ops->copy(iface, transfer->peer->link, &transfer->key, &transfer->copy);

@@ -213,6 +213,7 @@ void ucp_pipeline_send(ucp_transfer_t *transfer, ucp_record_id_t id, const void 
 {
     ucs_list_remove(&transfer->node);
     transfer->mode = UCP_TRANSFER_PIPELINED;
+    ucp_trace(transfer->request, "sends %zu bytes through the link", transfer->length);
     transfer->step = send_step;
     transfer->moved = transfer->next_offset = 0;
     transfer->record = id;

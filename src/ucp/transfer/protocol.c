@@ -40,6 +40,7 @@ static void lose_peer(ucp_peer_t *peer, ucs_status_t status)
 
 static void free_peer(ucp_peer_t *peer)
 {
+    ucs_assert(ucs_list_empty(&peer->bulk->transfers));
     ucp_relay_forget(peer);
     free(peer->bulk->claims);
 }

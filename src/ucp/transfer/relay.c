@@ -268,6 +268,8 @@ void ucp_relay_lend_to(ucp_transfer_t *transfer, uct_iface_t *lender,
                        const ucp_borrower_t *borrower)
 {
     transfer->mode = UCP_TRANSFER_RELAYED;
+    ucp_trace(transfer->request, "stages the data in buffers of %s",
+              uct_transports[lender->id]->name);
     transfer->lender = lender;
     transfer->borrower = borrower;
     transfer->moved = transfer->next_offset = 0;

@@ -3,6 +3,8 @@
 
 #include "ucs/sys/cpu.h"
 
+#include <inttypes.h>
+
 /* Well past a core's own cache. */
 #define BULK_MIN (4 * UCS_MIB)
 
@@ -128,6 +130,8 @@ size_t ucp_rndv_offer(ucp_request_t *request, ucp_offer_t *offer, bool small)
     if (suits_relay(transfer))
         offer->flags |= ucp_data_is_plain(&request->data) ? UCP_OFFER_BORROWS : UCP_OFFER_LENDS;
     request->offer = transfer->id;
+    ucp_trace(request, "offers %zu bytes of %s memory", transfer->length,
+              ucs_memory_type_names[request->data.memory]);
     ucp_claim_open(transfer);
     if (transfer->claim) {
         offer->flags |= UCP_OFFER_CLAIMED;
@@ -201,6 +205,7 @@ void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record)
         return;
     }
 
+    ucp_trace(transfer->request, "is cleared to send");
     transfer->request->offer = 0;
     transfer->far_id = invite.reply_to;
     transfer->length = invite.length;
@@ -276,6 +281,8 @@ void ucp_rndv_fall_back(ucp_transfer_t *transfer)
     transfer->mode = transfer->relay ? UCP_TRANSFER_RELAYED : UCP_TRANSFER_PIPELINED;
     transfer->may_copy = transfer->invited = transfer->shared = transfer->unconfirmed = false;
     transfer->moved = 0;
+    ucp_trace(transfer->request, "asks for the data %s",
+              transfer->relay ? "by staging buffers" : "through the link");
     invite(transfer, 0);
 }
 
@@ -377,6 +384,7 @@ void ucp_rndv_accept(ucp_peer_t *peer, const ucp_offer_t *offer, ucp_request_t *
         ucp_peer_tell_verdict(peer, UCP_RECORD_END, offer->transfer, UCS_ERR_NO_MEMORY);
         return;
     }
+    ucp_trace(request, "takes %zu bytes that worker %016" PRIx64 " offers", length, peer->id);
     transfer->far_id = offer->transfer;
     transfer->length = transfer->chunk = transfer->accepted = length;
     peer->bulk->accepted += length;

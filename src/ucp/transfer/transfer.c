@@ -131,6 +131,8 @@ static void finish(ucp_transfer_t *transfer)
     ucp_peer_t *peer = transfer->peer;
     ucp_worker_t *worker = peer->worker;
     ucs_status_t status = transfer->status;
+    ucs_assert(!transfer->copying && !transfer->chunks_in_flight);
+    ucs_assert(peer->bulk->accepted >= transfer->accepted);
     peer->bulk->accepted -= transfer->accepted;
     if (transfer->sending)
         ucp_claim_close(transfer);
