@@ -25,14 +25,20 @@ static bool has_chores(const ucp_worker_t *worker)
            !ucs_list_empty(&worker->flushes);
 }
 
-/* Whether progress has something to do that no descriptor will announce. */
-static bool has_work(const ucp_worker_t *worker)
+static UCS_OUT_OF_LINE bool has_busy_poller(const ucp_worker_t *worker)
 {
     ucs_list_for_each (ucp_poller_t, poller, &worker->pollers, node)
         if (poller->is_busy(worker))
             return true;
+    return false;
+}
+
+/* Whether progress has something to do that no descriptor will announce. */
+UCS_HOT_INLINE bool has_work(const ucp_worker_t *worker)
+{
     return !ucs_list_empty(&worker->completed) || !ucs_list_empty(&worker->notices) ||
-           !ucs_list_empty(&worker->stirred_eps);
+           !ucs_list_empty(&worker->stirred_eps) ||
+           (unlikely(!ucs_list_empty(&worker->pollers)) && has_busy_poller(worker));
 }
 
 static UCS_OUT_OF_LINE unsigned do_chores(ucp_worker_t *worker)
@@ -161,7 +167,8 @@ static bool input_comes(ucp_worker_t *worker)
         if (worker->threaded && pthread_mutex_trylock(&worker->lock))
             return false;
         uct_input_t input = may_sleep(worker) ? uct_worker_input(&worker->uct) : UCT_INPUT_WAITS;
-        ucp_worker_leave(worker);
+        if (worker->threaded)
+            pthread_mutex_unlock(&worker->lock);
         if (input != UCT_INPUT_NONE)
             return input == UCT_INPUT_WAITS;
     }

@@ -162,26 +162,27 @@ void ucp_tag_fetch(ucp_peer_t *peer, uint64_t transfer)
         fetch(offered);
 }
 
-static offered_t *next_to_fetch(const ucp_worker_t *worker)
+static bool has_room_for(const ucp_worker_t *worker, const offered_t *offered)
 {
-    if (ucs_list_empty(&worker->tag->small_offers))
-        return NULL;
-    offered_t *oldest = ucs_list_first(&worker->tag->small_offers, offered_t, node);
-    size_t length = oldest->message->length;
-    return ucp_credit_has_room(worker, ucs_max(length, ucp_credit_cost(length))) ? oldest : NULL;
+    size_t length = offered->message->length;
+    return ucp_credit_has_room(worker, ucs_max(length, ucp_credit_cost(length)));
 }
 
 bool ucp_tag_will_fetch(const ucp_worker_t *worker)
 {
-    return next_to_fetch(worker);
+    const ucs_list_t *offers = &worker->tag->small_offers;
+    return !ucs_list_empty(offers) && has_room_for(worker, ucs_list_first(offers, offered_t, node));
 }
 
 unsigned ucp_tag_fetch_overdue(ucp_worker_t *worker)
 {
     unsigned count = 0;
-    for (offered_t *offered; (offered = next_to_fetch(worker)) && offered->deadline <= ucs_now();
-         count++)
+    ucs_list_for_each (offered_t, offered, &worker->tag->small_offers, node) {
+        if (!has_room_for(worker, offered) || offered->deadline > ucs_now())
+            break;
         fetch(offered);
+        count++;
+    }
     if (ucs_list_empty(&worker->tag->small_offers))
         ucs_list_remove(&worker->tag->poller.node);
     return count;

@@ -117,18 +117,15 @@ static void look(ucs_timer_t *timer)
         spill->neglected = waiting_input(spill);
 }
 
-static size_t give_pieces(tcp_spill_t *spill, const struct iovec *part)
+/* Like a read of a socket, it may give less than there is. */
+static size_t give_piece(tcp_spill_t *spill, const struct iovec *part)
 {
-    size_t given = 0;
-    while (given < part->iov_len && !ucs_list_empty(&spill->pieces)) {
-        piece_t *piece = ucs_list_first(&spill->pieces, piece_t, node);
-        size_t length = ucs_min(piece->end - piece->start, part->iov_len - given);
-        memcpy((char *)part->iov_base + given, piece->bytes + piece->start, length);
-        given += length;
-        if ((piece->start += length) == piece->end)
-            free_piece(spill, piece);
-    }
-    return given;
+    piece_t *piece = ucs_list_first(&spill->pieces, piece_t, node);
+    size_t length = ucs_min(piece->end - piece->start, part->iov_len);
+    memcpy(part->iov_base, piece->bytes + piece->start, length);
+    if ((piece->start += length) == piece->end)
+        free_piece(spill, piece);
+    return length;
 }
 
 ssize_t tcp_spill_receive(tcp_spill_t *spill, struct iovec *parts, size_t count)
@@ -138,10 +135,9 @@ ssize_t tcp_spill_receive(tcp_spill_t *spill, struct iovec *parts, size_t count)
         errno = EAGAIN;
         return -1;
     }
-    ssize_t got = 0;
+    ssize_t got;
     if (unlikely(spill->size)) {
-        for (size_t i = 0; i < count; i++)
-            got += (ssize_t)give_pieces(spill, &parts[i]);
+        got = (ssize_t)give_piece(spill, parts);
         if (spill->size)
             announce(spill->iface);
     } else if (count == 1) {
