@@ -8,7 +8,7 @@ if(NOT EXISTS ${PROJECT_BINARY_DIR}/install_manifest.txt)
 endif()
 
 install(DIRECTORY include/ DESTINATION include)
-install(FILES README.md LICENSE DESTINATION share/doc/weft)
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION share/doc/weft)
 install(DIRECTORY docs examples DESTINATION share/doc/weft)
 
 # For scripts that call UCX's tool.

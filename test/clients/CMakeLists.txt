@@ -23,7 +23,7 @@ endforeach()
 
 # The programs are compiled here too, to hold them to our warnings and show them to clang-tidy.
 add_library(client_programs OBJECT weft_run/environment.c mpi/check.c wheel/bundled_ucx.c
-                                   wheel/client.c wheel/load.c)
+                                   wheel/client.c wheel/fork.c wheel/load.c)
 find_package(PkgConfig QUIET)
 if(PkgConfig_FOUND)
     pkg_check_modules(OpenMPI QUIET IMPORTED_TARGET ompi-c)
@@ -32,7 +32,7 @@ if(OpenMPI_FOUND)
     target_link_libraries(client_programs PRIVATE PkgConfig::OpenMPI)
     target_sources(client_programs PRIVATE mpi/world.c mpi/point_to_point.c mpi/collectives.c
                                            mpi/one_sided.c mpi/threads.c mpi/windows.c
-                                           mpi/any_source.c mpi/spawn.c)
+                                           mpi/any_source.c mpi/far_window.c mpi/spawn.c)
     file(GLOB benchmarks CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/benchmark/mpi/*.c)
     target_sources(client_programs PRIVATE ${benchmarks})
     find_file(SHMEM_HEADER shmem.h PATHS ${OpenMPI_INCLUDE_DIRS} NO_DEFAULT_PATH)

@@ -42,6 +42,8 @@ def all_checks() -> dict[str, Check]:
         add(wheel_checks.wheel_remote, mpi=mpi)
         add(mpi_checks.two_hosts, mpi=mpi)
         add(mpi_checks.same_windows, mpi=mpi)
+        if mpi.family == "openmpi":
+            add(mpi_checks.far_window, mpi=mpi)
         if mpi.family == "mpich":
             add(mpi_checks.any_source, mpi=mpi)
         if mpi.name != "mpich4":  # It cannot spawn over UCP.

@@ -10,6 +10,7 @@
 
 #include <argz.h>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <pthread.h>
 #include <search.h>
@@ -53,15 +54,20 @@ static void answer_to(const char *name, const char *ours)
     if (next_dlopen()(name, RTLD_LAZY | RTLD_NOLOAD))
         return;
     int fd = alias_create(name, ours);
-    if (fd < 0)
-        return;
+    char *folder = fd < 0 ? NULL : realpath("/proc/self/fd", NULL), path[64];
 
     /* The loader and debuggers go on knowing the alias by its path. So the descriptor stays open,
-     * and the path has our number in place of "self". */
-    char *folder = realpath("/proc/self/fd", NULL), path[64];
-    if (folder)
+     * and the path has our number in place of "self". If the program has closed an earlier alias's
+     * descriptor, the loader would take this one for that. */
+    while (folder && fd >= 0) {
         snprintf(path, sizeof(path), "%s/%d", folder, fd);
-    if (!folder || !next_dlopen()(path, RTLD_LAZY))
+        if (!library_is_loaded(path))
+            break;
+        int higher = fcntl(fd, F_DUPFD_CLOEXEC, fd + 1);
+        close(fd);
+        fd = higher;
+    }
+    if (fd >= 0 && (!folder || !next_dlopen()(path, RTLD_LAZY)))
         close(fd);
     free(folder);
 }
@@ -71,10 +77,10 @@ static int compare_names(const void *a, const void *b)
     return strcmp(a, b);
 }
 
-/* Adds a name to a tree of them. */
-static bool is_new(const char *name, void **seen)
+/* Adds a name to a tree of them that lacks it. */
+static bool remember(const char *name, void **seen)
 {
-    char *copy = tfind(name, seen, compare_names) ? NULL : strdup(name);
+    char *copy = strdup(name);
     if (copy && tsearch(copy, seen, compare_names))
         return true;
     free(copy);
@@ -85,14 +91,16 @@ static void look_through(const library_t *library, void **seen)
 {
     const object_t *object = &library->object;
     for (const char *name = NULL; (name = argz_next(object->needed, object->needed_size, name));) {
-        if (!is_new(name, seen) || library_is_loaded(name))
+        if (tfind(name, seen, compare_names) || library_is_loaded(name))
             continue;
         const char *ours = stand_in_for(name);
         library_t needed;
         if (ours) {
             answer_to(name, ours);
         } else if (library_find(&needed, name, library)) {
-            look_through(&needed, seen);
+            /* Only now, as a library that cannot find it may rely on another that can. */
+            if (remember(name, seen))
+                look_through(&needed, seen);
             library_close(&needed);
         }
     }
@@ -113,16 +121,21 @@ static const char *prepare(const char *file, const library_t *caller)
     return ours;
 }
 
-static bool find_caller(library_t *caller, const void *address)
+static bool find_program(library_t *program)
+{
+    char *path = realpath("/proc/self/exe", NULL);
+    bool found = path && library_find(program, path, NULL);
+    free(path);
+    return found;
+}
+
+/* False if the caller is the program itself. */
+static bool find_caller(library_t *caller, const void *address, const library_t *program)
 {
     Dl_info symbol;
     struct link_map *map;
-    if (!dladdr1(address, &symbol, (void **)&map, RTLD_DL_LINKMAP))
-        return false;
-    char *program = map->l_name[0] ? NULL : realpath("/proc/self/exe", NULL);
-    bool found = library_find(caller, program ?: map->l_name, NULL);
-    free(program);
-    return found;
+    return dladdr1(address, &symbol, (void **)&map, RTLD_DL_LINKMAP) && map->l_name[0] &&
+           library_find(caller, map->l_name, program);
 }
 
 static __attribute__((noinline)) const char *file_to_load(const char *file, const void *call_site)
@@ -132,11 +145,16 @@ static __attribute__((noinline)) const char *file_to_load(const char *file, cons
     /* Reading a file is a cancellation point, and dlopen() is not. */
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    library_t caller;
-    bool has_caller = file[0] != '/' && find_caller(&caller, call_site);
-    const char *ours = prepare(file, has_caller ? &caller : NULL);
+
+    /* The RPATHs of both also serve all that the file needs. */
+    library_t program, caller;
+    library_t *outermost = find_program(&program) ? &program : NULL;
+    bool has_caller = find_caller(&caller, call_site, outermost);
+    const char *ours = prepare(file, has_caller ? &caller : outermost);
     if (has_caller)
         library_close(&caller);
+    if (outermost)
+        library_close(outermost);
     pthread_setcancelstate(cancel_state, NULL);
     return ours ?: file;
 }

@@ -1,5 +1,6 @@
 #include "library.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,10 +68,40 @@ void library_close(library_t *library)
 
 static int has_name(struct dl_phdr_info *loaded, size_t size, void *name)
 {
-    return strcmp(basename(loaded->dlpi_name), name) == 0;
+    return !strcmp(loaded->dlpi_name, name) || !strcmp(basename(loaded->dlpi_name), name);
+}
+
+/* A child that is forked while another thread walks the loader's list finds it locked for ever. */
+static pthread_rwlock_t walking = PTHREAD_RWLOCK_INITIALIZER;
+
+static void stop_walks(void)
+{
+    pthread_rwlock_wrlock(&walking);
+}
+
+static void allow_walks(void)
+{
+    pthread_rwlock_unlock(&walking);
+}
+
+static void allow_walks_in_child(void)
+{
+    walking = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(stop_walks, allow_walks, allow_walks_in_child);
 }
 
 bool library_is_loaded(const char *name)
 {
-    return dl_iterate_phdr(has_name, (void *)name);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    /* It fails only in another fork handler of the thread that holds it. */
+    bool locked = pthread_rwlock_rdlock(&walking) == 0;
+    bool loaded = dl_iterate_phdr(has_name, (void *)name);
+    if (locked)
+        allow_walks();
+    return loaded;
 }

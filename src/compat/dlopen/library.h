@@ -14,5 +14,5 @@ typedef struct library {
 bool library_find(library_t *library, const char *name, const library_t *needed_by);
 void library_close(library_t *library);
 
-/* Whether a file with this bare name is loaded already. */
+/* Whether a file with this path or bare name is loaded already. */
 bool library_is_loaded(const char *name);

@@ -41,7 +41,7 @@ const ucs_setting_t ucs_settings_table[] = {
     {"UCX_IB_PKEY", "auto", &ucs_setting_partition, FIELD(ib_partition),
      .help = "The InfiniBand partition. auto means the first of which a port is a full member."},
     {"UCX_IB_GPU_DIRECT_RDMA", "y", &ucs_setting_bool_or_try, FIELD(ib_gpu_direct),
-     .help = "Let RDMA cards read and write GPU memory, where the PCIe path allows it and a "
+     .help = "Let RDMA NICs read and write GPU memory, where the PCIe path allows it and a "
              "self-test passes. Otherwise it is staged through the host."},
     {"UCX_TCP_PORT_RANGE", "0", &ucs_setting_port_range, FIELD(tcp_port_first),
      .help = "The ports on which workers accept TCP connections. With 0 the kernel picks one. A "

@@ -120,8 +120,8 @@ static void print_log_level(const void *value, char *text)
     ucs_lower_case(text);
 }
 
-const ucs_setting_type_t ucs_setting_log_level = {"fatal, error, warn, diag, info, debug or trace",
-                                                  parse_log_level, print_log_level};
+const ucs_setting_type_t ucs_setting_log_level = {
+    "fatal, error, warn, diag, info, debug, trace or req", parse_log_level, print_log_level};
 
 /* Quantities */
 

@@ -61,13 +61,23 @@ void *ucs_shmem_map(int fd, size_t size, void *address, bool writable)
     return mapping;
 }
 
-/* If that cannot be told, it is safer to think not. */
+/* Only a strict host charges for a mapping that asks for no reserve, and none could pay for this.
+ */
+static bool grants_any_mapping(void)
+{
+    const size_t size = (size_t)1 << 44;
+    void *trial = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return trial != MAP_FAILED && munmap(trial, size) == 0;
+}
+
+/* A sandbox may hide the setting. If it cannot be told at all, it is safer to think not. */
 static bool host_overcommits(void)
 {
     char mode;
     int fd = TEMP_FAILURE_RETRY(open("/proc/sys/vm/overcommit_memory", O_RDONLY | O_CLOEXEC));
     if (fd < 0)
-        return false;
+        return grants_any_mapping();
     bool known = TEMP_FAILURE_RETRY(read(fd, &mode, 1)) == 1;
     close(fd);
     return known && mode != '2';

@@ -89,6 +89,13 @@ def same_windows(setting: Setting, mpi: Mpi) -> None:
     prove(setting, outcome, Traffic("sm", 0, 0))
 
 
+def far_window(setting: Setting, mpi: Mpi) -> None:
+    """With nothing set, a window can span two hosts."""
+    binary = mpi.compile(setting, ["far_window.c", "world.c"])
+    with linked_hosts(setting) as hosts:
+        _require_passes(job.run(setting, [*mpi.launcher(2, hosts), binary], {}), 2)
+
+
 def any_source(setting: Setting, mpi: Mpi) -> None:
     """Weft is preloaded by hand. Messages come by it, and by the MPI's own shared memory too."""
     if setting.on_ucx:

@@ -57,6 +57,8 @@ def wheel_is_replaced(setting: Setting) -> None:
         [load, extension, ASK],
         [load, bundled, "ucp_get_version_string"],
         ["env", "-C", site, load, "second/extension.so", ASK],
+        [load, site / "second/diamond.so", ASK],
+        [site / "load_by_rpath", site / "second/libhelper.so", ASK],
         # These two also show that the loader still knows who called it.
         [load, "libclient.so", ASK],
         [load, "$ORIGIN/second/extension.so", ASK],
@@ -66,6 +68,7 @@ def wheel_is_replaced(setting: Setting) -> None:
     for command in commands:
         outcome = job.run(setting, command, {})
         require(OURS.fullmatch(outcome.output) and not outcome.log, f"it gave {outcome}")
+    job.run(setting, [site / "fork"], {})
 
 
 def wheel_is_never_mixed(setting: Setting) -> None:

@@ -27,5 +27,11 @@ library second/libhelper.so first/libclient.so
 library second/extension.so second/libhelper.so \
     '-Wl,--disable-new-dtags,-rpath,/nowhere:$ORIGIN:${ORIGIN}/../first'
 
+# Its helper has no path to the client, and counts on its having been loaded.
+library second/diamond.so second/libhelper.so first/libclient.so \
+    '-Wl,--enable-new-dtags,-rpath,$ORIGIN:$ORIGIN/../first'
+
+build fork "$here/fork.c" -ldl -pthread
+build load_by_rpath "$here/load.c" -ldl '-Wl,--disable-new-dtags,-rpath,$ORIGIN/first'
 build load "$here/load.c" -ldl '-Wl,--enable-new-dtags,-rpath,$ORIGIN/first'
 build linked "$here/load.c" -ldl first/libclient.so '-Wl,-rpath,$ORIGIN/first'
