@@ -34,7 +34,7 @@ install_debian_packages() {
 }
 
 install_build_packages() {
-    install_debian_packages gcc libc6-dev make cmake pkg-config \
+    install_debian_packages gcc libc6-dev make cmake pkg-config libjansson-dev \
         libibverbs-dev librdmacm-dev libhwloc-dev libnuma-dev
 }
 
@@ -123,7 +123,7 @@ install_long_test_packages() {
 
 install_aarch64_packages() {
     install_debian_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
-    cached arm64 unpack_arm64_packages libcriterion-dev
+    cached arm64 unpack_arm64_packages libcriterion-dev libjansson-dev
 }
 
 # What goes into the cache. The release build needs none of it, and runs meanwhile.

@@ -141,6 +141,30 @@ class Benchmark(unittest.TestCase):
             ],
         )
 
+    def test_table_judges_limits_zeros_and_long_series(self) -> None:
+        def row(name: str, unit: str, ours: list, theirs: list, **target: float) -> dict:
+            series = [{"name": "Weft", "figures": ours}, {"name": "UCX", "figures": theirs}]
+            return {"name": name, "unit": unit, "series": series, "target": target}
+
+        rows = [
+            row("a limit", "B", [12345], [], goal=512, relative=False),
+            row("a count", "", [0], [3], goal=0, relative=False),
+            row("a zero", "MB", [1], [0], goal=1),
+            row("many", "M/s", list(range(1, 1000)), [0.25] * 999, goal=2),
+        ]
+        table = {"machine": "a machine", "quick": False, "rows": rows}
+        (self.out / "results.json").write_text(json.dumps({"memory": table}))
+        self.run_it("--report")
+        self.assertEqual(
+            self.page().splitlines()[-4:],
+            [
+                "| a limit | 12,345 B |  |  | ≤ 512 B **missed** |",
+                "| a count | 0 | 3 | 0× | ≤ 0 |",
+                "| a zero | 1.00 MB | 0 MB |  | ≤ 1× (not judged) |",
+                "| many | 500 M/s | 0.250 M/s | 2,000× | ≥ 2× |",
+            ],
+        )
+
     def test_mistakes_are_named(self) -> None:
         self.assertIn("no section matches 'shm'", self.run_it("shm", status=2))
         self.assertIn("has no bin/weft_perf", self.run_it("--build", self.out, status=2))

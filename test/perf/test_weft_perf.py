@@ -162,6 +162,11 @@ class CommandLine(Case):
         sizes = ["8 KiB", "9 KiB", "1 MiB", "3 B", "10 B", "20 B", "40 B", "50 B"]
         self.assertEqual(list(rows), [f"tag_lat {size}" for size in sizes])
 
+    def test_sizes_are_spelt_as_in_settings(self) -> None:
+        rows = rows_of(self.succeed("-t tag_lat -n 1 -s 1.5k,1e3,7bytes,.5M..1m"))
+        sizes = ["1536 B", "1000 B", "7 B", "512 KiB", "1 MiB"]
+        self.assertEqual(list(rows), [f"tag_lat {size}" for size in sizes])
+
     def test_mistakes_are_named(self) -> None:
         for arguments, reason in {
             "-t tag_latency": "unknown test 'tag_latency'; choose from tag_lat,",
@@ -169,6 +174,8 @@ class CommandLine(Case):
             "-E nap": "unknown wait mode 'nap'",
             "-s 8x": "not '8x'",
             "-s -8": "not '-8'",
+            "-s inf": "up to 1 TiB, not 'inf'",
+            "-s auto": "up to 1 TiB, not 'auto'",
             "-s 8,,16": "not ''",
             "-s 99999999999G": "up to 1 TiB",
             "-s 1M..8": "the smaller size comes first",

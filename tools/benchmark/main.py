@@ -52,8 +52,9 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Section]]:
         chosen.update(found)
     if chosen and [name for _, name in socket.if_nameindex()] != ["lo"]:
         parser.error("this needs a network namespace of its own, which run.sh makes")
-    if chosen and not (arguments.build / "bin/weft_perf").exists():
-        parser.error(f"{arguments.build} has no bin/weft_perf; name Weft's build with --build")
+    for program in "bin/weft_perf", "bin/weft_judge":
+        if not (arguments.build / program).exists():
+            parser.error(f"{arguments.build} has no {program}; name Weft's build with --build")
     arguments.out = arguments.out or arguments.build / "benchmark"
     return arguments, [section for section in SECTIONS if section.key in chosen]
 
@@ -71,13 +72,13 @@ def take(section: Section, context: Context) -> results.Table:
     return table
 
 
-def draw(tables: dict[str, results.Table], folder: Path) -> None:
+def draw(context: Context, tables: dict[str, results.Table], folder: Path) -> None:
     try:
         from suite import plots
     except ModuleNotFoundError as error:
         print(f"No plots: {error}; run.sh installs it", file=sys.stderr)
     else:
-        plots.draw_all(tables, folder)
+        plots.draw_all(context, tables, folder)
 
 
 def main() -> int:
@@ -103,12 +104,17 @@ def main() -> int:
         for section in sections:
             table = take(section, context)
             complete &= table.is_complete
-            print(markdown.section(section, table), f"({table.seconds} s)\n", sep="\n", flush=True)
+            print(
+                markdown.section(context, section, table),
+                f"({table.seconds} s)\n",
+                sep="\n",
+                flush=True,
+            )
             results.merge(tables, section.key, table, partial=bool(context.only))
             results.save(tables, out / "results.json")
 
-    (out / "results.md").write_text(markdown.page(tables), encoding="utf-8")
-    draw(tables, out)
+    (out / "results.md").write_text(markdown.page(context, tables), encoding="utf-8")
+    draw(context, tables, out)
     print(f"The results are in {out}")
     return 0 if complete else 1
 

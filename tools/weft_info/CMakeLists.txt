@@ -28,7 +28,6 @@ file(GLOB sources CONFIGURE_DEPENDS *.c doctor/*.c)
 add_executable(weft_info ${sources})
 target_compile_definitions(weft_info PRIVATE
     "WEFT_BUILD=\"${build}\"" "WEFT_BUILT_IN=\"${built_in}\"" "WEFT_LEFT_OUT=\"${left_out}\"")
-target_include_directories(weft_info PRIVATE ${PROJECT_SOURCE_DIR}/src)
 # The archive supplies the settings table, which libucp keeps to itself.
-target_link_libraries(weft_info PRIVATE ucp weft_ucs ${CMAKE_DL_LIBS})
+target_link_libraries(weft_info PRIVATE ucp weft_ucs weft_tools_common ${CMAKE_DL_LIBS})
 install(TARGETS weft_info RUNTIME DESTINATION bin)

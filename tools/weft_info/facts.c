@@ -1,8 +1,7 @@
 /* The reports that are lists of facts: the version, the build and the system. */
-#include "files.h"
-#include "json.h"
 #include "reports.h"
 
+#include "common/files.h"
 #include "ucs/compiler.h"
 
 #include <weft/weft.h>
@@ -21,14 +20,11 @@ void report_version(const options_t *options)
     const char *path = found ?: "unknown", *api = ucp_get_version_string();
 
     if (options->json) {
-        json_begin_object("version");
-        json_string("weft", weft_version());
-        json_string("ucp", api);
-        json_string("library", path);
-        json_string("build", WEFT_BUILD);
-        json_string("built_in", WEFT_BUILT_IN);
-        json_string("left_out", WEFT_LEFT_OUT);
-        json_end_object();
+        add_report("version",
+                   JSON_OF({"weft", json_text(weft_version())}, {"ucp", json_text(api)},
+                           {"library", json_text(path)}, {"build", json_text(WEFT_BUILD)},
+                           {"built_in", json_text(WEFT_BUILT_IN)},
+                           {"left_out", json_text(WEFT_LEFT_OUT)}));
     } else {
         const char *margin = options->as_ucx_info ? "# " : "";
         if (options->as_ucx_info)
@@ -41,61 +37,39 @@ void report_version(const options_t *options)
     free(found);
 }
 
-static bool is_built_in(const char *transport)
-{
-    return strstr(WEFT_BUILT_IN, transport);
-}
-
 /* Scripts search `ucx_info -b` for these names, so one that does not hold is not printed. */
 void report_build(const options_t *options)
 {
-    const struct {
-        const char *name;
-        bool holds;
-    } switches[] = {
-        {"ENABLE_MT", true},
-        {"ENABLE_PARAMS_CHECK", true},
-        {"HAVE_CUDA", is_built_in("cuda_copy")},
-        {"HAVE_IB", is_built_in("rc_verbs")},
-    };
-    const char *const texts[][2] = {
-        {"PACKAGE", "weft"},
-        {"VERSION", ucp_get_version_string()},
-        {"WEFT_VERSION", weft_version()},
-        {"WEFT_BUILD", WEFT_BUILD},
-    };
-    if (options->json)
-        json_begin_object("build");
-    for (size_t i = 0; i < countof(switches); i++) {
-        if (options->json)
-            json_bool(switches[i].name, switches[i].holds);
-        else if (switches[i].holds)
-            printf("#define %-25s 1\n", switches[i].name);
+    json_auto_t *report =
+        JSON_OF({"ENABLE_MT", json_true()}, {"ENABLE_PARAMS_CHECK", json_true()},
+                {"HAVE_CUDA", json_boolean(strstr(WEFT_BUILT_IN, "cuda_copy"))},
+                {"HAVE_IB", json_boolean(strstr(WEFT_BUILT_IN, "rc_verbs"))},
+                {"PACKAGE", json_text("weft")}, {"VERSION", json_text(ucp_get_version_string())},
+                {"WEFT_VERSION", json_text(weft_version())}, {"WEFT_BUILD", json_text(WEFT_BUILD)});
+    if (options->json) {
+        add_report("build", json_incref(report));
+        return;
     }
-    for (size_t i = 0; i < countof(texts); i++) {
-        if (options->json)
-            json_string(texts[i][0], texts[i][1]);
-        else
-            printf("#define %-25s \"%s\"\n", texts[i][0], texts[i][1]);
+    const char *name;
+    json_t *value;
+    json_object_foreach (report, name, value) {
+        if (json_is_true(value))
+            printf("#define %-25s 1\n", name);
+        else if (json_is_string(value))
+            printf("#define %-25s \"%s\"\n", name, json_string_value(value));
     }
-    if (options->json)
-        json_end_object();
 }
 
-static void put_text(const options_t *options, const char *key, const char *label, const char *text)
+/* Takes over `value`, which is a text or a number. */
+static void put(json_t *report, const char *key, const char *label, json_t *value)
 {
-    if (options->json)
-        json_string(key, text);
+    if (report)
+        json_object_set(report, key, value);
+    else if (json_is_string(value))
+        printf("# %s: %s\n", label, json_string_value(value));
     else
-        printf("# %s: %s\n", label, text);
-}
-
-static void put_number(const options_t *options, const char *key, const char *label, size_t number)
-{
-    if (options->json)
-        json_number(key, number);
-    else
-        printf("# %s: %zu\n", label, number);
+        printf("# %s: %lld\n", label, json_integer_value(value));
+    json_decref(value);
 }
 
 void report_system(const options_t *options)
@@ -108,23 +82,21 @@ void report_system(const options_t *options)
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     line_t line;
 
-    if (options->json)
-        json_begin_object("system");
-    put_text(options, "host", "Host name", system.nodename);
-    put_text(options, "kernel", "Kernel", system.release);
-    put_text(options, "architecture", "Architecture", system.machine);
-    put_text(options, "cpu_vendor", "CPU vendor",
-             keyed_line(line, "/proc/cpuinfo", "vendor_id", "unknown"));
-    put_text(options, "cpu_model", "CPU model",
-             keyed_line(line, "/proc/cpuinfo", "model name", "unknown"));
+    json_t *report = begin_report("system");
+    put(report, "host", "Host name", json_text(system.nodename));
+    put(report, "kernel", "Kernel", json_text(system.release));
+    put(report, "architecture", "Architecture", json_text(system.machine));
+    put(report, "cpu_vendor", "CPU vendor",
+        json_text(keyed_line(line, "/proc/cpuinfo", "vendor_id", "unknown")));
+    put(report, "cpu_model", "CPU model",
+        json_text(keyed_line(line, "/proc/cpuinfo", "model name", "unknown")));
     const char *product = first_line(line, "/sys/devices/virtual/dmi/id/product_name");
-    put_text(options, "product", "Product name", *product ? product : "unknown");
-    put_number(options, "cpus", "CPUs", (size_t)sysconf(_SC_NPROCESSORS_ONLN));
-    put_number(options, "cpus_allowed", "CPUs allowed", (size_t)CPU_COUNT(&allowed));
-    put_number(options, "numa_nodes", "NUMA nodes", ucs_max(nodes.gl_pathc, 1));
-    put_number(options, "page_bytes", "Bytes in a page", page);
-    put_number(options, "memory_bytes", "Bytes of memory", page * (size_t)sysconf(_SC_PHYS_PAGES));
-    if (options->json)
-        json_end_object();
+    put(report, "product", "Product name", json_text(*product ? product : "unknown"));
+    put(report, "cpus", "CPUs", json_integer(sysconf(_SC_NPROCESSORS_ONLN)));
+    put(report, "cpus_allowed", "CPUs allowed", json_integer(CPU_COUNT(&allowed)));
+    put(report, "numa_nodes", "NUMA nodes", json_integer(ucs_max(nodes.gl_pathc, 1)));
+    put(report, "page_bytes", "Bytes in a page", json_integer(page));
+    put(report, "memory_bytes", "Bytes of memory",
+        json_integer(page * (size_t)sysconf(_SC_PHYS_PAGES)));
     globfree(&nodes);
 }

@@ -1,5 +1,4 @@
 /* weft_info: what this Weft is, what it can use here, how it is set, and what is wrong. */
-#include "json.h"
 #include "reports.h"
 
 #include <stdio.h>
@@ -8,6 +7,20 @@
 enum {
     EXIT_USAGE = 2
 };
+
+static json_t *document; /* null unless --json is given */
+
+void add_report(const char *key, json_t *report)
+{
+    json_object_set_new(document, key, report);
+}
+
+json_t *begin_report(const char *key)
+{
+    if (document)
+        add_report(key, json_object());
+    return json_object_get(document, key);
+}
 
 int main(int argc, char **argv)
 {
@@ -19,7 +32,7 @@ int main(int argc, char **argv)
 
     bool ok = true;
     if (options.json)
-        json_begin_object(NULL);
+        document = json_object();
     if (options.help)
         fputs(usage, stdout);
     if (options.version)
@@ -42,7 +55,7 @@ int main(int argc, char **argv)
     if (options.markdown)
         ok &= report_settings_page();
     if (options.json)
-        json_end_object();
+        json_print(document, JSON_INDENT(2));
 
     if (fflush(stdout) != 0 || ferror(stdout)) {
         perror("weft_info: cannot write the output");

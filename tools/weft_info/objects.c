@@ -1,5 +1,4 @@
 /* The reports of a context, a worker and an endpoint, as ucx_info gives them. */
-#include "json.h"
 #include "library.h"
 #include "paths.h"
 #include "reports.h"
@@ -7,41 +6,28 @@
 #include "ucp/context/context.h"
 #include "uct/describe.h"
 
-static void json_context(ucp_context_h context)
+static json_t *json_context(ucp_context_h context)
 {
     ucp_context_attr_t attr = {.field_mask = UCP_ATTR_FIELD_REQUEST_SIZE |
                                              UCP_ATTR_FIELD_MEMORY_TYPES | UCP_ATTR_FIELD_NAME};
     ucp_context_query(context, &attr);
-    json_begin_object("context");
-    json_string("name", attr.name);
-    json_number("request_bytes", attr.request_size);
-    json_begin_array("memory_types");
-    ucs_for_each_bit (type, attr.memory_types)
-        json_string(NULL, ucs_memory_type_names[type]);
-    json_end_array();
-
-    json_begin_array("resources");
+    json_t *resources = json_array();
     uct_description_t each;
-    for (unsigned id = 0; uct_context_describe(&context->uct, id, &each); id++) {
-        for (unsigned i = 0; i < each.device_count; i++) {
-            json_begin_object(NULL);
-            json_string("transport", each.transport->name);
-            json_string("device", each.devices[i].name);
-            json_end_object();
-        }
-    }
-    json_end_array();
-    json_end_object();
+    for (unsigned id = 0; uct_context_describe(&context->uct, id, &each); id++)
+        for (unsigned i = 0; i < each.device_count; i++)
+            json_array_append_new(resources, JSON_OF({"transport", json_text(each.transport->name)},
+                                                     {"device", json_text(each.devices[i].name)}));
+    return JSON_OF(
+        {"name", json_text(attr.name)}, {"request_bytes", json_integer(attr.request_size)},
+        {"memory_types", json_memory_types(attr.memory_types)}, {"resources", resources});
 }
 
-static void json_worker(const ucp_worker_attr_t *attr)
+static json_t *json_worker(const ucp_worker_attr_t *attr)
 {
-    json_begin_object("worker");
-    json_string("name", attr->name);
-    json_number("address_bytes", attr->address_length);
-    json_string("thread_mode", ucs_thread_mode_names[attr->thread_mode]);
-    json_number("max_am_header", attr->max_am_header);
-    json_end_object();
+    return JSON_OF({"name", json_text(attr->name)},
+                   {"address_bytes", json_integer(attr->address_length)},
+                   {"thread_mode", json_text(ucs_thread_mode_names[attr->thread_mode])},
+                   {"max_am_header", json_integer(attr->max_am_header)});
 }
 
 /* Only the endpoint to the worker itself is real. */
@@ -50,9 +36,12 @@ static bool report_endpoint(const options_t *options, ucp_worker_h worker, const
     uct_distance_t distance = options->peer == ANY ? UCT_DISTANCE_SELF : options->peer;
     if (distance == UCT_DISTANCE_SELF && !open_endpoint(worker, address, options->handles_errors))
         return false;
-    if (!options->json)
+    if (options->json) {
+        add_report("endpoint", json_paths(options, worker, distance));
+    } else {
         printf("#\n# UCP endpoint\n#\n");
-    print_paths(options, worker, distance, "endpoint", "#   ");
+        print_paths(options, worker, distance, "#   ");
+    }
     return true;
 }
 
@@ -64,7 +53,7 @@ static bool report_worker(const options_t *options, ucp_worker_h worker)
     if (!succeeded(ucp_worker_query(worker, &attr), "query the worker"))
         return false;
     if (options->worker && options->json)
-        json_worker(&attr);
+        add_report("worker", json_worker(&attr));
     else if (options->worker)
         ucp_worker_print_info(worker, stdout);
     bool ok = !options->endpoint || report_endpoint(options, worker, attr.address);
@@ -78,7 +67,7 @@ bool report_objects(const options_t *options)
     if (!context)
         return false;
     if (options->context && options->json)
-        json_context(context);
+        add_report("context", json_context(context));
     else if (options->context)
         ucp_context_print_info(context, stdout);
 

@@ -1,6 +1,7 @@
 #include "options.h"
 
 #include "ucs/clock.h"
+#include "ucs/compiler.h"
 #include "ucs/text.h"
 
 #include <ucp/api/ucp.h>
@@ -59,31 +60,6 @@ enum {
 };
 
 static const char letters[] = "vbsdcfpwehP:t:F:Cu:an:N:";
-static const struct option words[] = {
-    {"doctor", no_argument, NULL, DOCTOR},
-    {"explain", no_argument, NULL, EXPLAIN},
-    {"version", no_argument, NULL, 'v'},
-    {"build", no_argument, NULL, 'b'},
-    {"system", no_argument, NULL, 's'},
-    {"devices", no_argument, NULL, 'd'},
-    {"config", no_argument, NULL, 'c'},
-    {"full", no_argument, NULL, 'f'},
-    {"context", no_argument, NULL, 'p'},
-    {"worker", no_argument, NULL, 'w'},
-    {"endpoint", no_argument, NULL, 'e'},
-    {"markdown", no_argument, NULL, MARKDOWN},
-    {"help", no_argument, NULL, 'h'},
-    {"json", no_argument, NULL, JSON},
-    {"peer", required_argument, NULL, 'P'},
-    {"memory", required_argument, NULL, MEMORY},
-    {"strict", no_argument, NULL, STRICT},
-    {"timeout", required_argument, NULL, TIMEOUT},
-    {"transport", required_argument, NULL, 't'},
-    {"filter", required_argument, NULL, 'F'},
-    {"comment-defaults", no_argument, NULL, 'C'},
-    {"features", required_argument, NULL, 'u'},
-    {0},
-};
 
 static bool refuse(const char *what, const char *text, const char *takes)
 {
@@ -134,27 +110,6 @@ static bool parse_features(options_t *options, const char *text)
     return true;
 }
 
-static bool *switch_of(options_t *options, int option)
-{
-    const struct {
-        int option;
-        bool *value;
-    } switches[] = {
-        {DOCTOR, &options->doctor}, {EXPLAIN, &options->explain},
-        {'v', &options->version},   {'b', &options->build},
-        {'s', &options->system},    {'d', &options->devices},
-        {'c', &options->config},    {'f', &options->with_help},
-        {'p', &options->context},   {'w', &options->worker},
-        {'e', &options->endpoint},  {MARKDOWN, &options->markdown},
-        {'h', &options->help},      {JSON, &options->json},
-        {STRICT, &options->strict}, {'C', &options->comment_defaults},
-    };
-    for (size_t i = 0; i < sizeof(switches) / sizeof(*switches); i++)
-        if (switches[i].option == option)
-            return switches[i].value;
-    return NULL;
-}
-
 static bool take(options_t *options, int option, const char *argument)
 {
     switch (option) {
@@ -174,10 +129,51 @@ static bool take(options_t *options, int option, const char *argument)
         options->filter = argument;
         return true;
     default:
-        if (switch_of(options, option))
-            *switch_of(options, option) = true;
         return option != '?';
     }
+}
+
+static bool read_options(options_t *options, int argc, char **argv)
+{
+    const struct {
+        const char *word;
+        int option;
+        bool *turns_on; /* null if it takes a value */
+    } known[] = {
+        {"doctor", DOCTOR, &options->doctor},
+        {"explain", EXPLAIN, &options->explain},
+        {"version", 'v', &options->version},
+        {"build", 'b', &options->build},
+        {"system", 's', &options->system},
+        {"devices", 'd', &options->devices},
+        {"config", 'c', &options->config},
+        {"full", 'f', &options->with_help},
+        {"context", 'p', &options->context},
+        {"worker", 'w', &options->worker},
+        {"endpoint", 'e', &options->endpoint},
+        {"markdown", MARKDOWN, &options->markdown},
+        {"help", 'h', &options->help},
+        {"json", JSON, &options->json},
+        {"peer", 'P', NULL},
+        {"memory", MEMORY, NULL},
+        {"strict", STRICT, &options->strict},
+        {"timeout", TIMEOUT, NULL},
+        {"transport", 't', NULL},
+        {"filter", 'F', NULL},
+        {"comment-defaults", 'C', &options->comment_defaults},
+        {"features", 'u', NULL},
+    };
+    struct option words[countof(known) + 1] = {0};
+    for (size_t i = 0; i < countof(known); i++)
+        words[i] = (struct option){known[i].word, !known[i].turns_on, NULL, known[i].option};
+    for (int option; (option = getopt_long(argc, argv, letters, words, NULL)) != -1;) {
+        for (size_t i = 0; i < countof(known); i++)
+            if (known[i].option == option && known[i].turns_on)
+                *known[i].turns_on = true;
+        if (!take(options, option, optarg))
+            return false;
+    }
+    return true;
 }
 
 bool options_parse(options_t *options, int argc, char **argv)
@@ -188,9 +184,8 @@ bool options_parse(options_t *options, int argc, char **argv)
                            .to = ANY,
                            .features = UCP_FEATURE_TAG,
                            .timeout_ns = 20 * UCS_SECOND};
-    for (int option; (option = getopt_long(argc, argv, letters, words, NULL)) != -1;)
-        if (!take(options, option, optarg))
-            return false;
+    if (!read_options(options, argc, argv))
+        return false;
     if (optind < argc) {
         char shown[80];
         ucs_escape(argv[optind], shown, sizeof(shown));

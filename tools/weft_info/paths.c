@@ -1,11 +1,12 @@
 #include "paths.h"
 
-#include "json.h"
 #include "library.h"
 #include "reports.h"
 
-static void keep_wanted_rows(const options_t *options, ucp_explanation_t *explanation)
+static void explain(const options_t *options, ucp_worker_h worker, uct_distance_t distance,
+                    ucp_explanation_t *explanation)
 {
+    ucp_explain_distance(worker, distance, explanation);
     unsigned kept = 0;
     for (unsigned i = 0; i < explanation->row_count; i++) {
         const ucp_row_t *row = &explanation->rows[i];
@@ -16,44 +17,35 @@ static void keep_wanted_rows(const options_t *options, ucp_explanation_t *explan
     explanation->row_count = kept;
 }
 
-static void json_row(const ucp_row_t *row)
+static json_t *json_row(const ucp_row_t *row)
 {
-    json_begin_object(NULL);
-    json_string("from", ucs_memory_type_names[row->from]);
-    json_string("to", ucs_memory_type_names[row->to]);
-    json_number("first", row->first);
-    if (row->last == SIZE_MAX)
-        json_string("last", NULL);
-    else
-        json_number("last", row->last);
-    json_string("protocol", row->protocol);
-    json_string("transport", row->transport);
-    json_string("staged_by", row->stager);
-    json_end_object();
+    json_t *last = row->last == SIZE_MAX ? json_null() : json_integer(row->last);
+    return JSON_OF({"from", json_text(ucs_memory_type_names[row->from])},
+                   {"to", json_text(ucs_memory_type_names[row->to])},
+                   {"first", json_integer(row->first)}, {"last", last},
+                   {"protocol", json_text(row->protocol)}, {"transport", json_text(row->transport)},
+                   {"staged_by", json_text(row->stager)});
 }
 
-static void json_explanation(const char *key, const ucp_explanation_t *explanation)
+json_t *json_paths(const options_t *options, ucp_worker_h worker, uct_distance_t distance)
 {
-    json_begin_object(key);
-    json_string("link", explanation->link);
-    json_begin_array("rows");
-    for (unsigned i = 0; i < explanation->row_count; i++)
-        json_row(&explanation->rows[i]);
-    json_end_array();
-    json_begin_object("transports");
-    for (unsigned i = 0; i < explanation->ruling_count; i++) {
-        const ucp_ruling_t *ruling = &explanation->rulings[i];
-        json_begin_object(ruling->transport);
-        json_bool("used", ruling->used);
-        json_string("reason", ruling->reason);
-        json_end_object();
+    ucp_explanation_t explanation;
+    explain(options, worker, distance, &explanation);
+    json_t *rows = json_array(), *transports = json_object();
+    for (unsigned i = 0; i < explanation.row_count; i++)
+        json_array_append_new(rows, json_row(&explanation.rows[i]));
+    for (unsigned i = 0; i < explanation.ruling_count; i++) {
+        const ucp_ruling_t *ruling = &explanation.rulings[i];
+        json_object_set_new(
+            transports, ruling->transport,
+            JSON_OF({"used", json_boolean(ruling->used)}, {"reason", json_text(ruling->reason)}));
     }
-    json_end_object();
-    json_end_object();
+    return JSON_OF({"link", json_text(explanation.link)}, {"rows", rows},
+                   {"transports", transports});
 }
 
 void print_paths(const options_t *options, ucp_worker_h worker, uct_distance_t distance,
-                 const char *key, const char *margin)
+                 const char *margin)
 {
     static const char *const peers[] = {
         [UCT_DISTANCE_SELF] = "The worker itself",
@@ -62,12 +54,7 @@ void print_paths(const options_t *options, ucp_worker_h worker, uct_distance_t d
         [UCT_DISTANCE_NETWORK] = "Another host like this one",
     };
     ucp_explanation_t explanation;
-    ucp_explain_distance(worker, distance, &explanation);
-    keep_wanted_rows(options, &explanation);
-    if (options->json) {
-        json_explanation(key, &explanation);
-        return;
-    }
+    explain(options, worker, distance, &explanation);
     printf("%s%s (%s): %s%s\n", margin, peers[distance], peer_names[distance],
            explanation.link ? "over " : "cannot be reached", explanation.link ?: "");
     char indented[16];
@@ -81,17 +68,17 @@ bool report_paths(const options_t *options)
 {
     ucp_context_h context = open_context(options->features);
     ucp_worker_h worker = open_worker(context);
-    if (worker && options->json)
-        json_begin_object("explain");
+    json_t *report = worker ? begin_report("explain") : NULL;
     for (int peer = 0; worker && peer_names[peer]; peer++) {
         if (options->peer != ANY && options->peer != peer)
             continue;
-        if (options->peer == ANY && peer && !options->json)
+        if (options->peer == ANY && peer && !report)
             putchar('\n');
-        print_paths(options, worker, (uct_distance_t)peer, peer_names[peer], "");
+        if (report)
+            json_object_set_new(report, peer_names[peer], json_paths(options, worker, peer));
+        else
+            print_paths(options, worker, peer, "");
     }
-    if (worker && options->json)
-        json_end_object();
     bool ok = worker;
     ucp_worker_destroy(worker);
     ucp_cleanup(context);

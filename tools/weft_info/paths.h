@@ -3,8 +3,11 @@
 
 #include "options.h"
 
+#include "common/json.h"
 #include "ucp/core/explain.h"
 
-/* In JSON, an object under `key`. In text, each line begins with `margin`. */
+json_t *json_paths(const options_t *options, ucp_worker_h worker, uct_distance_t distance);
+
+/* Each line begins with `margin`. */
 void print_paths(const options_t *options, ucp_worker_h worker, uct_distance_t distance,
-                 const char *key, const char *margin);
+                 const char *margin);

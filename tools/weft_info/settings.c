@@ -1,7 +1,6 @@
 /* The report of the settings. */
 #include "settings.h"
 
-#include "json.h"
 #include "library.h"
 #include "reports.h"
 
@@ -125,40 +124,31 @@ static void print_text(const options_t *options, const ucs_settings_t *settings)
     print_mentions(options);
 }
 
-static void print_json(const options_t *options, const ucs_settings_t *settings)
+static void add_json(const options_t *options, const ucs_settings_t *settings)
 {
     const mention_t *mentions;
     size_t count = find_mentions(&mentions);
-    json_begin_object("settings");
+    json_t *values = json_object(), *idle = json_array();
     for (const ucs_setting_t *setting = ucs_settings_table; setting->name; setting++) {
         if (!is_wanted(options, setting->name))
             continue;
         const mention_t *mention = deciding_mention(mentions, count, setting->name);
         char value[UCS_SETTING_TEXT_MAX];
         setting->type->print((const char *)settings + setting->offset, value);
-        json_begin_object(setting->name);
-        json_string("value", value);
-        json_string("default", setting->default_value);
-        json_string("source", mention ? mention->source : "default");
-        if (options->with_help) {
-            json_string("takes", setting->type->takes);
-            json_string("help", setting->help);
-        }
-        json_end_object();
+        json_t *entry =
+            JSON_OF({"value", json_text(value)}, {"default", json_text(setting->default_value)},
+                    {"source", json_text(mention ? mention->source : "default")},
+                    {"takes", options->with_help ? json_text(setting->type->takes) : NULL},
+                    {"help", options->with_help ? json_text(setting->help) : NULL});
+        json_object_set_new(values, setting->name, entry);
     }
-    json_end_object();
-
-    json_begin_array("idle_settings");
-    for (size_t i = 0; i < count; i++) {
-        if (!mentions[i].why_idle[0] || !is_wanted(options, mentions[i].name))
-            continue;
-        json_begin_object(NULL);
-        json_string("name", mentions[i].name);
-        json_string("source", mentions[i].source);
-        json_string("reason", mentions[i].why_idle);
-        json_end_object();
-    }
-    json_end_array();
+    for (const mention_t *each = mentions; each < mentions + count; each++)
+        if (each->why_idle[0] && is_wanted(options, each->name))
+            json_array_append_new(idle, JSON_OF({"name", json_text(each->name)},
+                                                {"source", json_text(each->source)},
+                                                {"reason", json_text(each->why_idle)}));
+    add_report("settings", values);
+    add_report("idle_settings", idle);
 }
 
 bool report_settings(const options_t *options)
@@ -166,7 +156,7 @@ bool report_settings(const options_t *options)
     ucp_config_t *config;
     if (!succeeded(ucp_config_read(NULL, NULL, &config), "read the settings"))
         return false;
-    (options->json ? print_json : print_text)(options, ucp_config_settings(config));
+    (options->json ? add_json : print_text)(options, ucp_config_settings(config));
     ucp_config_release(config);
     return true;
 }

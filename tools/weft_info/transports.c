@@ -1,5 +1,4 @@
 /* The report of transports and devices. */
-#include "json.h"
 #include "library.h"
 #include "reports.h"
 
@@ -9,20 +8,17 @@
 #include <stdlib.h>
 #include <strings.h>
 
-static void json_memory_types(const char *key, uint32_t types)
+json_t *json_memory_types(uint64_t types)
 {
-    json_begin_array(key);
+    json_t *names = json_array();
     ucs_for_each_bit (type, types)
-        json_string(NULL, ucs_memory_type_names[type]);
-    json_end_array();
+        json_array_append_new(names, json_string(ucs_memory_type_names[type]));
+    return names;
 }
 
-static void json_device(const uct_context_t *context, const uct_description_t *each, unsigned index)
+static json_t *json_device(const uct_context_t *context, const uct_description_t *each,
+                           unsigned index)
 {
-    json_begin_object(NULL);
-    json_string("name", each->devices[index].name);
-    json_string("detail", each->devices[index].detail);
-
     char *notes = NULL, *rest;
     size_t length;
     FILE *stream = each->ops->print_device ? open_memstream(&notes, &length) : NULL;
@@ -30,38 +26,34 @@ static void json_device(const uct_context_t *context, const uct_description_t *e
         each->ops->print_device(context, index, stream);
         fclose(stream);
     }
-    json_begin_array("notes");
+    json_t *lines = json_array();
     for (char *line = notes ? strtok_r(notes, "\n", &rest) : NULL; line;
          line = strtok_r(NULL, "\n", &rest))
-        json_string(NULL, ucs_trim(line));
-    json_end_array();
+        json_array_append_new(lines, json_text(ucs_trim(line)));
     free(notes);
-    json_end_object();
+    return JSON_OF({"name", json_text(each->devices[index].name)},
+                   {"detail", json_text(each->devices[index].detail)}, {"notes", lines});
 }
 
-static void json_transport(const uct_context_t *context, const uct_description_t *each)
+static json_t *json_transport(const uct_context_t *context, const uct_description_t *each)
 {
     static const char *const reach[] = {
         [UCT_REACH_WORKER] = "worker", [UCT_REACH_HOST] = "host", [UCT_REACH_NETWORK] = "network"};
     const uct_transport_t *transport = each->transport;
-    json_begin_object(transport->name);
-    json_bool("available", each->device_count);
-    if (each->device_count) {
-        json_string("reaches", reach[transport->reach]);
-        json_bool("carries_messages", transport->links);
-        json_number("eager_max", transport->eager_max);
-        json_memory_types("zero_copy", each->direct_types);
-        json_memory_types("stages", transport->staging_types);
-        json_number("assumed_latency_ns", transport->latency_ns);
-        json_number("assumed_bandwidth_mb", transport->bandwidth_mb);
-    } else {
-        json_string("reason", each->why_not);
-    }
-    json_begin_array("devices");
+    json_t *devices = json_array();
     for (unsigned i = 0; i < each->device_count; i++)
-        json_device(context, each, i);
-    json_end_array();
-    json_end_object();
+        json_array_append_new(devices, json_device(context, each, i));
+    if (!each->device_count)
+        return JSON_OF({"available", json_false()}, {"reason", json_text(each->why_not)},
+                       {"devices", devices});
+    return JSON_OF({"available", json_true()}, {"reaches", json_text(reach[transport->reach])},
+                   {"carries_messages", json_boolean(transport->links)},
+                   {"eager_max", json_integer(transport->eager_max)},
+                   {"zero_copy", json_memory_types(each->direct_types)},
+                   {"stages", json_memory_types(transport->staging_types)},
+                   {"assumed_latency_ns", json_integer(transport->latency_ns)},
+                   {"assumed_bandwidth_mb", json_integer(transport->bandwidth_mb)},
+                   {"devices", devices});
 }
 
 /* Scripts pick these lines out of `ucx_info -d`, and take every name in it as available. */
@@ -85,21 +77,18 @@ bool report_transports(const options_t *options)
         return false;
     bool any = false;
     uct_description_t each;
-    if (options->json)
-        json_begin_object("transports");
+    json_t *report = begin_report("transports");
     for (unsigned id = 0; uct_context_describe(&context->uct, id, &each); id++) {
         if (options->transport && strcasecmp(options->transport, each.transport->name) != 0)
             continue;
         any = true;
-        if (options->json)
-            json_transport(&context->uct, &each);
+        if (report)
+            json_object_set_new(report, each.transport->name, json_transport(&context->uct, &each));
         else if (options->as_ucx_info)
             print_as_ucx_info(&each);
         else
             uct_description_print(&context->uct, &each, stdout);
     }
-    if (options->json)
-        json_end_object();
     ucp_cleanup(context);
     if (!any)
         fprintf(stderr, "weft_info: -t names no transport; -d alone lists them\n");

@@ -6,6 +6,8 @@
 #include "channel.h"
 #include "fail.h"
 
+#include "common/request.h"
+
 typedef struct {
     job_t job;
     role_t role;

@@ -14,7 +14,7 @@ static char *allocate_host(size_t length)
 {
     /* With overcommit malloc() might agree, and filling the buffers would then wake the killer.
      * The peer may be taking as much at this moment. */
-    bool fits = length <= MIB || length <= proc_bytes("/proc/meminfo", "MemAvailable:") / 3;
+    bool fits = length <= MIB || length <= proc_bytes("/proc/meminfo", "MemAvailable") / 3;
     char *memory = fits ? malloc(length) : NULL;
     if (!memory)
         fail("not enough memory for %zu bytes of buffers; lower -s or -O", length);
@@ -51,7 +51,7 @@ static void for_each_chunk(const buffers_t *buffers, uint64_t seed, visit_fn *vi
     for (size_t message = 0; message < buffers->count; message++) {
         for (size_t done = 0; done < buffers->size; done += CHUNK) {
             size_t offset = message * buffers->stride + done;
-            size_t length = smaller(buffers->size - done, CHUNK);
+            size_t length = ucs_min(buffers->size - done, CHUNK);
             for (size_t i = 0; i * sizeof(uint64_t) < length; i++) {
                 uint64_t word = (offset / sizeof(uint64_t) + i + 1) * 0x9e3779b97f4a7c15;
                 /* Every byte changes with the seed, so that even one stale byte shows. */

@@ -138,7 +138,7 @@ void channel_explain_hangup(channel_t *channel)
     frame_t frame;
     while (recv(channel->fd, &frame, sizeof(frame), MSG_PEEK | MSG_DONTWAIT) == sizeof(frame)) {
         char skipped[4 * KIB];
-        if (!channel_receive(channel, skipped, smaller(frame.length, sizeof(skipped))))
+        if (!channel_receive(channel, skipped, ucs_min(frame.length, sizeof(skipped))))
             return;
     }
     channel->error = text_format("%s went away", channel->peer);

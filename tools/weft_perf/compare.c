@@ -47,10 +47,12 @@ static size_t drop_gpu_rows_without_gpu(const options_t *options, row_t *rows, s
 
 static void enter(standing_t *standing, const row_t *row, const scoreboard_t *board)
 {
-    *standing = (standing_t){.row = *row, .pairs = board->options->pairs};
-    standing->series[OURS].entered = true;
-    for (size_t i = 0; i < MAX_RIVALS; i++)
-        standing->series[FIRST_RIVAL + i].entered = row_has_rival(row, i);
+    *standing = (standing_t){.row = *row,
+                             .higher_is_better = job_higher_is_better(&row->job),
+                             .pairs = board->options->pairs};
+    for (size_t i = 0; i < MAX_CONTENDERS; i++)
+        if (i == OURS || row_has_rival(row, i - FIRST_RIVAL))
+            standing_enter(standing, i);
 
     /* The table's targets hold only for Weft beside UCX. */
     if (board->options->rivalry == OTHER_LIBRARY &&
@@ -118,6 +120,8 @@ bool compare(const options_t *options)
                                                         standings + end, &board);
     }
     scoreboard_end(&board);
+    for (size_t i = 0; i < count; i++)
+        standing_destroy(&standings[i]);
     free(standings);
     return board.failed == 0;
 }

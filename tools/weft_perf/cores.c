@@ -2,22 +2,19 @@
 
 #include "fail.h"
 
+#include "common/files.h"
+
 #include <errno.h>
 #include <sched.h>
-#include <stdio.h>
 #include <string.h>
 
-/* The hyperthreads of one core have the same list. */
-static text_t siblings_of(int cpu)
+#define SIBLINGS "/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list"
+
+static bool share_a_core(int cpu, int other)
 {
-    text_t path = text_format("/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
-    text_t siblings = {0};
-    FILE *file = fopen(path.text, "re");
-    if (!file || !fgets(siblings.text, sizeof(siblings.text), file))
-        siblings = text_format("%d", cpu);
-    if (file)
-        fclose(file);
-    return siblings;
+    line_t ours, theirs;
+    const char *siblings = first_line(ours, SIBLINGS, cpu);
+    return *siblings && strcmp(siblings, first_line(theirs, SIBLINGS, other)) == 0;
 }
 
 void cores_choose(int cores[2])
@@ -34,7 +31,7 @@ void cores_choose(int cores[2])
         if (!CPU_ISSET(cpu, &allowed))
             continue;
         cores[1] = cpu;
-        if (strcmp(siblings_of(first).text, siblings_of(cpu).text) != 0)
+        if (!share_a_core(first, cpu))
             return;
     }
 }

@@ -20,14 +20,10 @@ struct crowd {
 /* The other side's bystanders need our active worker, as ours need theirs. */
 static ucs_status_t wait_beside(const bench_t *bench, ucp_worker_h worker, ucs_status_ptr_t request)
 {
-    if (!UCS_PTR_IS_PTR(request))
-        return UCS_PTR_STATUS(request);
-
     ucs_status_t status;
-    while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS)
+    while (request_is_pending(request, &status))
         if (ucp_worker_progress(worker) + ucp_worker_progress(bench->worker) == 0)
             sched_yield(); /* the library's own thread has only our core to connect on */
-    ucp_request_free(request);
     return status;
 }
 

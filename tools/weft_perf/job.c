@@ -1,7 +1,6 @@
 #include "job.h"
 
 #include "fail.h"
-#include "size.h"
 #include "workloads.h"
 
 #include <inttypes.h>
@@ -69,7 +68,7 @@ uint64_t job_window(const job_t *job)
 
 text_t job_name(const job_t *job)
 {
-    text_t name = text_format("%s %s", workloads[job->test].name, size_format(job->size).text);
+    text_t name = text_format("%s %s", workloads[job->test].name, text_size(job->size).text);
     if (job_uses_gpu(job))
         text_append(&name, " %s", memory_names[job->memory[LEADER]]);
     if (job->memory[LEADER] != job->memory[FOLLOWER])
@@ -87,10 +86,14 @@ text_t job_name(const job_t *job)
     return name;
 }
 
+bool unit_is_speed(const char *unit)
+{
+    return strstr(unit, "/s");
+}
+
 bool job_higher_is_better(const job_t *job)
 {
-    unit_t unit = workloads[job->test].unit;
-    return unit == GIGABYTES_A_SECOND || unit == MILLIONS_A_SECOND;
+    return unit_is_speed(job_unit(job));
 }
 
 double job_figure(const job_t *job, const result_t *result)

@@ -83,5 +83,6 @@ double job_figure(const job_t *job, const result_t *result);
 const char *job_unit(const job_t *job);
 text_t job_format_figure(const job_t *job, double figure);
 bool job_higher_is_better(const job_t *job);
+bool unit_is_speed(const char *unit);
 
 #endif

@@ -54,7 +54,7 @@ static text_t path_from_endpoint(ucp_ep_h ep)
     ucp_ep_attr_t attributes = {
         .field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
         .transports = {.entries = lanes,
-                       .num_entries = COUNT_OF(lanes),
+                       .num_entries = countof(lanes),
                        .entry_size = sizeof(lanes[0])},
     };
     if (ucp_ep_query(ep, &attributes) != UCS_OK)
@@ -73,6 +73,6 @@ text_t library_path_taken(ucp_worker_h worker, ucp_ep_h ep)
         return path_from_endpoint(ep);
 
     weft_traffic_t counters[32];
-    size_t count = traffic(worker, counters, COUNT_OF(counters));
-    return path_from_counters(counters, smaller(count, COUNT_OF(counters)));
+    size_t count = traffic(worker, counters, countof(counters));
+    return path_from_counters(counters, ucs_min(count, countof(counters)));
 }

@@ -1,11 +1,10 @@
 #include "options.h"
 
 #include "fail.h"
-#include "size.h"
 #include "workloads.h"
 
-#include <ctype.h>
-#include <errno.h>
+#include "ucs/text.h"
+
 #include <getopt.h>
 #include <inttypes.h>
 #include <sched.h>
@@ -95,10 +94,8 @@ static _Noreturn void print_usage(void)
 
 static uint64_t parse_number(const char *flag, const char *text, uint64_t least, uint64_t most)
 {
-    char *end;
-    errno = 0;
-    uint64_t value = strtoull(text, &end, 10);
-    if (!isdigit((unsigned char)text[0]) || *end || errno || value < least || value > most)
+    uint64_t value;
+    if (!ucs_parse_number(text, most, &value) || value < least)
         fail("%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'", flag, least, most,
              text);
     return value;
@@ -126,10 +123,10 @@ static test_id_t parse_test(const char *text)
 
 static uint64_t parse_size(const char *text)
 {
-    uint64_t size;
-    if (!size_parse(text, &size) || size > MAX_SIZE)
-        fail("-s takes sizes such as 8, 64k or 1MiB, up to %s, not '%s'",
-             size_format(MAX_SIZE).text, text);
+    size_t size;
+    if (!ucs_parse_size(text, &size) || size > MAX_SIZE)
+        fail("-s takes sizes such as 8, 64k or 1MiB, up to %s, not '%s'", text_size(MAX_SIZE).text,
+             text);
     return size;
 }
 
@@ -164,7 +161,7 @@ static void parse_wait_mode(job_t *job, const char *text)
 {
     static const char *const modes[] = {"poll", "sleep"};
     job->flags &= ~JOB_SLEEP;
-    if (parse_name("wait mode", text, modes, COUNT_OF(modes)))
+    if (parse_name("wait mode", text, modes, countof(modes)))
         job->flags |= JOB_SLEEP;
 }
 
@@ -233,7 +230,7 @@ static void parse_flag(options_t *options, flags_t *flags, int flag, char *value
         options->json = true;
         break;
     case OPTION_SUITE:
-        options->suite = parse_name("suite", value, suite_names, COUNT_OF(suite_names));
+        options->suite = parse_name("suite", value, suite_names, countof(suite_names));
         break;
     case OPTION_PAIRS:
         options->pairs = parse_number("--pairs", value, 1, MAX_PAIRS);
@@ -307,9 +304,9 @@ static void add_sizes(options_t *options, const job_t *common, test_id_t test, c
     if (!copy)
         fail("out of memory");
     for (char *rest = copy, *item; (item = strsep(&rest, ","));) {
-        const char *end = split(item, "..");
-        uint64_t size = parse_size(item);
-        uint64_t last = end ? parse_size(end) : size;
+        char *end = split(item, "..");
+        uint64_t size = parse_size(ucs_trim(item));
+        uint64_t last = end ? parse_size(ucs_trim(end)) : size;
         if (last < size)
             fail("-s %s..%s is empty: the smaller size comes first", item, end);
         for (; size < last; size = size ? 2 * size : 1)

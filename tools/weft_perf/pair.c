@@ -118,7 +118,7 @@ int pair_member_main(int argc, char **argv)
 
 static void apply_environment(const pair_t *pair)
 {
-    for (size_t list = 0; list < COUNT_OF(pair->settings); list++)
+    for (size_t list = 0; list < countof(pair->settings); list++)
         for (const char *const *setting = pair->settings[list]; setting && *setting; setting++)
             putenv((char *)*setting);
 

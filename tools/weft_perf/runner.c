@@ -86,8 +86,8 @@ static double lead_step(leader_t *leader, action_t action, uint64_t argument)
 static void run_batch(leader_t *leader, double seconds, uint64_t most_rounds, tally_t *tally)
 {
     /* Growth is capped: a few lucky rounds say little about the next million. */
-    uint64_t rounds = smaller((uint64_t)(seconds / leader->round_seconds) + 1,
-                              smaller(8 * leader->longest_batch, most_rounds));
+    uint64_t rounds = ucs_min((uint64_t)(seconds / leader->round_seconds) + 1,
+                              ucs_min(8 * leader->longest_batch, most_rounds));
     double took = lead_step(leader, RUN, rounds);
     tally->rounds += rounds;
     tally->seconds += took;

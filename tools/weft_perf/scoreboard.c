@@ -3,12 +3,11 @@
 #include "display.h"
 #include "workloads.h"
 
-#include <inttypes.h>
+#include "common/json.h"
+
 #include <stdio.h>
 
 #define ROW_FORMAT "%-36s  %12s  %12s  %7s  %-15s %-7s %s\n"
-
-static const char *const verdict_names[] = {[UNJUDGED] = "", [MET] = "met", [MISSED] = "MISSED"};
 
 static const char *rivals_title(const scoreboard_t *board)
 {
@@ -26,9 +25,10 @@ static text_t contender_name(const scoreboard_t *board, const row_t *row, size_t
     return text_format("%s%s%s", rivals_title(board), variant ? ", " : "", variant ? variant : "");
 }
 
-static text_t describe_target(const row_t *row)
+static text_t describe_target(const standing_t *standing)
 {
-    const char *relation = job_higher_is_better(&row->job) ? ">=" : "<=";
+    const row_t *row = &standing->row;
+    const char *relation = standing_relation(standing);
     if (row->kind == NO_TARGET)
         return (text_t){0};
     if (row->kind == ABSOLUTE)
@@ -44,28 +44,19 @@ static text_t describe_median(const standing_t *standing, size_t contender)
     return job_format_figure(&standing->row.job, standing_median(standing, contender));
 }
 
-/* At least three significant digits, and never an exponent. */
-static text_t describe_ratio(double ratio)
-{
-    int decimals = 0;
-    for (double limit = 99.95; ratio < limit && decimals < 9; decimals++)
-        limit /= 10;
-    return text_format("%.*fx", decimals, ratio);
-}
-
 static void print_row(const scoreboard_t *board, const standing_t *standing, size_t rival)
 {
     const row_t *row = &standing->row;
     const series_t *series = standing->series;
-    text_t ratio = {0};
-    if (!series_failed(&series[OURS]) && !series_failed(&series[rival]))
-        ratio = describe_ratio(standing_ratio(standing, &series[rival]));
+    text_t ratio = text_number(standing_ratio(standing, &series[rival]));
+    if (ratio.text[0])
+        text_append(&ratio, "x");
     text_t paths = text_format("%s | %s", series[OURS].path.text, series[rival].path.text);
     const char *variant = row->setup->rivals[rival - FIRST_RIVAL].name;
     if (variant)
         text_append(&paths, ", %s", variant);
     printf(ROW_FORMAT, row_name(row).text, describe_median(standing, OURS).text,
-           describe_median(standing, rival).text, ratio.text, describe_target(row).text,
+           describe_median(standing, rival).text, ratio.text, describe_target(standing).text,
            verdict_names[standing_verdict(standing)], paths.text);
 
     for (size_t i = 0; i < MAX_CONTENDERS; i++)
@@ -73,46 +64,33 @@ static void print_row(const scoreboard_t *board, const standing_t *standing, siz
             printf("    on %s: %s\n", contender_name(board, row, i).text, series[i].error.text);
 }
 
-static void print_json_text(const char *key, const char *text)
-{
-    printf("\"%s\": \"", key);
-    for (const unsigned char *next = (const unsigned char *)text; *next; next++)
-        printf(*next < ' ' || *next > '~' || *next == '"' || *next == '\\' ? "\\u%04x" : "%c",
-               *next);
-    printf("\", ");
-}
-
-static void print_json_series(const scoreboard_t *board, const standing_t *standing,
-                              size_t contender)
+static json_t *json_series(const scoreboard_t *board, const standing_t *standing, size_t contender)
 {
     const series_t *series = &standing->series[contender];
-    printf("%s{", contender == OURS ? "" : ", ");
-    print_json_text("name", contender_name(board, &standing->row, contender).text);
-    print_json_text("path", series->path.text);
-    print_json_text("error", series->error.text);
-    printf("\"figures\": [");
+    json_t *figures = json_array();
     for (unsigned i = 0; i < standing->pairs && !series_failed(series); i++)
-        printf("%s%.6g", i ? ", " : "", series->figures[i]);
-    printf("]}");
+        json_array_append_new(figures, json_real(series->figures[i]));
+    return JSON_OF({"name", json_text(contender_name(board, &standing->row, contender).text)},
+                   {"path", json_text(series->path.text)}, {"error", json_text(series->error.text)},
+                   {"figures", figures});
 }
 
 /* Our series comes first, and the best rival's second. */
 static void print_json_row(const scoreboard_t *board, const standing_t *standing, size_t rival)
 {
     const row_t *row = &standing->row;
-    printf("{");
-    print_json_text("row", row_name(row).text);
-    print_json_text("test", workloads[row->job.test].name);
-    print_json_text("unit", job_unit(&row->job));
-    print_json_text("target", describe_target(row).text);
-    print_json_text("verdict", verdict_names[standing_verdict(standing)]);
-    printf("\"size\": %" PRIu64 ", \"series\": [", row->job.size);
-    print_json_series(board, standing, OURS);
-    print_json_series(board, standing, rival);
+    json_t *series = json_pack("[o, o]", json_series(board, standing, OURS),
+                               json_series(board, standing, rival));
     for (size_t i = FIRST_RIVAL; i < MAX_CONTENDERS; i++)
         if (i != rival && standing->series[i].entered)
-            print_json_series(board, standing, i);
-    printf("]}\n");
+            json_array_append_new(series, json_series(board, standing, i));
+    json_t *line = JSON_OF({"row", json_text(row_name(row).text)},
+                           {"test", json_text(workloads[row->job.test].name)},
+                           {"unit", json_text(job_unit(&row->job))},
+                           {"target", json_text(describe_target(standing).text)},
+                           {"verdict", json_text(verdict_names[standing_verdict(standing)])},
+                           {"size", json_integer(row->job.size)}, {"series", series});
+    json_print(line, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6));
 }
 
 void scoreboard_begin(const scoreboard_t *board)

@@ -1,7 +1,21 @@
 #include "standing.h"
 
+#include <math.h>
 #include <stdlib.h>
-#include <string.h>
+
+const char *const verdict_names[] = {[UNJUDGED] = "", [MET] = "met", [MISSED] = "MISSED"};
+
+void standing_enter(standing_t *standing, size_t contender)
+{
+    standing->series[contender].entered = true;
+    standing->series[contender].figures = allocate(standing->pairs, sizeof(double));
+}
+
+void standing_destroy(standing_t *standing)
+{
+    for (size_t i = 0; i < MAX_CONTENDERS; i++)
+        free(standing->series[i].figures);
+}
 
 static int by_value(const void *left, const void *right)
 {
@@ -9,36 +23,42 @@ static int by_value(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static double median(const double *values, unsigned count)
+/* Of the figures in `over`, each divided by its partner in `under` if that is given. Neighbours in
+ * time share the machine's mood, so the division comes before the median. */
+static double median(const series_t *over, const series_t *under, unsigned count)
 {
-    double sorted[MAX_PAIRS];
-    memcpy(sorted, values, count * sizeof(*values));
-    qsort(sorted, count, sizeof(*sorted), by_value);
-    return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
+    if (!series_is_sound(over) || (under && !series_is_sound(under)))
+        return NAN;
+    double *values = allocate(count, sizeof(*values));
+    bool finite = true;
+    for (unsigned i = 0; i < count; i++) {
+        values[i] = over->figures[i] / (under ? under->figures[i] : 1);
+        finite &= isfinite(values[i]) != 0;
+    }
+    qsort(values, count, sizeof(*values), by_value);
+    double middle = (values[(count - 1) / 2] + values[count / 2]) / 2;
+    free(values);
+    return finite ? middle : NAN;
 }
 
-static bool at_least_as_good(const job_t *job, double figure, double other)
+static bool at_least_as_good(const standing_t *standing, double figure, double other)
 {
-    return job_higher_is_better(job) ? figure >= other : figure <= other;
+    return standing->higher_is_better ? figure >= other : figure <= other;
 }
 
-/* Neighbours in time share the machine's mood, so divide first and take the median after. */
-static double median_ratio(const series_t *over, const series_t *under, unsigned count)
+const char *standing_relation(const standing_t *standing)
 {
-    double ratios[MAX_PAIRS];
-    for (unsigned i = 0; i < count; i++)
-        ratios[i] = over->figures[i] / under->figures[i];
-    return median(ratios, count);
+    return standing->higher_is_better ? ">=" : "<=";
 }
 
 double standing_median(const standing_t *standing, size_t contender)
 {
-    return median(standing->series[contender].figures, standing->pairs);
+    return median(&standing->series[contender], NULL, standing->pairs);
 }
 
 double standing_ratio(const standing_t *standing, const series_t *other)
 {
-    return median_ratio(&standing->series[OURS], other, standing->pairs);
+    return median(&standing->series[OURS], other, standing->pairs);
 }
 
 size_t standing_best_rival(const standing_t *standing)
@@ -49,8 +69,7 @@ size_t standing_best_rival(const standing_t *standing)
         if (!series_is_sound(&series[best]))
             best = series[i].entered ? i : best;
         else if (series_is_sound(&series[i]) &&
-                 !at_least_as_good(&standing->row.job,
-                                   median_ratio(&series[best], &series[i], standing->pairs), 1))
+                 !at_least_as_good(standing, median(&series[best], &series[i], standing->pairs), 1))
             best = i;
     }
     return best;
@@ -59,17 +78,14 @@ size_t standing_best_rival(const standing_t *standing)
 verdict_t standing_verdict(const standing_t *standing)
 {
     const row_t *row = &standing->row;
-    if (row->kind == NO_TARGET || series_failed(&standing->series[OURS]))
+    double achieved = NAN;
+    if (row->kind == ABSOLUTE)
+        achieved = standing_median(standing, OURS);
+    else if (row->kind == TIMES_BASELINE)
+        achieved = standing_ratio(standing, &standing->series[standing_best_rival(standing)]);
+    else if (row->kind == TIMES_ROW_ABOVE)
+        achieved = standing_ratio(standing, &standing[-1].series[OURS]);
+    if (isnan(achieved))
         return UNJUDGED;
-
-    double achieved = standing_median(standing, OURS);
-    if (row->kind != ABSOLUTE) {
-        const series_t *reference = row->kind == TIMES_ROW_ABOVE
-                                        ? &standing[-1].series[OURS]
-                                        : &standing->series[standing_best_rival(standing)];
-        if (series_failed(reference))
-            return UNJUDGED;
-        achieved = standing_ratio(standing, reference);
-    }
-    return at_least_as_good(&row->job, achieved, row->goal) ? MET : MISSED;
+    return at_least_as_good(standing, achieved, row->goal) ? MET : MISSED;
 }

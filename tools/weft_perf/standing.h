@@ -1,4 +1,5 @@
-/* The figures of one row of a comparison, and what follows from them. */
+/* The figures of one row of a comparison, and what follows from them. The benchmark's rows are
+ * judged here too, through weft_judge. */
 #ifndef WEFT_PERF_STANDING_H
 #define WEFT_PERF_STANDING_H
 
@@ -14,13 +15,14 @@ enum {
 /* One row on one contender: a figure from each pair of runs. */
 typedef struct {
     bool entered;
-    double figures[MAX_PAIRS];
+    double *figures;
     text_t path;
     text_t error;
 } series_t;
 
 typedef struct {
     row_t row;
+    bool higher_is_better;
     unsigned pairs;
     series_t series[MAX_CONTENDERS];
 } standing_t;
@@ -30,6 +32,8 @@ typedef enum {
     MET,
     MISSED
 } verdict_t;
+
+extern const char *const verdict_names[];
 
 static inline bool series_failed(const series_t *series)
 {
@@ -41,13 +45,22 @@ static inline bool series_is_sound(const series_t *series)
     return series->entered && !series_failed(series);
 }
 
+/* Gives the contender room for a figure from each pair. */
+void standing_enter(standing_t *standing, size_t contender);
+void standing_destroy(standing_t *standing);
+
+/* NaN if the contender has no sound figures. */
 double standing_median(const standing_t *standing, size_t contender);
 
-/* Our figure over that of another series, which may belong to another row. */
+/* Our figure over that of another series, which may belong to another row. NaN if either is not
+ * sound, or the other has a figure of zero. */
 double standing_ratio(const standing_t *standing, const series_t *other);
 
 /* A rival that has failed is the best only if they all have. */
 size_t standing_best_rival(const standing_t *standing);
+
+/* ">=" or "<=": how a result must compare with its goal. */
+const char *standing_relation(const standing_t *standing);
 
 /* For a target that refers to the row above, that row's standing must come before this one. */
 verdict_t standing_verdict(const standing_t *standing);

@@ -114,8 +114,8 @@ static bool passes_filter(const options_t *options, const row_t *row)
 static size_t select_from_table(const options_t *options, row_t *rows)
 {
     size_t count = 0;
-    for (const row_t *row = table; row < table + COUNT_OF(table); row++) {
-        bool next_needs_it = row + 1 < table + COUNT_OF(table) && row[1].kind == TIMES_ROW_ABOVE &&
+    for (const row_t *row = table; row < table + countof(table); row++) {
+        bool next_needs_it = row + 1 < table + countof(table) && row[1].kind == TIMES_ROW_ABOVE &&
                              passes_filter(options, &row[1]);
         if (options->suite != SUITE_ALL && options->suite != row->setup->suite)
             continue;
@@ -147,7 +147,7 @@ static const setup_t *setup_for(const job_t *job, suite_t suite)
 static row_t row_for(const job_t *job, suite_t suite)
 {
     row_t row = {.setup = setup_for(job, suite), .job = *job};
-    for (const row_t *known = table; known < table + COUNT_OF(table); known++) {
+    for (const row_t *known = table; known < table + countof(table); known++) {
         if (known->kind != TIMES_ROW_ABOVE &&
             strcmp(row_name(known).text, row_name(&row).text) == 0) {
             row.kind = known->kind;

@@ -2,7 +2,12 @@
 
 #include "fail.h"
 
+#include "common/files.h"
+#include "ucs/text.h"
+
 #include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,6 +33,23 @@ void text_append(text_t *text, const char *format, ...)
     va_end(args);
 }
 
+text_t text_number(double value)
+{
+    int decimals = 0;
+    for (double limit = 99.95; value != 0 && fabs(value) < limit && decimals < 9; decimals++)
+        limit /= 10;
+    return isnan(value) ? (text_t){0} : text_format("%.*f", decimals, value);
+}
+
+text_t text_size(uint64_t size)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    size_t power = 0;
+    for (; size && size % KIB == 0 && power + 1 < countof(units); power++)
+        size /= KIB;
+    return text_format("%" PRIu64 " %s", size, units[power]);
+}
+
 text_t text_printable(const char *foreign)
 {
     text_t text = text_format("%s", foreign);
@@ -37,17 +59,13 @@ text_t text_printable(const char *foreign)
     return text;
 }
 
-uint64_t proc_bytes(const char *path, const char *label)
+uint64_t proc_bytes(const char *path, const char *key)
 {
-    FILE *file = fopen(path, "re");
-    text_t line;
-    while (file && fgets(line.text, sizeof(line.text), file)) {
-        if (strncmp(line.text, label, strlen(label)) == 0) {
-            fclose(file);
-            return strtoull(line.text + strlen(label), NULL, 10) * KIB;
-        }
-    }
-    fail("cannot read '%s' from %s", label, path);
+    line_t line;
+    size_t bytes;
+    if (!ucs_parse_size(keyed_line(line, path, key, ""), &bytes))
+        fail("cannot read '%s' from %s", key, path);
+    return bytes;
 }
 
 void allow_many_descriptors(void)

@@ -2,11 +2,11 @@
 #ifndef WEFT_PERF_UTIL_H
 #define WEFT_PERF_UTIL_H
 
+#include "ucs/compiler.h"
+
 #include <stddef.h>
 #include <stdint.h>
 #include <time.h>
-
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 #define KIB ((uint64_t)1 << 10)
 #define MIB ((uint64_t)1 << 20)
@@ -20,11 +20,17 @@ typedef struct {
 text_t text_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void text_append(text_t *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* Three significant digits or more, and never an exponent. NaN is an empty text. */
+text_t text_number(double value);
+
+/* Such as "64 KiB", in the largest unit that loses nothing. */
+text_t text_size(uint64_t size);
+
 /* What another host wrote, with a '?' for each byte that a terminal might act on. */
 text_t text_printable(const char *foreign);
 
 /* The bytes on a line such as "Pss:  12 kB" of a file in /proc. */
-uint64_t proc_bytes(const char *path, const char *label);
+uint64_t proc_bytes(const char *path, const char *key);
 
 /* Raises the limit on open files as far as is allowed. */
 void allow_many_descriptors(void);
@@ -48,11 +54,6 @@ static inline uint64_t divide_up(uint64_t value, uint64_t divisor)
 static inline uint64_t round_up(uint64_t value, uint64_t multiple)
 {
     return divide_up(value, multiple) * multiple;
-}
-
-static inline uint64_t smaller(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
 }
 
 #endif

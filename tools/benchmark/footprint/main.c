@@ -3,7 +3,9 @@
 #include "library.h"
 #include "memory.h"
 #include "sharing.h"
-#include "size.h"
+
+#include "common/json.h"
+#include "ucs/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -24,24 +26,27 @@ static const char help[] = "usage: weft_footprint endpoints COUNT      unused, a
 
 static uint64_t number(const char *text, uint64_t most)
 {
-    uint64_t value;
-    if (!size_parse(text, &value) || value < 1 || value > most)
+    size_t value;
+    if (!ucs_parse_size(text, &value) || value < 1 || value > most)
         fail("expected a number from 1 to %" PRIu64 ", not '%s'", most, text);
     return value;
 }
 
-static text_t describe_usage(usage_t usage)
+static json_t *describe_usage(usage_t usage)
 {
-    return text_format("\"bytes\": %" PRId64 ", \"descriptors\": %" PRId64, usage.bytes,
-                       usage.descriptors);
+    return JSON_OF({"library", json_text(library_loaded().name)},
+                   {"bytes", json_integer(usage.bytes)},
+                   {"descriptors", json_integer(usage.descriptors)});
 }
 
-static text_t describe_pages(pages_t pages)
+static json_t *describe_pages(pages_t pages)
 {
-    return text_format("\"written\": %zu, \"shared\": %zu", pages.written, pages.shared);
+    return JSON_OF({"library", json_text(library_loaded().name)},
+                   {"written", json_integer(pages.written)},
+                   {"shared", json_integer(pages.shared)});
 }
 
-static text_t measure(const char *what, char **values, int count)
+static json_t *measure(const char *what, char **values, int count)
 {
     if (count == 1 && strcmp(what, "endpoints") == 0)
         return describe_usage(endpoints_to_one_peer(number(values[0], MIB)));
@@ -69,8 +74,7 @@ int main(int argc, char **argv)
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* or memory would come in steps of 2 MiB */
     allow_many_descriptors();
 
-    text_t figures = measure(argc > 1 ? argv[1] : "", argv + 2, argc - 2);
-    printf("{\"library\": \"%s\", %s}\n", library_loaded().name, figures.text);
+    json_print(measure(argc > 1 ? argv[1] : "", argv + 2, argc - 2), 0);
     fflush(stdout);
     _exit(EXIT_SUCCESS); /* threads may still hold workers */
 }

@@ -49,13 +49,10 @@ typedef struct {
 
 static void finish(const couple_t *couple, ucs_status_ptr_t request)
 {
-    ucs_status_t status = UCS_PTR_STATUS(request);
-    if (UCS_PTR_IS_PTR(request)) {
-        while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS)
-            for (int side = 0; side < 2; side++)
-                ucp_worker_progress(couple->workers[side]);
-        ucp_request_free(request);
-    }
+    ucs_status_t status;
+    while (request_is_pending(request, &status))
+        for (int side = 0; side < 2; side++)
+            ucp_worker_progress(couple->workers[side]);
     must_succeed(status, "a transfer");
 }
 
@@ -85,8 +82,8 @@ static void add_exclusive_pages(page_set_t *set, int pagemap, uintptr_t start, u
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     uint64_t entries[512];
-    for (; start < end; start += COUNT_OF(entries) * page) {
-        size_t count = smaller((end - start) / page, COUNT_OF(entries));
+    for (; start < end; start += countof(entries) * page) {
+        size_t count = ucs_min((end - start) / page, countof(entries));
         size_t length = count * sizeof(*entries);
         if (pread(pagemap, entries, length, (off_t)(start / page * sizeof(*entries))) !=
             (ssize_t)length)
@@ -192,7 +189,7 @@ pages_t pages_written_by_threads(size_t size, bool with_lock)
     ucp_context_h context;
     must_succeed(ucp_init(&params, NULL, &context), "ucp_init");
 
-    for (trial_t *trial = trials; trial < trials + COUNT_OF(trials); trial++) {
+    for (trial_t *trial = trials; trial < trials + countof(trials); trial++) {
         *trial = (trial_t){.context = context,
                            .size = size,
                            .lock = with_lock ? &lock : NULL,
@@ -205,7 +202,7 @@ pages_t pages_written_by_threads(size_t size, bool with_lock)
         while (sem_wait(&trial->done) != 0)
             continue;
     }
-    pages_t pages = {.written = smaller(trials[0].written->count, trials[1].written->count)};
+    pages_t pages = {.written = ucs_min(trials[0].written->count, trials[1].written->count)};
     intersect(trials[0].written, trials[1].written);
     pages.shared = trials[0].written->count;
     return pages;

@@ -95,12 +95,9 @@ void team_barrier(const member_t *self)
 
 void team_finish(const member_t *self, ucs_status_ptr_t request, const char *what)
 {
-    ucs_status_t status = UCS_PTR_STATUS(request);
-    if (UCS_PTR_IS_PTR(request)) {
-        while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS)
-            progress_or_nap(self);
-        ucp_request_free(request);
-    }
+    ucs_status_t status;
+    while (request_is_pending(request, &status))
+        progress_or_nap(self);
     must_succeed(status, what);
 }
 
@@ -109,7 +106,7 @@ usage_t usage_now(void)
     /* Code is left out: a process's share of it changes with what else runs on the host. */
     const char *rollup = "/proc/self/smaps_rollup";
     usage_t usage = {
-        .bytes = (int64_t)(proc_bytes(rollup, "Pss_Anon:") + proc_bytes(rollup, "Pss_Shmem:"))};
+        .bytes = (int64_t)(proc_bytes(rollup, "Pss_Anon") + proc_bytes(rollup, "Pss_Shmem"))};
     DIR *files = opendir("/proc/self/fd");
     if (!files)
         fail("cannot list open files: %s", strerror(errno));

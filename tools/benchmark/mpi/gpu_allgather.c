@@ -22,8 +22,6 @@ static const workload_t workloads[] = {
     {"Allgather, 16 MiB a rank", 16 << 20},
 };
 
-static int rank, ranks;
-
 static void *find_in_driver(const char *name)
 {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
@@ -83,15 +81,8 @@ static void measure(const workload_t *workload, double budget)
 
 int main(int argc, char **argv)
 {
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    double budget = argc == 2 ? strtod(argv[1], NULL) : 0;
-    require(budget > 0, "usage: mpiexec -n 4 gpu_allgather SECONDS");
+    double budget = start_job(argc, argv, "usage: mpiexec -n 4 gpu_allgather SECONDS");
     use_first_gpu();
-
-    if (rank == 0)
-        tell_library();
     for (size_t i = 0; i < sizeof(workloads) / sizeof(workloads[0]); i++)
         measure(&workloads[i], budget);
     MPI_Finalize();

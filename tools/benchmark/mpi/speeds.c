@@ -20,8 +20,6 @@ static const workload_t workloads[] = {
     {"Bandwidth, 1 MiB", 1048576, 16, 1048576e-9},
 };
 
-static int rank;
-
 static void take_a_core(void)
 {
     cpu_set_t allowed, own;
@@ -101,16 +99,9 @@ static void measure(const workload_t *workload, double budget)
 
 int main(int argc, char **argv)
 {
-    int size;
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
-    double budget = argc == 2 ? strtod(argv[1], NULL) : 0;
-    require(size == 2 && budget > 0, "usage: mpiexec -n 2 speeds SECONDS");
+    double budget = start_job(argc, argv, "usage: mpiexec -n 2 speeds SECONDS");
+    require(ranks == 2, "speeds takes two ranks");
     take_a_core();
-
-    if (rank == 0)
-        tell_library();
     for (size_t i = 0; i < sizeof(workloads) / sizeof(workloads[0]); i++)
         measure(&workloads[i], budget);
     MPI_Finalize();

@@ -1,6 +1,7 @@
 """What a section runs on, and how it runs programs: with a time limit, and no stray setting."""
 
 import contextlib
+import json
 import os
 import platform
 import re
@@ -9,11 +10,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO
 
-from .results import Row, Series
+from .results import Judgement, Row, Series
 
 REPOSITORY = Path(__file__).resolve().parents[3]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weft"
@@ -133,6 +134,18 @@ class Context:
     ) -> str:
         with self.start(command, settings, cores) as job:
             return job.finish(limit)
+
+    def judge(self, row: Row) -> Judgement:
+        """Medians, ratios and verdicts come from weft_perf's code, so that the two agree."""
+        series = [each.figures if each.is_sound else [] for each in row.series]
+        target = {"target": asdict(row.target)} if row.target else {}
+        question = json.dumps({"unit": row.unit, "series": series, **target})
+        done = subprocess.run(
+            [self.program("weft_judge")], input=question, capture_output=True, text=True, timeout=30
+        )
+        if done.returncode:
+            sys.exit(f"cannot judge the row {row.name!r}: {gist(done.stderr)}")
+        return Judgement(**json.loads(done.stdout))
 
     def interleave(self, units: Mapping[str, str], trials: Mapping[str, Trial]) -> list[Row]:
         """Runs the trials in turn, forth and back. One that has failed is left out."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from . import mpi
-from .context import REPOSITORY, Command, Context, Settings, Trial, Trouble, find
+from .context import REPOSITORY, Command, Context, Settings, Trial, Trouble
 from .results import Row, Target
 
 ALLGATHERS = {f"Allgather, {size} a rank": "us" for size in ("8 B", "8 KiB", "1 MiB", "16 MiB")}
@@ -31,15 +31,12 @@ def _on_path(name: str) -> Path:
 def _beside_ucx(
     context: Context, command: Command, settings: Settings, units: Mapping[str, str]
 ) -> Iterator[Row]:
-    """The program says whether Weft is loaded, and then prints each figure after its name."""
-
     def trial(on_weft: bool) -> dict[str, float]:
         if on_weft:
             output = context.run([context.program("weft_run"), *command], settings, LIMIT_SECONDS)
         else:
             output = context.run(command, {**settings, **context.ucx_first}, LIMIT_SECONDS)
-        find("^Weft is (loaded)" if on_weft else "^Weft is (absent)", output)
-        return {name: float(find(rf"^{name}: (\S+)", output)) for name in units}
+        return mpi.read_figures(output, on_weft, units)
 
     trials: dict[str, Trial] = {
         library: functools.partial(trial, library == "Weft") for library in ("Weft", "UCX")

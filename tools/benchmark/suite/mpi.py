@@ -3,7 +3,8 @@
 import functools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from .context import CACHE, TWO_CORES, Command, Context, Settings, Trial, find, installed
@@ -46,12 +47,17 @@ def compile_program(context: Context, mpicc: Path, name: str) -> Path:
     return program
 
 
+def read_figures(output: str, on_weft: bool, names: Iterable[str]) -> dict[str, float]:
+    """A program says whether Weft is loaded, and then prints each figure after its name."""
+    find("^Weft is (loaded)" if on_weft else "^Weft is (absent)", output)
+    return {name: float(find(rf"^{name}: (\S+)", output)) for name in names}
+
+
 def _speeds(
     context: Context, command: Command, settings: Settings, on_weft: bool
 ) -> dict[str, float]:
     output = context.run([context.program("weft_run"), *command] if on_weft else command, settings)
-    find("^Weft is (loaded)" if on_weft else "^Weft is (absent)", output)
-    return {name: float(find(rf"^{name}: (\S+)", output)) for name in UNITS}
+    return read_figures(output, on_weft, UNITS)
 
 
 def open_mpi(transport: str, context: Context) -> Iterator[Row]:
@@ -75,16 +81,10 @@ def open_mpi(transport: str, context: Context) -> Iterator[Row]:
         for name, settings in contenders.items()
     }
     for row in context.interleave(UNITS, trials):
-        if transport == "tcp" and _tuning_helps(row):
+        beside_ucx = replace(row, series=row.series[:2] + row.series[3:])
+        if context.judge(beside_ucx).best_rival != 1:  # Tuning helps.
             row.series[1], row.series[3] = row.series[3], row.series[1]
         yield row
-
-
-def _tuning_helps(row: Row) -> bool:
-    plain, tuned = row.series[1], row.series[3]
-    if not plain.is_sound or not tuned.is_sound:
-        return tuned.is_sound
-    return (tuned.median > plain.median) == row.higher_is_better
 
 
 def oversubscribed(context: Context) -> Iterator[Row]:

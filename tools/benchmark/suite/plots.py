@@ -8,6 +8,7 @@ import matplotlib  # type: ignore[import-not-found]
 from matplotlib import ticker
 from matplotlib.figure import Figure  # type: ignore[import-not-found]
 
+from .context import Context
 from .results import Row, Table
 
 SWEEPS = {"sm": "Shared memory", "tcp": "TCP loopback"}
@@ -28,11 +29,11 @@ def _size_label(size: float, _position: int) -> str:
     return f"{int(size) >> 10 * power} {('B', 'KiB', 'MiB', 'GiB')[power]}"
 
 
-def _draw_panel(axes: Any, rows: Sequence[Row], title: str) -> None:
+def _draw_panel(context: Context, axes: Any, rows: Sequence[Row], title: str) -> None:
+    judged = [(row.size, context.judge(row).medians) for row in rows]
     for column, (name, colour, marker) in enumerate(LOOKS):
-        sound = [row for row in rows if row.series[column].is_sound]
-        sizes = [row.size for row in sound]
-        medians = [row.series[column].median for row in sound]
+        sizes = [size for size, each in judged if each[column] is not None]
+        medians = [each[column] for _, each in judged if each[column] is not None]
         axes.plot(sizes, medians, color=colour, marker=marker, markersize=3, label=name)
     axes.set_title(title, loc="left", fontsize="medium")
     axes.set_xscale("log", base=2)
@@ -43,27 +44,27 @@ def _draw_panel(axes: Any, rows: Sequence[Row], title: str) -> None:
     axes.legend(frameon=False, loc="upper left")
 
 
-def _draw(rows: Sequence[Row], transport: str) -> Any:
+def _draw(context: Context, rows: Sequence[Row], transport: str) -> Any:
     figure = Figure(figsize=(8.4, 3.1), layout="constrained")
     left, right = figure.subplots(1, 2)
     latency = [row for row in rows if row.test == "tag_lat"]
-    _draw_panel(left, latency, f"{transport}: latency in µs (lower is better)")
+    _draw_panel(context, left, latency, f"{transport}: latency in µs (lower is better)")
     left.set_yscale("log")
     left.yaxis.set_major_formatter("{x:,g}")
     left.minorticks_off()
     bandwidth = [row for row in rows if row.test == "tag_bw"]
-    _draw_panel(right, bandwidth, f"{transport}: bandwidth in GB/s (higher is better)")
+    _draw_panel(context, right, bandwidth, f"{transport}: bandwidth in GB/s (higher is better)")
     right.set_ylim(bottom=0)
     return figure
 
 
-def draw_all(tables: dict[str, Table], folder: Path) -> None:
+def draw_all(context: Context, tables: dict[str, Table], folder: Path) -> None:
     for key, transport in SWEEPS.items():
         table = tables.get(f"sweep-{key}")
         rows = [row for row in table.rows if row.series[0].is_sound] if table else []
         if {row.test for row in rows} != {"tag_lat", "tag_bw"}:
             continue
         with matplotlib.rc_context(STYLE):
-            figure = _draw(sorted(rows, key=lambda row: row.size), transport)
+            figure = _draw(context, sorted(rows, key=lambda row: row.size), transport)
             figure.savefig(folder / f"{key}.svg", metadata={"Date": None, "Creator": None})
             figure.savefig(folder / f"{key}.png", dpi=130)

@@ -1,7 +1,6 @@
-"""What was measured, what follows from it, and its form in JSON."""
+"""What was measured, and its form in JSON."""
 
 import json
-import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,10 +19,6 @@ class Series:
     def is_sound(self) -> bool:
         return bool(self.figures) and not self.error
 
-    @property
-    def median(self) -> float:
-        return statistics.median(self.figures)
-
 
 @dataclass
 class Target:
@@ -40,24 +35,18 @@ class Row:
     test: str = ""  # With `size`, the row's place in a sweep.
     size: int = 0
 
-    @property
-    def higher_is_better(self) -> bool:
-        return self.unit.endswith("/s")
 
-    def ratio(self, rival: int = 1) -> float | None:
-        """Neighbours in time share the machine's mood, so the median is of their ratios."""
-        ours, theirs = self.series[0], self.series[rival]
-        if not ours.is_sound or not theirs.is_sound or 0 in theirs.figures:
-            return None
-        return statistics.median(a / b for a, b in zip(ours.figures, theirs.figures, strict=True))
+@dataclass(frozen=True)
+class Judgement:
+    """What weft_judge makes of a row. The lists are by contender."""
 
-    def reaches(self, target: Target) -> bool | None:
-        if not self.series[0].is_sound:
-            return None
-        achieved = self.ratio() if target.relative else self.series[0].median
-        if achieved is None:
-            return None
-        return achieved >= target.goal if self.higher_is_better else achieved <= target.goal
+    medians: list[float | None]
+    figures: list[str]  # The medians, rounded for a table.
+    ratios: list[str]  # Weft's figure over each; empty where there is none.
+    best_rival: int
+    relation: str  # "<=" or ">=": how a result must compare with its goal.
+    verdict: str  # "met", "MISSED", or empty.
+    shortfall: float  # How many times worse than the first rival Weft is.
 
 
 @dataclass

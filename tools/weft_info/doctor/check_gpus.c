@@ -1,7 +1,7 @@
 /* GPUs, and what keeps other PCIe devices from reaching their memory. */
 #include "doctor.h"
 
-#include "../files.h"
+#include "common/files.h"
 
 #include <endian.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* What a job that is started like this process is allowed. */
 #include "doctor.h"
 
-#include "../files.h"
+#include "common/files.h"
 
 #include <sys/resource.h>
 

@@ -2,7 +2,7 @@
  * libibverbs sees nothing. */
 #include "doctor.h"
 
-#include "../files.h"
+#include "common/files.h"
 
 #include <arpa/inet.h>
 

@@ -1,7 +1,6 @@
 /* Running the checks, and printing what they found. */
 #include "doctor.h"
 
-#include "../json.h"
 #include "../reports.h"
 
 #include <stdarg.h>
@@ -9,7 +8,7 @@
 static const char *const severity_names[] = {
     [FINE] = "ok", [NOTE] = "note", [WARNING] = "warning", [FAILURE] = "failure"};
 
-static bool in_json;
+static json_t *findings; /* null unless --json is given */
 static unsigned counts[countof(severity_names)];
 
 void find(severity_t severity, const char *check, const char *fix, const char *format, ...)
@@ -23,13 +22,11 @@ void find(severity_t severity, const char *check, const char *fix, const char *f
     ucs_escape(fix ?: "", remedy, sizeof(remedy));
 
     counts[severity]++;
-    if (in_json) {
-        json_begin_object(NULL);
-        json_string("check", check);
-        json_string("severity", severity_names[severity]);
-        json_string("text", text);
-        json_string("fix", fix ? remedy : NULL);
-        json_end_object();
+    if (findings) {
+        json_array_append_new(findings, JSON_OF({"check", json_text(check)},
+                                                {"severity", json_text(severity_names[severity])},
+                                                {"text", json_text(text)},
+                                                {"fix", json_text(fix ? remedy : NULL)}));
         return;
     }
     printf("%-8s %-13s %s\n", severity_names[severity], check, text);
@@ -53,11 +50,7 @@ bool ruled_out_by_tls(const survey_t *survey, const char *transport)
 
 bool report_health(const options_t *options)
 {
-    in_json = options->json;
-    if (in_json) {
-        json_begin_object("doctor");
-        json_begin_array("findings");
-    }
+    findings = options->json ? json_array() : NULL;
     static survey_t survey;
     take_survey(&survey, options->timeout_ns);
     try_transports(&survey, options->timeout_ns);
@@ -68,12 +61,10 @@ bool report_health(const options_t *options)
 
     unsigned failures = counts[FAILURE], warnings = counts[WARNING];
     bool healthy = !failures && !(options->strict && warnings);
-    if (in_json) {
-        json_end_array();
-        json_number("failures", failures);
-        json_number("warnings", warnings);
-        json_bool("healthy", healthy);
-        json_end_object();
+    if (findings) {
+        add_report("doctor", JSON_OF({"findings", findings}, {"failures", json_integer(failures)},
+                                     {"warnings", json_integer(warnings)},
+                                     {"healthy", json_boolean(healthy)}));
     } else {
         printf("\n%s: %u failure%s, %u warning%s\n", healthy ? "Healthy" : "Not healthy", failures,
                failures == 1 ? "" : "s", warnings, warnings == 1 ? "" : "s");

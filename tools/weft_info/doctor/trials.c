@@ -4,6 +4,7 @@
 
 #include "../library.h"
 
+#include "common/request.h"
 #include "uct/wireup/address.h"
 
 #include <weft/weft.h>
@@ -58,12 +59,9 @@ static void meet(const rank_t *self, atomic_uint *arrivals)
 
 static bool complete(const rank_t *self, ucs_status_ptr_t request, const char *what)
 {
-    ucs_status_t status = UCS_PTR_STATUS(request);
-    if (UCS_PTR_IS_PTR(request)) {
-        while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS)
-            progress(self);
-        ucp_request_free(request);
-    }
+    ucs_status_t status;
+    while (request_is_pending(request, &status))
+        progress(self);
     return succeeded(status, what);
 }
 
