@@ -1,6 +1,5 @@
 /* One side's UCP objects and buffers. Each job gets new ones, so no row depends on another. */
-#ifndef WEFT_PERF_BENCH_H
-#define WEFT_PERF_BENCH_H
+#pragma once
 
 #include "buffers.h"
 #include "channel.h"
@@ -65,5 +64,3 @@ static inline void must_succeed(ucs_status_t status, const char *what)
     if (status != UCS_OK)
         fail("%s failed: %s", what, ucs_status_string(status));
 }
-
-#endif

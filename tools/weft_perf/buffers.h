@@ -1,6 +1,5 @@
 /* A buffer for each message of a window, cut from one allocation, and their known contents. */
-#ifndef WEFT_PERF_BUFFERS_H
-#define WEFT_PERF_BUFFERS_H
+#pragma once
 
 #include "gpu.h"
 
@@ -21,5 +20,3 @@ void buffers_fill(const buffers_t *buffers, uint64_t seed);
 
 /* Ends the process, naming the first wrong byte, unless every buffer has this seed's contents. */
 void buffers_check(const buffers_t *buffers, uint64_t seed);
-
-#endif

@@ -1,6 +1,5 @@
 /* The socket on which two of our processes agree what to do. It carries no measured data. */
-#ifndef WEFT_PERF_CHANNEL_H
-#define WEFT_PERF_CHANNEL_H
+#pragma once
 
 #include "util.h"
 
@@ -39,5 +38,3 @@ void channel_send_failure(channel_t *channel, const text_t *reason);
 
 /* After a hang-up, sets `error` from the reason that the peer left, if it left one. */
 void channel_explain_hangup(channel_t *channel);
-
-#endif

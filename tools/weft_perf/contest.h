@@ -1,7 +1,6 @@
 /* Runs a row on all its contenders. Each has a pair of processes, and they take turns on the two
  * cores every few milliseconds: a machine's speed drifts, and on a virtual one it jumps. */
-#ifndef WEFT_PERF_CONTEST_H
-#define WEFT_PERF_CONTEST_H
+#pragma once
 
 #include "pair.h"
 #include "standing.h"
@@ -20,5 +19,3 @@ void contest_run(contest_t *contest, standing_t *standing, unsigned first, unsig
 
 /* Ends the processes. Any that does not exit cleanly fails the row that ran last. */
 void contest_stop(contest_t *contest, standing_t *last);
-
-#endif

@@ -1,11 +1,8 @@
 /* Placing processes on cores. */
-#ifndef WEFT_PERF_CORES_H
-#define WEFT_PERF_CORES_H
+#pragma once
 
 /* Two of the CPUs that we may use, on different physical cores where there is a choice. */
 void cores_choose(int cores[2]);
 
 /* Threads that start later inherit the core. */
 void cores_pin(int core);
-
-#endif

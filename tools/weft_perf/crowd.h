@@ -1,6 +1,5 @@
 /* Idle peers. Each side makes workers that send one message to the other side, and fall silent. */
-#ifndef WEFT_PERF_CROWD_H
-#define WEFT_PERF_CROWD_H
+#pragma once
 
 #include "bench.h"
 
@@ -9,5 +8,3 @@ typedef struct crowd crowd_t;
 /* Both sides call these together. `address` is that of the other side's active worker. */
 crowd_t *crowd_gather(const bench_t *bench, const ucp_address_t *address);
 void crowd_disperse(crowd_t *crowd, const bench_t *bench);
-
-#endif

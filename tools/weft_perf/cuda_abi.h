@@ -1,8 +1,7 @@
 /* The part of the CUDA driver's binary interface that allocates memory, for programs that build
  * without the toolkit. Each function is a type, for what dlsym() returns, and gives 0 for success.
  * A device pointer is passed as a host pointer is. */
-#ifndef WEFT_PERF_CUDA_ABI_H
-#define WEFT_PERF_CUDA_ABI_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -50,5 +49,3 @@ typedef int cuMemRelease(uint64_t handle);
 typedef int cuMemMap(void *address, size_t length, size_t offset, uint64_t handle, uint64_t flags);
 typedef int cuMemUnmap(void *address, size_t length);
 typedef int cuMemSetAccess(void *address, size_t length, const access_t *, size_t count);
-
-#endif

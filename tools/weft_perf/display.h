@@ -1,6 +1,5 @@
 /* What a plain run prints, and the progress line of every run. */
-#ifndef WEFT_PERF_DISPLAY_H
-#define WEFT_PERF_DISPLAY_H
+#pragma once
 
 #include "job.h"
 #include "library.h"
@@ -16,5 +15,3 @@ void display_library(const library_t *library);
 void display_heading(void);
 void display_result(const job_t *job, const result_t *result);
 void display_failure(const job_t *job, const text_t *reason);
-
-#endif

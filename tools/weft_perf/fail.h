@@ -1,6 +1,5 @@
 /* An error ends the process that meets it, which keeps error paths out of the measuring loops. */
-#ifndef WEFT_PERF_FAIL_H
-#define WEFT_PERF_FAIL_H
+#pragma once
 
 #include "channel.h"
 
@@ -11,5 +10,3 @@ void fail_report_to(const channel_t *channel, bool also_print);
 
 /* Any thread may call this. */
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2), cold));
-
-#endif

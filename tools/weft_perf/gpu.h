@@ -1,6 +1,5 @@
 /* Memory on the first visible GPU. The driver is loaded on first use, so building needs no CUDA. */
-#ifndef WEFT_PERF_GPU_H
-#define WEFT_PERF_GPU_H
+#pragma once
 
 #include "job.h"
 
@@ -24,5 +23,3 @@ void gpu_free(const gpu_memory_t *memory);
 /* Host to GPU, and GPU to host. Both are complete on return. */
 void gpu_write(void *to, const void *from, size_t length);
 void gpu_read(void *to, const void *from, size_t length);
-
-#endif

@@ -1,6 +1,5 @@
 /* One row of work, and what comes of it. These cross between processes as they are. */
-#ifndef WEFT_PERF_JOB_H
-#define WEFT_PERF_JOB_H
+#pragma once
 
 #include "util.h"
 
@@ -84,5 +83,3 @@ const char *job_unit(const job_t *job);
 text_t job_format_figure(const job_t *job, double figure);
 bool job_higher_is_better(const job_t *job);
 bool unit_is_speed(const char *unit);
-
-#endif

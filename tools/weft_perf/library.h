@@ -1,6 +1,5 @@
 /* What differs between the libraries that this one binary runs on. */
-#ifndef WEFT_PERF_LIBRARY_H
-#define WEFT_PERF_LIBRARY_H
+#pragma once
 
 #include "util.h"
 
@@ -18,5 +17,3 @@ library_t library_loaded(void);
 
 /* The path that a worker's messages took. UCX tells only which transports the endpoint holds. */
 text_t library_path_taken(ucp_worker_h worker, ucp_ep_h ep);
-
-#endif

@@ -1,6 +1,5 @@
 /* The command line. */
-#ifndef WEFT_PERF_OPTIONS_H
-#define WEFT_PERF_OPTIONS_H
+#pragma once
 
 #include "job.h"
 
@@ -54,5 +53,3 @@ extern const char *const suite_names[];
 
 /* Ends the process on -h and on any mistake. */
 void options_parse(options_t *options, int argc, char **argv);
-
-#endif

@@ -1,7 +1,6 @@
 /* Two local processes that run jobs for this one. They are new executions of this program, so
  * they can have another library and other settings, and their failure costs one row. */
-#ifndef WEFT_PERF_PAIR_H
-#define WEFT_PERF_PAIR_H
+#pragma once
 
 #include "channel.h"
 #include "library.h"
@@ -40,5 +39,3 @@ bool pair_stop(pair_t *pair);
 
 /* main() of a member. */
 int pair_member_main(int argc, char **argv);
-
-#endif

@@ -1,6 +1,5 @@
 /* Takes two processes through jobs in step. The leader decides; the follower does as it is told. */
-#ifndef WEFT_PERF_RUNNER_H
-#define WEFT_PERF_RUNNER_H
+#pragma once
 
 #include "bench.h"
 
@@ -35,5 +34,3 @@ void runner_follow(channel_t *channel);
 
 /* A job that ends the list. */
 extern const job_t no_more_jobs;
-
-#endif

@@ -1,6 +1,5 @@
 /* What a comparison prints: a table, or with --json a line for each row. */
-#ifndef WEFT_PERF_SCOREBOARD_H
-#define WEFT_PERF_SCOREBOARD_H
+#pragma once
 
 #include "library.h"
 #include "standing.h"
@@ -14,5 +13,3 @@ typedef struct {
 void scoreboard_begin(const scoreboard_t *board);
 void scoreboard_add(scoreboard_t *board, const standing_t *standing);
 void scoreboard_end(const scoreboard_t *board);
-
-#endif

@@ -1,7 +1,6 @@
 /* The figures of one row of a comparison, and what follows from them. The benchmark's rows are
  * judged here too, through weft_judge. */
-#ifndef WEFT_PERF_STANDING_H
-#define WEFT_PERF_STANDING_H
+#pragma once
 
 #include "targets.h"
 
@@ -64,5 +63,3 @@ const char *standing_relation(const standing_t *standing);
 
 /* For a target that refers to the row above, that row's standing must come before this one. */
 verdict_t standing_verdict(const standing_t *standing);
-
-#endif

@@ -1,6 +1,5 @@
 /* The rows of a comparison: what to run, over which path, and the speed that Weft aims for. */
-#ifndef WEFT_PERF_TARGETS_H
-#define WEFT_PERF_TARGETS_H
+#pragma once
 
 #include "options.h"
 
@@ -42,5 +41,3 @@ bool row_has_rival(const row_t *row, size_t index);
 
 /* Fills `rows`, which has room for MAX_ROWS, with what the options ask for; returns how many. */
 size_t targets_select(const options_t *options, row_t *rows);
-
-#endif

@@ -1,6 +1,5 @@
 /* Small things that every part of the tool uses. */
-#ifndef WEFT_PERF_UTIL_H
-#define WEFT_PERF_UTIL_H
+#pragma once
 
 #include "ucs/compiler.h"
 
@@ -55,5 +54,3 @@ static inline uint64_t round_up(uint64_t value, uint64_t multiple)
 {
     return divide_up(value, multiple) * multiple;
 }
-
-#endif

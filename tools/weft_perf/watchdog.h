@@ -1,7 +1,6 @@
 /* A thread that ends the process when the peer goes or a step stands still. So the measuring
  * loops read no clock, and even a call that never returns from the library is bounded. */
-#ifndef WEFT_PERF_WATCHDOG_H
-#define WEFT_PERF_WATCHDOG_H
+#pragma once
 
 #include "channel.h"
 
@@ -20,5 +19,3 @@ void watchdog_answer(void);
 
 /* If set, it is called with each answer, for whoever else is waiting for this process. */
 extern void (*watchdog_answered)(void);
-
-#endif

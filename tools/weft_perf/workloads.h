@@ -1,6 +1,5 @@
 /* The tests: the loops that are timed, and nothing else. */
-#ifndef WEFT_PERF_WORKLOADS_H
-#define WEFT_PERF_WORKLOADS_H
+#pragma once
 
 #include "bench.h"
 
@@ -33,5 +32,3 @@ typedef struct {
 } workload_t;
 
 extern const workload_t workloads[TEST_COUNT];
-
-#endif

@@ -1,6 +1,5 @@
 /* What a large job costs in memory and descriptors. */
-#ifndef WEFT_FOOTPRINT_MEMORY_H
-#define WEFT_FOOTPRINT_MEMORY_H
+#pragma once
 
 #include "team.h"
 
@@ -17,5 +16,3 @@ usage_t unexpected_messages(size_t count, bool searched);
 
 /* Everything from ucp_init() on, but not the buffers. */
 usage_t all_to_all(unsigned ranks, size_t size, unsigned rounds);
-
-#endif

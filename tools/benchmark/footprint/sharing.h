@@ -1,7 +1,6 @@
 /* Whether the workers of different threads have anything in common that messages write to. Taking
  * a lock is a write, as is counting, so where there is no such page there is no shared lock. */
-#ifndef WEFT_FOOTPRINT_SHARING_H
-#define WEFT_FOOTPRINT_SHARING_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -14,5 +13,3 @@ typedef struct {
 /* Two threads of one context each send messages between two workers of their own. `with_lock` adds
  * a lock of ours that they share, to show that one would be seen. */
 pages_t pages_written_by_threads(size_t size, bool with_lock);
-
-#endif

@@ -1,6 +1,5 @@
 /* Forked processes that each have a worker, and know each other's addresses. */
-#ifndef WEFT_FOOTPRINT_TEAM_H
-#define WEFT_FOOTPRINT_TEAM_H
+#pragma once
 
 #include "bench.h"
 
@@ -43,5 +42,3 @@ void address_of(ucp_worker_h worker, address_t *copy);
 
 /* Zeroed memory that forked processes share. */
 void *allocate_shared(size_t length);
-
-#endif

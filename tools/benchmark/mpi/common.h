@@ -1,6 +1,5 @@
 /* What the MPI programs share. */
-#ifndef WEFT_BENCHMARK_MPI_COMMON_H
-#define WEFT_BENCHMARK_MPI_COMMON_H
+#pragma once
 
 #include <dlfcn.h>
 #include <mpi.h>
@@ -32,5 +31,3 @@ static inline double start_job(int argc, char **argv, const char *usage)
         printf("Weft is %s\n", dlsym(RTLD_DEFAULT, "weft_version") ? "loaded" : "absent");
     return argument;
 }
-
-#endif
