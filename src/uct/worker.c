@@ -4,7 +4,6 @@
 #include "ucs/log/log.h"
 #include "ucs/sys/fd.h"
 #include "ucs/sys/host.h"
-#include "uct/wireup/wireup.h"
 
 #include <errno.h>
 #include <sys/epoll.h>
@@ -137,7 +136,7 @@ unsigned uct_worker_bury_links(uct_worker_t *worker)
         for (unsigned id = 0; id < uct_transport_count; id++)
             if (worker->ifaces[id] && worker->ifaces[id]->ops->forget)
                 worker->ifaces[id]->ops->forget(worker->ifaces[id], &link->peer);
-        uct_wireup_end_session(worker, link->peer.worker, link->session);
+        worker->connector->link_ended(worker, link->peer.worker, link->session);
         link->iface->ops->disconnect(link);
     }
     return count;
@@ -146,7 +145,7 @@ unsigned uct_worker_bury_links(uct_worker_t *worker)
 unsigned uct_worker_attend(uct_worker_t *worker)
 {
     atomic_exchange(&worker->attention, false);
-    unsigned events = uct_wireup_read_mail(worker);
+    unsigned events = worker->connector->report(worker);
     events += uct_worker_poll_descriptors(worker);
     return events + uct_worker_bury_links(worker);
 }
@@ -196,7 +195,7 @@ static ucs_status_t open_parts(uct_worker_t *worker)
         !(worker->identity.network = ucs_network_id()) ||
         (worker->epoll_fd = ucs_fd_track(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
         (worker->bell.fd = ucs_fd_track(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||
-        !uct_worker_watch(worker, &worker->bell, EPOLLIN) || !uct_wireup_create(worker)) {
+        !uct_worker_watch(worker, &worker->bell, EPOLLIN) || !worker->connector->create(worker)) {
         ucs_error("cannot create a worker: %s", ucs_errno_text(errno));
         return ucs_errno_status(errno);
     }
@@ -209,11 +208,13 @@ static ucs_status_t open_parts(uct_worker_t *worker)
 }
 
 ucs_status_t uct_worker_init(uct_worker_t *worker, const uct_context_t *context,
-                             const uct_upcalls_t *upcalls, bool may_sleep, uint32_t first_credit)
+                             const uct_connector_t *connector, const uct_upcalls_t *upcalls,
+                             bool may_sleep, uint32_t first_credit)
 {
     *worker = (uct_worker_t){
         .may_sleep = may_sleep,
         .context = context,
+        .connector = connector,
         .upcalls = upcalls,
         .identity = {.host = context->host,
                      .process = ucs_process_id(),
@@ -255,7 +256,7 @@ void uct_worker_cleanup(uct_worker_t *worker)
     ucs_service_cancel(&worker->alarm);
     ucs_service_unlock();
     if (worker->wireup)
-        uct_wireup_destroy(worker);
+        worker->connector->destroy(worker);
     for (unsigned id = uct_transport_count; id--;)
         if (worker->ifaces[id])
             worker->ifaces[id]->ops->close(worker->ifaces[id]);

@@ -28,6 +28,16 @@ typedef struct {
     void (*call_changed)(uct_worker_t *worker, struct uct_call *call);
 } uct_upcalls_t;
 
+/* What makes a worker's links. It builds on the worker, which knows it only by these. */
+typedef struct {
+    bool (*create)(uct_worker_t *worker); /* sets worker->wireup, or errno */
+    void (*destroy)(uct_worker_t *worker);
+
+    /* Reports the connections that were made or have failed meanwhile, and returns how many. */
+    unsigned (*report)(uct_worker_t *worker);
+    void (*link_ended)(uct_worker_t *worker, uint64_t peer, uint64_t session);
+} uct_connector_t;
+
 struct uct_worker {
     uct_iface_t *polled[UCT_TRANSPORTS_MAX];
     unsigned polled_count;
@@ -46,12 +56,14 @@ struct uct_worker {
     ucs_watch_t bell;
     atomic_bool signalled;
     ucs_timer_t alarm;
-    struct uct_wireup *wireup;
+    const uct_connector_t *connector;
+    struct uct_wireup *wireup; /* the connector's */
 };
 
 /* `may_sleep` must be true if the worker will ever be armed. */
 ucs_status_t uct_worker_init(uct_worker_t *worker, const uct_context_t *context,
-                             const uct_upcalls_t *upcalls, bool may_sleep, uint32_t first_credit);
+                             const uct_connector_t *connector, const uct_upcalls_t *upcalls,
+                             bool may_sleep, uint32_t first_credit);
 
 /* Whether records are queued, or written but not yet safe from a disconnect. */
 bool uct_worker_lingering(uct_worker_t *worker);

@@ -116,10 +116,11 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     worker->may_see_gpu = context->uct.gpu_driver;
     worker->fork_generation = ucs_fork_generation();
 
-    ucs_status_t status = read_params(worker, params)
-                              ?: uct_worker_init(&worker->uct, &context->uct, &ucp_upcalls,
-                                                 context->features & UCP_FEATURE_WAKEUP,
-                                                 ucp_credit_first(&context->uct.settings));
+    ucs_status_t status =
+        read_params(worker, params)
+            ?: uct_worker_init(&worker->uct, &context->uct, &uct_wireup_connector, &ucp_upcalls,
+                               context->features & UCP_FEATURE_WAKEUP,
+                               ucp_credit_first(&context->uct.settings));
     if (status != UCS_OK) {
         free(worker);
         return status;

@@ -92,7 +92,7 @@ void uct_session_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t
     uct_mail_post(worker, mail);
 }
 
-void uct_wireup_end_session(uct_worker_t *worker, uint64_t peer, uint64_t number)
+static void end_session(uct_worker_t *worker, uint64_t peer, uint64_t number)
 {
     ucs_service_lock();
     uct_session_t *session = ucs_map_get(&worker->wireup->sessions, peer);
@@ -126,7 +126,7 @@ void uct_session_adopt(uct_worker_t *worker, uct_mail_t *mail)
         ucs_status_t status = ucs_errno_status(errno);
         ucs_error("cannot set up the %s connection to worker %016" PRIx64 ": %s", transport, peer,
                   ucs_errno_text(errno));
-        uct_wireup_end_session(worker, peer, mail->session);
+        end_session(worker, peer, mail->session);
         worker->upcalls->unreachable(worker, peer, status);
         return;
     }
@@ -137,7 +137,7 @@ void uct_session_adopt(uct_worker_t *worker, uct_mail_t *mail)
     worker->upcalls->connected(worker, link);
 }
 
-unsigned uct_wireup_read_mail(uct_worker_t *worker)
+static unsigned read_mail(uct_worker_t *worker)
 {
     unsigned count = uct_calls_report(worker);
 
@@ -158,7 +158,7 @@ unsigned uct_wireup_read_mail(uct_worker_t *worker)
     return count;
 }
 
-bool uct_wireup_create(uct_worker_t *worker)
+static bool create(uct_worker_t *worker)
 {
     ucs_siphash_t keys[2];
     if (!ucs_random(keys, sizeof(keys)))
@@ -191,7 +191,7 @@ void uct_wireup_stop(uct_worker_t *worker)
     ucs_service_unlock();
 }
 
-void uct_wireup_destroy(uct_worker_t *worker)
+static void destroy(uct_worker_t *worker)
 {
     uct_wireup_t *wireup = worker->wireup;
     uct_wireup_stop(worker);
@@ -206,3 +206,5 @@ void uct_wireup_destroy(uct_worker_t *worker)
     worker->wireup = NULL;
     uct_managers_settle();
 }
+
+const uct_connector_t uct_wireup_connector = {create, destroy, read_mail, end_session};

@@ -7,6 +7,8 @@
 
 #include "uct/wireup/address.h"
 
+extern const uct_connector_t uct_wireup_connector;
+
 /* A listening socket. */
 typedef struct uct_door uct_door_t;
 
@@ -34,10 +36,3 @@ void uct_door_close(uct_door_t *door);
 
 /* Closes every door, and drops every dial and call. */
 void uct_wireup_stop(uct_worker_t *worker);
-
-/* For the worker. */
-
-bool uct_wireup_create(uct_worker_t *worker);
-void uct_wireup_destroy(uct_worker_t *worker);
-unsigned uct_wireup_read_mail(uct_worker_t *worker);
-void uct_wireup_end_session(uct_worker_t *worker, uint64_t peer, uint64_t session);
