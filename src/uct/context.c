@@ -145,7 +145,7 @@ static bool attach(uct_context_t *context, uct_transport_id_t id)
         return false;
     }
     const uct_ops_t *ops = uct_transport_ops(id, why);
-    return ops && (!ops->attach || ops->attach(context, id, why));
+    return ops && uct_ops_with_defaults(ops).attach(context, id, why);
 }
 
 static bool admit(uct_context_t *context, uct_transport_id_t id)
@@ -244,8 +244,8 @@ void uct_context_prepare_gpu(const uct_context_t *context, const void *device_me
     uct_reason_t why; /* the first GPU buffer reports what is missing */
     int id = uct_context_stager(context, UCS_MEMORY_TYPE_CUDA, why);
     const uct_ops_t *ops = id < 0 ? NULL : uct_transport_ops(id, why);
-    if (ops && ops->prepare)
-        ops->prepare(device_memory);
+    if (ops)
+        ops->memory.prepare(device_memory);
 }
 
 unsigned uct_context_devices(const uct_context_t *context, uct_transport_id_t id, bool thorough,
@@ -257,5 +257,5 @@ unsigned uct_context_devices(const uct_context_t *context, uct_transport_id_t id
         return 1;
     }
     const uct_ops_t *ops = uct_transport_ops(id, why);
-    return ops ? ops->devices(context, devices, why) : 0;
+    return ops ? ops->describe.devices(context, devices, why) : 0;
 }

@@ -23,7 +23,8 @@ void uct_context_cleanup(uct_context_t *context);
 
 uct_transport_id_t uct_transport_id(const uct_transport_t *transport);
 
-/* A transport's operations, loading its module if need be. Null with the reason on failure. */
+/* The operations that a transport lists, without defaults. It loads the module if need be, and
+ * returns null with the reason on failure. */
 const uct_ops_t *uct_transport_ops(uct_transport_id_t id, uct_reason_t why);
 
 /* The usable transport that stages a memory type, or -1 with the reason. */

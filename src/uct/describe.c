@@ -41,7 +41,7 @@ bool uct_context_describe(const uct_context_t *context, unsigned id, uct_descrip
         description->device_count =
             uct_context_devices(context, id, true, description->devices, why);
     if (description->device_count)
-        description->ops = uct_transport_ops(id, why);
+        description->ops = uct_ops_with_defaults(uct_transport_ops(id, why)).describe;
     return true;
 }
 
@@ -58,8 +58,7 @@ void uct_description_print(const uct_context_t *context, const uct_description_t
     for (unsigned i = 0; i < description->device_count; i++) {
         const uct_device_t *device = &description->devices[i];
         fprintf(stream, "    device       %s (%s)\n", device->name, device->detail);
-        if (description->ops->print_device)
-            description->ops->print_device(context, i, stream);
+        description->ops.print_device(context, i, stream);
     }
 }
 

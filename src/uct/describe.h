@@ -5,7 +5,7 @@
 
 typedef struct {
     const uct_transport_t *transport;
-    const uct_ops_t *ops;
+    uct_describe_ops_t ops;
     uint32_t direct_types;
     unsigned device_count; /* none if it cannot be used */
     uct_device_t devices[UCT_DEVICES_MAX];

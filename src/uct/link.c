@@ -52,7 +52,7 @@ void uct_link_post(uct_link_t *link, uct_record_t *record)
     bool first = ucs_list_empty(&link->queue);
     ucs_list_append(&link->queue, &record->node);
     if (first && link->status == UCS_OK) {
-        link->iface->ops->backlog(link);
+        link->iface->ops.lane.backlog(link);
         uct_worker_kick(link->iface->worker);
     }
 }
@@ -120,7 +120,7 @@ bool uct_link_withdraw(uct_link_t *link, uct_record_t *record)
 bool uct_link_has_delivered(uct_link_t *link, uint64_t position)
 {
     if (link->acknowledged < position) {
-        uint64_t acknowledged = link->iface->ops->acknowledged(link);
+        uint64_t acknowledged = link->iface->ops.lane.acknowledged(link);
         link->acknowledged = ucs_max(link->acknowledged, acknowledged);
     }
     return link->acknowledged >= position;

@@ -19,6 +19,7 @@ enum {
 
 enum {
     UCT_TRANSPORTS_MAX = 8,
+    UCT_DEVICES_MAX = 16,
     UCT_KEY_MAX = 160,
     UCT_REASON_MAX = 256
 };
@@ -47,11 +48,6 @@ typedef struct UCS_WIRE {
     uint8_t bytes[UCT_KEY_MAX];
 } uct_key_t;
 
-enum {
-    UCT_ACCESS_READ = 1,
-    UCT_ACCESS_WRITE = 2
-};
-
 /* One copy between a local buffer and a far one: a peer's, or for staging, a host buffer. */
 typedef struct uct_copy {
     void *local;
@@ -64,11 +60,3 @@ typedef struct uct_copy {
     ucs_list_t node;
     uint64_t scratch[2];
 } uct_copy_t;
-
-/* Which side of a pair should run a copy. */
-typedef enum {
-    UCT_COPIER_NONE, /* the mechanism is not available between these two */
-    UCT_COPIER_LOCAL,
-    UCT_COPIER_PEER, /* a preference: the local side can copy too, but more slowly */
-    UCT_COPIER_BOTH, /* each a share, at once */
-} uct_copier_t;

@@ -6,6 +6,7 @@
 #include "ucs/sys/host.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -93,7 +94,7 @@ bool uct_worker_arm(uct_worker_t *worker)
     if (atomic_exchange(&worker->signalled, false) || atomic_load(&worker->attention))
         return false;
     for (unsigned i = 0; i < worker->polled_count; i++)
-        if (!worker->polled[i]->ops->arm(worker->polled[i]))
+        if (!worker->polled[i]->ops.arm(worker->polled[i]))
             return false;
     worker->armed = true;
     return true;
@@ -102,11 +103,8 @@ bool uct_worker_arm(uct_worker_t *worker)
 uct_input_t uct_worker_input(uct_worker_t *worker)
 {
     uct_input_t input = UCT_INPUT_UNKNOWN;
-    for (unsigned i = 0; i < worker->polled_count && input != UCT_INPUT_WAITS; i++) {
-        uct_iface_t *iface = worker->polled[i];
-        if (iface->ops->has_input)
-            input = iface->ops->has_input(iface) ? UCT_INPUT_WAITS : UCT_INPUT_NONE;
-    }
+    for (unsigned i = 0; i < worker->polled_count && input != UCT_INPUT_WAITS; i++)
+        input = ucs_max(input, worker->polled[i]->ops.input(worker->polled[i]));
     return input;
 }
 
@@ -134,10 +132,10 @@ unsigned uct_worker_bury_links(uct_worker_t *worker)
             uct_link_retire(link, link->status);
 
         for (unsigned id = 0; id < uct_transport_count; id++)
-            if (worker->ifaces[id] && worker->ifaces[id]->ops->forget)
-                worker->ifaces[id]->ops->forget(worker->ifaces[id], &link->peer);
+            if (worker->ifaces[id])
+                worker->ifaces[id]->ops.copier.forget(worker->ifaces[id], &link->peer);
         worker->connector->link_ended(worker, link->peer.worker, link->session);
-        link->iface->ops->disconnect(link);
+        link->iface->ops.lane.disconnect(link);
     }
     return count;
 }
@@ -159,11 +157,17 @@ static ucs_status_t open_iface(uct_worker_t *worker, uct_transport_id_t id)
         ucs_error("%s: %s", uct_transports[id]->name, why);
         return ucs_errno_is_shortage(error) ? ucs_errno_status(error) : UCS_ERR_UNSUPPORTED;
     }
-    uct_iface_t *iface;
-    ucs_status_t status = ops->open(worker, &iface);
-    if (status != UCS_OK)
+    uct_iface_t *iface = calloc(1, ops->iface_size);
+    if (!iface) {
+        ucs_error("%s: out of memory", uct_transports[id]->name);
+        return UCS_ERR_NO_MEMORY;
+    }
+    *iface = (uct_iface_t){worker, id, uct_ops_with_defaults(ops)};
+    ucs_status_t status = ops->open(iface);
+    if (status != UCS_OK) {
+        free(iface);
         return status;
-    *iface = (uct_iface_t){.ops = ops, .worker = worker, .id = id};
+    }
     ucs_service_lock(); /* the service thread looks up the ifaces of callers */
     worker->ifaces[id] = iface;
     ucs_service_unlock();
@@ -235,11 +239,9 @@ ucs_status_t uct_worker_init(uct_worker_t *worker, const uct_context_t *context,
 
 bool uct_worker_lingering(uct_worker_t *worker)
 {
-    ucs_list_for_each (uct_link_t, link, &worker->links, node) {
-        const uct_ops_t *ops = link->iface->ops;
-        if (!ucs_list_empty(&link->queue) || (ops->lingering && ops->lingering(link)))
+    ucs_list_for_each (uct_link_t, link, &worker->links, node)
+        if (!ucs_list_empty(&link->queue) || link->iface->ops.lane.lingering(link))
             return true;
-    }
     return false;
 }
 
@@ -257,9 +259,11 @@ void uct_worker_cleanup(uct_worker_t *worker)
     ucs_service_unlock();
     if (worker->wireup)
         worker->connector->destroy(worker);
-    for (unsigned id = uct_transport_count; id--;)
+    for (unsigned id = uct_transport_count; id--;) {
         if (worker->ifaces[id])
-            worker->ifaces[id]->ops->close(worker->ifaces[id]);
+            worker->ifaces[id]->ops.close(worker->ifaces[id]);
+        free(worker->ifaces[id]);
+    }
     ucs_fd_close(&worker->bell.fd);
     ucs_fd_close(&worker->epoll_fd);
     ucs_service_release();

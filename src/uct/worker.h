@@ -83,7 +83,7 @@ UCS_HOT_INLINE unsigned uct_worker_progress(uct_worker_t *worker)
 {
     unsigned events = 0;
     for (unsigned i = 0; i < worker->polled_count; i++)
-        events += worker->polled[i]->ops->progress(worker->polled[i]);
+        events += worker->polled[i]->ops.progress(worker->polled[i]);
     if (unlikely(atomic_load_explicit(&worker->attention, memory_order_relaxed)))
         events += uct_worker_attend(worker);
     return events;
@@ -92,12 +92,7 @@ UCS_HOT_INLINE unsigned uct_worker_progress(uct_worker_t *worker)
 /* Returns false if there is work, or a signal, that the caller must not sleep on. */
 bool uct_worker_arm(uct_worker_t *worker);
 
-typedef enum {
-    UCT_INPUT_UNKNOWN, /* no transport can tell without a system call */
-    UCT_INPUT_NONE,
-    UCT_INPUT_WAITS,
-} uct_input_t;
-
+/* Unknown only if no transport can tell. */
 uct_input_t uct_worker_input(uct_worker_t *worker);
 
 /* Safe on any thread. Both wake the worker; a signal also fails the next arm. */

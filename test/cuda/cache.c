@@ -23,8 +23,7 @@ Test(cache, exports_an_allocation_once)
     buffer_t buffer = allocate_with_key(UCS_MIB, 0);
     for (size_t offset = 0; offset < buffer.size; offset += 4096) {
         uct_key_t key;
-        cr_assert_eq(direct_ops->pack_key(&context, (char *)buffer.address + offset, 8, &key),
-                     UCS_OK);
+        cr_assert_eq(pack_key((char *)buffer.address + offset, 8, &key), UCS_OK);
         cr_assert_arr_eq(key.bytes, buffer.key.bytes, key.length);
     }
     cr_assert_eq(spy.exports, 1);
@@ -96,7 +95,7 @@ static void write_with_key_of_freed_memory(bool owner_leaves)
 
     job_t job;
     job_prepare(&job, allocate(8, 0), freed.address, 8, true);
-    cr_assert_lt(direct_ops->copy(rig.direct, &peer_link, &freed.key, &job.copy), UCS_OK);
+    cr_assert_lt(direct_ops->copier.copy(rig.direct, &peer_link, &freed.key, &job.copy), UCS_OK);
     cr_assert(peer_holds(&successor, 2));
     cr_assert_eq(spy.closes, spy.opens);
 }
@@ -114,11 +113,11 @@ Test(cache, takes_no_key_of_an_owner_that_has_ended_its_workers)
 Test(cache, frees_what_a_closing_worker_has_on_loan_and_nothing_of_anothers)
 {
     void *beside = (void *)allocate(UCS_MIB, 0);
-    uct_loan_t forfeited = {.length = UCS_MIB}, kept = {.length = UCS_MIB};
+    uct_buffer_t forfeited = {.length = UCS_MIB}, kept = {.length = UCS_MIB};
     rig_t closing;
     rig_open(&closing);
-    cr_assert_eq(direct_ops->lend(closing.direct, beside, &forfeited), UCS_OK);
-    cr_assert_eq(direct_ops->lend(rig.direct, beside, &kept), UCS_OK);
+    cr_assert_eq(direct_ops->memory.get_buffer(closing.direct, beside, &forfeited), UCS_OK);
+    cr_assert_eq(direct_ops->memory.get_buffer(rig.direct, beside, &kept), UCS_OK);
     rig_close(&closing);
     size_t size;
     cr_assert_neq(cuMemGetAddressRange(NULL, &size, forfeited.far), CUDA_SUCCESS);
@@ -146,7 +145,7 @@ Test(cache, refuses_a_key_whose_size_is_damaged)
     for (int cached = 0; cached <= 1; cached++) {
         job_t job;
         job_prepare(&job, local, far.address + far.size, 8, false);
-        cr_assert_lt(direct_ops->copy(rig.direct, &peer_link, &damaged, &job.copy), UCS_OK);
+        cr_assert_lt(direct_ops->copier.copy(rig.direct, &peer_link, &damaged, &job.copy), UCS_OK);
         get(local, &far);
     }
     cr_assert(holds(local, far.size, 1));
@@ -216,7 +215,7 @@ Test(cache, forgets_a_peer_but_lets_its_copies_end)
     job_t job;
     get(local, &idle);
     start_copy(&rig, &job, local, &busy, 0, busy.size, false);
-    direct_ops->forget(rig.direct, &peer_link.peer);
+    direct_ops->copier.forget(rig.direct, &peer_link.peer);
     EVENTUALLY(spy.closes == 1);
     rig_finish(&rig, &job, 1);
     cr_assert(holds(local, busy.size, 2));
@@ -229,7 +228,7 @@ Test(cache, refuses_the_key_of_a_dead_peer)
     job_t job;
     job_prepare(&job, allocate(far.size, 0), far.address, far.size, false);
     peer_stop();
-    cr_assert_lt(direct_ops->copy(rig.direct, &peer_link, &far.key, &job.copy), UCS_OK);
+    cr_assert_lt(direct_ops->copier.copy(rig.direct, &peer_link, &far.key, &job.copy), UCS_OK);
 }
 
 Test(cache, drops_the_mapping_of_a_dead_peer_without_being_called)

@@ -79,9 +79,10 @@ Test(capture, survives_a_marker_in_another_stream_and_takes_none)
     gate_close(other);
     CUstream captured = begin_capture(CU_STREAM_DEFAULT);
     uct_copy_t *marker = job_prepare(&job, 0, 0, 0, false);
-    cr_assert_eq(staging_ops->mark(rig.staging, captured, marker), UCS_ERR_UNSUPPORTED);
-    cr_assert_eq(staging_ops->mark(rig.staging, CU_STREAM_LEGACY, marker), UCS_ERR_UNSUPPORTED);
-    cr_assert_eq(staging_ops->mark(rig.staging, other, marker), UCS_INPROGRESS);
+    cr_assert_eq(staging_ops->memory.mark(rig.staging, captured, marker), UCS_ERR_UNSUPPORTED);
+    cr_assert_eq(staging_ops->memory.mark(rig.staging, CU_STREAM_LEGACY, marker),
+                 UCS_ERR_UNSUPPORTED);
+    cr_assert_eq(staging_ops->memory.mark(rig.staging, other, marker), UCS_INPROGRESS);
     gate_open();
     rig_finish(&rig, &job, 1);
     CU(end_capture(captured));
@@ -93,7 +94,7 @@ static void load_and_close_during_capture(unsigned flags)
     CUdeviceptr local = allocate(far.size, 0);
     CUstream captured = begin_capture(flags);
     get_slices(local, &far, 4);
-    direct_ops->forget(rig.direct, &peer_link.peer);
+    direct_ops->copier.forget(rig.direct, &peer_link.peer);
     EVENTUALLY(spy.closes == 1);
     rig_close(&rig);
     CU(end_capture(captured));
@@ -116,7 +117,7 @@ Test(capture, leaves_sends_of_pieces_behind_the_fills_before_them)
 {
     CUdeviceptr pieces = allocate_virtual(4 * UCS_MIB);
     CUstream captured = begin_capture(CU_STREAM_NON_BLOCKING);
-    staging_ops->prepare(NULL);
+    staging_ops->memory.prepare(NULL);
     CU(end_capture(captured));
     for (unsigned seed = 1; seed <= 10; seed++) {
         fill(pieces, 64, seed);

@@ -108,8 +108,9 @@ Test(direct, copies_within_the_process_by_plain_pointers)
     peer_link.peer.process = context.process;
     buffer_t far = allocate_with_key(UCS_MIB, 1);
     CUdeviceptr local = allocate(far.size, 0);
-    cr_assert_eq(direct_ops->copier(rig.direct, &peer_link, &far.key, (void *)local, far.size),
-                 UCT_COPIER_LOCAL);
+    cr_assert_eq(
+        direct_ops->copier.who_copies(rig.direct, &peer_link, &far.key, (void *)local, far.size),
+        UCT_COPIER_LOCAL);
     get_slices(local, &far, 16);
     cr_assert(holds(local, far.size, 1));
     cr_assert_eq(spy.opens, 0);
@@ -117,8 +118,8 @@ Test(direct, copies_within_the_process_by_plain_pointers)
     CU(cuMemFree(far.address));
     allocate(far.size, 2);
     job_t job;
-    cr_assert_eq(direct_ops->copy(rig.direct, &peer_link, &far.key,
-                                  job_prepare(&job, local, far.address, 8, false)),
+    cr_assert_eq(direct_ops->copier.copy(rig.direct, &peer_link, &far.key,
+                                         job_prepare(&job, local, far.address, 8, false)),
                  UCS_ERR_INVALID_ADDR);
 }
 
@@ -132,8 +133,7 @@ Test(direct, uses_memory_that_it_cannot_export_as_the_local_side)
     for (unsigned i = 0; i < countof(locals); i++) {
         uct_key_t key;
         fill(locals[i], far.size, 2 + i);
-        cr_assert_eq(direct_ops->pack_key(&context, (void *)locals[i], far.size, &key),
-                     UCS_ERR_UNSUPPORTED);
+        cr_assert_eq(pack_key((void *)locals[i], far.size, &key), UCS_ERR_UNSUPPORTED);
         put(locals[i], &far);
         cr_assert(peer_holds(&far, 2 + i));
         peer_fill(&far, 1);
@@ -160,12 +160,12 @@ Test(direct, refuses_ranges_and_keys_that_are_not_right)
     for (size_t i = 0; i < countof(cases); i++) {
         job_t job;
         job_prepare(&job, cases[i].local, cases[i].far, cases[i].length, true);
-        cr_assert_eq(direct_ops->copy(rig.direct, &peer_link, cases[i].key, &job.copy),
+        cr_assert_eq(direct_ops->copier.copy(rig.direct, &peer_link, cases[i].key, &job.copy),
                      UCS_ERR_INVALID_ADDR, "case %zu", i);
     }
-    cr_assert_eq(direct_ops->copier(rig.direct, &peer_link, &cut, (void *)local, 8),
+    cr_assert_eq(direct_ops->copier.who_copies(rig.direct, &peer_link, &cut, (void *)local, 8),
                  UCT_COPIER_NONE);
-    cr_assert_eq(direct_ops->pack_key(&context, (void *)local, 2001, &key), UCS_ERR_INVALID_ADDR);
+    cr_assert_eq(pack_key((void *)local, 2001, &key), UCS_ERR_INVALID_ADDR);
     cr_assert(peer_holds(&far, 1));
 }
 

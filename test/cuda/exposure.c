@@ -39,7 +39,7 @@ static void check_export(CUdeviceptr address, size_t length)
 {
     size_t page = sysconf(_SC_PAGESIZE);
     uint64_t offset = UINT64_MAX;
-    int fd = staging_ops->exposure->export_range((void *)address, length, &offset);
+    int fd = staging_ops->memory.exposure->export_range((void *)address, length, &offset);
     cr_assert_geq(fd, 0, "%zu bytes at %#llx", length, address);
     cr_assert_eq(offset, address % page);
     cr_assert_eq(dma_buf_size(fd, address - offset), ucs_round_up(offset + length, page));
@@ -80,5 +80,5 @@ Test(exposure, exports_no_memory_that_was_freed)
     uint64_t offset;
     CUdeviceptr freed = allocate(4 * UCS_MIB, 1);
     CU(cuMemFree(freed));
-    cr_assert_eq(staging_ops->exposure->export_range((void *)freed, 1, &offset), -1);
+    cr_assert_eq(staging_ops->memory.exposure->export_range((void *)freed, 1, &offset), -1);
 }

@@ -21,9 +21,12 @@ static bool exercise(CUdeviceptr local, const buffer_t *far, unsigned seed)
     uint8_t host[64], *expected = pattern(sizeof(host), seed);
     uct_copy_t copy = {(void *)local, (uintptr_t)host, sizeof(host), .outbound = true};
     get_slices(local, far, 4);
-    staging_ops->give_back(rig.staging, staging_ops->borrow(rig.staging, copy.local));
-    bool right = direct_ops->pack_key(&context, copy.local, sizeof(host), &key) == UCS_OK &&
-                 staging_ops->stage(rig.staging, &copy) == UCS_OK &&
+    uct_buffer_t buffer = {.length = UCT_STAGE_SIZE};
+    if (staging_ops->memory.get_buffer(rig.staging, copy.local, &buffer) != UCS_OK)
+        return false;
+    staging_ops->memory.put_buffer(rig.staging, buffer.address, buffer.length);
+    bool right = pack_key(copy.local, sizeof(host), &key) == UCS_OK &&
+                 staging_ops->memory.stage(rig.staging, &copy) == UCS_OK &&
                  memcmp(host, expected, sizeof(host)) == 0;
     free(expected);
     return right;
@@ -83,11 +86,13 @@ Test(guest, serves_a_second_context_once_the_first_has_let_go)
     job_t holding, job;
     start_copy(&rig, &holding, first, &far, 0, far.size, false);
     uct_copy_t *copy = job_prepare(&job, second, far.address, far.size, false);
-    bool refused = direct_ops->copy(rig.direct, &peer_link, &far.key, copy) != UCS_INPROGRESS;
+    bool refused =
+        direct_ops->copier.copy(rig.direct, &peer_link, &far.key, copy) != UCS_INPROGRESS;
     cr_assert(refused || !on_stand_in());
     rig_finish(&rig, &holding, 1);
     if (refused)
-        EVENTUALLY(direct_ops->copy(rig.direct, &peer_link, &far.key, copy) == UCS_INPROGRESS);
+        EVENTUALLY(direct_ops->copier.copy(rig.direct, &peer_link, &far.key, copy) ==
+                   UCS_INPROGRESS);
     rig_finish(&rig, &job, 1);
     cr_assert(holds(second, far.size, 1));
 }
@@ -128,7 +133,7 @@ Test(guest, prepares_each_context_once_for_all_workers)
 
 Test(guest, keeps_the_memory_of_a_trial_for_the_next)
 {
-    const uct_exposure_t *exposure = staging_ops->exposure;
+    const uct_exposure_t *exposure = staging_ops->memory.exposure;
     void *beside = (void *)allocate(64, 0);
     CUstream theirs;
     CU(cuStreamCreate(&theirs, CU_STREAM_NON_BLOCKING));
@@ -163,7 +168,7 @@ Test(guest, never_waits_behind_the_applications_work)
     gate_close(theirs);
 
     cr_assert(exercise(local, &far, 1));
-    direct_ops->forget(rig.direct, &peer_link.peer);
+    direct_ops->copier.forget(rig.direct, &peer_link.peer);
     usleep(100000); /* for the closing to begin */
     cr_assert(exercise(local, &other, 2));
     cr_assert_eq(cuStreamQuery(theirs), CUDA_ERROR_NOT_READY);
@@ -178,9 +183,9 @@ Test(bare, starts_no_driver_without_gpu_memory)
     int count;
     uct_key_t key;
     rig_open(&rig);
-    staging_ops->prepare(NULL);
-    cr_assert_neq(direct_ops->pack_key(&context, &count, sizeof(count), &key), UCS_OK);
-    direct_ops->forget(rig.direct, &peer_link.peer);
+    staging_ops->memory.prepare(NULL);
+    cr_assert_neq(pack_key(&count, sizeof(count), &key), UCS_OK);
+    direct_ops->copier.forget(rig.direct, &peer_link.peer);
     rig_close(&rig);
     cr_assert_eq(cuDeviceGetCount(&count), CUDA_ERROR_NOT_INITIALIZED);
 }
@@ -189,7 +194,7 @@ Test(bare, lists_devices_without_making_a_context)
 {
     uct_device_t devices[UCT_DEVICES_MAX];
     uct_reason_t why;
-    if (!direct_ops->devices(&context, devices, why))
+    if (!direct_ops->describe.devices(&context, devices, why))
         cr_skip_test("%s", why);
     cr_assert_str_eq(devices[0].name, "cuda0");
     unsigned flags;
@@ -203,7 +208,7 @@ static uct_copy_t last_copy;
 /* Registered before the driver's own exit handlers, it runs after them. */
 static void use_after_shutdown(void)
 {
-    ucs_status_t status = staging_ops->stage(rig.staging, &last_copy);
+    ucs_status_t status = staging_ops->memory.stage(rig.staging, &last_copy);
     staging_ops->close(rig.staging);
     direct_ops->close(rig.direct);
     _exit(status == UCS_INPROGRESS);
@@ -216,7 +221,7 @@ static void exit_with_ifaces_open(void)
     atexit(use_after_shutdown);
     use_gpu(0);
     last_copy = (uct_copy_t){(void *)allocate(8, 1), (uintptr_t)host, 8, .outbound = true};
-    if (staging_ops->stage(rig.staging, &last_copy) != UCS_OK)
+    if (staging_ops->memory.stage(rig.staging, &last_copy) != UCS_OK)
         _exit(EXIT_FAILURE);
     exit(EXIT_SUCCESS);
 }

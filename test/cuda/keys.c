@@ -18,7 +18,7 @@ static void expect_refusal(const buffer_t *far)
 {
     job_t job;
     uct_copy_t *copy = job_prepare(&job, allocate(8, 0), far->address, 8, false);
-    cr_assert_lt(direct_ops->copy(rig.direct, &peer_link, &far->key, copy), UCS_OK);
+    cr_assert_lt(direct_ops->copier.copy(rig.direct, &peer_link, &far->key, copy), UCS_OK);
     cr_assert_eq(spy.pieces_imported, 0);
 }
 
@@ -46,7 +46,7 @@ Test(keys, open_no_other_allocation)
 Test(keys, open_no_neighbouring_piece)
 {
     buffer_t both = pose_as_peers_pieces(2 * PIECE, 1), first = {.address = both.address};
-    cr_assert_eq(direct_ops->pack_key(&context, (void *)first.address, PIECE, &first.key), UCS_OK);
+    cr_assert_eq(pack_key((void *)first.address, PIECE, &first.key), UCS_OK);
     fields(&first)->process = peer_link.peer.process;
     buffer_t forged = forge(&first, &both);
     expect_refusal(&forged);

@@ -130,8 +130,7 @@ static void do_allocate_pool(order_t *order)
 {
     buffer_t *pool = &order->buffer;
     CU(cuMemAlloc(&pool->address, pool->size));
-    order->answer =
-        direct_ops->pack_key(&context, (void *)pool->address, pool->size, &pool->key) == UCS_OK;
+    order->answer = pack_key((void *)pool->address, pool->size, &pool->key) == UCS_OK;
 }
 
 buffer_t peer_allocate_pool(size_t size)
@@ -175,7 +174,7 @@ void start_copy(rig_t *on, job_t *job, CUdeviceptr local, const buffer_t *far, s
                 size_t length, bool outbound)
 {
     uct_copy_t *copy = job_prepare(job, local, far->address + offset, length, outbound);
-    ucs_status_t status = direct_ops->copy(on->direct, &peer_link, &far->key, copy);
+    ucs_status_t status = direct_ops->copier.copy(on->direct, &peer_link, &far->key, copy);
     if (status != UCS_INPROGRESS || job->status != UCS_INPROGRESS)
         cr_assert_fail("a copy of %zu bytes gave %d", length, status);
 }
@@ -207,7 +206,7 @@ buffer_t pose_as_peers_pieces(size_t size, unsigned seed)
     buffer_t far = {.size = size};
     far.address = allocate_pieces(size, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     fill(far.address, size, seed);
-    cr_assert_eq(direct_ops->pack_key(&context, (void *)far.address, size, &far.key), UCS_OK);
+    cr_assert_eq(pack_key((void *)far.address, size, &far.key), UCS_OK);
     ((uct_cuda_key_t *)far.key.bytes)->process = peer_link.peer.process;
     return far;
 }
@@ -216,7 +215,7 @@ bool stages_as(CUdeviceptr device, unsigned seed)
 {
     uint8_t host[64], *expected = pattern(sizeof(host), seed);
     uct_copy_t copy = {(void *)device, (uintptr_t)host, sizeof(host), .outbound = true};
-    bool right = staging_ops->stage(rig.staging, &copy) == UCS_OK &&
+    bool right = staging_ops->memory.stage(rig.staging, &copy) == UCS_OK &&
                  memcmp(host, expected, sizeof(host)) == 0;
     free(expected);
     return right;

@@ -75,9 +75,9 @@ CUcontext current_context(void)
 
 static uct_iface_t *open_iface(rig_t *rig, const uct_ops_t *ops, uct_transport_id_t id)
 {
-    uct_iface_t *iface;
-    cr_assert_eq(ops->open(&rig->worker, &iface), UCS_OK);
-    *iface = (uct_iface_t){ops, &rig->worker, id};
+    uct_iface_t *iface = calloc(1, ops->iface_size);
+    *iface = (uct_iface_t){&rig->worker, id, *ops};
+    cr_assert_eq(ops->open(iface), UCS_OK);
     return iface;
 }
 
@@ -95,6 +95,8 @@ void rig_close(rig_t *rig)
         return;
     staging_ops->close(rig->staging);
     direct_ops->close(rig->direct);
+    free(rig->staging);
+    free(rig->direct);
     ucs_service_release();
     rig->staging = rig->direct = NULL;
 }
@@ -172,11 +174,16 @@ CUdeviceptr allocate(size_t size, unsigned seed)
     return address;
 }
 
+ucs_status_t pack_key(const void *address, size_t length, uct_key_t *key)
+{
+    return direct_ops->copier.pack_key(&context, address, length,
+                                       UCT_ACCESS_READ | UCT_ACCESS_WRITE, key);
+}
+
 buffer_t allocate_with_key(size_t size, unsigned seed)
 {
     buffer_t buffer = {.address = allocate(size, seed), .size = size};
-    ucs_status_t status =
-        direct_ops->pack_key(&context, (void *)(uintptr_t)buffer.address, size, &buffer.key);
+    ucs_status_t status = pack_key((void *)(uintptr_t)buffer.address, size, &buffer.key);
     check_cuda(status == UCS_OK ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN, "pack_key");
     return buffer;
 }

@@ -67,6 +67,7 @@ uint8_t *download(CUdeviceptr address, size_t size);
 bool holds(CUdeviceptr address, size_t size, unsigned seed);
 
 CUdeviceptr allocate(size_t size, unsigned seed);
+ucs_status_t pack_key(const void *address, size_t length, uct_key_t *key);
 buffer_t allocate_with_key(size_t size, unsigned seed);
 
 /* Two pieces from cuMemCreate, of half the size each. */

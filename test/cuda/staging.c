@@ -13,7 +13,7 @@ static ucs_status_t stage_now(CUdeviceptr device, void *host, size_t length, boo
 {
     uct_copy_t copy = {
         .local = (void *)device, .far = (uintptr_t)host, .length = length, .outbound = outbound};
-    return staging_ops->stage(rig.staging, &copy);
+    return staging_ops->memory.stage(rig.staging, &copy);
 }
 
 Test(staging, copies_at_once_for_every_allocator)
@@ -41,6 +41,15 @@ Test(staging, copies_at_once_for_every_allocator)
     cr_assert_not(rig.polled[rig.staging->id]);
 }
 
+/* Null while all are in use. */
+static void *pinned_buffer(CUdeviceptr device)
+{
+    uct_buffer_t buffer = {.length = UCT_STAGE_SIZE};
+    ucs_status_t status = staging_ops->memory.get_buffer(rig.staging, (void *)device, &buffer);
+    cr_assert(status == UCS_OK || status == UCS_ERR_BUSY);
+    return status == UCS_OK ? buffer.address : NULL;
+}
+
 Test(staging, pipelines_in_order_through_a_bounded_number_of_pinned_buffers)
 {
     enum {
@@ -53,10 +62,13 @@ Test(staging, pipelines_in_order_through_a_bounded_number_of_pinned_buffers)
     for (int outbound = 1; outbound >= 0; outbound--) {
         for (size_t i = 0; i < COUNT; i++) {
             CUdeviceptr device = ends[outbound] + i * UCT_STAGE_SIZE;
-            if (outbound)
-                cr_assert_not_null(buffers[i] = staging_ops->borrow(rig.staging, (void *)device));
+            if (outbound) {
+                buffers[i] = pinned_buffer(device);
+                cr_assert_eq(!buffers[i], i >= UCT_CUDA_PINNED_BUFFERS);
+                buffers[i] = buffers[i] ?: malloc(UCT_STAGE_SIZE);
+            }
             job_prepare(&jobs[i], device, (uintptr_t)buffers[i], UCT_STAGE_SIZE, outbound);
-            cr_assert_eq(staging_ops->stage(rig.staging, &jobs[i].copy), UCS_INPROGRESS);
+            cr_assert_eq(staging_ops->memory.stage(rig.staging, &jobs[i].copy), UCS_INPROGRESS);
         }
         cr_assert_eq(jobs[0].status, UCS_INPROGRESS, "only progress completes a copy");
         rig_finish(&rig, &jobs[COUNT - 1], 1);
@@ -66,9 +78,14 @@ Test(staging, pipelines_in_order_through_a_bounded_number_of_pinned_buffers)
     cr_assert(holds(ends[0], size, 1));
     cr_assert_not(rig.polled[rig.staging->id]);
 
-    for (size_t i = 0; i < COUNT; i++)
-        staging_ops->give_back(rig.staging, buffers[i]);
-    cr_assert_eq(staging_ops->borrow(rig.staging, (void *)ends[0]), buffers[0]);
+    for (size_t i = 0; i < COUNT; i++) {
+        if (i < UCT_CUDA_PINNED_BUFFERS)
+            staging_ops->memory.put_buffer(rig.staging, buffers[i], UCT_STAGE_SIZE);
+        else
+            free(buffers[i]);
+    }
+    for (size_t i = 0; i < UCT_CUDA_PINNED_BUFFERS; i++)
+        cr_assert_eq(pinned_buffer(ends[0]), buffers[i]);
     cr_assert_eq(spy.pins, UCT_CUDA_PINNED_BUFFERS + 1, "the buffers, and one lane");
 }
 
@@ -95,10 +112,10 @@ Test(staging, allocates_for_a_thread_without_a_context)
         void *address;
         unsigned answer;
         ucs_memory_type_t type = managed ? UCS_MEMORY_TYPE_CUDA_MANAGED : UCS_MEMORY_TYPE_CUDA;
-        cr_assert_eq(staging_ops->allocate(type, 1000, &address), UCS_OK);
+        cr_assert_eq(staging_ops->memory.allocate(type, 1000, &address), UCS_OK);
         CU(cuPointerGetAttribute(&answer, CU_POINTER_ATTRIBUTE_IS_MANAGED, (uintptr_t)address));
         cr_assert_eq(answer, managed);
-        staging_ops->release(address);
+        staging_ops->memory.release(address);
         cr_assert_neq(
             cuPointerGetAttribute(&answer, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (uintptr_t)address),
             CUDA_SUCCESS);

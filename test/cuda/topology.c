@@ -12,7 +12,8 @@ TestSuite(topology, .fini = tear_down, .timeout = 60);
 
 static uct_copier_t copier(CUdeviceptr local, const buffer_t *far)
 {
-    return direct_ops->copier(rig.direct, &peer_link, &far->key, (void *)local, far->size);
+    return direct_ops->copier.who_copies(rig.direct, &peer_link, &far->key, (void *)local,
+                                         far->size);
 }
 
 /* Eight GPUs, with peer access among 0 to 3 and among 4 to 7. The peer uses the first it sees. */

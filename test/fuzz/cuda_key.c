@@ -100,8 +100,8 @@ static ucs_status_t try_copy(input_t *input)
     garble(&key.length, 1 + sizeof(uct_cuda_key_t), input);
     key.length = ucs_min(key.length, UCT_KEY_MAX); /* as the protocols have checked */
 
-    iface->ops->copier(iface, &link, &key, copy.local, copy.length);
-    outcome = iface->ops->copy(iface, &link, &key, &copy);
+    iface->ops.copier.who_copies(iface, &link, &key, copy.local, copy.length);
+    outcome = iface->ops.copier.copy(iface, &link, &key, &copy);
     if (outcome != UCS_INPROGRESS)
         return outcome;
     for (; outcome == UCS_INPROGRESS; sched_yield())
@@ -116,7 +116,7 @@ void target_run(input_t *input)
     for (unsigned count = 0; input->length && count < 4; count++)
         try_copy(input);
     uct_identity_t peer = victim_peer();
-    iface->ops->forget(iface, &peer);
+    iface->ops.copier.forget(iface, &peer);
     uct_cuda_imports_empty(); /* or its thread may have a socket open when those are counted */
 }
 
@@ -130,11 +130,12 @@ void target_init(void)
     victim_init("self");
     victim_start();
     uct_worker_t *worker = &victim.worker->uct;
-    CHECK(uct_cuda_ipc_ops.open(worker, &iface) == UCS_OK);
-    *iface = (uct_iface_t){&uct_cuda_ipc_ops, worker, transport_named("cuda_ipc")};
+    iface = calloc(1, uct_cuda_ipc_ops.iface_size);
+    *iface = (uct_iface_t){worker, transport_named("cuda_ipc"), uct_cuda_ipc_ops};
+    CHECK(iface->ops.open(iface) == UCS_OK);
     for (unsigned kind = 0; kind < KINDS; kind++)
         CHECK(uct_cuda_key_pack(worker->context, (void *)(uintptr_t)far[kind], SIZE << kind,
-                                &keys[kind]) == UCS_OK);
+                                UCT_ACCESS_READ | UCT_ACCESS_WRITE, &keys[kind]) == UCS_OK);
 
     /* The keys work until they are garbled. */
     allow_own_desk();

@@ -69,7 +69,7 @@ static uct_route_t sm_route(uct_identity_t to)
     uct_iface_t *iface = victim.worker->uct.ifaces[transport_named("sm")];
     uct_route_t routes[UCT_ROUTES_MAX];
     uct_reason_t why;
-    CHECK(iface->ops->routes(iface, &to, NULL, 0, routes, why));
+    CHECK(iface->ops.lane.routes(iface, &to, NULL, 0, routes, why));
     return routes[0];
 }
 

@@ -24,7 +24,6 @@ static union {
     };
 } weather;
 
-static uct_iface_t ifaces[UCT_TRANSPORTS_MAX];
 static uct_link_t *link;
 static _Atomic uint64_t claims[2][UCT_CLAIM_WORDS];
 static ucs_list_t copies = UCS_LIST_INIT(copies);
@@ -120,7 +119,7 @@ static void close_iface(uct_iface_t *iface)
 /* Copies. */
 
 static ucs_status_t pack_key(const uct_context_t *context, const void *address, size_t length,
-                             uct_key_t *key)
+                             unsigned access, uct_key_t *key)
 {
     key->length = 0;
     keys_held += !weather.no_keys;
@@ -164,19 +163,11 @@ static ucs_status_t stage(uct_iface_t *iface, uct_copy_t *copy)
     return start_copy(copy, copy->far, copy->done);
 }
 
-static void *borrow(uct_iface_t *iface, const void *device_memory)
+/* A relay names the transport for its peer. It gets short buffers, so that it needs many. */
+static ucs_status_t get_buffer(uct_iface_t *iface, const void *device_memory, uct_buffer_t *loan)
 {
-    return weather.no_buffers ? NULL : malloc(UCT_STAGE_SIZE);
-}
-
-static void give_back(uct_iface_t *iface, void *buffer)
-{
-    free(buffer);
-}
-
-static ucs_status_t lend(uct_iface_t *iface, const void *device_memory, uct_loan_t *loan)
-{
-    loan->length = ucs_min(loan->length, UCT_STAGE_SIZE / 8);
+    if (loan->key.transport == iface->id)
+        loan->length = ucs_min(loan->length, UCT_STAGE_SIZE / 8);
     lent_t *lent = weather.no_buffers ? NULL : malloc(sizeof(*lent) + loan->length);
     if (!lent)
         return weather.no_keys ? UCS_ERR_NO_MEMORY : UCS_ERR_BUSY;
@@ -185,28 +176,28 @@ static ucs_status_t lend(uct_iface_t *iface, const void *device_memory, uct_loan
     return UCS_OK;
 }
 
-static void take_back(uct_iface_t *iface, const uct_loan_t *loan)
+static void put_buffer(uct_iface_t *iface, void *address, size_t length)
 {
-    lent_t *lent = container_of(loan->address, lent_t, bytes);
+    lent_t *lent = container_of(address, lent_t, bytes);
     ucs_list_remove(&lent->node);
     free(lent);
 }
 
 static const uct_ops_t mock_ops = {
-    .close = close_iface,
     .progress = progress,
     .arm = arm,
-    .disconnect = disconnect,
-    .backlog = note_backlog,
-    .pack_key = pack_key,
-    .release_key = release_key,
-    .copier = copier,
-    .copy = copy_directly,
-    .stage = stage,
-    .borrow = borrow,
-    .give_back = give_back,
-    .lend = lend,
-    .take_back = take_back,
+    .close = close_iface,
+    .lane.disconnect = disconnect,
+    .lane.backlog = note_backlog,
+    .copier.pack_key = pack_key,
+    .copier.keys_need_release = true,
+    .copier.release_key = release_key,
+    .copier.who_copies = copier,
+    .copier.copy = copy_directly,
+    .memory.has_buffers = true,
+    .memory.stage = stage,
+    .memory.get_buffer = get_buffer,
+    .memory.put_buffer = put_buffer,
 };
 
 /* The peer. */
@@ -214,8 +205,9 @@ static const uct_ops_t mock_ops = {
 static uct_iface_t *mock(const char *name)
 {
     uct_transport_id_t id = transport_named(name);
-    ifaces[id] = (uct_iface_t){&mock_ops, &victim.worker->uct, id};
-    return victim.worker->uct.ifaces[id] = &ifaces[id];
+    uct_iface_t *iface = malloc(sizeof(*iface));
+    *iface = (uct_iface_t){&victim.worker->uct, id, uct_ops_with_defaults(&mock_ops)};
+    return victim.worker->uct.ifaces[id] = iface;
 }
 
 static uct_link_t *connect_peer(uint8_t setup)

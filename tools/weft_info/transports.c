@@ -21,9 +21,9 @@ static json_t *json_device(const uct_context_t *context, const uct_description_t
 {
     char *notes = NULL, *rest;
     size_t length;
-    FILE *stream = each->ops->print_device ? open_memstream(&notes, &length) : NULL;
+    FILE *stream = open_memstream(&notes, &length);
     if (stream) {
-        each->ops->print_device(context, index, stream);
+        each->ops.print_device(context, index, stream);
         fclose(stream);
     }
     json_t *lines = json_array();

@@ -88,8 +88,8 @@ static void print_findings(const ucp_peer_t *peer, FILE *stream)
 {
     for (unsigned id = 0; peer->link && id < uct_transport_count; id++) {
         uct_iface_t *iface = peer->worker->uct.ifaces[id];
-        if (iface && iface->ops->print_peer)
-            iface->ops->print_peer(iface, &peer->link->peer, "#   ", stream);
+        if (iface)
+            iface->ops.describe.print_peer(iface, &peer->link->peer, "#   ", stream);
     }
 }
 

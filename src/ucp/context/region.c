@@ -35,14 +35,14 @@ const ucp_region_t *ucp_region_for(const ucp_regions_t *regions, const ucp_acces
     return allowed ? region : NULL;
 }
 
-static const uct_ops_t *device_allocator(const ucp_region_t *region)
+static const uct_memory_ops_t *device_allocator(const ucp_region_t *region)
 {
     uct_reason_t why;
     int id = uct_context_stager(&region->context->uct, region->type, why);
     const uct_ops_t *ops = id < 0 ? NULL : uct_transport_ops(id, why);
     if (!ops)
         ucs_error("cannot map %s memory: %s", ucs_memory_type_names[region->type], why);
-    return ops;
+    return ops ? &ops->memory : NULL;
 }
 
 static bool has_local_peers(const ucp_context_t *context)
@@ -105,7 +105,7 @@ static ucs_status_t find_memory(ucp_region_t *region, const ucp_mem_map_params_t
         region->type = allocate || !region->length ? UCS_MEMORY_TYPE_HOST
                                                    : ucs_memtype_detect(region->address, false);
 
-    const uct_ops_t *device = NULL;
+    const uct_memory_ops_t *device = NULL;
     if (region->type != UCS_MEMORY_TYPE_HOST && !(device = device_allocator(region)))
         return UCS_ERR_UNSUPPORTED;
     if (!allocate || !region->length)
@@ -121,7 +121,8 @@ static ucs_status_t find_memory(ucp_region_t *region, const ucp_mem_map_params_t
 static uct_key_t *make_checked_key(const ucp_region_t *region)
 {
     const uct_context_t *context = &region->context->uct;
-    unsigned access = (region->protection & UCP_MEM_MAP_PROT_REMOTE_READ ? UCT_ACCESS_READ : 0) |
+    unsigned access = UCT_ACCESS_EXACT |
+                      (region->protection & UCP_MEM_MAP_PROT_REMOTE_READ ? UCT_ACCESS_READ : 0) |
                       (region->protection & UCP_MEM_MAP_PROT_REMOTE_WRITE ? UCT_ACCESS_WRITE : 0);
     ucs_for_each_bit (id, context->direct) {
         if (uct_transports[id]->reach != UCT_REACH_NETWORK ||
@@ -129,11 +130,11 @@ static uct_key_t *make_checked_key(const ucp_region_t *region)
             continue;
         uct_reason_t why;
         const uct_ops_t *ops = uct_transport_ops(id, why);
-        uct_key_t *key = ops && ops->pack_checked_key ? malloc(sizeof(*key)) : NULL;
+        uct_key_t *key = ops && ops->copier.has_exact_keys ? malloc(sizeof(*key)) : NULL;
         if (!key)
             continue;
         key->transport = id;
-        if (ops->pack_checked_key(context, region->address, region->length, access, key) == UCS_OK)
+        if (ops->copier.pack_key(context, region->address, region->length, access, key) == UCS_OK)
             return key;
         free(key);
     }
@@ -144,7 +145,7 @@ static void revoke_checked_key(const ucp_region_t *region, uct_key_t *key)
 {
     uct_reason_t why;
     if (key)
-        uct_transport_ops(key->transport, why)->release_key(&region->context->uct, key);
+        uct_transport_ops(key->transport, why)->copier.release_key(&region->context->uct, key);
     free(key);
 }
 
@@ -164,7 +165,7 @@ const uct_key_t *ucp_region_checked_key(ucp_region_t *region)
 static void release(ucp_region_t *region)
 {
     revoke_checked_key(region, region->checked_key);
-    const uct_ops_t *device;
+    const uct_memory_ops_t *device;
     if (region->allocated && region->type == UCS_MEMORY_TYPE_HOST)
         munmap(region->address, region->length);
     else if (region->allocated && (device = device_allocator(region)))

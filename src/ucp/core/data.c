@@ -211,7 +211,7 @@ static ucs_status_t copy_piece(const ucp_data_t *data, ucp_worker_t *worker, ucp
     uct_iface_t *stager = ucp_stager(worker, data->memory);
     uct_copy_t copy = {
         .local = piece, .far = (uintptr_t)host, .length = length, .outbound = packing};
-    return stager ? stager->ops->stage(stager, &copy) : UCS_ERR_UNSUPPORTED;
+    return stager ? stager->ops.memory.stage(stager, &copy) : UCS_ERR_UNSUPPORTED;
 }
 
 static ucs_status_t copy_range(ucp_data_t *data, ucp_worker_t *worker, size_t offset, char *host,

@@ -44,7 +44,7 @@ static void indirectly(ucp_transfer_t *transfer)
 {
     static const ucp_borrower_t target = {tell_target_of_loan, through_link, .trusting = true};
     uct_iface_t *iface = transfer->iface;
-    if (iface && iface->ops->lend &&
+    if (iface && iface->ops.memory.has_buffers &&
         transfer->length >= ucp_paths_relay_from(ucp_worker_settings(transfer->peer->worker)))
         ucp_relay_lend_to(transfer, iface, &target);
     else
@@ -89,8 +89,8 @@ static void move(ucp_transfer_t *transfer)
     const ucp_data_t *data = &request->data;
     uct_iface_t *iface = transfer->iface = direct_for(peer, data, request->rkey);
     const uct_key_t *key = iface ? ucp_rkey_for(request->rkey, iface->id) : NULL;
-    if (!iface || (key && iface->ops->copier(iface, peer->link, key, data->buffer, data->length) ==
-                              UCT_COPIER_NONE)) {
+    if (!iface || (key && iface->ops.copier.who_copies(iface, peer->link, key, data->buffer,
+                                                       data->length) == UCT_COPIER_NONE)) {
         through_link(transfer);
         return;
     }
@@ -105,7 +105,7 @@ static void move(ucp_transfer_t *transfer)
                                   .length = data->length,
                                   .outbound = transfer->sending,
                                   .done = copy_ended};
-    ucs_status_t status = iface->ops->copy(iface, peer->link, key, &transfer->copy);
+    ucs_status_t status = iface->ops.copier.copy(iface, peer->link, key, &transfer->copy);
     transfer->copying = true;
     if (status != UCS_INPROGRESS)
         copy_ended(&transfer->copy, status);

@@ -14,7 +14,7 @@ static const char magic[] = UCP_KEY_MAGIC;
 
 static bool attach_transport(ucp_context_t *context, const uct_ops_t *ops, uct_transport_id_t id)
 {
-    if (!ops->attach)
+    if (uct_transports[id]->links) /* it was attached with the context */
         return true;
     uct_reason_t why;
     pthread_rwlock_wrlock(&context->regions.lock);
@@ -32,11 +32,15 @@ static void add_transport_key(const ucp_region_t *region, ucp_packed_key_t *pack
             transport->reach != UCT_REACH_HOST)
             continue;
         uct_reason_t why;
-        const uct_ops_t *ops = uct_transport_ops(id, why);
+        const uct_ops_t *listed = uct_transport_ops(id, why);
+        if (!listed)
+            continue;
+        uct_ops_t ops = uct_ops_with_defaults(listed);
         packed->key.transport = id;
         packed->keyed =
-            ops && attach_transport(region->context, ops, id) &&
-            ops->pack_key(context, region->address, region->length, &packed->key) == UCS_OK;
+            attach_transport(region->context, &ops, id) &&
+            ops.copier.pack_key(context, region->address, region->length,
+                                UCT_ACCESS_READ | UCT_ACCESS_WRITE, &packed->key) == UCS_OK;
         if (packed->keyed)
             return;
         packed->key.length = 0;

@@ -125,10 +125,11 @@ static ucs_status_t copy_with_loan(ucp_peer_t *peer, const ucp_region_t *region,
                        .length = piece->loan.length,
                        .outbound = !piece->put};
     uct_iface_t *direct = ucp_peer_direct(peer, region->type);
-    if (!direct || !direct->ops->lend || key->transport != direct->id ||
-        direct->ops->copier(direct, peer->link, key, copy.local, copy.length) == UCT_COPIER_NONE)
+    if (!direct || !direct->ops.memory.has_buffers || key->transport != direct->id ||
+        direct->ops.copier.who_copies(direct, peer->link, key, copy.local, copy.length) ==
+            UCT_COPIER_NONE)
         return UCS_ERR_UNREACHABLE;
-    return direct->ops->copy(direct, peer->link, key, &copy);
+    return direct->ops.copier.copy(direct, peer->link, key, &copy);
 }
 
 /* Whatever is refused here, the origin tries again through the link, which reports it. */

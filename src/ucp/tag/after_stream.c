@@ -26,7 +26,7 @@ static ucs_status_t wait_new(ucp_worker_t *worker, void *stream,
         return stager ? UCS_ERR_NO_MEMORY : UCS_ERR_UNSUPPORTED;
     *wait = (wait_t){.marker.done = done, .stager = stager};
     ucs_list_init(&wait->node);
-    ucs_status_t status = stager->ops->mark(stager, stream, &wait->marker);
+    ucs_status_t status = stager->ops.memory.mark(stager, stream, &wait->marker);
     if (status != UCS_INPROGRESS) {
         free(wait);
         return status;
@@ -38,7 +38,7 @@ static ucs_status_t wait_new(ucp_worker_t *worker, void *stream,
 static void wait_free(wait_t *wait)
 {
     if (wait->stager)
-        wait->stager->ops->unmark(wait->stager, &wait->marker);
+        wait->stager->ops.memory.unmark(wait->stager, &wait->marker);
     ucs_list_remove(&wait->node);
     free(wait);
 }

@@ -104,7 +104,7 @@ void ucp_direct_step(ucp_transfer_t *transfer)
                   uct_transports[iface->id]->name);
         uint64_t start = transfer->timed ? ucs_now() : 0;
         ucs_status_t status =
-            iface->ops->copy(iface, transfer->peer->link, &transfer->key, &transfer->copy);
+            iface->ops.copier.copy(iface, transfer->peer->link, &transfer->key, &transfer->copy);
         if (transfer->timed)
             transfer->busy_ns += ucs_now() - start;
         transfer->copying = status == UCS_INPROGRESS;

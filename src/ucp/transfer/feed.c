@@ -13,7 +13,7 @@ enum {
 static bool has_room(uct_link_t *link)
 {
     return link->status == UCS_OK && ucs_list_empty(&link->queue) &&
-           link->iface->ops->has_room(link, UCP_FEED_CHUNK);
+           link->iface->ops.lane.has_room(link, UCP_FEED_CHUNK);
 }
 
 /* Choosing. */
@@ -40,7 +40,7 @@ bool ucp_feed_choose(ucp_transfer_t *transfer)
 {
     uct_link_t *link = transfer->peer->link;
     ucp_feed_t *feed = &transfer->peer->bulk->feed;
-    transfer->timed = transfer->iface == link->iface && link->iface->ops->has_room &&
+    transfer->timed = transfer->iface == link->iface && link->iface->ops.lane.rivals_copier &&
                       transfer->claim && transfer->length > UCP_FEED_CHUNK;
     if (!transfer->timed)
         return false;

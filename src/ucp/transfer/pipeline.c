@@ -16,7 +16,8 @@ enum {
 typedef struct {
     ucs_list_t node; /* in the transfer's list, while the link or the peer has it */
     ucp_transfer_t *transfer;
-    uct_iface_t *lender; /* of the buffer; null if that is from the heap, or there is none */
+    uct_iface_t *stager;
+    bool pooled; /* the buffer is the stager's, and not from the heap */
     void *buffer;
     uct_record_t record;
     uct_copy_t copy;
@@ -41,8 +42,8 @@ static chunk_t *chunk_new(ucp_transfer_t *transfer)
 
 static void chunk_free(chunk_t *chunk)
 {
-    if (chunk->lender)
-        chunk->lender->ops->give_back(chunk->lender, chunk->buffer);
+    if (chunk->pooled)
+        chunk->stager->ops.memory.put_buffer(chunk->stager, chunk->buffer, chunk->copy.length);
     else
         free(chunk->buffer);
     ucs_list_remove(&chunk->node);
@@ -58,15 +59,19 @@ static bool borrow(chunk_t *chunk, size_t offset, size_t length,
     const ucp_data_t *data = &transfer->request->data;
     if (data->layout != UCP_DATATYPE_CONTIG || length <= STAGED_MIN || length > UCT_STAGE_SIZE)
         return false;
-    uct_iface_t *stager = ucp_stager(transfer->peer->worker, data->memory);
-    chunk->buffer = stager ? stager->ops->borrow(stager, data->buffer) : NULL;
-    chunk->lender = chunk->buffer ? stager : NULL;
+    uct_iface_t *stager = chunk->stager = ucp_stager(transfer->peer->worker, data->memory);
+    if (!stager)
+        return false;
+    /* The heap is slower to copy through, but makes nobody wait for another's transfer. */
+    uct_buffer_t buffer = {.length = length};
+    chunk->pooled = stager->ops.memory.get_buffer(stager, data->buffer, &buffer) == UCS_OK;
+    chunk->buffer = chunk->pooled ? buffer.address : malloc(length);
     chunk->copy = (uct_copy_t){.local = (char *)data->buffer + offset,
                                .far = (uintptr_t)chunk->buffer,
                                .length = length,
                                .outbound = transfer->sending,
                                .done = done};
-    return chunk->lender;
+    return chunk->buffer;
 }
 
 static void send_step(ucp_transfer_t *transfer);
@@ -144,7 +149,7 @@ static ucs_status_t fill(chunk_t *chunk)
     record->body_length = ucs_min(left, staged);
     if (borrow(chunk, offset, record->body_length, staged_out)) {
         record->body = chunk->buffer;
-        return chunk->lender->ops->stage(chunk->lender, &chunk->copy);
+        return chunk->stager->ops.memory.stage(chunk->stager, &chunk->copy);
     }
     if (transfer->staging)
         return UCS_ERR_BUSY;
@@ -273,7 +278,7 @@ static void received_for_device(ucp_peer_t *peer, ucs_status_t status)
 {
     chunk_t *chunk = peer->inbound.target;
     ucs_list_remove(&chunk->node);
-    status = status ?: chunk->lender->ops->stage(chunk->lender, &chunk->copy);
+    status = status ?: chunk->stager->ops.memory.stage(chunk->stager, &chunk->copy);
     if (status != UCS_INPROGRESS)
         staged_in(&chunk->copy, status);
 }

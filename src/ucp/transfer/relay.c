@@ -41,7 +41,7 @@ typedef struct {
     loan_state_t state;
     size_t offset;
     uct_copy_t copy;
-    uct_loan_t buffer; /* the lender's only */
+    uct_buffer_t buffer; /* the lender's only */
 } loan_t;
 
 static loan_t *loan_new(ucp_transfer_t *transfer, size_t offset)
@@ -91,7 +91,7 @@ static void give_back(loan_t *loan)
 {
     uct_iface_t *lender = loan->transfer->lender;
     set_state(loan, LOAN_READY);
-    lender->ops->take_back(lender, &loan->buffer);
+    lender->ops.memory.put_buffer(lender, loan->buffer.address, loan->buffer.length);
     wake_one_waiting(loan->transfer->peer->worker);
     loan_free(loan);
 }
@@ -130,7 +130,7 @@ static void stage(loan_t *loan)
                               .length = loan->buffer.length,
                               .outbound = loan->transfer->sending,
                               .done = staged};
-    ucs_status_t status = lender->ops->stage(lender, &loan->copy);
+    ucs_status_t status = lender->ops.memory.stage(lender, &loan->copy);
     if (status != UCS_INPROGRESS)
         staged(&loan->copy, status);
 }
@@ -165,7 +165,7 @@ static void carry(loan_t *loan)
                               .done = carried_by_us};
     ucs_status_t status =
         transfer->sending || ucp_claim_is_open(transfer)
-            ? direct->ops->copy(direct, transfer->peer->link, &transfer->key, &loan->copy)
+            ? direct->ops.copier.copy(direct, transfer->peer->link, &transfer->key, &loan->copy)
             : UCS_ERR_CONNECTION_RESET;
     if (status != UCS_INPROGRESS)
         carried_by_us(&loan->copy, status);
@@ -183,7 +183,7 @@ static void hand_out(ucp_transfer_t *transfer)
             return;
         }
         set_state(loan, LOAN_LENT);
-        const uct_loan_t *buffer = &loan->buffer;
+        const uct_buffer_t *buffer = &loan->buffer;
         transfer->borrower->tell(transfer, &(ucp_loan_t){transfer->far_id, loan->offset,
                                                          buffer->length, buffer->far, buffer->key});
     }
@@ -197,7 +197,7 @@ static ucs_status_t begin_chunk(ucp_transfer_t *transfer)
     uct_iface_t *lender = transfer->lender;
     loan->buffer.length = transfer->length - loan->offset;
     loan->buffer.key.transport = lender->id;
-    ucs_status_t status = lender->ops->lend(lender, place_of(loan), &loan->buffer);
+    ucs_status_t status = lender->ops.memory.get_buffer(lender, place_of(loan), &loan->buffer);
     if (status != UCS_OK) {
         loan_free(loan);
         return status;
@@ -298,7 +298,7 @@ static void start_message_over(ucp_transfer_t *transfer)
 void ucp_relay_lend(ucp_transfer_t *transfer, uct_iface_t *lender)
 {
     static const ucp_borrower_t other_side = {tell_of_loan, start_message_over, .trusting = false};
-    if (!lender || !lender->ops->lend || transfer->copying)
+    if (!lender || !lender->ops.memory.has_buffers || transfer->copying)
         refuse(transfer);
     else
         ucp_relay_lend_to(transfer, lender, &other_side);
@@ -428,9 +428,9 @@ static ucs_status_t copy_on_device(ucp_transfer_t *transfer, const ucp_loan_t *h
     uct_iface_t *direct = transfer->iface;
     uct_link_t *link = transfer->peer->link;
     ucs_status_t status = UCS_ERR_UNREACHABLE;
-    if (direct->ops->copier(direct, link, &header->key, loan->copy.local, header->length) !=
-        UCT_COPIER_NONE)
-        status = direct->ops->copy(direct, link, &header->key, &loan->copy);
+    if (direct->ops.copier.who_copies(direct, link, &header->key, loan->copy.local,
+                                      header->length) != UCT_COPIER_NONE)
+        status = direct->ops.copier.copy(direct, link, &header->key, &loan->copy);
     if (status != UCS_INPROGRESS)
         loan_free(loan);
     return status;

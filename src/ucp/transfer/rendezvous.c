@@ -47,15 +47,13 @@ static bool pack_key(ucp_transfer_t *transfer, uct_key_t *key)
         return true;
     }
     key->transport = iface->id;
-    __auto_type pack = iface->ops->pack_key;
-    if (!transfer->sending && iface->ops->pack_receive_key)
-        pack = iface->ops->pack_receive_key;
-    if (pack(iface->worker->context, transfer->request->data.buffer, transfer->length, key) !=
-        UCS_OK) {
+    unsigned access = transfer->sending ? UCT_ACCESS_READ : UCT_ACCESS_WRITE;
+    if (iface->ops.copier.pack_key(iface->worker->context, transfer->request->data.buffer,
+                                   transfer->length, access, key) != UCS_OK) {
         key->length = 0;
         return false;
     }
-    transfer->holds_key = iface->ops->release_key;
+    transfer->holds_key = iface->ops.copier.keys_need_release;
     if (transfer->holds_key)
         copy_key(&transfer->own_key, key);
     return true;
@@ -66,8 +64,8 @@ static uct_copier_t copier_for(const ucp_transfer_t *transfer, const uct_key_t *
     uct_iface_t *iface = transfer->iface;
     if (!iface || key->transport != iface->id)
         return UCT_COPIER_NONE;
-    return iface->ops->copier(iface, transfer->peer->link, key, transfer->request->data.buffer,
-                              transfer->length);
+    return iface->ops.copier.who_copies(iface, transfer->peer->link, key,
+                                        transfer->request->data.buffer, transfer->length);
 }
 
 static bool suits_relay(const ucp_transfer_t *transfer)
@@ -87,8 +85,8 @@ static void help_borrower(ucp_transfer_t *transfer, const uct_key_t *key, uint64
 {
     uct_iface_t *iface = ucp_peer_direct(transfer->peer, UCS_MEMORY_TYPE_HOST);
     transfer->may_copy = iface && key->transport == iface->id &&
-                         iface->ops->copier(iface, transfer->peer->link, key, NULL,
-                                            UCT_STAGE_SIZE) == UCT_COPIER_BOTH;
+                         iface->ops.copier.who_copies(iface, transfer->peer->link, key, NULL,
+                                                      UCT_STAGE_SIZE) == UCT_COPIER_BOTH;
     transfer->far_address = address;
     copy_key(&transfer->key, key);
 }
@@ -295,15 +293,16 @@ static ucp_relay_t choose_relay(const ucp_transfer_t *transfer, const ucp_offer_
                                         transfer->request->data.memory != UCS_MEMORY_TYPE_HOST);
     if (relay == UCP_RELAY_SENDER_DEVICE) {
         const uct_iface_t *iface = transfer->iface;
-        return iface && iface->ops->lend && offer->key.transport == iface->id ? relay
-                                                                              : UCP_RELAY_NONE;
+        return iface && iface->ops.memory.has_buffers && offer->key.transport == iface->id
+                   ? relay
+                   : UCP_RELAY_NONE;
     }
     if (peer->bulk->relay.unmappable)
         return UCP_RELAY_NONE;
     if (relay != UCP_RELAY_RECEIVER_HOST)
         return relay;
     const uct_iface_t *stager = stager_for(transfer);
-    return stager && stager->ops->lend ? relay : UCP_RELAY_NONE;
+    return stager && stager->ops.memory.has_buffers ? relay : UCP_RELAY_NONE;
 }
 
 static void receive_indirectly(ucp_transfer_t *transfer, const ucp_offer_t *offer)

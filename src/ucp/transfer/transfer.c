@@ -139,7 +139,7 @@ static void finish(ucp_transfer_t *transfer)
     if (transfer->fed || transfer->timed)
         ucp_feed_end(transfer);
     if (transfer->holds_key)
-        transfer->iface->ops->release_key(worker->uct.context, &transfer->own_key);
+        transfer->iface->ops.copier.release_key(worker->uct.context, &transfer->own_key);
     if (status != UCS_OK && transfer->far_id && peer->status == UCS_OK)
         ucp_peer_tell_verdict(peer, UCP_RECORD_END, transfer->far_id,
                               status == UCS_ERR_CANCELED ? UCS_ERR_CONNECTION_RESET : status);

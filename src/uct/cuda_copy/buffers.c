@@ -4,7 +4,6 @@
 #include "ucs/sys/fd.h"
 #include "uct/cuda/allocation.h"
 
-#include <stdlib.h>
 #include <sys/mman.h>
 
 static bool map_segment(uct_cuda_buffers_t *buffers)
@@ -40,7 +39,7 @@ static void *pin_another(uct_cuda_buffers_t *buffers, const void *device_memory)
     return pinned->host;
 }
 
-void *uct_cuda_buffers_take_pinned(uct_cuda_buffers_t *buffers, const void *device_memory)
+void *uct_cuda_buffers_take(uct_cuda_buffers_t *buffers, const void *device_memory)
 {
     if (!buffers->idle)
         return pin_another(buffers, device_memory);
@@ -49,20 +48,9 @@ void *uct_cuda_buffers_take_pinned(uct_cuda_buffers_t *buffers, const void *devi
     return buffers->pinned[first].host;
 }
 
-void *uct_cuda_buffers_take(uct_cuda_buffers_t *buffers, const void *device_memory)
-{
-    return uct_cuda_buffers_take_pinned(buffers, device_memory) ?: malloc(UCT_STAGE_SIZE);
-}
-
 void uct_cuda_buffers_put(uct_cuda_buffers_t *buffers, void *buffer)
 {
-    for (unsigned i = 0; i < buffers->count; i++) {
-        if (buffers->pinned[i].host == buffer) {
-            buffers->idle |= UINT64_C(1) << i;
-            return;
-        }
-    }
-    free(buffer);
+    buffers->idle |= UINT64_C(1) << ((char *)buffer - buffers->segment) / UCT_STAGE_SIZE;
 }
 
 void uct_cuda_buffers_destroy(uct_cuda_buffers_t *buffers)

@@ -1,11 +1,10 @@
-/* The staging buffers that an iface lends. A bounded number are pinned and kept, in a segment that
- * local peers can map. Borrowers beyond that get ordinary memory, which is slower but makes nobody
- * wait for another's transfer. */
+/* An iface's staging buffers. A bounded number are pinned and kept, in a segment that local peers
+ * can map. */
 #pragma once
 
 #include "ucs/sys/shmem.h"
 #include "uct/cuda/pinned.h"
-#include "uct/transport.h"
+#include "uct/memory.h"
 
 enum {
     UCT_CUDA_PINNED_BUFFERS = UCT_STAGE_SEGMENT_SIZE / UCT_STAGE_SIZE
@@ -22,9 +21,6 @@ typedef struct {
 } uct_cuda_buffers_t;
 
 /* Null if there is none to be had. */
-void *uct_cuda_buffers_take_pinned(uct_cuda_buffers_t *buffers, const void *device_memory);
-
-/* Null if memory ran out. */
 void *uct_cuda_buffers_take(uct_cuda_buffers_t *buffers, const void *device_memory);
 void uct_cuda_buffers_put(uct_cuda_buffers_t *buffers, void *buffer);
 void uct_cuda_buffers_destroy(uct_cuda_buffers_t *buffers);

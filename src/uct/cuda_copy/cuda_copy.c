@@ -9,8 +9,6 @@
 
 #include "ucs/log/log.h"
 
-#include <stdlib.h>
-
 typedef struct {
     uct_cuda_iface_t cuda;
     uct_cuda_buffers_t buffers;
@@ -22,18 +20,13 @@ static copy_iface_t *iface_of(uct_iface_t *iface)
     return container_of(iface, copy_iface_t, cuda.super);
 }
 
-static ucs_status_t open_iface(uct_worker_t *worker, uct_iface_t **opened)
+static ucs_status_t open_iface(uct_iface_t *super)
 {
-    copy_iface_t *iface = calloc(1, sizeof(*iface));
-    if (!iface) {
-        ucs_error("cannot open cuda_copy: out of memory");
-        return UCS_ERR_NO_MEMORY;
-    }
+    copy_iface_t *iface = iface_of(super);
     /* The worker has met its first GPU buffer, though it may be long before that is copied. */
     uct_cuda_context_prepare_current();
     uct_cuda_iface_init(&iface->cuda);
-    uct_cuda_markers_init(&iface->markers, worker);
-    *opened = &iface->cuda.super;
+    uct_cuda_markers_init(&iface->markers, super->worker);
     return UCS_OK;
 }
 
@@ -42,7 +35,6 @@ static void close_iface(uct_iface_t *super)
     copy_iface_t *iface = iface_of(super);
     uct_cuda_iface_cleanup(&iface->cuda);
     uct_cuda_buffers_destroy(&iface->buffers);
-    free(iface);
 }
 
 /* Starts a copy with `host` in place of its far buffer, under a ticket of its own. */
@@ -104,31 +96,21 @@ static ucs_status_t stage(uct_iface_t *super, uct_copy_t *copy)
     return start(lane, copy, (void *)(uintptr_t)copy->far);
 }
 
-static void *borrow(uct_iface_t *iface, const void *device_memory)
-{
-    return uct_cuda_buffers_take(&iface_of(iface)->buffers, device_memory);
-}
-
-static void give_back(uct_iface_t *iface, void *buffer)
-{
-    uct_cuda_buffers_put(&iface_of(iface)->buffers, buffer);
-}
-
-static ucs_status_t lend(uct_iface_t *iface, const void *device_memory, uct_loan_t *loan)
+static ucs_status_t get_buffer(uct_iface_t *iface, const void *device_memory, uct_buffer_t *buffer)
 {
     uct_cuda_buffers_t *buffers = &iface_of(iface)->buffers;
-    if (!(loan->address = uct_cuda_buffers_take_pinned(buffers, device_memory)))
+    if (!(buffer->address = uct_cuda_buffers_take(buffers, device_memory)))
         return buffers->count ? UCS_ERR_BUSY : UCS_ERR_NO_MEMORY;
-    loan->length = ucs_min(loan->length, UCT_STAGE_SIZE);
-    loan->far = (char *)loan->address - buffers->segment;
-    loan->key.length = sizeof(buffers->handle);
-    memcpy(loan->key.bytes, &buffers->handle, sizeof(buffers->handle));
+    buffer->length = ucs_min(buffer->length, UCT_STAGE_SIZE);
+    buffer->far = (char *)buffer->address - buffers->segment;
+    buffer->key.length = sizeof(buffers->handle);
+    memcpy(buffer->key.bytes, &buffers->handle, sizeof(buffers->handle));
     return UCS_OK;
 }
 
-static void take_back(uct_iface_t *iface, const uct_loan_t *loan)
+static void put_buffer(uct_iface_t *iface, void *address, size_t length)
 {
-    give_back(iface, loan->address);
+    uct_cuda_buffers_put(&iface_of(iface)->buffers, address);
 }
 
 static ucs_status_t mark(uct_iface_t *super, void *stream, uct_copy_t *marker)
@@ -202,20 +184,20 @@ static void release(void *address)
 }
 
 const uct_ops_t uct_cuda_copy_ops = {
-    .devices = uct_cuda_devices,
-    .open = open_iface,
-    .close = close_iface,
     .progress = progress,
     .arm = arm,
-    .stage = stage,
-    .borrow = borrow,
-    .give_back = give_back,
-    .lend = lend,
-    .take_back = take_back,
-    .mark = mark,
-    .unmark = unmark,
-    .prepare = prepare,
-    .allocate = allocate,
-    .release = release,
-    .exposure = &uct_cuda_exposure,
+    .iface_size = sizeof(copy_iface_t),
+    .open = open_iface,
+    .close = close_iface,
+    .describe.devices = uct_cuda_devices,
+    .memory.has_buffers = true,
+    .memory.stage = stage,
+    .memory.get_buffer = get_buffer,
+    .memory.put_buffer = put_buffer,
+    .memory.mark = mark,
+    .memory.unmark = unmark,
+    .memory.prepare = prepare,
+    .memory.allocate = allocate,
+    .memory.release = release,
+    .memory.exposure = &uct_cuda_exposure,
 };

@@ -1,6 +1,6 @@
 /* GPU memory as a network card needs to see it. */
 #pragma once
 
-#include "uct/transport.h"
+#include "uct/memory.h"
 
 extern const uct_exposure_t uct_cuda_exposure;

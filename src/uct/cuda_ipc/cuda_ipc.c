@@ -111,19 +111,14 @@ static void detach(void *shared)
     ucs_service_release();
 }
 
-static ucs_status_t open_iface(uct_worker_t *worker, uct_iface_t **opened)
+static ucs_status_t open_iface(uct_iface_t *super)
 {
-    ipc_iface_t *iface = calloc(1, sizeof(*iface));
-    if (!iface) {
-        ucs_error("cannot open cuda_ipc: out of memory");
-        return UCS_ERR_NO_MEMORY;
-    }
-    const ucs_settings_t *settings = &worker->context->settings;
+    ipc_iface_t *iface = iface_of(super);
+    const ucs_settings_t *settings = &super->worker->context->settings;
     uct_cuda_iface_init(&iface->cuda);
     iface->cuda.retire = retire;
     iface->cache_limit = settings->cuda_ipc_cache ? settings->cuda_ipc_cache_regions : 0;
     join();
-    *opened = &iface->cuda.super;
     return UCS_OK;
 }
 
@@ -135,7 +130,6 @@ static void close_iface(uct_iface_t *super)
     leave(&super->worker->context->settings);
     ucs_map_destroy(&iface->explained);
     free(iface->routes);
-    free(iface);
 }
 
 static ucs_status_t refuse(ipc_iface_t *iface, const uct_link_t *link, const char *action,
@@ -240,8 +234,8 @@ static bool reaches(ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_a
     return !result;
 }
 
-static uct_copier_t choose_copier(uct_iface_t *super, uct_link_t *link, const uct_key_t *packed,
-                                  const void *buffer, size_t length)
+static uct_copier_t who_copies(uct_iface_t *super, uct_link_t *link, const uct_key_t *packed,
+                               const void *buffer, size_t length)
 {
     ipc_iface_t *iface = iface_of(super);
     const uct_cuda_key_t *key = unpack(link, packed);
@@ -363,15 +357,15 @@ static ucs_status_t queue_copy(uct_iface_t *super, uct_link_t *link, const uct_k
     return UCS_INPROGRESS;
 }
 
-/* Relaying. */
+/* Staging. */
 
-static ucs_status_t lend(uct_iface_t *super, const void *device_memory, uct_loan_t *loan)
+static ucs_status_t get_buffer(uct_iface_t *super, const void *device_memory, uct_buffer_t *buffer)
 {
     ipc_iface_t *iface = iface_of(super);
     uct_cuda_allocation_t memory;
     CUdeviceptr address;
-    CUresult result = uct_cuda_allocation_of(device_memory, loan->length, &memory)
-                          ?: uct_cuda_depot_take(super, &memory, &address, &loan->length);
+    CUresult result = uct_cuda_allocation_of(device_memory, buffer->length, &memory)
+                          ?: uct_cuda_depot_take(super, &memory, &address, &buffer->length);
     if (result == CUDA_ERROR_NOT_READY)
         return UCS_ERR_BUSY;
     if (result) {
@@ -383,18 +377,13 @@ static ucs_status_t lend(uct_iface_t *super, const void *device_memory, uct_loan
         return uct_cuda_status(result);
     }
 
-    loan->far = address;
-    loan->address = (void *)(uintptr_t)address;
-    ucs_status_t status =
-        uct_cuda_key_pack(super->worker->context, loan->address, loan->length, &loan->key);
+    buffer->far = address;
+    buffer->address = (void *)(uintptr_t)address;
+    ucs_status_t status = uct_cuda_key_pack(super->worker->context, buffer->address, buffer->length,
+                                            UCT_ACCESS_READ | UCT_ACCESS_WRITE, &buffer->key);
     if (status != UCS_OK)
-        uct_cuda_depot_put(super, address, loan->length);
+        uct_cuda_depot_put(super, buffer->address, buffer->length);
     return status;
-}
-
-static void take_back(uct_iface_t *iface, const uct_loan_t *loan)
-{
-    uct_cuda_depot_put(iface, loan->far, loan->length);
 }
 
 static ucs_status_t stage(uct_iface_t *super, uct_copy_t *copy)
@@ -449,19 +438,21 @@ static void forget(uct_iface_t *super, const uct_identity_t *peer)
 }
 
 const uct_ops_t uct_cuda_ipc_ops = {
-    .attach = attach,
-    .detach = detach,
-    .devices = uct_cuda_devices,
-    .open = open_iface,
-    .close = close_iface,
     .progress = progress,
     .arm = uct_cuda_iface_arm,
-    .pack_key = uct_cuda_key_pack,
-    .copier = choose_copier,
-    .copy = queue_copy,
-    .forget = forget,
-    .print_peer = print_peer,
-    .stage = stage,
-    .lend = lend,
-    .take_back = take_back,
+    .iface_size = sizeof(ipc_iface_t),
+    .open = open_iface,
+    .close = close_iface,
+    .attach = attach,
+    .detach = detach,
+    .describe.devices = uct_cuda_devices,
+    .describe.print_peer = print_peer,
+    .copier.pack_key = uct_cuda_key_pack,
+    .copier.who_copies = who_copies,
+    .copier.copy = queue_copy,
+    .copier.forget = forget,
+    .memory.has_buffers = true,
+    .memory.stage = stage,
+    .memory.get_buffer = get_buffer,
+    .memory.put_buffer = uct_cuda_depot_put,
 };

@@ -109,11 +109,11 @@ CUresult uct_cuda_depot_take(const uct_iface_t *user, const uct_cuda_allocation_
     return result;
 }
 
-void uct_cuda_depot_put(const uct_iface_t *user, CUdeviceptr address, size_t length)
+void uct_cuda_depot_put(uct_iface_t *user, void *address, size_t length)
 {
     pthread_mutex_lock(&lock);
     ucs_list_for_each (block_t, block, &blocks, node) {
-        size_t offset = address - block->address;
+        size_t offset = (uintptr_t)address - block->address;
         /* A block that went with its context may have had the same addresses. */
         if (block->user == user && offset < UCT_CUDA_DEPOT_BLOCK &&
             block->taken & UCS_BIT(offset / UNIT)) {

@@ -17,7 +17,7 @@ enum {
  * CUDA_ERROR_NOT_READY if all the room is in use. */
 CUresult uct_cuda_depot_take(const uct_iface_t *user, const uct_cuda_allocation_t *beside,
                              CUdeviceptr *address, size_t *length);
-void uct_cuda_depot_put(const uct_iface_t *user, CUdeviceptr address, size_t length);
+void uct_cuda_depot_put(uct_iface_t *user, void *address, size_t length);
 
 /* Frees an iface's blocks, even those that it has not put back. A stalled peer that uses one later
  * either has a mapping that keeps it apart from new memory, or fails to map it. */

@@ -93,7 +93,7 @@ static void explain_once(const void *address, CUresult result)
 }
 
 ucs_status_t uct_cuda_key_pack(const uct_context_t *context, const void *address, size_t length,
-                               uct_key_t *key)
+                               unsigned access, uct_key_t *key)
 {
     uct_cuda_key_t *packed = (uct_cuda_key_t *)key->bytes;
     uct_cuda_allocation_t memory;

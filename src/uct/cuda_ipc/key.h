@@ -1,8 +1,8 @@
 /* What a process tells its peers so that they can map one of its allocations. */
 #pragma once
 
+#include "uct/copier.h"
 #include "uct/cuda_ipc/desk.h"
-#include "uct/transport.h"
 
 typedef struct UCS_WIRE {
     uint64_t process;
@@ -22,4 +22,4 @@ static inline uct_cuda_span_t uct_cuda_key_span(const uct_cuda_key_t *key)
 }
 
 ucs_status_t uct_cuda_key_pack(const uct_context_t *context, const void *address, size_t length,
-                               uct_key_t *key);
+                               unsigned access, uct_key_t *key);

@@ -50,8 +50,8 @@ static unsigned usable_lanes(const ib_link_t *link, const job_t *job)
     return lanes;
 }
 
-uct_copier_t ib_copier(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
-                       const void *local, size_t length)
+uct_copier_t ib_who_copies(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
+                           const void *local, size_t length)
 {
     return open_lanes(ib_link(link), ib_key(key)) ? UCT_COPIER_LOCAL : UCT_COPIER_NONE;
 }

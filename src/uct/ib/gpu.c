@@ -15,7 +15,7 @@ static const uct_exposure_t *exposure(const uct_context_t *context)
     uct_reason_t why;
     int id = uct_context_stager(context, UCS_MEMORY_TYPE_CUDA, why);
     const uct_ops_t *ops = id < 0 ? NULL : uct_transport_ops(id, why);
-    return ops ? ops->exposure : NULL;
+    return ops ? ops->memory.exposure : NULL;
 }
 
 bool ib_gpu_locate(const uct_context_t *context, int device, char bus_id[static UCT_BUS_ID_SIZE])

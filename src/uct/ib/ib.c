@@ -1,10 +1,7 @@
 /* The transport's operations, and its progress. */
 #include "uct/ib/ib.h"
 
-#include "ucs/log/log.h"
 #include "uct/ib/key.h"
-
-#include <stdlib.h>
 
 static UCS_OUT_OF_LINE void fail_rail(ib_iface_t *iface, ib_rail_t *rail)
 {
@@ -123,13 +120,13 @@ static unsigned ib_progress(uct_iface_t *base)
     return events;
 }
 
-static bool ib_has_input(uct_iface_t *base)
+static uct_input_t ib_input(uct_iface_t *base)
 {
     ib_iface_t *iface = ib_iface(base);
     ucs_for_each_bit (index, iface->polled_rails)
         if (has_completions(iface, &iface->rails[index]))
-            return true;
-    return false;
+            return UCT_INPUT_WAITS;
+    return UCT_INPUT_NONE;
 }
 
 /* Only a completion that comes after the request rings the channel, so the queues are read last. */
@@ -144,7 +141,7 @@ static bool ib_arm(uct_iface_t *base)
             return false;
         rail->armed = true;
     }
-    return !ib_has_input(base);
+    return ib_input(base) == UCT_INPUT_NONE;
 }
 
 static size_t ib_address(uct_iface_t *iface, void *section)
@@ -153,15 +150,17 @@ static size_t ib_address(uct_iface_t *iface, void *section)
     return sizeof(ib_fabric_t);
 }
 
-static bool ib_reaches(uct_iface_t *iface, const void *section, size_t length, uct_reason_t why)
+static unsigned ib_routes(uct_iface_t *iface, const uct_identity_t *peer, const void *section,
+                          size_t length, uct_route_t *routes, uct_reason_t why)
 {
     const ib_port_t *port = ib_iface(iface)->domain->ports;
+    routes[0] = (uct_route_t){0};
     if (length == sizeof(port->fabric) && !memcmp(section, &port->fabric, length))
-        return true;
+        return 1;
     snprintf(why, UCT_REASON_MAX,
              "the peer's ports are not on the fabric of %.32s (see UCX_NET_DEVICES on both sides)",
              port->device.name);
-    return false;
+    return 0;
 }
 
 static void hear_event(ib_listener_t *listener, const struct ibv_async_event *event)
@@ -194,20 +193,15 @@ static void hear_event(ib_listener_t *listener, const struct ibv_async_event *ev
     }
 }
 
-static ucs_status_t ib_open(uct_worker_t *worker, uct_iface_t **opened)
+static ucs_status_t ib_open(uct_iface_t *base)
 {
-    ib_iface_t *iface = calloc(1, sizeof(*iface));
-    if (!iface) {
-        ucs_error("rc_verbs: out of memory");
-        return UCS_ERR_NO_MEMORY;
-    }
-    iface->domain = ib_domain(worker->context);
+    ib_iface_t *iface = ib_iface(base);
+    iface->domain = ib_domain(base->worker->context);
     iface->listener.hear = hear_event;
     ucs_list_init(&iface->listener.node);
     ucs_list_init(&iface->links);
     ucs_list_init(&iface->closing);
     ucs_list_init(&iface->backlog);
-    *opened = &iface->iface;
     return UCS_OK;
 }
 
@@ -226,32 +220,32 @@ static void ib_close(uct_iface_t *base)
         ucs_map_destroy(&iface->links_by_qp[i]);
     }
     ib_domain_tidy(iface->domain);
-    free(iface);
 }
 
 const uct_ops_t uct_rc_verbs_ops = {
-    .attach = ib_attach,
-    .detach = ib_detach,
-    .devices = ib_devices,
-    .print_device = ib_print_device,
-    .open = ib_open,
-    .close = ib_close,
     .progress = ib_progress,
     .arm = ib_arm,
-    .has_input = ib_has_input,
-    .address = ib_address,
-    .reaches = ib_reaches,
-    .offer = ib_offer,
-    .agree = ib_agree,
-    .connect = ib_connect,
-    .disconnect = ib_disconnect,
-    .backlog = ib_backlog,
-    .acknowledged = ib_acknowledged,
-    .lingering = ib_lingering,
-    .pack_key = ib_pack_key,
-    .pack_receive_key = ib_pack_receive_key,
-    .pack_checked_key = ib_pack_checked_key,
-    .release_key = ib_release_key,
-    .copier = ib_copier,
-    .copy = ib_copy,
+    .input = ib_input,
+    .iface_size = sizeof(ib_iface_t),
+    .open = ib_open,
+    .close = ib_close,
+    .attach = ib_attach,
+    .detach = ib_detach,
+    .describe.devices = ib_devices,
+    .describe.print_device = ib_print_device,
+    .lane.address = ib_address,
+    .lane.routes = ib_routes,
+    .lane.offer = ib_offer,
+    .lane.agree = ib_agree,
+    .lane.connect = ib_connect,
+    .lane.disconnect = ib_disconnect,
+    .lane.backlog = ib_backlog,
+    .lane.acknowledged = ib_acknowledged,
+    .lane.lingering = ib_lingering,
+    .copier.pack_key = ib_pack_key,
+    .copier.has_exact_keys = true,
+    .copier.keys_need_release = true,
+    .copier.release_key = ib_release_key,
+    .copier.who_copies = ib_who_copies,
+    .copier.copy = ib_copy,
 };

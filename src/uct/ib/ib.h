@@ -239,8 +239,8 @@ void ib_lane_suspend(ib_lane_t *lane);
 void ib_lanes_mend(ib_link_t *link);
 
 /* copy.c */
-uct_copier_t ib_copier(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
-                       const void *local, size_t length);
+uct_copier_t ib_who_copies(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
+                           const void *local, size_t length);
 ucs_status_t ib_copy(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key, uct_copy_t *copy);
 void ib_piece_ended(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *completion);
 void ib_copies_advance(ib_link_t *link);

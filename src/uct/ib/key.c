@@ -2,8 +2,17 @@
 
 #include "uct/ib/pin.h"
 
-static ucs_status_t pack(const ib_pin_t *pin, uct_key_t *key)
+ucs_status_t ib_pack_key(const uct_context_t *context, const void *address, size_t length,
+                         unsigned access, uct_key_t *key)
 {
+    ib_domain_t *domain = ib_domain(context);
+    const ib_pin_t *pin;
+    if (access & UCT_ACCESS_EXACT)
+        pin = ib_pin_exactly(domain, address, length, access & ~UCT_ACCESS_EXACT);
+    else if (access & UCT_ACCESS_WRITE)
+        pin = ib_pin_for_peer(domain, address, length);
+    else
+        pin = ib_pin(domain, address, length);
     if (!pin)
         return UCS_ERR_UNSUPPORTED;
     ib_key_t *packed = (ib_key_t *)key->bytes;
@@ -16,24 +25,6 @@ static ucs_status_t pack(const ib_pin_t *pin, uct_key_t *key)
     }
     key->length = sizeof(*packed);
     return UCS_OK;
-}
-
-ucs_status_t ib_pack_key(const uct_context_t *context, const void *address, size_t length,
-                         uct_key_t *key)
-{
-    return pack(ib_pin(ib_domain(context), address, length), key);
-}
-
-ucs_status_t ib_pack_receive_key(const uct_context_t *context, const void *address, size_t length,
-                                 uct_key_t *key)
-{
-    return pack(ib_pin_for_peer(ib_domain(context), address, length), key);
-}
-
-ucs_status_t ib_pack_checked_key(const uct_context_t *context, const void *address, size_t length,
-                                 unsigned access, uct_key_t *key)
-{
-    return pack(ib_pin_exactly(ib_domain(context), address, length, access), key);
 }
 
 void ib_release_key(const uct_context_t *context, const uct_key_t *key)

@@ -12,11 +12,7 @@ typedef struct UCS_WIRE {
 } ib_key_t;
 
 ucs_status_t ib_pack_key(const uct_context_t *context, const void *address, size_t length,
-                         uct_key_t *key);
-ucs_status_t ib_pack_receive_key(const uct_context_t *context, const void *address, size_t length,
-                                 uct_key_t *key);
-ucs_status_t ib_pack_checked_key(const uct_context_t *context, const void *address, size_t length,
-                                 unsigned access, uct_key_t *key);
+                         unsigned access, uct_key_t *key);
 void ib_release_key(const uct_context_t *context, const uct_key_t *key);
 
 /* Null if a peer's key is malformed. */

@@ -1,5 +1,4 @@
 /* A worker's link to itself. Records wait in an inbox for progress, like anyone else's. */
-#include "ucs/log/log.h"
 #include "uct/worker.h"
 
 #include <stdlib.h>
@@ -99,7 +98,6 @@ static uct_link_t *self_connect(uct_iface_t *iface, uct_handshake_t *handshake)
     self->link.write = self_write;
     self->link.own_claims = self->link.peer_claims = self->claims;
     self->connected = true;
-    ucs_list_init(&self->inbox);
     return &self->link;
 }
 
@@ -111,15 +109,8 @@ static void self_disconnect(uct_link_t *link)
     self->connected = false;
 }
 
-static ucs_status_t self_pack_key(const uct_context_t *context, const void *address, size_t length,
-                                  uct_key_t *key)
-{
-    key->length = 0;
-    return UCS_OK;
-}
-
-static uct_copier_t self_copier(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
-                                const void *local, size_t length)
+static uct_copier_t self_who_copies(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
+                                    const void *local, size_t length)
 {
     return UCT_COPIER_LOCAL;
 }
@@ -138,21 +129,24 @@ static unsigned self_devices(const uct_context_t *context, uct_device_t *devices
     return 1;
 }
 
-static ucs_status_t self_open(uct_worker_t *worker, uct_iface_t **iface)
+static ucs_status_t self_open(uct_iface_t *iface)
 {
-    self_t *self = calloc(1, sizeof(*self));
-    if (!self) {
-        ucs_error("self: out of memory");
-        return UCS_ERR_NO_MEMORY;
-    }
-    *iface = &self->iface;
+    ucs_list_init(&container_of(iface, self_t, iface)->inbox);
     return UCS_OK;
 }
 
-static void self_close(uct_iface_t *iface)
-{
-    free(container_of(iface, self_t, iface));
-}
+static const uct_ops_t ops = {
+    .progress = self_progress,
+    .arm = self_arm,
+    .iface_size = sizeof(self_t),
+    .open = self_open,
+    .describe.devices = self_devices,
+    .lane.connect = self_connect,
+    .lane.disconnect = self_disconnect,
+    .lane.backlog = self_backlog,
+    .copier.who_copies = self_who_copies,
+    .copier.copy = self_copy,
+};
 
 const uct_transport_t uct_self = {
     .name = "self",
@@ -163,18 +157,5 @@ const uct_transport_t uct_self = {
     .latency_ns = 30,
     .bandwidth_mb = 15000,
     .eager_max = INBOX_BODY_MAX,
-    .ops =
-        &(const uct_ops_t){
-            .devices = self_devices,
-            .open = self_open,
-            .close = self_close,
-            .progress = self_progress,
-            .arm = self_arm,
-            .connect = self_connect,
-            .disconnect = self_disconnect,
-            .backlog = self_backlog,
-            .pack_key = self_pack_key,
-            .copier = self_copier,
-            .copy = self_copy,
-        },
+    .ops = &ops,
 };

@@ -66,15 +66,8 @@ static bool attached(sm_link_t *link)
     return link->attach == SM_ATTACH_WORKS;
 }
 
-ucs_status_t sm_pack_key(const uct_context_t *context, const void *address, size_t length,
-                         uct_key_t *key)
-{
-    key->length = 0; /* the address is all that it takes */
-    return UCS_OK;
-}
-
-uct_copier_t sm_copier(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
-                       const void *local, size_t length)
+uct_copier_t sm_who_copies(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
+                           const void *local, size_t length)
 {
     if (!attached(sm_link(link)))
         return UCT_COPIER_NONE;

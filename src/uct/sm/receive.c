@@ -192,13 +192,13 @@ unsigned sm_progress(uct_iface_t *base)
     return events;
 }
 
-bool sm_has_input(uct_iface_t *base)
+uct_input_t sm_input(uct_iface_t *base)
 {
     sm_iface_t *iface = sm_iface(base);
     ucs_list_for_each (sm_link_t, link, &iface->polled, node)
         if (has_record(link))
-            return true;
-    return atomic_load(&iface->bell->rung);
+            return UCT_INPUT_WAITS;
+    return atomic_load(&iface->bell->rung) ? UCT_INPUT_WAITS : UCT_INPUT_NONE;
 }
 
 /* Each side raises its flag, fences, and then looks, so at least one of them sees the other. */
@@ -215,7 +215,7 @@ bool sm_arm(uct_iface_t *base)
             return false;
     }
     atomic_thread_fence(memory_order_seq_cst);
-    return !sm_has_input(base);
+    return sm_input(base) == UCT_INPUT_NONE;
 }
 
 void sm_socket_ready(ucs_watch_t *watch, uint32_t events)

@@ -219,7 +219,6 @@ static void sm_close(uct_iface_t *base)
     if (iface->bell)
         munmap(iface->bell, sizeof(*iface->bell));
     ucs_fd_close(&iface->bell_fd);
-    free(iface);
 }
 
 /* The program may move, so the path is made absolute if a socket's address has room for that. */
@@ -263,19 +262,15 @@ static const char *set_up(sm_iface_t *iface, uct_worker_t *worker)
     return NULL;
 }
 
-static ucs_status_t sm_open(uct_worker_t *worker, uct_iface_t **opened)
+static ucs_status_t sm_open(uct_iface_t *iface)
 {
-    sm_iface_t *iface = calloc(1, sizeof(*iface));
-    const char *failed = iface ? set_up(iface, worker) : "start";
-    if (failed) {
-        ucs_status_t status = ucs_errno_status(errno);
-        ucs_error("sm: cannot %s: %s", failed, ucs_errno_text(errno));
-        if (iface)
-            sm_close(&iface->iface);
-        return status;
-    }
-    *opened = &iface->iface;
-    return UCS_OK;
+    const char *failed = set_up(sm_iface(iface), iface->worker);
+    if (!failed)
+        return UCS_OK;
+    ucs_status_t status = ucs_errno_status(errno);
+    ucs_error("sm: cannot %s: %s", failed, ucs_errno_text(errno));
+    sm_close(iface);
+    return status;
 }
 
 static unsigned sm_devices(const uct_context_t *context, uct_device_t *devices, uct_reason_t why)
@@ -283,6 +278,28 @@ static unsigned sm_devices(const uct_context_t *context, uct_device_t *devices, 
     devices[0] = (uct_device_t){"memory", "rings and cross-memory attach"};
     return 1;
 }
+
+static const uct_ops_t ops = {
+    .progress = sm_progress,
+    .arm = sm_arm,
+    .input = sm_input,
+    .iface_size = sizeof(sm_iface_t),
+    .open = sm_open,
+    .close = sm_close,
+    .describe.devices = sm_devices,
+    .lane.routes = sm_routes,
+    .lane.routes_by_identity = true,
+    .lane.offer = sm_offer,
+    .lane.agree = map_peer_bell,
+    .lane.connect = sm_connect,
+    .lane.disconnect = sm_disconnect,
+    .lane.backlog = sm_poll_link,
+    .lane.acknowledged = sm_acknowledged,
+    .lane.rivals_copier = true,
+    .lane.has_room = sm_has_room,
+    .copier.who_copies = sm_who_copies,
+    .copier.copy = sm_copy,
+};
 
 const uct_transport_t uct_sm = {
     .name = "sm",
@@ -297,24 +314,5 @@ const uct_transport_t uct_sm = {
     .bandwidth_mb = 10000,
     .eager_max = 64 * UCS_KIB,
     .direct_from = sm_direct_from,
-    .ops =
-        &(const uct_ops_t){
-            .devices = sm_devices,
-            .open = sm_open,
-            .close = sm_close,
-            .progress = sm_progress,
-            .arm = sm_arm,
-            .has_input = sm_has_input,
-            .routes = sm_routes,
-            .offer = sm_offer,
-            .agree = map_peer_bell,
-            .connect = sm_connect,
-            .disconnect = sm_disconnect,
-            .backlog = sm_poll_link,
-            .has_room = sm_has_room,
-            .acknowledged = sm_acknowledged,
-            .pack_key = sm_pack_key,
-            .copier = sm_copier,
-            .copy = sm_copy,
-        },
+    .ops = &ops,
 };

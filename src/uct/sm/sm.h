@@ -129,7 +129,7 @@ void sm_wake_peer(sm_link_t *link);
 
 /* receive.c */
 unsigned sm_progress(uct_iface_t *iface);
-bool sm_has_input(uct_iface_t *iface);
+uct_input_t sm_input(uct_iface_t *iface);
 bool sm_arm(uct_iface_t *iface);
 void sm_poll_link(uct_link_t *link);
 void sm_forget_link(sm_link_t *link);
@@ -137,8 +137,6 @@ void sm_socket_ready(ucs_watch_t *watch, uint32_t events);
 
 /* attach.c */
 size_t sm_direct_from(void);
-ucs_status_t sm_pack_key(const uct_context_t *context, const void *address, size_t length,
-                         uct_key_t *key);
-uct_copier_t sm_copier(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
-                       const void *local, size_t length);
+uct_copier_t sm_who_copies(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
+                           const void *local, size_t length);
 ucs_status_t sm_copy(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key, uct_copy_t *copy);

@@ -182,7 +182,7 @@ size_t tcp_address(uct_iface_t *base, void *section)
     return iface->device_count * sizeof(tcp_endpoint_t);
 }
 
-void tcp_next_door(void *section, size_t length)
+void tcp_imagine_neighbour(void *section, size_t length)
 {
     tcp_endpoint_t *endpoints = section;
     for (size_t i = 0; i < length / sizeof(*endpoints); i++)

@@ -215,27 +215,30 @@ static void tcp_disconnect(uct_link_t *base)
     free(link);
 }
 
-static void tcp_close(uct_iface_t *iface)
+static ucs_status_t tcp_open(uct_iface_t *base)
 {
-    free(tcp_iface(iface));
-}
-
-static ucs_status_t tcp_open(uct_worker_t *worker, uct_iface_t **opened)
-{
-    tcp_iface_t *iface = calloc(1, sizeof(*iface));
-    if (!iface) {
-        ucs_error("tcp: out of memory");
-        return UCS_ERR_NO_MEMORY;
-    }
+    tcp_iface_t *iface = tcp_iface(base);
     ucs_list_init(&iface->links);
     ucs_list_init(&iface->backlog);
-    ucs_status_t status = tcp_listen(iface, worker);
-    if (status == UCS_OK)
-        *opened = &iface->iface;
-    else
-        free(iface);
-    return status;
+    return tcp_listen(iface, base->worker);
 }
+
+static const uct_ops_t ops = {
+    .progress = tcp_progress,
+    .arm = tcp_arm,
+    .iface_size = sizeof(tcp_iface_t),
+    .open = tcp_open,
+    .describe.devices = tcp_devices,
+    .describe.imagine_neighbour = tcp_imagine_neighbour,
+    .lane.address = tcp_address,
+    .lane.routes = tcp_routes,
+    .lane.established = tcp_spill_start,
+    .lane.connect = tcp_connect,
+    .lane.disconnect = tcp_disconnect,
+    .lane.backlog = tcp_backlog,
+    .lane.acknowledged = tcp_acknowledged,
+    .lane.lingering = tcp_lingering,
+};
 
 const uct_transport_t uct_tcp = {
     .name = "tcp",
@@ -245,21 +248,5 @@ const uct_transport_t uct_tcp = {
     .latency_ns = 5000,
     .bandwidth_mb = 2500,
     .eager_max = 512 * UCS_KIB,
-    .ops =
-        &(const uct_ops_t){
-            .devices = tcp_devices,
-            .open = tcp_open,
-            .close = tcp_close,
-            .progress = tcp_progress,
-            .arm = tcp_arm,
-            .address = tcp_address,
-            .next_door = tcp_next_door,
-            .routes = tcp_routes,
-            .greeted = tcp_spill_start,
-            .connect = tcp_connect,
-            .disconnect = tcp_disconnect,
-            .backlog = tcp_backlog,
-            .acknowledged = tcp_acknowledged,
-            .lingering = tcp_lingering,
-        },
+    .ops = &ops,
 };

@@ -90,7 +90,7 @@ void tcp_give_up(tcp_link_t *link, int error);
 unsigned tcp_devices(const uct_context_t *context, uct_device_t *devices, uct_reason_t why);
 ucs_status_t tcp_listen(tcp_iface_t *iface, uct_worker_t *worker);
 size_t tcp_address(uct_iface_t *iface, void *section);
-void tcp_next_door(void *section, size_t length);
+void tcp_imagine_neighbour(void *section, size_t length);
 unsigned tcp_routes(uct_iface_t *iface, const uct_identity_t *peer, const void *section,
                     size_t length, uct_route_t *routes, uct_reason_t why);
 const char *tcp_device_of(const tcp_iface_t *iface, int socket);

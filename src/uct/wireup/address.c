@@ -22,7 +22,7 @@ size_t uct_address_pack(uct_worker_t *worker, bool network_only, uct_address_t *
         uct_iface_t *iface = worker->ifaces[id];
         uct_section_t *section = (void *)((char *)address + length);
         section->transport = id;
-        section->length = iface->ops->address ? iface->ops->address(iface, section->bytes) : 0;
+        section->length = iface->ops.lane.address(iface, section->bytes);
         length += sizeof(*section) + section->length;
     }
     uct_seal(&address->seal, magic, length);
@@ -39,8 +39,8 @@ void uct_address_imagine(uct_worker_t *worker, uct_distance_t distance, uct_addr
     for (unsigned id = 0; id < uct_transport_count && distance > UCT_DISTANCE_HOST; id++) {
         size_t length;
         const void *section = uct_address_section(address, id, &length);
-        if (section && worker->ifaces[id]->ops->next_door)
-            worker->ifaces[id]->ops->next_door((void *)section, length);
+        if (section)
+            worker->ifaces[id]->ops.describe.imagine_neighbour((void *)section, length);
     }
 }
 

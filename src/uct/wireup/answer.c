@@ -53,8 +53,8 @@ bool uct_welcome(uct_worker_t *worker, uct_conversation_t *conversation)
 
     uct_mail_t *mail = uct_mail_create();
     int error = mail ? 0 : ENOMEM;
-    if (!error && iface->ops->offer)
-        error = iface->ops->offer(iface, handshake);
+    if (!error)
+        error = iface->ops.lane.offer(iface, handshake);
     if (!error)
         error = uct_greeting_say(worker, conversation, welcome);
 

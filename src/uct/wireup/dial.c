@@ -242,8 +242,8 @@ static int answer_challenge(attempt_t *attempt)
 {
     uct_iface_t *iface = attempt->dial->worker->ifaces[attempt->way.transport];
     int error = hear(attempt, UCT_GREETING_CHALLENGE);
-    if (!error && iface->ops->offer)
-        error = iface->ops->offer(iface, &attempt->conversation.handshake);
+    if (!error)
+        error = iface->ops.lane.offer(iface, &attempt->conversation.handshake);
     if (error)
         return error;
     attempt->state = REQUESTED;
@@ -258,8 +258,8 @@ static int hear_welcome(attempt_t *attempt)
     if (!error && attempt->conversation.heard.from.worker != attempt->dial->peer)
         error = ESTALE;
     uct_iface_t *iface = attempt->dial->worker->ifaces[attempt->way.transport];
-    if (!error && iface->ops->agree)
-        error = iface->ops->agree(iface, &attempt->conversation.handshake);
+    if (!error)
+        error = iface->ops.lane.agree(iface, &attempt->conversation.handshake);
     return error;
 }
 

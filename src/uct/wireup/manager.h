@@ -5,7 +5,7 @@
 #pragma once
 
 #include "ucs/config/settings.h"
-#include "uct/transport.h"
+#include "uct/lane.h"
 
 #include <netinet/in.h>
 

@@ -48,7 +48,7 @@ static unsigned routes_of(uct_worker_t *worker, const uct_address_t *peer, uct_t
         return 0;
     }
     uct_iface_t *iface = worker->ifaces[id];
-    return iface->ops->routes(iface, &peer->identity, section, length, routes, why);
+    return iface->ops.lane.routes(iface, &peer->identity, section, length, routes, why);
 }
 
 /* A listener's port, if there is one, comes first. */
@@ -61,7 +61,7 @@ static unsigned all_routes_of(uct_worker_t *worker, const uct_address_t *peer,
         size_t length = 0;
         const void *section = uct_address_section(peer, id, &length);
         uct_iface_t *iface = worker->ifaces[id];
-        if (!iface->ops->reaches(iface, section, section ? length : 0, why))
+        if (!iface->ops.lane.routes(iface, &peer->identity, section, length, routes, why))
             return 0;
         id = uct_transport_id(transport->greets_through);
     }
@@ -133,8 +133,8 @@ bool uct_rules_out(uct_worker_t *worker, const uct_identity_t *peer, const uct_a
     if (address)
         return !all_routes_of(worker, address, id, NULL, routes, why);
     uct_iface_t *iface = worker->ifaces[id];
-    bool needs_no_address = iface && iface->ops->routes && !iface->ops->address;
-    return needs_no_address && !iface->ops->routes(iface, peer, NULL, 0, routes, why);
+    return iface && iface->ops.lane.routes_by_identity &&
+           !iface->ops.lane.routes(iface, peer, NULL, 0, routes, why);
 }
 
 int uct_route_connect(const uct_route_t *route)

@@ -87,8 +87,7 @@ void uct_session_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t
         mail->status = UCS_ERR_NO_MEMORY;
     }
     uct_iface_t *iface = worker->ifaces[transport];
-    if (iface->ops->greeted)
-        iface->ops->greeted(iface, &mail->handshake);
+    iface->ops.lane.established(iface, &mail->handshake);
     uct_mail_post(worker, mail);
 }
 
@@ -121,7 +120,7 @@ void uct_session_adopt(uct_worker_t *worker, uct_mail_t *mail)
 
     const char *transport = uct_transports[mail->transport]->name;
     uct_iface_t *iface = worker->ifaces[mail->transport];
-    uct_link_t *link = iface->ops->connect(iface, &mail->handshake);
+    uct_link_t *link = iface->ops.lane.connect(iface, &mail->handshake);
     if (!link) {
         ucs_status_t status = ucs_errno_status(errno);
         ucs_error("cannot set up the %s connection to worker %016" PRIx64 ": %s", transport, peer,

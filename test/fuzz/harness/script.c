@@ -37,7 +37,7 @@ uct_link_t *script_adopt(const char *transport, int bell_fd, int *socket_fd)
 
     uct_worker_t *worker = &victim.worker->uct;
     uct_iface_t *iface = worker->ifaces[mail.transport];
-    CHECK(!iface->ops->offer || !iface->ops->offer(iface, &mail.handshake));
+    CHECK(!iface->ops.lane.offer(iface, &mail.handshake));
     uct_session_adopt(worker, &mail);
     uct_handshake_close(&mail.handshake);
     CHECK(!ucs_list_empty(&worker->links));

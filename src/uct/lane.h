@@ -1,0 +1,89 @@
+/* The lane contract: carrying ordered records between two workers. A connection is a uct_link_t
+ * (see link.h), whose write() is the transport's too. Wire-up makes one in these steps:
+ *
+ *   the side that connects                    the side that accepts
+ *   routes()      reads the peer's address    address()     wrote it
+ *   offer()                                   offer()       has the peer's parameters
+ *   agree()       has the peer's parameters
+ *   established(), then connect()             established(), then connect() */
+#pragma once
+
+#include "uct/types.h"
+
+#include <sys/socket.h>
+
+enum {
+    UCT_SECTION_MAX = 320, /* a transport's part of a worker address */
+    UCT_ROUTES_MAX = 16,
+    UCT_GREETING_FDS = 2,
+    UCT_TERMS_MAX = 160,
+};
+
+/* A socket address at which a peer may answer. */
+typedef struct {
+    struct sockaddr_storage remote;
+    socklen_t length;
+    struct sockaddr_storage source;    /* AF_UNSPEC lets the kernel choose */
+    bool exclusive;                    /* only the peer can be listening there */
+    const struct uct_manager *manager; /* null for a plain socket; see wireup/manager.h */
+} uct_route_t;
+
+/* What a transport says of one connection in a greeting. */
+typedef struct {
+    uint8_t length;
+    uint8_t bytes[UCT_TERMS_MAX];
+} uct_terms_t;
+
+/* What offer() has built for a connection that may yet come to nothing. */
+typedef struct uct_draft {
+    void (*discard)(struct uct_draft *draft);
+} uct_draft_t;
+
+/* A connected socket whose greeting has passed, with the descriptors that came with it. Whoever
+ * keeps a descriptor sets it to -1 here, and whoever keeps the draft, to null. */
+typedef struct {
+    uct_identity_t peer;
+    bool dialled; /* by this side */
+    int socket;
+    int sent[UCT_GREETING_FDS];     /* made by offer() for this connection */
+    int received[UCT_GREETING_FDS]; /* from the peer's offer() */
+    uct_terms_t own_terms, peer_terms;
+    uct_draft_t *draft;
+} uct_handshake_t;
+
+typedef struct {
+    /* Writes this worker's section of the address, and returns its length. Default: none. */
+    size_t (*address)(uct_iface_t *iface, void *section);
+
+    /* Lists the ways to a peer, best first. Returns how many, or none with the reason. A transport
+     * with no sockets of its own lists one blank route if it reaches the peer. */
+    unsigned (*routes)(uct_iface_t *iface, const uct_identity_t *peer, const void *section,
+                       size_t length, uct_route_t *routes, uct_reason_t why);
+    bool routes_by_identity; /* routes() needs no section */
+
+    /* The handshake: offer() prepares the descriptors and parameters to send, and after
+     * established() the connection waits for its worker. These run under the service lock, on any
+     * thread. A result is zero or an errno. Default: nothing to do. */
+    int (*offer)(uct_iface_t *iface, uct_handshake_t *handshake);
+    int (*agree)(uct_iface_t *iface, uct_handshake_t *handshake);
+    void (*established)(uct_iface_t *iface, uct_handshake_t *handshake);
+
+    /* Makes a link, and calls uct_link_init() on it. On failure errno says why. */
+    uct_link_t *(*connect)(uct_iface_t *iface, uct_handshake_t *handshake);
+    void (*disconnect)(uct_link_t *link);
+
+    /* Tells that the link's queue is no longer empty: progress() must write it. */
+    void (*backlog)(uct_link_t *link);
+
+    /* For a link that sets `written`: how much of that is in the peer's ring, kernel or NIC. The
+     * rest must get there without the peer's application. It is also asked of a broken link. */
+    uint64_t (*acknowledged)(uct_link_t *link);
+
+    /* Whether disconnecting now could lose output that was accepted. Default: no. */
+    bool (*lingering)(uct_link_t *link);
+
+    /* The link is about as fast as the transport's copier, so bulk data may take either. Then
+     * has_room() tells whether a short header and this much body would be written whole now. */
+    bool rivals_copier;
+    bool (*has_room)(uct_link_t *link, size_t body_length);
+} uct_lane_ops_t;
