@@ -90,20 +90,19 @@ static void report_odd_names(const ucs_name_list_t *tls)
     }
 }
 
-#define CARDS "/sys/class/infiniband/"
+#define NICS "/sys/class/infiniband/"
 
 /* sysfs shows the ports that libibverbs cannot reach, too. */
 static bool allows_an_rdma_port(const ucs_name_list_t *devices)
 {
     glob_t ports;
     bool allowed = false;
-    if (glob(CARDS "*/ports/*", GLOB_NOSORT, NULL, &ports))
+    if (glob(NICS "*/ports/*", GLOB_NOSORT, NULL, &ports))
         return false;
     for (size_t i = 0; i < ports.gl_pathc && !allowed; i++) {
-        const char *card = ports.gl_pathv[i] + strlen(CARDS);
+        const char *nic = ports.gl_pathv[i] + strlen(NICS);
         char name[128];
-        snprintf(name, sizeof(name), "%.*s:%s", (int)strcspn(card, "/"), card,
-                 strrchr(card, '/') + 1);
+        snprintf(name, sizeof(name), "%.*s:%s", (int)strcspn(nic, "/"), nic, strrchr(nic, '/') + 1);
         allowed = uct_name_list_allows(devices, name);
     }
     globfree(&ports);
@@ -111,10 +110,10 @@ static bool allows_an_rdma_port(const ucs_name_list_t *devices)
 }
 
 /* The name may end in a port number. */
-static bool names_a_card(const char *name)
+static bool names_a_nic(const char *name)
 {
     char path[64 + UCS_NAME_MAX];
-    snprintf(path, sizeof(path), CARDS "%.*s", (int)strcspn(name, ":"), name);
+    snprintf(path, sizeof(path), NICS "%.*s", (int)strcspn(name, ":"), name);
     return access(path, F_OK) == 0;
 }
 
@@ -128,7 +127,7 @@ static void report_absent_devices(const ucs_name_list_t *devices)
         const struct if_nameindex *each = interfaces;
         for (; each->if_name && !ucs_is_word(each->if_name, name); each++)
             near = near ?: ucs_nearest_name(name, (const char *const *)&each->if_name, 1);
-        if (!each->if_name && !names_a_card(name))
+        if (!each->if_name && !names_a_nic(name))
             ucs_warn("UCX_NET_DEVICES: this host has no '%s'; %s%s", name,
                      near ? "the nearest name is " : "weft_info -d lists what it has", near ?: "");
     }

@@ -22,8 +22,7 @@ typedef enum {
 
 typedef struct {
     /* Fills in the key's length and bytes for a buffer. It may run on any thread. An error means
-     * that peers cannot reach this buffer directly. Default: an empty key, as the address will do.
-     */
+     * that peers cannot reach this buffer directly. Default: an empty key; the address will do. */
     ucs_status_t (*pack_key)(const uct_context_t *context, const void *address, size_t length,
                              unsigned access, uct_key_t *key);
     bool has_exact_keys; /* its hardware checks keys, so UCT_ACCESS_EXACT may be asked for */

@@ -16,7 +16,7 @@ enum {
     UCT_SECTION_MAX = 320, /* a transport's part of a worker address */
     UCT_ROUTES_MAX = 16,
     UCT_GREETING_FDS = 2,
-    UCT_TERMS_MAX = 160,
+    UCT_PARAMS_MAX = 160,
 };
 
 /* A socket address at which a peer may answer. */
@@ -31,8 +31,8 @@ typedef struct {
 /* What a transport says of one connection in a greeting. */
 typedef struct {
     uint8_t length;
-    uint8_t bytes[UCT_TERMS_MAX];
-} uct_terms_t;
+    uint8_t bytes[UCT_PARAMS_MAX];
+} uct_lane_params_t;
 
 /* What offer() has built for a connection that may yet come to nothing. */
 typedef struct uct_draft {
@@ -47,7 +47,7 @@ typedef struct {
     int socket;
     int sent[UCT_GREETING_FDS];     /* made by offer() for this connection */
     int received[UCT_GREETING_FDS]; /* from the peer's offer() */
-    uct_terms_t own_terms, peer_terms;
+    uct_lane_params_t own_params, peer_params;
     uct_draft_t *draft;
 } uct_handshake_t;
 

@@ -86,7 +86,7 @@ Test(staging, pipelines_in_order_through_a_bounded_number_of_pinned_buffers)
     }
     for (size_t i = 0; i < UCT_CUDA_PINNED_BUFFERS; i++)
         cr_assert_eq(pinned_buffer(ends[0]), buffers[i]);
-    cr_assert_eq(spy.pins, UCT_CUDA_PINNED_BUFFERS + 1, "the buffers, and one lane");
+    cr_assert_eq(spy.pins, UCT_CUDA_PINNED_BUFFERS + 1, "the buffers, and one stream");
 }
 
 Test(staging, refuses_a_range_beyond_the_allocation)

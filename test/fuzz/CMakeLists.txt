@@ -51,7 +51,7 @@ foreach(name ${targets})
 endforeach()
 
 if(TARGET weft_cuda)
-    # The desk answers on the real service thread.
+    # The descriptor server answers on the real service thread.
     add_fuzzer(cuda_key ${wrapped} cuIpcOpenMemHandle_v2 cuIpcCloseMemHandle)
     get_target_property(module_sources weft_cuda SOURCES)
     get_target_property(module_folder weft_cuda SOURCE_DIR)

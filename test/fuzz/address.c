@@ -1,4 +1,4 @@
-/* Worker addresses, from the seal to the dial. Every connection is refused. */
+/* Worker addresses, from the preamble to the dial. Every connection is refused. */
 #include "harness/sandbox.h"
 #include "harness/victim.h"
 
@@ -17,7 +17,7 @@ void target_init(void)
     victim_init("sm,tcp");
     victim_start();
     uct_address_pack(&victim.worker->uct, false, (uct_address_t *)own);
-    memcpy(magic, ((uct_seal_t *)own)->magic, sizeof(magic));
+    memcpy(magic, ((uct_preamble_t *)own)->magic, sizeof(magic));
     victim_stop();
 }
 
@@ -69,12 +69,13 @@ static void use(ucp_address_t *address)
 
 void target_run(input_t *input)
 {
-    bool sealed = !(take(input, 1) & UNSEALED) && input->length >= sizeof(uct_seal_t);
-    /* The API passes no length, so a caller vouches for as many bytes as a sound seal states. */
+    bool sealed = !(take(input, 1) & UNSEALED) && input->length >= sizeof(uct_preamble_t);
+    /* The API passes no length, so a caller vouches for as many bytes as a sound preamble states.
+     */
     size_t length = sealed ? input->length : ucs_max(input->length, UCT_ADDRESS_MAX);
     void *address = memcpy(calloc(1, length), input->bytes, input->length);
     if (sealed)
-        uct_seal(address, magic, length);
+        uct_preamble_write(address, magic, length);
     victim_start();
     use(address);
     victim_stop();

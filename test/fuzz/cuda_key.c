@@ -69,12 +69,12 @@ static CUdeviceptr allocate_in_pieces(void)
     return address;
 }
 
-static void allow_own_desk(void)
+static void allow_own_server(void)
 {
     const uct_cuda_key_t *key = (const uct_cuda_key_t *)keys[IN_TWO_PIECES].bytes;
     struct sockaddr_storage address = {.ss_family = AF_UNIX};
     int length = snprintf(((struct sockaddr_un *)&address)->sun_path + 1, 64,
-                          "weft-cuda-%016" PRIx64, key->pass.desk);
+                          "weft-cuda-%016" PRIx64, key->pass.server);
     sandbox_allow(&address, offsetof(struct sockaddr_un, sun_path) + 1 + length);
 }
 
@@ -112,7 +112,7 @@ static ucs_status_t try_copy(input_t *input)
 
 void target_run(input_t *input)
 {
-    allow_own_desk();
+    allow_own_server();
     for (unsigned count = 0; input->length && count < 4; count++)
         try_copy(input);
     uct_identity_t peer = victim_peer();
@@ -138,7 +138,7 @@ void target_init(void)
                                 UCT_ACCESS_READ | UCT_ACCESS_WRITE, &keys[kind]) == UCS_OK);
 
     /* The keys work until they are garbled. */
-    allow_own_desk();
+    allow_own_server();
     for (uint8_t variant = 0; variant < 8; variant++)
         CHECK(try_copy(&(input_t){(uint8_t[]){variant, 100}, 2}) == UCS_OK);
 }

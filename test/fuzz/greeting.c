@@ -107,9 +107,9 @@ static int take_connection(int door, const uct_route_t *route, const ucp_ep_para
 static size_t pack_peer_address(uct_address_t *address)
 {
     size_t length = uct_address_pack(&victim.worker->uct, false, address);
-    uct_seal_t own = address->seal;
+    uct_preamble_t own = address->preamble;
     address->identity = victim_peer();
-    uct_seal(&address->seal, own.magic, length);
+    uct_preamble_write(&address->preamble, own.magic, length);
     return length;
 }
 
@@ -174,10 +174,10 @@ static void prove(int line, uct_transcript_t *transcript, uint8_t which, input_t
         uint8_t terms[UINT8_MAX];
     } said = {0};
     if (recv(line, &said, sizeof(said.greeting), MSG_DONTWAIT) > 0 &&
-        said.greeting.terms_length <= UCT_TERMS_MAX)
+        said.greeting.params_length <= UCT_PARAMS_MAX)
         uct_transcript_add(transcript, &said.greeting, said.terms);
     ucs_copy(&said, bytes.bytes, bytes.length);
-    if (said.greeting.terms_length <= UCT_TERMS_MAX)
+    if (said.greeting.params_length <= UCT_PARAMS_MAX)
         said.greeting.proof = uct_transcript_add(transcript, &said.greeting, said.terms);
     say(line, which, (input_t){(const uint8_t *)&said, bytes.length});
 }
@@ -187,9 +187,9 @@ static void answer(int line, input_t bytes)
     uct_call_t call = {0};
     uct_address_t *address = (uct_address_t *)call.answer.address;
     size_t length = ucs_max(pack_peer_address(address), bytes.length);
-    uct_seal_t own = address->seal;
+    uct_preamble_t own = address->preamble;
     garble(address, length, &bytes);
-    uct_seal(&address->seal, own.magic, length);
+    uct_preamble_write(&address->preamble, own.magic, length);
     say(line, 0, (input_t){(const uint8_t *)&call.answer, sizeof(call.answer)});
 }
 

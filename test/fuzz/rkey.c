@@ -82,14 +82,14 @@ static void use(ucp_rkey_h rkey)
 void target_run(input_t *input)
 {
     uint8_t variant = take(input, 1), bytes[KEY_ROOM] = {0};
-    const uct_seal_t *real = keys[(variant & ALLOCATED) != 0].bytes;
+    const uct_preamble_t *real = keys[(variant & ALLOCATED) != 0].bytes;
     size_t length = (uint16_t)(real->length + take(input, 2)) % KEY_ROOM;
     memcpy(bytes, real, real->length);
     garble(bytes, sizeof(bytes), input);
     if (variant & UNSEALED || length < sizeof(*real))
         length = sizeof(bytes);
     else
-        uct_seal((uct_seal_t *)bytes, real->magic, length);
+        uct_preamble_write((uct_preamble_t *)bytes, real->magic, length);
 
     victim_start();
     int peer;

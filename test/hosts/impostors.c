@@ -202,10 +202,10 @@ STORY(impostors, recorded_greetings_are_of_no_use_and_cost_nothing, STAGED)
     check_still_serves(&server);
 }
 
-/* The magic number, the version and the length of the terms have their own stories. */
+/* The magic number, the version and the length of the parameters have their own stories. */
 static void alter_each_byte(uint16_t port, int unused)
 {
-    for (size_t at = offsetof(uct_greeting_t, kind); at < offsetof(uct_greeting_t, terms_length);
+    for (size_t at = offsetof(uct_greeting_t, kind); at < offsetof(uct_greeting_t, params_length);
          at++) {
         dialler_t dialler = get_challenged(call_port(port), NULL);
         uct_greeting_t request = request_of(&dialler, TRANSPORT_TCP, someone);

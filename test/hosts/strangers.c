@@ -31,7 +31,7 @@ static void talk_nonsense(uint16_t port, int times)
         CHECK_EQ(reply.from.worker | reply.from.host | reply.proof.low, 0);
         await_hang_up(fd);
 
-        hello.terms_length = UCT_TERMS_MAX + 1;
+        hello.params_length = UCT_PARAMS_MAX + 1;
         await_hang_up(say_to_port(port, &hello, sizeof(hello)));
     }
 }
@@ -279,13 +279,13 @@ STORY(strangers, an_address_of_another_version_or_over_the_limit_is_refused, STA
     uct_address_t *address = (uct_address_t *)stage->ranks[0].address;
     ucp_ep_params_t params = endpoint_params(address);
     ucp_ep_h ep;
-    address->seal.version++;
+    address->preamble.version++;
     CHECK_STATUS(ucp_ep_create(me.worker, &params, &ep), UCS_ERR_INVALID_ADDR);
     CHECK_LOGGED("another wire version");
 
-    address->seal.version--;
-    address->seal.length = UCT_ADDRESS_MAX + 1;
-    address->seal.length_check = ~address->seal.length;
+    address->preamble.version--;
+    address->preamble.length = UCT_ADDRESS_MAX + 1;
+    address->preamble.length_check = ~address->preamble.length;
     uint64_t before = bytes_allocated();
     CHECK_STATUS(ucp_ep_create(me.worker, &params, &ep), UCS_ERR_INVALID_ADDR);
     CHECK_EQ(bytes_allocated(), before);

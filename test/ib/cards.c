@@ -175,7 +175,7 @@ STORY(cards, a_second_card_that_dies_in_mid_transfer_hangs_nothing, STRICT(""),
 STORY(cards, the_cache_makes_room_for_queues, .on = ON_VERBS, .given = GIVEN_NOTHING,
       .env = ONE_RAIL)
 {
-    /* The second queue pair is a lane, which has no smaller size to try. */
+    /* The second queue pair is for RDMA, and has no smaller size to try. */
     static const saboteur_tally_t calls[] = {
         {"ibv_reg_mr_iova2", 0}, {"ibv_create_cq", 0}, {"ibv_create_srq", 0}, {"ibv_create_qp", 1}};
     const size_t size = 40 * KIB;

@@ -112,7 +112,7 @@ STORY(faults, the_card_refuses_the_key_of_unmapped_memory, .on = ON_VERBS, .logs
         CHECK_BLANK(memory, MEDIUM);
     }
 
-    /* The lanes that this ended are mended for the next transfer but one, at the latest. */
+    /* The queue pairs that this ended are mended for the next transfer but one, at the latest. */
     ROUND_TRIP(MEDIUM);
     uint64_t copied = traffic("rc_verbs", "rndv_copy");
     ROUND_TRIP(MEDIUM);

@@ -52,7 +52,7 @@ static const char *ranking(const char *listed, const char *gpu)
     unsigned count = strlen(listed), order[countof(cards)];
     for (unsigned i = 0; i < count; i++)
         ids[i] = cards[listed[i] - '0'];
-    uct_ib_rank_cards(ids, count, gpu, order);
+    uct_ib_rank_nics(ids, count, gpu, order);
     for (unsigned i = 0; i < count; i++)
         digits[i] = listed[order[i]];
     digits[count] = '\0';

@@ -92,7 +92,7 @@ ucs_status_t ucp_export_pack(ucp_region_t *region, void **buffer_p, size_t *size
         packed = region->import->packed;
     else if ((status = describe(region, &packed)) != UCS_OK)
         return status;
-    uct_seal(&packed.seal, UCP_EXPORT_MAGIC, sizeof(packed));
+    uct_preamble_write(&packed.preamble, UCP_EXPORT_MAGIC, sizeof(packed));
 
     void *buffer = malloc(sizeof(packed));
     if (!buffer)

@@ -3,14 +3,14 @@
 #pragma once
 
 #include "ucp/context/region.h"
-#include "uct/seal.h"
+#include "uct/preamble.h"
 
 /* What ucp_memh_pack() makes begins with one of these. */
 #define UCP_KEY_MAGIC    "WftK"
 #define UCP_EXPORT_MAGIC "WftX"
 
 typedef struct UCS_WIRE {
-    uct_seal_t seal;
+    uct_preamble_t preamble;
     uint64_t host, process;
     uint64_t address, length;
     uint16_t protection;

@@ -79,10 +79,10 @@ static ucs_status_t reach(ucp_import_t *import, const ucp_context_t *context)
 /* Returns what is wrong with bytes that came from outside, or null. */
 static const char *fault_of(const ucp_packed_export_t *packed)
 {
-    if (!strncmp(packed->seal.magic, UCP_KEY_MAGIC, sizeof(packed->seal.magic)))
+    if (!strncmp(packed->preamble.magic, UCP_KEY_MAGIC, sizeof(packed->preamble.magic)))
         return "it is a key, packed without UCP_MEMH_PACK_FLAG_EXPORT";
     const char *fault =
-        uct_seal_fault(&packed->seal, UCP_EXPORT_MAGIC, sizeof(*packed), sizeof(*packed));
+        uct_preamble_fault(&packed->preamble, UCP_EXPORT_MAGIC, sizeof(*packed), sizeof(*packed));
     if (!fault && (!packed->gate.inode || packed->length > UINTPTR_MAX - packed->address))
         fault = "it is malformed";
     return fault;

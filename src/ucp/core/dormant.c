@@ -17,7 +17,7 @@ ucs_status_t ucp_dormant_create(ucp_worker_t *worker, const uct_address_t *addre
     if (status != UCS_OK)
         return status;
 
-    uct_address_t *copy = malloc(address->seal.length);
+    uct_address_t *copy = malloc(address->preamble.length);
     ucp_ep_t *ep = *made = copy ? ucp_ep_new(worker, 0) : NULL;
     if (!ep || !ucs_map_put(&worker->dormant_eps, address->identity.worker, ep)) {
         if (ep)
@@ -25,7 +25,7 @@ ucs_status_t ucp_dormant_create(ucp_worker_t *worker, const uct_address_t *addre
         free(copy);
         return UCS_ERR_NO_MEMORY;
     }
-    ep->dormant_address = memcpy(copy, address, address->seal.length);
+    ep->dormant_address = memcpy(copy, address, address->preamble.length);
     ep->dormant_transport = transport;
     return UCS_OK;
 }

@@ -19,7 +19,7 @@ struct ucp_listener {
     ucs_list_t node;
     ucp_worker_t *worker;
     uint64_t number;
-    uct_door_t *door;
+    uct_acceptor_t *acceptor;
     struct sockaddr_storage address;
     ucp_listener_conn_handler_t on_request;
     ucp_listener_accept_handler_t on_endpoint;
@@ -72,10 +72,10 @@ static ucs_status_t open_listener(ucp_listener_h listener, const ucp_listener_pa
     if (status != UCS_OK)
         return status;
 
-    listener->door =
-        uct_door_open(&listener->worker->uct, &listener->address,
-                      ucs_socket_ip_length(listener->address.ss_family), listener->number);
-    if (listener->door)
+    listener->acceptor =
+        uct_acceptor_open(&listener->worker->uct, &listener->address,
+                          ucs_socket_ip_length(listener->address.ss_family), listener->number);
+    if (listener->acceptor)
         return UCS_OK;
     /* Applications look for a free port by trying, so a taken one is not worth a line. */
     char text[UCS_SOCKET_TEXT_MAX];
@@ -117,7 +117,7 @@ void ucp_listener_destroy(ucp_listener_h listener)
         return;
     ucp_worker_t *worker = listener->worker;
     ucp_worker_enter(worker);
-    uct_door_close(listener->door);
+    uct_acceptor_close(listener->acceptor);
     ucs_list_remove(&listener->node);
     free(listener);
     ucp_worker_leave(worker);

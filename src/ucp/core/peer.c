@@ -84,12 +84,13 @@ ucs_status_t ucp_peer_at(ucp_worker_t *worker, const uct_address_t *address,
         return UCS_OK;
 
     ucs_status_t status = uct_reach(&worker->uct, address, shortcut, &peer->transport);
-    uct_address_t *copy = status == UCS_OK ? realloc(peer->address, address->seal.length) : NULL;
+    uct_address_t *copy =
+        status == UCS_OK ? realloc(peer->address, address->preamble.length) : NULL;
     if (!copy) {
         ucp_peer_prune(peer);
         return status ?: UCS_ERR_NO_MEMORY;
     }
-    peer->address = memcpy(copy, address, address->seal.length);
+    peer->address = memcpy(copy, address, address->preamble.length);
     return UCS_OK;
 }
 

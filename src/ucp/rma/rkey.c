@@ -85,7 +85,7 @@ ucs_status_t ucp_memh_pack(ucp_mem_h region, const ucp_memh_pack_params_t *param
         memcpy((char *)packed + *buffer_size_p, checked, ucp_key_size(checked));
         *buffer_size_p += ucp_key_size(checked);
     }
-    uct_seal(&packed->seal, magic, *buffer_size_p);
+    uct_preamble_write(&packed->preamble, magic, *buffer_size_p);
     *buffer_p = packed;
     return UCS_OK;
 }
@@ -157,17 +157,17 @@ static void attach(ucp_ep_t *ep, ucp_rkey_t *rkey)
 /* Returns what is wrong with bytes that came from outside, or null. */
 static const char *parse(const void *buffer, ucp_rkey_t *rkey)
 {
-    const uct_seal_t *seal = buffer;
+    const uct_preamble_t *preamble = buffer;
     const ucp_packed_key_t *packed = buffer;
-    if (!strncmp(seal->magic, UCP_EXPORT_MAGIC, sizeof(seal->magic)))
+    if (!strncmp(preamble->magic, UCP_EXPORT_MAGIC, sizeof(preamble->magic)))
         return "it is an exported handle, for ucp_mem_map()";
-    const char *fault = uct_seal_fault(seal, magic, offsetof(ucp_packed_key_t, key.bytes),
-                                       sizeof(*packed) + sizeof(uct_key_t));
+    const char *fault = uct_preamble_fault(preamble, magic, offsetof(ucp_packed_key_t, key.bytes),
+                                           sizeof(*packed) + sizeof(uct_key_t));
     if (fault)
         return fault;
     const size_t key_offset = offsetof(ucp_packed_key_t, key);
-    size_t first = ucs_min(key_offset + ucp_key_size(&packed->key), seal->length);
-    size_t rest = seal->length - first;
+    size_t first = ucs_min(key_offset + ucp_key_size(&packed->key), preamble->length);
+    size_t rest = preamble->length - first;
     rkey->checked = rest;
     bool whole =
         ucp_read_keyed(&rkey->packed, key_offset, buffer, first) &&

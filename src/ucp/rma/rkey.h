@@ -2,11 +2,11 @@
 #pragma once
 
 #include "ucp/core/ep.h"
-#include "uct/seal.h"
+#include "uct/preamble.h"
 
 /* The key's unused bytes are not packed. The region's checked key, if it has one, follows it. */
 typedef struct UCS_WIRE {
-    uct_seal_t seal;
+    uct_preamble_t preamble;
     uint64_t host, process;
     uint64_t region, secret;
     uint64_t address, length;

@@ -1,10 +1,10 @@
-/* Wakes a sleeping worker when a lane's stream has drained. */
+/* Wakes a sleeping worker when a stream has drained. */
 #pragma once
 
-#include "uct/cuda/lane.h"
+#include "uct/cuda/stream.h"
 
 /* Returns false if the worker cannot count on being woken. */
-bool uct_cuda_alarm_set(uct_cuda_lane_t *lane);
+bool uct_cuda_alarm_set(uct_cuda_stream_t *stream);
 
-/* After this the lane and its worker may be freed, whenever the driver gets round to the alarm. */
-void uct_cuda_alarm_cancel(uct_cuda_lane_t *lane);
+/* After this the stream and its worker may be freed, whenever the driver runs the alarm. */
+void uct_cuda_alarm_cancel(uct_cuda_stream_t *stream);

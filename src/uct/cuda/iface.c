@@ -8,7 +8,7 @@
 
 void uct_cuda_iface_init(uct_cuda_iface_t *iface)
 {
-    ucs_list_init(&iface->lanes);
+    ucs_list_init(&iface->streams);
 }
 
 static void stop_polling(uct_cuda_iface_t *iface)
@@ -28,29 +28,29 @@ static void abandon(uct_cuda_iface_t *iface, ucs_list_t *copies)
 
 void uct_cuda_iface_cleanup(uct_cuda_iface_t *iface)
 {
-    ucs_list_for_each (uct_cuda_lane_t, lane, &iface->lanes, node) {
+    ucs_list_for_each (uct_cuda_stream_t, stream, &iface->streams, node) {
         ucs_list_t queued = UCS_LIST_INIT(queued), flying = UCS_LIST_INIT(flying);
-        ucs_list_move(&queued, &lane->queued);
-        ucs_list_move(&flying, &lane->flying);
-        uct_cuda_lane_destroy(lane);
+        ucs_list_move(&queued, &stream->queued);
+        ucs_list_move(&flying, &stream->flying);
+        uct_cuda_stream_destroy(stream);
         abandon(iface, &queued);
         abandon(iface, &flying);
     }
     stop_polling(iface);
 }
 
-CUresult uct_cuda_iface_lane(uct_cuda_iface_t *iface, const uct_cuda_allocation_t *memory,
-                             uct_cuda_lane_t **lane)
+CUresult uct_cuda_iface_stream(uct_cuda_iface_t *iface, const uct_cuda_allocation_t *memory,
+                               uct_cuda_stream_t **stream)
 {
-    ucs_list_for_each (uct_cuda_lane_t, known, &iface->lanes, node) {
+    ucs_list_for_each (uct_cuda_stream_t, known, &iface->streams, node) {
         if (likely(known->context_id == memory->context_id)) {
-            *lane = known;
+            *stream = known;
             return CUDA_SUCCESS;
         }
     }
-    CUresult result = uct_cuda_lane_create(iface->super.worker, memory, lane);
+    CUresult result = uct_cuda_stream_create(iface->super.worker, memory, stream);
     if (!result)
-        ucs_list_append(&iface->lanes, &(*lane)->node);
+        ucs_list_append(&iface->streams, &(*stream)->node);
     return result;
 }
 
@@ -62,15 +62,15 @@ void uct_cuda_iface_complete(uct_cuda_iface_t *iface, uct_copy_t *copy, ucs_stat
     copy->done(copy, status);
 }
 
-static unsigned land(uct_cuda_iface_t *iface, uct_cuda_lane_t *lane)
+static unsigned land(uct_cuda_iface_t *iface, uct_cuda_stream_t *stream)
 {
     unsigned landed = 0;
     /* Copies that the completions start wait for the next call, so that this one ends. */
-    for (uint32_t last = lane->issued; !ucs_list_empty(&lane->flying); landed++) {
-        uct_copy_t *copy = ucs_list_first(&lane->flying, uct_copy_t, node);
+    for (uint32_t last = stream->issued; !ucs_list_empty(&stream->flying); landed++) {
+        uct_copy_t *copy = ucs_list_first(&stream->flying, uct_copy_t, node);
         uint32_t ticket = copy->scratch[UCT_CUDA_TICKET];
         ucs_status_t status =
-            (int32_t)(ticket - last) > 0 ? UCS_INPROGRESS : uct_cuda_lane_poll(lane, ticket);
+            (int32_t)(ticket - last) > 0 ? UCS_INPROGRESS : uct_cuda_stream_poll(stream, ticket);
         if (status == UCS_INPROGRESS)
             break;
         uct_cuda_iface_complete(iface, copy, status);
@@ -80,8 +80,8 @@ static unsigned land(uct_cuda_iface_t *iface, uct_cuda_lane_t *lane)
 
 static bool has_work(const uct_cuda_iface_t *iface)
 {
-    ucs_list_for_each (uct_cuda_lane_t, lane, &iface->lanes, node)
-        if (!ucs_list_empty(&lane->flying) || !ucs_list_empty(&lane->queued))
+    ucs_list_for_each (uct_cuda_stream_t, stream, &iface->streams, node)
+        if (!ucs_list_empty(&stream->flying) || !ucs_list_empty(&stream->queued))
             return true;
     return false;
 }
@@ -90,30 +90,30 @@ unsigned uct_cuda_iface_progress(uct_iface_t *super)
 {
     uct_cuda_iface_t *iface = container_of(super, uct_cuda_iface_t, super);
     unsigned events = 0;
-    ucs_list_for_each (uct_cuda_lane_t, lane, &iface->lanes, node)
-        events += land(iface, lane);
+    ucs_list_for_each (uct_cuda_stream_t, stream, &iface->streams, node)
+        events += land(iface, stream);
     if (!iface->keep_polling && !has_work(iface))
         stop_polling(iface);
     return events;
 }
 
-static bool arm_lane(uct_cuda_lane_t *lane)
+static bool arm_stream(uct_cuda_stream_t *stream)
 {
-    if (ucs_list_empty(&lane->flying))
-        return ucs_list_empty(&lane->queued);
-    if (ucs_now() - lane->issued_at < STAY_AWAKE)
+    if (ucs_list_empty(&stream->flying))
+        return ucs_list_empty(&stream->queued);
+    if (ucs_now() - stream->issued_at < STAY_AWAKE)
         return false;
-    uct_cuda_lane_examine(lane);
-    const uct_copy_t *oldest = ucs_list_first(&lane->flying, uct_copy_t, node);
-    return uct_cuda_lane_poll(lane, oldest->scratch[UCT_CUDA_TICKET]) == UCS_INPROGRESS &&
-           uct_cuda_alarm_set(lane);
+    uct_cuda_stream_examine(stream);
+    const uct_copy_t *oldest = ucs_list_first(&stream->flying, uct_copy_t, node);
+    return uct_cuda_stream_poll(stream, oldest->scratch[UCT_CUDA_TICKET]) == UCS_INPROGRESS &&
+           uct_cuda_alarm_set(stream);
 }
 
 bool uct_cuda_iface_arm(uct_iface_t *super)
 {
     uct_cuda_iface_t *iface = container_of(super, uct_cuda_iface_t, super);
-    ucs_list_for_each (uct_cuda_lane_t, lane, &iface->lanes, node)
-        if (!arm_lane(lane))
+    ucs_list_for_each (uct_cuda_stream_t, stream, &iface->streams, node)
+        if (!arm_stream(stream))
             return false;
     return true;
 }

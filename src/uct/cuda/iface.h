@@ -1,13 +1,13 @@
-/* What the two CUDA transports' ifaces share: their lanes, and seeing copies through them. */
+/* What the two CUDA transports' ifaces share: their streams, and seeing copies through them. */
 #pragma once
 
-#include "uct/cuda/lane.h"
+#include "uct/cuda/stream.h"
 
 typedef struct uct_cuda_iface {
     uct_iface_t super;
-    ucs_list_t lanes;
+    ucs_list_t streams;
     bool polled;
-    bool keep_polling; /* the transport has work that is on no lane */
+    bool keep_polling; /* the transport has work that is on no stream */
 
     /* If not null, runs when the GPU has done with a copy, before its owner hears. */
     void (*retire)(struct uct_cuda_iface *iface, uct_copy_t *copy);
@@ -19,11 +19,11 @@ void uct_cuda_iface_init(uct_cuda_iface_t *iface);
 /* Waits for the copies that have started, and completes none. */
 void uct_cuda_iface_cleanup(uct_cuda_iface_t *iface);
 
-/* The lane for an allocation's context, made on first need. */
-CUresult uct_cuda_iface_lane(uct_cuda_iface_t *iface, const uct_cuda_allocation_t *memory,
-                             uct_cuda_lane_t **lane);
+/* The stream for an allocation's context, made on first need. */
+CUresult uct_cuda_iface_stream(uct_cuda_iface_t *iface, const uct_cuda_allocation_t *memory,
+                               uct_cuda_stream_t **stream);
 
-/* Says that a lane has a new copy, which no alarm of a sleeping worker covers. */
+/* Says that a stream has a new copy, which no alarm of a sleeping worker covers. */
 static inline void uct_cuda_iface_wake(uct_cuda_iface_t *iface)
 {
     if (!iface->polled || iface->super.worker->armed)

@@ -20,6 +20,5 @@ CUresult uct_cuda_pinned_adopt(uct_cuda_pinned_t *pinned, CUcontext context, voi
                                size_t size);
 void uct_cuda_pinned_destroy(uct_cuda_pinned_t *pinned);
 
-/* Enters the memory's context unless that has been destroyed, when its handle is not safe to use.
- */
+/* Enters the memory's context unless that has been destroyed, when its handle is unsafe. */
 CUresult uct_cuda_pinned_enter(const uct_cuda_pinned_t *pinned, uct_cuda_visit_t *visit);

@@ -38,35 +38,35 @@ static void close_iface(uct_iface_t *super)
 }
 
 /* Starts a copy with `host` in place of its far buffer, under a ticket of its own. */
-static ucs_status_t start(uct_cuda_lane_t *lane, uct_copy_t *copy, void *host)
+static ucs_status_t start(uct_cuda_stream_t *stream, uct_copy_t *copy, void *host)
 {
     uct_cuda_visit_t visit;
-    CUresult result = uct_cuda_enter(lane->pinned.context, &visit);
+    CUresult result = uct_cuda_enter(stream->pinned.context, &visit);
     if (likely(!result)) {
         CUdeviceptr device = (uintptr_t)copy->local;
-        result = copy->outbound ? cuMemcpyDtoHAsync(host, device, copy->length, lane->stream)
-                                : cuMemcpyHtoDAsync(device, host, copy->length, lane->stream);
+        result = copy->outbound ? cuMemcpyDtoHAsync(host, device, copy->length, stream->handle)
+                                : cuMemcpyHtoDAsync(device, host, copy->length, stream->handle);
         if (likely(!result)) {
             if (copy->done)
-                uct_cuda_lane_fly(lane, copy);
-            uct_cuda_lane_issue(lane);
+                uct_cuda_stream_fly(stream, copy);
+            uct_cuda_stream_issue(stream);
         }
         uct_cuda_leave(&visit);
     }
     return result ? uct_cuda_fail("copy between the GPU and the host", result) : UCS_INPROGRESS;
 }
 
-static ucs_status_t copy_and_wait(uct_cuda_lane_t *lane, uct_copy_t *copy)
+static ucs_status_t copy_and_wait(uct_cuda_stream_t *stream, uct_copy_t *copy)
 {
     /* For a short copy, a detour through pinned memory beats the driver's own staging. */
-    void *far = (void *)(uintptr_t)copy->far, *workspace = lane->board->workspace;
+    void *far = (void *)(uintptr_t)copy->far, *workspace = stream->board->workspace;
     bool detour = copy->length <= UCT_CUDA_WORKSPACE_SIZE;
     if (detour && !copy->outbound)
         ucs_copy(workspace, far, copy->length);
 
-    ucs_status_t status = start(lane, copy, detour ? workspace : far);
+    ucs_status_t status = start(stream, copy, detour ? workspace : far);
     if (status == UCS_INPROGRESS)
-        status = uct_cuda_lane_await(lane);
+        status = uct_cuda_stream_await(stream);
 
     if (detour && copy->outbound && status == UCS_OK)
         ucs_copy(far, workspace, copy->length);
@@ -80,20 +80,20 @@ static ucs_status_t stage(uct_iface_t *super, uct_copy_t *copy)
 
     uct_cuda_iface_t *iface = &iface_of(super)->cuda;
     uct_cuda_allocation_t memory;
-    uct_cuda_lane_t *lane;
+    uct_cuda_stream_t *stream;
     CUresult result = uct_cuda_allocation_of(copy->local, copy->length, &memory);
     if (unlikely(result == CUDA_ERROR_INVALID_VALUE)) {
         ucs_error("the %zu bytes at %p are not within one GPU allocation", copy->length,
                   copy->local);
         return UCS_ERR_INVALID_ADDR;
     }
-    if (unlikely(result || (result = uct_cuda_iface_lane(iface, &memory, &lane))))
+    if (unlikely(result || (result = uct_cuda_iface_stream(iface, &memory, &stream))))
         return uct_cuda_fail("prepare to copy GPU memory", result);
     if (!copy->done)
-        return copy_and_wait(lane, copy);
+        return copy_and_wait(stream, copy);
 
     uct_cuda_iface_wake(iface);
-    return start(lane, copy, (void *)(uintptr_t)copy->far);
+    return start(stream, copy, (void *)(uintptr_t)copy->far);
 }
 
 static ucs_status_t get_buffer(uct_iface_t *iface, const void *device_memory, uct_buffer_t *buffer)

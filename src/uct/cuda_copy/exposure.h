@@ -1,4 +1,4 @@
-/* GPU memory as a network card needs to see it. */
+/* GPU memory as a NIC needs to see it. */
 #pragma once
 
 #include "uct/memory.h"

@@ -5,9 +5,9 @@
 #include "ucs/sys/service.h"
 #include "uct/cuda/gpus.h"
 #include "uct/cuda_ipc/batch.h"
-#include "uct/cuda_ipc/depot.h"
-#include "uct/cuda_ipc/desk.h"
+#include "uct/cuda_ipc/fd_server.h"
 #include "uct/cuda_ipc/imports.h"
+#include "uct/cuda_ipc/staging_pool.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -37,15 +37,14 @@ typedef struct {
     uct_cuda_iface_t cuda;
     size_t cache_limit;
 
-    /* The local side of the copy that was queued last, or a null lane. An allocation cannot be
-     * freed under a copy, so until the next launch its other slices need no question to the driver.
-     */
+    /* The local side of the copy that was queued last, or a null stream. An allocation cannot be
+     * freed under a copy, so until the next launch its other slices need no driver call. */
     uct_cuda_allocation_t recent;
-    uct_cuda_lane_t *recent_lane;
+    uct_cuda_stream_t *recent_stream;
     hold_t *recent_hold;
 
     ucs_map_t explained; /* the processes for which a failure has been logged */
-    bool depot_explained;
+    bool pool_explained;
     route_t *routes;
     unsigned route_count;
 } ipc_iface_t;
@@ -73,7 +72,7 @@ static unsigned iface_count;
 
 static void join(void)
 {
-    uct_cuda_desk_hold();
+    uct_cuda_fd_server_hold();
     pthread_mutex_lock(&ifaces_lock);
     iface_count++;
     pthread_mutex_unlock(&ifaces_lock);
@@ -82,7 +81,7 @@ static void join(void)
 static void leave(const ucs_settings_t *settings)
 {
     uct_cuda_import_counts_t counts = {0};
-    uct_cuda_desk_release();
+    uct_cuda_fd_server_release();
     pthread_mutex_lock(&ifaces_lock);
     if (--iface_count == 0)
         counts = uct_cuda_imports_empty();
@@ -100,14 +99,14 @@ static bool attach(uct_context_t *context, uct_transport_id_t id, uct_reason_t w
         snprintf(why, UCT_REASON_MAX, "the service thread cannot start");
         return false;
     }
-    uct_cuda_desk_hold();
+    uct_cuda_fd_server_hold();
     context->shared[id] = context;
     return true;
 }
 
 static void detach(void *shared)
 {
-    uct_cuda_desk_release();
+    uct_cuda_fd_server_release();
     ucs_service_release();
 }
 
@@ -126,7 +125,7 @@ static void close_iface(uct_iface_t *super)
 {
     ipc_iface_t *iface = iface_of(super);
     uct_cuda_iface_cleanup(&iface->cuda);
-    uct_cuda_depot_leave(super);
+    uct_cuda_pool_leave(super);
     leave(&super->worker->context->settings);
     ucs_map_destroy(&iface->explained);
     free(iface->routes);
@@ -269,22 +268,23 @@ static CUresult find_own(const uct_cuda_key_t *key, const uct_copy_t *copy,
     return result ?: span.id == key->allocation ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-static CUresult queue_own(uct_cuda_lane_t *lane, const uct_cuda_key_t *key, uct_copy_t *copy)
+static CUresult queue_own(uct_cuda_stream_t *stream, const uct_cuda_key_t *key, uct_copy_t *copy)
 {
     uct_cuda_allocation_t far;
     CUresult result = find_own(key, copy, &far);
     if (result)
         return result;
     copy->scratch[HOLD] = 0;
-    uct_cuda_batch_add(lane, copy, copy->far, far.context_id == lane->context_id);
+    uct_cuda_batch_add(stream, copy, copy->far, far.context_id == stream->context_id);
     return CUDA_SUCCESS;
 }
 
-static CUresult queue_imported(ipc_iface_t *iface, const uct_link_t *link, uct_cuda_lane_t *lane,
-                               const uct_cuda_key_t *key, uct_copy_t *copy)
+static CUresult queue_imported(ipc_iface_t *iface, const uct_link_t *link,
+                               uct_cuda_stream_t *stream, const uct_cuda_key_t *key,
+                               uct_copy_t *copy)
 {
     hold_t *hold = iface->recent_hold;
-    if (hold && uct_cuda_import_matches(hold->import, key, lane->context_id)) {
+    if (hold && uct_cuda_import_matches(hold->import, key, stream->context_id)) {
         hold->reuses++;
     } else {
         hold = calloc(1, sizeof(*hold));
@@ -298,12 +298,13 @@ static CUresult queue_imported(ipc_iface_t *iface, const uct_link_t *link, uct_c
     }
     hold->copies++;
     copy->scratch[HOLD] = (uintptr_t)hold;
-    uct_cuda_batch_add(lane, copy, hold->import->mapping.address + (copy->far - key->base), true);
+    uct_cuda_batch_add(stream, copy, hold->import->mapping.address + (copy->far - key->base), true);
     return CUDA_SUCCESS;
 }
 
-static ucs_status_t copy_and_wait(ipc_iface_t *iface, const uct_link_t *link, uct_cuda_lane_t *lane,
-                                  const uct_cuda_key_t *key, const uct_copy_t *copy)
+static ucs_status_t copy_and_wait(ipc_iface_t *iface, const uct_link_t *link,
+                                  uct_cuda_stream_t *stream, const uct_cuda_key_t *key,
+                                  const uct_copy_t *copy)
 {
     uct_cuda_allocation_t own;
     uct_cuda_import_t *import = NULL;
@@ -312,22 +313,22 @@ static ucs_status_t copy_and_wait(ipc_iface_t *iface, const uct_link_t *link, uc
     if (result)
         return refuse(iface, link, "map the peer's buffer", result);
     CUdeviceptr far = import ? import->mapping.address + (copy->far - key->base) : copy->far;
-    ucs_status_t status = uct_cuda_batch_bypass(lane, copy, far);
+    ucs_status_t status = uct_cuda_batch_bypass(stream, copy, far);
     if (import)
         uct_cuda_import_release(import, 0, iface->cache_limit);
     return status;
 }
 
 /* Leaves the allocation of a copy's local buffer in iface->recent. */
-static CUresult find_local(ipc_iface_t *iface, const uct_copy_t *copy, uct_cuda_lane_t **lane)
+static CUresult find_local(ipc_iface_t *iface, const uct_copy_t *copy, uct_cuda_stream_t **stream)
 {
     uct_cuda_allocation_t *local = &iface->recent;
-    *lane = iface->recent_lane;
-    if (*lane &&
+    *stream = iface->recent_stream;
+    if (*stream &&
         uct_cuda_range_holds(local->base, local->size, (uintptr_t)copy->local, copy->length))
         return CUDA_SUCCESS;
     return uct_cuda_allocation_of(copy->local, copy->length, local)
-               ?: uct_cuda_iface_lane(&iface->cuda, local, lane);
+               ?: uct_cuda_iface_stream(&iface->cuda, local, stream);
 }
 
 static ucs_status_t queue_copy(uct_iface_t *super, uct_link_t *link, const uct_key_t *packed,
@@ -340,19 +341,19 @@ static ucs_status_t queue_copy(uct_iface_t *super, uct_link_t *link, const uct_k
     if (unlikely(!copy->length))
         return UCS_OK;
 
-    uct_cuda_lane_t *lane;
-    CUresult result = find_local(iface, copy, &lane);
-    iface->recent_lane = NULL;
+    uct_cuda_stream_t *stream;
+    CUresult result = find_local(iface, copy, &stream);
+    iface->recent_stream = NULL;
     if (unlikely(result))
         return refuse(iface, link, "use the local buffer", result);
     if (unlikely(!copy->done))
-        return copy_and_wait(iface, link, lane, key, copy);
+        return copy_and_wait(iface, link, stream, key, copy);
 
-    result = is_ours(iface, key) ? queue_own(lane, key, copy)
-                                 : queue_imported(iface, link, lane, key, copy);
+    result = is_ours(iface, key) ? queue_own(stream, key, copy)
+                                 : queue_imported(iface, link, stream, key, copy);
     if (unlikely(result))
         return refuse(iface, link, "map the peer's buffer", result);
-    iface->recent_lane = lane;
+    iface->recent_stream = stream;
     uct_cuda_iface_wake(&iface->cuda);
     return UCS_INPROGRESS;
 }
@@ -365,15 +366,15 @@ static ucs_status_t get_buffer(uct_iface_t *super, const void *device_memory, uc
     uct_cuda_allocation_t memory;
     CUdeviceptr address;
     CUresult result = uct_cuda_allocation_of(device_memory, buffer->length, &memory)
-                          ?: uct_cuda_depot_take(super, &memory, &address, &buffer->length);
+                          ?: uct_cuda_pool_take(super, &memory, &address, &buffer->length);
     if (result == CUDA_ERROR_NOT_READY)
         return UCS_ERR_BUSY;
     if (result) {
-        if (!iface->depot_explained)
+        if (!iface->pool_explained)
             ucs_diag("cuda_ipc has no device memory to stage in (%s), so GPU data that it cannot "
                      "export goes through the host",
                      uct_cuda_error_name(result));
-        iface->depot_explained = true;
+        iface->pool_explained = true;
         return uct_cuda_status(result);
     }
 
@@ -382,31 +383,31 @@ static ucs_status_t get_buffer(uct_iface_t *super, const void *device_memory, uc
     ucs_status_t status = uct_cuda_key_pack(super->worker->context, buffer->address, buffer->length,
                                             UCT_ACCESS_READ | UCT_ACCESS_WRITE, &buffer->key);
     if (status != UCS_OK)
-        uct_cuda_depot_put(super, buffer->address, buffer->length);
+        uct_cuda_pool_put(super, buffer->address, buffer->length);
     return status;
 }
 
 static ucs_status_t stage(uct_iface_t *super, uct_copy_t *copy)
 {
     ipc_iface_t *iface = iface_of(super);
-    uct_cuda_lane_t *lane;
-    CUresult result = find_local(iface, copy, &lane);
-    iface->recent_lane = result ? NULL : lane;
+    uct_cuda_stream_t *stream;
+    CUresult result = find_local(iface, copy, &stream);
+    iface->recent_stream = result ? NULL : stream;
     if (unlikely(result))
         return uct_cuda_fail("prepare to copy GPU memory", result);
     copy->scratch[HOLD] = 0;
-    uct_cuda_batch_add(lane, copy, copy->far, true);
+    uct_cuda_batch_add(stream, copy, copy->far, true);
     uct_cuda_iface_wake(&iface->cuda);
     return UCS_INPROGRESS;
 }
 
 /* Progress. */
 
-static unsigned launch(uct_cuda_iface_t *iface, uct_cuda_lane_t *lane)
+static unsigned launch(uct_cuda_iface_t *iface, uct_cuda_stream_t *stream)
 {
     ucs_list_t failed = UCS_LIST_INIT(failed);
-    iface_of(&iface->super)->recent_lane = NULL;
-    CUresult result = uct_cuda_batch_launch(lane, &failed);
+    iface_of(&iface->super)->recent_stream = NULL;
+    CUresult result = uct_cuda_batch_launch(stream, &failed);
     if (likely(!result))
         return 0;
 
@@ -421,9 +422,9 @@ static unsigned progress(uct_iface_t *super)
 {
     uct_cuda_iface_t *iface = &iface_of(super)->cuda;
     unsigned events = 0;
-    ucs_list_for_each (uct_cuda_lane_t, lane, &iface->lanes, node)
-        if (!ucs_list_empty(&lane->queued) && uct_cuda_batch_due(lane))
-            events += launch(iface, lane);
+    ucs_list_for_each (uct_cuda_stream_t, stream, &iface->streams, node)
+        if (!ucs_list_empty(&stream->queued) && uct_cuda_batch_due(stream))
+            events += launch(iface, stream);
     return events + uct_cuda_iface_progress(super);
 }
 
@@ -454,5 +455,5 @@ const uct_ops_t uct_cuda_ipc_ops = {
     .memory.has_buffers = true,
     .memory.stage = stage,
     .memory.get_buffer = get_buffer,
-    .memory.put_buffer = uct_cuda_depot_put,
+    .memory.put_buffer = uct_cuda_pool_put,
 };

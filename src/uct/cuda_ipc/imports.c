@@ -2,7 +2,7 @@
 
 #include "ucs/containers/map.h"
 #include "uct/cuda/context.h"
-#include "uct/cuda_ipc/desk_client.h"
+#include "uct/cuda_ipc/fd_client.h"
 #include "uct/cuda_ipc/sweeper.h"
 
 #include <pthread.h>
@@ -134,14 +134,14 @@ static bool close_some_condemned(void)
 
 /* An idle mapping, as it was when a sweep began. */
 typedef struct {
-    uint64_t desk, name;
+    uint64_t server, name;
     uct_cuda_grant_t grant;
 } inquiry_t;
 
-static int by_desk(const void *left, const void *right)
+static int by_server(const void *left, const void *right)
 {
     const inquiry_t *one = left, *other = right;
-    return (one->desk > other->desk) - (one->desk < other->desk);
+    return (one->server > other->server) - (one->server < other->server);
 }
 
 /* Lists the idle mappings that are not yet condemned. The caller frees the list. */
@@ -152,29 +152,28 @@ static size_t list_inquiries(inquiry_t **listed)
     inquiry_t *inquiries = *listed = calloc(imports.count + 1, sizeof(*inquiries));
     ucs_list_for_each (uct_cuda_import_t, import, &idle, node)
         if (inquiries && !import->condemned)
-            inquiries[count++] =
-                (inquiry_t){import->pass.desk, name_of(import), {import->span, import->pass.proof}};
+            inquiries[count++] = (inquiry_t){
+                import->pass.server, name_of(import), {import->span, import->pass.proof}};
     pthread_mutex_unlock(&lock);
     if (count)
-        qsort(inquiries, count, sizeof(*inquiries), by_desk);
+        qsort(inquiries, count, sizeof(*inquiries), by_server);
     return count;
 }
 
-/* Asks the owner of the first inquiries about as many as fit, and returns how many are dealt with.
- */
+/* Asks the owner of the first inquiries about as many as fit, and returns how many that is. */
 static size_t inquire(const inquiry_t *inquiries, size_t available)
 {
     uct_cuda_question_t question = {0};
     size_t count = 0;
-    uint64_t desk = inquiries->desk, alive = 0;
-    for (; count < ucs_min(available, UCT_CUDA_GRANTS_MAX) && inquiries[count].desk == desk;
+    uint64_t server = inquiries->server, alive = 0;
+    for (; count < ucs_min(available, UCT_CUDA_GRANTS_MAX) && inquiries[count].server == server;
          count++)
         question.grants[count] = inquiries[count].grant;
 
     /* The question is soon repeated, and those for other peers wait behind it. */
-    ucs_status_t status = uct_cuda_desk_check(desk, false, &question, count, &alive);
+    ucs_status_t status = uct_cuda_fd_server_check(server, false, &question, count, &alive);
     if (status == UCS_ERR_TIMED_OUT) { /* a peer that is stopped frees nothing */
-        while (count < available && inquiries[count].desk == desk)
+        while (count < available && inquiries[count].server == server)
             count++;
         return count;
     }

@@ -20,13 +20,12 @@ static uct_cuda_key_t *slot_of(uint64_t allocation)
 
 static bool is_good_for(const uct_cuda_key_t *key, uint64_t allocation)
 {
-    return key->allocation == allocation && key->pass.desk == uct_cuda_desk_name();
+    return key->allocation == allocation && key->pass.server == uct_cuda_fd_server_name();
 }
 
 static bool recall(uint64_t allocation, uct_cuda_key_t *key)
 {
-    /* Sends mostly come from one pool, and a lock would wait for the last one's stores to a peer.
-     */
+    /* Most sends come from one pool, and a lock would wait for the last one's stores to a peer. */
     static __thread uct_cuda_key_t last;
     if (!is_good_for(&last, allocation)) {
         pthread_mutex_lock(&lock);
@@ -49,14 +48,14 @@ static CUresult export(const uct_cuda_allocation_t *memory, uint64_t process, uc
     if (result)
         return result;
 
-    /* If the desk cannot open, peers can still map it, but will not keep it mapped. */
+    /* If the descriptor server cannot open, peers can still map it, but will not keep it mapped. */
     uct_cuda_span_t span = {memory->id, memory->base, memory->size};
     *key = (uct_cuda_key_t){.process = process,
                             .allocation = memory->id,
                             .base = memory->base,
                             .size = memory->size,
                             .gpu = uct_cuda_gpus()->uuids[memory->device],
-                            .pass = uct_cuda_desk_grant(&span),
+                            .pass = uct_cuda_fd_server_grant(&span),
                             .handle = handle};
     pthread_mutex_lock(&lock);
     *slot_of(memory->id) = *key;
@@ -78,8 +77,8 @@ static CUresult export_pieces(const uct_cuda_allocation_t *memory, const void *a
                             .base = span.base,
                             .size = span.size,
                             .in_pieces = true,
-                            .pass = uct_cuda_desk_grant(&span)};
-    return key->pass.desk ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
+                            .pass = uct_cuda_fd_server_grant(&span)};
+    return key->pass.server ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
 }
 
 static void explain_once(const void *address, CUresult result)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "uct/copier.h"
-#include "uct/cuda_ipc/desk.h"
+#include "uct/cuda_ipc/fd_server.h"
 
 typedef struct UCS_WIRE {
     uint64_t process;

@@ -1,15 +1,16 @@
 #include "uct/cuda_ipc/mapping.h"
 
-#include "uct/cuda_ipc/desk_client.h"
+#include "uct/cuda_ipc/fd_client.h"
 
 /* An owner that is stopped, or cannot be asked, gets the benefit of the doubt. */
 static bool is_freed(const uct_cuda_key_t *key, bool same_network)
 {
-    if (!same_network || !key->pass.desk)
+    if (!same_network || !key->pass.server)
         return false;
     uct_cuda_question_t question = {.grants = {{uct_cuda_key_span(key), key->pass.proof}}};
     uint64_t alive = 0;
-    return uct_cuda_desk_check(key->pass.desk, true, &question, 1, &alive) != UCS_ERR_TIMED_OUT &&
+    return uct_cuda_fd_server_check(key->pass.server, true, &question, 1, &alive) !=
+               UCS_ERR_TIMED_OUT &&
            !alive;
 }
 
@@ -52,12 +53,12 @@ static CUresult map_piece(int fd, CUdeviceptr address, size_t size)
 static CUresult map_pieces(const uct_cuda_key_t *key, CUdeviceptr address, size_t *mapped)
 {
     const uct_cuda_grant_t grant = {uct_cuda_key_span(key), key->pass.proof};
-    int line = uct_cuda_desk_connect(key->pass.desk, true);
+    int line = uct_cuda_fd_server_connect(key->pass.server, true);
     CUresult result = line < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
     while (!result && *mapped < key->size) {
         uct_cuda_span_t piece;
         uint64_t next = key->base + *mapped;
-        int fd = uct_cuda_desk_fetch(line, &grant, next, &piece);
+        int fd = uct_cuda_fd_server_fetch(line, &grant, next, &piece);
         if (fd < 0)
             result = CUDA_ERROR_OPERATING_SYSTEM;
         else if (piece.base != next || !piece.size || piece.size > key->size - *mapped)

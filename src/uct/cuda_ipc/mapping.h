@@ -14,7 +14,7 @@ typedef struct {
 } uct_cuda_mapping_t;
 
 /* Maps it beside a local allocation, unless its owner has freed it. `same_network` says that the
- * owner's desk can be reached for as long as it is open. */
+ * owner's descriptor server can be reached for as long as it is open. */
 CUresult uct_cuda_mapping_open(uct_cuda_mapping_t *mapping, const uct_cuda_key_t *key,
                                bool same_network, const uct_cuda_allocation_t *local);
 

@@ -35,39 +35,39 @@ typedef struct UCS_WIRE {
     uint8_t rail_count;
     struct UCS_WIRE {
         ib_address_t address;
-        uint32_t lane;     /* its queue pair, or zero */
+        uint32_t rdma_qp;  /* its number, or zero */
         uint8_t peer_rail; /* in an answer: the dialler's rail that it is joined to */
     } rails[IB_RAILS_MAX];
-} terms_t;
+} params_t;
 
-_Static_assert(sizeof(terms_t) <= UCT_TERMS_MAX, "the terms must fit in a greeting");
+_Static_assert(sizeof(params_t) <= UCT_PARAMS_MAX, "the parameters must fit in a greeting");
 
-static const terms_t *peer_terms(const uct_handshake_t *handshake)
+static const params_t *peer_params(const uct_handshake_t *handshake)
 {
-    const terms_t *terms = (const terms_t *)handshake->peer_terms.bytes;
-    bool sound = handshake->peer_terms.length == sizeof(*terms) &&
-                 terms->rail_count <= IB_RAILS_MAX && terms->rail < terms->rail_count &&
-                 terms->max_message >= MESSAGE_MIN;
-    return sound ? terms : NULL;
+    const params_t *params = (const params_t *)handshake->peer_params.bytes;
+    bool sound = handshake->peer_params.length == sizeof(*params) &&
+                 params->rail_count <= IB_RAILS_MAX && params->rail < params->rail_count &&
+                 params->max_message >= MESSAGE_MIN;
+    return sound ? params : NULL;
 }
 
-static void write_terms(const ib_link_t *link, uct_handshake_t *handshake)
+static void write_params(const ib_link_t *link, uct_handshake_t *handshake)
 {
     const ib_domain_t *domain = link->iface->domain;
-    terms_t terms = {.qp = link->qp->qp_num,
-                     .first_packet = link->first_packet,
-                     .max_message = link->inbox->slab.segment,
-                     .credits = handshake->dialled ? 0 : link->window,
-                     .rail = ib_rail_index(link->iface, link->rail),
-                     .rail_count = domain->rail_count};
+    params_t params = {.qp = link->qp->qp_num,
+                       .first_packet = link->first_packet,
+                       .max_message = link->inbox->slab.segment,
+                       .credits = handshake->dialled ? 0 : link->window,
+                       .rail = ib_rail_index(link->iface, link->rail),
+                       .rail_count = domain->rail_count};
     for (unsigned i = 0; i < domain->rail_count; i++) {
-        const ib_lane_t *lane = &link->lanes[i];
-        terms.rails[i].address = domain->ports[i].address;
-        terms.rails[i].lane = lane->qp ? lane->qp->qp_num : 0;
-        terms.rails[i].peer_rail = lane->peer_rail;
+        const ib_rdma_qp_t *rdma = &link->rdma_qps[i];
+        params.rails[i].address = domain->ports[i].address;
+        params.rails[i].rdma_qp = rdma->qp ? rdma->qp->qp_num : 0;
+        params.rails[i].peer_rail = rdma->peer_rail;
     }
-    handshake->own_terms.length = sizeof(terms);
-    memcpy(handshake->own_terms.bytes, &terms, sizeof(terms));
+    handshake->own_params.length = sizeof(params);
+    memcpy(handshake->own_params.bytes, &params, sizeof(params));
 }
 
 static bool is_usable(const ib_iface_t *iface, unsigned rail)
@@ -77,7 +77,7 @@ static bool is_usable(const ib_iface_t *iface, unsigned rail)
 
 /* Gives each of the dialler's rails one of ours. On Ethernet, rails are often subnets with no
  * route between them, so it is the one whose address is most alike. */
-static void pair_rails(ib_link_t *link, const terms_t *peer)
+static void pair_rails(ib_link_t *link, const params_t *peer)
 {
     const ib_domain_t *domain = link->iface->domain;
     for (unsigned turn = 0; turn < peer->rail_count; turn++) {
@@ -88,14 +88,14 @@ static void pair_rails(ib_link_t *link, const terms_t *peer)
                 port->fabric == IB_FABRIC_ETHERNET
                     ? ib_gid_likeness(port->address.gid, peer->rails[far].address.gid)
                     : 0;
-            if (link->lanes[own].peer_rail == NO_RAIL && is_usable(link->iface, own) &&
+            if (link->rdma_qps[own].peer_rail == NO_RAIL && is_usable(link->iface, own) &&
                 (best == NO_RAIL || likeness > best_likeness)) {
                 best = own;
                 best_likeness = likeness;
             }
         }
         if (best != NO_RAIL)
-            link->lanes[best].peer_rail = far;
+            link->rdma_qps[best].peer_rail = far;
     }
 }
 
@@ -128,8 +128,8 @@ static int make_record_qp(ib_link_t *link, unsigned index)
     return srq ? 0 : ib_inbox_open(link->inbox, rail, link->qp, receives);
 }
 
-/* A link does without any lane that cannot be had. */
-static void make_lane(ib_link_t *link, unsigned index)
+/* A link does without any RDMA queue pair that cannot be had. */
+static void make_rdma_qp(ib_link_t *link, unsigned index)
 {
     ib_iface_t *iface = link->iface;
     ib_rail_t *rail = &iface->rails[index];
@@ -138,54 +138,54 @@ static void make_lane(ib_link_t *link, unsigned index)
     struct ibv_qp_init_attr attributes = {
         .send_cq = rail->cq,
         .recv_cq = rail->cq,
-        .cap = {.max_send_wr = IB_PIECE_REQUESTS * IB_LANE_DEPTH, .max_send_sge = 1}};
-    if (error || !(link->lanes[index].qp = ib_port_create_qp(port, &attributes)))
+        .cap = {.max_send_wr = IB_PIECE_REQUESTS * IB_RDMA_DEPTH, .max_send_sge = 1}};
+    if (error || !(link->rdma_qps[index].qp = ib_port_create_qp(port, &attributes)))
         ucs_diag("rc_verbs: no RDMA on %s for a new peer: %s", port->device.name,
                  ib_errno_text(error ?: errno));
 }
 
-static ib_far_end_t far_end(const terms_t *peer, unsigned rail, uint32_t qp)
+static ib_far_end_t far_end(const params_t *peer, unsigned rail, uint32_t qp)
 {
     return (ib_far_end_t){peer->rails[rail].address, qp, peer->first_packet};
 }
 
-static void join_lane(ib_link_t *link, unsigned index, const terms_t *peer)
+static void join_rdma_qp(ib_link_t *link, unsigned index, const params_t *peer)
 {
-    ib_lane_t *lane = &link->lanes[index];
-    if (lane->peer_rail != NO_RAIL)
-        lane->far = far_end(peer, lane->peer_rail, peer->rails[lane->peer_rail].lane);
-    if (lane->far.qp && !ib_port_connect_qp(link->iface->rails[index].port, lane->qp,
-                                            link->first_packet, &lane->far)) {
-        lane->state = IB_LANE_OPEN;
+    ib_rdma_qp_t *rdma = &link->rdma_qps[index];
+    if (rdma->peer_rail != NO_RAIL)
+        rdma->far = far_end(peer, rdma->peer_rail, peer->rails[rdma->peer_rail].rdma_qp);
+    if (rdma->far.qp && !ib_port_connect_qp(link->iface->rails[index].port, rdma->qp,
+                                            link->first_packet, &rdma->far)) {
+        rdma->state = IB_QP_OPEN;
     } else {
-        ibv_destroy_qp(lane->qp);
-        lane->qp = NULL;
+        ibv_destroy_qp(rdma->qp);
+        rdma->qp = NULL;
     }
 }
 
-static int join_all(ib_link_t *link, const terms_t *peer)
+static int join_all(ib_link_t *link, const params_t *peer)
 {
     link->credits = link->peer_window = peer->credits;
     link->max_message = ucs_min(link->rail->outbox.segment, peer->max_message);
     for (unsigned i = 0; i < IB_RAILS_MAX; i++)
-        if (link->lanes[i].qp)
-            join_lane(link, i, peer);
+        if (link->rdma_qps[i].qp)
+            join_rdma_qp(link, i, peer);
     ib_far_end_t far = far_end(peer, peer->rail, peer->qp);
     return ib_port_connect_qp(link->rail->port, link->qp, link->first_packet, &far);
 }
 
-static int prepare(ib_link_t *link, const terms_t *peer)
+static int prepare(ib_link_t *link, const params_t *peer)
 {
     const ib_domain_t *domain = link->iface->domain;
     if (peer)
         pair_rails(link, peer);
     int error = ENETDOWN;
     for (unsigned i = 0; i < domain->rail_count && !link->rail; i++)
-        if (peer ? link->lanes[i].peer_rail == peer->rail : is_usable(link->iface, i))
+        if (peer ? link->rdma_qps[i].peer_rail == peer->rail : is_usable(link->iface, i))
             error = make_record_qp(link, i);
     for (unsigned i = 0; i < domain->rail_count && !error; i++)
-        if (peer ? link->lanes[i].peer_rail != NO_RAIL : is_usable(link->iface, i))
-            make_lane(link, i);
+        if (peer ? link->rdma_qps[i].peer_rail != NO_RAIL : is_usable(link->iface, i))
+            make_rdma_qp(link, i);
     return error || !peer ? error : join_all(link, peer);
 }
 
@@ -208,7 +208,7 @@ static void discard(uct_draft_t *draft)
 
 int ib_offer(uct_iface_t *base, uct_handshake_t *handshake)
 {
-    const terms_t *peer = peer_terms(handshake);
+    const params_t *peer = peer_params(handshake);
     if (!handshake->dialled && !peer)
         return EPROTO;
     ib_iface_t *iface = ib_iface(base);
@@ -219,13 +219,13 @@ int ib_offer(uct_iface_t *base, uct_handshake_t *handshake)
     link->first_packet = ucs_mix(ucs_now()); /* no secret: it tells this link's packets from old */
     link->draft.discard = discard;
     for (unsigned i = 0; i < IB_RAILS_MAX; i++)
-        link->lanes[i].peer_rail = NO_RAIL;
+        link->rdma_qps[i].peer_rail = NO_RAIL;
     handshake->draft = &link->draft;
     ib_domain_listen(iface->domain, &iface->listener);
 
     int error = prepare(link, peer);
     if (!error)
-        write_terms(link, handshake);
+        write_params(link, handshake);
     return refusal(link, error);
 }
 
@@ -245,12 +245,12 @@ static int send_first_credit(ib_link_t *link)
 int ib_agree(uct_iface_t *iface, uct_handshake_t *handshake)
 {
     ib_link_t *link = container_of(handshake->draft, ib_link_t, draft);
-    const terms_t *peer = peer_terms(handshake);
+    const params_t *peer = peer_params(handshake);
     if (!peer)
         return EPROTO;
     for (unsigned far = 0; far < peer->rail_count; far++)
         if (peer->rails[far].peer_rail < IB_RAILS_MAX)
-            link->lanes[peer->rails[far].peer_rail].peer_rail = far;
+            link->rdma_qps[peer->rails[far].peer_rail].peer_rail = far;
     return refusal(link, join_all(link, peer) ?: send_first_credit(link));
 }
 
@@ -280,8 +280,8 @@ static bool enter_queue_pairs(ib_link_t *link)
     bool entered = ucs_map_put(&iface->links_by_qp[record_rail], link->qp->qp_num, link);
     iface->polled_rails |= UCS_BIT(record_rail);
     for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
-        if (link->lanes[i].qp) {
-            entered &= ucs_map_put(&iface->links_by_qp[i], link->lanes[i].qp->qp_num, link);
+        if (link->rdma_qps[i].qp) {
+            entered &= ucs_map_put(&iface->links_by_qp[i], link->rdma_qps[i].qp->qp_num, link);
             iface->polled_rails |= UCS_BIT(i);
         }
     }
@@ -293,7 +293,7 @@ uct_link_t *ib_connect(uct_iface_t *base, uct_handshake_t *handshake)
     ib_link_t *link = container_of(handshake->draft, ib_link_t, draft);
     ib_rail_t *rail = link->rail;
     int own_receives = (int)link->own_inbox.slab.count;
-    if (own_receives && rail->cq_room - own_receives < IB_LANE_DEPTH) {
+    if (own_receives && rail->cq_room - own_receives < IB_RDMA_DEPTH) {
         errno = ENOBUFS;
         return NULL;
     }
@@ -340,7 +340,7 @@ static void await_drain(ib_link_t *link)
 }
 
 /* Destroying a queue pair drops its completions, and with them buffers of the shared queue. So it
- * is only stopped here, and progress destroys it once the card has flushed it. */
+ * is only stopped here, and progress destroys it once the NIC has flushed it. */
 void ib_disconnect(uct_link_t *base)
 {
     ib_link_t *link = ib_link(base);
@@ -351,7 +351,7 @@ void ib_disconnect(uct_link_t *base)
 
     ib_qp_stop(link->qp);
     for (unsigned i = 0; i < IB_RAILS_MAX; i++)
-        ib_lane_end(&link->lanes[i]);
+        ib_rdma_qp_end(&link->rdma_qps[i]);
     await_drain(link);
     ucs_list_remove(&link->backlog_node);
     ucs_list_remove(&link->node);
@@ -369,10 +369,10 @@ static void destroy_qp(ib_link_t *link, unsigned rail, struct ibv_qp **qp)
     *qp = NULL;
 }
 
-void ib_link_destroy_lanes(ib_link_t *link)
+void ib_link_destroy_rdma_qps(ib_link_t *link)
 {
     for (unsigned i = 0; i < IB_RAILS_MAX; i++)
-        destroy_qp(link, i, &link->lanes[i].qp);
+        destroy_qp(link, i, &link->rdma_qps[i].qp);
     if (link->link.iface) {
         ib_copies_abandon(link);
         link->iface->stirred = true;
@@ -390,7 +390,7 @@ void ib_link_destroy(ib_link_t *link)
     }
     if (link->rail)
         destroy_qp(link, ib_rail_index(link->iface, link->rail), &link->qp);
-    ib_link_destroy_lanes(link);
+    ib_link_destroy_rdma_qps(link);
     if (connected) {
         ucs_list_remove(&link->node);
         ib_sent(link, link->posted);

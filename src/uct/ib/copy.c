@@ -1,9 +1,9 @@
-/* RDMA reads and writes. A copy is cut into pieces, and each goes to the lane with least to do. */
+/* RDMA reads and writes. A copy is cut into pieces, and each goes to the rail with least to do. */
 #include "uct/ib/ib.h"
 
 #include "uct/ib/gpu.h"
 #include "uct/ib/key.h"
-#include "uct/ib/pin.h"
+#include "uct/ib/mr.h"
 
 #include <stdlib.h>
 
@@ -14,56 +14,57 @@
 typedef struct {
     ucs_list_t node; /* among the link's waiting copies until it is all posted */
     uct_copy_t *copy;
-    const ib_pin_t *pin;
+    const ib_mr_t *mr;
     ib_key_t key;
-    unsigned lanes; /* as bits: those that it may use */
+    unsigned rails; /* as bits: those that it may use */
     size_t piece, posted;
     unsigned in_flight;
     ucs_status_t status;
 } job_t;
 
-/* A card acknowledges a write that is still on its bus. Our next record stays behind it only if it
- * takes the same card to the same memory. Otherwise a read must push the write home. */
-static bool needs_flush(const ib_link_t *link, unsigned lane, const ib_key_t *key)
+/* A NIC acknowledges a write that is still on its bus. Our next record stays behind it only if it
+ * takes the same NIC to the same memory. Otherwise a read must push the write home. */
+static bool needs_flush(const ib_link_t *link, unsigned rail, const ib_key_t *key)
 {
-    return key->on_gpu || lane != ib_rail_index(link->iface, link->rail);
+    return key->on_gpu || rail != ib_rail_index(link->iface, link->rail);
 }
 
-static unsigned open_lanes(const ib_link_t *link, const ib_key_t *key)
+static unsigned open_rails(const ib_link_t *link, const ib_key_t *key)
 {
-    unsigned lanes = 0;
+    unsigned rails = 0;
     for (unsigned i = 0; key && i < IB_RAILS_MAX; i++)
-        if (link->lanes[i].state == IB_LANE_OPEN && key->rails & UCS_BIT(link->lanes[i].peer_rail))
-            lanes |= UCS_BIT(i);
-    return lanes;
+        if (link->rdma_qps[i].state == IB_QP_OPEN &&
+            key->rails & UCS_BIT(link->rdma_qps[i].peer_rail))
+            rails |= UCS_BIT(i);
+    return rails;
 }
 
-static unsigned usable_lanes(const ib_link_t *link, const job_t *job)
+static unsigned usable_rails(const ib_link_t *link, const job_t *job)
 {
     bool writes = job->copy->outbound, may_read_far = job->key.access & UCT_ACCESS_READ;
-    if (!(writes ? job->key.access & UCT_ACCESS_WRITE : job->pin->access & IB_ACCESS_OWN_WRITE))
+    if (!(writes ? job->key.access & UCT_ACCESS_WRITE : job->mr->access & IB_ACCESS_OWN_WRITE))
         return 0;
-    unsigned lanes = 0;
-    ucs_for_each_bit (i, open_lanes(link, &job->key))
-        if (job->pin->rails[i] && (may_read_far || (writes && !needs_flush(link, i, &job->key))))
-            lanes |= UCS_BIT(i);
-    return lanes;
+    unsigned rails = 0;
+    ucs_for_each_bit (i, open_rails(link, &job->key))
+        if (job->mr->rails[i] && (may_read_far || (writes && !needs_flush(link, i, &job->key))))
+            rails |= UCS_BIT(i);
+    return rails;
 }
 
 uct_copier_t ib_who_copies(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
                            const void *local, size_t length)
 {
-    return open_lanes(ib_link(link), ib_key(key)) ? UCT_COPIER_LOCAL : UCT_COPIER_NONE;
+    return open_rails(ib_link(link), ib_key(key)) ? UCT_COPIER_LOCAL : UCT_COPIER_NONE;
 }
 
 static int post_piece(ib_link_t *link, unsigned index, job_t *job, size_t length)
 {
-    ib_lane_t *lane = &link->lanes[index];
+    ib_rdma_qp_t *rdma = &link->rdma_qps[index];
     const struct ibv_mr *sink = link->iface->rails[index].sink;
     const uct_copy_t *copy = job->copy;
     uint64_t far = copy->far + job->posted;
     struct ibv_sge data = {(uintptr_t)copy->local + job->posted, length,
-                           job->pin->rails[index]->lkey};
+                           job->mr->rails[index]->lkey};
     struct ibv_sge last_byte = {(uintptr_t)sink->addr, 1, sink->lkey};
     struct ibv_send_wr *refused, flush,
         request = {.wr_id = (uintptr_t)job + IB_WORK_PIECE,
@@ -71,7 +72,7 @@ static int post_piece(ib_link_t *link, unsigned index, job_t *job, size_t length
                    .num_sge = 1,
                    .opcode = copy->outbound ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
                    .send_flags = IBV_SEND_SIGNALED,
-                   .wr.rdma = {far, job->key.remote_keys[lane->peer_rail]}};
+                   .wr.rdma = {far, job->key.remote_keys[rdma->peer_rail]}};
     if (copy->outbound && needs_flush(link, index, &job->key)) {
         flush = request;
         flush.sg_list = &last_byte;
@@ -81,18 +82,18 @@ static int post_piece(ib_link_t *link, unsigned index, job_t *job, size_t length
         request.send_flags = 0;
         request.next = &flush;
     }
-    return ibv_post_send(lane->qp, &request, &refused);
+    return ibv_post_send(rdma->qp, &request, &refused);
 }
 
 /* Returns -1 if all are busy. */
-static int idlest_lane(const ib_link_t *link, unsigned lanes)
+static int idlest_rail(const ib_link_t *link, unsigned rails)
 {
     int best = -1;
-    unsigned least = IB_LANE_DEPTH;
-    ucs_for_each_bit (i, lanes) {
-        if (link->lanes[i].in_flight < least &&
+    unsigned least = IB_RDMA_DEPTH;
+    ucs_for_each_bit (i, rails) {
+        if (link->rdma_qps[i].in_flight < least &&
             link->iface->rails[i].cq_room >= IB_PIECE_REQUESTS) {
-            least = link->lanes[i].in_flight;
+            least = link->rdma_qps[i].in_flight;
             best = (int)i;
         }
     }
@@ -103,21 +104,21 @@ static int idlest_lane(const ib_link_t *link, unsigned lanes)
 static bool post_pieces(ib_link_t *link, job_t *job)
 {
     while (job->status == UCS_OK && job->posted < job->copy->length) {
-        unsigned lanes = job->lanes & open_lanes(link, &job->key);
-        int index = link->peer_ready ? idlest_lane(link, lanes) : -1;
-        if (lanes && index < 0)
+        unsigned rails = job->rails & open_rails(link, &job->key);
+        int index = link->peer_ready ? idlest_rail(link, rails) : -1;
+        if (rails && index < 0)
             return false;
         size_t length = ucs_min(job->piece, job->copy->length - job->posted);
-        if (!lanes || post_piece(link, index, job, length)) {
+        if (!rails || post_piece(link, index, job, length)) {
             /* Half of a chain may be out, and must not go on. */
-            if (lanes)
-                ib_lane_end(&link->lanes[index]);
+            if (rails)
+                ib_rdma_qp_end(&link->rdma_qps[index]);
             job->status = UCS_ERR_IO_ERROR;
             break;
         }
         job->posted += length;
         job->in_flight++;
-        link->lanes[index].in_flight++;
+        link->rdma_qps[index].in_flight++;
         link->iface->rails[index].cq_room -= IB_PIECE_REQUESTS;
     }
     return true;
@@ -126,7 +127,7 @@ static bool post_pieces(ib_link_t *link, job_t *job)
 static void release(ib_link_t *link, job_t *job)
 {
     ucs_list_remove(&job->node);
-    ib_unpin(link->iface->domain, job->pin);
+    ib_mr_put(link->iface->domain, job->mr);
     free(job);
 }
 
@@ -134,7 +135,7 @@ static void finish(ib_link_t *link, job_t *job)
 {
     uct_copy_t *copy = job->copy;
     ucs_status_t status = job->status;
-    if (job->pin->on_gpu && !copy->outbound && status == UCS_OK)
+    if (job->mr->on_gpu && !copy->outbound && status == UCS_OK)
         ib_gpu_flush(link->iface->domain, copy->local);
     release(link, job);
     if (!link->iface->ending)
@@ -144,19 +145,19 @@ static void finish(ib_link_t *link, job_t *job)
 ucs_status_t ib_copy(uct_iface_t *iface, uct_link_t *base, const uct_key_t *key, uct_copy_t *copy)
 {
     ib_link_t *link = ib_link(base);
-    if (base->status != UCS_OK || !open_lanes(link, ib_key(key)))
+    if (base->status != UCS_OK || !open_rails(link, ib_key(key)))
         return base->status ?: UCS_ERR_UNSUPPORTED;
-    const ib_pin_t *pin = ib_pin(link->iface->domain, copy->local, copy->length);
-    job_t *job = pin ? malloc(sizeof(*job)) : NULL;
+    const ib_mr_t *mr = ib_mr_get(link->iface->domain, copy->local, copy->length);
+    job_t *job = mr ? malloc(sizeof(*job)) : NULL;
     if (!job) {
-        if (pin)
-            ib_unpin(link->iface->domain, pin);
+        if (mr)
+            ib_mr_put(link->iface->domain, mr);
         return UCS_ERR_NO_RESOURCE;
     }
-    *job = (job_t){.copy = copy, .pin = pin, .key = *ib_key(key)};
+    *job = (job_t){.copy = copy, .mr = mr, .key = *ib_key(key)};
     ucs_list_init(&job->node);
-    job->lanes = usable_lanes(link, job);
-    size_t shares = copy->length < STRIPED_MIN ? 1 : ucs_max(__builtin_popcount(job->lanes), 1);
+    job->rails = usable_rails(link, job);
+    size_t shares = copy->length < STRIPED_MIN ? 1 : ucs_max(__builtin_popcount(job->rails), 1);
     job->piece = ucs_min(ucs_round_up((copy->length + shares - 1) / shares, 4096), PIECE_MAX);
 
     bool posted = ucs_list_empty(&link->waiting_copies) && post_pieces(link, job);
@@ -189,16 +190,16 @@ void ib_piece_ended(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *compl
 {
     job_t *job = (job_t *)(uintptr_t)(completion->wr_id - IB_WORK_PIECE);
     if (unlikely(completion->status != IBV_WC_SUCCESS))
-        ib_lane_failed(link, rail, completion);
+        ib_rdma_qp_failed(link, rail, completion);
     if (!job) /* a write that failed, whose flush follows */
         return;
-    ib_lane_t *lane = &link->lanes[ib_rail_index(link->iface, rail)];
-    lane->in_flight--;
+    ib_rdma_qp_t *rdma = &link->rdma_qps[ib_rail_index(link->iface, rail)];
+    rdma->in_flight--;
     rail->cq_room += IB_PIECE_REQUESTS;
     if (unlikely(completion->status != IBV_WC_SUCCESS))
         job->status = UCS_ERR_IO_ERROR;
-    if (unlikely(lane->state == IB_LANE_DRAINING))
-        ib_lanes_mend(link);
+    if (unlikely(rdma->state == IB_QP_DRAINING))
+        ib_rdma_qps_mend(link);
     if (!--job->in_flight && (job->status != UCS_OK || job->posted == job->copy->length))
         finish(link, job);
 }
@@ -206,9 +207,9 @@ void ib_piece_ended(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *compl
 void ib_copies_abandon(ib_link_t *link)
 {
     for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
-        if (link->lanes[i].in_flight)
-            link->iface->rails[i].cq_room += IB_PIECE_REQUESTS * (int)link->lanes[i].in_flight;
-        link->lanes[i].in_flight = 0;
+        if (link->rdma_qps[i].in_flight)
+            link->iface->rails[i].cq_room += IB_PIECE_REQUESTS * (int)link->rdma_qps[i].in_flight;
+        link->rdma_qps[i].in_flight = 0;
     }
     ucs_list_t *lists[] = {&link->running_copies, &link->waiting_copies};
     for (size_t i = 0; i < countof(lists); i++) {

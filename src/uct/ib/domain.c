@@ -3,7 +3,7 @@
 #include "ucs/clock.h"
 #include "ucs/log/log.h"
 #include "uct/ib/gpu.h"
-#include "uct/ib/pin.h"
+#include "uct/ib/mr.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -109,16 +109,16 @@ void ib_domain_tidy(ib_domain_t *domain)
  * slow port is seldom meant for a job's traffic, however near it is. */
 static void choose_rails(ib_domain_t *domain, ib_port_t *ports, unsigned count)
 {
-    const char *cards[UCT_DEVICES_MAX];
+    const char *nics[UCT_DEVICES_MAX];
     unsigned order[UCT_DEVICES_MAX] = {0}, top_speed = 0;
     for (unsigned i = 0; i < count; i++) {
-        cards[i] = ports[i].bus_id;
+        nics[i] = ports[i].bus_id;
         top_speed = ucs_max(top_speed, ports[i].gigabits);
     }
     char gpu[UCT_BUS_ID_SIZE];
     if (count > 1) {
         bool on_gpu = ib_gpu_locate(domain->context, UCT_CURRENT_DEVICE, gpu);
-        uct_ib_rank_cards(cards, count, on_gpu ? gpu : NULL, order);
+        uct_ib_rank_nics(nics, count, on_gpu ? gpu : NULL, order);
     }
 
     size_t wanted = ucs_min(ucs_max(domain->context->settings.max_rndv_rails, 1), IB_RAILS_MAX);
@@ -138,7 +138,7 @@ static void choose_rails(ib_domain_t *domain, ib_port_t *ports, unsigned count)
     }
 }
 
-/* Before Linux 5.12, a fork can leave a card with the child's copy of a registered page. libibverbs
+/* Before Linux 5.12, a fork can leave a NIC with the child's copy of a registered page. libibverbs
  * then keeps such pages out of children, if it is asked before its first registration. */
 static void prepare_for_forks(void)
 {
@@ -153,7 +153,7 @@ bool ib_attach(uct_context_t *context, uct_transport_id_t id, uct_reason_t why)
 {
     ib_port_t ports[UCT_DEVICES_MAX];
     ib_domain_t *domain = calloc(1, sizeof(*domain));
-    if (!domain || !(domain->cache = ib_pin_cache_create(domain))) {
+    if (!domain || !(domain->cache = ib_mr_cache_create(domain))) {
         snprintf(why, UCT_REASON_MAX, "out of memory");
         free(domain);
         return false;
@@ -194,13 +194,13 @@ unsigned ib_devices(const uct_context_t *context, uct_device_t *devices, uct_rea
 
 void ib_print_device(const uct_context_t *context, unsigned device, FILE *stream)
 {
-    const char *card = ib_domain(context)->bus_ids[device];
+    const char *nic = ib_domain(context)->bus_ids[device];
     fprintf(stream, "%17sto this process's CPUs: %s\n", "",
-            uct_ib_distance_text(uct_ib_distance(card, NULL)));
+            uct_ib_distance_text(uct_ib_distance(nic, NULL)));
     char gpu[UCT_BUS_ID_SIZE];
     for (int ordinal = 0; ordinal < IB_GPUS_MAX && ib_gpu_locate(context, ordinal, gpu);
          ordinal++) {
-        uct_ib_distance_t distance = uct_ib_distance(card, gpu);
+        uct_ib_distance_t distance = uct_ib_distance(nic, gpu);
         fprintf(stream, "%17sto cuda%d: %s%s\n", "", ordinal, uct_ib_distance_text(distance),
                 uct_ib_distance_allows_gpudirect(distance) ? "" : ", too far for GPUDirect RDMA");
     }

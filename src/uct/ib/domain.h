@@ -13,8 +13,7 @@ enum {
     IB_GPUS_MAX = 16
 };
 
-/* Hears each event of the cards on the service thread, while the object that it names still exists.
- */
+/* Hears each event of the NICs on the service thread, while the object that it names exists. */
 typedef struct ib_listener {
     ucs_list_t node;
     void (*hear)(struct ib_listener *listener, const struct ibv_async_event *event);

@@ -42,7 +42,7 @@ void ib_completion_text(const struct ibv_wc *completion, uct_reason_t text)
              likely_cause(completion->status));
 }
 
-/* The card may notice before the service thread does. */
+/* The NIC may notice before the service thread does. */
 static bool peer_has_gone(const ib_link_t *link)
 {
     int hang_up = atomic_load(&link->hang_up);
@@ -76,17 +76,17 @@ void ib_work_failed(ib_link_t *link, const struct ibv_wc *completion)
 }
 
 /* It is for the protocol to report a refused key, as only it knows if that was a mistake. */
-void ib_lane_failed(ib_link_t *link, const ib_rail_t *rail, const struct ibv_wc *completion)
+void ib_rdma_qp_failed(ib_link_t *link, const ib_rail_t *rail, const struct ibv_wc *completion)
 {
-    ib_lane_t *lane = &link->lanes[ib_rail_index(link->iface, rail)];
-    if (lane->state != IB_LANE_OPEN)
+    ib_rdma_qp_t *rdma = &link->rdma_qps[ib_rail_index(link->iface, rail)];
+    if (rdma->state != IB_QP_OPEN)
         return;
     bool refusal =
         completion->status == IBV_WC_REM_ACCESS_ERR || completion->status == IBV_WC_WR_FLUSH_ERR;
     if (refusal)
-        ib_lane_suspend(lane);
+        ib_rdma_qp_suspend(rdma);
     else
-        ib_lane_end(lane);
+        ib_rdma_qp_end(rdma);
     if (link->link.status != UCS_OK || peer_has_gone(link))
         return;
     uct_reason_t cause;
@@ -115,22 +115,22 @@ void ib_link_check(ib_link_t *link)
                      "the card stopped the connection; the kernel's log may say more");
     for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
         const ib_rail_t *rail = &link->iface->rails[i];
-        if (rail != link->rail && !link->lanes[i].qp)
+        if (rail != link->rail && !link->rdma_qps[i].qp)
             continue;
         bool lost = ib_rail_is_lost(link->iface, i);
-        if (lost && (rail == link->rail || link->lanes[i].in_flight)) {
+        if (lost && (rail == link->rail || link->rdma_qps[i].in_flight)) {
             uct_reason_t cause;
             snprintf(cause, sizeof(cause),
                      "the queues of %s have failed; the kernel's log may say more",
                      rail->port->device.name);
             ib_link_fail(link, UCS_ERR_IO_ERROR, cause);
         }
-        if (link->lanes[i].state == IB_LANE_ENDED || link->link.status != UCS_OK ||
+        if (link->rdma_qps[i].state == IB_QP_ENDED || link->link.status != UCS_OK ||
             !(lost || is_down(rail->port)))
             continue;
         ucs_warn("rc_verbs: no more RDMA to worker %016" PRIx64 " on %s, which %s",
                  link->link.peer.worker, rail->port->device.name,
                  lost ? "has failed" : "went down");
-        ib_lane_end(&link->lanes[i]);
+        ib_rdma_qp_end(&link->rdma_qps[i]);
     }
 }

@@ -42,7 +42,7 @@ void ib_gpu_flush(const ib_domain_t *domain, const void *address)
     exposure(domain->context)->flush(address);
 }
 
-/* Has the card write a pattern to the GPU and read it back, and checks both against the driver's
+/* Has the NIC write a pattern to the GPU and read it back, and checks both against the driver's
  * view. Returns false with the reason. */
 static bool round_trip(const uct_exposure_t *gpu, const ib_port_t *port, void *scratch,
                        const struct ibv_mr *on_gpu, uct_reason_t why)
@@ -69,8 +69,8 @@ static bool round_trip(const uct_exposure_t *gpu, const ib_port_t *port, void *s
 }
 
 /* A host that is not set up for GPUDirect is no fault. One that claims to be, and fails, is. */
-static bool card_reaches(const ib_domain_t *domain, const ib_port_t *port, const char *bus_id,
-                         void *scratch, char *failures, uct_reason_t why)
+static bool nic_reaches(const ib_domain_t *domain, const ib_port_t *port, const char *bus_id,
+                        void *scratch, char *failures, uct_reason_t why)
 {
     uct_ib_distance_t distance = uct_ib_distance(port->bus_id, bus_id);
     if (!uct_ib_distance_allows_gpudirect(distance)) {
@@ -109,7 +109,7 @@ static unsigned try_rails(const ib_domain_t *domain, const void *address, const 
     uct_reason_t why;
     unsigned rails = 0;
     for (unsigned i = 0; i < domain->rail_count; i++)
-        rails |= (unsigned)card_reaches(domain, &domain->ports[i], bus_id, scratch, failures, why)
+        rails |= (unsigned)nic_reaches(domain, &domain->ports[i], bus_id, scratch, failures, why)
                  << i;
     gpu->release(scratch);
     if (*failures)

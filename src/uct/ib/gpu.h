@@ -1,4 +1,4 @@
-/* GPUDirect RDMA: which cards can reach a GPU's memory, and registering it with them. All that is
+/* GPUDirect RDMA: which NICs can reach a GPU's memory, and registering it with them. All that is
  * known of the GPU comes from the transport that stages its memory. */
 #pragma once
 
@@ -16,5 +16,5 @@ unsigned ib_gpu_rails(ib_domain_t *domain, const void *address, size_t length,
 struct ibv_mr *ib_gpu_register(const ib_domain_t *domain, struct ibv_pd *pd, void *address,
                                size_t length, unsigned flags);
 
-/* Lets kernels that are already running see what a card has written. */
+/* Lets kernels that are already running see what a NIC has written. */
 void ib_gpu_flush(const ib_domain_t *domain, const void *address);

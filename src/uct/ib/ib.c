@@ -99,7 +99,7 @@ static UCS_OUT_OF_LINE unsigned read_news(ib_iface_t *iface)
         if (link->drained_seen)
             ib_link_destroy(link);
         else
-            ib_link_destroy_lanes(link);
+            ib_link_destroy_rdma_qps(link);
     }
     if (ucs_list_empty(&iface->links) && ucs_list_empty(&iface->closing))
         uct_iface_poll(&iface->iface, false);

@@ -1,7 +1,7 @@
 /* InfiniBand and RoCE, over reliable connections.
  *
- * A link is one queue pair for records, and one more on each rail, a lane, for RDMA. They are apart
- * because an access that the peer's card refuses ends the queue pair that made it, and because a
+ * A link is one queue pair for records, and one more on each rail for RDMA. They are apart
+ * because an access that the peer's NIC refuses ends the queue pair that made it, and because a
  * record should not wait behind a long read. The socket that carried the greeting stays open and
  * silent: its hang-up is the peer's death. */
 #pragma once
@@ -14,7 +14,7 @@ enum {
     IB_INLINE_MAX = 128,
     IB_CHAIN_MAX = 16,
     IB_POLL_BATCH = 16,
-    IB_LANE_DEPTH = 16,
+    IB_RDMA_DEPTH = 16,
     IB_PIECE_REQUESTS = 2, /* a write, and the read that flushes it */
     /* Receives beyond the window, for messages that only return credit. */
     IB_CREDIT_MESSAGES = 4,
@@ -53,7 +53,7 @@ typedef struct {
     struct ibv_mr *mr;
 } ib_slab_t;
 
-/* Receive buffers: a rail's, or on a card without shared receive queues, a link's. */
+/* Receive buffers: a rail's, or on a NIC without shared receive queues, a link's. */
 typedef struct {
     ib_slab_t slab;
     struct ibv_srq *srq;
@@ -97,22 +97,22 @@ typedef struct {
     unsigned free_count;
 } ib_rail_t;
 
-/* See lane.c for the last three. */
+/* See rdma_qp.c for the last three. */
 typedef enum {
-    IB_LANE_ENDED,
-    IB_LANE_OPEN,
-    IB_LANE_DRAINING,
-    IB_LANE_STOPPED,
-    IB_LANE_JOINED,
-} ib_lane_state_t;
+    IB_QP_ENDED,
+    IB_QP_OPEN,
+    IB_QP_DRAINING,
+    IB_QP_STOPPED,
+    IB_QP_JOINED,
+} ib_qp_state_t;
 
 typedef struct {
     struct ibv_qp *qp; /* null if this rail does not lead to the peer */
-    ib_lane_state_t state;
+    ib_qp_state_t state;
     unsigned in_flight;
     uint8_t peer_rail;
     ib_far_end_t far;
-} ib_lane_t;
+} ib_rdma_qp_t;
 
 typedef struct {
     uct_link_t link;
@@ -125,7 +125,7 @@ typedef struct {
     unsigned credits, owed, window;
     unsigned peer_window;       /* the most credits that it has had */
     uint64_t messages;          /* sends that took a credit */
-    uint16_t steps, peer_steps; /* in mending lanes */
+    uint16_t steps, peer_steps; /* in mending RDMA queue pairs */
     bool has_news;              /* of those, for the peer */
     ucs_list_t sending;         /* buffers, oldest first */
     ucs_list_t backlog_node;
@@ -135,7 +135,7 @@ typedef struct {
     size_t partial_length;
 
     bool peer_ready; /* its queue pairs take packets */
-    ib_lane_t lanes[IB_RAILS_MAX];
+    ib_rdma_qp_t rdma_qps[IB_RAILS_MAX];
     ucs_list_t waiting_copies, running_copies;
 
     uct_draft_t draft;
@@ -218,7 +218,7 @@ int ib_agree(uct_iface_t *iface, uct_handshake_t *handshake);
 uct_link_t *ib_connect(uct_iface_t *iface, uct_handshake_t *handshake);
 void ib_disconnect(uct_link_t *link);
 void ib_link_drained(ib_link_t *link);
-void ib_link_destroy_lanes(ib_link_t *link);
+void ib_link_destroy_rdma_qps(ib_link_t *link);
 void ib_link_destroy(ib_link_t *link);
 
 /* send.c */
@@ -233,10 +233,10 @@ void ib_sent(ib_link_t *link, uint32_t number);
 /* receive.c. The link is null if it has gone. */
 void ib_received(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *completion);
 
-/* lane.c */
-void ib_lane_end(ib_lane_t *lane);
-void ib_lane_suspend(ib_lane_t *lane);
-void ib_lanes_mend(ib_link_t *link);
+/* rdma_qp.c */
+void ib_rdma_qp_end(ib_rdma_qp_t *rdma);
+void ib_rdma_qp_suspend(ib_rdma_qp_t *rdma);
+void ib_rdma_qps_mend(ib_link_t *link);
 
 /* copy.c */
 uct_copier_t ib_who_copies(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
@@ -249,5 +249,5 @@ void ib_copies_abandon(ib_link_t *link);
 /* failure.c: each tells the user, unless the peer has simply gone. */
 void ib_link_fail(ib_link_t *link, ucs_status_t status, const char *cause);
 void ib_work_failed(ib_link_t *link, const struct ibv_wc *completion);
-void ib_lane_failed(ib_link_t *link, const ib_rail_t *rail, const struct ibv_wc *completion);
+void ib_rdma_qp_failed(ib_link_t *link, const ib_rail_t *rail, const struct ibv_wc *completion);
 void ib_link_check(ib_link_t *link);

@@ -4,7 +4,7 @@
 #include "uct/ib/domain.h"
 
 typedef struct UCS_WIRE {
-    const void *pin; /* for its owner to release */
+    const void *mr; /* for its owner to release */
     uint8_t access;
     uint8_t on_gpu;
     uint8_t rails; /* as bits: the owner's that reach the memory */

@@ -1,4 +1,4 @@
-/* A queue pair that is connected to itself, for trying a card out. Its calls block, briefly. */
+/* A queue pair that is connected to itself, for trying a NIC out. Its calls block, briefly. */
 #pragma once
 
 #include "uct/ib/port.h"

@@ -71,12 +71,12 @@ static bool best_gid(const ib_port_t *port, const ucs_settings_t *settings, size
     return best_merit;
 }
 
-/* The table of addresses is read for all of a card's ports at once. */
-static size_t gid_capacity(struct ibv_context *verbs, const struct ibv_device_attr *card)
+/* The table of addresses is read for all of a NIC's ports at once. */
+static size_t gid_capacity(struct ibv_context *verbs, const struct ibv_device_attr *nic)
 {
     size_t capacity = 0;
     struct ibv_port_attr attributes;
-    for (unsigned number = 1; number <= card->phys_port_cnt; number++)
+    for (unsigned number = 1; number <= nic->phys_port_cnt; number++)
         capacity += ibv_query_port(verbs, number, &attributes) ? 0 : attributes.gid_tbl_len;
     return capacity;
 }
@@ -104,11 +104,11 @@ static bool choose_partition(ib_port_t *port, int wanted, int table_length)
 static unsigned gigabits(const struct ibv_port_attr *attributes)
 {
     /* Each of the two is one bit, which stands for these. */
-    static const unsigned lanes[] = {1, 4, 8, 12, 2, 1, 1, 1};
+    static const unsigned rdma_qps[] = {1, 4, 8, 12, 2, 1, 1, 1};
     static const unsigned data_rate[] = {2, 4, 8, 10, 14, 25, 50, 100};
     if (!attributes->active_width || !attributes->active_speed)
         return 0;
-    return lanes[__builtin_ctz(attributes->active_width)] *
+    return rdma_qps[__builtin_ctz(attributes->active_width)] *
            data_rate[__builtin_ctz(attributes->active_speed)];
 }
 
@@ -126,7 +126,7 @@ static void describe(ib_port_t *port, const struct ibv_gid_entry *gid)
 
 /* Returns the reason against a port, or null. */
 static const char *examine(ib_port_t *port, const ucs_settings_t *settings,
-                           const struct ibv_device_attr *card)
+                           const struct ibv_device_attr *nic)
 {
     struct ibv_port_attr attributes;
     if (ibv_query_port(port->verbs, port->number, &attributes) ||
@@ -136,7 +136,7 @@ static const char *examine(ib_port_t *port, const ucs_settings_t *settings,
     bool ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
     struct ibv_gid_entry gid;
     if (ethernet && settings->ib_gid_index == UCS_NUMBER_AUTO) {
-        if (!best_gid(port, settings, gid_capacity(port->verbs, card), &gid))
+        if (!best_gid(port, settings, gid_capacity(port->verbs, nic), &gid))
             return "has no address in this network namespace";
     } else if (ibv_query_gid_ex(port->verbs, port->number, or_zero(settings->ib_gid_index), &gid,
                                 0)) {
@@ -150,7 +150,7 @@ static const char *examine(ib_port_t *port, const ucs_settings_t *settings,
     port->fabric = ethernet ? IB_FABRIC_ETHERNET : gid.gid.global.subnet_prefix;
     port->address = (ib_address_t){.lid = attributes.lid,
                                    .mtu = attributes.active_mtu,
-                                   .reads = ucs_min(card->max_qp_rd_atom, READS_MAX)};
+                                   .reads = ucs_min(nic->max_qp_rd_atom, READS_MAX)};
     memcpy(port->address.gid, gid.gid.raw, sizeof(gid.gid.raw));
     port->gid_index = gid.gid_index;
     port->service_level = or_zero(settings->ib_service_level);
@@ -159,9 +159,9 @@ static const char *examine(ib_port_t *port, const ucs_settings_t *settings,
     port->address.routed =
         ethernet || attributes.flags & IBV_QPF_GRH_REQUIRED || port->traffic_class;
     port->gigabits = gigabits(&attributes);
-    port->reads = ucs_min(card->max_qp_init_rd_atom, READS_MAX);
-    port->max_completions = card->max_cqe;
-    port->max_shared_receives = card->max_srq ? card->max_srq_wr : 0;
+    port->reads = ucs_min(nic->max_qp_init_rd_atom, READS_MAX);
+    port->max_completions = nic->max_cqe;
+    port->max_shared_receives = nic->max_srq ? nic->max_srq_wr : 0;
     describe(port, &gid);
     return NULL;
 }
@@ -171,20 +171,19 @@ static bool open_port(struct ibv_device *device, const ucs_settings_t *settings,
                       unsigned *port_count, uct_reason_t why)
 {
     const char *name = port->device.name;
-    struct ibv_device_attr card;
-    if (!(port->verbs = ibv_open_device(device)) ||
-        (errno = ibv_query_device(port->verbs, &card))) {
+    struct ibv_device_attr nic;
+    if (!(port->verbs = ibv_open_device(device)) || (errno = ibv_query_device(port->verbs, &nic))) {
         snprintf(why, UCT_REASON_MAX, "%s cannot be opened: %s", name, ucs_errno_text(errno));
         ib_port_close(port);
         return false;
     }
     uct_ib_bus_id(device->ibdev_path, port->bus_id);
-    *port_count = card.phys_port_cnt;
+    *port_count = nic.phys_port_cnt;
     if (!uct_name_list_allows(&settings->net_devices, name)) {
         ib_port_close(port); /* `why` is for the ports that are wanted */
         return false;
     }
-    const char *objection = examine(port, settings, &card);
+    const char *objection = examine(port, settings, &nic);
     if (objection) {
         snprintf(why, UCT_REASON_MAX, "%s %s", name, objection);
         ucs_debug("rc_verbs: %s", why);
@@ -193,12 +192,12 @@ static bool open_port(struct ibv_device *device, const ucs_settings_t *settings,
     return !objection;
 }
 
-/* Spares a card that the settings do not name the cost of opening it. */
-static bool may_be_wanted(const ucs_name_list_t *list, const char *card)
+/* Spares a NIC that the settings do not name the cost of opening it. */
+static bool may_be_wanted(const ucs_name_list_t *list, const char *nic)
 {
-    size_t length = strlen(card);
+    size_t length = strlen(nic);
     for (unsigned i = 0; i < list->count; i++)
-        if (ucs_begins_with_word(list->names[i], card) && list->names[i][length] == ':')
+        if (ucs_begins_with_word(list->names[i], nic) && list->names[i][length] == ':')
             return true;
     return list->exclude;
 }
@@ -215,18 +214,18 @@ unsigned ib_ports_open(const ucs_settings_t *settings, ib_port_t ports[static UC
 
     unsigned count = 0;
     for (struct ibv_device **device = devices; device && *device; device++) {
-        const char *card = ibv_get_device_name(*device);
-        if (!may_be_wanted(&settings->net_devices, card))
+        const char *nic = ibv_get_device_name(*device);
+        if (!may_be_wanted(&settings->net_devices, nic))
             continue;
         if ((*device)->transport_type != IBV_TRANSPORT_IB) {
             snprintf(why, UCT_REASON_MAX,
-                     "%s is neither InfiniBand nor RoCE; Weft cannot use iWARP or EFA", card);
+                     "%s is neither InfiniBand nor RoCE; Weft cannot use iWARP or EFA", nic);
             continue;
         }
         for (unsigned number = 1, last = 1; number <= last && count < UCT_DEVICES_MAX; number++) {
             ib_port_t *port = &ports[count];
             *port = (ib_port_t){.number = number};
-            snprintf(port->device.name, sizeof(port->device.name), "%.27s:%u", card, port->number);
+            snprintf(port->device.name, sizeof(port->device.name), "%.27s:%u", nic, port->number);
             count += open_port(*device, settings, port, &last, why);
         }
     }
@@ -311,7 +310,7 @@ int ib_port_reset_qp(const ib_port_t *port, struct ibv_qp *qp)
 
 struct ibv_qp *ib_port_create_qp(const ib_port_t *port, struct ibv_qp_init_attr *attributes)
 {
-    /* A card tells how much it can send inline only by refusing more. */
+    /* A NIC tells how much it can send inline only by refusing more. */
     attributes->qp_type = IBV_QPT_RC;
     struct ibv_qp_cap wanted = attributes->cap;
     struct ibv_qp *qp;

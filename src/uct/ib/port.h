@@ -1,4 +1,4 @@
-/* One port of an RDMA card, with the address and partition that the settings choose. */
+/* One port of an RDMA NIC, with the address and partition that the settings choose. */
 #pragma once
 
 #include "uct/context.h"
@@ -36,7 +36,7 @@ typedef struct {
     unsigned reads; /* how many RDMA reads it starts at once */
     unsigned max_completions, max_shared_receives;
     atomic_bool down;
-    atomic_bool dead; /* its card has failed or gone, for good */
+    atomic_bool dead; /* its NIC has failed or gone, for good */
 } ib_port_t;
 
 /* Opens every port that is up and that the settings allow. Returns how many, or none with the
@@ -70,7 +70,7 @@ typedef struct {
 int ib_port_connect_qp(const ib_port_t *port, struct ibv_qp *qp, uint32_t first_packet,
                        const ib_far_end_t *far);
 
-/* Whether to repeat a call that locks memory and has just failed. Queues do so too, on a card. This
+/* Whether to repeat a call that locks memory and has just failed. Queues do so too, on a NIC. This
  * evicts `bytes` of idle registrations and doubles that number, which bounds the tries. Keeps
  * errno. */
 bool ib_made_room(size_t *bytes);

@@ -167,7 +167,7 @@ static void channel_rang(ucs_watch_t *watch, uint32_t events)
     if (!ibv_get_cq_event(rail->channel, &cq, &unused)) {
         ibv_ack_cq_events(cq, 1);
         rail->armed = false;
-    } else if (events & (EPOLLERR | EPOLLHUP)) { /* the card has gone, and it would ring for ever */
+    } else if (events & (EPOLLERR | EPOLLHUP)) { /* the NIC has gone, and it would ring for ever */
         uct_worker_watch(rail->worker, watch, 0);
     }
 }

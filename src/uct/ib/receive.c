@@ -62,7 +62,7 @@ UCS_HOT_INLINE void take_immediate(ib_link_t *link, uint32_t immediate)
     link->peer_ready = true;
     if (unlikely(immediate >> 16 != link->peer_steps)) {
         link->peer_steps = immediate >> 16;
-        ib_lanes_mend(link);
+        ib_rdma_qps_mend(link);
     }
 }
 

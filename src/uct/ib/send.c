@@ -3,7 +3,7 @@
 
 #include <endian.h>
 
-/* Beyond this the card had better start, while the rest is copied. */
+/* Beyond this the NIC had better start, while the rest is copied. */
 #define CHAIN_BYTES_MAX (16 * UCS_KIB)
 
 /* An idle link keeps the buffers and the room of its unsignalled sends, so those may take only half

@@ -37,7 +37,7 @@ static void ask_for_little(hwloc_topology_t loading)
     hwloc_topology_set_type_filter(loading, HWLOC_OBJ_BRIDGE, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
     hwloc_topology_set_type_filter(loading, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
 
-    /* A card lies where it does, whichever CPUs this job was given. */
+    /* A NIC lies where it does, whichever CPUs this job was given. */
     hwloc_topology_set_flags(loading, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
 }
 
@@ -90,15 +90,15 @@ static bool straddles(hwloc_const_cpuset_t cpus, hwloc_obj_type_t type)
     return false;
 }
 
-/* From a card to the CPUs near another device, or without one to the calling thread's. */
-static uct_ib_distance_t distance_through_cpus(hwloc_obj_t card, hwloc_obj_t other)
+/* From a NIC to the CPUs near another device, or without one to the calling thread's. */
+static uct_ib_distance_t distance_through_cpus(hwloc_obj_t nic, hwloc_obj_t other)
 {
     hwloc_cpuset_t cpus = hwloc_bitmap_alloc();
     uct_ib_distance_t distance;
     if (!cpus ||
         (other ? hwloc_bitmap_copy(cpus, cpus_near(other))
                : hwloc_linux_get_tid_cpubind(topology, 0, cpus)) != 0 ||
-        hwloc_bitmap_or(cpus, cpus, cpus_near(card)) != 0)
+        hwloc_bitmap_or(cpus, cpus, cpus_near(nic)) != 0)
         distance = UCT_IB_DISTANCE_UNKNOWN;
     else if (straddles(cpus, HWLOC_OBJ_PACKAGE))
         distance = UCT_IB_DISTANCE_HOST;
@@ -119,11 +119,11 @@ static unsigned links_up_to(hwloc_obj_t bridge, hwloc_obj_t device)
     return device ? links : 0;
 }
 
-static uct_ib_distance_t distance_between(hwloc_obj_t card, hwloc_obj_t gpu)
+static uct_ib_distance_t distance_between(hwloc_obj_t nic, hwloc_obj_t gpu)
 {
-    if (!card || !gpu)
+    if (!nic || !gpu)
         return UCT_IB_DISTANCE_UNKNOWN;
-    for (hwloc_obj_t bridge = card->parent; bridge->type == HWLOC_OBJ_BRIDGE;
+    for (hwloc_obj_t bridge = nic->parent; bridge->type == HWLOC_OBJ_BRIDGE;
          bridge = bridge->parent) {
         unsigned gpu_links = links_up_to(bridge, gpu);
         if (!gpu_links)
@@ -131,15 +131,15 @@ static uct_ib_distance_t distance_between(hwloc_obj_t card, hwloc_obj_t gpu)
         if (bridge->attr->bridge.upstream_type == HWLOC_OBJ_BRIDGE_HOST)
             return UCT_IB_DISTANCE_HOST_BRIDGE;
         /* A switch shows as two levels of bridges: its upstream port, and its downstream ones. */
-        return gpu_links <= 2 && links_up_to(bridge, card) <= 2 ? UCT_IB_DISTANCE_SWITCH
-                                                                : UCT_IB_DISTANCE_SWITCH_TREE;
+        return gpu_links <= 2 && links_up_to(bridge, nic) <= 2 ? UCT_IB_DISTANCE_SWITCH
+                                                               : UCT_IB_DISTANCE_SWITCH_TREE;
     }
-    return distance_through_cpus(card, gpu);
+    return distance_through_cpus(nic, gpu);
 }
 
-uct_ib_distance_t uct_ib_distance(const char *card, const char *gpu)
+uct_ib_distance_t uct_ib_distance(const char *nic, const char *gpu)
 {
-    hwloc_obj_t device = find_device(card);
+    hwloc_obj_t device = find_device(nic);
     if (!device)
         return UCT_IB_DISTANCE_UNKNOWN;
     return gpu ? distance_between(device, find_device(gpu)) : distance_through_cpus(device, NULL);
@@ -172,14 +172,14 @@ static bool is_same_kind(hwloc_obj_t a, hwloc_obj_t b)
            a->attr->pcidev.class_id >> 8 == b->attr->pcidev.class_id >> 8;
 }
 
-/* Counts the GPUs that come before this one on the bus, and are just as near to the card. */
-static unsigned count_rivals(hwloc_obj_t gpu, hwloc_obj_t card)
+/* Counts the GPUs that come before this one on the bus, and are just as near to the NIC. */
+static unsigned count_rivals(hwloc_obj_t gpu, hwloc_obj_t nic)
 {
-    uct_ib_distance_t distance = distance_between(card, gpu);
+    uct_ib_distance_t distance = distance_between(nic, gpu);
     unsigned rivals = 0;
     for (hwloc_obj_t other = next_of(HWLOC_OBJ_PCI_DEVICE, NULL); other != gpu;
          other = next_of(HWLOC_OBJ_PCI_DEVICE, other))
-        rivals += is_same_kind(other, gpu) && distance_between(card, other) == distance;
+        rivals += is_same_kind(other, gpu) && distance_between(nic, other) == distance;
     return rivals;
 }
 
@@ -192,24 +192,23 @@ static void rotate(unsigned *items, unsigned count, unsigned steps)
     }
 }
 
-void uct_ib_rank_cards(const char *const *cards, unsigned count, const char *gpu, unsigned *order)
+void uct_ib_rank_nics(const char *const *nics, unsigned count, const char *gpu, unsigned *order)
 {
     if (count == 0)
         return;
 
-    /* Taken once, as a thread's CPUs may change. A lone card needs no topology. */
+    /* Taken once, as a thread's CPUs may change. A lone NIC needs no topology. */
     uct_ib_distance_t distances[count];
-    for (unsigned card = 0; card < count; card++)
-        distances[card] = count > 1 ? uct_ib_distance(cards[card], gpu) : UCT_IB_DISTANCE_UNKNOWN;
+    for (unsigned nic = 0; nic < count; nic++)
+        distances[nic] = count > 1 ? uct_ib_distance(nics[nic], gpu) : UCT_IB_DISTANCE_UNKNOWN;
 
     for (uct_ib_distance_t distance = 0; distance <= UCT_IB_DISTANCE_UNKNOWN; distance++) {
         unsigned tied = 0;
-        for (unsigned card = 0; card < count; card++)
-            if (distances[card] == distance)
-                order[tied++] = card;
+        for (unsigned nic = 0; nic < count; nic++)
+            if (distances[nic] == distance)
+                order[tied++] = nic;
         if (gpu && tied > 1 && distance != UCT_IB_DISTANCE_UNKNOWN)
-            rotate(order, tied,
-                   count_rivals(find_device(gpu), find_device(cards[order[0]])) % tied);
+            rotate(order, tied, count_rivals(find_device(gpu), find_device(nics[order[0]])) % tied);
         order += tied;
     }
 }
@@ -243,13 +242,13 @@ static int numa_node_in_sysfs(const char *bus_id)
     return known ? node : UCT_IB_ANY_NODE;
 }
 
-int uct_ib_numa_node(const char *card)
+int uct_ib_numa_node(const char *nic)
 {
     /* Every job asks this, and hwloc would read the configuration of every PCI device to answer. */
     if (!getenv("HWLOC_XMLFILE"))
-        return numa_node_in_sysfs(card);
+        return numa_node_in_sysfs(nic);
 
-    hwloc_obj_t device = find_device(card);
+    hwloc_obj_t device = find_device(nic);
     if (!device || straddles(cpus_near(device), HWLOC_OBJ_NUMANODE))
         return UCT_IB_ANY_NODE;
     /* Where CPUs have several kinds of memory, Linux numbers the ordinary kind first. */

@@ -1,4 +1,4 @@
-/* Where cards, GPUs and CPUs lie in this host. Any thread may ask. The topology is loaded by the
+/* Where NICs, GPUs and CPUs lie in this host. Any thread may ask. The topology is loaded by the
  * first question that needs it, and stays.
  *
  * A device is named by its PCI bus id, such as "0000:3b:00.0", in either case. One that is not on
@@ -27,23 +27,23 @@ typedef enum {
 /* Finds the id of the device with this folder in sysfs, such as an ibv_device's ibdev_path. */
 void uct_ib_bus_id(const char *sysfs_path, char bus_id[UCT_IB_BUS_ID_SIZE]);
 
-/* From a card to a GPU, or if `gpu` is null to the farthest CPU that the calling thread may use. */
-uct_ib_distance_t uct_ib_distance(const char *card, const char *gpu);
+/* From a NIC to a GPU, or if `gpu` is null to the farthest CPU that the calling thread may use. */
+uct_ib_distance_t uct_ib_distance(const char *nic, const char *gpu);
 
 /* A few words, such as "same PCIe switch". */
 const char *uct_ib_distance_text(uct_ib_distance_t distance);
 
-/* Whether a card should reach a GPU's memory directly over such a path. An unknown path is given
+/* Whether a NIC should reach a GPU's memory directly over such a path. An unknown path is given
  * the benefit of the doubt, and left to a trial. */
 bool uct_ib_distance_allows_gpudirect(uct_ib_distance_t distance);
 
-/* Fills `order` with the indices of the cards, nearest first to `gpu` as in uct_ib_distance().
- * GPUs that are equally near to several cards each begin with another of them, and all processes
- * that list the same cards agree on which. Other ties keep the order given. */
-void uct_ib_rank_cards(const char *const *cards, unsigned count, const char *gpu, unsigned *order);
+/* Fills `order` with the indices of the NICs, nearest first to `gpu` as in uct_ib_distance().
+ * GPUs that are equally near to several NICs each begin with another of them, and all processes
+ * that list the same NICs agree on which. Other ties keep the order given. */
+void uct_ib_rank_nics(const char *const *nics, unsigned count, const char *gpu, unsigned *order);
 
-/* The kernel's number for a card's NUMA node, or UCT_IB_ANY_NODE if it has no one node. */
-int uct_ib_numa_node(const char *card);
+/* The kernel's number for a NIC's NUMA node, or UCT_IB_ANY_NODE if it has no one node. */
+int uct_ib_numa_node(const char *nic);
 
 /* Maps zeroed pages, on `node` where the host allows. Null if memory ran out. */
 void *uct_ib_numa_alloc(size_t length, int node);

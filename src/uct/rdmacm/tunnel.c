@@ -20,8 +20,7 @@ enum {
     SEND = CM_RECEIVES, /* a work request's id is the index of its buffer */
 };
 
-/* In a connection request. It stands for the framing here; the greeting has a version of its own.
- */
+/* In a connection request. It stands for the framing here; the greeting has its own version. */
 static const char password[] = "Weft tunnel 1";
 
 static ucs_list_t tunnels = UCS_LIST_INIT(tunnels);
@@ -106,7 +105,7 @@ static int post_receive(cm_tunnel_t *tunnel, size_t index)
     return ibv_post_recv(tunnel->party.id->qp, &request, &refused);
 }
 
-/* With no bytes it is a probe: an empty write, which a stopped peer's card still acknowledges. */
+/* With no bytes it is a probe: an empty write, which a stopped peer's NIC still acknowledges. */
 static int post_send(cm_tunnel_t *tunnel, size_t length)
 {
     struct ibv_sge part = buffer(tunnel, SEND, length);
@@ -136,7 +135,7 @@ static void timer_expired(ucs_timer_t *timer)
     close_on(tunnel, tunnel->listener ? ETIMEDOUT : post_send(tunnel, 0));
 }
 
-/* Like TCP's deferred accept, this keeps a burst of callers out of the door's few slots. */
+/* Like TCP's deferred accept, this keeps a burst of callers out of the acceptor's few slots. */
 static void hand_over(cm_tunnel_t *tunnel)
 {
     cm_listener_t *listener = tunnel->listener;
@@ -221,7 +220,7 @@ static int build_queues(cm_tunnel_t *tunnel)
     return error;
 }
 
-static struct rdma_conn_param terms(void)
+static struct rdma_conn_param params(void)
 {
     return (struct rdma_conn_param){.private_data = password,
                                     .private_data_len = sizeof(password),
@@ -231,7 +230,7 @@ static struct rdma_conn_param terms(void)
 
 static int take_event(cm_tunnel_t *tunnel, const struct rdma_cm_event *event)
 {
-    struct rdma_conn_param own = terms();
+    struct rdma_conn_param own = params();
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         return rdma_resolve_route(event->id, RESOLVE_TIMEOUT_MS) ? errno : 0;
@@ -324,7 +323,7 @@ int cm_tunnel_accept(cm_listener_t *listener, const struct rdma_cm_event *reques
     ucs_list_append(&listener->silent_callers, &tunnel->caller_node);
     ucs_service_schedule(&tunnel->timer, ucs_after(SILENCE_MAX));
 
-    struct rdma_conn_param own = terms();
+    struct rdma_conn_param own = params();
     error = build_queues(tunnel) ?: rdma_accept(request->id, &own) ? errno : 0;
     close_on(tunnel, error);
     return error;

@@ -246,15 +246,16 @@ static const char *set_up(sm_iface_t *iface, uct_worker_t *worker)
     iface->bell->may_sleep = worker->may_sleep;
     iface->bell->identity_address = (uintptr_t)&worker->identity;
 
-    uct_route_t door = socket_route("", worker->identity.worker);
-    if (!uct_door_open(worker, &door.remote, door.length, 0))
+    uct_route_t acceptor = socket_route("", worker->identity.worker);
+    if (!uct_acceptor_open(worker, &acceptor.remote, acceptor.length, 0))
         return "listen on a Unix socket";
     if (settings->socket_dir[0]) {
         settle_folder(iface->folder, settings->socket_dir);
-        door = socket_route(iface->folder, worker->identity.worker);
+        acceptor = socket_route(iface->folder, worker->identity.worker);
         /* The file is made by the first of several steps that can fail. */
-        memcpy(iface->path, ((struct sockaddr_un *)&door.remote)->sun_path, sizeof(iface->path));
-        if (!uct_door_open(worker, &door.remote, door.length, 0))
+        memcpy(iface->path, ((struct sockaddr_un *)&acceptor.remote)->sun_path,
+               sizeof(iface->path));
+        if (!uct_acceptor_open(worker, &acceptor.remote, acceptor.length, 0))
             return "listen in WEFT_SOCKET_DIR";
     }
     if (settings->sm_allow_ptrace)

@@ -57,8 +57,7 @@ static bool is_usable(const struct ifaddrs *entry)
            (v6->sin6_family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&v6->sin6_addr));
 }
 
-/* Only so many addresses are offered, and a host may have more on the bridges of idle containers.
- */
+/* Only so many addresses are offered, and a host may have more on idle containers' bridges. */
 typedef enum {
     CONNECTED,
     NO_CARRIER,
@@ -134,7 +133,7 @@ static bool listen_on(uct_worker_t *worker, tcp_device_t *device)
          port <= settings->tcp_port_last && (errno == EADDRINUSE || errno == EACCES); port++) {
         struct sockaddr_storage address;
         socklen_t length = to_sockaddr(&device->endpoint, port, &address);
-        if (uct_door_open(worker, &address, length, 0)) {
+        if (uct_acceptor_open(worker, &address, length, 0)) {
             device->endpoint = to_endpoint(&address);
             return true;
         }

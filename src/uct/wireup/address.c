@@ -25,7 +25,7 @@ size_t uct_address_pack(uct_worker_t *worker, bool network_only, uct_address_t *
         section->length = iface->ops.lane.address(iface, section->bytes);
         length += sizeof(*section) + section->length;
     }
-    uct_seal(&address->seal, magic, length);
+    uct_preamble_write(&address->preamble, magic, length);
     return length;
 }
 
@@ -46,16 +46,16 @@ void uct_address_imagine(uct_worker_t *worker, uct_distance_t distance, uct_addr
 
 const char *uct_address_fault(const uct_address_t *address)
 {
-    return uct_seal_fault(&address->seal, magic, sizeof(*address), UCT_ADDRESS_MAX);
+    return uct_preamble_fault(&address->preamble, magic, sizeof(*address), UCT_ADDRESS_MAX);
 }
 
 const void *uct_address_section(const uct_address_t *address, uct_transport_id_t id, size_t *length)
 {
     size_t offset = sizeof(*address);
-    while (offset + sizeof(uct_section_t) <= address->seal.length) {
+    while (offset + sizeof(uct_section_t) <= address->preamble.length) {
         const uct_section_t *section = (const void *)((const char *)address + offset);
         offset += sizeof(*section) + section->length;
-        if (section->transport == id && offset <= address->seal.length) {
+        if (section->transport == id && offset <= address->preamble.length) {
             *length = section->length;
             return section->bytes;
         }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ucs/siphash.h"
-#include "uct/seal.h"
+#include "uct/preamble.h"
 #include "uct/worker.h"
 
 enum {
@@ -11,7 +11,7 @@ enum {
 
 /* Each section is a uct_section_t and its bytes. */
 typedef struct UCS_WIRE {
-    uct_seal_t seal;
+    uct_preamble_t preamble;
     uct_identity_t identity;
     ucs_siphash_t secret; /* see proof.h */
     uint8_t sections[];

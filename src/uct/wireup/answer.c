@@ -69,34 +69,35 @@ bool uct_welcome(uct_worker_t *worker, uct_conversation_t *conversation)
 }
 
 /* A listener may hand its clients to other workers, and its port may be their only way in. */
-static uct_worker_t *addressee(const uct_door_t *door, const uct_conversation_t *conversation)
+static uct_worker_t *addressee(const uct_acceptor_t *acceptor,
+                               const uct_conversation_t *conversation)
 {
     uint64_t wanted = conversation->hello.worker;
-    if (wanted == door->worker->identity.worker)
-        return door->worker;
-    return door->listener ? uct_worker_with_identity(wanted) : NULL;
+    if (wanted == acceptor->worker->identity.worker)
+        return acceptor->worker;
+    return acceptor->listener ? uct_worker_with_identity(wanted) : NULL;
 }
 
 /* The steps below return zero once the caller is dealt with, EAGAIN while it has more to say, and
  * ESTALE or EKEYREJECTED for a stranger. */
 
-static int take_call(uct_door_t *door, uct_conversation_t *conversation)
+static int take_call(uct_acceptor_t *acceptor, uct_conversation_t *conversation)
 {
     int socket = conversation->handshake.socket, error;
-    if (door->dismissed)
+    if (acceptor->dismissed)
         uct_greeting_refuse(socket, ECONNREFUSED);
-    else if ((error = uct_call_ring(door->worker, door, door->listener, conversation)))
-        refuse(door->worker, socket, error);
+    else if ((error = uct_call_ring(acceptor->worker, acceptor, acceptor->listener, conversation)))
+        refuse(acceptor->worker, socket, error);
     return 0;
 }
 
-static int take_hello(const uct_door_t *door, uct_conversation_t *conversation)
+static int take_hello(const uct_acceptor_t *acceptor, uct_conversation_t *conversation)
 {
     conversation->hello = conversation->heard.hello;
-    uct_worker_t *worker = addressee(door, conversation);
+    uct_worker_t *worker = addressee(acceptor, conversation);
     if (!worker)
         return ESTALE;
-    conversation->transcript = uct_transcript_begin(worker->wireup->secret, door->place);
+    conversation->transcript = uct_transcript_begin(worker->wireup->secret, acceptor->place);
     int error = uct_greeting_verify(conversation, UCT_GREETING_HELLO);
     if (error)
         return error;
@@ -116,13 +117,13 @@ static bool can_be_served(const uct_worker_t *worker, const uct_greeting_t *requ
            worker->ifaces[request->transport];
 }
 
-static int take_request(const uct_door_t *door, uct_conversation_t *conversation)
+static int take_request(const uct_acceptor_t *acceptor, uct_conversation_t *conversation)
 {
     const uct_greeting_t *request = &conversation->heard;
     int error = uct_greeting_verify(conversation, UCT_GREETING_REQUEST);
     if (error)
         return error;
-    uct_worker_t *worker = addressee(door, conversation); /* it may have gone since the hello */
+    uct_worker_t *worker = addressee(acceptor, conversation); /* it may have gone since the hello */
     if (!worker || !can_be_served(worker, request))
         return ESTALE;
     const uct_session_t *session = ucs_map_get(&worker->wireup->sessions, request->from.worker);
@@ -132,28 +133,28 @@ static int take_request(const uct_door_t *door, uct_conversation_t *conversation
     return 0;
 }
 
-static int converse(uct_door_t *door, uct_conversation_t *conversation)
+static int converse(uct_acceptor_t *acceptor, uct_conversation_t *conversation)
 {
     int error = uct_greeting_hear(conversation);
     if (error)
         return error;
     if (conversation->challenged)
-        return take_request(door, conversation);
-    if (door->listener && conversation->heard.kind == UCT_GREETING_CALL)
-        return take_call(door, conversation);
-    return take_hello(door, conversation);
+        return take_request(acceptor, conversation);
+    if (acceptor->listener && conversation->heard.kind == UCT_GREETING_CALL)
+        return take_call(acceptor, conversation);
+    return take_hello(acceptor, conversation);
 }
 
 /* Acts on how a conversation ended, and closes whatever it left open. */
-static void conclude(const uct_door_t *door, uct_conversation_t *conversation, int error)
+static void conclude(const uct_acceptor_t *acceptor, uct_conversation_t *conversation, int error)
 {
     if (error == ESTALE || error == EKEYREJECTED)
         uct_greeting_refuse(conversation->handshake.socket, 0);
     else if (error == EPROTO)
-        uct_complain(door->worker, error);
+        uct_complain(acceptor->worker, error);
     else if (error == EPROTONOSUPPORT || error == EMFILE || error == ENOMEM ||
              error == UCS_EWATCHES)
-        refuse(door->worker, conversation->handshake.socket, error);
+        refuse(acceptor->worker, conversation->handshake.socket, error);
     uct_handshake_close(&conversation->handshake);
 }
 
@@ -165,15 +166,15 @@ static void stop_waiting(uct_caller_t *caller)
 
 static void end_conversation(uct_caller_t *caller, int error)
 {
-    const uct_door_t *door = caller->door;
-    caller->door = NULL;
+    const uct_acceptor_t *acceptor = caller->acceptor;
+    caller->acceptor = NULL;
     stop_waiting(caller);
-    conclude(door, &caller->conversation, error);
+    conclude(acceptor, &caller->conversation, error);
 }
 
 static void release_caller(uct_caller_t *caller, int error)
 {
-    uct_wireup_t *wireup = caller->door->worker->wireup;
+    uct_wireup_t *wireup = caller->acceptor->worker->wireup;
     end_conversation(caller, error);
     if (ucs_list_linked(&caller->overflow_node)) {
         ucs_map_remove(&wireup->overflow_by_nonce, caller->conversation.hello.nonce);
@@ -186,7 +187,7 @@ static void release_caller(uct_caller_t *caller, int error)
 static int hear_more(uct_caller_t *caller)
 {
     ucs_service_unwatch(&caller->watch);
-    int error = converse(caller->door, &caller->conversation);
+    int error = converse(caller->acceptor, &caller->conversation);
     if (error == EAGAIN && ucs_service_watch(&caller->watch, EPOLLIN))
         return EAGAIN;
     caller->watch.fd = -1;
@@ -206,10 +207,11 @@ static void caller_stayed_silent(ucs_timer_t *timer)
     release_caller(container_of(timer, uct_caller_t, timer), ETIMEDOUT);
 }
 
-static void seat(uct_caller_t *caller, uct_door_t *door, const uct_conversation_t *conversation)
+static void seat(uct_caller_t *caller, uct_acceptor_t *acceptor,
+                 const uct_conversation_t *conversation)
 {
     *caller = (uct_caller_t){.watch = {conversation->handshake.socket, caller_spoke},
-                             .door = door,
+                             .acceptor = acceptor,
                              .conversation = *conversation};
     ucs_timer_init(&caller->timer, caller_stayed_silent);
     ucs_list_init(&caller->overflow_node);
@@ -242,20 +244,19 @@ static bool move_to_overflow(uct_wireup_t *wireup, uct_caller_t *slot)
         return false;
     }
     stop_waiting(slot);
-    seat(moved, slot->door, &slot->conversation);
-    slot->door = NULL;
+    seat(moved, slot->acceptor, &slot->conversation);
+    slot->acceptor = NULL;
     ucs_list_append(&wireup->overflow, &moved->overflow_node);
     wait_until(moved, slot->timer.deadline);
     return true;
 }
 
-/* With all slots taken the oldest caller makes way. If it is a peer and is dropped, it dials again.
- */
+/* With all slots taken the oldest caller makes way. A peer that is dropped dials again. */
 static uct_caller_t *free_slot(uct_wireup_t *wireup)
 {
     uct_caller_t *oldest = wireup->callers;
     for (uct_caller_t *slot = oldest; slot < wireup->callers + UCT_CALLERS_MAX; slot++) {
-        if (!slot->door)
+        if (!slot->acceptor)
             return slot;
         if (slot->timer.deadline < oldest->timer.deadline)
             oldest = slot;
@@ -268,27 +269,27 @@ static uct_caller_t *free_slot(uct_wireup_t *wireup)
 
 void uct_caller_admit(void *owner, int socket, const uct_ends_t *ends)
 {
-    uct_door_t *door = owner;
+    uct_acceptor_t *acceptor = owner;
     uct_conversation_t conversation;
     uct_conversation_init(&conversation, socket);
     conversation.ends = *ends;
-    int error = converse(door, &conversation);
+    int error = converse(acceptor, &conversation);
     if (error != EAGAIN) {
-        conclude(door, &conversation, error);
+        conclude(acceptor, &conversation, error);
         return;
     }
-    uct_caller_t *caller = free_slot(door->worker->wireup);
-    seat(caller, door, &conversation);
+    uct_caller_t *caller = free_slot(acceptor->worker->wireup);
+    seat(caller, acceptor, &conversation);
     wait_until(caller, ucs_after(GREETING_TIMEOUT));
 }
 
-void uct_callers_drop(const uct_door_t *door)
+void uct_callers_drop(const uct_acceptor_t *acceptor)
 {
-    uct_wireup_t *wireup = door->worker->wireup;
+    uct_wireup_t *wireup = acceptor->worker->wireup;
     for (unsigned i = 0; i < UCT_CALLERS_MAX; i++)
-        if (wireup->callers[i].door == door)
+        if (wireup->callers[i].acceptor == acceptor)
             end_conversation(&wireup->callers[i], ECANCELED);
     ucs_list_for_each (uct_caller_t, caller, &wireup->overflow, overflow_node)
-        if (caller->door == door)
+        if (caller->acceptor == acceptor)
             release_caller(caller, ECANCELED);
 }

@@ -204,7 +204,7 @@ uct_call_t *uct_call_place(uct_worker_t *worker, const uct_route_t *route, const
     return call;
 }
 
-int uct_call_ring(uct_worker_t *worker, uct_door_t *door, uint64_t listener,
+int uct_call_ring(uct_worker_t *worker, uct_acceptor_t *acceptor, uint64_t listener,
                   uct_conversation_t *conversation)
 {
     const uct_greeting_t *heard = &conversation->heard;
@@ -220,7 +220,7 @@ int uct_call_ring(uct_worker_t *worker, uct_door_t *door, uint64_t listener,
                          .client = heard->from.worker,
                          .rang_at = ucs_now(),
                          .watch.ready = server_ready,
-                         .door = neighbour ? NULL : uct_door_hold(door)};
+                         .acceptor = neighbour ? NULL : uct_acceptor_hold(acceptor)};
     uct_greeting_say(worker, conversation, (uct_greeting_t){.kind = UCT_GREETING_RINGING});
     attach(call, worker);
     use_socket(call, conversation->handshake.socket);
@@ -264,7 +264,7 @@ static void drop(uct_call_t *call)
     ucs_service_unwatch(&call->watch);
     ucs_service_cancel(&call->timer);
     uct_handshake_close(&call->conversation.handshake);
-    uct_door_release(call->door);
+    uct_acceptor_release(call->acceptor);
     free(call);
 }
 

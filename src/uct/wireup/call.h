@@ -53,7 +53,7 @@ typedef struct uct_call {
     uct_managers_t managers;
     unsigned passed_over; /* of those */
     int first_error;
-    struct uct_door *door; /* the server's, if the client may have no other way in */
+    struct uct_acceptor *acceptor; /* the server's, if the client may have no other way in */
 } uct_call_t;
 
 /* Null if memory ran out. Any other failure comes as an upcall. */

@@ -1,7 +1,6 @@
 /* Telling the user that a peer has fallen to TCP though a quicker transport should have served.
  * One that the settings on either side rule out, or that cannot span the distance, was not
- * expected.
- */
+ * expected. */
 #include "uct/wireup/state.h"
 
 #include "ucs/log/log.h"

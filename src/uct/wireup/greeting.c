@@ -47,16 +47,16 @@ int uct_greeting_say(const uct_worker_t *worker, uct_conversation_t *conversatio
                      uct_greeting_t greeting)
 {
     uct_handshake_t *handshake = &conversation->handshake;
-    uint8_t *terms = handshake->own_terms.bytes;
+    uint8_t *params = handshake->own_params.bytes;
     memcpy(greeting.magic, magic, sizeof(magic));
     greeting.version = UCT_WIRE_VERSION;
     if (introduces(greeting.kind))
         greeting.from = worker->identity;
-    greeting.terms_length = handshake->own_terms.length;
+    greeting.params_length = handshake->own_params.length;
     if (is_between_workers(greeting.kind))
-        greeting.proof = uct_transcript_add(&conversation->transcript, &greeting, terms);
+        greeting.proof = uct_transcript_add(&conversation->transcript, &greeting, params);
 
-    struct iovec parts[] = {{&greeting, sizeof(greeting)}, {terms, greeting.terms_length}};
+    struct iovec parts[] = {{&greeting, sizeof(greeting)}, {params, greeting.params_length}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = countof(parts)};
     descriptors_t descriptors = {.space = {0}};
     size_t count = 0;
@@ -138,29 +138,29 @@ int uct_greeting_hear(uct_conversation_t *conversation)
     if (conversation->heard_length > sizeof(magic) && heard->version != UCT_WIRE_VERSION)
         return EPROTONOSUPPORT;
     conversation->handshake.peer = heard->from;
-    if (error || heard->terms_length > UCT_TERMS_MAX)
+    if (error || heard->params_length > UCT_PARAMS_MAX)
         return error ?: EPROTO;
     if (heard->kind == UCT_GREETING_REFUSED)
         return heard->cause ? UCT_AT_PEER + heard->cause : ESTALE;
-    uct_terms_t *terms = &conversation->handshake.peer_terms;
-    terms->length = heard->terms_length;
-    return hear_part(conversation, terms->bytes, sizeof(*heard), terms->length);
+    uct_lane_params_t *params = &conversation->handshake.peer_params;
+    params->length = heard->params_length;
+    return hear_part(conversation, params->bytes, sizeof(*heard), params->length);
 }
 
 int uct_greeting_verify(uct_conversation_t *conversation, uct_greeting_kind_t expected)
 {
     const uct_greeting_t *heard = &conversation->heard;
     ucs_siphash_t proof = uct_transcript_add(&conversation->transcript, heard,
-                                             conversation->handshake.peer_terms.bytes);
+                                             conversation->handshake.peer_params.bytes);
     conversation->heard_length = 0;
-    bool sound = heard->kind == expected && (introduces(expected) || !heard->terms_length);
+    bool sound = heard->kind == expected && (introduces(expected) || !heard->params_length);
     return sound && ucs_siphash_equal(heard->proof, proof) ? 0 : EKEYREJECTED;
 }
 
 int uct_greeting_hear_extra(uct_conversation_t *conversation, void *extra, size_t length)
 {
-    return hear_part(conversation, extra, sizeof(uct_greeting_t) + conversation->heard.terms_length,
-                     length);
+    return hear_part(conversation, extra,
+                     sizeof(uct_greeting_t) + conversation->heard.params_length, length);
 }
 
 const char *uct_greeting_failure(int error)

@@ -31,11 +31,11 @@ typedef struct UCS_WIRE uct_greeting {
         uint64_t nonce;    /* in a challenge */
         uint64_t dial;     /* in a request: its number. In a welcome: the sender's latest */
         uint64_t words[2]; /* in a call: the protocol layer's */
-        uint16_t cause;    /* in a refusal: an errno, or zero if the caller has the wrong door */
+        uint16_t cause; /* in a refusal: an errno, or zero if the caller has the wrong acceptor */
     };
-    uct_identity_t from;  /* in a request, a welcome and a call */
-    ucs_siphash_t proof;  /* between workers */
-    uint8_t terms_length; /* of the transport's terms, which follow */
+    uct_identity_t from;   /* in a request, a welcome and a call */
+    ucs_siphash_t proof;   /* between workers */
+    uint8_t params_length; /* of the transport's parameters, which follow */
 } uct_greeting_t;
 
 /* One side of a socket whose greetings are under way. */
@@ -67,8 +67,8 @@ int uct_greeting_say(const uct_worker_t *worker, uct_conversation_t *conversatio
 /* Sends a refusal, which shows nothing of the worker. */
 void uct_greeting_refuse(int socket, int cause);
 
-/* Reads on, never past the terms. EAGAIN until they are whole; EPROTO as soon as the bytes are not
- * Weft's; EPROTONOSUPPORT for another wire version. A refusal is its cause, or else ESTALE. */
+/* Reads on, never past the parameters. EAGAIN until they are whole; EPROTO as soon as the bytes are
+ * not Weft's; EPROTONOSUPPORT for another wire version. A refusal is its cause, or else ESTALE. */
 int uct_greeting_hear(uct_conversation_t *conversation);
 
 /* Checks that the greeting just heard is of the expected kind and carries its proof, and gets ready

@@ -37,7 +37,7 @@ static void add(uct_managers_t *managers, const uct_manager_t *manager)
         managers->order[managers->count++] = manager;
 }
 
-/* TCP comes last unless it is excluded, so one setting serves hosts with and without cards. */
+/* TCP comes last unless it is excluded, so one setting serves hosts with and without NICs. */
 uct_managers_t uct_managers_choose(const ucs_settings_t *settings)
 {
     const ucs_name_list_t *list = &settings->sockaddr_tls;

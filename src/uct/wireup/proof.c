@@ -19,15 +19,15 @@ uct_transcript_t uct_transcript_begin(ucs_siphash_t secret, uint64_t place)
 }
 
 ucs_siphash_t uct_transcript_add(uct_transcript_t *transcript, const uct_greeting_t *greeting,
-                                 const void *terms)
+                                 const void *params)
 {
     struct UCS_WIRE {
         uct_greeting_t greeting;
-        uint8_t terms[UCT_TERMS_MAX];
+        uint8_t params[UCT_PARAMS_MAX];
     } said = {.greeting = *greeting};
     said.greeting.proof = transcript->latest;
-    ucs_copy(said.terms, terms, greeting->terms_length);
+    ucs_copy(said.params, params, greeting->params_length);
     transcript->latest =
-        ucs_siphash(transcript->secret, &said, sizeof(*greeting) + greeting->terms_length);
+        ucs_siphash(transcript->secret, &said, sizeof(*greeting) + greeting->params_length);
     return transcript->latest;
 }

@@ -3,10 +3,10 @@
  *   dialler                                   answerer
  *   HELLO      whom it wants, a nonce    -->
  *                                        <--  CHALLENGE  a nonce
- *   REQUEST    who it is, its terms      -->
- *                                        <--  WELCOME    who it is, its terms
+ *   REQUEST    who it is, its parameters -->
+ *                                        <--  WELCOME    who it is, its parameters
  *
- * Each greeting carries a hash, keyed with the answerer's secret, of itself, its terms and the
+ * Each greeting carries a hash, keyed with the answerer's secret, of itself, its parameters and the
  * hash before it. From the challenge on, a hash thus covers both nonces and all that has been said,
  * and is good on no other socket and at no other step. Neither side says who it is, or passes
  * descriptors, until it has had such a hash from the other.
@@ -31,6 +31,6 @@ typedef struct {
 uint64_t uct_proof_place(const struct sockaddr_storage *address);
 uct_transcript_t uct_transcript_begin(ucs_siphash_t secret, uint64_t place);
 
-/* Adds a greeting and its terms, and returns the proof that it should carry. */
+/* Adds a greeting and its parameters, and returns the proof that it should carry. */
 ucs_siphash_t uct_transcript_add(uct_transcript_t *transcript, const struct uct_greeting *greeting,
-                                 const void *terms);
+                                 const void *params);

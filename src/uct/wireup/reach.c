@@ -162,7 +162,7 @@ uint64_t uct_route_retry_delay(const uct_worker_t *worker, const uct_route_t *ro
         again =
             again || retries - QUICK_RETRIES < worker->context->settings.connect_timeout_ns / delay;
         break;
-    case ECONNRESET: /* perhaps by a door that was short of slots */
+    case ECONNRESET: /* perhaps by an acceptor that was short of slots */
     case EMFILE:     /* greetings take a few descriptors for a moment */
     case ENFILE:
         break;

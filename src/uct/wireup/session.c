@@ -168,7 +168,7 @@ static bool create(uct_worker_t *worker)
     wireup->secret = keys[0];
     wireup->nonce_key = keys[1];
     ucs_list_init(&wireup->overflow);
-    ucs_list_init(&wireup->doors);
+    ucs_list_init(&wireup->acceptors);
     ucs_list_init(&wireup->dials);
     ucs_list_init(&wireup->mail);
     ucs_list_init(&wireup->calls);
@@ -183,7 +183,7 @@ static bool create(uct_worker_t *worker)
 void uct_wireup_stop(uct_worker_t *worker)
 {
     ucs_service_lock();
-    uct_doors_close_all(worker->wireup);
+    uct_acceptors_close_all(worker->wireup);
     uct_dials_drop_all(worker->wireup);
     uct_calls_drop_all(worker->wireup);
     ucs_list_remove(&worker->wireup->node);

@@ -24,7 +24,7 @@ typedef struct {
     uint64_t last_stale_dial;
 } uct_session_t;
 
-struct uct_door {
+struct uct_acceptor {
     ucs_list_t node;
     ucs_watch_t watch;
     ucs_timer_t pause, linger;
@@ -42,7 +42,7 @@ struct uct_door {
 typedef struct {
     ucs_watch_t watch;
     ucs_timer_t timer;
-    uct_door_t *door; /* null if the slot is free */
+    uct_acceptor_t *acceptor; /* null if the slot is free */
     ucs_list_t overflow_node;
     uct_conversation_t conversation;
 } uct_caller_t;
@@ -60,7 +60,7 @@ typedef struct uct_wireup {
     uct_worker_t *worker;
     ucs_siphash_t secret; /* the one in its address; it never changes, and needs no lock */
     ucs_siphash_t nonce_key;
-    ucs_list_t doors, dials, mail;
+    ucs_list_t acceptors, dials, mail;
     ucs_list_t calls, changed_calls;
     unsigned ringing_calls;
     ucs_map_t dials_by_peer, sessions;
@@ -122,9 +122,9 @@ void uct_session_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t
 /* Turns a connection into a link on the worker's thread. Needs no lock. */
 void uct_session_adopt(uct_worker_t *worker, uct_mail_t *mail);
 
-/* answer.c: takes a door's new caller, or drops all that it has. */
+/* answer.c: takes an acceptor's new caller, or drops all that it has. */
 uct_admit_t uct_caller_admit;
-void uct_callers_drop(const uct_door_t *door);
+void uct_callers_drop(const uct_acceptor_t *acceptor);
 
 /* Answers a request that has passed its checks, and takes its descriptors. */
 bool uct_welcome(uct_worker_t *worker, uct_conversation_t *conversation);
@@ -132,12 +132,12 @@ bool uct_welcome(uct_worker_t *worker, uct_conversation_t *conversation);
 /* Logs why a caller was turned away, unless the like was logged a short while ago. */
 void uct_complain(uct_worker_t *worker, int error);
 
-/* door.c */
-void uct_doors_close_all(uct_wireup_t *wireup);
+/* acceptor.c */
+void uct_acceptors_close_all(uct_wireup_t *wireup);
 
-/* A listener's door outlasts the listener while a client may still need it to reach its worker. */
-uct_door_t *uct_door_hold(uct_door_t *door);
-void uct_door_release(uct_door_t *door);
+/* A listener's acceptor outlasts the listener while a client may need it to reach its worker. */
+uct_acceptor_t *uct_acceptor_hold(uct_acceptor_t *acceptor);
+void uct_acceptor_release(uct_acceptor_t *acceptor);
 
 /* dial.c: settles a request from a peer that we are dialling, and takes its descriptors. Returns
  * false if there is no such dial. */
@@ -145,7 +145,7 @@ bool uct_dial_crossed(uct_worker_t *worker, uct_conversation_t *conversation);
 void uct_dials_drop_all(uct_wireup_t *wireup);
 
 /* call.c: takes a caller's socket, or returns the errno to refuse it with. */
-int uct_call_ring(uct_worker_t *worker, uct_door_t *door, uint64_t listener,
+int uct_call_ring(uct_worker_t *worker, uct_acceptor_t *acceptor, uint64_t listener,
                   uct_conversation_t *conversation);
 void uct_calls_drop_all(uct_wireup_t *wireup);
 

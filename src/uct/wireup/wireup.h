@@ -10,7 +10,7 @@
 extern const uct_connector_t uct_wireup_connector;
 
 /* A listening socket. */
-typedef struct uct_door uct_door_t;
+typedef struct uct_acceptor uct_acceptor_t;
 
 /* For protocols. `shortcut`, if given, is a listener's address at which the peer also answers. */
 
@@ -26,13 +26,13 @@ bool uct_rules_out(uct_worker_t *worker, const uct_identity_t *peer, const uct_a
 /* On success, either `connected` or `unreachable` follows. */
 ucs_status_t uct_dial(uct_worker_t *worker, const uct_address_t *peer, const uct_route_t *shortcut);
 
-/* Listens at a socket address, and writes back the one that was bound. A door with a `listener`
- * number also takes calls (see call.h). Null with errno on failure. */
-uct_door_t *uct_door_open(uct_worker_t *worker, struct sockaddr_storage *address, socklen_t length,
-                          uint64_t listener);
+/* Listens at a socket address, and writes back the one that was bound. An acceptor with a
+ * `listener` number also takes calls (see call.h). Null with errno on failure. */
+uct_acceptor_t *uct_acceptor_open(uct_worker_t *worker, struct sockaddr_storage *address,
+                                  socklen_t length, uint64_t listener);
 
 /* Clients of other hosts that are still on their way in keep the port open a moment longer. */
-void uct_door_close(uct_door_t *door);
+void uct_acceptor_close(uct_acceptor_t *acceptor);
 
-/* Closes every door, and drops every dial and call. */
+/* Closes every acceptor, and drops every dial and call. */
 void uct_wireup_stop(uct_worker_t *worker);

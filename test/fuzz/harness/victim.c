@@ -218,8 +218,8 @@ static void open_endpoint(void)
     } peer;
     size_t length = uct_address_pack(&victim.worker->uct, false, &peer.address);
     peer.address.identity = victim_peer();
-    uct_seal_t own = peer.address.seal;
-    uct_seal(&peer.address.seal, own.magic, length);
+    uct_preamble_t own = peer.address.preamble;
+    uct_preamble_write(&peer.address.preamble, own.magic, length);
     ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
                                             UCP_EP_PARAM_FIELD_ERR_HANDLER,
                               .address = (ucp_address_t *)&peer,
@@ -240,11 +240,11 @@ void victim_meet(void)
     /* The second, empty key lets a host transport copy directly. */
     size_t length = offsetof(ucp_packed_key_t, key.bytes) + offsetof(uct_key_t, bytes);
     key.key.bytes[0] = transport_named("sm");
-    uct_seal(&key.seal, "WftK", length);
+    uct_preamble_write(&key.preamble, "WftK", length);
     CHECK(ucp_ep_rkey_unpack(victim.ep, &key, &victim.rkey) == UCS_OK && victim.rkey->checked);
 
     key.type = UCS_MEMORY_TYPE_CUDA;
-    uct_seal(&key.seal, "WftK", offsetof(ucp_packed_key_t, key.bytes));
+    uct_preamble_write(&key.preamble, "WftK", offsetof(ucp_packed_key_t, key.bytes));
     CHECK(ucp_ep_rkey_unpack(victim.ep, &key, &device_rkey) == UCS_OK);
 }
 

@@ -1,4 +1,4 @@
-#include "uct/cuda_ipc/desk_client.h"
+#include "uct/cuda_ipc/fd_client.h"
 
 #include <errno.h>
 #include <sys/time.h>
@@ -9,12 +9,12 @@ enum {
     INTERRUPTIONS_MAX = 16
 };
 
-int uct_cuda_desk_connect(uint64_t desk, bool patient)
+int uct_cuda_fd_server_connect(uint64_t server, bool patient)
 {
     const struct timeval *timeout = patient ? &long_timeout : &short_timeout;
     struct sockaddr_un address;
-    socklen_t length = uct_cuda_desk_address(desk, &address);
-    int line = uct_cuda_desk_socket();
+    socklen_t length = uct_cuda_fd_server_address(server, &address);
+    int line = uct_cuda_fd_server_socket();
     /* Binding to the family alone has the kernel choose a name for the answers. */
     if (line >= 0 && (bind(line, (struct sockaddr *)&address, sizeof(address.sun_family)) ||
                       setsockopt(line, SOL_SOCKET, SO_RCVTIMEO, timeout, sizeof(*timeout)) ||
@@ -38,8 +38,8 @@ static ssize_t ask(int line, const uct_cuda_question_t *question, size_t grants,
     return length;
 }
 
-int uct_cuda_desk_fetch(int line, const uct_cuda_grant_t *grant, uint64_t address,
-                        uct_cuda_span_t *piece)
+int uct_cuda_fd_server_fetch(int line, const uct_cuda_grant_t *grant, uint64_t address,
+                             uct_cuda_span_t *piece)
 {
     uct_cuda_answer_t answer;
     uct_cuda_answer_init(&answer);
@@ -59,10 +59,11 @@ int uct_cuda_desk_fetch(int line, const uct_cuda_grant_t *grant, uint64_t addres
     return fd;
 }
 
-ucs_status_t uct_cuda_desk_check(uint64_t desk, bool patient, const uct_cuda_question_t *question,
-                                 size_t count, uint64_t *alive)
+ucs_status_t uct_cuda_fd_server_check(uint64_t server, bool patient,
+                                      const uct_cuda_question_t *question, size_t count,
+                                      uint64_t *alive)
 {
-    int line = uct_cuda_desk_connect(desk, patient);
+    int line = uct_cuda_fd_server_connect(server, patient);
     if (line < 0)
         return UCS_ERR_UNREACHABLE;
     struct msghdr answer = {.msg_iov = &(struct iovec){alive, sizeof(*alive)}, .msg_iovlen = 1};

@@ -1,17 +1,17 @@
-#include "uct/cuda_ipc/depot.h"
+#include "uct/cuda_ipc/staging_pool.h"
 
 #include "ucs/containers/list.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
-/* The last of a card's memory is the application's. */
+/* The last of a GPU's memory is the application's. */
 #define HEADROOM (256 * UCS_MIB)
 
 enum {
     UNITS = 32
 };
-#define UNIT (UCT_CUDA_DEPOT_BLOCK / UNITS)
+#define UNIT (UCT_CUDA_POOL_BLOCK / UNITS)
 
 typedef struct {
     ucs_list_t node;
@@ -40,9 +40,9 @@ static CUresult allocate(CUcontext context, CUdeviceptr *address)
     size_t available, total;
     result = cuMemGetInfo(&available, &total);
     if (!result)
-        result = available < HEADROOM + UCT_CUDA_DEPOT_BLOCK
+        result = available < HEADROOM + UCT_CUDA_POOL_BLOCK
                      ? CUDA_ERROR_OUT_OF_MEMORY
-                     : cuMemAlloc(address, UCT_CUDA_DEPOT_BLOCK);
+                     : cuMemAlloc(address, UCT_CUDA_POOL_BLOCK);
     uct_cuda_leave(&visit);
     return result;
 }
@@ -93,29 +93,29 @@ static CUresult take(const uct_iface_t *user, const uct_cuda_allocation_t *besid
 
     block_t *block;
     CUresult result =
-        full < UCT_CUDA_DEPOT_BLOCKS ? add_block(beside, &block) : CUDA_ERROR_NOT_READY;
+        full < UCT_CUDA_POOL_BLOCKS ? add_block(beside, &block) : CUDA_ERROR_NOT_READY;
     if (!result)
         take_units(block, user, units, address);
     return result && full ? CUDA_ERROR_NOT_READY : result;
 }
 
-CUresult uct_cuda_depot_take(const uct_iface_t *user, const uct_cuda_allocation_t *beside,
-                             CUdeviceptr *address, size_t *length)
+CUresult uct_cuda_pool_take(const uct_iface_t *user, const uct_cuda_allocation_t *beside,
+                            CUdeviceptr *address, size_t *length)
 {
-    *length = ucs_min(*length, UCT_CUDA_DEPOT_BLOCK);
+    *length = ucs_min(*length, UCT_CUDA_POOL_BLOCK);
     pthread_mutex_lock(&lock);
     CUresult result = take(user, beside, units_for(*length), address);
     pthread_mutex_unlock(&lock);
     return result;
 }
 
-void uct_cuda_depot_put(uct_iface_t *user, void *address, size_t length)
+void uct_cuda_pool_put(uct_iface_t *user, void *address, size_t length)
 {
     pthread_mutex_lock(&lock);
     ucs_list_for_each (block_t, block, &blocks, node) {
         size_t offset = (uintptr_t)address - block->address;
         /* A block that went with its context may have had the same addresses. */
-        if (block->user == user && offset < UCT_CUDA_DEPOT_BLOCK &&
+        if (block->user == user && offset < UCT_CUDA_POOL_BLOCK &&
             block->taken & UCS_BIT(offset / UNIT)) {
             block->taken &= ~(units_for(length) << offset / UNIT);
             break;
@@ -135,7 +135,7 @@ static void free_block(block_t *block)
     free(block);
 }
 
-void uct_cuda_depot_leave(const uct_iface_t *user)
+void uct_cuda_pool_leave(const uct_iface_t *user)
 {
     ucs_list_t left = UCS_LIST_INIT(left);
     pthread_mutex_lock(&lock);

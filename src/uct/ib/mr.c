@@ -1,4 +1,4 @@
-#include "uct/ib/pin.h"
+#include "uct/ib/mr.h"
 
 #include "ucs/log/log.h"
 #include "ucs/memory/memtype.h"
@@ -13,7 +13,7 @@ enum {
     USUAL_ACCESS = UCT_ACCESS_READ | IB_ACCESS_OWN_WRITE,
 };
 
-/* Slices of a GPU allocation share a registration, but a pool may be more than a card can map. */
+/* Slices of a GPU allocation share a registration, but a pool may be more than a NIC can map. */
 #define GPU_WINDOW (64 * UCS_MIB)
 
 /* Up to this, staging costs less than a registration that serves only once. */
@@ -27,37 +27,37 @@ static unsigned access_flags(unsigned access)
            (access & IB_ACCESS_OWN_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0);
 }
 
-static void destroy(ib_pin_t *pin)
+static void destroy(ib_mr_t *mr)
 {
     for (unsigned i = 0; i < IB_RAILS_MAX; i++)
-        if (pin->rails[i])
-            ibv_dereg_mr(pin->rails[i]);
-    free(pin);
+        if (mr->rails[i])
+            ibv_dereg_mr(mr->rails[i]);
+    free(mr);
 }
 
 /* Null with errno if no rail took it. */
-static ib_pin_t *create(ib_domain_t *domain, void *address, size_t length, unsigned access,
-                        bool on_gpu)
+static ib_mr_t *create(ib_domain_t *domain, void *address, size_t length, unsigned access,
+                       bool on_gpu)
 {
     uct_allocation_t memory;
     unsigned rails =
         on_gpu ? ib_gpu_rails(domain, address, length, &memory) : UCS_BIT(domain->rail_count) - 1;
-    ib_pin_t *pin = malloc(sizeof(*pin));
-    if (!pin)
+    ib_mr_t *mr = malloc(sizeof(*mr));
+    if (!mr)
         return NULL;
-    *pin = (ib_pin_t){.access = access, .on_gpu = on_gpu};
+    *mr = (ib_mr_t){.access = access, .on_gpu = on_gpu};
     bool any = false;
     int error = ENODEV;
     ucs_for_each_bit (i, rails) {
         struct ibv_pd *pd = domain->ports[i].pd;
-        pin->rails[i] = on_gpu ? ib_gpu_register(domain, pd, address, length, access_flags(access))
-                               : ibv_reg_mr(pd, address, length, access_flags(access));
-        any |= pin->rails[i] != NULL;
+        mr->rails[i] = on_gpu ? ib_gpu_register(domain, pd, address, length, access_flags(access))
+                              : ibv_reg_mr(pd, address, length, access_flags(access));
+        any |= mr->rails[i] != NULL;
         error = errno;
     }
     if (any)
-        return pin;
-    free(pin);
+        return mr;
+    free(mr);
     errno = error;
     return NULL;
 }
@@ -65,13 +65,13 @@ static ib_pin_t *create(ib_domain_t *domain, void *address, size_t length, unsig
 static int register_region(void *domain, uct_ib_region_t *region)
 {
     bool on_gpu = region->allocation_id != UCT_IB_HOST_MEMORY;
-    ib_pin_t *pin = create(domain, region->address, region->length, USUAL_ACCESS, on_gpu);
-    if (!pin && errno == EFAULT && !on_gpu) /* it may be constant */
-        pin = create(domain, region->address, region->length, UCT_ACCESS_READ, false);
-    if (!pin)
+    ib_mr_t *mr = create(domain, region->address, region->length, USUAL_ACCESS, on_gpu);
+    if (!mr && errno == EFAULT && !on_gpu) /* it may be constant */
+        mr = create(domain, region->address, region->length, UCT_ACCESS_READ, false);
+    if (!mr)
         return errno;
-    pin->region = region;
-    region->handle = pin;
+    mr->region = region;
+    region->handle = mr;
     return 0;
 }
 
@@ -80,7 +80,7 @@ static void deregister_region(void *domain, uct_ib_region_t *region)
     destroy(region->handle);
 }
 
-uct_ib_rcache_t *ib_pin_cache_create(ib_domain_t *domain)
+uct_ib_rcache_t *ib_mr_cache_create(ib_domain_t *domain)
 {
     size_t host_memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     return uct_ib_rcache_create(&(uct_ib_rcache_params_t){.register_region = register_region,
@@ -90,7 +90,7 @@ uct_ib_rcache_t *ib_pin_cache_create(ib_domain_t *domain)
                                                           .max_bytes = host_memory / 2});
 }
 
-static const ib_pin_t *refuse(ib_domain_t *domain, size_t length, int error)
+static const ib_mr_t *refuse(ib_domain_t *domain, size_t length, int error)
 {
     if (error != ENODEV && !atomic_exchange(&domain->told_of_refusal, true))
         ucs_diag(
@@ -99,7 +99,7 @@ static const ib_pin_t *refuse(ib_domain_t *domain, size_t length, int error)
     return NULL;
 }
 
-static const ib_pin_t *borrow(ib_domain_t *domain, const void *address, size_t length, uint64_t id)
+static const ib_mr_t *borrow(ib_domain_t *domain, const void *address, size_t length, uint64_t id)
 {
     const uct_ib_region_t *region;
     int error = uct_ib_rcache_get(domain->cache, address, length, id, &region);
@@ -116,7 +116,7 @@ static bool is_on_gpu(const ib_domain_t *domain, const void *address)
            ucs_memtype_detect(address, context->settings.memtype_cache) != UCS_MEMORY_TYPE_HOST;
 }
 
-const ib_pin_t *ib_pin(ib_domain_t *domain, const void *address, size_t length)
+const ib_mr_t *ib_mr_get(ib_domain_t *domain, const void *address, size_t length)
 {
     if (!is_on_gpu(domain, address))
         return borrow(domain, address, length, UCT_IB_HOST_MEMORY);
@@ -125,38 +125,38 @@ const ib_pin_t *ib_pin(ib_domain_t *domain, const void *address, size_t length)
     if (!ib_gpu_rails(domain, address, length, &memory))
         return NULL;
     if (!memory.id)
-        return length > GPU_STAGED_MAX ? ib_pin_exactly(domain, address, length, USUAL_ACCESS)
+        return length > GPU_STAGED_MAX ? ib_mr_get_exact(domain, address, length, USUAL_ACCESS)
                                        : NULL;
     size_t offset = (const char *)address - memory.base, start = offset - offset % GPU_WINDOW;
     size_t end = ucs_min(ucs_round_up(offset + length, GPU_WINDOW), memory.size);
     return borrow(domain, memory.base + start, end - start, memory.id);
 }
 
-const ib_pin_t *ib_pin_for_peer(ib_domain_t *domain, const void *address, size_t length)
+const ib_mr_t *ib_mr_get_for_peer(ib_domain_t *domain, const void *address, size_t length)
 {
     uct_allocation_t memory;
     if (is_on_gpu(domain, address) && (!ib_gpu_rails(domain, address, length, &memory) ||
                                        (!memory.id && length <= GPU_STAGED_MAX)))
         return NULL;
-    return ib_pin_exactly(domain, address, length, UCT_ACCESS_READ | UCT_ACCESS_WRITE);
+    return ib_mr_get_exact(domain, address, length, UCT_ACCESS_READ | UCT_ACCESS_WRITE);
 }
 
-const ib_pin_t *ib_pin_exactly(ib_domain_t *domain, const void *address, size_t length,
+const ib_mr_t *ib_mr_get_exact(ib_domain_t *domain, const void *address, size_t length,
                                unsigned access)
 {
     bool on_gpu = is_on_gpu(domain, address);
-    const ib_pin_t *pin;
+    const ib_mr_t *mr;
     size_t room = length * domain->rail_count;
     do
-        pin = create(domain, (void *)address, length, access, on_gpu);
-    while (!pin && ib_made_room(&room));
-    return pin ?: refuse(domain, length, errno);
+        mr = create(domain, (void *)address, length, access, on_gpu);
+    while (!mr && ib_made_room(&room));
+    return mr ?: refuse(domain, length, errno);
 }
 
-void ib_unpin(ib_domain_t *domain, const ib_pin_t *pin)
+void ib_mr_put(ib_domain_t *domain, const ib_mr_t *mr)
 {
-    if (pin->region)
-        uct_ib_rcache_put(domain->cache, pin->region);
+    if (mr->region)
+        uct_ib_rcache_put(domain->cache, mr->region);
     else
-        destroy((ib_pin_t *)pin);
+        destroy((ib_mr_t *)mr);
 }

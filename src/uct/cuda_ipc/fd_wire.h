@@ -1,4 +1,4 @@
-/* The datagrams that pass between a desk and its clients. */
+/* The datagrams that pass between a descriptor server and its clients. */
 #pragma once
 
 #include "ucs/sys/fd.h"
@@ -49,12 +49,12 @@ static inline void uct_cuda_answer_init(uct_cuda_answer_t *answer)
                                               .msg_controllen = sizeof(answer->control)}};
 }
 
-static inline int uct_cuda_desk_socket(void)
+static inline int uct_cuda_fd_server_socket(void)
 {
     return ucs_fd_track(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 }
 
-static inline socklen_t uct_cuda_desk_address(uint64_t name, struct sockaddr_un *address)
+static inline socklen_t uct_cuda_fd_server_address(uint64_t name, struct sockaddr_un *address)
 {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     return offsetof(struct sockaddr_un, sun_path) + 1 +

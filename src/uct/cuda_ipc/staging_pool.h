@@ -6,19 +6,19 @@
 #include "uct/cuda/allocation.h"
 #include "uct/types.h"
 
-/* Processes that share a GPU take two turns for each filling of the depot, so its size sets the
+/* Processes that share a GPU take two turns for each filling of the pool, so its size sets the
  * bandwidth between them. */
-#define UCT_CUDA_DEPOT_BLOCK (32 * UCS_MIB)
+#define UCT_CUDA_POOL_BLOCK (32 * UCS_MIB)
 enum {
-    UCT_CUDA_DEPOT_BLOCKS = 6 /* in each context */
+    UCT_CUDA_POOL_BLOCKS = 6 /* in each context */
 };
 
 /* Finds room beside an allocation for up to `length` bytes, and lowers that to what it found.
  * CUDA_ERROR_NOT_READY if all the room is in use. */
-CUresult uct_cuda_depot_take(const uct_iface_t *user, const uct_cuda_allocation_t *beside,
-                             CUdeviceptr *address, size_t *length);
-void uct_cuda_depot_put(uct_iface_t *user, void *address, size_t length);
+CUresult uct_cuda_pool_take(const uct_iface_t *user, const uct_cuda_allocation_t *beside,
+                            CUdeviceptr *address, size_t *length);
+void uct_cuda_pool_put(uct_iface_t *user, void *address, size_t length);
 
 /* Frees an iface's blocks, even those that it has not put back. A stalled peer that uses one later
  * either has a mapping that keeps it apart from new memory, or fails to map it. */
-void uct_cuda_depot_leave(const uct_iface_t *user);
+void uct_cuda_pool_leave(const uct_iface_t *user);

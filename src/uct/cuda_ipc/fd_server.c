@@ -1,10 +1,10 @@
-#include "uct/cuda_ipc/desk.h"
+#include "uct/cuda_ipc/fd_server.h"
 
 #include "ucs/log/log.h"
 #include "ucs/siphash.h"
 #include "ucs/sys/host.h"
 #include "ucs/sys/service.h"
-#include "uct/cuda_ipc/desk_wire.h"
+#include "uct/cuda_ipc/fd_wire.h"
 
 #include <errno.h>
 #include <linux/sockios.h>
@@ -81,8 +81,7 @@ static void tell_of_living(const caller_t *caller, const uct_cuda_grant_t *grant
 }
 
 /* Unread answers use up the socket's room, so a stranger is refused in words only if there are
- * none.
- */
+ * none. */
 static bool deserves_answer(const uct_cuda_grant_t *grants, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -131,9 +130,9 @@ static void start_answering(void)
         return;
     }
     struct sockaddr_un address;
-    socklen_t length = uct_cuda_desk_address(name, &address);
+    socklen_t length = uct_cuda_fd_server_address(name, &address);
     ucs_service_lock();
-    watch.fd = uct_cuda_desk_socket();
+    watch.fd = uct_cuda_fd_server_socket();
     if (watch.fd >= 0 && !bind(watch.fd, (struct sockaddr *)&address, length) &&
         ucs_service_watch(&watch, EPOLLIN))
         own_name = name;
@@ -142,7 +141,7 @@ static void start_answering(void)
     ucs_service_unlock();
 }
 
-uct_cuda_pass_t uct_cuda_desk_grant(const uct_cuda_span_t *span)
+uct_cuda_pass_t uct_cuda_fd_server_grant(const uct_cuda_span_t *span)
 {
     pthread_mutex_lock(&lock);
     if (!own_name && holders)
@@ -152,19 +151,19 @@ uct_cuda_pass_t uct_cuda_desk_grant(const uct_cuda_span_t *span)
     return pass;
 }
 
-uint64_t uct_cuda_desk_name(void)
+uint64_t uct_cuda_fd_server_name(void)
 {
     return atomic_load_explicit(&own_name, memory_order_relaxed);
 }
 
-void uct_cuda_desk_hold(void)
+void uct_cuda_fd_server_hold(void)
 {
     pthread_mutex_lock(&lock);
     holders++;
     pthread_mutex_unlock(&lock);
 }
 
-void uct_cuda_desk_release(void)
+void uct_cuda_fd_server_release(void)
 {
     pthread_mutex_lock(&lock);
     if (--holders == 0) {

@@ -1,4 +1,4 @@
-/* A lane is one iface's stream in one CUDA context. Work on it is counted in tickets: the stream
+/* An iface's own stream in one CUDA context. Work on it is counted in tickets: the stream
  * writes each ticket's number to host memory as it passes, so polling takes no driver call. */
 #pragma once
 
@@ -8,16 +8,16 @@
 
 #define UCT_CUDA_WORKSPACE_SIZE (128 * UCS_KIB)
 
-/* The part of a lane that the GPU reads and writes. */
+/* The part of a stream that the GPU reads and writes. */
 typedef struct {
     char workspace[UCT_CUDA_WORKSPACE_SIZE]; /* the transport's */
     _Atomic uint32_t passed;
 } uct_cuda_board_t;
 
 typedef struct {
-    ucs_list_t node; /* in the iface's lanes */
+    ucs_list_t node; /* in the iface's streams */
     unsigned long long context_id;
-    CUstream stream;
+    CUstream handle;
     uct_cuda_pinned_t pinned;
     uct_cuda_board_t *board;
 
@@ -39,55 +39,55 @@ typedef struct {
     uct_worker_t *worker;
     ucs_list_t alarm_node;
     atomic_bool alarm_set;
-} uct_cuda_lane_t;
+} uct_cuda_stream_t;
 
-/* How a lane uses uct_copy_t.scratch. The other word is the transport's. */
+/* How a stream uses uct_copy_t.scratch. The other word is the transport's. */
 enum {
     UCT_CUDA_TICKET = 0
 };
 
-CUresult uct_cuda_lane_create(uct_worker_t *worker, const uct_cuda_allocation_t *memory,
-                              uct_cuda_lane_t **created);
+CUresult uct_cuda_stream_create(uct_worker_t *worker, const uct_cuda_allocation_t *memory,
+                                uct_cuda_stream_t **created);
 
 /* Waits for the stream. Copies that are still on the lists are left as they are. */
-void uct_cuda_lane_destroy(uct_cuda_lane_t *lane);
+void uct_cuda_stream_destroy(uct_cuda_stream_t *stream);
 
 /* Puts a copy, whose work is on the stream, under the next ticket. */
-static inline void uct_cuda_lane_fly(uct_cuda_lane_t *lane, uct_copy_t *copy)
+static inline void uct_cuda_stream_fly(uct_cuda_stream_t *stream, uct_copy_t *copy)
 {
-    copy->scratch[UCT_CUDA_TICKET] = lane->issued + 1;
-    ucs_list_append(&lane->flying, &copy->node);
+    copy->scratch[UCT_CUDA_TICKET] = stream->issued + 1;
+    ucs_list_append(&stream->flying, &copy->node);
 }
 
-/* Closes the work so far with a ticket, and returns it. The lane's context must be current. */
-uint32_t uct_cuda_lane_issue(uct_cuda_lane_t *lane);
+/* Closes the work so far with a ticket, and returns it. The stream's context must be current. */
+uint32_t uct_cuda_stream_issue(uct_cuda_stream_t *stream);
 
 /* Asks the driver whether the stream has drained, or has failed and will never pass a ticket. */
-void uct_cuda_lane_examine(uct_cuda_lane_t *lane);
+void uct_cuda_stream_examine(uct_cuda_stream_t *stream);
 
-static inline bool uct_cuda_lane_passed(const uct_cuda_lane_t *lane, uint32_t ticket)
+static inline bool uct_cuda_stream_passed(const uct_cuda_stream_t *stream, uint32_t ticket)
 {
-    return (int32_t)(atomic_load_explicit(&lane->board->passed, memory_order_acquire) - ticket) >=
+    return (int32_t)(atomic_load_explicit(&stream->board->passed, memory_order_acquire) - ticket) >=
            0;
 }
 
 /* The result of the work under a ticket, or UCS_INPROGRESS. */
-static inline ucs_status_t uct_cuda_lane_poll(uct_cuda_lane_t *lane, uint32_t ticket)
+static inline ucs_status_t uct_cuda_stream_poll(uct_cuda_stream_t *stream, uint32_t ticket)
 {
-    if (uct_cuda_lane_passed(lane, ticket))
+    if (uct_cuda_stream_passed(stream, ticket))
         return UCS_OK;
-    if (unlikely(lane->status))
-        return lane->status;
-    if (unlikely(!lane->patience--))
-        uct_cuda_lane_examine(lane);
+    if (unlikely(stream->status))
+        return stream->status;
+    if (unlikely(!stream->patience--))
+        uct_cuda_stream_examine(stream);
     return UCS_INPROGRESS;
 }
 
 /* Waits for the work under the last ticket. */
-static inline ucs_status_t uct_cuda_lane_await(uct_cuda_lane_t *lane)
+static inline ucs_status_t uct_cuda_stream_await(uct_cuda_stream_t *stream)
 {
     ucs_status_t status;
-    while ((status = uct_cuda_lane_poll(lane, lane->issued)) == UCS_INPROGRESS)
+    while ((status = uct_cuda_stream_poll(stream, stream->issued)) == UCS_INPROGRESS)
         continue;
     return status;
 }

@@ -1,0 +1,92 @@
+#include "uct/cuda/stream.h"
+
+#include "ucs/clock.h"
+#include "uct/cuda/alarm.h"
+#include "uct/cuda/context.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+/* Enough that a short copy is over before the driver is asked. */
+enum {
+    PATIENCE = 4096
+};
+
+static CUresult create_stream(uct_cuda_stream_t *stream)
+{
+    uct_cuda_visit_t visit;
+    CUresult result = uct_cuda_pinned_enter(&stream->pinned, &visit);
+    if (result)
+        return result;
+    /* The driver clamps the priority to its highest, which lets a copy in between the blocks of
+     * the application's kernels. */
+    result = cuStreamCreateWithPriority(&stream->handle, CU_STREAM_NON_BLOCKING, SHRT_MIN);
+    uct_cuda_leave(&visit);
+    return result;
+}
+
+CUresult uct_cuda_stream_create(uct_worker_t *worker, const uct_cuda_allocation_t *memory,
+                                uct_cuda_stream_t **created)
+{
+    uct_cuda_stream_t *stream = calloc(1, sizeof(*stream));
+    if (!stream)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result =
+        uct_cuda_pinned_create(&stream->pinned, memory->context, sizeof(*stream->board));
+    if (!result && (result = create_stream(stream)))
+        uct_cuda_pinned_destroy(&stream->pinned);
+    if (result) {
+        free(stream);
+        return result;
+    }
+
+    stream->context_id = memory->context_id;
+    stream->kernel = uct_cuda_context_kernel(memory->context_id);
+    stream->board = stream->pinned.host;
+    stream->worker = worker;
+    ucs_list_init(&stream->queued);
+    ucs_list_init(&stream->flying);
+    ucs_list_init(&stream->alarm_node);
+    *created = stream;
+    return CUDA_SUCCESS;
+}
+
+void uct_cuda_stream_destroy(uct_cuda_stream_t *stream)
+{
+    uct_cuda_alarm_cancel(stream);
+    uct_cuda_visit_t visit;
+    if (!uct_cuda_pinned_enter(&stream->pinned, &visit)) {
+        cuStreamSynchronize(stream->handle);
+        cuStreamDestroy(stream->handle);
+        uct_cuda_leave(&visit);
+    }
+    uct_cuda_pinned_destroy(&stream->pinned);
+    free(stream);
+}
+
+uint32_t uct_cuda_stream_issue(uct_cuda_stream_t *stream)
+{
+    CUdeviceptr passed = stream->pinned.device + offsetof(uct_cuda_board_t, passed);
+    /* By default the write is fenced: whoever sees it also sees the data, on any stream. */
+    stream->unmarked = cuStreamWriteValue32(stream->handle, passed, ++stream->issued,
+                                            CU_STREAM_WRITE_VALUE_DEFAULT) != CUDA_SUCCESS;
+    stream->patience = stream->unmarked ? 0 : PATIENCE;
+    stream->issued_at = ucs_now();
+    stream->status = UCS_OK; /* the stream took new work, which an old failure must not end early */
+    return stream->issued;
+}
+
+void uct_cuda_stream_examine(uct_cuda_stream_t *stream)
+{
+    uct_cuda_visit_t visit;
+    CUresult result = uct_cuda_pinned_enter(&stream->pinned, &visit);
+    if (!result) {
+        result = cuStreamQuery(stream->handle);
+        uct_cuda_leave(&visit);
+    }
+    stream->patience = stream->unmarked ? 0 : PATIENCE;
+    if (!result)
+        atomic_store_explicit(&stream->board->passed, stream->issued, memory_order_relaxed);
+    else if (result != CUDA_ERROR_NOT_READY && !stream->status)
+        stream->status = uct_cuda_fail("finish a GPU copy", result);
+}
