@@ -38,6 +38,9 @@ uct_link_t *script_adopt(const char *transport, int bell_fd, int *socket_fd)
     uct_worker_t *worker = &victim.worker->uct;
     uct_iface_t *iface = worker->ifaces[mail.transport];
     CHECK(!iface->ops.lane.offer(iface, &mail.handshake));
+    ucs_service_lock();
+    iface->ops.lane.established(iface, &mail.handshake);
+    ucs_service_unlock();
     uct_session_adopt(worker, &mail);
     uct_handshake_close(&mail.handshake);
     CHECK(!ucs_list_empty(&worker->links));
