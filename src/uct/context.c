@@ -236,7 +236,8 @@ int uct_context_stager(const uct_context_t *context, ucs_memory_type_t type, uct
     return -1;
 }
 
-void uct_context_prepare_gpu(const uct_context_t *context, const void *device_memory)
+void uct_context_prepare_gpu(const uct_context_t *context, const void *device_memory,
+                             bool in_any_case)
 {
     if (!context->gpu_driver || (!device_memory && !ucs_memtype_thread_uses_gpu()))
         return;
@@ -244,7 +245,7 @@ void uct_context_prepare_gpu(const uct_context_t *context, const void *device_me
     int id = uct_context_stager(context, UCS_MEMORY_TYPE_CUDA, why);
     const uct_ops_t *ops = id < 0 ? NULL : uct_transport_ops(id, why);
     if (ops)
-        ops->memory.prepare(device_memory);
+        ops->memory.prepare(device_memory, in_any_case);
 }
 
 unsigned uct_context_devices(const uct_context_t *context, uct_transport_id_t id, bool thorough,

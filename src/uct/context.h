@@ -32,7 +32,8 @@ int uct_context_stager(const uct_context_t *context, ucs_memory_type_t type, uct
 
 /* For set-up calls: runs the GPU transport's prepare(). Without `device_memory` that is only for a
  * thread that uses a GPU already, so nothing is loaded or started for other programs. */
-void uct_context_prepare_gpu(const uct_context_t *context, const void *device_memory);
+void uct_context_prepare_gpu(const uct_context_t *context, const void *device_memory,
+                             bool in_any_case);
 
 /* Lists a usable transport's devices. It loads no further module unless `thorough`. */
 unsigned uct_context_devices(const uct_context_t *context, uct_transport_id_t id, bool thorough,

@@ -69,8 +69,9 @@ typedef struct {
     void (*unmark)(uct_iface_t *iface, uct_copy_t *marker);
 
     /* Does now what would later wait for the device's work: for the device that the calling thread
-     * is using, and for that of `device_memory` unless it is null. It may run on any thread. */
-    void (*prepare)(const void *device_memory);
+     * is using, and for that of `device_memory` unless it is null. A process that has shown no
+     * device memory is left alone, unless `in_any_case`. It may run on any thread. */
+    void (*prepare)(const void *device_memory, bool in_any_case);
 
     /* Device memory for ucp_mem_map(). They may run on any thread. */
     ucs_status_t (*allocate)(ucs_memory_type_t type, size_t length, void **address);

@@ -22,6 +22,7 @@ enum {
 };
 enum {
     EVENT_SLEEPS = 1,
+    CONTEXT_SYNC_MEMOPS = 0x80,
     NOT_READY = 600
 };
 
@@ -193,6 +194,16 @@ static void stop_waiting(spinner_t *spinner)
     CHECK_EQ(DRIVER(cuStreamSynchronize, void *)(spinner->stream), 0);
 }
 
+static void show_gpu_memory_of_another_context(void)
+{
+    void *other;
+    uintptr_t device;
+    CHECK_EQ(DRIVER(cuCtxCreate_v2, void **, unsigned, int)(&other, 0, 0), 0);
+    CHECK_EQ(DRIVER(cuMemAlloc_v2, uintptr_t *, size_t)(&device, SMALL), 0);
+    CHECK_OK(ucp_mem_unmap(me.context, map_memory((void *)device, SMALL, 0)));
+    CHECK_EQ(DRIVER(cuCtxDestroy_v2, void *)(other), 0);
+}
+
 typedef enum {
     BY_WORKER,
     BY_ENDPOINT,
@@ -222,6 +233,7 @@ static void move_while_a_kernel_waits(set_up_t set_up)
     cargo_t cargo = cargo_new();
     char *device = gpu_alloc(SMALL);
     if (set_up == BY_ENDPOINT) {
+        show_gpu_memory_of_another_context();
         CHECK_OK(close_endpoint(new_endpoint(me.rank), 0));
     } else if (set_up == BY_MAPPING) {
         CHECK_EQ(DRIVER(cuCtxSetCurrent, void *)(NULL), 0);
@@ -283,6 +295,21 @@ BUSY_STORY(a_kernel_may_wait_for_messages_while_a_peer_frees_memory)
         stop_waiting(&spinner);
     }
     cargo_check_and_free(&cargo);
+}
+
+BUSY_STORY(a_program_that_shows_no_gpu_memory_waits_for_no_kernel, .given = GIVEN_NOTHING)
+{
+    static char host[SMALL];
+    start_worker();
+    spinner_t spinner = spinner_new();
+    start_waiting(&spinner);
+    connect_all();
+    CHECK_OK(ucp_mem_unmap(me.context, map_memory(host, sizeof(host), 0)));
+    stop_waiting(&spinner);
+
+    unsigned flags;
+    CHECK_EQ(DRIVER(cuCtxGetFlags, unsigned *)(&flags), 0);
+    CHECK_EQ(flags & CONTEXT_SYNC_MEMOPS, 0);
 }
 
 BUSY_STORY(set_up_starts_no_driver_and_makes_no_context, .given = GIVEN_NOTHING)

@@ -34,7 +34,7 @@ static void *new_stream(void)
     void *stream;
     gpu_start();
     /* The library's first sight of a context waits for its streams. */
-    CHECK_OK(ucp_mem_unmap(me.context, map_memory(&gate, sizeof(gate), 0)));
+    CHECK_OK(ucp_mem_unmap(me.context, map_memory(gpu_alloc(SMALL), SMALL, 0)));
     CHECK_EQ(DRIVER(cuStreamCreate, void **, unsigned)(&stream, STREAM_NON_BLOCKING), 0);
     CHECK_EQ(sem_init(&gate, 0, 0), 0);
     return stream;

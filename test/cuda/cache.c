@@ -82,11 +82,11 @@ Test(cache, makes_way_when_a_stale_neighbour_holds_the_block)
     cr_assert(holds(local, far.size, 2));
 }
 
-static void write_with_key_of_freed_memory(bool owner_leaves)
+static void write_with_key_of_freed_memory(size_t successors_size, bool owner_leaves)
 {
     buffer_t freed = peer_allocate(32 * UCS_MIB, 1);
     peer_free(&freed);
-    buffer_t successor = peer_allocate(freed.size, 2);
+    buffer_t successor = peer_allocate(successors_size, 2);
     if (on_stand_in()) /* a real driver takes the one handle for the other by itself */
         ((uct_cuda_key_t *)freed.key.bytes)->handle =
             ((uct_cuda_key_t *)successor.key.bytes)->handle;
@@ -97,17 +97,26 @@ static void write_with_key_of_freed_memory(bool owner_leaves)
     job_prepare(&job, allocate(8, 0), freed.address, 8, true);
     cr_assert_lt(direct_ops->copier.copy(rig.direct, &peer_link, &freed.key, &job.copy), UCS_OK);
     cr_assert(peer_holds(&successor, 2));
-    cr_assert_eq(spy.closes, spy.opens);
 }
 
 Test(cache, never_takes_freed_memory_for_its_successor)
 {
-    write_with_key_of_freed_memory(false);
+    write_with_key_of_freed_memory(32 * UCS_MIB, false);
+    cr_assert_eq(spy.closes, spy.opens);
+}
+
+Test(cache, closes_no_other_mapping_for_freed_memory_whose_successor_is_smaller)
+{
+    buffer_t other = peer_allocate(4 * UCS_MIB, 3);
+    get(allocate(other.size, 0), &other);
+    write_with_key_of_freed_memory(16 * UCS_MIB, false);
+    cr_assert_eq(spy.closes, spy.opens - 1);
 }
 
 Test(cache, takes_no_key_of_an_owner_that_has_ended_its_workers)
 {
-    write_with_key_of_freed_memory(true);
+    write_with_key_of_freed_memory(32 * UCS_MIB, true);
+    cr_assert_eq(spy.closes, spy.opens);
 }
 
 Test(cache, frees_what_a_closing_worker_has_on_loan_and_nothing_of_anothers)
@@ -208,6 +217,50 @@ Test(pools, of_a_stopped_peer_stay_mapped_and_keep_no_other_from_closing)
     cr_assert(spy.opens == 2 && spy.closes == 1);
 }
 
+static void await_sweeps(unsigned count)
+{
+    unsigned questions = spy.questions;
+    EVENTUALLY(spy.questions >= questions + count);
+}
+
+Test(cache, keeps_the_mappings_of_a_peer_that_has_only_lost_a_link)
+{
+    buffer_t far = peer_allocate(4 * UCS_MIB, 1);
+    get(allocate(far.size, 0), &far);
+    direct_ops->copier.forget(rig.direct, &peer_link.peer);
+    await_sweeps(2);
+    cr_assert_eq(spy.closes, 0);
+}
+
+Test(cache, keeps_its_mappings_when_descriptors_run_out_and_asks_less_often_when_idle)
+{
+    buffer_t far = peer_allocate(4 * UCS_MIB, 1);
+    CUdeviceptr local = allocate(far.size, 0);
+    spy.refuse_sockets = true;
+    get(local, &far);
+    await_sweeps(3);
+    EVENTUALLY(spy.between_questions >= 2 * UCS_SECOND);
+    cr_assert_eq(spy.closes, 0);
+}
+
+Test(cache, waits_for_a_stopped_owner_once_and_asks_again_when_it_goes_on)
+{
+    if (!on_stand_in())
+        cr_skip_test("a driver may itself wait for the owner of a handle");
+    buffer_t far[100];
+    CUdeviceptr local = allocate(8, 0);
+    for (size_t i = 0; i < countof(far); i++)
+        far[i] = peer_allocate(8, 1);
+    peer_signal(SIGSTOP);
+    for (size_t i = 0; i < countof(far); i++)
+        get(local, &far[i]);
+    cr_assert_lt(spy.questions, countof(far) / 2);
+
+    peer_signal(SIGCONT);
+    peer_free(&far[0]);
+    EVENTUALLY(spy.closes == 1);
+}
+
 Test(cache, forgets_a_peer_but_lets_its_copies_end)
 {
     buffer_t idle = peer_allocate(4 * UCS_MIB, 1), busy = peer_allocate(4 * UCS_MIB, 2);
@@ -215,6 +268,7 @@ Test(cache, forgets_a_peer_but_lets_its_copies_end)
     job_t job;
     get(local, &idle);
     start_copy(&rig, &job, local, &busy, 0, busy.size, false);
+    peer_detach();
     direct_ops->copier.forget(rig.direct, &peer_link.peer);
     EVENTUALLY(spy.closes == 1);
     rig_finish(&rig, &job, 1);

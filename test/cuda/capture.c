@@ -94,7 +94,7 @@ static void load_and_close_during_capture(unsigned flags)
     CUdeviceptr local = allocate(far.size, 0);
     CUstream captured = begin_capture(flags);
     get_slices(local, &far, 4);
-    direct_ops->copier.forget(rig.direct, &peer_link.peer);
+    peer_detach();
     EVENTUALLY(spy.closes == 1);
     rig_close(&rig);
     CU(end_capture(captured));
@@ -117,7 +117,7 @@ Test(capture, leaves_sends_of_pieces_behind_the_fills_before_them)
 {
     CUdeviceptr pieces = allocate_virtual(4 * UCS_MIB);
     CUstream captured = begin_capture(CU_STREAM_NON_BLOCKING);
-    staging_ops->memory.prepare(NULL);
+    staging_ops->memory.prepare(NULL, true);
     CU(end_capture(captured));
     for (unsigned seed = 1; seed <= 10; seed++) {
         fill(pieces, 64, seed);

@@ -168,8 +168,8 @@ Test(guest, never_waits_behind_the_applications_work)
     gate_close(theirs);
 
     cr_assert(exercise(local, &far, 1));
-    direct_ops->copier.forget(rig.direct, &peer_link.peer);
-    usleep(100000); /* for the closing to begin */
+    peer_free(&far);
+    EVENTUALLY(spy.unloads_begun);
     cr_assert(exercise(local, &other, 2));
     cr_assert_eq(cuStreamQuery(theirs), CUDA_ERROR_NOT_READY);
     cr_assert(spy.kernels == 2 && spy.closes == 0);
@@ -183,7 +183,7 @@ Test(bare, starts_no_driver_without_gpu_memory)
     int count;
     uct_key_t key;
     rig_open(&rig);
-    staging_ops->memory.prepare(NULL);
+    staging_ops->memory.prepare(NULL, true);
     cr_assert_neq(pack_key(&count, sizeof(count), &key), UCS_OK);
     direct_ops->copier.forget(rig.direct, &peer_link.peer);
     rig_close(&rig);

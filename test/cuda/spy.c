@@ -3,6 +3,9 @@
 #include "rig.h"
 
 #include <dlfcn.h>
+#include <errno.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 /* The second step expands cuda.h's names to their versioned symbols. */
 #define TEXT(name)     #name
@@ -65,6 +68,34 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     return spy.refuse_modules ? CUDA_ERROR_INVALID_PTX
                               : count(&spy.loads, REAL(cuModuleLoadData)(module, image));
+}
+
+CUresult cuModuleUnload(CUmodule module)
+{
+    spy.unloads_begun++;
+    CUresult result = count(&spy.unloads_ended, REAL(cuModuleUnload)(module));
+    while (ucs_now() < spy.hold_unloads_until)
+        usleep(1000);
+    return result;
+}
+
+CUresult cuMemUnmap(CUdeviceptr address, size_t size)
+{
+    return count(&spy.unmaps, REAL(cuMemUnmap)(address, size));
+}
+
+int socket(int domain, int type, int protocol)
+{
+    if (domain == AF_UNIX && type == (SOCK_DGRAM | SOCK_CLOEXEC)) {
+        uint64_t now = ucs_now(), before = atomic_exchange(&spy.asked_at, now);
+        spy.between_questions = before ? now - before : 0;
+        spy.questions++;
+        if (spy.refuse_sockets) {
+            errno = EMFILE;
+            return -1;
+        }
+    }
+    return REAL(socket)(domain, type, protocol);
 }
 
 CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr to, cuuint32_t value, unsigned flags)

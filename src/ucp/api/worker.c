@@ -106,7 +106,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
         return ucp_invalid("ucp_worker_create: the context, parameters or result pointer are null");
     if (ucp_context_is_inherited(context))
         return ucp_fork_refusal(__func__);
-    uct_context_prepare_gpu(&context->uct, NULL);
+    uct_context_prepare_gpu(&context->uct, NULL, true);
     ucp_worker_t *worker = allocate(ucp_protocols());
     if (!worker)
         return UCS_ERR_NO_MEMORY;

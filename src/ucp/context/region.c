@@ -241,7 +241,7 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
         return status;
     }
     bool on_device = region->type != UCS_MEMORY_TYPE_HOST;
-    uct_context_prepare_gpu(&context->uct, on_device ? region->address : NULL);
+    uct_context_prepare_gpu(&context->uct, on_device ? region->address : NULL, false);
     *memh_p = region;
     return UCS_OK;
 }

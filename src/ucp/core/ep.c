@@ -213,7 +213,7 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
         return UCS_ERR_UNSUPPORTED;
     }
 
-    uct_context_prepare_gpu(worker->uct.context, NULL);
+    uct_context_prepare_gpu(worker->uct.context, NULL, false);
     ucp_worker_enter(worker);
     ucp_ep_t *ep = NULL;
     ucs_status_t status = create(worker, params, &ep);

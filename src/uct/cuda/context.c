@@ -8,7 +8,7 @@
 typedef struct {
     unsigned long long id;
     CUfunction kernel;
-    CUmodule spare; /* an empty module, which is there to be unloaded */
+    uct_cuda_gate_t gate;
 } prepared_t;
 
 /* Held while a context is prepared, which may be slow. It is taken before `lock`. */
@@ -37,25 +37,19 @@ static bool is_prepared(unsigned long long id)
     return found;
 }
 
-static CUmodule load_spare(void)
-{
-    CUmodule module;
-    return cuModuleLoadData(&module, ".version 6.0\n.target sm_50\n.address_size 64\n") ? NULL
-                                                                                        : module;
-}
-
 static void prepare(CUcontext context, unsigned long long id)
 {
     uct_cuda_visit_t visit;
     if (uct_cuda_enter(context, &visit))
         return;
     CUfunction kernel = uct_cuda_kernel_load();
-    CUmodule spare = load_spare();
+    uct_cuda_gate_t gate = {.context_id = id};
+    uct_cuda_gate_restock(&gate);
     uct_cuda_memops_flag_context();
     uct_cuda_leave(&visit);
 
     pthread_mutex_lock(&lock);
-    prepared[prepared_ever++ % countof(prepared)] = (prepared_t){id, kernel, spare};
+    prepared[prepared_ever++ % countof(prepared)] = (prepared_t){id, kernel, gate};
     pthread_mutex_unlock(&lock);
 }
 
@@ -90,26 +84,11 @@ CUfunction uct_cuda_context_kernel(unsigned long long id)
     return kernel;
 }
 
-static CUmodule exchange_spare(unsigned long long id, CUmodule spare)
+uct_cuda_gate_t *uct_cuda_context_gate(unsigned long long id)
 {
+    static uct_cuda_gate_t always_open;
     pthread_mutex_lock(&lock);
     prepared_t *context = find(id);
-    CUmodule previous = context ? context->spare : NULL;
-    if (context)
-        context->spare = spare;
     pthread_mutex_unlock(&lock);
-    return previous;
-}
-
-/* Unloading a module is the one call that waits for all of a context's streams, and yet neither
- * holds up other threads nor spoils a capture. */
-void uct_cuda_context_after_queued_work(unsigned long long id, void (*stalling)(void *),
-                                        void *argument)
-{
-    CUmodule spare = exchange_spare(id, NULL);
-    if (spare)
-        cuModuleUnload(spare);
-    stalling(argument);
-    if (spare)
-        exchange_spare(id, load_spare());
+    return context ? &context->gate : &always_open;
 }

@@ -8,7 +8,7 @@
  * Any thread may call these. */
 #pragma once
 
-#include "uct/cuda/driver.h"
+#include "uct/cuda/gate.h"
 
 /* Loads the copy kernel and sets the context's flags, unless that has been done. */
 void uct_cuda_context_prepare(CUcontext context, unsigned long long id);
@@ -19,7 +19,5 @@ void uct_cuda_context_prepare_current(void);
 /* The copy kernel of a prepared context, or null. */
 CUfunction uct_cuda_context_kernel(unsigned long long id);
 
-/* Runs `stalling`, which makes calls of the kind above, once the work now queued in the current
- * context is over. Nothing is held up until then, so a kernel that is waiting gets its message. */
-void uct_cuda_context_after_queued_work(unsigned long long id, void (*stalling)(void *),
-                                        void *argument);
+/* Never null. That of a context which is not prepared cannot be claimed. */
+uct_cuda_gate_t *uct_cuda_context_gate(unsigned long long id);

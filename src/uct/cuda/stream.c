@@ -41,6 +41,7 @@ CUresult uct_cuda_stream_create(uct_worker_t *worker, const uct_cuda_allocation_
     }
 
     stream->context_id = memory->context_id;
+    stream->gate = uct_cuda_context_gate(memory->context_id);
     stream->kernel = uct_cuda_context_kernel(memory->context_id);
     stream->board = stream->pinned.host;
     stream->worker = worker;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "uct/cuda/allocation.h"
+#include "uct/cuda/gate.h"
 #include "uct/cuda/pinned.h"
 #include "uct/worker.h"
 
@@ -17,6 +18,7 @@ typedef struct {
 typedef struct {
     ucs_list_t node; /* in the iface's streams */
     unsigned long long context_id;
+    uct_cuda_gate_t *gate;
     CUstream handle;
     uct_cuda_pinned_t pinned;
     uct_cuda_board_t *board;

@@ -15,6 +15,9 @@ typedef struct {
     uct_cuda_markers_t markers;
 } copy_iface_t;
 
+/* Whether the process has given us any. */
+static atomic_bool gpu_memory_seen;
+
 static copy_iface_t *iface_of(uct_iface_t *iface)
 {
     return container_of(iface, copy_iface_t, cuda.super);
@@ -24,6 +27,7 @@ static ucs_status_t open_iface(uct_iface_t *super)
 {
     copy_iface_t *iface = iface_of(super);
     /* The worker has met its first GPU buffer, though it may be long before that is copied. */
+    gpu_memory_seen = true;
     uct_cuda_context_prepare_current();
     uct_cuda_iface_init(&iface->cuda);
     uct_cuda_markers_init(&iface->markers, super->worker);
@@ -40,6 +44,7 @@ static void close_iface(uct_iface_t *super)
 /* Starts a copy with `host` in place of its far buffer, under a ticket of its own. */
 static ucs_status_t start(uct_cuda_stream_t *stream, uct_copy_t *copy, void *host)
 {
+    uct_cuda_gate_pass(stream->gate);
     uct_cuda_visit_t visit;
     CUresult result = uct_cuda_enter(stream->pinned.context, &visit);
     if (likely(!result)) {
@@ -140,12 +145,15 @@ static bool arm(uct_iface_t *iface)
     return !atomic_load(&iface_of(iface)->markers.any_passed) && uct_cuda_iface_arm(iface);
 }
 
-static void prepare(const void *device_memory)
+static void prepare(const void *device_memory, bool in_any_case)
 {
     uct_cuda_allocation_t memory;
-    uct_cuda_context_prepare_current();
-    if (device_memory)
+    if (device_memory) {
+        gpu_memory_seen = true;
         uct_cuda_allocation_of(device_memory, 0, &memory);
+    }
+    if (in_any_case || gpu_memory_seen)
+        uct_cuda_context_prepare_current();
 }
 
 /* The thread's context, or for a thread without one the first GPU's, as cudaMalloc chooses. */

@@ -151,6 +151,7 @@ static CUresult launch_queued(uct_cuda_stream_t *stream, ucs_list_t *failed)
 CUresult uct_cuda_batch_launch(uct_cuda_stream_t *stream, ucs_list_t *failed)
 {
     stream->gathered = stream->gathered_before = 0;
+    uct_cuda_gate_pass(stream->gate);
     uct_cuda_visit_t visit;
     CUresult result = uct_cuda_pinned_enter(&stream->pinned, &visit);
     if (unlikely(result)) {
@@ -166,6 +167,7 @@ ucs_status_t uct_cuda_batch_bypass(uct_cuda_stream_t *stream, const uct_copy_t *
                                    CUdeviceptr far)
 {
     CUdeviceptr local = (uintptr_t)copy->local;
+    uct_cuda_gate_pass(stream->gate);
     uct_cuda_visit_t visit;
     CUresult result = uct_cuda_pinned_enter(&stream->pinned, &visit);
     if (!result) {

@@ -435,7 +435,7 @@ static void forget(uct_iface_t *super, const uct_identity_t *peer)
         if (iface->routes[i].process == peer->process)
             iface->routes[i] = iface->routes[--iface->route_count];
     ucs_map_remove(&iface->explained, peer->process);
-    uct_cuda_imports_forget(peer->process);
+    uct_cuda_imports_review();
 }
 
 const uct_ops_t uct_cuda_ipc_ops = {

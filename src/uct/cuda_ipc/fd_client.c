@@ -1,27 +1,101 @@
 #include "uct/cuda_ipc/fd_client.h"
 
-#include <errno.h>
-#include <sys/time.h>
+#include "ucs/clock.h"
+#include "ucs/containers/list.h"
 
-static const struct timeval long_timeout = {.tv_sec = 1}, short_timeout = {.tv_usec = 100000};
+#include <errno.h>
+#include <linux/sockios.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/time.h>
 
 enum {
     INTERRUPTIONS_MAX = 16
 };
 
-int uct_cuda_fd_server_connect(uint64_t server, bool patient)
+/* A line whose question is unread. It is kept because it shows when the owner reads again. */
+typedef struct {
+    ucs_list_t node;
+    uct_cuda_line_t line;
+} silence_t;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static ucs_list_t silences = UCS_LIST_INIT(silences);
+
+/* The question is in the owner's queue, or that was too full to take it. */
+static bool is_unread(int line)
 {
-    const struct timeval *timeout = patient ? &long_timeout : &short_timeout;
+    int bytes;
+    return (!ioctl(line, SIOCOUTQ, &bytes) && bytes) ||
+           poll(&(struct pollfd){line, POLLOUT, 0}, 1, 0) == 0;
+}
+
+static void end_silence(silence_t *silence)
+{
+    ucs_list_remove(&silence->node);
+    ucs_fd_close(&silence->line.fd);
+    free(silence);
+}
+
+/* UINT64_MAX if it is not silent. */
+static uint64_t silent_since(uint64_t server)
+{
+    uint64_t since = UINT64_MAX;
+    pthread_mutex_lock(&lock);
+    ucs_list_for_each (silence_t, silence, &silences, node) {
+        if (!is_unread(silence->line.fd))
+            end_silence(silence);
+        else if (silence->line.server == server)
+            since = ucs_min(since, silence->line.opened_at);
+    }
+    pthread_mutex_unlock(&lock);
+    return since;
+}
+
+void uct_cuda_fd_client_cleanup(void)
+{
+    pthread_mutex_lock(&lock);
+    ucs_list_for_each (silence_t, silence, &silences, node)
+        end_silence(silence);
+    pthread_mutex_unlock(&lock);
+}
+
+uct_cuda_line_t uct_cuda_fd_server_connect(uint64_t server, bool patient)
+{
+    uint64_t patience = patient ? UCS_SECOND : UCS_SECOND / 10;
+    uct_cuda_line_t line = {-1, server, ucs_now()};
+    if (silent_since(server) <= line.opened_at - patience) {
+        errno = EAGAIN;
+        return line;
+    }
+    struct timeval timeout = {(time_t)(patience / UCS_SECOND),
+                              (suseconds_t)(patience % UCS_SECOND / UCS_MICROSECOND)};
     struct sockaddr_un address;
     socklen_t length = uct_cuda_fd_server_address(server, &address);
-    int line = uct_cuda_fd_server_socket();
+    line.fd = uct_cuda_fd_server_socket();
     /* Binding to the family alone has the kernel choose a name for the answers. */
-    if (line >= 0 && (bind(line, (struct sockaddr *)&address, sizeof(address.sun_family)) ||
-                      setsockopt(line, SOL_SOCKET, SO_RCVTIMEO, timeout, sizeof(*timeout)) ||
-                      setsockopt(line, SOL_SOCKET, SO_SNDTIMEO, timeout, sizeof(*timeout)) ||
-                      connect(line, (struct sockaddr *)&address, length)))
-        ucs_fd_close(&line);
+    if (line.fd >= 0 && (bind(line.fd, (struct sockaddr *)&address, sizeof(address.sun_family)) ||
+                         setsockopt(line.fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) ||
+                         setsockopt(line.fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) ||
+                         connect(line.fd, (struct sockaddr *)&address, length)))
+        ucs_fd_close(&line.fd);
     return line;
+}
+
+void uct_cuda_fd_server_hang_up(uct_cuda_line_t *line)
+{
+    silence_t *silence = line->fd >= 0 && is_unread(line->fd) ? malloc(sizeof(*silence)) : NULL;
+    if (!silence) {
+        ucs_fd_close(&line->fd);
+        return;
+    }
+    shutdown(line->fd, SHUT_RD); /* a late descriptor would keep its memory alive */
+    silence->line = *line;
+    pthread_mutex_lock(&lock);
+    ucs_list_append(&silences, &silence->node);
+    pthread_mutex_unlock(&lock);
 }
 
 /* Returns the answer's length, or -1 with errno. */
@@ -63,13 +137,14 @@ ucs_status_t uct_cuda_fd_server_check(uint64_t server, bool patient,
                                       const uct_cuda_question_t *question, size_t count,
                                       uint64_t *alive)
 {
-    int line = uct_cuda_fd_server_connect(server, patient);
-    if (line < 0)
-        return UCS_ERR_UNREACHABLE;
+    uct_cuda_line_t line = uct_cuda_fd_server_connect(server, patient);
     struct msghdr answer = {.msg_iov = &(struct iovec){alive, sizeof(*alive)}, .msg_iovlen = 1};
-    ssize_t length = ask(line, question, count, &answer);
-    ucs_fd_close(&line);
+    ssize_t length = line.fd < 0 ? -1 : ask(line.fd, question, count, &answer);
+    int error = length < 0 ? errno : 0;
+    uct_cuda_fd_server_hang_up(&line);
     if (length == sizeof(*alive))
         return UCS_OK;
-    return length < 0 && errno == EAGAIN ? UCS_ERR_TIMED_OUT : UCS_ERR_UNREACHABLE;
+    if (error == EAGAIN || error == EINTR)
+        return UCS_ERR_TIMED_OUT;
+    return ucs_errno_is_shortage(error) ? UCS_ERR_NO_RESOURCE : UCS_ERR_UNREACHABLE;
 }

@@ -1,28 +1,36 @@
 #include "uct/cuda_ipc/imports.h"
 
+#include "ucs/clock.h"
 #include "ucs/containers/map.h"
 #include "uct/cuda/context.h"
 #include "uct/cuda_ipc/fd_client.h"
+#include "uct/cuda_ipc/opener.h"
 #include "uct/cuda_ipc/sweeper.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
-/* What has been idle for this many regular sweeps has for over a second. Counting sweeps spares
- * each message a look at the clock. */
+/* Between regular sweeps: while mappings are being used or closed, and otherwise. */
+#define SHORT_INTERVAL (500 * UCS_MILLISECOND)
+#define LONG_INTERVAL  (2 * UCS_SECOND)
+
 enum {
-    TRANSIENT_SWEEPS = 3
+    /* What has been idle for this many regular sweeps has for over a second. Counting sweeps spares
+     * each message a look at the clock. */
+    SETTLED_SWEEPS = 3,
+    /* While this many mappings wait to be closed, no further handle is opened. */
+    DOOMED_MAX = 1024
 };
 
-/* Held while mappings are opened, and while they are closed. They are taken in this order. */
-static pthread_mutex_t opening_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_mutex_t closing_lock = PTHREAD_MUTEX_INITIALIZER;
+/* Shared by those who are closing mappings, so that an opener can wait for them all. */
+static pthread_rwlock_t closing_lock = PTHREAD_RWLOCK_INITIALIZER;
 
 /* Guards what follows, and is never held across a driver call. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ucs_map_t imports;
-static ucs_list_t idle = UCS_LIST_INIT(idle); /* the longest idle first */
-static bool sweep_wanted;                     /* once the copies now under way have ended */
+static ucs_list_t idle = UCS_LIST_INIT(idle);     /* the longest idle first */
+static ucs_list_t doomed = UCS_LIST_INIT(doomed); /* idle and condemned */
+static size_t doomed_count;
 static uct_cuda_import_counts_t counts;
 
 static uint64_t name_for(uint64_t process, uint64_t allocation, uint64_t context_id)
@@ -37,6 +45,23 @@ static uint64_t name_of(const uct_cuda_import_t *import)
 
 /* Condemning. */
 
+/* Needs `lock`. */
+static void doom(uct_cuda_import_t *import)
+{
+    ucs_list_remove(&import->node);
+    ucs_list_append(&doomed, &import->node);
+    import->idle_sweeps = 0;
+    doomed_count++;
+}
+
+/* Needs `lock`. */
+static void condemn(uct_cuda_import_t *import)
+{
+    if (!import->condemned && !import->users)
+        doom(import);
+    import->condemned = true;
+}
+
 /* The mappings that overlap a range of a process's addresses. */
 static void condemn_range(uint64_t process, uint64_t base, uint64_t size)
 {
@@ -45,7 +70,7 @@ static void condemn_range(uint64_t process, uint64_t base, uint64_t size)
         const uct_cuda_span_t *span = &import->span;
         if (import->process == process &&
             (span->base - base < size || base - span->base < span->size))
-            import->condemned = sweep_wanted = true;
+            condemn(import);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -53,12 +78,8 @@ static void condemn_range(uint64_t process, uint64_t base, uint64_t size)
 /* The longest idle of those that are over a limit. Needs `lock`. */
 static void condemn_excess(size_t limit)
 {
-    size_t kept = imports.count;
-    ucs_list_for_each (uct_cuda_import_t, import, &idle, node) {
-        if (kept-- <= limit)
-            break;
-        import->condemned = sweep_wanted = true;
-    }
+    while (imports.count - doomed_count > limit && !ucs_list_empty(&idle))
+        condemn(ucs_list_first(&idle, uct_cuda_import_t, node));
 }
 
 /* Closing. */
@@ -66,21 +87,23 @@ static void condemn_excess(size_t limit)
 /* Pieces are unmapped at once. Handles wait for their context, so each context's go together. */
 static bool close_together(const uct_cuda_mapping_t *one, const uct_cuda_mapping_t *other)
 {
-    return one->in_pieces == other->in_pieces && one->context_id == other->context_id;
+    return one->in_pieces == other->in_pieces &&
+           (one->in_pieces || one->context_id == other->context_id);
 }
 
-/* Closes the idle mappings that are condemned: those that go with a sample, or without one all. */
-static void close_condemned(void *sample)
+/* Those that go with a sample, or without one all. */
+static void close_doomed(const uct_cuda_mapping_t *sample)
 {
     ucs_list_t evicted = UCS_LIST_INIT(evicted);
-    pthread_mutex_lock(&closing_lock);
+    pthread_rwlock_rdlock(&closing_lock);
     pthread_mutex_lock(&lock);
-    ucs_list_for_each (uct_cuda_import_t, import, &idle, node) {
-        if (!import->condemned || (sample && !close_together(&import->mapping, sample)))
+    ucs_list_for_each (uct_cuda_import_t, import, &doomed, node) {
+        if (sample && !close_together(&import->mapping, sample))
             continue;
         ucs_map_remove(&imports, name_of(import));
         ucs_list_remove(&import->node);
         ucs_list_append(&evicted, &import->node);
+        doomed_count--;
         counts.evictions++;
     }
     pthread_mutex_unlock(&lock);
@@ -88,27 +111,48 @@ static void close_condemned(void *sample)
         uct_cuda_mapping_close(&import->mapping);
         free(import);
     }
-    pthread_mutex_unlock(&closing_lock);
+    pthread_rwlock_unlock(&closing_lock);
 }
 
-static void close_idle(void)
+/* Leaves no more than `limit` mappings if it can, and none that is doomed or half closed. */
+static void make_way(size_t limit)
 {
     pthread_mutex_lock(&lock);
-    condemn_excess(0);
+    condemn_excess(limit);
     pthread_mutex_unlock(&lock);
-    close_condemned(NULL);
+    close_doomed(NULL);
+    pthread_rwlock_wrlock(&closing_lock);
+    pthread_rwlock_unlock(&closing_lock);
+}
+
+/* A helper's task: closes the doomed handles of a sample's context, whose gate is claimed. */
+static void close_handles(void *argument)
+{
+    uct_cuda_mapping_t *sample = argument;
+    uct_cuda_gate_t *gate = uct_cuda_context_gate(sample->context_id);
+    uct_cuda_visit_t visit;
+    if (uct_cuda_mapping_enter(sample, &visit)) {
+        if (uct_cuda_gate_rehearse(gate, &uct_cuda_sweeper_exiting))
+            close_doomed(sample);
+        if (!uct_cuda_sweeper_exiting)
+            uct_cuda_leave(&visit);
+    }
+    uct_cuda_gate_release(gate);
+    free(sample);
 }
 
 /* Sweeping. */
 
-/* Finds an idle mapping that is condemned, and one in pieces if there is any. */
-static bool find_condemned(uct_cuda_mapping_t *sample)
+/* Finds a doomed handle, in the context whose id is the lowest from `first_id` on. */
+static bool find_doomed(unsigned long long first_id, uct_cuda_mapping_t *sample)
 {
     bool found = false;
     pthread_mutex_lock(&lock);
-    ucs_list_for_each (uct_cuda_import_t, import, &idle, node) {
-        if (import->condemned && (!found || import->mapping.in_pieces)) {
-            *sample = import->mapping;
+    ucs_list_for_each (uct_cuda_import_t, import, &doomed, node) {
+        const uct_cuda_mapping_t *mapping = &import->mapping;
+        if (!mapping->in_pieces && mapping->context_id >= first_id &&
+            (!found || mapping->context_id < sample->context_id)) {
+            *sample = *mapping;
             found = true;
         }
     }
@@ -116,20 +160,35 @@ static bool find_condemned(uct_cuda_mapping_t *sample)
     return found;
 }
 
-/* Closes one context's worth. Returns false if there was nothing to close. */
-static bool close_some_condemned(void)
+static bool is_doomed(const uct_cuda_mapping_t *handle)
+{
+    uct_cuda_mapping_t first = {0};
+    return find_doomed(handle->context_id, &first) && first.id == handle->id;
+}
+
+static void delegate_closing(const uct_cuda_mapping_t *sample)
+{
+    uct_cuda_gate_t *gate = uct_cuda_context_gate(sample->context_id);
+    if (!uct_cuda_gate_claim(gate))
+        return;
+    uct_cuda_mapping_t *copy = malloc(sizeof(*copy));
+    if (copy)
+        *copy = *sample;
+    if (!copy || !uct_cuda_sweeper_delegate(close_handles, copy)) {
+        free(copy);
+        uct_cuda_gate_release(gate);
+    }
+}
+
+static void close_handles_in_each_context(void)
 {
     uct_cuda_mapping_t sample;
-    uct_cuda_visit_t visit;
-    if (!find_condemned(&sample))
-        return false;
-    if (uct_cuda_mapping_enter(&sample, &visit)) {
-        uct_cuda_context_after_queued_work(sample.context_id, close_condemned, &sample);
-        uct_cuda_leave(&visit);
-    } else {
-        close_condemned(&sample);
+    for (unsigned long long id = 0; find_doomed(id, &sample); id = sample.context_id + 1) {
+        if (uct_cuda_allocation_id(sample.address) == sample.id)
+            delegate_closing(&sample);
+        else if (is_doomed(&sample)) /* nobody has closed it, so its context has gone */
+            close_doomed(&sample);
     }
-    return true;
 }
 
 /* An idle mapping, as it was when a sweep began. */
@@ -144,14 +203,14 @@ static int by_server(const void *left, const void *right)
     return (one->server > other->server) - (one->server < other->server);
 }
 
-/* Lists the idle mappings that are not yet condemned. The caller frees the list. */
+/* Lists the idle mappings. The caller frees the list. */
 static size_t list_inquiries(inquiry_t **listed)
 {
     size_t count = 0;
     pthread_mutex_lock(&lock);
     inquiry_t *inquiries = *listed = calloc(imports.count + 1, sizeof(*inquiries));
     ucs_list_for_each (uct_cuda_import_t, import, &idle, node)
-        if (inquiries && !import->condemned)
+        if (inquiries)
             inquiries[count++] = (inquiry_t){
                 import->pass.server, name_of(import), {import->span, import->pass.proof}};
     pthread_mutex_unlock(&lock);
@@ -172,7 +231,7 @@ static size_t inquire(const inquiry_t *inquiries, size_t available)
 
     /* The question is soon repeated, and those for other peers wait behind it. */
     ucs_status_t status = uct_cuda_fd_server_check(server, false, &question, count, &alive);
-    if (status == UCS_ERR_TIMED_OUT) { /* a peer that is stopped frees nothing */
+    if (status != UCS_OK && status != UCS_ERR_UNREACHABLE) { /* we have learnt nothing */
         while (count < available && inquiries[count].server == server)
             count++;
         return count;
@@ -181,10 +240,12 @@ static size_t inquire(const inquiry_t *inquiries, size_t available)
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < count; i++) {
         uct_cuda_import_t *import = ucs_map_get(&imports, inquiries[i].name);
-        if (import && status != UCS_OK)
+        if (!import || alive & UCS_BIT(i))
+            continue;
+        if (status == UCS_OK || (server && import->same_network))
+            condemn(import);
+        else
             import->transient = true; /* nobody will tell us when it is freed */
-        else if (import && !(alive & UCS_BIT(i)))
-            import->condemned = true;
     }
     pthread_mutex_unlock(&lock);
     return count;
@@ -199,28 +260,36 @@ static void ask_owners(void)
     free(inquiries);
 }
 
-static void age(void)
+/* Returns the time to the next sweep, or zero if none is needed. */
+static uint64_t age(void)
 {
+    size_t settled = 0;
     pthread_mutex_lock(&lock);
-    ucs_list_for_each (uct_cuda_import_t, import, &idle, node)
-        import->condemned |= ++import->idle_sweeps >= TRANSIENT_SWEEPS && import->transient;
+    ucs_list_for_each (uct_cuda_import_t, import, &idle, node) {
+        bool unused = ++import->idle_sweeps >= SETTLED_SWEEPS;
+        if (unused && import->transient)
+            condemn(import);
+        else
+            settled += unused;
+    }
+    ucs_list_for_each (uct_cuda_import_t, import, &doomed, node)
+        settled += ++import->idle_sweeps > 2 * SETTLED_SWEEPS; /* its first tries come quickly */
+    uint64_t interval = settled < imports.count ? SHORT_INTERVAL : settled ? LONG_INTERVAL : 0;
     pthread_mutex_unlock(&lock);
+    return interval;
 }
 
+/* Closing handles holds up copies, so that is left to the regular sweeps. */
 static void sweep(bool regular)
 {
     if (regular) {
-        age();
         ask_owners();
+        uint64_t interval = age();
+        if (interval)
+            uct_cuda_sweeper_schedule(interval);
+        close_handles_in_each_context();
     }
-    /* Each round is a sweep of its own, so that steady evictions cannot put off the asking. */
-    if (close_some_condemned())
-        uct_cuda_sweeper_wake();
-    pthread_mutex_lock(&lock);
-    bool any_left = imports.count;
-    pthread_mutex_unlock(&lock);
-    if (any_left)
-        uct_cuda_sweeper_schedule();
+    close_doomed(&(uct_cuda_mapping_t){.in_pieces = true});
 }
 
 /* Opening. */
@@ -238,6 +307,7 @@ static CUresult look_up(const uct_cuda_key_t *key, uint64_t context_id, uct_cuda
         result = CUDA_ERROR_INVALID_HANDLE;
     } else {
         ucs_list_remove(&import->node);
+        doomed_count -= import->condemned && !import->users;
         import->users++;
         import->idle_sweeps = 0;
         import->condemned = false;
@@ -273,11 +343,11 @@ static CUresult open_mapping(uct_cuda_mapping_t *mapping, const uct_cuda_key_t *
     CUresult result = uct_cuda_mapping_open(mapping, key, same_network, local);
     if (crowded_out(result)) {
         ask_owners();
-        close_condemned(NULL);
+        make_way(SIZE_MAX);
         result = uct_cuda_mapping_open(mapping, key, same_network, local);
     }
     if (crowded_out(result)) {
-        close_idle();
+        make_way(0);
         result = uct_cuda_mapping_open(mapping, key, same_network, local);
     }
     if (result == CUDA_ERROR_INVALID_CONTEXT)
@@ -294,19 +364,31 @@ static bool store(uct_cuda_import_t *import)
     return stored;
 }
 
-/* Needs `opening_lock`. */
+static bool is_backed_up(void)
+{
+    pthread_mutex_lock(&lock);
+    bool backed_up = doomed_count >= DOOMED_MAX;
+    pthread_mutex_unlock(&lock);
+    return backed_up;
+}
+
 static CUresult open_import(const uct_cuda_key_t *key, bool same_network,
                             const uct_cuda_allocation_t *local, uct_cuda_import_t **opened)
 {
     /* What the peer had at these addresses before, it has freed. Only spans may overlap. */
     if (!key->in_pieces)
         condemn_range(key->process, key->base, key->size);
+    if (!key->in_pieces && is_backed_up())
+        return CUDA_ERROR_OUT_OF_MEMORY;
 
     uct_cuda_import_t *import = uct_cuda_sweeper_start(sweep) ? malloc(sizeof(*import)) : NULL;
     if (!import)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *import = (uct_cuda_import_t){
-        .process = key->process, .span = uct_cuda_key_span(key), .pass = key->pass, .users = 1};
+    *import = (uct_cuda_import_t){.process = key->process,
+                                  .span = uct_cuda_key_span(key),
+                                  .pass = key->pass,
+                                  .same_network = same_network,
+                                  .users = 1};
     ucs_list_init(&import->node);
     CUresult result = open_mapping(&import->mapping, key, same_network, local);
     if (!result && !store(import)) {
@@ -317,7 +399,7 @@ static CUresult open_import(const uct_cuda_key_t *key, bool same_network,
         free(import);
         return result;
     }
-    uct_cuda_sweeper_schedule();
+    uct_cuda_sweeper_schedule(SHORT_INTERVAL);
     *opened = import;
     return CUDA_SUCCESS;
 }
@@ -329,45 +411,51 @@ CUresult uct_cuda_import_acquire(const uct_cuda_key_t *key, bool same_network,
     if (likely(result != CUDA_ERROR_NOT_FOUND))
         return result;
 
-    pthread_mutex_lock(&opening_lock);
+    uct_cuda_opener_t opener = {.process = key->process};
+    uct_cuda_opener_begin(&opener);
     result = look_up(key, local->context_id, acquired); /* another worker may have been first */
     if (result == CUDA_ERROR_NOT_FOUND)
         result = open_import(key, same_network, local, acquired);
-    pthread_mutex_unlock(&opening_lock);
+    uct_cuda_opener_end(&opener);
     return result;
 }
 
 void uct_cuda_import_release(uct_cuda_import_t *import, uint64_t reuses, size_t limit)
 {
-    bool tidy = false;
     pthread_mutex_lock(&lock);
     counts.hits += reuses;
+    size_t doomed_before = doomed_count;
     if (--import->users == 0) {
-        ucs_list_append(&idle, &import->node);
-        if (unlikely(imports.count > limit))
-            condemn_excess(limit);
-        tidy = sweep_wanted || import->condemned;
-        sweep_wanted = false;
+        if (unlikely(import->condemned))
+            doom(import);
+        else
+            ucs_list_append(&idle, &import->node);
+        condemn_excess(limit);
     }
+    bool tidy = doomed_count > doomed_before;
     pthread_mutex_unlock(&lock);
 
     if (unlikely(tidy) && limit)
         uct_cuda_sweeper_wake();
     else if (unlikely(tidy))
-        close_condemned(NULL);
+        close_doomed(NULL);
 }
 
-void uct_cuda_imports_forget(uint64_t process)
+void uct_cuda_imports_review(void)
 {
-    condemn_range(process, 0, UINT64_MAX);
-    uct_cuda_sweeper_wake();
+    pthread_mutex_lock(&lock);
+    bool any = imports.count;
+    pthread_mutex_unlock(&lock);
+    if (any)
+        uct_cuda_sweeper_schedule(SHORT_INTERVAL);
 }
 
 uct_cuda_import_counts_t uct_cuda_imports_empty(void)
 {
     uct_cuda_sweeper_stop();
     uct_cuda_import_counts_t totals = counts;
-    close_idle();
+    make_way(0);
+    uct_cuda_fd_client_cleanup();
     ucs_map_destroy(&imports);
     counts = (uct_cuda_import_counts_t){0};
     return totals;

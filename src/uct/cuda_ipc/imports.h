@@ -14,11 +14,12 @@ typedef struct {
     uint64_t process; /* these three are as in the key */
     uct_cuda_span_t span;
     uct_cuda_pass_t pass;
+    bool same_network;
     unsigned users;
     unsigned idle_sweeps;
     bool condemned;  /* it is closed as soon as it is idle */
     bool transient;  /* it is closed once it has been idle for a second */
-    ucs_list_t node; /* among the idle, if it is */
+    ucs_list_t node; /* among the idle or the doomed, unless it has users */
 } uct_cuda_import_t;
 
 typedef struct {
@@ -45,5 +46,5 @@ CUresult uct_cuda_import_acquire(const uct_cuda_key_t *key, bool same_network,
  * the longest idle are closed: with a limit of zero, before this returns. */
 void uct_cuda_import_release(uct_cuda_import_t *import, uint64_t reuses, size_t limit);
 
-/* Has a process's mappings closed as soon as they are idle. */
-void uct_cuda_imports_forget(uint64_t process);
+/* Has the owners asked soon, as one of them may have gone. */
+void uct_cuda_imports_review(void);

@@ -9,9 +9,8 @@ static bool is_freed(const uct_cuda_key_t *key, bool same_network)
         return false;
     uct_cuda_question_t question = {.grants = {{uct_cuda_key_span(key), key->pass.proof}}};
     uint64_t alive = 0;
-    return uct_cuda_fd_server_check(key->pass.server, true, &question, 1, &alive) !=
-               UCS_ERR_TIMED_OUT &&
-           !alive;
+    ucs_status_t status = uct_cuda_fd_server_check(key->pass.server, true, &question, 1, &alive);
+    return status == UCS_OK ? !alive : status == UCS_ERR_UNREACHABLE;
 }
 
 static CUresult open_handle(uct_cuda_mapping_t *mapping, const uct_cuda_key_t *key,
@@ -26,12 +25,12 @@ static CUresult open_handle(uct_cuda_mapping_t *mapping, const uct_cuda_key_t *k
     cuMemGetAddressRange(&base, &size, mapping->address);
     mapping->id = uct_cuda_allocation_id(mapping->address);
 
-    /* Copies are checked against the key's size, so it must be the truth. And the handle of memory
-     * that was freed opens whatever took its place, so the owner is asked now that it is open. */
-    if (!uct_cuda_range_holds(base, size, mapping->address, mapping->size))
-        result = CUDA_ERROR_MAP_FAILED;
-    else if (is_freed(key, same_network))
+    /* The handle of memory that was freed opens whatever took its place, so the owner is asked now
+     * that it is open. And copies are checked against the key's size, so that must be the truth. */
+    if (is_freed(key, same_network))
         result = CUDA_ERROR_INVALID_VALUE;
+    else if (!uct_cuda_range_holds(base, size, mapping->address, mapping->size))
+        result = CUDA_ERROR_MAP_FAILED;
     if (result)
         cuIpcCloseMemHandle(mapping->address);
     return result;
@@ -53,12 +52,12 @@ static CUresult map_piece(int fd, CUdeviceptr address, size_t size)
 static CUresult map_pieces(const uct_cuda_key_t *key, CUdeviceptr address, size_t *mapped)
 {
     const uct_cuda_grant_t grant = {uct_cuda_key_span(key), key->pass.proof};
-    int line = uct_cuda_fd_server_connect(key->pass.server, true);
-    CUresult result = line < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
+    uct_cuda_line_t line = uct_cuda_fd_server_connect(key->pass.server, true);
+    CUresult result = line.fd < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
     while (!result && *mapped < key->size) {
         uct_cuda_span_t piece;
         uint64_t next = key->base + *mapped;
-        int fd = uct_cuda_fd_server_fetch(line, &grant, next, &piece);
+        int fd = uct_cuda_fd_server_fetch(line.fd, &grant, next, &piece);
         if (fd < 0)
             result = CUDA_ERROR_OPERATING_SYSTEM;
         else if (piece.base != next || !piece.size || piece.size > key->size - *mapped)
@@ -67,7 +66,7 @@ static CUresult map_pieces(const uct_cuda_key_t *key, CUdeviceptr address, size_
             *mapped += piece.size;
         ucs_fd_close(&fd);
     }
-    ucs_fd_close(&line);
+    uct_cuda_fd_server_hang_up(&line);
     return result;
 }
 

@@ -1,21 +1,29 @@
-/* The thread that tidies the cache of mappings. Closing one waits for the application's kernels,
- * which neither a worker nor the service thread can afford. */
+/* The threads that tidy the cache of mappings. The sweeper waits for peers, and its helpers for the
+ * application's kernels, which neither a worker nor the service thread can afford. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 /* A sweep is `regular` if it was scheduled. */
 typedef void (*uct_cuda_sweep_t)(bool regular);
+
+/* Set when exit() is about to shut the driver down. No sweep begins after that. */
+extern atomic_bool uct_cuda_sweeper_exiting;
 
 /* Starts the thread on first need. False if there can be none. The caller must keep the service
  * thread running until it has stopped the sweeper. */
 bool uct_cuda_sweeper_start(uct_cuda_sweep_t sweep);
 
-/* Sees that a regular sweep comes within half a second. */
-void uct_cuda_sweeper_schedule(void);
+/* Sees that a regular sweep comes within a delay. */
+void uct_cuda_sweeper_schedule(uint64_t delay);
 
 /* Asks for a sweep between the regular ones. */
 void uct_cuda_sweeper_wake(void);
 
-/* Waits for the thread to end. No other call may come meanwhile. */
+/* For a sweep: runs `task` on a thread of its own. False if there can be none. */
+bool uct_cuda_sweeper_delegate(void (*task)(void *), void *argument);
+
+/* Waits for all the threads to end. No other call may come meanwhile. */
 void uct_cuda_sweeper_stop(void);
