@@ -27,9 +27,9 @@ const ucp_protocol_ops_t ucp_am_ops = {
     .records =
         {
             [UCP_RECORD_AM] = {sizeof(ucp_am_header_t), ucp_am_arrived, ucp_am_place},
-            [UCP_RECORD_AM_OFFER] = {0, ucp_am_offered},
-            [UCP_RECORD_AM_ASK] = {sizeof(ucp_credit_note_t), ucp_am_asked},
-            [UCP_RECORD_AM_GRANT] = {sizeof(ucp_credit_note_t), ucp_am_granted},
+            [UCP_RECORD_AM_OFFER] = {0, ucp_am_offered, NULL},
+            [UCP_RECORD_AM_ASK] = {sizeof(ucp_credit_note_t), ucp_am_asked, NULL},
+            [UCP_RECORD_AM_GRANT] = {sizeof(ucp_credit_note_t), ucp_am_granted, NULL},
         },
     .worker_size = sizeof(ucp_am_worker_t),
     .peer_size = sizeof(ucp_am_peer_t),

@@ -15,10 +15,10 @@ static void free_peer(ucp_peer_t *peer)
 const ucp_protocol_ops_t ucp_rma_ops = {
     .records =
         {
-            [UCP_RECORD_PUT] = {sizeof(ucp_access_t), ucp_target_put},
-            [UCP_RECORD_GET] = {sizeof(ucp_get_header_t), ucp_target_get},
-            [UCP_RECORD_ATOMIC] = {sizeof(ucp_atomic_header_t), ucp_target_atomic},
-            [UCP_RECORD_ACCESS_LOAN] = {0, ucp_target_borrow},
+            [UCP_RECORD_PUT] = {sizeof(ucp_access_t), ucp_target_put, NULL},
+            [UCP_RECORD_GET] = {sizeof(ucp_get_header_t), ucp_target_get, NULL},
+            [UCP_RECORD_ATOMIC] = {sizeof(ucp_atomic_header_t), ucp_target_atomic, NULL},
+            [UCP_RECORD_ACCESS_LOAN] = {0, ucp_target_borrow, NULL},
         },
     .peer_size = sizeof(ucp_rma_peer_t),
     .add_peer = add_peer,

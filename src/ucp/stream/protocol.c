@@ -23,8 +23,8 @@ const ucp_protocol_ops_t ucp_stream_ops = {
     .records =
         {
             [UCP_RECORD_STREAM] = {sizeof(ucp_channel_t), ucp_stream_arrived, ucp_stream_place},
-            [UCP_RECORD_STREAM_ASK] = {sizeof(ucp_credit_note_t), ucp_stream_asked},
-            [UCP_RECORD_STREAM_GRANT] = {sizeof(ucp_credit_note_t), ucp_stream_granted},
+            [UCP_RECORD_STREAM_ASK] = {sizeof(ucp_credit_note_t), ucp_stream_asked, NULL},
+            [UCP_RECORD_STREAM_GRANT] = {sizeof(ucp_credit_note_t), ucp_stream_granted, NULL},
         },
     .worker_size = sizeof(ucp_stream_worker_t),
     .open = open_worker,

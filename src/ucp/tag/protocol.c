@@ -31,8 +31,8 @@ const ucp_protocol_ops_t ucp_tag_ops = {
     .records =
         {
             [UCP_RECORD_TAG] = {sizeof(ucp_tag_t), ucp_tag_arrived, ucp_tag_place},
-            [UCP_RECORD_TAG_OFFER] = {0, ucp_tag_offered},
-            [UCP_RECORD_CANCEL] = {sizeof(uint64_t), ucp_tag_cancelled},
+            [UCP_RECORD_TAG_OFFER] = {0, ucp_tag_offered, NULL},
+            [UCP_RECORD_CANCEL] = {sizeof(uint64_t), ucp_tag_cancelled, NULL},
         },
     .worker_size = sizeof(ucp_tag_worker_t),
     .peer_size = sizeof(ucp_tag_peer_t),
