@@ -1,6 +1,7 @@
 #include "ucp/core/explain.h"
 
 #include "ucp/core/peer.h"
+#include "ucp/core/plan.h"
 #include "ucs/sys/fd.h"
 #include "ucs/text.h"
 #include "uct/wireup/wireup.h"
@@ -53,11 +54,20 @@ static void add_row(ucp_explanation_t *explanation, ucp_row_t *row, const char *
     row->first = below;
 }
 
+/* Left to itself, each message chooses who copies, so the table cannot say. */
+static const char *protocol_of(const ucp_rndv_facts_t *facts)
+{
+    ucp_plan_t plan = ucp_plan(facts);
+    if (plan.copy == UCP_PLAN_INDIRECT)
+        return plan.relay ? "rndv_relay" : "rndv_copy";
+    if (facts->scheme == UCS_RNDV_AUTO)
+        return "rndv_direct";
+    return plan.copy == UCP_PLAN_PUT ? "rndv_put" : "rndv_get";
+}
+
 static void add_rows(const subject_t *subject, ucs_memory_type_t from, ucs_memory_type_t to,
                      ucp_explanation_t *explanation)
 {
-    static const char *const direct_protocols[] = {
-        [UCS_RNDV_AUTO] = "rndv_direct", [UCS_RNDV_GET] = "rndv_get", [UCS_RNDV_PUT] = "rndv_put"};
     const ucs_settings_t *settings = &subject->worker->context->settings;
     const ucp_paths_t *paths = &subject->paths;
     bool from_device = from != UCS_MEMORY_TYPE_HOST, to_device = to != UCS_MEMORY_TYPE_HOST;
@@ -69,18 +79,26 @@ static void add_rows(const subject_t *subject, ucs_memory_type_t from, ucs_memor
     bool doubted = !from_device && to_device;
     add_row(explanation, &row, "eager", doubted ? paths->small_below : paths->eager_below[from]);
 
-    int direct = ucp_paths_rndv_direct(paths, settings, from);
-    if (direct >= 0 && direct == ucp_paths_rndv_direct(paths, settings, to)) {
-        row.transport = name_of(direct);
+    int copier = ucp_paths_rndv_direct(paths, settings, from);
+    bool direct = copier >= 0 && copier == ucp_paths_rndv_direct(paths, settings, to);
+    ucp_rndv_facts_t facts = {.scheme = settings->rndv_scheme,
+                              .from_device = from_device,
+                              .to_device = to_device,
+                              .has_key = direct,
+                              .copier = direct ? UCT_COPIER_LOCAL : UCT_COPIER_NONE,
+                              .sender_can_put = direct,
+                              .contiguous = true,
+                              .host_buffers = uct_transports[subject->link]->shares_mappings};
+    if (direct) {
+        row.transport = name_of(copier);
         row.stager = NULL;
-        add_row(explanation, &row, direct_protocols[settings->rndv_scheme], SIZE_MAX);
-        return;
     }
-    /* A relay on the device needs the direct transport that these two lack. */
-    ucp_relay_t relay = ucp_paths_relay(subject->link, from_device, to_device);
-    bool relayed = relay != UCP_RELAY_NONE && relay != UCP_RELAY_SENDER_DEVICE;
-    add_row(explanation, &row, "rndv_copy", relayed ? ucp_paths_relay_from(settings) : SIZE_MAX);
-    add_row(explanation, &row, "rndv_relay", SIZE_MAX);
+    const char *shorter = protocol_of(&facts);
+    facts.length = ucp_plan_relay_from(facts.scheme);
+    const char *longer = protocol_of(&facts);
+    if (strcmp(shorter, longer) != 0)
+        add_row(explanation, &row, shorter, facts.length);
+    add_row(explanation, &row, longer, SIZE_MAX);
 }
 
 /* Rulings */

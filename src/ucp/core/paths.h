@@ -32,19 +32,3 @@ static inline int ucp_paths_rndv_direct(const ucp_paths_t *paths, const ucs_sett
 {
     return settings->rndv_scheme == UCS_RNDV_COPY ? -1 : paths->direct[type];
 }
-
-/* Otherwise it is relayed from this size. Less is through the link before another process has had
- * its turn on a GPU. */
-static inline size_t ucp_paths_relay_from(const ucs_settings_t *settings)
-{
-    return settings->rndv_scheme == UCS_RNDV_COPY ? SIZE_MAX : UCT_STAGE_SIZE;
-}
-
-static inline ucp_relay_t ucp_paths_relay(uct_transport_id_t link, bool from_device, bool to_device)
-{
-    if (from_device && to_device)
-        return UCP_RELAY_SENDER_DEVICE;
-    if (from_device == to_device || !uct_transports[link]->shares_mappings)
-        return UCP_RELAY_NONE;
-    return from_device ? UCP_RELAY_SENDER_HOST : UCP_RELAY_RECEIVER_HOST;
-}

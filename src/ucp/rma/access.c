@@ -45,7 +45,8 @@ static void indirectly(ucp_transfer_t *transfer)
     static const ucp_borrower_t target = {tell_target_of_loan, through_link, .trusting = true};
     uct_iface_t *iface = transfer->iface;
     if (iface && iface->ops.memory.has_buffers &&
-        transfer->length >= ucp_paths_relay_from(ucp_worker_settings(transfer->peer->worker)))
+        transfer->length >=
+            ucp_plan_relay_from(ucp_worker_settings(transfer->peer->worker)->rndv_scheme))
         ucp_relay_lend_to(transfer, iface, &target);
     else
         through_link(transfer);

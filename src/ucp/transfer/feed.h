@@ -6,11 +6,10 @@
  * other copies the rest directly. */
 #pragma once
 
+#include "ucp/core/plan.h"
 #include "ucp/types.h"
 #include "ucp/wire.h"
 #include "uct/link.h"
-
-#define UCP_FEED_CHUNK (64 * UCS_KIB)
 
 /* For one peer. Zeroed, it has yet to try either way. */
 typedef struct {

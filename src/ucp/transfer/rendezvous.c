@@ -1,4 +1,4 @@
-/* Offering a message, and deciding how it will move. */
+/* Offering a message, and starting to move it as the planner says. */
 #include "ucp/transfer/transfer.h"
 
 #include "ucs/sys/cpu.h"
@@ -7,9 +7,6 @@
 
 /* Well past a core's own cache. */
 #define BULK_MIN (4 * UCS_MIB)
-
-/* Small enough that neither side waits long for the other's last chunk. */
-#define SHARED_CHUNK_MAX (512 * UCS_KIB)
 
 /* After a one-way stream of this many messages, the hop that is saved by copying them here has been
  * worth more than any change of copier costs. */
@@ -70,7 +67,7 @@ static uct_copier_t copier_for(const ucp_transfer_t *transfer, const uct_key_t *
 
 static bool suits_relay(const ucp_transfer_t *transfer)
 {
-    return transfer->length >= ucp_paths_relay_from(ucp_worker_settings(transfer->peer->worker)) &&
+    return transfer->length >= ucp_plan_relay_from(scheme_of(transfer->peer)) &&
            transfer->request->data.layout == UCP_DATATYPE_CONTIG;
 }
 
@@ -179,11 +176,14 @@ static bool fits_offer(const ucp_transfer_t *transfer, const ucp_invite_t *invit
                (!invite->fed || (transfer->timed && invite->chunk <= UCP_FEED_CHUNK));
     if (invite->relay == UCP_RELAY_NONE)
         return true;
-    /* A loan names memory of this host, so only a peer that may share it is asked for one. */
+    if (!suits_relay(transfer) || transfer->relay != UCP_RELAY_NONE)
+        return false;
     bool on_device = !ucp_data_is_plain(&transfer->request->data);
-    return suits_relay(transfer) && transfer->relay == UCP_RELAY_NONE &&
-           (invite->relay == ucp_paths_relay(transfer->peer->transport, on_device, !on_device) ||
-            (invite->relay == UCP_RELAY_SENDER_DEVICE && on_device && transfer->iface));
+    if (invite->relay == UCP_RELAY_SENDER_DEVICE)
+        return on_device && transfer->iface;
+    /* A loan names memory of this host, so only a peer that may share it is asked for one. */
+    return invite->relay == (on_device ? UCP_RELAY_SENDER_HOST : UCP_RELAY_RECEIVER_HOST) &&
+           uct_transports[transfer->peer->transport]->shares_mappings;
 }
 
 void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record)
@@ -284,33 +284,8 @@ void ucp_rndv_fall_back(ucp_transfer_t *transfer)
     invite(transfer, 0);
 }
 
-static ucp_relay_t choose_relay(const ucp_transfer_t *transfer, const ucp_offer_t *offer)
-{
-    if (!(offer->flags & (UCP_OFFER_LENDS | UCP_OFFER_BORROWS)) || !suits_relay(transfer))
-        return UCP_RELAY_NONE;
-    const ucp_peer_t *peer = transfer->peer;
-    ucp_relay_t relay = ucp_paths_relay(peer->transport, offer->flags & UCP_OFFER_LENDS,
-                                        transfer->request->data.memory != UCS_MEMORY_TYPE_HOST);
-    if (relay == UCP_RELAY_SENDER_DEVICE) {
-        const uct_iface_t *iface = transfer->iface;
-        return iface && iface->ops.memory.has_buffers && offer->key.transport == iface->id
-                   ? relay
-                   : UCP_RELAY_NONE;
-    }
-    if (peer->bulk->relay.unmappable)
-        return UCP_RELAY_NONE;
-    if (relay != UCP_RELAY_RECEIVER_HOST)
-        return relay;
-    const uct_iface_t *stager = stager_for(transfer);
-    return stager && stager->ops.memory.has_buffers ? relay : UCP_RELAY_NONE;
-}
-
 static void receive_indirectly(ucp_transfer_t *transfer, const ucp_offer_t *offer)
 {
-    /* A device that cannot reach the sender's buffer could not reach a relay's beside it. */
-    if (transfer->relay == UCP_RELAY_SENDER_DEVICE && offer->flags & UCP_OFFER_PULLABLE &&
-        copier_for(transfer, &offer->key) == UCT_COPIER_NONE)
-        transfer->relay = UCP_RELAY_NONE;
     ucp_rndv_fall_back(transfer);
     if (transfer->relay != UCP_RELAY_RECEIVER_HOST)
         return;
@@ -331,40 +306,61 @@ static bool continues_stream(const ucp_transfer_t *transfer)
     return peer->bulk->one_way_run > ONE_WAY_MIN;
 }
 
-/* Returns false if neither side can copy directly. */
-static bool receive_directly(ucp_transfer_t *transfer, const ucp_offer_t *offer)
+static bool has_host_buffers(const ucp_transfer_t *transfer)
 {
-    ucs_rndv_scheme_t scheme = scheme_of(transfer->peer);
-    bool pullable = offer->flags & UCP_OFFER_PULLABLE;
-    bool pushable = offer->flags & UCP_OFFER_PUSHABLE && scheme != UCS_RNDV_GET &&
-                    offer->key.transport == transfer->iface->id && may_invite(transfer);
-    uct_copier_t copier = pullable ? copier_for(transfer, &offer->key) : UCT_COPIER_NONE;
-    transfer->may_copy = copier != UCT_COPIER_NONE;
-    if (pushable && (!pullable || scheme == UCS_RNDV_PUT)) {
-        transfer->may_copy = false;
-        return invite(transfer, transfer->length);
-    }
-    if (!transfer->may_copy)
+    const ucp_peer_t *peer = transfer->peer;
+    if (!uct_transports[peer->transport]->shares_mappings || peer->bulk->relay.unmappable)
         return false;
+    if (transfer->request->data.memory == UCS_MEMORY_TYPE_HOST)
+        return true; /* they are the sender's */
+    const uct_iface_t *stager = stager_for(transfer);
+    return stager && stager->ops.memory.has_buffers;
+}
 
+static ucp_rndv_facts_t gather_facts(const ucp_transfer_t *transfer, const ucp_offer_t *offer)
+{
+    ucp_rndv_facts_t facts = {
+        .scheme = scheme_of(transfer->peer),
+        .length = transfer->length,
+        .from_device = offer->flags & UCP_OFFER_LENDS,
+        .to_device = transfer->request->data.memory != UCS_MEMORY_TYPE_HOST,
+        .contiguous = offer->flags & (UCP_OFFER_LENDS | UCP_OFFER_BORROWS) && suits_relay(transfer),
+    };
+    if (facts.contiguous && facts.from_device != facts.to_device)
+        facts.host_buffers = has_host_buffers(transfer);
+    if (!transfer->iface || offer->key.transport != transfer->iface->id)
+        return facts;
+
+    facts.has_key = offer->flags & UCP_OFFER_PULLABLE;
+    facts.copier = facts.has_key ? copier_for(transfer, &offer->key) : UCT_COPIER_NONE;
+    facts.sender_can_put = offer->flags & UCP_OFFER_PUSHABLE && may_invite(transfer);
+    facts.has_claim_word = transfer->claim;
+    facts.sender_feeds = offer->flags & UCP_OFFER_FEEDS;
+    facts.one_way =
+        facts.sender_can_put && facts.copier == UCT_COPIER_PEER && continues_stream(transfer);
+    facts.device_buffers = transfer->iface->ops.memory.has_buffers;
+    return facts;
+}
+
+/* Returns false if neither side can copy directly. */
+static bool receive_directly(ucp_transfer_t *transfer, const ucp_offer_t *offer, ucp_plan_t plan)
+{
+    if (plan.copy == UCP_PLAN_INDIRECT)
+        return false;
+    if (plan.copy == UCP_PLAN_PUT)
+        return invite(transfer, plan.chunk);
+
+    transfer->may_copy = true;
     transfer->far_address = offer->address;
     copy_key(&transfer->key, &offer->key);
-    if (pushable && copier == UCT_COPIER_PEER && !continues_stream(transfer) &&
-        invite(transfer, transfer->length)) {
-        if (transfer->shared)
-            ucp_transfer_stand_by(transfer, UCP_STAND_BY_TIME, ucp_direct_step);
-        return true;
-    }
-    if (pushable && copier == UCT_COPIER_BOTH && transfer->claim) {
-        transfer->fed =
-            offer->flags & UCP_OFFER_FEEDS && ucp_data_is_plain(&transfer->request->data);
-        invite(transfer, ucs_min((transfer->length + 1) / 2,
-                                 transfer->fed ? UCP_FEED_CHUNK : SHARED_CHUNK_MAX));
-    }
+    transfer->fed = plan.copy == UCP_PLAN_FED;
+    bool invited = plan.copy != UCP_PLAN_GET && invite(transfer, plan.chunk);
     if (transfer->fed)
         ucp_feed_await(transfer);
-    else
+    else if (!invited || plan.copy == UCP_PLAN_BOTH)
         ucp_transfer_schedule(transfer, ucp_direct_step);
+    else if (transfer->shared)
+        ucp_transfer_stand_by(transfer, UCP_STAND_BY_TIME, ucp_direct_step);
     return true;
 }
 
@@ -394,8 +390,10 @@ void ucp_rndv_accept(ucp_peer_t *peer, const ucp_offer_t *offer, ucp_request_t *
     transfer->generation = offer->generation;
     if (offer->flags & (UCP_OFFER_PULLABLE | UCP_OFFER_PUSHABLE | UCP_OFFER_LENDS))
         transfer->iface = direct_for(peer, &request->data);
-    transfer->relay = choose_relay(transfer, offer);
-    if (!transfer->iface || !receive_directly(transfer, offer))
+    ucp_rndv_facts_t facts = gather_facts(transfer, offer);
+    ucp_plan_t plan = ucp_plan(&facts);
+    transfer->relay = plan.relay;
+    if (!receive_directly(transfer, offer, plan))
         receive_indirectly(transfer, offer);
 }
 
