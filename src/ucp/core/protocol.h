@@ -1,4 +1,4 @@
-/* How a protocol joins the core, which knows none by name. api/protocols.c lists them. */
+/* How a protocol joins the core, which includes none. api/protocols.c lists them. */
 #pragma once
 
 #include "ucp/types.h"
