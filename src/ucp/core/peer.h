@@ -109,6 +109,9 @@ static inline bool ucp_peer_is_filling(const ucp_peer_t *peer, const void *targe
 /* If so, discards the rest of it without a word. */
 void ucp_peer_drop_inbound(ucp_peer_t *peer, const void *target);
 
+/* Whether the arriving record is being collected in memory of ours, to be handled whole. */
+bool ucp_peer_is_assembling(const ucp_peer_t *peer);
+
 /* Gives up the arriving body for want of memory. Nothing may be lost silently, so the link goes. */
 void *ucp_peer_out_of_memory(ucp_peer_t *peer, size_t length);
 

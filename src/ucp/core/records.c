@@ -40,6 +40,11 @@ static void *assemble(ucp_peer_t *peer, unsigned id, const uct_arrival_t *record
     return body;
 }
 
+bool ucp_peer_is_assembling(const ucp_peer_t *peer)
+{
+    return peer->inbound.finish == assembled;
+}
+
 static void *(*placers[UCT_RECORD_IDS])(ucp_peer_t *, const uct_arrival_t *);
 
 static void *body_begins(uct_link_t *link, unsigned id, const uct_arrival_t *record)

@@ -25,8 +25,8 @@ static void report(ucp_transfer_t *transfer)
                          .length = transfer->length,
                          .confirm_to = transfer->unconfirmed ? transfer->id : 0};
     transfer->unreported = 0;
-    ucp_peer_tell(transfer->peer, UCP_RECORD_MOVED, &moved,
-                  moved.confirm_to ? sizeof(moved) : offsetof(ucp_moved_t, confirm_to));
+    ucp_transfer_report(transfer, UCP_RECORD_MOVED, &moved,
+                        moved.confirm_to ? sizeof(moved) : offsetof(ucp_moved_t, confirm_to));
     count_by_share(transfer);
 }
 
@@ -136,8 +136,8 @@ void ucp_direct_moved(uct_link_t *link, const uct_arrival_t *record)
     ucp_transfer_t *transfer = ucp_transfer_find(peer, moved->transfer);
     uint64_t confirm_to = record->header_length >= sizeof(*moved) ? moved->confirm_to : 0;
     if (confirm_to && transfer && transfer->status == UCS_OK)
-        ucp_peer_tell(peer, UCP_RECORD_MOVED, &(ucp_moved_t){.transfer = confirm_to},
-                      sizeof(*moved));
+        ucp_transfer_report(transfer, UCP_RECORD_MOVED, &(ucp_moved_t){.transfer = confirm_to},
+                            sizeof(*moved));
     else if (confirm_to)
         ucp_peer_tell_verdict(peer, UCP_RECORD_END, confirm_to, UCS_ERR_CONNECTION_RESET);
     if (!transfer || transfer->mode == UCP_TRANSFER_RELAYED ||

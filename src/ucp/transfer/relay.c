@@ -253,7 +253,8 @@ static void lend_step(ucp_transfer_t *transfer)
 {
     if (transfer->moved == transfer->length) {
         if (!transfer->borrower->trusting)
-            ucp_peer_tell_verdict(transfer->peer, UCP_RECORD_END, transfer->far_id, UCS_OK);
+            ucp_transfer_report(transfer, UCP_RECORD_END,
+                                &(ucp_verdict_t){transfer->far_id, UCS_OK}, sizeof(ucp_verdict_t));
         ucp_transfer_settle(transfer);
         return;
     }

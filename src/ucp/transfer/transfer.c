@@ -1,5 +1,8 @@
 #include "ucp/transfer/transfer.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
+
 static void abort_request(ucp_request_t *request, ucs_status_t status)
 {
     ucp_transfer_abort(request->transfer, status);
@@ -126,6 +129,54 @@ static void note_written(const ucp_transfer_t *transfer)
     }
 }
 
+/* It may outlive its transfer, and if the link breaks, its peer. */
+typedef struct {
+    uct_record_t record;
+    ucp_peer_t *peer;
+    uint64_t transfer;
+    char header[];
+} queued_report_t;
+
+static void report_sent(uct_record_t *record, ucs_status_t status)
+{
+    queued_report_t *report = container_of(record, queued_report_t, record);
+    ucp_transfer_t *transfer =
+        status == UCS_OK ? ucp_transfer_find(report->peer, report->transfer) : NULL;
+    free(report);
+    if (!transfer)
+        return;
+    transfer->reports_queued--;
+    note_written(transfer);
+    ucp_transfer_settle(transfer);
+}
+
+void ucp_transfer_report(ucp_transfer_t *transfer, ucp_record_id_t id, const void *header,
+                         size_t length)
+{
+    ucp_peer_t *peer = transfer->peer;
+    if (!transfer->sending || !peer->link) {
+        ucp_peer_tell(peer, id, header, length);
+        return;
+    }
+    if (likely(uct_link_try(peer->link, id | UCT_RECORD_URGENT, header, length, NULL, 0))) {
+        note_written(transfer);
+        return;
+    }
+    transfer->reports_queued++;
+    queued_report_t *report = malloc(sizeof(*report) + length);
+    if (!report) {
+        ucs_error("out of memory while queueing a record for worker %016" PRIx64, peer->id);
+        uct_link_break(peer->link, UCS_ERR_NO_MEMORY);
+        return;
+    }
+    *report = (queued_report_t){
+        {.id = id, .header_length = length, .header = report->header, .sent = report_sent},
+        peer,
+        transfer->id};
+    memcpy(report->header, header, length);
+    uct_link_post(peer->link, &report->record);
+}
+
 static void finish(ucp_transfer_t *transfer)
 {
     ucp_peer_t *peer = transfer->peer;
@@ -172,8 +223,9 @@ void ucp_transfer_settle(ucp_transfer_t *transfer)
         return;
     }
     bool all_moved = transfer->moved >= transfer->length;
-    if (transfer->status == UCS_OK ? all_moved && !transfer->unconfirmed
-                                   : all_moved || !transfer->invited)
+    if (transfer->status == UCS_OK
+            ? all_moved && !transfer->unconfirmed && !transfer->reports_queued
+            : all_moved || !transfer->invited)
         finish(transfer);
 }
 

@@ -77,9 +77,10 @@ struct ucp_transfer {
     ucp_transfer_mode_t mode;
     ucs_status_t status;
     bool sending, truncated;
-    ucp_traffic_t *counter; /* where it is counted if it succeeds */
-    size_t accepted;        /* its part of the peer's */
-    bool in_bulk;           /* so much is arriving that it would not stay in the cache */
+    ucp_traffic_t *counter;  /* where it is counted if it succeeds */
+    size_t accepted;         /* its part of the peer's */
+    unsigned reports_queued; /* see ucp_transfer_report() */
+    bool in_bulk;            /* so much is arriving that it would not stay in the cache */
 
     /* Direct. */
     uct_iface_t *iface;
@@ -145,6 +146,11 @@ void ucp_transfer_schedule(ucp_transfer_t *transfer, void (*step)(ucp_transfer_t
 void ucp_transfer_stand_by(ucp_transfer_t *transfer, uint64_t delay,
                            void (*step)(ucp_transfer_t *));
 unsigned ucp_transfers_progress(ucp_worker_t *worker);
+
+/* Tells the other side something without which it cannot end. A send is complete only once that has
+ * been written, and a flush waits until the peer has it. */
+void ucp_transfer_report(ucp_transfer_t *transfer, ucp_record_id_t id, const void *header,
+                         size_t length);
 
 /* These two free the transfer and complete its request, once nothing uses the buffer any more. */
 void ucp_transfer_settle(ucp_transfer_t *transfer);
