@@ -1,0 +1,119 @@
+#include "network.h"
+
+#include <stdlib.h>
+
+enum {
+    WIRES_MAX = NODES_MAX * (NODES_MAX - 1) / 2
+};
+
+size_t pipe_capacity;
+static wire_t wires[WIRES_MAX];
+static unsigned wire_count;
+
+void network_start(void)
+{
+    /* Small enough to fill, but not so that a payload takes for ever. */
+    pipe_capacity = 512 + ((size_t)1 << world.size_bits) / 64 + any_size(18);
+    wire_count = 0;
+    for (unsigned high = 1; high < world.node_count; high++) {
+        for (unsigned low = 0; low < high; low++) {
+            wires[wire_count++] = (wire_t){
+                .pipes = {{.bytes = malloc(pipe_capacity)}, {.bytes = malloc(pipe_capacity)}},
+                .ends = {{.node = &world.nodes[low]}, {.node = &world.nodes[high]}}};
+        }
+    }
+}
+
+void network_stop(void)
+{
+    for (unsigned i = 0; i < wire_count; i++) {
+        free(wires[i].pipes[0].bytes);
+        free(wires[i].pipes[1].bytes);
+    }
+}
+
+wire_t *wire_between(const node_t *one, const node_t *other)
+{
+    unsigned low = ucs_min(one->id, other->id), high = ucs_max(one->id, other->id);
+    return &wires[high * (high - 1) / 2 + low];
+}
+
+/* As a descriptor that has become ready would. */
+static void wake(const wire_t *wire, unsigned end)
+{
+    const node_t *node = wire->ends[end].node;
+    if (node->worker)
+        uct_worker_kick(node->transport->worker);
+}
+
+void wire_dial(wire_t *wire)
+{
+    wire->dialled = true;
+    wake(wire, 0);
+    wake(wire, 1);
+}
+
+void wire_cut(wire_t *wire)
+{
+    wire->cut = true;
+    disturb(wire->ends[0].node, wire->ends[1].node);
+    wake(wire, 0);
+    wake(wire, 1);
+}
+
+size_t pipe_write(pipe_t *pipe, const void *bytes, size_t length, size_t *skip)
+{
+    size_t skipped = ucs_min(*skip, length), count = ucs_min(length - skipped, pipe_room(pipe));
+    *skip -= skipped;
+    if (count)
+        memcpy(pipe->bytes + (pipe->written - pipe->read), (const char *)bytes + skipped, count);
+    pipe->written += count;
+    return count;
+}
+
+void pipe_consume(wire_t *wire, pipe_t *pipe, size_t length)
+{
+    pipe->read += length;
+    memmove(pipe->bytes, pipe->bytes + length, pipe->written - pipe->read);
+    unsigned writer = pipe - wire->pipes;
+    const uct_link_t *link = wire->ends[writer].link;
+    if (link && !ucs_list_empty(&link->queue))
+        wake(wire, writer);
+}
+
+static bool deliver(wire_t *wire, unsigned writer, size_t most)
+{
+    pipe_t *pipe = &wire->pipes[writer];
+    size_t count = wire->cut || pipe->stalled ? 0 : ucs_min(most, pipe->written - pipe->arrived);
+    pipe->arrived += count;
+    if (count)
+        wake(wire, !writer);
+    return count;
+}
+
+void network_step(void)
+{
+    wire_t *wire = &wires[below(wire_count)];
+    unsigned writer = below(2);
+    pipe_t *pipe = &wire->pipes[writer];
+    if (one_in(pipe->stalled ? 8 : 60))
+        pipe->stalled = !pipe->stalled;
+    deliver(wire, writer, one_in(2) ? SIZE_MAX : any_size(16));
+}
+
+void wire_sever(wire_t *wire)
+{
+    note("the wire between %u and %u is cut", wire->ends[0].node->id, wire->ends[1].node->id);
+    wire->severed = true;
+    wire_cut(wire);
+}
+
+bool network_deliver_all(void)
+{
+    bool any = false;
+    for (unsigned i = 0; i < 2 * wire_count; i++) {
+        wires[i / 2].pipes[i % 2].stalled = false;
+        any |= deliver(&wires[i / 2], i % 2, SIZE_MAX);
+    }
+    return any;
+}

@@ -1,0 +1,228 @@
+/* The simulated transport, and its lane: records framed in a pipe of bytes. */
+#include "network.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    uint32_t id, header_length;
+    uint64_t body_length;
+} frame_t;
+
+static sim_link_t *sim_link(uct_link_t *link)
+{
+    return container_of(link, sim_link_t, link);
+}
+
+static bool sim_write(uct_link_t *link, unsigned id, const void *header, size_t header_length,
+                      const void *body, size_t body_length)
+{
+    pipe_t *pipe = sim_link(link)->out;
+    frame_t frame = {id & ~UCT_RECORD_URGENT, header_length, body_length};
+    size_t skip = link->tx_offset;
+    link->tx_offset += pipe_write(pipe, &frame, sizeof(frame), &skip);
+    link->tx_offset += pipe_write(pipe, header, header_length, &skip);
+    link->tx_offset += pipe_write(pipe, body, body_length, &skip);
+    if (link->tx_offset < sizeof(frame) + header_length + body_length)
+        return false;
+    link->tx_offset = 0;
+    return true;
+}
+
+/* How many bytes can be handed up now: a piece of a body, or a header and perhaps its body. */
+static size_t readable(const sim_link_t *lane)
+{
+    size_t arrived = lane->in->arrived - lane->in->read;
+    if (lane->link.rx_remaining)
+        return ucs_min(arrived, lane->link.rx_remaining);
+    const frame_t *frame = (const frame_t *)lane->in->bytes;
+    if (arrived < sizeof(*frame) || arrived < sizeof(*frame) + frame->header_length)
+        return 0;
+    size_t head = sizeof(*frame) + frame->header_length;
+    return arrived >= head + frame->body_length ? head + frame->body_length : head;
+}
+
+static void hand_up(sim_link_t *lane, size_t length)
+{
+    const frame_t *frame = (const frame_t *)lane->in->bytes;
+    if (lane->link.rx_remaining) {
+        uct_link_continue(&lane->link, lane->in->bytes, length);
+    } else {
+        const char *header = (const char *)(frame + 1);
+        bool whole = length == sizeof(*frame) + frame->header_length + frame->body_length;
+        uct_arrival_t record = {header, frame->header_length,
+                                whole ? header + frame->header_length : NULL, frame->body_length};
+        if (whole)
+            uct_link_deliver(&lane->link, frame->id, &record);
+        else
+            uct_link_begin(&lane->link, frame->id, &record);
+    }
+    pipe_consume(lane->wire, lane->in, length);
+}
+
+static unsigned run_lane(sim_link_t *lane)
+{
+    uct_link_t *link = &lane->link;
+    uint64_t written = lane->out->written;
+    unsigned events = uct_link_flush(link);
+    events += lane->out->written != written;
+    for (size_t length; link->status == UCS_OK && (length = readable(lane));) {
+        hand_up(lane, length);
+        events++;
+        if (one_in(8))
+            return events;
+    }
+    if (lane->wire->cut)
+        uct_link_break(link, UCS_ERR_CONNECTION_RESET);
+    return events;
+}
+
+static bool lane_has_work(const sim_link_t *lane)
+{
+    return lane->wire->cut || readable(lane) ||
+           (!ucs_list_empty(&lane->link.queue) && pipe_room(lane->out));
+}
+
+/* In the place of wire-up, which needs a thread and sockets. */
+static void connect_end(sim_iface_t *sim, wire_t *wire, unsigned end)
+{
+    uct_worker_t *worker = sim->iface.worker;
+    uct_identity_t peer = wire->ends[!end].node->identity;
+    sim_link_t *lane = malloc(sizeof(*lane));
+    *lane = (sim_link_t){.wire = wire, .out = &wire->pipes[end], .in = &wire->pipes[!end]};
+    uct_link_t *link = wire->ends[end].link = &lane->link;
+    uct_link_init(link, &sim->iface, &peer, "wire");
+    link->write = sim_write;
+    link->written = &lane->out->written;
+    if (uct_transports[sim->iface.id]->reach == UCT_REACH_HOST) {
+        link->own_claims = wire->ends[end].claims;
+        link->peer_claims = wire->ends[!end].claims;
+    }
+    wire->ends[end].connected = true;
+    worker->upcalls->connected(worker, link);
+}
+
+static bool may_connect(const wire_t *wire, unsigned end)
+{
+    return wire->dialled && !wire->ends[end].connected && !wire->ends[end].node->leaving;
+}
+
+static unsigned sim_progress(uct_iface_t *iface)
+{
+    sim_iface_t *sim = container_of(iface, sim_iface_t, iface);
+    unsigned events = copier_progress(&sim->copies);
+    for_each_node (peer) {
+        if (peer == sim->node)
+            continue;
+        wire_t *wire = wire_between(sim->node, peer);
+        unsigned end = sim->node->id > peer->id;
+        if (may_connect(wire, end)) {
+            connect_end(sim, wire, end);
+            events++;
+        } else if (wire->ends[end].link) {
+            events += run_lane(sim_link(wire->ends[end].link));
+        }
+    }
+    return events;
+}
+
+static bool sim_arm(uct_iface_t *iface)
+{
+    sim_iface_t *sim = container_of(iface, sim_iface_t, iface);
+    bool idle = ucs_list_empty(&sim->copies);
+    for_each_node (peer) {
+        if (peer == sim->node)
+            continue;
+        wire_t *wire = wire_between(sim->node, peer);
+        unsigned end = sim->node->id > peer->id;
+        uct_link_t *link = wire->ends[end].link;
+        idle &= !may_connect(wire, end) && !(link && lane_has_work(sim_link(link)));
+    }
+    return idle;
+}
+
+static void sim_disconnect(uct_link_t *link)
+{
+    CHECK(link->status == UCS_ERR_CONNECTION_RESET || link->status == UCS_ERR_CANCELED,
+          "a worker drops its link: %s", ucs_status_string(link->status));
+    sim_link_t *lane = sim_link(link);
+    lane->wire->ends[lane->out - lane->wire->pipes].link = NULL;
+    wire_cut(lane->wire);
+    free(lane);
+}
+
+static uint64_t sim_acknowledged(uct_link_t *link)
+{
+    return sim_link(link)->out->arrived;
+}
+
+static bool sim_lingering(uct_link_t *link)
+{
+    return sim_link(link)->out->arrived < sim_link(link)->out->written;
+}
+
+static bool sim_has_room(uct_link_t *link, size_t body_length)
+{
+    return pipe_room(sim_link(link)->out) >= body_length + 64;
+}
+
+static void sim_backlog(uct_link_t *link)
+{
+    /* Progress looks at every queue. */
+}
+
+static unsigned sim_routes(uct_iface_t *iface, const uct_identity_t *peer, const void *section,
+                           size_t length, uct_route_t *routes, uct_reason_t why)
+{
+    routes[0] = (uct_route_t){0};
+    return 1;
+}
+
+static unsigned sim_devices(const uct_context_t *context, uct_device_t *devices, uct_reason_t why)
+{
+    devices[0] = (uct_device_t){"wire", "simulated"};
+    return 1;
+}
+
+static ucs_status_t sim_open(uct_iface_t *iface)
+{
+    sim_iface_t *sim = container_of(iface, sim_iface_t, iface);
+    sim->node = world.starting;
+    sim->node->transport = iface;
+    ucs_list_init(&sim->copies);
+    uct_iface_poll(iface, true);
+    return UCS_OK;
+}
+
+static uct_ops_t ops = {
+    .progress = sim_progress,
+    .arm = sim_arm,
+    .iface_size = sizeof(sim_iface_t),
+    .open = sim_open,
+    .describe.devices = sim_devices,
+    .lane.routes = sim_routes,
+    .lane.disconnect = sim_disconnect,
+    .lane.backlog = sim_backlog,
+    .lane.acknowledged = sim_acknowledged,
+    .lane.lingering = sim_lingering,
+    .lane.has_room = sim_has_room,
+};
+
+/* With this name it takes the place of TCP in the registry. */
+uct_transport_t uct_tcp = {
+    .name = "sim",
+    .links = true,
+    .latency_ns = 1000,
+    .bandwidth_mb = 1000,
+    .ops = &ops,
+};
+
+void transport_choose(void)
+{
+    copier_kind_t kind = below(COPIER_NIC + 1);
+    ops.copier = copier_choose(kind);
+    ops.lane.rivals_copier = kind == COPIER_KERNEL;
+    uct_tcp.reach = kind == COPIER_KERNEL ? UCT_REACH_HOST : UCT_REACH_NETWORK;
+    uct_tcp.direct_types = kind == COPIER_NONE ? 0 : UCS_BIT(UCS_MEMORY_TYPE_HOST);
+    uct_tcp.eager_max = 64 + any_size(16);
+    note("copier %d, eager up to %zu, pipes of %zu", kind, uct_tcp.eager_max, pipe_capacity);
+}
