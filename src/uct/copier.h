@@ -35,10 +35,11 @@ typedef struct {
     uct_copier_t (*who_copies)(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
                                const void *local, size_t length);
 
-    /* Returns UCS_OK if the copy is over, or UCS_INPROGRESS if copy->done will run. The key is
-     * read only during the call. Any error makes the protocol fall back to copying through the
-     * link, so the transport says why, once for each peer. One that has staging buffers (see
-     * memory.h) also takes a copy without `done`, and waits for the result. */
+    /* Returns UCS_OK if the copy is over, or UCS_INPROGRESS if copy->done will run, for which
+     * a worker that is already armed must be woken. The key is read only during the call. Any error
+     * makes the protocol fall back to copying through the link, so the transport says why, once for
+     * each peer. One that has staging buffers (see memory.h) also takes a copy without `done`, and
+     * waits for the result. */
     ucs_status_t (*copy)(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
                          uct_copy_t *copy);
 

@@ -63,6 +63,7 @@ static ucs_status_t start_copy(uct_iface_t *iface, uct_link_t *link, const uct_k
     copy->scratch[0] = (uintptr_t)wire;
     copy->scratch[1] = number_of(key);
     ucs_list_append(&container_of(iface, sim_iface_t, iface)->copies, &copy->node);
+    uct_worker_kick(iface->worker);
     return UCS_INPROGRESS;
 }
 
