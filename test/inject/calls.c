@@ -79,7 +79,8 @@ static const call_t calls[] = {
               "sched_yield sched_getcpu sysconf sbrk getpid getppid gettid get*uid get*gid "
               "getauxval getenv secure_getenv getdtablesize dladdr dlerror dl_iterate_phdr "
               "pthread_mutex* pthread_rwlock* pthread_cond* pthread_attr_* pthread_once "
-              "pthread_self pthread_equal pthread_join pthread_sigmask sig*set sigismember "
+              "pthread_self pthread_equal pthread_join pthread_detach pthread_sigmask sig*set "
+              "sigismember "
               "sigpending sigtimedwait "
               "__register_atfork",
      NEVER_FAILS},
