@@ -4,7 +4,7 @@
 #include "uct/types.h"
 
 typedef enum {
-    UCP_RECORD_FETCH,  /* the sender's transfer: a flush waits for its offer, so take it now */
+    UCP_RECORD_FETCH,  /* the sender's transfer: a flush waits for its RTS, so take it now */
     UCP_RECORD_CREDIT, /* uint64_t: bytes of eager payload that may be sent */
     UCP_RECORD_OPEN,   /* channel: a listener's client is ready; CLOSE answers if it is late */
     UCP_RECORD_CLOSE,  /* channel */
@@ -12,15 +12,15 @@ typedef enum {
     UCP_RECORD_FLUSHED,
     UCP_RECORD_FAULT, /* ucp_refusal_t */
 
-    UCP_RECORD_TAG,       /* tag; body */
-    UCP_RECORD_TAG_OFFER, /* ucp_tag_offer_t */
-    UCP_RECORD_AM,        /* ucp_am_header_t, the caller's header; body */
-    UCP_RECORD_AM_OFFER,  /* ucp_am_offer_t; the caller's header as the body */
-    UCP_RECORD_STREAM,    /* channel; body */
+    UCP_RECORD_TAG,     /* tag; body */
+    UCP_RECORD_TAG_RTS, /* ucp_tag_rts_t */
+    UCP_RECORD_AM,      /* ucp_am_header_t, the caller's header; body */
+    UCP_RECORD_AM_RTS,  /* ucp_am_rts_t; the caller's header as the body */
+    UCP_RECORD_STREAM,  /* channel; body */
 
-    UCP_RECORD_INVITE,  /* ucp_invite_t */
+    UCP_RECORD_CTS,     /* ucp_cts_t */
     UCP_RECORD_DECLINE, /* ucp_verdict_t: the sender will not write; an error if it had begun */
-    UCP_RECORD_MOVED,   /* ucp_moved_t */
+    UCP_RECORD_FIN,     /* ucp_fin_t */
     UCP_RECORD_DATA,    /* ucp_data_header_t; body */
     UCP_RECORD_END,     /* ucp_verdict_t: the other side is done with a transfer */
 
@@ -31,7 +31,7 @@ typedef enum {
     UCP_RECORD_LOAN,   /* ucp_loan_t */
     UCP_RECORD_RETURN, /* ucp_return_t */
 
-    UCP_RECORD_CANCEL, /* the sender's transfer; END answers if nothing had taken up its offer */
+    UCP_RECORD_CANCEL, /* the sender's transfer; END answers if nothing had taken up its RTS */
 
     UCP_RECORD_STREAM_ASK, /* ucp_credit_note_t, in all four */
     UCP_RECORD_STREAM_GRANT,
@@ -82,13 +82,13 @@ typedef struct UCS_WIRE {
 } ucp_credit_note_t;
 
 enum {
-    UCP_OFFER_PULLABLE = 1, /* the key is good for reading the sender's buffer */
-    UCP_OFFER_PUSHABLE = 2, /* the sender can write with the key's transport */
-    UCP_OFFER_CLAIMED = 4,  /* `claim` and `generation` name a claim word */
-    UCP_OFFER_SMALL = 8,    /* the application expects it to complete without a receive */
-    UCP_OFFER_LENDS = 16,   /* the payload is a device's, and the sender can relay it */
-    UCP_OFFER_BORROWS = 32, /* it is the host's, and the receiver may relay it */
-    UCP_OFFER_FEEDS = 64,   /* the sender would rather write its chunks into the link */
+    UCP_RTS_PULLABLE = 1, /* the key is good for reading the sender's buffer */
+    UCP_RTS_PUSHABLE = 2, /* the sender can write with the key's transport */
+    UCP_RTS_CLAIMED = 4,  /* `claim` and `generation` name a claim word */
+    UCP_RTS_SMALL = 8,    /* the application expects it to complete without a receive */
+    UCP_RTS_LENDS = 16,   /* the payload is a device's, and the sender can relay it */
+    UCP_RTS_BORROWS = 32, /* it is the host's, and the receiver may relay it */
+    UCP_RTS_FEEDS = 64,   /* the sender would rather write its chunks into the link */
 };
 
 /* Announces a message whose payload waits with the sender. The key's unused bytes are not sent. */
@@ -100,12 +100,12 @@ typedef struct UCS_WIRE {
     uint16_t claim;
     uint8_t flags;
     uct_key_t key;
-} ucp_offer_t;
+} ucp_rts_t;
 
 typedef struct UCS_WIRE {
     uint64_t tag;
-    ucp_offer_t offer;
-} ucp_tag_offer_t;
+    ucp_rts_t rts;
+} ucp_tag_rts_t;
 
 typedef struct UCS_WIRE {
     ucp_channel_t channel;
@@ -116,8 +116,8 @@ typedef struct UCS_WIRE {
 
 typedef struct UCS_WIRE {
     ucp_am_header_t am;
-    ucp_offer_t offer;
-} ucp_am_offer_t;
+    ucp_rts_t rts;
+} ucp_am_rts_t;
 
 /* Which side lends the buffers of a relay, and where they are. */
 typedef enum {
@@ -137,7 +137,7 @@ typedef struct UCS_WIRE {
     uint8_t relay;
     uint8_t fed;
     uct_key_t key;
-} ucp_invite_t;
+} ucp_cts_t;
 
 /* A buffer for the bytes at `offset`. With no length, it says that the sender cannot relay. */
 typedef struct UCS_WIRE {
@@ -158,7 +158,7 @@ typedef struct UCS_WIRE {
     uint64_t transfer;
     uint64_t bytes, length;
     uint64_t confirm_to; /* a reader with no claim word asks whether the buffer was still good */
-} ucp_moved_t;
+} ucp_fin_t;
 
 /* Headers of pipelined records end with the position of their body. */
 typedef struct UCS_WIRE {

@@ -385,13 +385,13 @@ STORY(strangers, only_a_worker_of_this_process_is_believed_to_be_one, STAGED)
 static uint64_t hear_offer(int fd)
 {
     tcp_frame_t frame = {0};
-    ucp_tag_offer_t header;
-    while (frame.id != UCP_RECORD_TAG_OFFER) {
+    ucp_tag_rts_t header;
+    while (frame.id != UCP_RECORD_TAG_RTS) {
         CHECK_EQ(recv(fd, &frame, sizeof(frame), MSG_WAITALL), sizeof(frame));
         CHECK(frame.header_length <= sizeof(header) && !frame.body_length);
         CHECK_EQ(recv(fd, &header, frame.header_length, MSG_WAITALL), frame.header_length);
     }
-    return header.offer.transfer;
+    return header.rts.transfer;
 }
 
 STORY(strangers, a_peer_over_tcp_may_not_have_a_send_written_to_shared_memory, STAGED, .logs = true)
@@ -403,13 +403,13 @@ STORY(strangers, a_peer_over_tcp_may_not_have_a_send_written_to_shared_memory, S
     if (me.rank == 0) {
         use_as_peer(new_endpoint(1));
         CHECK_STATUS(finish(post_send(buffer_filled(LARGE, 1), LARGE, 1)), UCS_ERR_IO_ERROR);
-        CHECK_LOGGED("an invitation that does not fit");
+        CHECK_LOGGED("a CTS that does not fit");
     } else {
-        const size_t length = offsetof(ucp_invite_t, key.bytes);
+        const size_t length = offsetof(ucp_cts_t, key.bytes);
         struct UCS_WIRE {
             tcp_frame_t frame;
-            ucp_invite_t invite;
-        } record = {{UCP_RECORD_INVITE, length, 0},
+            ucp_cts_t invite;
+        } record = {{UCP_RECORD_CTS, length, 0},
                     {hear_offer(fd), .length = LARGE, .relay = UCP_RELAY_RECEIVER_HOST}};
         CHECK(send(fd, &record, sizeof(record.frame) + length, MSG_NOSIGNAL) > 0);
         await_hang_up(fd);

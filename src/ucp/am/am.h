@@ -2,7 +2,7 @@
  * transport's buffer, and may call anything but progress itself.
  *
  * Data that handlers keep counts against the budget. Past it, senders that have left the protocol
- * to us offer even small messages, so every message still reaches its handler. */
+ * to us send even small messages by rendezvous, so every message still reaches its handler. */
 #pragma once
 
 #include "ucp/core/ep.h"
@@ -24,16 +24,16 @@ typedef struct ucp_am_worker {
 typedef struct ucp_am_peer {
     ucp_meter_t meter;
     ucp_allowance_t allowance;
-    ucs_map_t offers; /* that handlers have kept, by the peer's transfer */
+    ucs_map_t rndvs; /* that handlers have kept, by the peer's transfer */
 } ucp_am_peer_t;
 
 extern const ucp_protocol_ops_t ucp_am_ops;
 
 void ucp_am_arrived(uct_link_t *link, const uct_arrival_t *record);
 void *ucp_am_place(ucp_peer_t *peer, const uct_arrival_t *record);
-void ucp_am_offered(uct_link_t *link, const uct_arrival_t *record);
+void ucp_am_rts_arrived(uct_link_t *link, const uct_arrival_t *record);
 
-/* Fetches the data of an offer that a handler has kept, if the peer's transfer names one. */
+/* Fetches the data of an RTS that a handler has kept, if the peer's transfer names one. */
 void ucp_am_fetch(ucp_peer_t *peer, uint64_t transfer);
 
 void ucp_am_asked(uct_link_t *link, const uct_arrival_t *record);

@@ -20,14 +20,14 @@ static void lose_peer(ucp_peer_t *peer, ucs_status_t status)
 
 static void free_peer(ucp_peer_t *peer)
 {
-    ucs_map_destroy(&peer->am->offers);
+    ucs_map_destroy(&peer->am->rndvs);
 }
 
 const ucp_protocol_ops_t ucp_am_ops = {
     .records =
         {
             [UCP_RECORD_AM] = {sizeof(ucp_am_header_t), ucp_am_arrived, ucp_am_place},
-            [UCP_RECORD_AM_OFFER] = {0, ucp_am_offered, NULL},
+            [UCP_RECORD_AM_RTS] = {0, ucp_am_rts_arrived, NULL},
             [UCP_RECORD_AM_ASK] = {sizeof(ucp_credit_note_t), ucp_am_asked, NULL},
             [UCP_RECORD_AM_GRANT] = {sizeof(ucp_credit_note_t), ucp_am_granted, NULL},
         },

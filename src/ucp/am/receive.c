@@ -14,14 +14,14 @@ typedef struct ucp_am_handler {
     unsigned flags;
 } handler_t;
 
-/* Stands just before data that the application may keep. For a rendezvous the data is the offer. */
+/* Stands just before data that the application may keep. For a rendezvous the data is the RTS. */
 typedef struct {
     ucs_list_t node;
     void *allocation;
     size_t length;
-    size_t cost;         /* to the budget */
-    ucp_peer_t *offerer; /* null for eager data */
-    ucp_fetch_t *fetch;  /* of an offer that its sender could not leave standing */
+    size_t cost;        /* to the budget */
+    ucp_peer_t *sender; /* null for eager data */
+    ucp_fetch_t *fetch; /* of an RTS that its sender could not leave standing */
     bool in_handler, used;
     size_t header_length; /* of the record's header, kept after the data while that is collected */
 } held_t;
@@ -31,7 +31,7 @@ static held_t *held_of(void *data)
     return (held_t *)data - 1;
 }
 
-static held_t *hold(ucp_worker_t *worker, size_t length, size_t room, ucp_peer_t *offerer)
+static held_t *hold(ucp_worker_t *worker, size_t length, size_t room, ucp_peer_t *sender)
 {
     size_t alignment = ucs_max(worker->am_alignment, alignof(max_align_t));
     char *allocation = malloc(sizeof(held_t) + alignment + room);
@@ -39,8 +39,8 @@ static held_t *hold(ucp_worker_t *worker, size_t length, size_t room, ucp_peer_t
         return NULL;
     held_t *held = held_of((void *)ucs_round_up((uintptr_t)allocation + sizeof(held_t), alignment));
     *held = (held_t){.allocation = allocation, .length = length};
-    if (offerer)
-        held->offerer = ucp_peer_hold(offerer);
+    if (sender)
+        held->sender = ucp_peer_hold(sender);
     else
         held->cost = ucp_credit_cost(length);
     worker->unexpected_bytes += held->cost;
@@ -48,24 +48,24 @@ static held_t *hold(ucp_worker_t *worker, size_t length, size_t room, ucp_peer_t
     return held;
 }
 
-static const ucp_offer_t *offer_of(const held_t *held)
+static const ucp_rts_t *rts_of(const held_t *held)
 {
-    return (const ucp_offer_t *)(held + 1);
+    return (const ucp_rts_t *)(held + 1);
 }
 
-/* An offer that was never taken up ends its send with `status`. */
+/* An RTS that was never taken up ends its send with `status`. */
 static void let_go(ucp_worker_t *worker, held_t *held, ucs_status_t status)
 {
     if (held->fetch && !held->used)
         ucp_fetch_drop(held->fetch);
-    else if (held->offerer && !held->used)
-        ucp_peer_tell_verdict(held->offerer, UCP_RECORD_END, offer_of(held)->transfer, status);
+    else if (held->sender && !held->used)
+        ucp_peer_tell_verdict(held->sender, UCP_RECORD_END, rts_of(held)->transfer, status);
     held->used = true;
     if (held->in_handler)
         return;
-    if (held->offerer) {
-        ucs_map_remove(&held->offerer->am->offers, offer_of(held)->transfer);
-        ucp_peer_release(held->offerer);
+    if (held->sender) {
+        ucs_map_remove(&held->sender->am->rndvs, rts_of(held)->transfer);
+        ucp_peer_release(held->sender);
     }
     worker->unexpected_bytes -= held->cost;
     ucs_list_remove(&held->node);
@@ -131,9 +131,9 @@ static handler_t handler_for(const ucp_worker_t *worker, unsigned id)
     return id < worker->am->handler_count ? worker->am->handlers[id] : (handler_t){0};
 }
 
-static bool can_take(handler_t handler, bool offered)
+static bool can_take(handler_t handler, bool rndv)
 {
-    return handler.callback || (handler.old_callback && !offered);
+    return handler.callback || (handler.old_callback && !rndv);
 }
 
 /* Drops a message that no handler can take, and returns what its sender is told. */
@@ -152,8 +152,8 @@ static ucs_status_t call_handler(ucp_peer_t *peer, const ucp_am_header_t *own,
                                  const uct_arrival_t *message, const held_t *held)
 {
     handler_t handler = handler_for(peer->worker, own->id);
-    bool offered = held && held->offerer;
-    if (unlikely(!can_take(handler, offered)))
+    bool rndv = held && held->sender;
+    if (unlikely(!can_take(handler, rndv)))
         return refuse(peer->worker, own->id);
 
     ucp_am_recv_param_t param = {
@@ -165,7 +165,7 @@ static ucs_status_t call_handler(ucp_peer_t *peer, const ucp_am_header_t *own,
                                     param.reply_ep, held ? UCP_CB_PARAM_FLAG_DATA : 0);
     param.recv_attr = param.reply_ep ? UCP_AM_RECV_ATTR_FIELD_REPLY_EP : 0;
     if (held)
-        param.recv_attr |= offered ? UCP_AM_RECV_ATTR_FLAG_RNDV : UCP_AM_RECV_ATTR_FLAG_DATA;
+        param.recv_attr |= rndv ? UCP_AM_RECV_ATTR_FLAG_RNDV : UCP_AM_RECV_ATTR_FLAG_DATA;
     return handler.callback(handler.argument, message->header_length ? message->header : NULL,
                             message->header_length, (void *)message->body, message->body_length,
                             &param);
@@ -180,7 +180,7 @@ static void deliver_held(ucp_peer_t *peer, const ucp_am_header_t *own, const voi
     held->in_handler = false;
     if (status != UCS_INPROGRESS || held->used)
         let_go(peer->worker, held, UCS_STATUS_IS_ERR(status) ? status : UCS_OK);
-    else if (held->offerer && !ucs_map_put(&peer->am->offers, offer_of(held)->transfer, held))
+    else if (held->sender && !ucs_map_put(&peer->am->rndvs, rts_of(held)->transfer, held))
         ucp_peer_out_of_memory(peer, sizeof(*held));
 }
 
@@ -267,30 +267,29 @@ void ucp_am_asked(uct_link_t *link, const uct_arrival_t *record)
     renew(ucp_peer_of(link), true);
 }
 
-void ucp_am_offered(uct_link_t *link, const uct_arrival_t *record)
+void ucp_am_rts_arrived(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
-    ucp_am_offer_t header;
-    if (!ucp_take_keyed(link, record, &header, offsetof(ucp_am_offer_t, offer.key),
-                        "a malformed offer"))
+    ucp_am_rts_t header;
+    if (!ucp_take_keyed(link, record, &header, offsetof(ucp_am_rts_t, rts.key), "a malformed RTS"))
         return;
     renew(peer, false);
-    if (!ucp_offer_take_up(peer, &header.offer))
+    if (!ucp_rts_take_up(peer, &header.rts))
         return;
-    held_t *held = hold(peer->worker, header.offer.length, sizeof(header.offer), peer);
+    held_t *held = hold(peer->worker, header.rts.length, sizeof(header.rts), peer);
     if (!held) {
         ucp_peer_out_of_memory(peer, sizeof(header));
         return;
     }
-    memcpy(held + 1, &header.offer, record->header_length - sizeof(header.am));
+    memcpy(held + 1, &header.rts, record->header_length - sizeof(header.am));
     deliver_held(peer, &header.am, record->body, record->body_length, held);
 }
 
 void ucp_am_fetch(ucp_peer_t *peer, uint64_t transfer)
 {
-    held_t *held = ucs_map_get(&peer->am->offers, transfer);
-    if (held && !held->fetch && ucp_fetch_is_possible(peer, offer_of(held)))
-        held->fetch = ucp_fetch_start(peer, offer_of(held));
+    held_t *held = ucs_map_get(&peer->am->rndvs, transfer);
+    if (held && !held->fetch && ucp_fetch_is_possible(peer, rts_of(held)))
+        held->fetch = ucp_fetch_start(peer, rts_of(held));
 }
 
 static void receive_held(held_t *held, ucp_request_t *request)
@@ -300,8 +299,8 @@ static void receive_held(held_t *held, ucp_request_t *request)
     held->used = true;
     if (held->fetch)
         ucp_fetch_receive(held->fetch, request);
-    else if (held->offerer)
-        ucp_rndv_accept(held->offerer, offer_of(held), request);
+    else if (held->sender)
+        ucp_rndv_accept(held->sender, rts_of(held), request);
     else
         ucp_request_complete(
             request, ucp_data_unpack_message(&request->data, worker, held + 1, held->length));

@@ -8,22 +8,22 @@
 
 typedef enum {
     EAGER_ON_CREDIT,
-    EAGER_REGARDLESS, /* it cannot be offered, and to make it wait could deadlock */
-    OFFER,
+    EAGER_REGARDLESS, /* it cannot be a rendezvous, and to make it wait could deadlock */
+    RENDEZVOUS,
     AWAIT_CREDIT,
 } way_t;
 
 static way_t way_of(const ucp_peer_t *peer, const ucp_data_t *data, unsigned flags)
 {
     if (flags & (UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_RNDV))
-        return flags & UCP_AM_SEND_FLAG_EAGER ? EAGER_REGARDLESS : OFFER;
+        return flags & UCP_AM_SEND_FLAG_EAGER ? EAGER_REGARDLESS : RENDEZVOUS;
     if (!data->length)
         return EAGER_REGARDLESS;
     if (data->length >= peer->paths.eager_below[data->memory])
-        return OFFER;
+        return RENDEZVOUS;
     if (likely(ucp_meter_is_open(&peer->am->meter)))
         return EAGER_ON_CREDIT;
-    return peer->am->meter.refused ? OFFER : AWAIT_CREDIT;
+    return peer->am->meter.refused ? RENDEZVOUS : AWAIT_CREDIT;
 }
 
 static bool is_eager(way_t way)
@@ -63,16 +63,16 @@ static void start(ucp_request_t *request)
         return;
     }
     /* The sender of a small one takes it for eager, so flushes cover it, though a handler may keep
-     * it waiting as it can any offer. */
+     * it waiting as it can any RTS. */
     bool small =
         data_length < peer->paths.small_below && !(request->am_flags & UCP_AM_SEND_FLAG_RNDV);
-    request->flags |= UCP_REQUEST_OFFERED;
-    ucp_am_offer_t header;
+    request->flags |= UCP_REQUEST_RNDV;
+    ucp_am_rts_t header;
     header.am = *joined;
-    size_t size = ucp_rndv_offer(request, &header.offer, small);
+    size_t size = ucp_rndv_make_rts(request, &header.rts, small);
     if (size)
-        uct_link_send(peer->link, UCP_RECORD_AM_OFFER, &header, sizeof(header.am) + size,
-                      joined + 1, length);
+        uct_link_send(peer->link, UCP_RECORD_AM_RTS, &header, sizeof(header.am) + size, joined + 1,
+                      length);
 }
 
 void ucp_am_granted(uct_link_t *link, const uct_arrival_t *record)

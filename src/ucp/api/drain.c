@@ -13,7 +13,7 @@
 
 static bool may_be_written(const ucp_transfer_t *transfer)
 {
-    return transfer->copying || (transfer->invited && !ucp_transfer_ends_with_link(transfer) &&
+    return transfer->copying || (transfer->cts_sent && !ucp_transfer_ends_with_link(transfer) &&
                                  !ucp_peer_is_sibling(transfer->peer));
 }
 

@@ -1,5 +1,5 @@
 /* Keeps unexpected payload under the budget. Eager sends spend credit that the receiver grants. A
- * sender without any sends only an offer, so receivers can always drain their links. */
+ * sender without any sends only an RTS, so receivers can always drain their links. */
 #pragma once
 
 #include "ucp/core/peer.h"

@@ -29,7 +29,7 @@ static ucp_ep_t *make(ucp_worker_t *worker, ucp_channel_t channel, bool for_repl
                      .channel = channel,
                      .for_reply = for_reply,
                      .failure.deliver = tell_failure};
-    ucs_list_t *lists[] = {&ep->held,         &ep->sending,   &ep->offered,
+    ucs_list_t *lists[] = {&ep->held,         &ep->sending,   &ep->unmatched,
                            &ep->stirred_node, &ep->busy_node, &ep->failure.node};
     for (size_t i = 0; i < countof(lists); i++)
         ucs_list_init(lists[i]);
@@ -282,7 +282,7 @@ void ucp_ep_destroy_now(ucp_ep_t *ep)
         ucp_peer_prune(peer);
     }
     ucs_assert(ucs_list_empty(&ep->held) && ucs_list_empty(&ep->sending) &&
-               ucs_list_empty(&ep->offered));
+               ucs_list_empty(&ep->unmatched));
     ucp_dormant_forget(ep);
     ucp_protocols_call(ep->worker, free_ep, ep);
     ucs_list_remove(&ep->peer_node);

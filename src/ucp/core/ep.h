@@ -1,7 +1,7 @@
 /* An endpoint is a numbered channel on the link to a peer, and the order of its own operations.
  *
  * An operation is `held` while the link is not up or a barrier stands before it. Once started it is
- * `sending`, and flushes wait for it. A send that waits for its receive is `offered` instead, for
+ * `sending`, and flushes wait for it. A send that waits for its receive is `unmatched` instead, for
  * as long as the application can learn of its end by itself. */
 #pragma once
 
@@ -33,7 +33,7 @@ struct ucp_ep {
     uint32_t death;                       /* its place among the worker's failed reply endpoints */
     uct_address_t *dormant_address;
 
-    ucs_list_t held, sending, offered;
+    ucs_list_t held, sending, unmatched;
     ucp_request_t *barrier; /* what follows it is held until it ends */
     ucp_request_t *closer;  /* ends, and ends the endpoint, when the queues are empty */
     ucs_list_t peer_node, stirred_node, busy_node;

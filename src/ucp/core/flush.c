@@ -112,7 +112,7 @@ void ucp_flush_proceed(ucp_request_t *flush)
 
 static bool is_untaken_rendezvous(const ucp_request_t *request)
 {
-    return request->flags & UCP_REQUEST_OFFERED && request->offer;
+    return request->flags & UCP_REQUEST_RNDV && request->rts;
 }
 
 /* Nothing that a flush waits for may wait for the peer to post a receive or read a stream, as the
@@ -129,8 +129,8 @@ static bool hurry_what_precedes(ucp_request_t *flush)
     bool any_rendezvous = false;
     for (; node != &flush->node; node = node->next) {
         ucp_request_t *request = container_of(node, ucp_request_t, node);
-        if (request->offer && !(request->flags & UCP_REQUEST_AWAITED))
-            ucp_peer_tell(ep->peer, UCP_RECORD_FETCH, &request->offer, sizeof(request->offer));
+        if (request->rts && !(request->flags & UCP_REQUEST_AWAITED))
+            ucp_peer_tell(ep->peer, UCP_RECORD_FETCH, &request->rts, sizeof(request->rts));
         any_rendezvous |= is_untaken_rendezvous(request);
         request->flags |= UCP_REQUEST_AWAITED;
     }

@@ -22,7 +22,7 @@ static void join(ucp_ep_t *ep, ucs_list_t *queue, ucp_request_t *request)
     ucs_assert(!request->ep);
     request->ep = ep;
     request->abort = NULL;
-    request->offer = 0;
+    request->rts = 0;
     if (!(request->flags & UCP_REQUEST_STAGED))
         request->staging = NULL;
     ucs_list_append(queue, &request->node);
@@ -115,11 +115,11 @@ static void move_to(ucs_list_t *queue, ucp_request_t *request)
 
 void ucp_ep_set_aside(ucp_request_t *request)
 {
-    request->flags |= UCP_REQUEST_OFFERED;
+    request->flags |= UCP_REQUEST_RNDV;
     if (ends_unheard(request))
         return;
     request->flags |= UCP_REQUEST_ASIDE;
-    move_to(&request->ep->offered, request);
+    move_to(&request->ep->unmatched, request);
 }
 
 void ucp_ep_requeue(ucp_request_t *request)
@@ -132,7 +132,7 @@ void ucp_ep_requeue(ucp_request_t *request)
 void ucp_ep_disown(ucp_request_t *request)
 {
     request->flags &= ~UCP_REQUEST_ASIDE;
-    move_to(&request->ep->offered, request);
+    move_to(&request->ep->unmatched, request);
     ucp_ep_stir(request->ep);
 }
 
@@ -193,7 +193,7 @@ static void abort_queue(ucs_list_t *queue, ucs_status_t status)
 
 void ucp_ep_abort_all(ucp_ep_t *ep, ucs_status_t status)
 {
-    abort_queue(&ep->offered, status);
+    abort_queue(&ep->unmatched, status);
     abort_queue(&ep->sending, status);
     abort_queue(&ep->held, status);
 }
@@ -209,7 +209,7 @@ static void finish_closing(ucp_ep_t *ep)
 {
     ucp_request_t *closer = ep->closer;
     ucs_assert(!ep->barrier);
-    ucs_list_for_each (ucp_request_t, request, &ep->offered, node) {
+    ucs_list_for_each (ucp_request_t, request, &ep->unmatched, node) {
         request->flags |= UCP_REQUEST_ORPHAN;
         request->result = UCS_OK;
         ucp_ep_release(request);

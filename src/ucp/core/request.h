@@ -34,7 +34,7 @@ enum {
     UCP_REQUEST_FLUSH = 1 << 16,            /* of any kind: a fence and a close have one too */
     UCP_REQUEST_REPORTS = 1 << 17,          /* a flush that tells of failures before it */
     UCP_REQUEST_AWAITED = 1 << 18,          /* a flush waits for it, so the budget gives way */
-    UCP_REQUEST_OFFERED = 1 << 19,          /* a send that waits for its receive */
+    UCP_REQUEST_RNDV = 1 << 19,             /* a send that waits for its receive */
     UCP_REQUEST_ASIDE = 1 << 20,            /* no flush covers it, unless it is freed */
     UCP_REQUEST_ORPHAN = 1 << 21,           /* a send that has outlived its endpoint */
     UCP_REQUEST_TRACED = 1 << 22,
@@ -94,7 +94,7 @@ struct ucp_request {
             ucp_rkey_h rkey;
             uct_record_t record;
             uint32_t epoch; /* see fault.h */
-            uint64_t offer; /* the id of a rendezvous that the peer has yet to answer, or zero */
+            uint64_t rts;   /* the id of a rendezvous that the peer has yet to answer, or zero */
             union {
                 char header[sizeof(ucp_atomic_header_t)]; /* of the record, once it is queued */
                 ucp_tag_t tag;

@@ -104,27 +104,25 @@ void *ucp_tag_place(ucp_peer_t *peer, const uct_arrival_t *record)
     return message->payload;
 }
 
-void ucp_tag_offered(uct_link_t *link, const uct_arrival_t *record)
+void ucp_tag_rts_arrived(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
-    ucp_tag_offer_t header;
-    if (!ucp_take_keyed(link, record, &header, offsetof(ucp_tag_offer_t, offer.key),
-                        "a malformed offer"))
+    ucp_tag_rts_t header;
+    if (!ucp_take_keyed(link, record, &header, offsetof(ucp_tag_rts_t, rts.key), "a malformed RTS"))
         return;
 
     /* Its sender may be starved of credit, with no eager message left to prompt us. */
-    if (header.offer.flags & UCP_OFFER_SMALL &&
-        ucp_credit_cost(header.offer.length) * 4 > peer->window)
+    if (header.rts.flags & UCP_RTS_SMALL && ucp_credit_cost(header.rts.length) * 4 > peer->window)
         ucp_credit_renew(peer);
 
     ucp_request_t *request = find_receive(peer->worker, header.tag);
     ucp_message_t *message;
-    if (request && !ucp_offer_take_up(peer, &header.offer))
+    if (request && !ucp_rts_take_up(peer, &header.rts))
         return;
     if (request) {
-        match(request, header.tag, header.offer.length);
-        ucp_rndv_accept(peer, &header.offer, request);
-    } else if ((message = ucp_message_new_offered(peer, header.tag, &header.offer))) {
+        match(request, header.tag, header.rts.length);
+        ucp_rndv_accept(peer, &header.rts, request);
+    } else if ((message = ucp_message_new_rndv(peer, header.tag, &header.rts))) {
         ucp_matcher_store(&peer->worker->tag->matcher, message);
     } else {
         ucp_peer_out_of_memory(peer, sizeof(header));

@@ -19,9 +19,9 @@ struct ucp_recv_desc {
     ucs_list_t node;
     ucp_tag_t tag;
     size_t length;
-    ucs_list_t ring;                 /* its place in the first index, unless `next` is null */
-    struct ucp_index_entry *entries; /* its places in the others */
-    struct ucp_offered *offered;     /* null if the payload came with it */
+    ucs_list_t ring;                  /* its place in the first index, unless `next` is null */
+    struct ucp_index_entry *entries;  /* its places in the others */
+    struct ucp_unexpected_rndv *rndv; /* null if the payload came with it */
     char payload[];
 };
 

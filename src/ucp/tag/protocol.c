@@ -7,7 +7,7 @@ static void open_worker(ucp_worker_t *worker, void *state)
     ucp_matcher_init(&tag->matcher);
     tag->poller = (ucp_poller_t){.poll = ucp_tag_fetch_overdue, .is_busy = ucp_tag_will_fetch};
     ucs_list_init(&tag->poller.node);
-    ucs_list_init(&tag->small_offers);
+    ucs_list_init(&tag->small_rndvs);
     ucs_list_init(&tag->deferred_receives);
 }
 
@@ -24,14 +24,14 @@ static void add_peer(ucp_peer_t *peer, void *state)
 
 static void free_peer(ucp_peer_t *peer)
 {
-    ucs_map_destroy(&peer->tag->offers);
+    ucs_map_destroy(&peer->tag->rndvs);
 }
 
 const ucp_protocol_ops_t ucp_tag_ops = {
     .records =
         {
             [UCP_RECORD_TAG] = {sizeof(ucp_tag_t), ucp_tag_arrived, ucp_tag_place},
-            [UCP_RECORD_TAG_OFFER] = {0, ucp_tag_offered, NULL},
+            [UCP_RECORD_TAG_RTS] = {0, ucp_tag_rts_arrived, NULL},
             [UCP_RECORD_CANCEL] = {sizeof(uint64_t), ucp_tag_cancelled, NULL},
         },
     .worker_size = sizeof(ucp_tag_worker_t),

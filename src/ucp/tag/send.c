@@ -14,17 +14,16 @@ static void start(ucp_request_t *request)
     const ucp_peer_t *peer = request->ep->peer;
     bool synchronous = request->flags & UCP_REQUEST_SYNCHRONOUS;
     ucp_trace(request, "sends tag %#" PRIx64 " to worker %016" PRIx64, request->tag, peer->id);
-    ucp_tag_offer_t header;
+    ucp_tag_rts_t header;
     header.tag = request->tag;
     if (!synchronous && goes_eagerly(peer, &request->data)) {
         ucp_eager_send(request, UCP_RECORD_TAG, &header, sizeof(header.tag));
         return;
     }
     bool small = !synchronous && request->data.length < peer->paths.small_below;
-    size_t size = ucp_rndv_offer(request, &header.offer, small);
+    size_t size = ucp_rndv_make_rts(request, &header.rts, small);
     if (size)
-        uct_link_send(peer->link, UCP_RECORD_TAG_OFFER, &header, sizeof(header.tag) + size, NULL,
-                      0);
+        uct_link_send(peer->link, UCP_RECORD_TAG_RTS, &header, sizeof(header.tag) + size, NULL, 0);
 }
 
 static UCS_OUT_OF_LINE ucs_status_ptr_t send_with_request(ucp_ep_t *ep, ucp_data_t data,

@@ -9,12 +9,12 @@
 typedef struct ucp_tag_worker {
     ucp_matcher_t matcher;
     ucp_poller_t poller;
-    ucs_list_t small_offers; /* unexpected messages to fetch if no receive comes, by deadline */
+    ucs_list_t small_rndvs; /* unexpected messages to fetch if no receive comes, by deadline */
     ucs_list_t deferred_receives; /* that wait for a CUDA stream */
 } ucp_tag_worker_t;
 
 typedef struct ucp_tag_peer {
-    ucs_map_t offers; /* that wait for a receive, by the peer's transfer */
+    ucs_map_t rndvs; /* that wait for a receive, by the peer's transfer */
 } ucp_tag_peer_t;
 
 extern const ucp_protocol_ops_t ucp_tag_ops;
@@ -22,19 +22,19 @@ extern const ucp_protocol_ops_t ucp_tag_ops;
 /* arrive.c: messages as they come in. */
 void ucp_tag_arrived(uct_link_t *link, const uct_arrival_t *record);
 void *ucp_tag_place(ucp_peer_t *peer, const uct_arrival_t *record);
-void ucp_tag_offered(uct_link_t *link, const uct_arrival_t *record);
+void ucp_tag_rts_arrived(uct_link_t *link, const uct_arrival_t *record);
 
 /* unexpected.c: messages that came before their receives. */
 
 /* Both return null if memory ran out. */
 ucp_message_t *ucp_message_new(ucp_worker_t *worker, ucp_tag_t tag, size_t length);
-ucp_message_t *ucp_message_new_offered(ucp_peer_t *peer, ucp_tag_t tag, const ucp_offer_t *offer);
+ucp_message_t *ucp_message_new_rndv(ucp_peer_t *peer, ucp_tag_t tag, const ucp_rts_t *rts);
 void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message);
 
 /* Gives a message that is out of the matcher to a receive, and frees it. */
 void ucp_message_receive(ucp_message_t *message, ucp_request_t *request);
 
-/* The sender of an offer may cancel it until it is taken up. This drops the cancelled ones from
+/* The sender of an RTS may cancel it until it is taken up. This drops the cancelled ones from
  * `found` on, and returns the first message that stands. */
 ucp_message_t *ucp_message_skip_cancelled(ucp_worker_t *worker, ucp_message_t *found, ucp_tag_t tag,
                                           ucp_tag_t mask, bool taking_up);
@@ -48,7 +48,7 @@ UCS_HOT_INLINE ucp_message_t *ucp_message_find(ucp_worker_t *worker, ucp_tag_t t
                                                bool taking_up)
 {
     ucp_message_t *found = ucp_matcher_find_message(&worker->tag->matcher, tag, mask);
-    return found && unlikely(found->offered)
+    return found && unlikely(found->rndv)
                ? ucp_message_skip_cancelled(worker, found, tag, mask, taking_up)
                : found;
 }
@@ -57,7 +57,7 @@ UCS_HOT_INLINE ucp_message_t *ucp_message_find(ucp_worker_t *worker, ucp_tag_t t
 bool ucp_tag_will_fetch(const ucp_worker_t *worker);
 unsigned ucp_tag_fetch_overdue(ucp_worker_t *worker);
 
-/* Fetches an unexpected offer whatever the budget says, if the peer's transfer names one. */
+/* Fetches an unexpected RTS whatever the budget says, if the peer's transfer names one. */
 void ucp_tag_fetch(ucp_peer_t *peer, uint64_t transfer);
 
 void ucp_tag_discard_unexpected(ucp_worker_t *worker);

@@ -11,15 +11,15 @@
 #define FETCH_DELAY (500 * UCS_MICROSECOND)
 
 /* Follows a message whose payload was not sent with it. */
-typedef struct ucp_offered {
-    ucs_list_t node; /* among the worker's small offers, until it is fetched or matched */
+typedef struct ucp_unexpected_rndv {
+    ucs_list_t node; /* among the worker's small rendezvous, until it is fetched or matched */
     uint64_t deadline;
     ucp_message_t *message;
     ucp_peer_t *peer;
     bool cancellable; /* nothing has taken it up */
     ucp_fetch_t *fetch;
-    ucp_offer_t offer;
-} offered_t;
+    ucp_rts_t rts;
+} rndv_t;
 
 static ucp_message_t *allocate(ucp_tag_t tag, size_t length, size_t room)
 {
@@ -39,22 +39,22 @@ ucp_message_t *ucp_message_new(ucp_worker_t *worker, ucp_tag_t tag, size_t lengt
     return message;
 }
 
-ucp_message_t *ucp_message_new_offered(ucp_peer_t *peer, ucp_tag_t tag, const ucp_offer_t *offer)
+ucp_message_t *ucp_message_new_rndv(ucp_peer_t *peer, ucp_tag_t tag, const ucp_rts_t *rts)
 {
-    ucp_message_t *message = allocate(tag, offer->length, sizeof(offered_t));
+    ucp_message_t *message = allocate(tag, rts->length, sizeof(rndv_t));
     if (!message)
         return NULL;
-    offered_t *offered = message->offered = (offered_t *)message->payload;
-    if (!ucs_map_put(&peer->tag->offers, offer->transfer, offered)) {
+    rndv_t *rndv = message->rndv = (rndv_t *)message->payload;
+    if (!ucs_map_put(&peer->tag->rndvs, rts->transfer, rndv)) {
         free(message);
         return NULL;
     }
-    *offered = (offered_t){
-        .message = message, .peer = ucp_peer_hold(peer), .cancellable = true, .offer = *offer};
-    ucs_list_init(&offered->node);
-    if (offer->flags & UCP_OFFER_SMALL && !peer->worker->closing) {
-        offered->deadline = ucs_after(FETCH_DELAY);
-        ucs_list_append(&peer->worker->tag->small_offers, &offered->node);
+    *rndv =
+        (rndv_t){.message = message, .peer = ucp_peer_hold(peer), .cancellable = true, .rts = *rts};
+    ucs_list_init(&rndv->node);
+    if (rts->flags & UCP_RTS_SMALL && !peer->worker->closing) {
+        rndv->deadline = ucs_after(FETCH_DELAY);
+        ucs_list_append(&peer->worker->tag->small_rndvs, &rndv->node);
         ucp_poller_start(peer->worker, &peer->worker->tag->poller);
     }
     return message;
@@ -62,13 +62,13 @@ ucp_message_t *ucp_message_new_offered(ucp_peer_t *peer, ucp_tag_t tag, const uc
 
 void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message)
 {
-    offered_t *offered = message->offered;
-    if (offered) {
-        if (offered->fetch)
-            ucp_fetch_drop(offered->fetch);
-        ucs_map_remove(&offered->peer->tag->offers, offered->offer.transfer);
-        ucs_list_remove(&offered->node);
-        ucp_peer_release(offered->peer);
+    rndv_t *rndv = message->rndv;
+    if (rndv) {
+        if (rndv->fetch)
+            ucp_fetch_drop(rndv->fetch);
+        ucs_map_remove(&rndv->peer->tag->rndvs, rndv->rts.transfer);
+        ucs_list_remove(&rndv->node);
+        ucp_peer_release(rndv->peer);
     } else {
         worker->unexpected_bytes -= ucp_credit_cost(message->length);
     }
@@ -76,10 +76,10 @@ void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message)
     free(message);
 }
 
-static bool take_up(offered_t *offered)
+static bool take_up(rndv_t *rndv)
 {
-    bool stands = !offered->cancellable || ucp_offer_take_up(offered->peer, &offered->offer);
-    offered->cancellable = false;
+    bool stands = !rndv->cancellable || ucp_rts_take_up(rndv->peer, &rndv->rts);
+    rndv->cancellable = false;
     return stands;
 }
 
@@ -92,8 +92,8 @@ static void drop(ucp_worker_t *worker, ucp_message_t *message)
 ucp_message_t *ucp_message_skip_cancelled(ucp_worker_t *worker, ucp_message_t *found, ucp_tag_t tag,
                                           ucp_tag_t mask, bool taking_up)
 {
-    for (offered_t *offered; found && (offered = found->offered);) {
-        if (taking_up ? take_up(offered) : ucp_offer_stands(offered->peer, &offered->offer))
+    for (rndv_t *rndv; found && (rndv = found->rndv);) {
+        if (taking_up ? take_up(rndv) : ucp_rts_stands(rndv->peer, &rndv->rts))
             break;
         drop(worker, found);
         found = ucp_matcher_find_message(&worker->tag->matcher, tag, mask);
@@ -105,22 +105,21 @@ void ucp_tag_cancelled(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
     uint64_t transfer = ucp_read_word(record->header);
-    offered_t *offered = ucs_map_get(&peer->tag->offers, transfer);
-    if (!offered || !offered->cancellable)
+    rndv_t *rndv = ucs_map_get(&peer->tag->rndvs, transfer);
+    if (!rndv || !rndv->cancellable)
         return;
-    if (ucp_offer_stands(peer, &offered->offer))
+    if (ucp_rts_stands(peer, &rndv->rts))
         ucp_peer_tell_verdict(peer, UCP_RECORD_END, transfer, UCS_ERR_CANCELED);
-    drop(peer->worker, offered->message);
+    drop(peer->worker, rndv->message);
 }
 
 void ucp_tag_drop_cancelled(ucp_peer_t *peer, ucs_status_t status)
 {
-    if (!peer->tag->offers.count)
+    if (!peer->tag->rndvs.count)
         return;
     ucs_list_for_each (ucp_message_t, message, &peer->worker->tag->matcher.unexpected, node) {
-        const offered_t *offered = message->offered;
-        if (offered && offered->peer == peer && offered->cancellable &&
-            !ucp_offer_stands(peer, &offered->offer))
+        const rndv_t *rndv = message->rndv;
+        if (rndv && rndv->peer == peer && rndv->cancellable && !ucp_rts_stands(peer, &rndv->rts))
             drop(peer->worker, message);
     }
 }
@@ -128,62 +127,62 @@ void ucp_tag_drop_cancelled(ucp_peer_t *peer, ucs_status_t status)
 void ucp_message_receive(ucp_message_t *message, ucp_request_t *request)
 {
     ucp_worker_t *worker = request->worker;
-    offered_t *offered = message->offered;
+    rndv_t *rndv = message->rndv;
     request->info = (ucp_tag_recv_info_t){message->tag, message->length};
-    if (!offered) {
+    if (!rndv) {
         ucp_request_complete(request, ucp_data_unpack_message(&request->data, worker,
                                                               message->payload, message->length));
-    } else if (offered->fetch) {
-        ucp_fetch_receive(offered->fetch, request);
-        offered->fetch = NULL;
-    } else if (take_up(offered)) {
-        ucp_rndv_accept(offered->peer, &offered->offer, request);
+    } else if (rndv->fetch) {
+        ucp_fetch_receive(rndv->fetch, request);
+        rndv->fetch = NULL;
+    } else if (take_up(rndv)) {
+        ucp_rndv_accept(rndv->peer, &rndv->rts, request);
     } else {
         ucp_request_complete(request, UCS_ERR_CANCELED); /* a probe had not reserved it */
     }
     ucp_message_free(worker, message);
 }
 
-static void fetch(offered_t *offered)
+static void fetch(rndv_t *rndv)
 {
-    ucs_list_remove(&offered->node);
-    if (offered->fetch || !ucp_fetch_is_possible(offered->peer, &offered->offer))
+    ucs_list_remove(&rndv->node);
+    if (rndv->fetch || !ucp_fetch_is_possible(rndv->peer, &rndv->rts))
         return;
-    if (take_up(offered))
-        offered->fetch = ucp_fetch_start(offered->peer, &offered->offer);
+    if (take_up(rndv))
+        rndv->fetch = ucp_fetch_start(rndv->peer, &rndv->rts);
     else
-        drop(offered->peer->worker, offered->message);
+        drop(rndv->peer->worker, rndv->message);
 }
 
 void ucp_tag_fetch(ucp_peer_t *peer, uint64_t transfer)
 {
-    offered_t *offered = ucs_map_get(&peer->tag->offers, transfer);
-    if (offered)
-        fetch(offered);
+    rndv_t *rndv = ucs_map_get(&peer->tag->rndvs, transfer);
+    if (rndv)
+        fetch(rndv);
 }
 
-static bool has_room_for(const ucp_worker_t *worker, const offered_t *offered)
+static bool has_room_for(const ucp_worker_t *worker, const rndv_t *rndv)
 {
-    size_t length = offered->message->length;
+    size_t length = rndv->message->length;
     return ucp_credit_has_room(worker, ucs_max(length, ucp_credit_cost(length)));
 }
 
 bool ucp_tag_will_fetch(const ucp_worker_t *worker)
 {
-    const ucs_list_t *offers = &worker->tag->small_offers;
-    return !ucs_list_empty(offers) && has_room_for(worker, ucs_list_first(offers, offered_t, node));
+    const ucs_list_t *rndvs = &worker->tag->small_rndvs;
+    return !ucs_list_empty(rndvs) && has_room_for(worker, ucs_list_first(rndvs, rndv_t, node));
 }
 
 unsigned ucp_tag_fetch_overdue(ucp_worker_t *worker)
 {
     unsigned count = 0;
-    ucs_list_for_each (offered_t, offered, &worker->tag->small_offers, node) {
-        if (!has_room_for(worker, offered) || offered->deadline > ucs_now())
+    ucs_list_for_each (rndv_t, rndv, &worker->tag->small_rndvs, node) {
+        if (!has_room_for(worker, rndv) || rndv->deadline > ucs_now())
             break;
-        fetch(offered);
+        fetch(rndv);
         count++;
     }
-    if (ucs_list_empty(&worker->tag->small_offers))
+    if (ucs_list_empty(&worker->tag->small_rndvs))
         ucs_list_remove(&worker->tag->poller.node);
     return count;
 }

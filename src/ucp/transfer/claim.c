@@ -77,29 +77,29 @@ bool ucp_claim_cancel(ucp_transfer_t *transfer)
     return true;
 }
 
-_Atomic uint64_t *ucp_offer_claim(const ucp_peer_t *peer, const ucp_offer_t *offer)
+_Atomic uint64_t *ucp_rts_claim(const ucp_peer_t *peer, const ucp_rts_t *rts)
 {
-    bool claimed = offer->flags & UCP_OFFER_CLAIMED && peer->link && peer->link->peer_claims;
-    return claimed ? &peer->link->peer_claims[offer->claim % UCT_CLAIM_WORDS] : NULL;
+    bool claimed = rts->flags & UCP_RTS_CLAIMED && peer->link && peer->link->peer_claims;
+    return claimed ? &peer->link->peer_claims[rts->claim % UCT_CLAIM_WORDS] : NULL;
 }
 
-/* An offer that a forced close has ended still stands, so that its receive fails and does not wait.
+/* An RTS that a forced close has ended still stands, so that its receive fails and does not wait.
  */
-bool ucp_offer_stands(ucp_peer_t *peer, const ucp_offer_t *offer)
+bool ucp_rts_stands(ucp_peer_t *peer, const ucp_rts_t *rts)
 {
-    _Atomic uint64_t *word = ucp_offer_claim(peer, offer);
-    if (!word || atomic_load(word) != word_of(offer->generation, CANCELLED))
+    _Atomic uint64_t *word = ucp_rts_claim(peer, rts);
+    if (!word || atomic_load(word) != word_of(rts->generation, CANCELLED))
         return true;
     atomic_store(word, 0);
     return false;
 }
 
-bool ucp_offer_take_up(ucp_peer_t *peer, const ucp_offer_t *offer)
+bool ucp_rts_take_up(ucp_peer_t *peer, const ucp_rts_t *rts)
 {
-    _Atomic uint64_t *word = ucp_offer_claim(peer, offer);
-    uint64_t untouched = word_of(offer->generation, 0);
+    _Atomic uint64_t *word = ucp_rts_claim(peer, rts);
+    uint64_t untouched = word_of(rts->generation, 0);
     return !word || atomic_compare_exchange_strong(word, &untouched, untouched | TAKEN_UP) ||
-           ucp_offer_stands(peer, offer);
+           ucp_rts_stands(peer, rts);
 }
 
 bool ucp_claim_is_open(const ucp_transfer_t *transfer)

@@ -20,13 +20,13 @@ static void report(ucp_transfer_t *transfer)
     if (!transfer->unreported)
         return;
     transfer->unconfirmed = !transfer->sending && !transfer->claim;
-    ucp_moved_t moved = {.transfer = transfer->far_id,
-                         .bytes = transfer->unreported,
-                         .length = transfer->length,
-                         .confirm_to = transfer->unconfirmed ? transfer->id : 0};
+    ucp_fin_t fin = {.transfer = transfer->far_id,
+                     .bytes = transfer->unreported,
+                     .length = transfer->length,
+                     .confirm_to = transfer->unconfirmed ? transfer->id : 0};
     transfer->unreported = 0;
-    ucp_transfer_report(transfer, UCP_RECORD_MOVED, &moved,
-                        moved.confirm_to ? sizeof(moved) : offsetof(ucp_moved_t, confirm_to));
+    ucp_transfer_report(transfer, UCP_RECORD_FIN, &fin,
+                        fin.confirm_to ? sizeof(fin) : offsetof(ucp_fin_t, confirm_to));
     count_by_share(transfer);
 }
 
@@ -40,7 +40,7 @@ static bool withdrawn(const ucp_transfer_t *transfer)
 static bool book(ucp_transfer_t *transfer, ucs_status_t status)
 {
     if (withdrawn(transfer)) {
-        transfer->invited = false; /* as we copied this chunk, it has none in flight */
+        transfer->cts_sent = false; /* as we copied this chunk, it has none in flight */
         ucp_transfer_abort(transfer, UCS_ERR_CONNECTION_RESET);
     } else if (status == UCS_OK && transfer->may_copy) {
         transfer->moved += transfer->copy.length;
@@ -129,15 +129,15 @@ void ucp_direct_peer_copied(ucp_transfer_t *transfer, size_t bytes)
     ucp_transfer_settle(transfer);
 }
 
-void ucp_direct_moved(uct_link_t *link, const uct_arrival_t *record)
+void ucp_direct_fin_arrived(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
-    const ucp_moved_t *moved = record->header;
-    ucp_transfer_t *transfer = ucp_transfer_find(peer, moved->transfer);
-    uint64_t confirm_to = record->header_length >= sizeof(*moved) ? moved->confirm_to : 0;
+    const ucp_fin_t *fin = record->header;
+    ucp_transfer_t *transfer = ucp_transfer_find(peer, fin->transfer);
+    uint64_t confirm_to = record->header_length >= sizeof(*fin) ? fin->confirm_to : 0;
     if (confirm_to && transfer && transfer->status == UCS_OK)
-        ucp_transfer_report(transfer, UCP_RECORD_MOVED, &(ucp_moved_t){.transfer = confirm_to},
-                            sizeof(*moved));
+        ucp_transfer_report(transfer, UCP_RECORD_FIN, &(ucp_fin_t){.transfer = confirm_to},
+                            sizeof(*fin));
     else if (confirm_to)
         ucp_peer_tell_verdict(peer, UCP_RECORD_END, confirm_to, UCS_ERR_CONNECTION_RESET);
     if (!transfer || transfer->mode == UCP_TRANSFER_RELAYED ||
@@ -145,8 +145,8 @@ void ucp_direct_moved(uct_link_t *link, const uct_arrival_t *record)
         return;
 
     if (transfer->sending)
-        transfer->length = ucs_min(transfer->length, moved->length);
+        transfer->length = ucs_min(transfer->length, fin->length);
     transfer->unconfirmed = false;
     count_by_share(transfer);
-    ucp_direct_peer_copied(transfer, moved->bytes);
+    ucp_direct_peer_copied(transfer, fin->bytes);
 }

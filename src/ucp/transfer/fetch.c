@@ -35,19 +35,19 @@ static void arrived(ucp_request_t *request)
     settle(fetch);
 }
 
-ucp_fetch_t *ucp_fetch_start(ucp_peer_t *peer, const ucp_offer_t *offer)
+ucp_fetch_t *ucp_fetch_start(ucp_peer_t *peer, const ucp_rts_t *rts)
 {
     ucp_worker_t *worker = peer->worker;
-    ucp_fetch_t *fetch = malloc(sizeof(*fetch) + offer->length);
+    ucp_fetch_t *fetch = malloc(sizeof(*fetch) + rts->length);
     ucp_request_t *request = fetch ? ucp_request_internal(worker, arrived, fetch) : NULL;
     if (!request) {
         free(fetch);
-        return ucp_peer_out_of_memory(peer, offer->length);
+        return ucp_peer_out_of_memory(peer, rts->length);
     }
-    *fetch = (ucp_fetch_t){.worker = worker, .length = offer->length, .status = UCS_INPROGRESS};
+    *fetch = (ucp_fetch_t){.worker = worker, .length = rts->length, .status = UCS_INPROGRESS};
     worker->unexpected_bytes += ucp_credit_cost(fetch->length);
     request->data = ucp_data_of_host(fetch->payload, fetch->length);
-    ucp_rndv_accept(peer, offer, request);
+    ucp_rndv_accept(peer, rts, request);
     return fetch;
 }
 

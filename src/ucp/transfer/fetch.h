@@ -1,4 +1,4 @@
-/* Fetching an offer's payload into the heap, so that its send can end before any receive wants it.
+/* Fetching an RTS's payload into the heap, so that its send can end before any receive wants it.
  * The payload counts against the budget until it is received or dropped. */
 #pragma once
 
@@ -8,13 +8,13 @@
 
 typedef struct ucp_fetch ucp_fetch_t;
 
-static inline bool ucp_fetch_is_possible(const ucp_peer_t *peer, const ucp_offer_t *offer)
+static inline bool ucp_fetch_is_possible(const ucp_peer_t *peer, const ucp_rts_t *rts)
 {
-    return offer->length <= UCP_FETCH_MAX && peer->link && !peer->worker->closing;
+    return rts->length <= UCP_FETCH_MAX && peer->link && !peer->worker->closing;
 }
 
-/* The offer must be taken up. If memory ran out, breaks the link and returns null. */
-ucp_fetch_t *ucp_fetch_start(ucp_peer_t *peer, const ucp_offer_t *offer);
+/* The RTS must be taken up. If memory ran out, breaks the link and returns null. */
+ucp_fetch_t *ucp_fetch_start(ucp_peer_t *peer, const ucp_rts_t *rts);
 
 /* Either ends the fetch, as soon as its payload is here. */
 void ucp_fetch_receive(ucp_fetch_t *fetch, ucp_request_t *receive);

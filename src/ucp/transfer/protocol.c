@@ -48,9 +48,9 @@ static void free_peer(ucp_peer_t *peer)
 const ucp_protocol_ops_t ucp_transfer_ops = {
     .records =
         {
-            [UCP_RECORD_INVITE] = {0, ucp_rndv_invited, NULL},
+            [UCP_RECORD_CTS] = {0, ucp_rndv_cts_arrived, NULL},
             [UCP_RECORD_DECLINE] = {sizeof(ucp_verdict_t), ucp_rndv_declined, NULL},
-            [UCP_RECORD_MOVED] = {offsetof(ucp_moved_t, confirm_to), ucp_direct_moved, NULL},
+            [UCP_RECORD_FIN] = {offsetof(ucp_fin_t, confirm_to), ucp_direct_fin_arrived, NULL},
             [UCP_RECORD_DATA] = {sizeof(ucp_data_header_t), ucp_data_arrived, ucp_data_place},
             [UCP_RECORD_FEED] = {sizeof(ucp_data_header_t), ucp_feed_arrived, ucp_feed_place},
             [UCP_RECORD_END] = {sizeof(ucp_verdict_t), ucp_transfer_ended, NULL},

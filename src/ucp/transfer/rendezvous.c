@@ -1,4 +1,4 @@
-/* Offering a message, and starting to move it as the planner says. */
+/* RTS and CTS: announcing a message, and starting to move it as the planner says. */
 #include "ucp/transfer/transfer.h"
 
 #include "ucs/sys/cpu.h"
@@ -39,7 +39,7 @@ static void copy_key(uct_key_t *to, const uct_key_t *from)
 static bool pack_key(ucp_transfer_t *transfer, uct_key_t *key)
 {
     const uct_iface_t *iface = transfer->iface;
-    if (transfer->holds_key) { /* a receiver that falls back invites again */
+    if (transfer->holds_key) { /* a receiver that falls back sends another CTS */
         copy_key(key, &transfer->own_key);
         return true;
     }
@@ -90,25 +90,25 @@ static void help_borrower(ucp_transfer_t *transfer, const uct_key_t *key, uint64
 
 /* The sender. */
 
-static void offer_directly(ucp_transfer_t *transfer, ucp_offer_t *offer)
+static void allow_direct_copies(ucp_transfer_t *transfer, ucp_rts_t *rts)
 {
     ucp_peer_t *peer = transfer->peer;
     if (transfer->request->data.memory != UCS_MEMORY_TYPE_HOST)
         peer->bulk->one_way_run = 0;
-    offer->key.transport = transfer->iface->id;
-    offer->address = (uintptr_t)transfer->request->data.buffer;
+    rts->key.transport = transfer->iface->id;
+    rts->address = (uintptr_t)transfer->request->data.buffer;
     if (scheme_of(peer) != UCS_RNDV_GET)
-        offer->flags |= UCP_OFFER_PUSHABLE;
+        rts->flags |= UCP_RTS_PUSHABLE;
 
     /* Within a process, reading a buffer that was withdrawn and freed would be a crash. */
     bool safe = transfer->claim || peer->link->peer.process != peer->worker->uct.identity.process;
-    if (safe && scheme_of(peer) != UCS_RNDV_PUT && pack_key(transfer, &offer->key))
-        offer->flags |= UCP_OFFER_PULLABLE;
+    if (safe && scheme_of(peer) != UCS_RNDV_PUT && pack_key(transfer, &rts->key))
+        rts->flags |= UCP_RTS_PULLABLE;
     if (scheme_of(peer) == UCS_RNDV_AUTO && ucp_feed_choose(transfer))
-        offer->flags |= UCP_OFFER_FEEDS;
+        rts->flags |= UCP_RTS_FEEDS;
 }
 
-size_t ucp_rndv_offer(ucp_request_t *request, ucp_offer_t *offer, bool small)
+size_t ucp_rndv_make_rts(ucp_request_t *request, ucp_rts_t *rts, bool small)
 {
     ucp_ep_t *ep = request->ep;
     ucp_transfer_t *transfer = ucp_transfer_new(ep->peer, request, true);
@@ -118,25 +118,25 @@ size_t ucp_rndv_offer(ucp_request_t *request, ucp_offer_t *offer, bool small)
     if (!small)
         ucp_ep_set_aside(request);
 
-    memset(offer, 0, offsetof(ucp_offer_t, key.bytes));
-    offer->transfer = transfer->id;
-    offer->length = transfer->length;
-    offer->flags = small ? UCP_OFFER_SMALL : 0;
+    memset(rts, 0, offsetof(ucp_rts_t, key.bytes));
+    rts->transfer = transfer->id;
+    rts->length = transfer->length;
+    rts->flags = small ? UCP_RTS_SMALL : 0;
     if (suits_relay(transfer))
-        offer->flags |= ucp_data_is_plain(&request->data) ? UCP_OFFER_BORROWS : UCP_OFFER_LENDS;
-    request->offer = transfer->id;
-    ucp_trace(request, "offers %zu bytes of %s memory", transfer->length,
+        rts->flags |= ucp_data_is_plain(&request->data) ? UCP_RTS_BORROWS : UCP_RTS_LENDS;
+    request->rts = transfer->id;
+    ucp_trace(request, "sends an RTS for %zu bytes of %s memory", transfer->length,
               ucs_memory_type_names[request->data.memory]);
     ucp_claim_open(transfer);
     if (transfer->claim) {
-        offer->flags |= UCP_OFFER_CLAIMED;
-        offer->claim = transfer->claim - ep->peer->link->own_claims;
-        offer->generation = transfer->generation;
+        rts->flags |= UCP_RTS_CLAIMED;
+        rts->claim = transfer->claim - ep->peer->link->own_claims;
+        rts->generation = transfer->generation;
     }
     transfer->iface = direct_for(ep->peer, &request->data);
     if (transfer->iface)
-        offer_directly(transfer, offer);
-    return offsetof(ucp_offer_t, key) + ucp_key_size(&offer->key);
+        allow_direct_copies(transfer, rts);
+    return offsetof(ucp_rts_t, key) + ucp_key_size(&rts->key);
 }
 
 static void send_pipelined(ucp_transfer_t *transfer)
@@ -148,17 +148,17 @@ static void send_pipelined(ucp_transfer_t *transfer)
     ucp_pipeline_send(transfer, UCP_RECORD_DATA, &header, sizeof(header));
 }
 
-static void send_relayed(ucp_transfer_t *transfer, const ucp_invite_t *invite)
+static void send_relayed(ucp_transfer_t *transfer, const ucp_cts_t *cts)
 {
     ucp_peer_t *peer = transfer->peer;
-    transfer->relay = invite->relay;
+    transfer->relay = cts->relay;
     transfer->may_copy = false;
     transfer->counter = &peer->traffic[UCP_PROTOCOL_RNDV_RELAY];
-    if (invite->relay == UCP_RELAY_RECEIVER_HOST) {
+    if (cts->relay == UCP_RELAY_RECEIVER_HOST) {
         transfer->mode = UCP_TRANSFER_RELAYED;
-    } else if (invite->relay == UCP_RELAY_SENDER_HOST) {
-        if (invite->address)
-            help_borrower(transfer, &invite->key, invite->address);
+    } else if (cts->relay == UCP_RELAY_SENDER_HOST) {
+        if (cts->address)
+            help_borrower(transfer, &cts->key, cts->address);
         ucp_relay_lend(transfer, stager_for(transfer));
     } else {
         transfer->counter = &peer->worker->traffic[transfer->iface->id][UCP_PROTOCOL_RNDV_RELAY];
@@ -166,65 +166,64 @@ static void send_relayed(ucp_transfer_t *transfer, const ucp_invite_t *invite)
     }
 }
 
-static bool fits_offer(const ucp_transfer_t *transfer, const ucp_invite_t *invite)
+static bool fits_rts(const ucp_transfer_t *transfer, const ucp_cts_t *cts)
 {
     if (!transfer->sending || transfer->mode == UCP_TRANSFER_PIPELINED || transfer->lender ||
-        !invite->length || invite->length > transfer->length || invite->chunk > invite->length)
+        !cts->length || cts->length > transfer->length || cts->chunk > cts->length)
         return false;
-    if (invite->chunk)
-        return transfer->mode == UCP_TRANSFER_OFFERED &&
-               (!invite->fed || (transfer->timed && invite->chunk <= UCP_FEED_CHUNK));
-    if (invite->relay == UCP_RELAY_NONE)
+    if (cts->chunk)
+        return transfer->mode == UCP_TRANSFER_RTS_SENT &&
+               (!cts->fed || (transfer->timed && cts->chunk <= UCP_FEED_CHUNK));
+    if (cts->relay == UCP_RELAY_NONE)
         return true;
     if (!suits_relay(transfer) || transfer->relay != UCP_RELAY_NONE)
         return false;
     bool on_device = !ucp_data_is_plain(&transfer->request->data);
-    if (invite->relay == UCP_RELAY_SENDER_DEVICE)
+    if (cts->relay == UCP_RELAY_SENDER_DEVICE)
         return on_device && transfer->iface;
     /* A loan names memory of this host, so only a peer that may share it is asked for one. */
-    return invite->relay == (on_device ? UCP_RELAY_SENDER_HOST : UCP_RELAY_RECEIVER_HOST) &&
+    return cts->relay == (on_device ? UCP_RELAY_SENDER_HOST : UCP_RELAY_RECEIVER_HOST) &&
            uct_transports[transfer->peer->transport]->shares_mappings;
 }
 
-void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record)
+void ucp_rndv_cts_arrived(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
-    ucp_invite_t invite;
-    if (!ucp_take_keyed(link, record, &invite, offsetof(ucp_invite_t, key),
-                        "a malformed invitation"))
+    ucp_cts_t cts;
+    if (!ucp_take_keyed(link, record, &cts, offsetof(ucp_cts_t, key), "a malformed CTS"))
         return;
-    ucp_transfer_t *transfer = ucp_transfer_find(peer, invite.transfer);
+    ucp_transfer_t *transfer = ucp_transfer_find(peer, cts.transfer);
     if (!transfer || transfer->status != UCS_OK) {
-        ucp_peer_tell_verdict(peer, UCP_RECORD_END, invite.reply_to, UCS_ERR_CONNECTION_RESET);
+        ucp_peer_tell_verdict(peer, UCP_RECORD_END, cts.reply_to, UCS_ERR_CONNECTION_RESET);
         return;
     }
-    if (!fits_offer(transfer, &invite)) {
-        uct_link_violation(link, "an invitation that does not fit the offer");
+    if (!fits_rts(transfer, &cts)) {
+        uct_link_violation(link, "a CTS that does not fit the RTS");
         return;
     }
 
     ucp_trace(transfer->request, "is cleared to send");
-    transfer->request->offer = 0;
-    transfer->far_id = invite.reply_to;
-    transfer->length = invite.length;
-    if (!invite.chunk) {
-        if (invite.relay)
-            send_relayed(transfer, &invite);
+    transfer->request->rts = 0;
+    transfer->far_id = cts.reply_to;
+    transfer->length = cts.length;
+    if (!cts.chunk) {
+        if (cts.relay)
+            send_relayed(transfer, &cts);
         else
             send_pipelined(transfer);
         return;
     }
     transfer->mode = UCP_TRANSFER_DIRECT;
-    if (copier_for(transfer, &invite.key) == UCT_COPIER_NONE) {
+    if (copier_for(transfer, &cts.key) == UCT_COPIER_NONE) {
         ucp_peer_tell_verdict(peer, UCP_RECORD_DECLINE, transfer->far_id, UCS_OK);
         return;
     }
     transfer->may_copy = true;
     transfer->shared = transfer->claim;
-    transfer->chunk = invite.chunk;
-    transfer->far_address = invite.address;
-    copy_key(&transfer->key, &invite.key);
-    transfer->fed = invite.fed;
+    transfer->chunk = cts.chunk;
+    transfer->far_address = cts.address;
+    copy_key(&transfer->key, &cts.key);
+    transfer->fed = cts.fed;
     if (transfer->fed)
         transfer->counter = &peer->traffic[UCP_PROTOCOL_RNDV_FED];
     ucp_transfer_schedule(transfer, transfer->fed ? ucp_feed_step : ucp_direct_step);
@@ -232,20 +231,20 @@ void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record)
 
 /* The receiver. */
 
-/* A closing worker waits for the writes that it has invited, but cannot wait for a sibling, which
+/* A closing worker waits for the writes that it has cleared, but cannot wait for a sibling, which
  * may need this very thread. So a sibling gets only those that end in its call, or can be stopped.
  */
-static bool may_invite(const ucp_transfer_t *transfer)
+static bool may_send_cts(const ucp_transfer_t *transfer)
 {
     return !ucp_peer_is_sibling(transfer->peer) || ucp_transfer_ends_with_link(transfer) ||
            (transfer->claim && ucp_data_is_plain(&transfer->request->data));
 }
 
-/* With no chunk size, the invitation is for the transfer's relay, or for DATA. */
-static bool invite(ucp_transfer_t *transfer, size_t chunk)
+/* With no chunk size, the CTS is for the transfer's relay, or for DATA. */
+static bool send_cts(ucp_transfer_t *transfer, size_t chunk)
 {
-    ucp_invite_t header;
-    memset(&header, 0, offsetof(ucp_invite_t, key.bytes));
+    ucp_cts_t header;
+    memset(&header, 0, offsetof(ucp_cts_t, key.bytes));
     header.transfer = transfer->far_id;
     header.reply_to = transfer->id;
     header.length = transfer->length;
@@ -256,16 +255,16 @@ static bool invite(ucp_transfer_t *transfer, size_t chunk)
         header.address = (uintptr_t)transfer->request->data.buffer;
         header.fed = transfer->fed;
         transfer->chunk = chunk;
-        transfer->invited = true;
+        transfer->cts_sent = true;
         transfer->shared = transfer->claim;
     } else if ((header.relay = transfer->relay) == UCP_RELAY_SENDER_HOST && transfer->iface &&
                scheme_of(transfer->peer) != UCS_RNDV_GET && !ucp_peer_is_sibling(transfer->peer) &&
                pack_key(transfer, &header.key)) {
         header.address = (uintptr_t)transfer->request->data.buffer;
-        transfer->invited = true;
+        transfer->cts_sent = true;
     }
-    ucp_peer_tell(transfer->peer, UCP_RECORD_INVITE, &header,
-                  offsetof(ucp_invite_t, key) + ucp_key_size(&header.key));
+    ucp_peer_tell(transfer->peer, UCP_RECORD_CTS, &header,
+                  offsetof(ucp_cts_t, key) + ucp_key_size(&header.key));
     return true;
 }
 
@@ -277,20 +276,20 @@ void ucp_rndv_fall_back(ucp_transfer_t *transfer)
     if (transfer->mode == UCP_TRANSFER_RELAYED)
         transfer->relay = UCP_RELAY_NONE;
     transfer->mode = transfer->relay ? UCP_TRANSFER_RELAYED : UCP_TRANSFER_PIPELINED;
-    transfer->may_copy = transfer->invited = transfer->shared = transfer->unconfirmed = false;
+    transfer->may_copy = transfer->cts_sent = transfer->shared = transfer->unconfirmed = false;
     transfer->moved = 0;
     ucp_trace(transfer->request, "asks for the data %s",
               transfer->relay ? "by staging buffers" : "through the link");
-    invite(transfer, 0);
+    send_cts(transfer, 0);
 }
 
-static void receive_indirectly(ucp_transfer_t *transfer, const ucp_offer_t *offer)
+static void receive_indirectly(ucp_transfer_t *transfer, const ucp_rts_t *rts)
 {
     ucp_rndv_fall_back(transfer);
     if (transfer->relay != UCP_RELAY_RECEIVER_HOST)
         return;
-    if (offer->flags & UCP_OFFER_PULLABLE && transfer->claim)
-        help_borrower(transfer, &offer->key, offer->address);
+    if (rts->flags & UCP_RTS_PULLABLE && transfer->claim)
+        help_borrower(transfer, &rts->key, rts->address);
     ucp_relay_lend(transfer, stager_for(transfer));
 }
 
@@ -317,25 +316,25 @@ static bool has_host_buffers(const ucp_transfer_t *transfer)
     return stager && stager->ops.memory.has_buffers;
 }
 
-static ucp_rndv_facts_t gather_facts(const ucp_transfer_t *transfer, const ucp_offer_t *offer)
+static ucp_rndv_facts_t gather_facts(const ucp_transfer_t *transfer, const ucp_rts_t *rts)
 {
     ucp_rndv_facts_t facts = {
         .scheme = scheme_of(transfer->peer),
         .length = transfer->length,
-        .from_device = offer->flags & UCP_OFFER_LENDS,
+        .from_device = rts->flags & UCP_RTS_LENDS,
         .to_device = transfer->request->data.memory != UCS_MEMORY_TYPE_HOST,
-        .contiguous = offer->flags & (UCP_OFFER_LENDS | UCP_OFFER_BORROWS) && suits_relay(transfer),
+        .contiguous = rts->flags & (UCP_RTS_LENDS | UCP_RTS_BORROWS) && suits_relay(transfer),
     };
     if (facts.contiguous && facts.from_device != facts.to_device)
         facts.host_buffers = has_host_buffers(transfer);
-    if (!transfer->iface || offer->key.transport != transfer->iface->id)
+    if (!transfer->iface || rts->key.transport != transfer->iface->id)
         return facts;
 
-    facts.has_key = offer->flags & UCP_OFFER_PULLABLE;
-    facts.copier = facts.has_key ? copier_for(transfer, &offer->key) : UCT_COPIER_NONE;
-    facts.sender_can_put = offer->flags & UCP_OFFER_PUSHABLE && may_invite(transfer);
+    facts.has_key = rts->flags & UCP_RTS_PULLABLE;
+    facts.copier = facts.has_key ? copier_for(transfer, &rts->key) : UCT_COPIER_NONE;
+    facts.sender_can_put = rts->flags & UCP_RTS_PUSHABLE && may_send_cts(transfer);
     facts.has_claim_word = transfer->claim;
-    facts.sender_feeds = offer->flags & UCP_OFFER_FEEDS;
+    facts.sender_feeds = rts->flags & UCP_RTS_FEEDS;
     facts.one_way =
         facts.sender_can_put && facts.copier == UCT_COPIER_PEER && continues_stream(transfer);
     facts.device_buffers = transfer->iface->ops.memory.has_buffers;
@@ -343,67 +342,67 @@ static ucp_rndv_facts_t gather_facts(const ucp_transfer_t *transfer, const ucp_o
 }
 
 /* Returns false if neither side can copy directly. */
-static bool receive_directly(ucp_transfer_t *transfer, const ucp_offer_t *offer, ucp_plan_t plan)
+static bool receive_directly(ucp_transfer_t *transfer, const ucp_rts_t *rts, ucp_plan_t plan)
 {
     if (plan.copy == UCP_PLAN_INDIRECT)
         return false;
     if (plan.copy == UCP_PLAN_PUT)
-        return invite(transfer, plan.chunk);
+        return send_cts(transfer, plan.chunk);
 
     transfer->may_copy = true;
-    transfer->far_address = offer->address;
-    copy_key(&transfer->key, &offer->key);
+    transfer->far_address = rts->address;
+    copy_key(&transfer->key, &rts->key);
     transfer->fed = plan.copy == UCP_PLAN_FED;
-    bool invited = plan.copy != UCP_PLAN_GET && invite(transfer, plan.chunk);
+    bool cts_sent = plan.copy != UCP_PLAN_GET && send_cts(transfer, plan.chunk);
     if (transfer->fed)
         ucp_feed_await(transfer);
-    else if (!invited || plan.copy == UCP_PLAN_BOTH)
+    else if (!cts_sent || plan.copy == UCP_PLAN_BOTH)
         ucp_transfer_schedule(transfer, ucp_direct_step);
     else if (transfer->shared)
         ucp_transfer_stand_by(transfer, UCP_STAND_BY_TIME, ucp_direct_step);
     return true;
 }
 
-void ucp_rndv_accept(ucp_peer_t *peer, const ucp_offer_t *offer, ucp_request_t *request)
+void ucp_rndv_accept(ucp_peer_t *peer, const ucp_rts_t *rts, ucp_request_t *request)
 {
-    size_t length = ucs_min(offer->length, request->data.length);
-    bool truncated = length < offer->length;
+    size_t length = ucs_min(rts->length, request->data.length);
+    bool truncated = length < rts->length;
     if (peer->status != UCS_OK || !length) {
-        ucp_peer_tell_verdict(peer, UCP_RECORD_END, offer->transfer, UCS_OK);
-        ucs_status_t status = offer->length ? peer->status : UCS_OK;
+        ucp_peer_tell_verdict(peer, UCP_RECORD_END, rts->transfer, UCS_OK);
+        ucs_status_t status = rts->length ? peer->status : UCS_OK;
         ucp_request_complete(request, status ?: truncated ? UCS_ERR_MESSAGE_TRUNCATED : UCS_OK);
         return;
     }
     ucp_transfer_t *transfer = ucp_transfer_new(peer, request, false);
     if (!transfer) {
-        ucp_peer_tell_verdict(peer, UCP_RECORD_END, offer->transfer, UCS_ERR_NO_MEMORY);
+        ucp_peer_tell_verdict(peer, UCP_RECORD_END, rts->transfer, UCS_ERR_NO_MEMORY);
         return;
     }
-    ucp_trace(request, "takes %zu bytes that worker %016" PRIx64 " offers", length, peer->id);
-    transfer->far_id = offer->transfer;
+    ucp_trace(request, "takes %zu bytes by rendezvous from worker %016" PRIx64, length, peer->id);
+    transfer->far_id = rts->transfer;
     transfer->length = transfer->chunk = transfer->accepted = length;
     peer->bulk->accepted += length;
     transfer->in_bulk = peer->bulk->accepted >= BULK_MIN && ucs_cpu_shares_slowly();
     transfer->truncated = truncated;
     transfer->mode = UCP_TRANSFER_DIRECT;
-    transfer->claim = ucp_offer_claim(peer, offer);
-    transfer->generation = offer->generation;
-    if (offer->flags & (UCP_OFFER_PULLABLE | UCP_OFFER_PUSHABLE | UCP_OFFER_LENDS))
+    transfer->claim = ucp_rts_claim(peer, rts);
+    transfer->generation = rts->generation;
+    if (rts->flags & (UCP_RTS_PULLABLE | UCP_RTS_PUSHABLE | UCP_RTS_LENDS))
         transfer->iface = direct_for(peer, &request->data);
-    ucp_rndv_facts_t facts = gather_facts(transfer, offer);
+    ucp_rndv_facts_t facts = gather_facts(transfer, rts);
     ucp_plan_t plan = ucp_plan(&facts);
     transfer->relay = plan.relay;
-    if (!receive_directly(transfer, offer, plan))
-        receive_indirectly(transfer, offer);
+    if (!receive_directly(transfer, rts, plan))
+        receive_indirectly(transfer, rts);
 }
 
 void ucp_rndv_declined(uct_link_t *link, const uct_arrival_t *record)
 {
     const ucp_verdict_t *verdict = record->header;
     ucp_transfer_t *transfer = ucp_transfer_find(ucp_peer_of(link), verdict->subject);
-    if (!transfer || !transfer->invited || transfer->mode != UCP_TRANSFER_DIRECT)
+    if (!transfer || !transfer->cts_sent || transfer->mode != UCP_TRANSFER_DIRECT)
         return;
-    transfer->invited = false;
+    transfer->cts_sent = false;
     if (transfer->status != UCS_OK) {
         ucp_transfer_settle(transfer);
     } else if (verdict->status == UCS_OK && transfer->may_copy) {

@@ -13,9 +13,9 @@ bool ucp_transfer_cancel(ucp_request_t *request)
     if (request->kind != UCP_REQUEST_SEND || request->abort != abort_request)
         return false;
     ucp_transfer_t *transfer = request->transfer;
-    if (!request->offer)
+    if (!request->rts)
         return true;
-    request->offer = 0;
+    request->rts = 0;
     if (request->ep)
         ucp_ep_disown(request);
     bool decided_here = transfer->claim;
@@ -225,7 +225,7 @@ void ucp_transfer_settle(ucp_transfer_t *transfer)
     bool all_moved = transfer->moved >= transfer->length;
     if (transfer->status == UCS_OK
             ? all_moved && !transfer->unconfirmed && !transfer->reports_queued
-            : all_moved || !transfer->invited)
+            : all_moved || !transfer->cts_sent)
         finish(transfer);
 }
 
@@ -240,8 +240,8 @@ void ucp_transfer_abort(ucp_transfer_t *transfer, ucs_status_t status)
 
     /* The buffer stays ours until whatever the sender has claimed is written, or it is dead. */
     if (peer->status != UCS_OK)
-        transfer->invited = false;
-    if (transfer->invited && transfer->shared && first)
+        transfer->cts_sent = false;
+    if (transfer->cts_sent && transfer->shared && first)
         transfer->length = ucp_claim_rest(transfer);
     if (transfer->sending)
         ucp_claim_close(transfer);
@@ -257,9 +257,9 @@ void ucp_transfer_ended(uct_link_t *link, const uct_arrival_t *record)
     if (!transfer)
         return;
     transfer->far_id = 0;
-    transfer->invited = false;
+    transfer->cts_sent = false;
     ucs_status_t status = ucp_verdict_status(verdict);
-    if (status == UCS_OK && transfer->sending && transfer->mode == UCP_TRANSFER_OFFERED) {
+    if (status == UCS_OK && transfer->sending && transfer->mode == UCP_TRANSFER_RTS_SENT) {
         transfer->length = 0; /* the receiver wants none of it */
         ucp_transfer_settle(transfer);
     } else if (status == UCS_OK && transfer->mode == UCP_TRANSFER_RELAYED && !transfer->lender) {

@@ -1,16 +1,16 @@
 /* A transfer is one side of a payload that moves in several steps: a rendezvous, or a long put, get
  * or stream send. It moves directly, by a relay, or pipelined through the link.
  *
- * In a rendezvous the sender offers and the receiver decides:
+ * A rendezvous begins with the sender's RTS (ready to send), and the receiver decides:
  *
- *   get        the receiver reads the sender's buffer, and says MOVED
- *   put        it INVITEs the sender to write into its own, and hears MOVED
+ *   get        the receiver reads the sender's buffer, and says FIN
+ *   put        its CTS (clear to send) has the sender write into its own, and say FIN
  *   both       each claims chunks from a shared word, copies them, and reports its share
  *   fed        as both, but the sender's chunks go through the link: see feed.h
  *   relayed    a side with device memory that the other cannot reach lends buffers that it can
- *   pipelined  it INVITEs the sender to send DATA; whatever else fails falls back to this
+ *   pipelined  its CTS asks for DATA; whatever else fails falls back to this
  *
- * The sender may cancel until the receiver takes the offer up. A claim word decides that race at
+ * The sender may cancel until the receiver takes the RTS up. A claim word decides that race at
  * once. Without one the receiver does, when it hears CANCEL.
  */
 #pragma once
@@ -38,7 +38,7 @@ typedef struct ucp_transfer_worker {
 
 typedef struct ucp_transfer_peer {
     ucs_list_t transfers;
-    size_t accepted; /* bytes of its offers that are now being received */
+    size_t accepted; /* bytes of its messages that are now being received */
     struct ucp_claims *claims;
     ucp_feed_t feed;
     uint64_t one_way_run; /* how long it has streamed device messages, with none back */
@@ -53,7 +53,7 @@ typedef struct ucp_transfer_peer {
 extern const ucp_protocol_ops_t ucp_transfer_ops;
 
 typedef enum {
-    UCP_TRANSFER_OFFERED,
+    UCP_TRANSFER_RTS_SENT,
     UCP_TRANSFER_DIRECT,
     UCP_TRANSFER_RELAYED,
     UCP_TRANSFER_PIPELINED,
@@ -88,7 +88,7 @@ struct ucp_transfer {
     bool may_copy;    /* this side can */
     bool copying;     /* `copy` is in flight */
     bool shared;      /* chunks are claimed from the word */
-    bool invited;     /* the sender may write into our buffer */
+    bool cts_sent;    /* the sender may write into our buffer */
     bool unconfirmed; /* the sender has yet to say that its buffer was still good */
     _Atomic uint64_t *claim;
     uint32_t generation;
@@ -162,34 +162,34 @@ static inline bool ucp_transfer_ends_with_link(const ucp_transfer_t *transfer)
     return uct_transports[transfer->iface->id]->reach == UCT_REACH_NETWORK;
 }
 
-/* Returns whether the request is a send that has a transfer. Only an unanswered offer can end. */
+/* Returns whether the request is a send that has a transfer. Only an unanswered RTS can end. */
 bool ucp_transfer_cancel(ucp_request_t *request);
 
 void ucp_transfer_ended(uct_link_t *link, const uct_arrival_t *record);
 
 /* rendezvous.c */
 
-/* Fills in the offer for a started send. Returns its size, or zero if the request has failed. */
-size_t ucp_rndv_offer(ucp_request_t *request, ucp_offer_t *offer, bool small);
+/* Fills in the RTS for a started send. Returns its size, or zero if the request has failed. */
+size_t ucp_rndv_make_rts(ucp_request_t *request, ucp_rts_t *rts, bool small);
 
-/* Receives an offer that is taken up into the request's buffer, and completes that. */
-void ucp_rndv_accept(ucp_peer_t *peer, const ucp_offer_t *offer, ucp_request_t *request);
+/* Receives an RTS that is taken up into the request's buffer, and completes that. */
+void ucp_rndv_accept(ucp_peer_t *peer, const ucp_rts_t *rts, ucp_request_t *request);
 
 /* The receiver starts over by the next best means: a relay, and after that the link. */
 void ucp_rndv_fall_back(ucp_transfer_t *transfer);
 
-void ucp_rndv_invited(uct_link_t *link, const uct_arrival_t *record);
+void ucp_rndv_cts_arrived(uct_link_t *link, const uct_arrival_t *record);
 void ucp_rndv_declined(uct_link_t *link, const uct_arrival_t *record);
 
-/* claim.c: a word that both sides see holds the offer's generation, and the next chunk. */
+/* claim.c: a word that both sides see holds the RTS's generation, and the next chunk. */
 
 /* Gives the sender's transfer a word, if the link has one free. */
 void ucp_claim_open(ucp_transfer_t *transfer);
 
-/* The word that the receiver shares with the sender of an offer, or null. */
-_Atomic uint64_t *ucp_offer_claim(const ucp_peer_t *peer, const ucp_offer_t *offer);
+/* The word that the receiver shares with the sender of an RTS, or null. */
+_Atomic uint64_t *ucp_rts_claim(const ucp_peer_t *peer, const ucp_rts_t *rts);
 
-/* Ends the offer, so that the receiver can neither claim from it nor trust what it has read. */
+/* Ends the RTS, so that the receiver can neither claim from it nor trust what it has read. */
 void ucp_claim_close(ucp_transfer_t *transfer);
 bool ucp_claim_is_open(const ucp_transfer_t *transfer);
 bool ucp_claim_chunk(ucp_transfer_t *transfer, size_t *offset);
@@ -197,18 +197,18 @@ bool ucp_claim_chunk(ucp_transfer_t *transfer, size_t *offset);
 /* Takes all that is left without copying it. Returns how many bytes had been claimed before. */
 size_t ucp_claim_rest(ucp_transfer_t *transfer);
 
-/* Ends the sender's offer and returns true, unless the receiver has taken it up. */
+/* Ends the sender's RTS and returns true, unless the receiver has taken it up. */
 bool ucp_claim_cancel(ucp_transfer_t *transfer);
 
-/* The receiver's side of that race: either only looks, or puts the offer beyond cancelling. After
+/* The receiver's side of that race: either only looks, or puts the RTS beyond cancelling. After
  * false it was cancelled, and must be forgotten without a word. */
-bool ucp_offer_stands(ucp_peer_t *peer, const ucp_offer_t *offer);
-bool ucp_offer_take_up(ucp_peer_t *peer, const ucp_offer_t *offer);
+bool ucp_rts_stands(ucp_peer_t *peer, const ucp_rts_t *rts);
+bool ucp_rts_take_up(ucp_peer_t *peer, const ucp_rts_t *rts);
 
 /* direct.c */
 void ucp_direct_step(ucp_transfer_t *transfer);
 void ucp_direct_peer_copied(ucp_transfer_t *transfer, size_t bytes);
-void ucp_direct_moved(uct_link_t *link, const uct_arrival_t *record);
+void ucp_direct_fin_arrived(uct_link_t *link, const uct_arrival_t *record);
 
 /* relay.c */
 

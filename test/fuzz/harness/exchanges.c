@@ -100,7 +100,7 @@ static void carry_on(size_t length, bool to_us)
 {
     ucp_loan_t loan = {OURS, .length = 1000, .key.length = sizeof(ucs_shmem_handle_t)};
     SAY(UCP_RECORD_RETURN, 0, ucp_return_t, .verdict.subject = OURS);
-    SAY(UCP_RECORD_MOVED, 0, ucp_moved_t, OURS, length / 2, length, THEIRS);
+    SAY(UCP_RECORD_FIN, 0, ucp_fin_t, OURS, length / 2, length, THEIRS);
     SAY(UCP_RECORD_DECLINE, 0, ucp_verdict_t, OURS, UCS_OK);
     if (length == victim_sizes[SIZE_RELAYED])
         say(UCP_RECORD_LOAN, &loan, offsetof(ucp_loan_t, key) + ucp_key_size(&loan.key), 0);
@@ -112,23 +112,23 @@ static void carry_on(size_t length, bool to_us)
 
 static void seed_offer(unsigned shape, uint8_t flags)
 {
-    ucp_offer_t offer = {.transfer = THEIRS,
-                         .length = victim_sizes[shape % SIZE_COUNT],
-                         .generation = 1,
-                         .flags = flags,
-                         .key.transport = direct_for(shape)};
+    ucp_rts_t offer = {.transfer = THEIRS,
+                       .length = victim_sizes[shape % SIZE_COUNT],
+                       .generation = 1,
+                       .flags = flags,
+                       .key.transport = direct_for(shape)};
     begin();
     step(STEP_CLAIM);
     seed_number(0, 1);
     seed_number((uint64_t)offer.generation << 32, 8);
-    if (flags == UCP_OFFER_PULLABLE) {
-        say(UCP_RECORD_AM_OFFER, &(ucp_am_offer_t){{.id = AM_KEPT}, offer},
-            offsetof(ucp_am_offer_t, offer.key.bytes), 8);
+    if (flags == UCP_RTS_PULLABLE) {
+        say(UCP_RECORD_AM_RTS, &(ucp_am_rts_t){{.id = AM_KEPT}, offer},
+            offsetof(ucp_am_rts_t, rts.key.bytes), 8);
         act(ACT_AM_TAKE, shape, 0);
     } else {
-        say(UCP_RECORD_TAG_OFFER, &(ucp_tag_offer_t){1, offer},
-            offsetof(ucp_tag_offer_t, offer.key.bytes), 0);
-        for (int i = 0; flags & UCP_OFFER_SMALL && i < 6; i++)
+        say(UCP_RECORD_TAG_RTS, &(ucp_tag_rts_t){1, offer}, offsetof(ucp_tag_rts_t, rts.key.bytes),
+            0);
+        for (int i = 0; flags & UCP_RTS_SMALL && i < 6; i++)
             step(STEP_PROGRESS);
         act(ACT_RECEIVE, shape, 1);
     }
@@ -138,25 +138,25 @@ static void seed_offer(unsigned shape, uint8_t flags)
 
 static void seed_invitation(unsigned shape, size_t chunk, ucp_relay_t relay)
 {
-    ucp_invite_t invite = {OURS,      THEIRS, victim_sizes[shape % SIZE_COUNT],  chunk,
-                           PIECE_MAX, relay,  .key.transport = direct_for(shape)};
+    ucp_cts_t invite = {OURS,      THEIRS, victim_sizes[shape % SIZE_COUNT],  chunk,
+                        PIECE_MAX, relay,  .key.transport = direct_for(shape)};
     begin();
     act(ACT_SEND_SYNC, shape, 0);
-    say(UCP_RECORD_INVITE, &invite, offsetof(ucp_invite_t, key.bytes), 0);
+    say(UCP_RECORD_CTS, &invite, offsetof(ucp_cts_t, key.bytes), 0);
     step(STEP_DRAIN);
     carry_on(invite.length, false);
 }
 
 static void seed_withdrawals(void)
 {
-    ucp_tag_offer_t offer = {1, {.transfer = THEIRS, .length = PIECE_MAX}};
+    ucp_tag_rts_t offer = {1, {.transfer = THEIRS, .length = PIECE_MAX}};
     begin();
     act(ACT_SEND_SYNC, SIZE_LONG, 0);
     act(ACT_CANCEL, 0, 0);
     SAY(UCP_RECORD_END, 0, ucp_verdict_t, OURS, UCS_ERR_CANCELED);
-    say(UCP_RECORD_TAG_OFFER, &offer, offsetof(ucp_tag_offer_t, offer.key.bytes), 0);
+    say(UCP_RECORD_TAG_RTS, &offer, offsetof(ucp_tag_rts_t, rts.key.bytes), 0);
     SAY(UCP_RECORD_CANCEL, 0, uint64_t, THEIRS);
-    say(UCP_RECORD_TAG_OFFER, &offer, offsetof(ucp_tag_offer_t, offer.key.bytes), 0);
+    say(UCP_RECORD_TAG_RTS, &offer, offsetof(ucp_tag_rts_t, rts.key.bytes), 0);
     SAY(UCP_RECORD_FETCH, 0, uint64_t, THEIRS);
     end();
 }
@@ -172,7 +172,7 @@ static void seed_faults(void)
     end();
 
     /* A second invitation, with the same key, after the first is declined. */
-    seed_offer(SIZE_RELAYED, UCP_OFFER_PUSHABLE | UCP_OFFER_LENDS);
+    seed_offer(SIZE_RELAYED, UCP_RTS_PUSHABLE | UCP_RTS_LENDS);
 }
 
 static void seed_accesses(const ucp_region_t *region, unsigned shape)
@@ -232,26 +232,26 @@ static void seed_origin(action_t action, unsigned shape)
 
 void seed_exchanges(uint8_t setup)
 {
-    const unsigned direct = UCP_OFFER_PULLABLE | UCP_OFFER_PUSHABLE | UCP_OFFER_CLAIMED;
+    const unsigned direct = UCP_RTS_PULLABLE | UCP_RTS_PUSHABLE | UCP_RTS_CLAIMED;
     current_setup = setup;
     seed_eager(SIZE_WORD);
     seed_eager(SIZE_LONG);
     seed_eager(SIZE_MEDIUM | IN_PIECES);
 
-    seed_offer(SIZE_LONG, UCP_OFFER_SMALL);
-    seed_offer(SIZE_LONG, UCP_OFFER_PULLABLE);
-    seed_offer(SIZE_LONG, UCP_OFFER_PUSHABLE);
+    seed_offer(SIZE_LONG, UCP_RTS_SMALL);
+    seed_offer(SIZE_LONG, UCP_RTS_PULLABLE);
+    seed_offer(SIZE_LONG, UCP_RTS_PUSHABLE);
     seed_offer(SIZE_LONG | IN_PIECES, 0);
     seed_offer(SIZE_OFFERED, direct);
-    seed_offer(SIZE_RELAYED, UCP_OFFER_LENDS);
+    seed_offer(SIZE_RELAYED, UCP_RTS_LENDS);
     seed_invitation(SIZE_OFFERED, 100000, UCP_RELAY_NONE);
     seed_invitation(SIZE_OFFERED | IN_PIECES, 0, UCP_RELAY_NONE);
     seed_invitation(SIZE_RELAYED, 0, UCP_RELAY_RECEIVER_HOST);
     if (victim.on_device) {
         seed_offer(SIZE_OFFERED | ON_DEVICE, 0);
         seed_offer(SIZE_OFFERED | ON_DEVICE, direct);
-        seed_offer(SIZE_RELAYED | ON_DEVICE, UCP_OFFER_LENDS);
-        seed_offer(SIZE_RELAYED | ON_DEVICE, UCP_OFFER_BORROWS);
+        seed_offer(SIZE_RELAYED | ON_DEVICE, UCP_RTS_LENDS);
+        seed_offer(SIZE_RELAYED | ON_DEVICE, UCP_RTS_BORROWS);
         seed_invitation(SIZE_OFFERED | ON_DEVICE, 0, UCP_RELAY_NONE);
         seed_invitation(SIZE_RELAYED | ON_DEVICE, 0, UCP_RELAY_SENDER_HOST);
         seed_invitation(SIZE_RELAYED | ON_DEVICE, 0, UCP_RELAY_SENDER_DEVICE);
