@@ -13,6 +13,9 @@ enum {
     UCT_CLAIM_WORDS = 512,
     /* Added to an id: nothing will prompt the sender to call progress, so do not wait to batch. */
     UCT_RECORD_URGENT = 0x80,
+    /* Also added: the peer may exit on reading this, so find out unasked whether it has arrived. */
+    UCT_RECORD_LAST_WORD = 0x40,
+    UCT_RECORD_HINTS = UCT_RECORD_URGENT | UCT_RECORD_LAST_WORD,
 };
 
 /* A queued record. Its header and body stay valid until `sent` runs. */

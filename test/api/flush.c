@@ -252,6 +252,17 @@ STORY(flush, a_close_succeeds_if_the_peer_got_everything_before_it_left, .on = O
     CHECK_OK(close_endpoint(me.ep, 0));
 }
 
+STORY(flush, a_close_succeeds_if_the_peer_exits_on_receiving_a_rendezvous, .on = ON_PEERS,
+      .weft_only = true, .handles_errors = true)
+{
+    TRANSFER(LARGE, 1);
+    if (me.rank == 1) {
+        die();
+    }
+    PROGRESS_UNTIL(me.error.calls);
+    CHECK_OK(close_endpoint(me.ep, 0));
+}
+
 /* Floods past the receiver's budget, of which it asks for nothing until the sender has gone. */
 
 enum {

@@ -17,7 +17,7 @@ static bool sim_write(uct_link_t *link, unsigned id, const void *header, size_t 
                       const void *body, size_t body_length)
 {
     pipe_t *pipe = sim_link(link)->out;
-    frame_t frame = {id & ~UCT_RECORD_URGENT, header_length, body_length};
+    frame_t frame = {id & ~UCT_RECORD_HINTS, header_length, body_length};
     size_t skip = link->tx_offset;
     link->tx_offset += pipe_write(pipe, &frame, sizeof(frame), &skip);
     link->tx_offset += pipe_write(pipe, header, header_length, &skip);

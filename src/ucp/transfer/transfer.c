@@ -158,7 +158,8 @@ void ucp_transfer_report(ucp_transfer_t *transfer, ucp_record_id_t id, const voi
         ucp_peer_tell(peer, id, header, length);
         return;
     }
-    if (likely(uct_link_try(peer->link, id | UCT_RECORD_URGENT, header, length, NULL, 0))) {
+    if (likely(uct_link_try(peer->link, id | UCT_RECORD_URGENT | UCT_RECORD_LAST_WORD, header,
+                            length, NULL, 0))) {
         note_written(transfer);
         return;
     }

@@ -75,7 +75,7 @@ static void gather(char *to, const struct iovec parts[static 3], size_t offset, 
 }
 
 static UCS_OUT_OF_LINE bool write_buffered(ib_link_t *link, const struct iovec parts[static 3],
-                                           size_t total)
+                                           size_t total, bool signal)
 {
     ib_chain_t *chain = &link->iface->chain;
     ib_rail_t *rail = link->rail;
@@ -91,7 +91,7 @@ static UCS_OUT_OF_LINE bool write_buffered(ib_link_t *link, const struct iovec p
         offset += length;
     }
     if (chain->count && !chain->corked)
-        ring(chain, false);
+        ring(chain, signal);
     link->link.tx_offset = offset < total ? offset : 0;
     return offset == total;
 }
@@ -101,12 +101,12 @@ bool ib_write(uct_link_t *base, unsigned id, const void *header, size_t header_l
 {
     ib_link_t *link = ib_link(base);
     ib_chain_t *chain = &link->iface->chain;
-    ib_frame_t frame = {id & ~UCT_RECORD_URGENT, header_length, body_length};
+    ib_frame_t frame = {id & ~UCT_RECORD_HINTS, header_length, body_length};
     size_t total = sizeof(frame) + header_length + body_length;
     if (total > link->max_inline) {
         struct iovec parts[] = {
             {&frame, sizeof(frame)}, {(void *)header, header_length}, {(void *)body, body_length}};
-        return write_buffered(link, parts, total);
+        return write_buffered(link, parts, total, id & UCT_RECORD_LAST_WORD);
     }
     if (unlikely(!link->credits || !make_room(chain, link)))
         return false;
@@ -116,7 +116,7 @@ bool ib_write(uct_link_t *base, unsigned id, const void *header, size_t header_l
     ucs_copy(bytes + sizeof(frame) + header_length, body, body_length);
     add(chain, link, bytes, total, IBV_SEND_INLINE);
     if (likely(!chain->corked))
-        ring(chain, false);
+        ring(chain, id & UCT_RECORD_LAST_WORD);
     return true;
 }
 

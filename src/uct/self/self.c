@@ -30,7 +30,7 @@ static bool self_write(uct_link_t *link, unsigned id, const void *header, size_t
         body_length <= INBOX_BODY_MAX ? malloc(sizeof(*letter) + header_room + body_length) : NULL;
     if (!letter)
         return false;
-    letter->id = id & ~UCT_RECORD_URGENT;
+    letter->id = id & ~UCT_RECORD_HINTS;
     letter->record =
         (uct_arrival_t){letter->bytes, header_length, letter->bytes + header_room, body_length};
     ucs_copy(letter->bytes, header, header_length);

@@ -250,7 +250,7 @@ bool sm_write(uct_link_t *base, unsigned id, const void *header, size_t header_l
               const void *body, size_t body_length)
 {
     sm_link_t *link = sm_link(base);
-    id &= ~UCT_RECORD_URGENT;
+    id &= ~UCT_RECORD_HINTS;
     /* A tag and a word or two: with the sizes known, this compiles to a few stores and no call. */
     if (likely(header_length == 8 && body_length - 8 <= 8 && fits(link, SM_RECORD_ALIGN))) {
         put_record(link, id, header, 8, body, body_length);

@@ -100,7 +100,7 @@ bool tcp_write(uct_link_t *base, unsigned id, const void *header, size_t header_
     if (!(id & UCT_RECORD_URGENT) && tcp_iface(base->iface)->burst++ >= BURST_MAX)
         return false;
 
-    uct_record_t record = {.id = id & ~UCT_RECORD_URGENT,
+    uct_record_t record = {.id = id & ~UCT_RECORD_HINTS,
                            .header_length = header_length,
                            .header = header,
                            .body = body,
