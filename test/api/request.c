@@ -470,7 +470,8 @@ STORY(request, its_steps_are_logged_on_demand, .on = ON_PEERS, .weft_only = true
     char *buffer = me.rank == 0 ? buffer_filled(LARGE, 7) : buffer_blank(LARGE);
     void *request = me.rank == 0 ? post_send(buffer, LARGE, 7) : post_recv(buffer, LARGE, 7);
     AWAIT(request);
-    const char *sender[] = {"sends tag 0x7", "an RTS for 2097155 bytes of host", "ended: Success"};
+    const char *sender[] = {"sends tag 0x7", "sends an RTS for 2097155 bytes of host",
+                            "ended: Success"};
     const char *receiver[] = {"receives tag 0x7", "takes 2097155 bytes", "ended: Success"};
     const char *rest = log_text();
     for (size_t i = 0; i < COUNT_OF(sender); i++) {
