@@ -13,8 +13,9 @@
 
 static bool may_be_written(const ucp_transfer_t *transfer)
 {
-    return transfer->copying || (transfer->cts_sent && !ucp_transfer_ends_with_link(transfer) &&
-                                 !ucp_peer_is_sibling(transfer->peer));
+    return transfer->copying ||
+           (transfer->sender_may_write && !ucp_transfer_ends_with_link(transfer) &&
+            !ucp_peer_is_sibling(transfer->peer));
 }
 
 /* Says what the worker must wait for a peer to do, or returns null. A sibling may need this very

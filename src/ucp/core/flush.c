@@ -13,13 +13,18 @@ static ucp_request_t *first_sending(const ucp_ep_t *ep)
     return ucs_list_empty(&ep->sending) ? NULL : ucs_list_first(&ep->sending, ucp_request_t, node);
 }
 
+static bool has_operations(const ucp_ep_t *ep)
+{
+    return !ucs_list_empty(&ep->held) || !ucs_list_empty(&ep->sending);
+}
+
 bool ucp_ep_needs_flush(const ucp_ep_t *ep)
 {
     if (ep->status != UCS_OK || ep->forced)
         return false;
     const uct_link_t *link = ep->link;
-    return !ucs_list_empty(&ep->held) || !ucs_list_empty(&ep->sending) || ep->needs_answer ||
-           ep->needs_life || ep->faults.status != UCS_OK ||
+    return has_operations(ep) || ep->needs_answer || ep->needs_life ||
+           ep->faults.status != UCS_OK ||
            (link ? ep->sent_until > link->acknowledged || !ucs_list_empty(&link->queue)
                  : ep->sent_until);
 }
@@ -275,11 +280,6 @@ void ucp_flush_refused(uct_link_t *link, const uct_arrival_t *record)
 static bool connecting(const ucp_ep_t *ep)
 {
     return !ep->link && (ep->sockets || (ep->peer && ep->peer->dialled));
-}
-
-static bool has_operations(const ucp_ep_t *ep)
-{
-    return !ucs_list_empty(&ep->held) || !ucs_list_empty(&ep->sending);
 }
 
 /* For a caller that will not wait. A flush of our own goes on, so that asking again helps. */

@@ -222,8 +222,8 @@ void *ucp_peer_out_of_memory(ucp_peer_t *peer, size_t length)
 void ucp_peers_abandon(ucp_worker_t *worker)
 {
     ucs_map_for_each (ucp_peer_t, peer, &worker->peers) {
-        /* A body that was on its way into a caller's buffer must go no further. A put must, as
-         * the flush behind it will be answered. */
+        /* A body that was on its way into a caller's buffer must go no further. A put is still
+         * applied, as the flush behind it will be answered. */
         if (peer->inbound.finish && !ucp_peer_is_assembling(peer)) {
             peer->link->rx_cursor = NULL;
             peer->inbound.finish(peer, UCS_ERR_CANCELED);

@@ -43,9 +43,9 @@ static ucp_request_t *first_receive(const stream_t *stream)
 }
 
 /* How many of some bytes a receive takes now. */
-static size_t appetite(const ucp_request_t *request, size_t rndv)
+static size_t appetite(const ucp_request_t *request, size_t available)
 {
-    size_t length = ucs_min(rndv, request->data.length - request->info.length);
+    size_t length = ucs_min(available, request->data.length - request->info.length);
     return request->flags & UCP_REQUEST_WAIT_ALL ? length : length - length % request->element_size;
 }
 

@@ -40,7 +40,7 @@ static bool withdrawn(const ucp_transfer_t *transfer)
 static bool book(ucp_transfer_t *transfer, ucs_status_t status)
 {
     if (withdrawn(transfer)) {
-        transfer->cts_sent = false; /* as we copied this chunk, it has none in flight */
+        transfer->sender_may_write = false; /* as we copied this chunk, it has none in flight */
         ucp_transfer_abort(transfer, UCS_ERR_CONNECTION_RESET);
     } else if (status == UCS_OK && transfer->may_copy) {
         transfer->moved += transfer->copy.length;

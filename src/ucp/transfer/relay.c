@@ -462,7 +462,7 @@ void ucp_relay_lent(uct_link_t *link, const uct_arrival_t *record)
     } else if (transfer->status == UCS_OK) {
         ucp_rndv_fall_back(transfer);
     } else {
-        transfer->cts_sent = false;
+        transfer->sender_may_write = false;
         ucp_transfer_settle(transfer);
     }
 }

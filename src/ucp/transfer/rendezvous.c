@@ -255,13 +255,13 @@ static bool send_cts(ucp_transfer_t *transfer, size_t chunk)
         header.address = (uintptr_t)transfer->request->data.buffer;
         header.fed = transfer->fed;
         transfer->chunk = chunk;
-        transfer->cts_sent = true;
+        transfer->sender_may_write = true;
         transfer->shared = transfer->claim;
     } else if ((header.relay = transfer->relay) == UCP_RELAY_SENDER_HOST && transfer->iface &&
                scheme_of(transfer->peer) != UCS_RNDV_GET && !ucp_peer_is_sibling(transfer->peer) &&
                pack_key(transfer, &header.key)) {
         header.address = (uintptr_t)transfer->request->data.buffer;
-        transfer->cts_sent = true;
+        transfer->sender_may_write = true;
     }
     ucp_peer_tell(transfer->peer, UCP_RECORD_CTS, &header,
                   offsetof(ucp_cts_t, key) + ucp_key_size(&header.key));
@@ -276,7 +276,8 @@ void ucp_rndv_fall_back(ucp_transfer_t *transfer)
     if (transfer->mode == UCP_TRANSFER_RELAYED)
         transfer->relay = UCP_RELAY_NONE;
     transfer->mode = transfer->relay ? UCP_TRANSFER_RELAYED : UCP_TRANSFER_PIPELINED;
-    transfer->may_copy = transfer->cts_sent = transfer->shared = transfer->unconfirmed = false;
+    transfer->may_copy = transfer->sender_may_write = transfer->shared = transfer->unconfirmed =
+        false;
     transfer->moved = 0;
     ucp_trace(transfer->request, "asks for the data %s",
               transfer->relay ? "by staging buffers" : "through the link");
@@ -400,9 +401,9 @@ void ucp_rndv_declined(uct_link_t *link, const uct_arrival_t *record)
 {
     const ucp_verdict_t *verdict = record->header;
     ucp_transfer_t *transfer = ucp_transfer_find(ucp_peer_of(link), verdict->subject);
-    if (!transfer || !transfer->cts_sent || transfer->mode != UCP_TRANSFER_DIRECT)
+    if (!transfer || !transfer->sender_may_write || transfer->mode != UCP_TRANSFER_DIRECT)
         return;
-    transfer->cts_sent = false;
+    transfer->sender_may_write = false;
     if (transfer->status != UCS_OK) {
         ucp_transfer_settle(transfer);
     } else if (verdict->status == UCS_OK && transfer->may_copy) {

@@ -226,7 +226,7 @@ void ucp_transfer_settle(ucp_transfer_t *transfer)
     bool all_moved = transfer->moved >= transfer->length;
     if (transfer->status == UCS_OK
             ? all_moved && !transfer->unconfirmed && !transfer->reports_queued
-            : all_moved || !transfer->cts_sent)
+            : all_moved || !transfer->sender_may_write)
         finish(transfer);
 }
 
@@ -241,8 +241,8 @@ void ucp_transfer_abort(ucp_transfer_t *transfer, ucs_status_t status)
 
     /* The buffer stays ours until whatever the sender has claimed is written, or it is dead. */
     if (peer->status != UCS_OK)
-        transfer->cts_sent = false;
-    if (transfer->cts_sent && transfer->shared && first)
+        transfer->sender_may_write = false;
+    if (transfer->sender_may_write && transfer->shared && first)
         transfer->length = ucp_claim_rest(transfer);
     if (transfer->sending)
         ucp_claim_close(transfer);
@@ -258,7 +258,7 @@ void ucp_transfer_ended(uct_link_t *link, const uct_arrival_t *record)
     if (!transfer)
         return;
     transfer->far_id = 0;
-    transfer->cts_sent = false;
+    transfer->sender_may_write = false;
     ucs_status_t status = ucp_verdict_status(verdict);
     if (status == UCS_OK && transfer->sending && transfer->mode == UCP_TRANSFER_RTS_SENT) {
         transfer->length = 0; /* the receiver wants none of it */

@@ -84,12 +84,12 @@ struct ucp_transfer {
 
     /* Direct. */
     uct_iface_t *iface;
-    bool holds_key;   /* `own_key` is to be released */
-    bool may_copy;    /* this side can */
-    bool copying;     /* `copy` is in flight */
-    bool shared;      /* chunks are claimed from the word */
-    bool cts_sent;    /* the sender may write into our buffer */
-    bool unconfirmed; /* the sender has yet to say that its buffer was still good */
+    bool holds_key;        /* `own_key` is to be released */
+    bool may_copy;         /* this side can */
+    bool copying;          /* `copy` is in flight */
+    bool shared;           /* chunks are claimed from the word */
+    bool sender_may_write; /* into our buffer */
+    bool unconfirmed;      /* the sender has yet to say that its buffer was still good */
     _Atomic uint64_t *claim;
     uint32_t generation;
     size_t chunk, next_offset;
