@@ -29,10 +29,10 @@ case ${WEFT_TEST_FULL-}:$part in
     ;;
 esac
 
-# Criterion's runner would start one more process for each story.
+# Criterion's runner would start one more process for each test.
 for prefix in "${prefixes[@]}"; do
     TEST_TIMEOUT=300 "$(dirname "$0")/../api/run.sh" "$build" "$part" --direct "$prefix" || {
-        echo "$0: in $part, the stories that begin '$prefix' failed, or there are none" >&2
+        echo "$0: in $part, the tests that begin '$prefix' failed, or there are none" >&2
         exit 1
     }
 done

@@ -13,13 +13,13 @@ function(add_api_test name setup labels)
                                                 SKIP_RETURN_CODE 77 TIMEOUT 600)
 endfunction()
 
-# One story at a time: its ranks poll, and want a core each.
+# One test at a time: its ranks poll, and want a core each.
 foreach(setup defaults self sm sm-no_cma tcp tcp-ipv6 tcp-veth
               sm-get_zcopy sm-put_zcopy sm-am tcp-get_zcopy tcp-put_zcopy tcp-am sm-huge tcp-huge)
     add_api_test(${setup} ${setup} sanitize --jobs 1)
 endforeach()
 
-# The threaded stories again, by themselves, for a build with ThreadSanitizer.
+# The threaded tests again, by themselves, for a build with ThreadSanitizer.
 foreach(setup self sm tcp)
     add_api_test(${setup}.threads ${setup} threads --direct threads/)
 endforeach()

@@ -89,7 +89,7 @@ static void fetch_and_check(const arrival_t *arrival, uint64_t seed)
     CHECK_PATTERN(buffer, arrival->length, seed);
 }
 
-STORY(am, eager_data_of_any_size_arrives_whole_and_in_order, .on = ON_ANY_PROTOCOL)
+TEST(am, eager_data_of_any_size_arrives_whole_and_in_order, .on = ON_ANY_PROTOCOL)
 {
     static const size_t eager_sizes[] = {0, 1, SMALL, 3 * KIB, LARGE, 70 * KIB, SMALL};
     inbox_t inbox = {.checks_data = true};
@@ -106,7 +106,7 @@ STORY(am, eager_data_of_any_size_arrives_whole_and_in_order, .on = ON_ANY_PROTOC
     }
 }
 
-STORY(am, the_largest_header_goes_with_any_data, .on = ON_ANY_PATH)
+TEST(am, the_largest_header_goes_with_any_data, .on = ON_ANY_PATH)
 {
     ucp_worker_attr_t attr = {.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER};
     CHECK_OK(ucp_worker_query(me.worker, &attr));
@@ -124,7 +124,7 @@ STORY(am, the_largest_header_goes_with_any_data, .on = ON_ANY_PATH)
     }
 }
 
-STORY(am, kept_data_is_fetched_later_whatever_the_protocol, .on = ON_ANY_MEMORY)
+TEST(am, kept_data_is_fetched_later_whatever_the_protocol, .on = ON_ANY_MEMORY)
 {
     static const unsigned protocols[] = {0, UCP_AM_SEND_FLAG_EAGER, UCP_AM_SEND_FLAG_RNDV};
     inbox_t inbox = {.verdict = UCS_INPROGRESS};
@@ -147,7 +147,7 @@ STORY(am, kept_data_is_fetched_later_whatever_the_protocol, .on = ON_ANY_MEMORY)
     }
 }
 
-STORY(am, persistent_data_lasts_until_it_is_released, .on = ON_ANY_PATH)
+TEST(am, persistent_data_lasts_until_it_is_released, .on = ON_ANY_PATH)
 {
     inbox_t inbox = {.verdict = UCS_INPROGRESS};
     open_inbox(&inbox, UCP_AM_FLAG_PERSISTENT_DATA);
@@ -164,7 +164,7 @@ STORY(am, persistent_data_lasts_until_it_is_released, .on = ON_ANY_PATH)
 }
 
 /* MPICH then returns UCS_OK, and UCXX UCS_INPROGRESS. */
-STORY(am, a_handler_may_start_the_rendezvous_itself, .on = ON_ANY_MEMORY)
+TEST(am, a_handler_may_start_the_rendezvous_itself, .on = ON_ANY_MEMORY)
 {
     inbox_t inbox = {0};
     open_inbox(&inbox, 0);
@@ -182,7 +182,7 @@ STORY(am, a_handler_may_start_the_rendezvous_itself, .on = ON_ANY_MEMORY)
     }
 }
 
-STORY(am, a_dropped_rendezvous_completes_its_send, .on = ON_ANY_PROTOCOL)
+TEST(am, a_dropped_rendezvous_completes_its_send, .on = ON_ANY_PROTOCOL)
 {
     inbox_t inbox = {0};
     open_inbox(&inbox, 0);
@@ -200,7 +200,7 @@ STORY(am, a_dropped_rendezvous_completes_its_send, .on = ON_ANY_PROTOCOL)
     }
 }
 
-STORY(am, a_handlers_error_fails_a_rendezvous_send, .on = ON_ANY_PATH)
+TEST(am, a_handlers_error_fails_a_rendezvous_send, .on = ON_ANY_PATH)
 {
     inbox_t inbox = {.verdict = UCS_ERR_REJECTED};
     open_inbox(&inbox, 0);
@@ -212,7 +212,7 @@ STORY(am, a_handlers_error_fails_a_rendezvous_send, .on = ON_ANY_PATH)
     BARRIER();
 }
 
-STORY(am, every_layout_is_sent_and_fetched, .on = ON_ANY_PROTOCOL)
+TEST(am, every_layout_is_sent_and_fetched, .on = ON_ANY_PROTOCOL)
 {
     inbox_t inbox = {.verdict = UCS_INPROGRESS};
     open_inbox(&inbox, UCP_AM_FLAG_PERSISTENT_DATA);
@@ -230,7 +230,7 @@ STORY(am, every_layout_is_sent_and_fetched, .on = ON_ANY_PROTOCOL)
     }
 }
 
-STORY(am, a_copied_header_may_be_overwritten_at_once, .on = ON_ANY_PATH)
+TEST(am, a_copied_header_may_be_overwritten_at_once, .on = ON_ANY_PATH)
 {
     inbox_t inbox = {0};
     open_inbox(&inbox, 0);
@@ -253,7 +253,7 @@ STORY(am, a_copied_header_may_be_overwritten_at_once, .on = ON_ANY_PATH)
 }
 
 /* UCXX looks its own endpoint up by this handle. */
-STORY(am, the_reply_endpoint_is_the_one_that_the_application_holds, .on = ON_PEERS)
+TEST(am, the_reply_endpoint_is_the_one_that_the_application_holds, .on = ON_PEERS)
 {
     ucp_ep_h eps[] = {me.ep, new_endpoint(1 - me.rank)};
     inbox_t inbox = {0};
@@ -271,7 +271,7 @@ STORY(am, the_reply_endpoint_is_the_one_that_the_application_holds, .on = ON_PEE
     CHECK_OK(close_endpoint(eps[1], 0));
 }
 
-STORY(am, a_worker_with_no_endpoint_can_reply, .on = ON_PEERS, .given = GIVEN_WORKER)
+TEST(am, a_worker_with_no_endpoint_can_reply, .on = ON_PEERS, .given = GIVEN_WORKER)
 {
     inbox_t inbox = {.checks_data = true};
     set_handler(ID, &inbox, 0);
@@ -285,7 +285,7 @@ STORY(am, a_worker_with_no_endpoint_can_reply, .on = ON_PEERS, .given = GIVEN_WO
     }
 }
 
-STORY(am, each_id_has_its_handler_and_the_unhandled_are_dropped, .on = ON_ANY_PATH, .logs = true)
+TEST(am, each_id_has_its_handler_and_the_unhandled_are_dropped, .on = ON_ANY_PATH, .logs = true)
 {
     inbox_t inbox = {0};
     inbox_t other = {0};
@@ -309,7 +309,7 @@ STORY(am, each_id_has_its_handler_and_the_unhandled_are_dropped, .on = ON_ANY_PA
     }
 }
 
-STORY(am, data_has_the_alignment_that_the_worker_asked_for, .on = ON_PEERS, .given = GIVEN_WORKER)
+TEST(am, data_has_the_alignment_that_the_worker_asked_for, .on = ON_PEERS, .given = GIVEN_WORKER)
 {
     enum {
         ALIGNMENT = 256
@@ -341,7 +341,7 @@ static ucs_status_t handle_the_older_way(void *arg, void *data, size_t length, u
     return may_keep ? UCS_INPROGRESS : UCS_OK;
 }
 
-STORY(am, the_older_forms_deliver_whole_messages, .on = ON_ANY_PROTOCOL)
+TEST(am, the_older_forms_deliver_whole_messages, .on = ON_ANY_PROTOCOL)
 {
     inbox_t inbox = {0};
     if (me.rank == 1) {
@@ -365,8 +365,8 @@ STORY(am, the_older_forms_deliver_whole_messages, .on = ON_ANY_PROTOCOL)
     }
 }
 
-STORY(am, an_endpoint_may_be_made_while_a_reply_endpoint_closes, .on = ON_PEERS,
-      .given = GIVEN_WORKER, .weft_only = true)
+TEST(am, an_endpoint_may_be_made_while_a_reply_endpoint_closes, .on = ON_PEERS,
+     .given = GIVEN_WORKER, .weft_only = true)
 {
     inbox_t inbox = {0};
     open_inbox(&inbox, 0);
@@ -408,8 +408,8 @@ static ucs_status_t try_to_block(void *arg, const void *header, size_t header_le
     return UCS_OK;
 }
 
-STORY(am, a_blocking_call_in_a_handler_is_refused_and_harms_nothing, .on = ON_PEERS,
-      .weft_only = true, .wakes_up = true, .logs = true)
+TEST(am, a_blocking_call_in_a_handler_is_refused_and_harms_nothing, .on = ON_PEERS,
+     .weft_only = true, .wakes_up = true, .logs = true)
 {
     region_t region = region_open(REGION_MAPPED, KIB);
     set_am_handler(ID, try_to_block, &region, 0);
@@ -424,8 +424,8 @@ STORY(am, a_blocking_call_in_a_handler_is_refused_and_harms_nothing, .on = ON_PE
     region_close(&region);
 }
 
-STORY(am, a_closing_worker_runs_no_handler_and_leaves_no_send_waiting, .on = ON_PEERS,
-      .weft_only = true)
+TEST(am, a_closing_worker_runs_no_handler_and_leaves_no_send_waiting, .on = ON_PEERS,
+     .weft_only = true)
 {
     enum {
         BACKLOG = 48,

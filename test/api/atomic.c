@@ -122,7 +122,7 @@ static void fetch_with_every_operation(const region_t *region)
     }
 }
 
-STORY(atomic, every_operation_fetches_the_old_value, .on = ON_ANY_PATH)
+TEST(atomic, every_operation_fetches_the_old_value, .on = ON_ANY_PATH)
 {
     for_each_region_kind(REGION_SIZE, fetch_with_every_operation);
 }
@@ -154,7 +154,7 @@ static void post_every_operation(const region_t *region)
     }
 }
 
-STORY(atomic, a_posted_operation_has_landed_after_a_flush, .on = ON_ANY_PATH)
+TEST(atomic, a_posted_operation_has_landed_after_a_flush, .on = ON_ANY_PATH)
 {
     for_each_region_kind(REGION_SIZE, post_every_operation);
 }
@@ -183,7 +183,7 @@ static void fetch_with_the_older_form(const region_t *region)
     }
 }
 
-STORY(atomic, the_older_form_fetches, .on = ON_ANY_PATH)
+TEST(atomic, the_older_form_fetches, .on = ON_ANY_PATH)
 {
     for_each_region_kind(REGION_SIZE, fetch_with_the_older_form);
 }
@@ -220,7 +220,7 @@ static void use_the_blocking_forms(const region_t *region)
     check_word(region, 8, OPERAND);
 }
 
-STORY(atomic, the_blocking_forms_work, .on = ON_ANY_PATH)
+TEST(atomic, the_blocking_forms_work, .on = ON_ANY_PATH)
 {
     for_each_region_kind(REGION_SIZE, use_the_blocking_forms);
 }
@@ -247,7 +247,7 @@ static void count_together(const region_t *region)
     check_word(region, 8, (uint64_t)(me.ranks - 1) * BATCHES * BATCH);
 }
 
-STORY(atomic, no_increment_is_lost_among_three_origins, .on = ON_PEERS, .ranks = 4)
+TEST(atomic, no_increment_is_lost_among_three_origins, .on = ON_PEERS, .ranks = 4)
 {
     for_each_region_kind(REGION_SIZE, count_together);
 }
@@ -268,7 +268,7 @@ static void *count_in_word(void *word)
     return NULL;
 }
 
-STORY(atomic, one_that_changes_nothing_undoes_no_write_of_a_gpu, .on = ON_GPU, .weft_only = true)
+TEST(atomic, one_that_changes_nothing_undoes_no_write_of_a_gpu, .on = ON_GPU, .weft_only = true)
 {
     region_t region = region_open(REGION_MAPPED, sizeof(uint64_t));
     pthread_t counter = 0;

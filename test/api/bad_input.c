@@ -5,7 +5,7 @@
 /* Weft also says why. */
 #define CHECK_REFUSED(status) (CHECK((status) != UCS_OK), on_weft() ? CHECK_LOGGED("") : (void)0)
 
-STORY(bad_input, missing_parameters_are_refused, .on = ON_DEFAULTS, .logs = true)
+TEST(bad_input, missing_parameters_are_refused, .on = ON_DEFAULTS, .logs = true)
 {
     ucp_ep_h ep;
     ucp_mem_h memh;
@@ -20,8 +20,8 @@ STORY(bad_input, missing_parameters_are_refused, .on = ON_DEFAULTS, .logs = true
     ROUND_TRIP(SMALL);
 }
 
-STORY(bad_input, impossible_operations_are_refused, .on = ON_DEFAULTS, .logs = true,
-      .weft_only = true)
+TEST(bad_input, impossible_operations_are_refused, .on = ON_DEFAULTS, .logs = true,
+     .weft_only = true)
 {
     char *buffer = buffer_blank(64 * KIB);
     ucp_request_param_t *strided = WITH_DATATYPE(UCP_DATATYPE_STRIDED);
@@ -41,7 +41,7 @@ STORY(bad_input, impossible_operations_are_refused, .on = ON_DEFAULTS, .logs = t
     ROUND_TRIP(SMALL);
 }
 
-STORY(bad_input, malformed_atomics_are_refused, .on = ON_DEFAULTS, .logs = true, .weft_only = true)
+TEST(bad_input, malformed_atomics_are_refused, .on = ON_DEFAULTS, .logs = true, .weft_only = true)
 {
     region_t region = region_open(REGION_MAPPED, 64);
     if (me.rank == 0) {
@@ -78,8 +78,8 @@ static const void *garbled(const void *original, size_t size, size_t position)
     return copy;
 }
 
-STORY(bad_input, a_garbled_address_is_refused, .on = ON_DEFAULTS, .logs = true, .weft_only = true,
-      .ranks = 1)
+TEST(bad_input, a_garbled_address_is_refused, .on = ON_DEFAULTS, .logs = true, .weft_only = true,
+     .ranks = 1)
 {
     ucp_address_t *address;
     size_t size;
@@ -102,8 +102,8 @@ STORY(bad_input, a_garbled_address_is_refused, .on = ON_DEFAULTS, .logs = true, 
     RECEIVE(SMALL, 1);
 }
 
-STORY(bad_input, a_garbled_key_is_refused, .on = ON_DEFAULTS, .logs = true, .weft_only = true,
-      .ranks = 1)
+TEST(bad_input, a_garbled_key_is_refused, .on = ON_DEFAULTS, .logs = true, .weft_only = true,
+     .ranks = 1)
 {
     ucp_mem_h memh = map_memory(buffer_blank(KIB), KIB, 0);
     void *key;
@@ -134,8 +134,8 @@ static int call_own_worker(void)
     FAIL("the worker listens on no TCP port");
 }
 
-STORY(bad_input, a_stray_caller_is_dropped_at_the_greeting, .on = ON_TCP, .logs = true,
-      .weft_only = true)
+TEST(bad_input, a_stray_caller_is_dropped_at_the_greeting, .on = ON_TCP, .logs = true,
+     .weft_only = true)
 {
     ROUND_TRIP(SMALL);
     for (int call = 0; me.rank == 0 && call < 20; call++) {
@@ -150,8 +150,8 @@ STORY(bad_input, a_stray_caller_is_dropped_at_the_greeting, .on = ON_TCP, .logs 
     ROUND_TRIP(LARGE);
 }
 
-STORY(bad_input, a_silent_caller_times_out_and_delays_no_one, .on = ON_DEFAULTS, .logs = true,
-      .weft_only = true, .env = "UCX_TLS=tcp WEFT_CONNECT_TIMEOUT=2s")
+TEST(bad_input, a_silent_caller_times_out_and_delays_no_one, .on = ON_DEFAULTS, .logs = true,
+     .weft_only = true, .env = "UCX_TLS=tcp WEFT_CONNECT_TIMEOUT=2s")
 {
     int fd = call_own_worker();
     BARRIER();

@@ -17,8 +17,8 @@ static ucs_status_t note_header(void *length, const void *header, size_t header_
     return UCS_OK;
 }
 
-STORY(bounds, of_an_active_messages_header_and_id, .on = ON_DEFAULTS, .ranks = 1, .weft_only = true,
-      .logs = true)
+TEST(bounds, of_an_active_messages_header_and_id, .on = ON_DEFAULTS, .ranks = 1, .weft_only = true,
+     .logs = true)
 {
     char *header = buffer_blank(AM_HEADER_MAX + 1);
     size_t length = 0;
@@ -48,8 +48,8 @@ static ucs_status_t note_data(void *length, const void *header, size_t header_le
     return UCS_OK;
 }
 
-STORY(bounds, of_an_active_message_that_must_be_eager, .on = ON_DEFAULTS, .weft_only = true,
-      .logs = true)
+TEST(bounds, of_an_active_message_that_must_be_eager, .on = ON_DEFAULTS, .weft_only = true,
+     .logs = true)
 {
     size_t length = 0;
     set_am_handler(0, note_data, &length, 0);
@@ -70,8 +70,8 @@ STORY(bounds, of_an_active_message_that_must_be_eager, .on = ON_DEFAULTS, .weft_
     munmap(zeros, GIB + 1);
 }
 
-STORY(bounds, of_an_eager_message, .on = ON_DEFAULTS, .weft_only = true,
-      .env = "UCX_RNDV_THRESH=inf")
+TEST(bounds, of_an_eager_message, .on = ON_DEFAULTS, .weft_only = true,
+     .env = "UCX_RNDV_THRESH=inf")
 {
     TRANSFER(4 * MIB, 1);
     TRANSFER(SMALL, 2);
@@ -82,8 +82,8 @@ STORY(bounds, of_an_eager_message, .on = ON_DEFAULTS, .weft_only = true,
     CHECK_EQ(traffic(NULL, "eager"), eager);
 }
 
-STORY(bounds, of_a_request_and_an_alignment, .on = ON_DEFAULTS, .ranks = 1, .given = GIVEN_NOTHING,
-      .weft_only = true, .logs = true)
+TEST(bounds, of_a_request_and_an_alignment, .on = ON_DEFAULTS, .ranks = 1, .given = GIVEN_NOTHING,
+     .weft_only = true, .logs = true)
 {
     ucp_params_t context = context_params();
     context.request_size = MIB + 1;
@@ -105,8 +105,8 @@ STORY(bounds, of_a_request_and_an_alignment, .on = ON_DEFAULTS, .ranks = 1, .giv
     CHECK_STATUS(finish(receive), UCS_ERR_CANCELED);
 }
 
-STORY(bounds, of_regions_in_a_context, .on = ON_DEFAULTS, .ranks = 1, .weft_only = true,
-      .logs = true)
+TEST(bounds, of_regions_in_a_context, .on = ON_DEFAULTS, .ranks = 1, .weft_only = true,
+     .logs = true)
 {
     ucp_mem_map_params_t empty = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH};
     ucp_mem_h last;

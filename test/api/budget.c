@@ -31,8 +31,8 @@ static void read_pattern(ucp_ep_h ep, size_t size, uint64_t seed)
     buffer_free(buffer);
 }
 
-STORY(budget, an_unread_stream_stops_and_holds_up_nothing_else, .on = ON_PEERS, .weft_only = true,
-      .env = TIGHT_BUDGET)
+TEST(budget, an_unread_stream_stops_and_holds_up_nothing_else, .on = ON_PEERS, .weft_only = true,
+     .env = TIGHT_BUDGET)
 {
     static void *writes[PIECES];
     ucp_ep_h other = new_endpoint(1 - me.rank);
@@ -69,8 +69,8 @@ static ucs_status_t note_reply_ep(void *ep, const void *header, size_t header_le
     return UCS_OK;
 }
 
-STORY(budget, a_stream_to_a_closed_endpoint_ends_though_a_reply_revived_it, .on = ON_PEERS,
-      .weft_only = true, .env = TIGHT_BUDGET)
+TEST(budget, a_stream_to_a_closed_endpoint_ends_though_a_reply_revived_it, .on = ON_PEERS,
+     .weft_only = true, .env = TIGHT_BUDGET)
 {
     ucp_ep_h ep = new_endpoint(1 - me.rank);
     ucp_ep_h revived = NULL;
@@ -91,8 +91,8 @@ STORY(budget, a_stream_to_a_closed_endpoint_ends_though_a_reply_revived_it, .on 
     }
 }
 
-STORY(budget, one_long_write_waits_for_its_reader, .on = ON_ANY_PATH, .weft_only = true,
-      .env = TIGHT_BUDGET)
+TEST(budget, one_long_write_waits_for_its_reader, .on = ON_ANY_PATH, .weft_only = true,
+     .env = TIGHT_BUDGET)
 {
     void *write =
         me.rank == 0 ? ucp_stream_send_nbx(me.ep, buffer_filled(FLOOD, 0), FLOOD, PLAIN) : NULL;
@@ -114,8 +114,8 @@ STORY(budget, one_long_write_waits_for_its_reader, .on = ON_ANY_PATH, .weft_only
     AWAIT(write);
 }
 
-STORY(budget, two_ranks_may_both_close_on_unread_streams, .on = ON_PEERS, .weft_only = true,
-      .env = TIGHT_BUDGET)
+TEST(budget, two_ranks_may_both_close_on_unread_streams, .on = ON_PEERS, .weft_only = true,
+     .env = TIGHT_BUDGET)
 {
     void *write = ucp_stream_send_nbx(me.ep, buffer_filled(FLOOD, 0), FLOOD, PLAIN);
     let_the_flood_rise();
@@ -179,8 +179,8 @@ static size_t flood_with_active_messages(bool kept, unsigned flags)
     return eager_bytes;
 }
 
-STORY(budget, kept_active_messages_turn_into_offers_until_there_is_room, .on = ON_PEERS,
-      .weft_only = true, .env = TIGHT_BUDGET)
+TEST(budget, kept_active_messages_turn_into_offers_until_there_is_room, .on = ON_PEERS,
+     .weft_only = true, .env = TIGHT_BUDGET)
 {
     size_t eager_bytes = flood_with_active_messages(true, 0);
     CHECK(eager_bytes >= MIB / 2);
@@ -195,8 +195,8 @@ STORY(budget, kept_active_messages_turn_into_offers_until_there_is_room, .on = O
     CHECK_EQ(flood_with_active_messages(false, 0), PIECES * PIECE);
 }
 
-STORY(budget, active_messages_stay_eager_if_none_is_kept_or_the_sender_insists, .on = ON_PEERS,
-      .weft_only = true, .env = "WEFT_UNEXPECTED_BUDGET=0")
+TEST(budget, active_messages_stay_eager_if_none_is_kept_or_the_sender_insists, .on = ON_PEERS,
+     .weft_only = true, .env = "WEFT_UNEXPECTED_BUDGET=0")
 {
     CHECK_EQ(flood_with_active_messages(false, 0), PIECES * PIECE);
     CHECK_EQ(flood_with_active_messages(true, UCP_AM_SEND_FLAG_EAGER), PIECES * PIECE);

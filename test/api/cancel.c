@@ -18,8 +18,8 @@ static void check_cancelled(void *send, const completion_t *done)
     CHECK_EQ(done->calls, 1);
 }
 
-STORY(cancel, an_unmatched_send_is_neither_received_nor_probed, .on = ON_ANY_MEMORY,
-      .weft_only = true)
+TEST(cancel, an_unmatched_send_is_neither_received_nor_probed, .on = ON_ANY_MEMORY,
+     .weft_only = true)
 {
     static const size_t synchronous_sizes[] = {0, SMALL, OFFERED};
     for (size_t i = 0; i <= COUNT_OF(synchronous_sizes); i++) {
@@ -47,7 +47,7 @@ STORY(cancel, an_unmatched_send_is_neither_received_nor_probed, .on = ON_ANY_MEM
     }
 }
 
-STORY(cancel, a_send_that_has_not_started_is_simply_dropped, .on = ON_PEERS, .weft_only = true)
+TEST(cancel, a_send_that_has_not_started_is_simply_dropped, .on = ON_PEERS, .weft_only = true)
 {
     if (me.rank == 0) {
         completion_t tagged;
@@ -65,7 +65,7 @@ STORY(cancel, a_send_that_has_not_started_is_simply_dropped, .on = ON_PEERS, .we
 }
 
 /* More in all than a link has claim words, so they must come back. */
-STORY(cancel, on_one_host_it_needs_nothing_of_the_peer, .on = ON_SM, .weft_only = true)
+TEST(cancel, on_one_host_it_needs_nothing_of_the_peer, .on = ON_SM, .weft_only = true)
 {
     enum {
         ROUNDS = 6,
@@ -104,8 +104,8 @@ STORY(cancel, on_one_host_it_needs_nothing_of_the_peer, .on = ON_SM, .weft_only 
     }
 }
 
-STORY(cancel, a_message_that_a_probe_has_reserved_still_arrives, .on = ON_ANY_PATH,
-      .weft_only = true)
+TEST(cancel, a_message_that_a_probe_has_reserved_still_arrives, .on = ON_ANY_PATH,
+     .weft_only = true)
 {
     char *buffer = me.rank == 0 ? buffer_filled(LARGE, 1) : buffer_blank(LARGE);
     void *send = me.rank == 0 ? post_send(buffer, LARGE, TAG) : NULL;
@@ -122,8 +122,8 @@ STORY(cancel, a_message_that_a_probe_has_reserved_still_arrives, .on = ON_ANY_PA
 }
 
 /* UCXX cancels what is left when it closes. */
-STORY(cancel, a_send_that_has_outlived_its_endpoint_can_be_cancelled, .on = ON_PEERS,
-      .weft_only = true)
+TEST(cancel, a_send_that_has_outlived_its_endpoint_can_be_cancelled, .on = ON_PEERS,
+     .weft_only = true)
 {
     if (me.rank == 0) {
         completion_t done = {0};
@@ -136,7 +136,7 @@ STORY(cancel, a_send_that_has_outlived_its_endpoint_can_be_cancelled, .on = ON_P
     CHECK(!has_arrived(TAG));
 }
 
-STORY(cancel, in_a_race_with_the_receive_both_sides_agree, .on = ON_ANY_MEMORY, .weft_only = true)
+TEST(cancel, in_a_race_with_the_receive_both_sides_agree, .on = ON_ANY_MEMORY, .weft_only = true)
 {
     uint64_t random = 1 + (uint64_t)me.rank;
     char *buffer = buffer_blank(OFFERED);
@@ -227,7 +227,7 @@ static void check_numbered(kind_t kind, size_t i, bool sent)
 
 /* An idle peer leaves them in every kind of queue: the link's, the endpoint's, and that for credit.
  */
-STORY(cancel, of_queued_sends_exactly_the_others_arrive, .on = ON_PEERS, .weft_only = true)
+TEST(cancel, of_queued_sends_exactly_the_others_arrive, .on = ON_PEERS, .weft_only = true)
 {
     char *pattern = buffer_filled(QUEUED + QUEUED_SIZE, 0);
     set_am_handler(ID, note_message, NULL, 0);

@@ -26,7 +26,7 @@ static const char *values_of(ucp_config_t *config)
 }
 
 /* UCXX drops four characters of every line, and splits the rest at the first '='. */
-STORY(config, values_print_as_bare_assignments, ALONE)
+TEST(config, values_print_as_bare_assignments, ALONE)
 {
     const char *text = values_of(read_config(NULL, NULL));
     CHECK_CONTAINS(text, "UCX_TLS=all\n");
@@ -36,7 +36,7 @@ STORY(config, values_print_as_bare_assignments, ALONE)
     }
 }
 
-STORY(config, the_title_and_the_help_are_comments, ALONE)
+TEST(config, the_title_and_the_help_are_comments, ALONE)
 {
     const char *text =
         print_and_release(read_config(NULL, NULL),
@@ -46,7 +46,7 @@ STORY(config, the_title_and_the_help_are_comments, ALONE)
     CHECK(occurrences(text, "\n#") > occurrences(text, "\nUCX_"));
 }
 
-STORY(config, a_change_overrides_the_environment, ALONE, .env = "UCX_TLS=tcp UCX_SEG_SIZE=2M")
+TEST(config, a_change_overrides_the_environment, ALONE, .env = "UCX_TLS=tcp UCX_SEG_SIZE=2M")
 {
     CHECK_CONTAINS(values_of(read_config(NULL, NULL)), "UCX_TLS=tcp\n");
 
@@ -61,8 +61,8 @@ STORY(config, a_change_overrides_the_environment, ALONE, .env = "UCX_TLS=tcp UCX
     CHECK_CONTAINS(text, "UCX_SEG_SIZE=3M\n");
 }
 
-STORY(config, a_prefixed_variable_wins, ALONE,
-      .env = "UCX_TLS=tcp MPI_UCX_TLS=self UCX_NET_DEVICES=lo")
+TEST(config, a_prefixed_variable_wins, ALONE,
+     .env = "UCX_TLS=tcp MPI_UCX_TLS=self UCX_NET_DEVICES=lo")
 {
     const char *text = values_of(read_config("MPI", NULL));
     CHECK_CONTAINS(text, "TLS=self\n");
@@ -70,13 +70,13 @@ STORY(config, a_prefixed_variable_wins, ALONE,
     CHECK_CONTAINS(values_of(read_config("OSHMEM", NULL)), "TLS=tcp\n");
 }
 
-STORY(config, a_missing_file_is_ignored, ALONE)
+TEST(config, a_missing_file_is_ignored, ALONE)
 {
     CHECK_CONTAINS(values_of(read_config(NULL, "/nonexistent/ucx.conf")), "UCX_TLS=all\n");
 }
 
-STORY(config, a_file_is_read_and_the_environment_wins, ALONE, .env = "UCX_NET_DEVICES=lo",
-      .weft_only = true)
+TEST(config, a_file_is_read_and_the_environment_wins, ALONE, .env = "UCX_NET_DEVICES=lo",
+     .weft_only = true)
 {
     FILE *file = capture();
     char path[32];
@@ -90,7 +90,7 @@ STORY(config, a_file_is_read_and_the_environment_wins, ALONE, .env = "UCX_NET_DE
     fclose(file);
 }
 
-STORY(config, the_context_takes_a_copy, .on = ON_DEFAULTS, .given = GIVEN_NOTHING)
+TEST(config, the_context_takes_a_copy, .on = ON_DEFAULTS, .given = GIVEN_NOTHING)
 {
     ucp_config_t *config = read_config(NULL, NULL);
     ucp_params_t params = context_params();
@@ -106,15 +106,15 @@ STORY(config, the_context_takes_a_copy, .on = ON_DEFAULTS, .given = GIVEN_NOTHIN
     CHECK_CARRIED_BY("tcp", SMALL);
 }
 
-STORY(config, what_ucxx_sets_on_import_is_accepted, .on = ON_DEFAULTS,
-      .env = "UCX_MEMTYPE_CACHE=n UCX_RNDV_THRESH=8192 UCX_RNDV_FRAG_MEM_TYPE=cuda "
-             "UCX_MAX_RNDV_RAILS=1 UCX_CUDA_COPY_MAX_REG_RATIO=1.0")
+TEST(config, what_ucxx_sets_on_import_is_accepted, .on = ON_DEFAULTS,
+     .env = "UCX_MEMTYPE_CACHE=n UCX_RNDV_THRESH=8192 UCX_RNDV_FRAG_MEM_TYPE=cuda "
+            "UCX_MAX_RNDV_RAILS=1 UCX_CUDA_COPY_MAX_REG_RATIO=1.0")
 {
     ROUND_TRIP(LARGE);
 }
 
-STORY(config, a_port_range_may_begin_among_the_privileged_ports, .on = ON_DEFAULTS,
-      .given = GIVEN_NOTHING, .weft_only = true, .env = "UCX_TLS=tcp UCX_TCP_PORT_RANGE=1-65535")
+TEST(config, a_port_range_may_begin_among_the_privileged_ports, .on = ON_DEFAULTS,
+     .given = GIVEN_NOTHING, .weft_only = true, .env = "UCX_TLS=tcp UCX_TCP_PORT_RANGE=1-65535")
 {
     drop_capability(CAP_NET_BIND_SERVICE);
     start_worker();
@@ -122,7 +122,7 @@ STORY(config, a_port_range_may_begin_among_the_privileged_ports, .on = ON_DEFAUL
     ROUND_TRIP(SMALL);
 }
 
-STORY(config, a_bad_change_is_refused_by_name_and_changes_nothing, ALONE, .logs = true)
+TEST(config, a_bad_change_is_refused_by_name_and_changes_nothing, ALONE, .logs = true)
 {
     static const char *const changes[][2] = {
         {"RNDV_THRESH", "large"}, {"RNDV_SCHEME", "pigeon"}, {"MEMTYPE_CACHE", "perhaps"}};
@@ -136,8 +136,8 @@ STORY(config, a_bad_change_is_refused_by_name_and_changes_nothing, ALONE, .logs 
     CHECK_CONTAINS(values_of(config), "UCX_RNDV_SCHEME=auto\n");
 }
 
-STORY(config, a_bad_variable_stops_the_start_by_name, ALONE, .logs = true,
-      .env = "UCX_RNDV_THRESH=large")
+TEST(config, a_bad_variable_stops_the_start_by_name, ALONE, .logs = true,
+     .env = "UCX_RNDV_THRESH=large")
 {
     ucp_config_t *config;
     CHECK_STATUS(ucp_config_read(NULL, NULL, &config), UCS_ERR_INVALID_PARAM);
@@ -149,14 +149,14 @@ STORY(config, a_bad_variable_stops_the_start_by_name, ALONE, .logs = true,
     CHECK_LOGGED("RNDV_THRESH");
 }
 
-STORY(config, a_near_miss_gets_a_suggestion, .on = ON_DEFAULTS, .ranks = 1, .logs = true,
-      .env = "UCX_RNDV_TRESH=8K", .weft_only = true)
+TEST(config, a_near_miss_gets_a_suggestion, .on = ON_DEFAULTS, .ranks = 1, .logs = true,
+     .env = "UCX_RNDV_TRESH=8K", .weft_only = true)
 {
     CHECK_LOGGED("UCX_RNDV_THRESH");
 }
 
-STORY(config, a_list_of_no_known_transport_stops_the_start, ALONE, .logs = true,
-      .env = "UCX_TLS=pigeon")
+TEST(config, a_list_of_no_known_transport_stops_the_start, ALONE, .logs = true,
+     .env = "UCX_TLS=pigeon")
 {
     ucp_params_t params = context_params();
     ucp_context_h context;

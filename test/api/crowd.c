@@ -61,7 +61,7 @@ static void hear_each_after_a_silence(void)
             speak(&crowd, (int)(turn * 17 % CROWD), size, turn);
             continue;
         }
-        if (story->wakes_up) {
+        if (test->wakes_up) {
             sleep_until_arrival(turn);
         }
         RECEIVE(size, turn);
@@ -72,13 +72,13 @@ static void hear_each_after_a_silence(void)
     }
 }
 
-STORY(crowd, a_quiet_peer_is_still_heard, .on = ON_PEERS, .given = GIVEN_WORKER, .weft_only = true)
+TEST(crowd, a_quiet_peer_is_still_heard, .on = ON_PEERS, .given = GIVEN_WORKER, .weft_only = true)
 {
     hear_each_after_a_silence();
 }
 
-STORY(crowd, a_quiet_peer_still_wakes_a_sleeper, .on = ON_PEERS, .given = GIVEN_WORKER,
-      .wakes_up = true, .weft_only = true)
+TEST(crowd, a_quiet_peer_still_wakes_a_sleeper, .on = ON_PEERS, .given = GIVEN_WORKER,
+     .wakes_up = true, .weft_only = true)
 {
     hear_each_after_a_silence();
 }
@@ -95,7 +95,7 @@ static void offer_many(void **sends, const char *out)
     }
 }
 
-STORY(crowd, thousands_of_rendezvous_may_wait_at_once, .on = ON_ANY_MEMORY)
+TEST(crowd, thousands_of_rendezvous_may_wait_at_once, .on = ON_ANY_MEMORY)
 {
     static void *requests[2][MANY];
     void **own = requests[me.rank];
@@ -115,8 +115,8 @@ STORY(crowd, thousands_of_rendezvous_may_wait_at_once, .on = ON_ANY_MEMORY)
     CHECK_PATTERN(buffer, (size_t)MANY * SIZE, 5);
 }
 
-STORY(crowd, a_send_that_was_cancelled_by_a_forced_close_is_never_received_as_good,
-      .on = ON_ANY_MEMORY, .weft_only = true)
+TEST(crowd, a_send_that_was_cancelled_by_a_forced_close_is_never_received_as_good,
+     .on = ON_ANY_MEMORY, .weft_only = true)
 {
     static void *sends[MANY];
     char *buffer = buffer_filled((size_t)MANY * SIZE, 5);
@@ -185,8 +185,8 @@ static ucs_status_t write_to_all(void *arg, const void *header, size_t header_le
     return UCS_OK;
 }
 
-STORY(crowd, a_handler_may_write_to_peers_that_have_been_quiet, .on = ON_SM, .ranks = 1,
-      .given = GIVEN_WORKER, .weft_only = true)
+TEST(crowd, a_handler_may_write_to_peers_that_have_been_quiet, .on = ON_SM, .ranks = 1,
+     .given = GIVEN_WORKER, .weft_only = true)
 {
     hub_t hub;
     gather(&hub, MEMBERS_MAX, write_to_all);
@@ -207,8 +207,8 @@ static ucs_status_t connect_to_self(void *arg, const void *header, size_t header
     return UCS_OK;
 }
 
-STORY(crowd, a_handler_may_connect_to_its_own_worker_as_a_peer_goes, .on = ON_TCP, .ranks = 1,
-      .given = GIVEN_WORKER, .weft_only = true)
+TEST(crowd, a_handler_may_connect_to_its_own_worker_as_a_peer_goes, .on = ON_TCP, .ranks = 1,
+     .given = GIVEN_WORKER, .weft_only = true)
 {
     hub_t hub;
     gather(&hub, 3, connect_to_self);

@@ -45,14 +45,14 @@ static void transfer_between(layout_kind_t from, layout_kind_t to)
     }
 }
 
-STORY(datatype, iov_gathers_and_scatters, .on = ON_ANY_MEMORY)
+TEST(datatype, iov_gathers_and_scatters, .on = ON_ANY_MEMORY)
 {
     transfer_between(LAYOUT_IOV, LAYOUT_CONTIGUOUS);
     transfer_between(LAYOUT_CONTIGUOUS, LAYOUT_IOV);
     transfer_between(LAYOUT_IOV, LAYOUT_IOV);
 }
 
-STORY(datatype, generic_packs_and_unpacks, .on = ON_ANY_PROTOCOL)
+TEST(datatype, generic_packs_and_unpacks, .on = ON_ANY_PROTOCOL)
 {
     for (layout_kind_t other = 0; other < LAYOUT_GENERIC; other++) {
         transfer_between(LAYOUT_GENERIC, other);
@@ -61,7 +61,7 @@ STORY(datatype, generic_packs_and_unpacks, .on = ON_ANY_PROTOCOL)
     transfer_between(LAYOUT_GENERIC, LAYOUT_GENERIC);
 }
 
-STORY(datatype, a_count_is_of_elements_and_a_length_of_bytes, .on = ON_ANY_PATH)
+TEST(datatype, a_count_is_of_elements_and_a_length_of_bytes, .on = ON_ANY_PATH)
 {
     if (me.rank == 0) {
         AWAIT(ucp_tag_send_nbx(me.ep, buffer_filled(120, 1), 10, 1,
@@ -78,7 +78,7 @@ STORY(datatype, a_count_is_of_elements_and_a_length_of_bytes, .on = ON_ANY_PATH)
     CHECK_BLANK(buffer + 120, 40);
 }
 
-STORY(datatype, an_iov_may_be_longer_than_a_system_call_takes, .on = ON_ANY_PROTOCOL)
+TEST(datatype, an_iov_may_be_longer_than_a_system_call_takes, .on = ON_ANY_PROTOCOL)
 {
     enum {
         PIECES = 3000,
@@ -102,7 +102,7 @@ STORY(datatype, an_iov_may_be_longer_than_a_system_call_takes, .on = ON_ANY_PROT
     free(pieces);
 }
 
-STORY(datatype, truncation_stays_inside_every_layout, .on = ON_ANY_PROTOCOL)
+TEST(datatype, truncation_stays_inside_every_layout, .on = ON_ANY_PROTOCOL)
 {
     for (layout_kind_t kind = 0; kind < LAYOUT_KINDS; kind++) {
         for (size_t i = 1; i < COUNT_OF(sizes); i++) {
@@ -117,7 +117,7 @@ STORY(datatype, truncation_stays_inside_every_layout, .on = ON_ANY_PROTOCOL)
     }
 }
 
-STORY(datatype, an_unpack_error_ends_the_receive, .on = ON_ANY_PROTOCOL, .weft_only = true)
+TEST(datatype, an_unpack_error_ends_the_receive, .on = ON_ANY_PROTOCOL, .weft_only = true)
 {
     for (size_t i = 1; i < COUNT_OF(sizes); i++) {
         if (me.rank == 0) {
@@ -133,8 +133,8 @@ STORY(datatype, an_unpack_error_ends_the_receive, .on = ON_ANY_PROTOCOL, .weft_o
     TRANSFER(SMALL, 99);
 }
 
-STORY(datatype, a_cancelled_generic_receive_is_finished, .on = ON_DEFAULTS, .ranks = 1,
-      .weft_only = true)
+TEST(datatype, a_cancelled_generic_receive_is_finished, .on = ON_DEFAULTS, .ranks = 1,
+     .weft_only = true)
 {
     layout_t *layout = layout_blank(LAYOUT_GENERIC, SMALL);
     void *receive = receive_layout(layout, 1);
@@ -143,7 +143,7 @@ STORY(datatype, a_cancelled_generic_receive_is_finished, .on = ON_DEFAULTS, .ran
     layout_free(layout);
 }
 
-STORY(datatype, a_query_gives_the_packed_size, .on = ON_DEFAULTS, .logs = true, .ranks = 1)
+TEST(datatype, a_query_gives_the_packed_size, .on = ON_DEFAULTS, .logs = true, .ranks = 1)
 {
     for (layout_kind_t kind = 0; kind < LAYOUT_KINDS; kind++) {
         layout_t *layout = layout_blank(kind, 1000);
@@ -164,7 +164,7 @@ STORY(datatype, a_query_gives_the_packed_size, .on = ON_DEFAULTS, .logs = true, 
 }
 
 /* Open MPI destroys handles that it never created, and MPICH destroys its own after cleanup. */
-STORY(datatype, any_handle_may_be_destroyed_at_any_time, .on = ON_DEFAULTS, .ranks = 1)
+TEST(datatype, any_handle_may_be_destroyed_at_any_time, .on = ON_DEFAULTS, .ranks = 1)
 {
     layout_t *layout = layout_blank(LAYOUT_GENERIC, SMALL);
     CHECK_EQ(layout->datatype & UCP_DATATYPE_CLASS_MASK, UCP_DATATYPE_GENERIC);

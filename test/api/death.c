@@ -1,4 +1,4 @@
-/* Many deaths in one story. Rank 0 survives them. Rank 1 never uses the library: it forks the
+/* Many deaths in one test. Rank 0 survives them. Rank 1 never uses the library: it forks the
  * peers, and kills them. */
 #include "harness/child.h"
 #include "harness/harness.h"
@@ -224,7 +224,7 @@ static void check_the_aftermath(void)
     progress_a_while();
     CHECK_BLANK(part.buffer, BULK);
     CHECK_EQ(part.done.calls, UCS_PTR_IS_PTR(part.request));
-    CHECK_EQ(me.error.calls, story->handles_errors);
+    CHECK_EQ(me.error.calls, test->handles_errors);
 }
 
 /* Returns whether the exchange was still under way when the peer died. */
@@ -265,7 +265,7 @@ static void lose_peers_at_every_step(void)
     bool brief = setup_is("rc_verbs") && !is_full_run();
     for (script->exchange = 0; script->exchange < EXCHANGES; script->exchange++) {
         for (script->origin = 0; script->origin < 2; script->origin++) {
-            if (brief && script->origin != story->handles_errors) {
+            if (brief && script->origin != test->handles_errors) {
                 continue;
             }
             for (int steps = brief ? 2 : 0;
@@ -278,14 +278,14 @@ static void lose_peers_at_every_step(void)
     sem_post(&script->for_nursery);
 }
 
-STORY(death, at_any_step_of_any_exchange_ends_it_once, .on = ON_PEERS, .given = GIVEN_NOTHING,
-      .weft_only = true, .logs = true, .handles_errors = true)
+TEST(death, at_any_step_of_any_exchange_ends_it_once, .on = ON_PEERS, .given = GIVEN_NOTHING,
+     .weft_only = true, .logs = true, .handles_errors = true)
 {
     lose_peers_at_every_step();
 }
 
-STORY(death, at_any_step_without_error_handling_too, .on = ON_PEERS | ON_RNDV,
-      .given = GIVEN_NOTHING, .weft_only = true, .logs = true)
+TEST(death, at_any_step_without_error_handling_too, .on = ON_PEERS | ON_RNDV,
+     .given = GIVEN_NOTHING, .weft_only = true, .logs = true)
 {
     lose_peers_at_every_step();
 }
@@ -366,8 +366,8 @@ static bool serve_one(char *buffer)
     return true;
 }
 
-STORY(death, a_server_stays_flat_while_its_clients_are_killed_and_restarted, .on = ON_SM,
-      .given = GIVEN_NOTHING, .weft_only = true, .logs = true)
+TEST(death, a_server_stays_flat_while_its_clients_are_killed_and_restarted, .on = ON_SM,
+     .given = GIVEN_NOTHING, .weft_only = true, .logs = true)
 {
     const int restarts[] = {CLIENTS, is_full_run() ? 1000 : 24};
     size_t heap[COUNT_OF(restarts)] = {0};
@@ -439,8 +439,8 @@ static void gather_reply_eps_from(int caller)
     BARRIER();
 }
 
-STORY(death, old_reply_endpoints_are_reclaimed_and_their_handles_refused, .on = ON_PEERS,
-      .ranks = 3, .given = GIVEN_WORKER, .weft_only = true, .logs = true)
+TEST(death, old_reply_endpoints_are_reclaimed_and_their_handles_refused, .on = ON_PEERS, .ranks = 3,
+     .given = GIVEN_WORKER, .weft_only = true, .logs = true)
 {
     set_am_handler(ID, keep_reply_ep, NULL, 0);
     BARRIER();
@@ -490,8 +490,8 @@ static void expire_under_a_caller(void *request, ucs_status_t status,
     PROGRESS_UNTIL(reply_count > HANDLES);
 }
 
-STORY(death, a_reply_endpoint_may_expire_while_its_caller_waits_for_the_lock, .on = ON_PEERS,
-      .ranks = 3, .given = GIVEN_WORKER, .threaded = true, .weft_only = true, .logs = true)
+TEST(death, a_reply_endpoint_may_expire_while_its_caller_waits_for_the_lock, .on = ON_PEERS,
+     .ranks = 3, .given = GIVEN_WORKER, .threaded = true, .weft_only = true, .logs = true)
 {
     set_am_handler(ID, keep_reply_ep, NULL, 0);
     BARRIER();

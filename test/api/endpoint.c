@@ -23,7 +23,7 @@ static void receive_burst(void)
     }
 }
 
-STORY(endpoint, a_receiver_needs_no_endpoint, .on = ON_PEERS | ON_RNDV, .given = GIVEN_WORKER)
+TEST(endpoint, a_receiver_needs_no_endpoint, .on = ON_PEERS | ON_RNDV, .given = GIVEN_WORKER)
 {
     if (me.rank == 0) {
         me.ep = new_endpoint(1);
@@ -32,7 +32,7 @@ STORY(endpoint, a_receiver_needs_no_endpoint, .on = ON_PEERS | ON_RNDV, .given =
     TRANSFER(LARGE, 2);
 }
 
-STORY(endpoint, connects_may_cross, .on = ON_PEERS, .given = GIVEN_NOTHING)
+TEST(endpoint, connects_may_cross, .on = ON_PEERS, .given = GIVEN_NOTHING)
 {
     /* Each new pair of workers draws new identities, so each side gets to win. */
     for (int round = 0; round < 8; round++) {
@@ -44,7 +44,7 @@ STORY(endpoint, connects_may_cross, .on = ON_PEERS, .given = GIVEN_NOTHING)
     }
 }
 
-STORY(endpoint, four_ranks_all_connect_at_once, .on = ON_PEERS, .ranks = 4)
+TEST(endpoint, four_ranks_all_connect_at_once, .on = ON_PEERS, .ranks = 4)
 {
     void *sends[MAX_RANKS] = {0};
     char *buffer = buffer_filled(100 * KIB, (ucp_tag_t)me.rank);
@@ -60,7 +60,7 @@ STORY(endpoint, four_ranks_all_connect_at_once, .on = ON_PEERS, .ranks = 4)
     }
 }
 
-STORY(endpoint, a_worker_reaches_itself_whatever_the_settings, .on = ON_ANY_PATH, .ranks = 1)
+TEST(endpoint, a_worker_reaches_itself_whatever_the_settings, .on = ON_ANY_PATH, .ranks = 1)
 {
     void *send = post_send(buffer_filled(LARGE, 1), LARGE, 1);
     SEND(SMALL, 2);
@@ -70,7 +70,7 @@ STORY(endpoint, a_worker_reaches_itself_whatever_the_settings, .on = ON_ANY_PATH
     CHECK_CARRIED_BY("self", LARGE + SMALL);
 }
 
-STORY(endpoint, several_to_one_peer_close_one_by_one, .on = ON_ANY_PATH)
+TEST(endpoint, several_to_one_peer_close_one_by_one, .on = ON_ANY_PATH)
 {
     enum {
         COUNT = 5
@@ -89,8 +89,8 @@ STORY(endpoint, several_to_one_peer_close_one_by_one, .on = ON_ANY_PATH)
     }
 }
 
-STORY(endpoint, closing_one_side_leaves_the_other_working, .on = ON_PEERS, .handles_errors = true,
-      .weft_only = true)
+TEST(endpoint, closing_one_side_leaves_the_other_working, .on = ON_PEERS, .handles_errors = true,
+     .weft_only = true)
 {
     ROUND_TRIP(SMALL);
     if (me.rank == 1) {
@@ -102,7 +102,7 @@ STORY(endpoint, closing_one_side_leaves_the_other_working, .on = ON_PEERS, .hand
     CHECK_EQ(me.error.calls, 0);
 }
 
-STORY(endpoint, a_closed_one_can_be_made_again, .on = ON_PEERS)
+TEST(endpoint, a_closed_one_can_be_made_again, .on = ON_PEERS)
 {
     for (int round = 0; round < 10; round++) {
         ROUND_TRIP(SMALL);
@@ -112,7 +112,7 @@ STORY(endpoint, a_closed_one_can_be_made_again, .on = ON_PEERS)
     }
 }
 
-STORY(endpoint, an_unused_one_flushes_and_closes, .on = ON_ANY_PATH)
+TEST(endpoint, an_unused_one_flushes_and_closes, .on = ON_ANY_PATH)
 {
     if (me.rank == 0) {
         CHECK_OK(flush());
@@ -121,7 +121,7 @@ STORY(endpoint, an_unused_one_flushes_and_closes, .on = ON_ANY_PATH)
     }
 }
 
-STORY(endpoint, after_a_flush_the_sender_need_not_progress, .on = ON_PEERS)
+TEST(endpoint, after_a_flush_the_sender_need_not_progress, .on = ON_PEERS)
 {
     /* UCX's flush of a worker waits only for remote memory access. */
     for (int whole_worker = 0; whole_worker < (on_weft() ? 2 : 1); whole_worker++) {
@@ -141,7 +141,7 @@ STORY(endpoint, after_a_flush_the_sender_need_not_progress, .on = ON_PEERS)
     }
 }
 
-STORY(endpoint, a_flush_does_not_wait_for_an_unmatched_rendezvous, .on = ON_ANY_PROTOCOL)
+TEST(endpoint, a_flush_does_not_wait_for_an_unmatched_rendezvous, .on = ON_ANY_PROTOCOL)
 {
     void *send = NULL;
     if (me.rank == 0) {
@@ -154,7 +154,7 @@ STORY(endpoint, a_flush_does_not_wait_for_an_unmatched_rendezvous, .on = ON_ANY_
     me.rank == 0 ? AWAIT(send) : RECEIVE(LARGE, 1);
 }
 
-STORY(endpoint, a_graceful_close_delivers_what_was_sent, .on = ON_ANY_PATH)
+TEST(endpoint, a_graceful_close_delivers_what_was_sent, .on = ON_ANY_PATH)
 {
     if (me.rank == 0) {
         completion_t done;
@@ -168,8 +168,8 @@ STORY(endpoint, a_graceful_close_delivers_what_was_sent, .on = ON_ANY_PATH)
     }
 }
 
-STORY(endpoint, a_graceful_close_does_not_wait_for_an_unmatched_rendezvous, .on = ON_PEERS,
-      .weft_only = true)
+TEST(endpoint, a_graceful_close_does_not_wait_for_an_unmatched_rendezvous, .on = ON_PEERS,
+     .weft_only = true)
 {
     void *send = NULL;
     char *buffer = me.rank == 0 ? buffer_filled(LARGE, 1) : buffer_blank(LARGE);
@@ -192,7 +192,7 @@ STORY(endpoint, a_graceful_close_does_not_wait_for_an_unmatched_rendezvous, .on 
     }
 }
 
-STORY(endpoint, a_forced_close_cancels_without_the_peer, .on = ON_PEERS, .handles_errors = true)
+TEST(endpoint, a_forced_close_cancels_without_the_peer, .on = ON_PEERS, .handles_errors = true)
 {
     ROUND_TRIP(SMALL);
     BARRIER();
@@ -212,7 +212,7 @@ STORY(endpoint, a_forced_close_cancels_without_the_peer, .on = ON_PEERS, .handle
     IDLE_BARRIER();
 }
 
-STORY(endpoint, the_older_forms_flush_and_close, .on = ON_PEERS, .handles_errors = true)
+TEST(endpoint, the_older_forms_flush_and_close, .on = ON_PEERS, .handles_errors = true)
 {
     enum {
         FORMS = 4
@@ -261,7 +261,7 @@ static size_t send_until_stalled(void)
 }
 
 /* MPICH 5 has no barrier between its last send and destroying the worker. */
-STORY(endpoint, a_completed_send_survives_its_worker, .on = ON_PEERS, .weft_only = true)
+TEST(endpoint, a_completed_send_survives_its_worker, .on = ON_PEERS, .weft_only = true)
 {
     ROUND_TRIP(SMALL);
     BARRIER();
@@ -282,7 +282,7 @@ STORY(endpoint, a_completed_send_survives_its_worker, .on = ON_PEERS, .weft_only
     }
 }
 
-STORY(endpoint, closing_towards_a_worker_that_has_gone_ends, .on = ON_PEERS, .weft_only = true)
+TEST(endpoint, closing_towards_a_worker_that_has_gone_ends, .on = ON_PEERS, .weft_only = true)
 {
     ucp_ep_h unused = new_endpoint(1 - me.rank);
     ROUND_TRIP(SMALL);
@@ -303,7 +303,7 @@ STORY(endpoint, closing_towards_a_worker_that_has_gone_ends, .on = ON_PEERS, .we
     }
 }
 
-STORY(endpoint, ranks_may_leave_in_any_order, .on = ON_PEERS, .ranks = 4, .weft_only = true)
+TEST(endpoint, ranks_may_leave_in_any_order, .on = ON_PEERS, .ranks = 4, .weft_only = true)
 {
     char *buffer = buffer_filled(16, 1);
     for (int round = 0; round < 1 + 20 * me.rank; round++) {
@@ -343,9 +343,9 @@ static void say_goodbye_and_leave(void)
 }
 
 /* As Dask shuts down: nobody reads the last messages, and some of their peers have gone. */
-STORY(endpoint, a_cluster_that_leaves_at_random_is_silent_and_leaves_nothing, .on = ON_PEERS,
-      .ranks = 4, .given = GIVEN_NOTHING, .weft_only = true, .handles_errors = true,
-      .wakes_up = true, .threaded = true)
+TEST(endpoint, a_cluster_that_leaves_at_random_is_silent_and_leaves_nothing, .on = ON_PEERS,
+     .ranks = 4, .given = GIVEN_NOTHING, .weft_only = true, .handles_errors = true,
+     .wakes_up = true, .threaded = true)
 {
     uint64_t random = 1 + (uint64_t)me.rank;
     int descriptors = open_descriptors();
@@ -365,7 +365,7 @@ STORY(endpoint, a_cluster_that_leaves_at_random_is_silent_and_leaves_nothing, .o
     }
 }
 
-STORY(endpoint, destroying_a_worker_reclaims_all_that_is_open, .on = ON_PEERS, .weft_only = true)
+TEST(endpoint, destroying_a_worker_reclaims_all_that_is_open, .on = ON_PEERS, .weft_only = true)
 {
     ROUND_TRIP(SMALL);
     SEND(SMALL, 1);
@@ -378,8 +378,8 @@ STORY(endpoint, destroying_a_worker_reclaims_all_that_is_open, .on = ON_PEERS, .
 }
 
 /* The sender takes the copy on, and then stays away for longer than a closing worker lingers. */
-STORY(endpoint, no_write_lands_in_a_gpu_buffer_after_its_worker_is_destroyed, .on = ON_GPU,
-      .weft_only = true)
+TEST(endpoint, no_write_lands_in_a_gpu_buffer_after_its_worker_is_destroyed, .on = ON_GPU,
+     .weft_only = true)
 {
     require_two_gpu_ranks_of_one_host();
     const char *scheme = getenv("UCX_RNDV_SCHEME");
@@ -417,8 +417,8 @@ STORY(endpoint, no_write_lands_in_a_gpu_buffer_after_its_worker_is_destroyed, .o
     }
 }
 
-STORY(endpoint, failover_is_refused_rather_than_pretended, .on = ON_DEFAULTS, .ranks = 1,
-      .given = GIVEN_WORKER, .weft_only = true, .logs = true)
+TEST(endpoint, failover_is_refused_rather_than_pretended, .on = ON_DEFAULTS, .ranks = 1,
+     .given = GIVEN_WORKER, .weft_only = true, .logs = true)
 {
     ucp_ep_params_t params = endpoint_params(stage->ranks[0].address);
     params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;

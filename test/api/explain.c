@@ -69,8 +69,8 @@ static void check_follows(const row_t *row, size_t size)
     BARRIER();
 }
 
-STORY(explain, both_ends_of_each_row_go_as_it_says, .on = ON_PEERS | ON_RNDV | ON_GPU,
-      .weft_only = true)
+TEST(explain, both_ends_of_each_row_go_as_it_says, .on = ON_PEERS | ON_RNDV | ON_GPU,
+     .weft_only = true)
 {
     ROUND_TRIP(LARGE); /* finds out whether the host allows direct copies */
     row_t rows[4];

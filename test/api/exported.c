@@ -193,7 +193,7 @@ static void send_and_receive(loan_t *loan)
     }
 }
 
-STORY(exported, messages_go_from_and_to_the_exporters_memory, .on = ON_PEERS, THREE)
+TEST(exported, messages_go_from_and_to_the_exporters_memory, .on = ON_PEERS, THREE)
 {
     for_each_kind(send_and_receive);
 }
@@ -221,7 +221,7 @@ static void gather_and_scatter(loan_t *loan)
     }
 }
 
-STORY(exported, so_do_the_entries_of_an_iov, .on = ON_PEERS, THREE)
+TEST(exported, so_do_the_entries_of_an_iov, .on = ON_PEERS, THREE)
 {
     for_each_kind(gather_and_scatter);
 }
@@ -299,7 +299,7 @@ static void put_and_get(loan_t *loan)
     }
 }
 
-STORY(exported, so_do_puts_and_gets, .on = ON_PEERS, THREE)
+TEST(exported, so_do_puts_and_gets, .on = ON_PEERS, THREE)
 {
     for_each_kind(put_and_get);
 }
@@ -329,7 +329,7 @@ static void access_through_importer(loan_t *loan)
         CHECK_PATTERN(loan->address, SIZE, 9);
 }
 
-STORY(exported, the_importers_key_leads_to_the_exporters_memory, .on = ON_PEERS, THREE)
+TEST(exported, the_importers_key_leads_to_the_exporters_memory, .on = ON_PEERS, THREE)
 {
     for_each_kind(access_through_importer);
 }
@@ -343,7 +343,7 @@ static void *fetch_and_add(const loan_t *loan, ucp_rkey_h rkey, uint64_t *old)
               .datatype = ucp_dt_make_contig(8), .reply_buffer = old));
 }
 
-STORY(exported, an_atomic_needs_memory_that_the_importer_can_map, .on = ON_SM, THREE, .logs = true)
+TEST(exported, an_atomic_needs_memory_that_the_importer_can_map, .on = ON_SM, THREE, .logs = true)
 {
     for (region_kind_t kind = setup.denies_cma; kind <= REGION_ALLOCATED; kind++) {
         loan_t loan = lend(kind, ANY_ACCESS);
@@ -414,7 +414,7 @@ static void unmap_first(loan_t *loan)
     check_that_nothing_succeeds(loan, rkey, posted, "its owner has unmapped it");
 }
 
-STORY(exported, all_fails_once_the_exporter_has_unmapped, .on = ON_PEERS, THREE, .logs = true)
+TEST(exported, all_fails_once_the_exporter_has_unmapped, .on = ON_PEERS, THREE, .logs = true)
 {
     for_each_kind(unmap_first);
 }
@@ -438,7 +438,7 @@ static void unmap_under_a_send(loan_t *loan)
         CHECK(finish(receive_by(TAG, IMPORTER, buffer_blank(SIZE), SIZE, PLAIN)) != UCS_OK);
 }
 
-STORY(exported, a_message_on_its_way_then_fails_at_both_ends, .on = ON_PEERS, THREE, .logs = true)
+TEST(exported, a_message_on_its_way_then_fails_at_both_ends, .on = ON_PEERS, THREE, .logs = true)
 {
     for_each_kind(unmap_under_a_send);
 }
@@ -456,14 +456,14 @@ static void die_first(region_kind_t kind)
     BARRIER();
 }
 
-STORY(exported, all_fails_once_the_exporter_has_died, .on = ON_PEERS, THREE, .logs = true,
-      .handles_errors = true)
+TEST(exported, all_fails_once_the_exporter_has_died, .on = ON_PEERS, THREE, .logs = true,
+     .handles_errors = true)
 {
     die_first(setup_is("sm") ? REGION_ALLOCATED : REGION_MAPPED);
 }
 
-STORY(exported, nothing_is_written_after_the_unmapping_has_returned, .on = ON_DEFAULTS,
-      .weft_only = true, .logs = true)
+TEST(exported, nothing_is_written_after_the_unmapping_has_returned, .on = ON_DEFAULTS,
+     .weft_only = true, .logs = true)
 {
     ucp_ep_h self = new_endpoint(me.rank);
     char *source = buffer_filled(SIZE, 1);
@@ -511,15 +511,15 @@ static void unmap_under_a_receive(loan_t *loan)
         CHECK_PATTERN(loan->address, 8, 3);
 }
 
-STORY(exported, a_receive_outlives_the_importers_handle, .on = ON_PEERS, THREE)
+TEST(exported, a_receive_outlives_the_importers_handle, .on = ON_PEERS, THREE)
 {
     for_each_kind(unmap_under_a_receive);
 }
 
 /* Handles */
 
-STORY(exported, a_process_can_import_its_own_and_pass_it_on, .on = ON_DEFAULTS, .ranks = 1,
-      .weft_only = true)
+TEST(exported, a_process_can_import_its_own_and_pass_it_on, .on = ON_DEFAULTS, .ranks = 1,
+     .weft_only = true)
 {
     char *buffer = buffer_filled(LARGE, 1);
     handle_t first, second;
@@ -552,8 +552,8 @@ STORY(exported, a_process_can_import_its_own_and_pass_it_on, .on = ON_DEFAULTS, 
 #define CHECK_REFUSED(status, cause)                                                               \
     (CHECK_STATUS(status, UCS_ERR_INVALID_PARAM), CHECK_LOGGED(cause))
 
-STORY(exported, what_the_handle_does_not_cover_is_refused, .on = ON_DEFAULTS, .weft_only = true,
-      .logs = true)
+TEST(exported, what_the_handle_does_not_cover_is_refused, .on = ON_DEFAULTS, .weft_only = true,
+     .logs = true)
 {
     loan_t loan = lend(REGION_MAPPED, UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_REMOTE_READ);
     region_t region = region_open(REGION_MAPPED, 8);
@@ -589,8 +589,8 @@ STORY(exported, what_the_handle_does_not_cover_is_refused, .on = ON_DEFAULTS, .w
     region_close(&region);
 }
 
-STORY(exported, an_import_that_cannot_work_says_what_would, .on = ON_DEFAULTS, .weft_only = true,
-      .logs = true)
+TEST(exported, an_import_that_cannot_work_says_what_would, .on = ON_DEFAULTS, .weft_only = true,
+     .logs = true)
 {
     loan_t loan = offer(REGION_MAPPED, ANY_ACCESS);
     if (me.rank == IMPORTER) {
@@ -601,8 +601,8 @@ STORY(exported, an_import_that_cannot_work_says_what_would, .on = ON_DEFAULTS, .
     BARRIER();
 }
 
-STORY(exported, gpu_memory_is_refused_by_name, .on = ON_GPU, .ranks = 1, .weft_only = true,
-      .logs = true)
+TEST(exported, gpu_memory_is_refused_by_name, .on = ON_GPU, .ranks = 1, .weft_only = true,
+     .logs = true)
 {
     require_gpu_buffers();
     ucp_mem_h memh = map_memory(buffer_blank(KIB), KIB, 0);

@@ -54,30 +54,30 @@ static void fail_every_kind_of_request(void)
     }
 }
 
-STORY(failure, every_request_ends_once_and_the_handler_fires, .on = ON_PEERS, .logs = true,
-      .handles_errors = true, .env = "UCX_KEEPALIVE_INTERVAL=1s")
+TEST(failure, every_request_ends_once_and_the_handler_fires, .on = ON_PEERS, .logs = true,
+     .handles_errors = true, .env = "UCX_KEEPALIVE_INTERVAL=1s")
 {
     fail_every_kind_of_request();
     check_handler_fired_once(me.ep);
     CHECK_OK(close_endpoint(me.ep, UCP_EP_CLOSE_FLAG_FORCE));
 }
 
-STORY(failure, every_request_ends_without_error_handling_too, .on = ON_PEERS, .logs = true,
-      .weft_only = true)
+TEST(failure, every_request_ends_without_error_handling_too, .on = ON_PEERS, .logs = true,
+     .weft_only = true)
 {
     fail_every_kind_of_request();
 }
 
-STORY(failure, an_endpoint_that_was_never_used_notices, .on = ON_PEERS, .logs = true,
-      .handles_errors = true, .env = "UCX_KEEPALIVE_INTERVAL=1s")
+TEST(failure, an_endpoint_that_was_never_used_notices, .on = ON_PEERS, .logs = true,
+     .handles_errors = true, .env = "UCX_KEEPALIVE_INTERVAL=1s")
 {
     die_unless_rank_0();
     check_handler_fired_once(me.ep);
     stop_worker(); /* UCXX never closes an endpoint that has failed. */
 }
 
-STORY(failure, connecting_to_the_dead_fails, .on = ON_PEERS, .logs = true, .weft_only = true,
-      .handles_errors = true, .given = GIVEN_WORKER)
+TEST(failure, connecting_to_the_dead_fails, .on = ON_PEERS, .logs = true, .weft_only = true,
+     .handles_errors = true, .given = GIVEN_WORKER)
 {
     die_unless_rank_0();
     PROGRESS_UNTIL(is_gone(1));
@@ -91,8 +91,8 @@ STORY(failure, connecting_to_the_dead_fails, .on = ON_PEERS, .logs = true, .weft
     CHECK(is_connection_error(status));
 }
 
-STORY(failure, what_was_sent_before_the_end_is_delivered, .on = ON_PEERS, .logs = true,
-      .weft_only = true, .handles_errors = true)
+TEST(failure, what_was_sent_before_the_end_is_delivered, .on = ON_PEERS, .logs = true,
+     .weft_only = true, .handles_errors = true)
 {
     ROUND_TRIP(SMALL);
     BARRIER();
@@ -107,8 +107,8 @@ STORY(failure, what_was_sent_before_the_end_is_delivered, .on = ON_PEERS, .logs 
     RECEIVE(SMALL, 2);
 }
 
-STORY(failure, a_rendezvous_from_the_dead_fails_its_receive, .on = ON_PEERS | ON_RNDV | ON_GPU,
-      .logs = true, .weft_only = true)
+TEST(failure, a_rendezvous_from_the_dead_fails_its_receive, .on = ON_PEERS | ON_RNDV | ON_GPU,
+     .logs = true, .weft_only = true)
 {
     ucp_tag_message_h message = NULL;
     ucp_tag_recv_info_t info;
@@ -125,8 +125,8 @@ STORY(failure, a_rendezvous_from_the_dead_fails_its_receive, .on = ON_PEERS | ON
           UCS_OK);
 }
 
-STORY(failure, a_death_in_mid_transfer_ends_the_receive, .on = ON_PEERS | ON_RNDV, .logs = true,
-      .weft_only = true)
+TEST(failure, a_death_in_mid_transfer_ends_the_receive, .on = ON_PEERS | ON_RNDV, .logs = true,
+     .weft_only = true)
 {
     size_t size = 16 * MIB;
     char *buffer = me.rank == 1 ? buffer_filled(size, 1) : buffer_blank(size);
@@ -150,8 +150,8 @@ STORY(failure, a_death_in_mid_transfer_ends_the_receive, .on = ON_PEERS | ON_RND
     CHECK_BLANK(buffer, size);
 }
 
-STORY(failure, remote_access_to_the_dead_fails, .on = ON_PEERS, .logs = true, .weft_only = true,
-      .handles_errors = true)
+TEST(failure, remote_access_to_the_dead_fails, .on = ON_PEERS, .logs = true, .weft_only = true,
+     .handles_errors = true)
 {
     region_t region = region_open(REGION_MAPPED, LARGE);
     die_unless_rank_0();
@@ -165,8 +165,8 @@ STORY(failure, remote_access_to_the_dead_fails, .on = ON_PEERS, .logs = true, .w
     region_close(&region);
 }
 
-STORY(failure, a_worker_flush_reports_puts_that_died_with_their_target, .on = ON_PEERS,
-      .logs = true, .weft_only = true, .handles_errors = true)
+TEST(failure, a_worker_flush_reports_puts_that_died_with_their_target, .on = ON_PEERS, .logs = true,
+     .weft_only = true, .handles_errors = true)
 {
     region_t region = region_open(REGION_MAPPED, LARGE);
     ROUND_TRIP(SMALL);
@@ -181,8 +181,8 @@ STORY(failure, a_worker_flush_reports_puts_that_died_with_their_target, .on = ON
     region_close(&region);
 }
 
-STORY(failure, other_peers_and_posted_receives_go_on, .on = ON_PEERS, .ranks = 3, .logs = true,
-      .weft_only = true, .handles_errors = true)
+TEST(failure, other_peers_and_posted_receives_go_on, .on = ON_PEERS, .ranks = 3, .logs = true,
+     .weft_only = true, .handles_errors = true)
 {
     char *buffer = buffer_blank(LARGE);
     void *receive = me.rank == 0 ? post_recv(buffer, LARGE, 1) : NULL;
@@ -207,8 +207,8 @@ static void close_from_handler(void *closed, ucp_ep_h ep, ucs_status_t status)
     *(void **)closed = ucp_ep_close_nbx(take_endpoint(ep), WITH_FLAGS(UCP_EP_CLOSE_FLAG_FORCE));
 }
 
-STORY(failure, the_handler_may_close_its_endpoint, .on = ON_PEERS, .logs = true,
-      .handles_errors = true, .given = GIVEN_WORKER, .env = "UCX_KEEPALIVE_INTERVAL=1s")
+TEST(failure, the_handler_may_close_its_endpoint, .on = ON_PEERS, .logs = true,
+     .handles_errors = true, .given = GIVEN_WORKER, .env = "UCX_KEEPALIVE_INTERVAL=1s")
 {
     void *closed = NULL;
     ucp_ep_params_t params = endpoint_params(stage->ranks[1 - me.rank].address);
@@ -237,8 +237,8 @@ static void go_deaf(void)
     }
 }
 
-STORY(failure, a_link_that_goes_silent_with_data_on_it_fails, .on = ON_TCP, .logs = true,
-      .weft_only = true, .handles_errors = true, .env = "UCX_KEEPALIVE_INTERVAL=1s")
+TEST(failure, a_link_that_goes_silent_with_data_on_it_fails, .on = ON_TCP, .logs = true,
+     .weft_only = true, .handles_errors = true, .env = "UCX_KEEPALIVE_INTERVAL=1s")
 {
     if (!setup_is("tcp")) {
         skip("the link is not a socket");
@@ -258,8 +258,8 @@ STORY(failure, a_link_that_goes_silent_with_data_on_it_fails, .on = ON_TCP, .log
     die_unless_rank_0();
 }
 
-STORY(failure, a_peer_that_only_reads_nothing_is_not_dead, .on = ON_TCP, .weft_only = true,
-      .handles_errors = true, .env = "UCX_KEEPALIVE_INTERVAL=1s")
+TEST(failure, a_peer_that_only_reads_nothing_is_not_dead, .on = ON_TCP, .weft_only = true,
+     .handles_errors = true, .env = "UCX_KEEPALIVE_INTERVAL=1s")
 {
     size_t size = 16 * MIB;
     ROUND_TRIP(SMALL);

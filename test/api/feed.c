@@ -59,13 +59,13 @@ static void finish_in_turn(message_t message, size_t size, int first)
     }
 }
 
-STORY(feed, a_message_goes_through_the_ring, .on = ON_SM, .weft_only = true)
+TEST(feed, a_message_goes_through_the_ring, .on = ON_SM, .weft_only = true)
 {
     finish_in_turn(start_fed(FITS_THE_RING), FITS_THE_RING, 0);
     CHECK_EQ(traffic("sm", "rndv_fed"), me.rank == 0 ? FITS_THE_RING : 0);
 }
 
-STORY(feed, an_offer_that_is_never_matched_stops_no_trial, .on = ON_SM, .weft_only = true)
+TEST(feed, an_offer_that_is_never_matched_stops_no_trial, .on = ON_SM, .weft_only = true)
 {
     enum {
         UNWANTED = 99
@@ -80,24 +80,24 @@ STORY(feed, an_offer_that_is_never_matched_stops_no_trial, .on = ON_SM, .weft_on
     }
 }
 
-STORY(feed, the_sender_does_without_an_absent_receiver, .on = ON_SM, .weft_only = true)
+TEST(feed, the_sender_does_without_an_absent_receiver, .on = ON_SM, .weft_only = true)
 {
     finish_in_turn(start_fed(LARGE), LARGE, 0);
     CHECK_EQ(traffic("sm", "rndv_fed"), 0);
 }
 
-STORY(feed, the_receiver_does_without_an_absent_sender, .on = ON_SM, .weft_only = true)
+TEST(feed, the_receiver_does_without_an_absent_sender, .on = ON_SM, .weft_only = true)
 {
     finish_in_turn(start_fed(LARGE), LARGE, 1);
     CHECK_EQ(traffic("sm", "rndv_fed"), 0);
 }
 
-STORY(feed, the_receiver_finishes_what_the_sender_began, .on = ON_SM, .weft_only = true)
+TEST(feed, the_receiver_finishes_what_the_sender_began, .on = ON_SM, .weft_only = true)
 {
     finish_in_turn(start_and_fill_the_ring(), 4 * LARGE, 1);
 }
 
-STORY(feed, a_receiver_that_may_not_step_in_starts_over, .on = ON_SM, .weft_only = true)
+TEST(feed, a_receiver_that_may_not_step_in_starts_over, .on = ON_SM, .weft_only = true)
 {
     message_t message = start_and_fill_the_ring();
     if (me.rank == 1) {
@@ -113,7 +113,7 @@ STORY(feed, a_receiver_that_may_not_step_in_starts_over, .on = ON_SM, .weft_only
     CHECK_EQ(traffic("sm", "rndv_copy"), me.rank == 0 ? 4 * LARGE : 0);
 }
 
-STORY(feed, the_sender_dies_midway, .on = ON_SM, .weft_only = true, .handles_errors = true)
+TEST(feed, the_sender_dies_midway, .on = ON_SM, .weft_only = true, .handles_errors = true)
 {
     message_t message = start_and_fill_the_ring();
     if (me.rank == 0) {
@@ -123,7 +123,7 @@ STORY(feed, the_sender_dies_midway, .on = ON_SM, .weft_only = true, .handles_err
     CHECK(is_connection_error(finish(message.request)));
 }
 
-STORY(feed, the_receiver_leaves_midway, .on = ON_SM, .weft_only = true, .handles_errors = true)
+TEST(feed, the_receiver_leaves_midway, .on = ON_SM, .weft_only = true, .handles_errors = true)
 {
     message_t message = start_and_fill_the_ring();
     if (me.rank == 1) {
@@ -144,8 +144,8 @@ static long sleeps_so_far(void)
 }
 
 /* A closing worker that waits in vain for the chunk naps thousands of times before it gives up. */
-STORY(feed, the_receiver_leaves_inside_a_chunk, .on = ON_SM, .weft_only = true,
-      .handles_errors = true)
+TEST(feed, the_receiver_leaves_inside_a_chunk, .on = ON_SM, .weft_only = true,
+     .handles_errors = true)
 {
     message_t message = start_and_fill_the_ring();
     if (me.rank == 1) {

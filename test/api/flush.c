@@ -67,8 +67,8 @@ static ucs_status_t outcome_of_failing(access_t access)
     return access_and_forget(access, &gone) ? UCS_ERR_INVALID_ADDR : UCS_OK;
 }
 
-STORY(flush, tells_once_of_an_access_that_failed_after_its_request_was_freed, .on = ON_TCP,
-      .weft_only = true, .logs = true)
+TEST(flush, tells_once_of_an_access_that_failed_after_its_request_was_freed, .on = ON_TCP,
+     .weft_only = true, .logs = true)
 {
     open_regions();
     if (me.rank == 0) {
@@ -89,8 +89,8 @@ STORY(flush, tells_once_of_an_access_that_failed_after_its_request_was_freed, .o
 }
 
 /* As NIXL runs several transfers on an endpoint at once, each with its flush. */
-STORY(flush, that_follows_the_failed_access_is_the_one_to_fail, .on = ON_TCP, .weft_only = true,
-      .logs = true)
+TEST(flush, that_follows_the_failed_access_is_the_one_to_fail, .on = ON_TCP, .weft_only = true,
+     .logs = true)
 {
     open_regions();
     for (access_t access = 0; access < ACCESSES; access++) {
@@ -155,8 +155,8 @@ static void write_to_the_departed_and_receive(size_t count)
     receive_blocks(count);
 }
 
-STORY(flush, after_a_close_the_sender_may_exit_though_the_receiver_is_slow, .on = ON_TCP,
-      .weft_only = true)
+TEST(flush, after_a_close_the_sender_may_exit_though_the_receiver_is_slow, .on = ON_TCP,
+     .weft_only = true)
 {
     enum {
         COUNT = 200
@@ -176,8 +176,8 @@ STORY(flush, after_a_close_the_sender_may_exit_though_the_receiver_is_slow, .on 
 
 /* The peer is in its launcher's barrier, and has not called the library since it made its worker.
  */
-STORY(flush, and_close_need_no_call_from_the_peer_for_sends_that_completed, .on = ON_PEERS,
-      .weft_only = true, .wakes_up = true)
+TEST(flush, and_close_need_no_call_from_the_peer_for_sends_that_completed, .on = ON_PEERS,
+     .weft_only = true, .wakes_up = true)
 {
     enum {
         COUNT = 7
@@ -201,8 +201,8 @@ STORY(flush, and_close_need_no_call_from_the_peer_for_sends_that_completed, .on 
     write_to_the_departed_and_receive(count + 1);
 }
 
-STORY(flush, a_closing_worker_waits_for_a_stopped_peer_to_take_completed_sends, .on = ON_TCP,
-      .weft_only = true, .logs = true, .env = "UCX_KEEPALIVE_INTERVAL=1s")
+TEST(flush, a_closing_worker_waits_for_a_stopped_peer_to_take_completed_sends, .on = ON_TCP,
+     .weft_only = true, .logs = true, .env = "UCX_KEEPALIVE_INTERVAL=1s")
 {
     enum {
         COUNT = 200
@@ -237,8 +237,8 @@ STORY(flush, a_closing_worker_waits_for_a_stopped_peer_to_take_completed_sends, 
     die();
 }
 
-STORY(flush, a_close_succeeds_if_the_peer_got_everything_before_it_left, .on = ON_PEERS,
-      .weft_only = true, .handles_errors = true)
+TEST(flush, a_close_succeeds_if_the_peer_got_everything_before_it_left, .on = ON_PEERS,
+     .weft_only = true, .handles_errors = true)
 {
     TRANSFER(SMALL, 1);
     if (me.rank == 1) {
@@ -252,8 +252,8 @@ STORY(flush, a_close_succeeds_if_the_peer_got_everything_before_it_left, .on = O
     CHECK_OK(close_endpoint(me.ep, 0));
 }
 
-STORY(flush, a_close_succeeds_if_the_peer_exits_on_receiving_a_rendezvous, .on = ON_PEERS,
-      .weft_only = true, .handles_errors = true)
+TEST(flush, a_close_succeeds_if_the_peer_exits_on_receiving_a_rendezvous, .on = ON_PEERS,
+     .weft_only = true, .handles_errors = true)
 {
     TRANSFER(LARGE, 1);
     if (me.rank == 1) {
@@ -332,16 +332,16 @@ static void flood_and_leave(flood_t flood)
     }
 }
 
-#define FLOOD_STORY(title, flood)                                                                  \
-    STORY(flush, title, .on = ON_PEERS | ON_GPU, .weft_only = true, .handles_errors = true,        \
-          .env = "WEFT_UNEXPECTED_BUDGET=1M UCX_RNDV_THRESH=auto")                                 \
+#define FLOOD_TEST(title, flood)                                                                   \
+    TEST(flush, title, .on = ON_PEERS | ON_GPU, .weft_only = true, .handles_errors = true,         \
+         .env = "WEFT_UNEXPECTED_BUDGET=1M UCX_RNDV_THRESH=auto")                                  \
     {                                                                                              \
         flood_and_leave(flood);                                                                    \
     }
 
-FLOOD_STORY(the_budget_gives_way_to_tagged_messages, TAGGED)
-FLOOD_STORY(the_budget_gives_way_to_active_messages_that_are_kept, ACTIVE)
-FLOOD_STORY(the_budget_gives_way_to_an_unread_stream, STREAM)
+FLOOD_TEST(the_budget_gives_way_to_tagged_messages, TAGGED)
+FLOOD_TEST(the_budget_gives_way_to_active_messages_that_are_kept, ACTIVE)
+FLOOD_TEST(the_budget_gives_way_to_an_unread_stream, STREAM)
 
 static void leave_rank_1_outside_the_library(void)
 {
@@ -350,8 +350,8 @@ static void leave_rank_1_outside_the_library(void)
     IDLE_BARRIER();
 }
 
-STORY(flush, a_close_ends_in_failure_if_an_absent_peer_never_takes_a_freed_rendezvous,
-      .on = ON_PEERS, .weft_only = true, .logs = true, .env = "UCX_KEEPALIVE_INTERVAL=50ms")
+TEST(flush, a_close_ends_in_failure_if_an_absent_peer_never_takes_a_freed_rendezvous,
+     .on = ON_PEERS, .weft_only = true, .logs = true, .env = "UCX_KEEPALIVE_INTERVAL=50ms")
 {
     leave_rank_1_outside_the_library();
     if (me.rank == 0) {
@@ -368,8 +368,8 @@ STORY(flush, a_close_ends_in_failure_if_an_absent_peer_never_takes_a_freed_rende
     BARRIER();
 }
 
-STORY(flush, does_not_wait_for_a_send_that_was_cancelled_and_freed, .on = ON_PEERS,
-      .weft_only = true)
+TEST(flush, does_not_wait_for_a_send_that_was_cancelled_and_freed, .on = ON_PEERS,
+     .weft_only = true)
 {
     leave_rank_1_outside_the_library();
     if (me.rank == 0) {
@@ -382,7 +382,7 @@ STORY(flush, does_not_wait_for_a_send_that_was_cancelled_and_freed, .on = ON_PEE
     IDLE_BARRIER();
 }
 
-STORY(flush, that_may_not_wait_succeeds_when_asked_again, .on = ON_PEERS, .weft_only = true)
+TEST(flush, that_may_not_wait_succeeds_when_asked_again, .on = ON_PEERS, .weft_only = true)
 {
     region_t region = region_open(REGION_MAPPED, 16 * KIB);
     if (me.rank == 0) {
@@ -397,8 +397,8 @@ STORY(flush, that_may_not_wait_succeeds_when_asked_again, .on = ON_PEERS, .weft_
     region_close(&region);
 }
 
-STORY(flush, that_has_confirmed_the_puts_leaves_a_close_nothing_to_ask, .on = ON_PEERS,
-      .weft_only = true)
+TEST(flush, that_has_confirmed_the_puts_leaves_a_close_nothing_to_ask, .on = ON_PEERS,
+     .weft_only = true)
 {
     region_t region = region_open(REGION_MAPPED, 16 * KIB);
     if (me.rank == 0) {
@@ -416,8 +416,8 @@ STORY(flush, that_has_confirmed_the_puts_leaves_a_close_nothing_to_ask, .on = ON
     IDLE_BARRIER();
 }
 
-STORY(flush, of_the_worker_tells_of_a_send_that_failed_after_its_endpoint_closed, .on = ON_PEERS,
-      .weft_only = true)
+TEST(flush, of_the_worker_tells_of_a_send_that_failed_after_its_endpoint_closed, .on = ON_PEERS,
+     .weft_only = true)
 {
     leave_rank_1_outside_the_library();
     void *send = NULL;

@@ -3,8 +3,8 @@
 #include "harness/gpu.h"
 #include "harness/harness.h"
 
-#define ACCESS_STORY(title, ...)                                                                   \
-    STORY(gpu_accesses, title, .on = ON_GPU, .weft_only = true, __VA_ARGS__)
+#define ACCESS_TEST(title, ...)                                                                    \
+    TEST(gpu_accesses, title, .on = ON_GPU, .weft_only = true, __VA_ARGS__)
 
 /* More than one of the buffers in which a device stages. */
 #define LONG   (33 * MIB + 5)
@@ -60,14 +60,14 @@ static void access_once(allocator_t at_origin, allocator_t at_target, size_t siz
     window_close(&window);
 }
 
-ACCESS_STORY(reach_any_allocator_from_any_other)
+ACCESS_TEST(reach_any_allocator_from_any_other)
 {
     for (unsigned pair = 0; pair < ALLOCATORS * ALLOCATORS; pair++) {
         access_once(pair / ALLOCATORS, pair % ALLOCATORS, 600 * KIB + pair, pair % 2);
     }
 }
 
-ACCESS_STORY(to_what_cannot_be_exported_are_staged_on_the_device)
+ACCESS_TEST(to_what_cannot_be_exported_are_staged_on_the_device)
 {
     require_two_gpu_ranks_of_one_host();
     for (int put = 0; put < 2; put++) {
@@ -78,7 +78,7 @@ ACCESS_STORY(to_what_cannot_be_exported_are_staged_on_the_device)
     CHECK_EQ(traffic("sm", "put") + traffic("sm", "get"), 0);
 }
 
-ACCESS_STORY(to_exportable_pieces_need_nothing_of_a_target_that_has_only_mapped_them)
+ACCESS_TEST(to_exportable_pieces_need_nothing_of_a_target_that_has_only_mapped_them)
 {
     require_two_gpu_ranks_of_one_host();
     ROUND_TRIP(0);
@@ -109,7 +109,7 @@ static void *start_and_stall(const window_t *window, bool put)
     return request;
 }
 
-ACCESS_STORY(that_are_staged_leave_an_unmapped_window_alone, .logs = true)
+ACCESS_TEST(that_are_staged_leave_an_unmapped_window_alone, .logs = true)
 {
     require_two_gpu_ranks_of_one_host();
     window_t window = window_open(FROM_POOL, FROM_POOL, LARGE);
@@ -132,7 +132,7 @@ ACCESS_STORY(that_are_staged_leave_an_unmapped_window_alone, .logs = true)
 }
 
 /* Were the get's buffer used again at once, the target would later write over the put's data. */
-ACCESS_STORY(that_are_staged_end_on_a_forced_close_without_the_target, .handles_errors = true)
+ACCESS_TEST(that_are_staged_end_on_a_forced_close_without_the_target, .handles_errors = true)
 {
     require_two_gpu_ranks_of_one_host();
     window_t read = window_open(FROM_POOL, FROM_POOL, LARGE);
@@ -158,7 +158,7 @@ ACCESS_STORY(that_are_staged_end_on_a_forced_close_without_the_target, .handles_
     window_close(&written);
 }
 
-ACCESS_STORY(that_are_staged_end_when_the_target_dies, .logs = true)
+ACCESS_TEST(that_are_staged_end_when_the_target_dies, .logs = true)
 {
     require_two_gpu_ranks_of_one_host();
     window_t window = window_open(FROM_POOL, FROM_POOL, LARGE);
@@ -172,7 +172,7 @@ ACCESS_STORY(that_are_staged_end_when_the_target_dies, .logs = true)
 }
 
 /* As on a forced close, but the worker ends, and another is there to take its buffer. */
-ACCESS_STORY(that_are_staged_may_outlive_their_worker, .handles_errors = true, .logs = true)
+ACCESS_TEST(that_are_staged_may_outlive_their_worker, .handles_errors = true, .logs = true)
 {
     require_two_gpu_ranks_of_one_host();
     window_t read = window_open(FROM_POOL, FROM_POOL, LARGE);

@@ -22,7 +22,7 @@ static void transfer_once(allocator_t allocator, size_t size, uint64_t seed)
     memory_free(&memory);
 }
 
-STORY(allocators, any_two_exchange_data_and_are_freed_at_random, .on = ON_GPU, .weft_only = true)
+TEST(allocators, any_two_exchange_data_and_are_freed_at_random, .on = ON_GPU, .weft_only = true)
 {
     uint64_t state = 1;
     for (unsigned pair = 0; pair < ALLOCATORS * ALLOCATORS; pair++) {
@@ -32,8 +32,8 @@ STORY(allocators, any_two_exchange_data_and_are_freed_at_random, .on = ON_GPU, .
     }
 }
 
-STORY(allocators, memory_from_before_the_library_is_recognised, .on = ON_GPU,
-      .given = GIVEN_NOTHING, .weft_only = true)
+TEST(allocators, memory_from_before_the_library_is_recognised, .on = ON_GPU, .given = GIVEN_NOTHING,
+     .weft_only = true)
 {
     require_two_gpu_ranks_of_one_host();
     memory_t memory = memory_new(FROM_DEVICE, LARGE);
@@ -43,8 +43,8 @@ STORY(allocators, memory_from_before_the_library_is_recognised, .on = ON_GPU,
     CHECK_EQ(traffic("cuda_ipc", NULL), me.rank == 0 ? LARGE : 0);
 }
 
-STORY(allocators, exportable_pieces_are_copied_directly_and_may_be_replaced, .on = ON_GPU,
-      .weft_only = true)
+TEST(allocators, exportable_pieces_are_copied_directly_and_may_be_replaced, .on = ON_GPU,
+     .weft_only = true)
 {
     require_two_gpu_ranks_of_one_host();
     const size_t size = 2 * PIECE_SIZE; /* from the first piece into the third */
@@ -62,8 +62,8 @@ STORY(allocators, exportable_pieces_are_copied_directly_and_may_be_replaced, .on
              me.rank == 0 ? 4 * size : 0);
 }
 
-STORY(allocators, what_cannot_be_exported_is_staged_on_the_device_with_one_notice, .on = ON_GPU,
-      .weft_only = true, .logs = true, .env = "UCX_LOG_LEVEL=diag")
+TEST(allocators, what_cannot_be_exported_is_staged_on_the_device_with_one_notice, .on = ON_GPU,
+     .weft_only = true, .logs = true, .env = "UCX_LOG_LEVEL=diag")
 {
     require_two_gpu_ranks_of_one_host();
     transfer_once(FROM_POOL, LARGE, 1);
@@ -76,8 +76,8 @@ STORY(allocators, what_cannot_be_exported_is_staged_on_the_device_with_one_notic
     CHECK(own <= 1 && (me.rank == 1 || own + receivers >= 1));
 }
 
-STORY(allocators, a_full_card_stages_through_the_host, .on = ON_GPU, .weft_only = true,
-      .logs = true, .env = "UCX_LOG_LEVEL=diag")
+TEST(allocators, a_full_card_stages_through_the_host, .on = ON_GPU, .weft_only = true, .logs = true,
+     .env = "UCX_LOG_LEVEL=diag")
 {
     require_two_gpu_ranks_of_one_host();
     gpu_available();
@@ -103,7 +103,7 @@ static void await_available(size_t bytes)
 }
 
 /* Neither rank calls the library while the memory comes back. */
-STORY(allocators, nothing_is_held_for_an_idle_peer, .on = ON_GPU, .weft_only = true)
+TEST(allocators, nothing_is_held_for_an_idle_peer, .on = ON_GPU, .weft_only = true)
 {
     require_two_gpu_ranks_of_one_host();
     const size_t size = 24 * MIB;
@@ -117,7 +117,7 @@ STORY(allocators, nothing_is_held_for_an_idle_peer, .on = ON_GPU, .weft_only = t
     await_available(before - size / 2);
 }
 
-STORY(allocators, staging_memory_goes_with_its_worker, .on = ON_GPU, .weft_only = true)
+TEST(allocators, staging_memory_goes_with_its_worker, .on = ON_GPU, .weft_only = true)
 {
     require_two_gpu_ranks_of_one_host();
     const size_t size = 24 * MIB;

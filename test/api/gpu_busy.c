@@ -8,7 +8,7 @@
 
 #include <pthread.h>
 
-#define BUSY_STORY(title, ...) STORY(busy_gpu, title, .on = ON_GPU, .weft_only = true, __VA_ARGS__)
+#define BUSY_TEST(title, ...) TEST(busy_gpu, title, .on = ON_GPU, .weft_only = true, __VA_ARGS__)
 
 /* As in cuda.h. */
 enum {
@@ -139,7 +139,7 @@ static void live_through_capture(unsigned stream_flags, int mode)
     cargo_check_and_free(&cargo);
 }
 
-BUSY_STORY(no_capture_is_spoiled, .given = GIVEN_NOTHING)
+BUSY_TEST(no_capture_is_spoiled, .given = GIVEN_NOTHING)
 {
     for (int mode = CAPTURE_GLOBAL; mode <= CAPTURE_RELAXED; mode++) {
         live_through_capture(STREAM_NON_BLOCKING, mode);
@@ -181,7 +181,7 @@ static void launch(spinner_t *spinner, unsigned blocks, uint64_t nanoseconds)
              0);
 }
 
-/* The kernel gives up in the end, so that a transfer which waits for it fails the story. */
+/* The kernel gives up in the end, so that a transfer which waits for it fails the test. */
 static void start_waiting(spinner_t *spinner)
 {
     launch(spinner, 1, UINT64_C(20000000000));
@@ -253,27 +253,27 @@ static void move_while_a_kernel_waits(set_up_t set_up)
     cargo_check_and_free(&cargo);
 }
 
-BUSY_STORY(a_kernel_may_wait_for_messages_once_a_worker_is_made, .given = GIVEN_NOTHING)
+BUSY_TEST(a_kernel_may_wait_for_messages_once_a_worker_is_made, .given = GIVEN_NOTHING)
 {
     move_while_a_kernel_waits(BY_WORKER);
 }
 
-BUSY_STORY(a_kernel_may_wait_for_messages_once_an_endpoint_is_made, .given = GIVEN_NOTHING)
+BUSY_TEST(a_kernel_may_wait_for_messages_once_an_endpoint_is_made, .given = GIVEN_NOTHING)
 {
     move_while_a_kernel_waits(BY_ENDPOINT);
 }
 
-BUSY_STORY(a_kernel_may_wait_for_messages_once_memory_is_mapped, .given = GIVEN_NOTHING)
+BUSY_TEST(a_kernel_may_wait_for_messages_once_memory_is_mapped, .given = GIVEN_NOTHING)
 {
     move_while_a_kernel_waits(BY_MAPPING);
 }
 
-BUSY_STORY(a_kernel_may_wait_for_messages_once_a_receive_is_posted, .given = GIVEN_NOTHING)
+BUSY_TEST(a_kernel_may_wait_for_messages_once_a_receive_is_posted, .given = GIVEN_NOTHING)
 {
     move_while_a_kernel_waits(BY_RECEIVE);
 }
 
-BUSY_STORY(a_kernel_may_wait_for_messages_while_a_peer_frees_memory)
+BUSY_TEST(a_kernel_may_wait_for_messages_while_a_peer_frees_memory)
 {
     require_two_gpu_ranks_of_one_host();
     spinner_t spinner = spinner_new();
@@ -297,7 +297,7 @@ BUSY_STORY(a_kernel_may_wait_for_messages_while_a_peer_frees_memory)
     cargo_check_and_free(&cargo);
 }
 
-BUSY_STORY(a_program_that_shows_no_gpu_memory_waits_for_no_kernel, .given = GIVEN_NOTHING)
+BUSY_TEST(a_program_that_shows_no_gpu_memory_waits_for_no_kernel, .given = GIVEN_NOTHING)
 {
     static char host[SMALL];
     start_worker();
@@ -312,7 +312,7 @@ BUSY_STORY(a_program_that_shows_no_gpu_memory_waits_for_no_kernel, .given = GIVE
     CHECK_EQ(flags & CONTEXT_SYNC_MEMOPS, 0);
 }
 
-BUSY_STORY(set_up_starts_no_driver_and_makes_no_context, .given = GIVEN_NOTHING)
+BUSY_TEST(set_up_starts_no_driver_and_makes_no_context, .given = GIVEN_NOTHING)
 {
     static char host[SMALL];
     for (int started = 0; started <= 1; started++) {
@@ -364,12 +364,12 @@ static void free_and_see_it_back(const memory_t *memory, char *landing)
         while (gpu_available() < expected) {
             usleep(10000);
         }
-        CHECK(gpu_is_stand_in() || now() - start < 3); /* a real card is this story's alone */
+        CHECK(gpu_is_stand_in() || now() - start < 3); /* a real card is this test's alone */
     }
     IDLE_BARRIER();
 }
 
-BUSY_STORY(memory_that_a_peer_has_mapped_comes_back_when_it_is_freed)
+BUSY_TEST(memory_that_a_peer_has_mapped_comes_back_when_it_is_freed)
 {
     require_two_gpu_ranks_of_one_host();
     gpu_available();

@@ -78,17 +78,17 @@ static void play_with_a_gpu_each(int visible)
     check_contexts(visible, 1);
 }
 
-STORY(layouts, each_rank_sees_all_gpus_with_its_own_first, ON_EIGHT_GPUS, .ranks = GPUS)
+TEST(layouts, each_rank_sees_all_gpus_with_its_own_first, ON_EIGHT_GPUS, .ranks = GPUS)
 {
     play_with_a_gpu_each(GPUS);
 }
 
-STORY(layouts, each_rank_sees_only_its_own_gpu, ON_EIGHT_GPUS, .ranks = GPUS)
+TEST(layouts, each_rank_sees_only_its_own_gpu, ON_EIGHT_GPUS, .ranks = GPUS)
 {
     play_with_a_gpu_each(1);
 }
 
-STORY(layouts, each_process_uses_two_gpus, ON_EIGHT_GPUS)
+TEST(layouts, each_process_uses_two_gpus, ON_EIGHT_GPUS)
 {
     static const int gpus_of[2][2] = {{0, 5}, {2, 7}};
     const int *own = gpus_of[me.rank], *theirs = gpus_of[1 - me.rank];
@@ -107,7 +107,7 @@ STORY(layouts, each_process_uses_two_gpus, ON_EIGHT_GPUS)
     check_contexts(GPUS, 1U << own[0] | 1U << own[1]);
 }
 
-STORY(layouts, an_endpoint_names_the_links_between_gpus, ON_EIGHT_GPUS, .ranks = 4)
+TEST(layouts, an_endpoint_names_the_links_between_gpus, ON_EIGHT_GPUS, .ranks = 4)
 {
     static const int gpus[] = {0, 1, 2, 4};
     static const char *const links[] = {NULL, ": NVLink", ": PCIe", ": no peer access"};
@@ -176,8 +176,8 @@ static void transfer(allocator_t allocator, size_t size, uint64_t seed)
 }
 
 /* Whether an IPC handle opens across namespaces is up to the driver. The stand-in's do not. */
-STORY(containers, pieces_cross_pid_namespaces_directly_and_all_else_somehow, .on = ON_GPU,
-      .given = GIVEN_NOTHING, .weft_only = true)
+TEST(containers, pieces_cross_pid_namespaces_directly_and_all_else_somehow, .on = ON_GPU,
+     .given = GIVEN_NOTHING, .weft_only = true)
 {
     enter_container();
     transfer(FROM_PIECES, PIECE_SIZE, 1);
@@ -190,8 +190,8 @@ STORY(containers, pieces_cross_pid_namespaces_directly_and_all_else_somehow, .on
              me.rank == 0 ? 2 * PIECE_SIZE : 0);
 }
 
-STORY(containers, without_the_cuda_module_a_gpu_buffer_is_refused_by_name, .on = ON_GPU,
-      .given = GIVEN_NOTHING, .weft_only = true, .logs = true)
+TEST(containers, without_the_cuda_module_a_gpu_buffer_is_refused_by_name, .on = ON_GPU,
+     .given = GIVEN_NOTHING, .weft_only = true, .logs = true)
 {
     require_two_gpu_ranks_of_one_host();
     Dl_info library;
@@ -216,10 +216,10 @@ STORY(containers, without_the_cuda_module_a_gpu_buffer_is_refused_by_name, .on =
 }
 
 /* An event loop, with the settings of a Dask job. */
-STORY(gpu, a_sleeper_over_tcp_copies_by_ipc_and_can_tell, .on = ON_GPU, .weft_only = true,
-      .wakes_up = true, .logs = true,
-      .env = "UCX_TLS=tcp,cuda_copy,cuda_ipc,sockcm UCX_SOCKADDR_TLS_PRIORITY=sockcm "
-             "UCX_MEMTYPE_CACHE=n UCX_PROTO_INFO=y")
+TEST(gpu, a_sleeper_over_tcp_copies_by_ipc_and_can_tell, .on = ON_GPU, .weft_only = true,
+     .wakes_up = true, .logs = true,
+     .env = "UCX_TLS=tcp,cuda_copy,cuda_ipc,sockcm UCX_SOCKADDR_TLS_PRIORITY=sockcm "
+            "UCX_MEMTYPE_CACHE=n UCX_PROTO_INFO=y")
 {
     require_two_gpu_ranks_of_one_host();
     char *buffer = me.rank == 0 ? buffer_filled(LARGE, 1) : buffer_blank(LARGE);
@@ -237,7 +237,7 @@ STORY(gpu, a_sleeper_over_tcp_copies_by_ipc_and_can_tell, .on = ON_GPU, .weft_on
 
 /* Starting and ending. */
 
-STORY(gpu, cuda_is_not_started_for_the_host_side_of_a_transfer, .on = ON_GPU, .weft_only = true)
+TEST(gpu, cuda_is_not_started_for_the_host_side_of_a_transfer, .on = ON_GPU, .weft_only = true)
 {
     static const size_t sizes[] = TYPICAL_SIZES;
     if (setup.on_gpu[0] == setup.on_gpu[1]) {
@@ -251,7 +251,7 @@ STORY(gpu, cuda_is_not_started_for_the_host_side_of_a_transfer, .on = ON_GPU, .w
     CHECK_EQ(DRIVER(cuDeviceGetCount, int *)(&count), setup.on_gpu[me.rank] ? 0 : not_initialised);
 }
 
-STORY(gpu, a_process_may_exit_with_copies_in_flight, .on = ON_GPU, .weft_only = true)
+TEST(gpu, a_process_may_exit_with_copies_in_flight, .on = ON_GPU, .weft_only = true)
 {
     ROUND_TRIP(LARGE);
     char *in = buffer_blank(LARGE), *out = buffer_filled(LARGE, 1);
@@ -265,8 +265,7 @@ STORY(gpu, a_process_may_exit_with_copies_in_flight, .on = ON_GPU, .weft_only = 
 }
 
 /* As a static destructor does: registered before CUDA starts, it runs after the driver's own. */
-STORY(gpu, a_worker_may_be_destroyed_after_the_driver_has_shut_down, .on = ON_GPU,
-      .weft_only = true)
+TEST(gpu, a_worker_may_be_destroyed_after_the_driver_has_shut_down, .on = ON_GPU, .weft_only = true)
 {
     atexit(stop_worker);
     ROUND_TRIP(LARGE);

@@ -1,10 +1,10 @@
-/* What is peculiar to GPU memory. Most of the data stories elsewhere run on it too. */
+/* What is peculiar to GPU memory. Most of the data tests elsewhere run on it too. */
 #include "harness/gpu.h"
 #include "harness/harness.h"
 
 #include <pthread.h>
 
-STORY(gpu, large_messages_take_the_best_path, .on = ON_GPU, .weft_only = true)
+TEST(gpu, large_messages_take_the_best_path, .on = ON_GPU, .weft_only = true)
 {
     bool direct = setup_is("sm") && setup.on_gpu[0] && setup.on_gpu[1];
     ROUND_TRIP(LARGE);
@@ -48,8 +48,8 @@ static bool sender_copies_window(int sender, char *buffer, int window)
     return copied;
 }
 
-STORY(gpu, the_copier_changes_for_a_stream_but_not_for_messages_in_step, .on = ON_GPU,
-      .weft_only = true, .env = "UCX_RNDV_SCHEME=auto")
+TEST(gpu, the_copier_changes_for_a_stream_but_not_for_messages_in_step, .on = ON_GPU,
+     .weft_only = true, .env = "UCX_RNDV_SCHEME=auto")
 {
     require_two_gpu_ranks_of_one_host();
     char *buffer = buffer_blank((size_t)WINDOW_MAX * BLOCK);
@@ -65,8 +65,8 @@ STORY(gpu, the_copier_changes_for_a_stream_but_not_for_messages_in_step, .on = O
     CHECK(!sender_copies_window(copier, buffer, WINDOW_MAX));
 }
 
-STORY(gpu, a_host_only_transport_list_never_crashes, .on = ON_GPU, .weft_only = true, .logs = true,
-      .env = "UCX_TLS=tcp")
+TEST(gpu, a_host_only_transport_list_never_crashes, .on = ON_GPU, .weft_only = true, .logs = true,
+     .env = "UCX_TLS=tcp")
 {
     char *buffer = me.rank == 0 ? buffer_filled(SMALL, 1) : buffer_blank(SMALL);
     void *request = me.rank == 0 ? post_send(buffer, SMALL, 1) : post_recv(buffer, SMALL, 1);
@@ -87,7 +87,7 @@ STORY(gpu, a_host_only_transport_list_never_crashes, .on = ON_GPU, .weft_only = 
 }
 
 /* The driver hands out the same addresses again, for allocations of other sizes. */
-STORY(gpu, buffers_may_be_freed_and_allocated_again, .on = ON_GPU)
+TEST(gpu, buffers_may_be_freed_and_allocated_again, .on = ON_GPU)
 {
     static const size_t sizes[] = {8 * KIB, 4 * MIB, 4 * MIB, MIB, 6 * MIB, 8 * KIB, 2 * MIB, MIB};
     for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
@@ -95,7 +95,7 @@ STORY(gpu, buffers_may_be_freed_and_allocated_again, .on = ON_GPU)
     }
 }
 
-STORY(gpu, slices_of_one_allocation_travel_at_once_on_several_endpoints, .on = ON_GPU)
+TEST(gpu, slices_of_one_allocation_travel_at_once_on_several_endpoints, .on = ON_GPU)
 {
     enum {
         SLICES = 32,
@@ -124,7 +124,7 @@ STORY(gpu, slices_of_one_allocation_travel_at_once_on_several_endpoints, .on = O
     }
 }
 
-STORY(gpu, two_workers_in_a_process_read_one_allocation, .on = ON_GPU, .given = GIVEN_WORKER)
+TEST(gpu, two_workers_in_a_process_read_one_allocation, .on = ON_GPU, .given = GIVEN_WORKER)
 {
     ucp_worker_h workers[2] = {me.worker, NULL};
     char *buffer = me.rank == 0 ? buffer_filled(LARGE, 1) : buffer_blank(LARGE);
@@ -150,7 +150,7 @@ STORY(gpu, two_workers_in_a_process_read_one_allocation, .on = ON_GPU, .given = 
     }
 }
 
-STORY(gpu, four_ranks_allgather_buffers_of_growing_size, .on = ON_GPU, .ranks = 4)
+TEST(gpu, four_ranks_allgather_buffers_of_growing_size, .on = ON_GPU, .ranks = 4)
 {
     for (size_t size = 2; size <= 2 * MIB; size *= 4) {
         char *gathered = buffer_blank(4 * size);
@@ -181,8 +181,8 @@ static void *transfer_without_a_context(void *buffer)
     return NULL;
 }
 
-STORY(gpu, a_thread_needs_no_cuda_context_and_is_left_without, .on = ON_GPU, .threaded = true,
-      .weft_only = true)
+TEST(gpu, a_thread_needs_no_cuda_context_and_is_left_without, .on = ON_GPU, .threaded = true,
+     .weft_only = true)
 {
     char *buffer = me.rank == 0 ? buffer_filled(LARGE, 1) : buffer_blank(LARGE);
     pthread_t thread;
@@ -191,8 +191,8 @@ STORY(gpu, a_thread_needs_no_cuda_context_and_is_left_without, .on = ON_GPU, .th
     CHECK_PATTERN(buffer, LARGE, 1);
 }
 
-STORY(gpu, after_its_context_fails_its_memory_is_refused_and_the_hosts_still_moves, .on = ON_GPU,
-      .weft_only = true, .logs = true)
+TEST(gpu, after_its_context_fails_its_memory_is_refused_and_the_hosts_still_moves, .on = ON_GPU,
+     .weft_only = true, .logs = true)
 {
     require_two_gpu_ranks_of_one_host();
     char *device = gpu_alloc(SMALL);

@@ -2,7 +2,7 @@
 #include "harness/allocators.h"
 #include "harness/harness.h"
 
-#define RELAY_STORY(title, ...) STORY(relay, title, .on = ON_GPU, .weft_only = true, __VA_ARGS__)
+#define RELAY_TEST(title, ...) TEST(relay, title, .on = ON_GPU, .weft_only = true, __VA_ARGS__)
 
 /* More than one transfer may have on loan from the host's buffers. */
 #define LONG (9 * MIB + 5)
@@ -33,7 +33,7 @@ static void relay_one(void)
     memory_free(&memory);
 }
 
-RELAY_STORY(needs_no_cross_memory_attach)
+RELAY_TEST(needs_no_cross_memory_attach)
 {
     relay_one();
     BARRIER();
@@ -43,7 +43,7 @@ RELAY_STORY(needs_no_cross_memory_attach)
     CHECK(me.rank == 1 || traffic(NULL, "rndv_relay") >= 2 * LONG);
 }
 
-RELAY_STORY(more_messages_than_buffers_cross_in_both_directions)
+RELAY_TEST(more_messages_than_buffers_cross_in_both_directions)
 {
     enum {
         COUNT = 200,
@@ -64,7 +64,7 @@ RELAY_STORY(more_messages_than_buffers_cross_in_both_directions)
     memory_free(&in);
 }
 
-RELAY_STORY(a_short_receive_is_filled_and_no_more)
+RELAY_TEST(a_short_receive_is_filled_and_no_more)
 {
     memory_t memory = new_message(LONG, me.rank == 0);
     if (me.rank == 0) {
@@ -104,17 +104,17 @@ static void survive(int victim)
     memory_free(&memory);
 }
 
-RELAY_STORY(ends_when_the_sender_dies, .logs = true)
+RELAY_TEST(ends_when_the_sender_dies, .logs = true)
 {
     survive(0);
 }
 
-RELAY_STORY(ends_when_the_receiver_dies, .logs = true)
+RELAY_TEST(ends_when_the_receiver_dies, .logs = true)
 {
     survive(1);
 }
 
-RELAY_STORY(a_send_that_is_withdrawn_midway_is_not_received, .logs = true, .handles_errors = true)
+RELAY_TEST(a_send_that_is_withdrawn_midway_is_not_received, .logs = true, .handles_errors = true)
 {
     memory_t memory = new_message(LONG, me.rank == 0);
     void *request = start_and_stall(&memory, 2);
@@ -131,7 +131,7 @@ RELAY_STORY(a_send_that_is_withdrawn_midway_is_not_received, .logs = true, .hand
     memory_free(&memory);
 }
 
-RELAY_STORY(a_receiver_may_leave_midway, .logs = true)
+RELAY_TEST(a_receiver_may_leave_midway, .logs = true)
 {
     memory_t memory = new_message(LONG, me.rank == 0);
     void *request = start_and_stall(&memory, 2);

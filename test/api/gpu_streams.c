@@ -8,8 +8,8 @@
 #include <poll.h>
 #include <semaphore.h>
 
-#define STREAM_STORY(title, ...)                                                                   \
-    STORY(cuda_stream, title, .on = ON_GPU, .weft_only = true, __VA_ARGS__)
+#define STREAM_TEST(title, ...)                                                                    \
+    TEST(cuda_stream, title, .on = ON_GPU, .weft_only = true, __VA_ARGS__)
 
 /* The suite also runs on UCX, so it cannot link to these. */
 #define WEFT(function) ((__typeof__(&(function)))dlsym(RTLD_DEFAULT, #function))
@@ -65,7 +65,7 @@ static void *receive_after(void *buffer, size_t size, ucp_tag_t tag, void *strea
     return WEFT(weft_tag_recv_after_nbx)(me.worker, buffer, size, tag, EXACT_TAG, PLAIN, stream);
 }
 
-STREAM_STORY(an_idle_stream_delays_nothing)
+STREAM_TEST(an_idle_stream_delays_nothing)
 {
     void *stream = new_stream();
     char *buffer = me.rank == 0 ? buffer_filled(LARGE, 1) : buffer_blank(LARGE);
@@ -74,7 +74,7 @@ STREAM_STORY(an_idle_stream_delays_nothing)
     CHECK_PATTERN(buffer, LARGE, 1);
 }
 
-STREAM_STORY(a_send_carries_what_the_stream_writes_and_is_not_overtaken)
+STREAM_TEST(a_send_carries_what_the_stream_writes_and_is_not_overtaken)
 {
     void *stream = new_stream();
     char *first = buffer_blank(LARGE), *second = buffer_filled(LARGE, 2 + me.rank);
@@ -99,7 +99,7 @@ STREAM_STORY(a_send_carries_what_the_stream_writes_and_is_not_overtaken)
     CHECK_PATTERN(second, LARGE, 2);
 }
 
-STREAM_STORY(a_receive_lands_after_the_stream_and_wakes_its_worker, .wakes_up = true)
+STREAM_TEST(a_receive_lands_after_the_stream_and_wakes_its_worker, .wakes_up = true)
 {
     void *stream = new_stream();
     char *buffer = buffer_filled(LARGE, 1 + me.rank), *other = buffer_blank(LARGE);
@@ -121,7 +121,7 @@ STREAM_STORY(a_receive_lands_after_the_stream_and_wakes_its_worker, .wakes_up = 
     CHECK_PATTERN(buffer, LARGE, 1);
 }
 
-STREAM_STORY(waiting_ends_with_a_cancel_a_close_or_the_worker, .logs = true)
+STREAM_TEST(waiting_ends_with_a_cancel_a_close_or_the_worker, .logs = true)
 {
     void *stream = new_stream();
     char *buffer = buffer_blank(SMALL), *other = buffer_blank(SMALL);

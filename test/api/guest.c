@@ -1,5 +1,5 @@
 /* The library lives in other people's processes, and must leave them as it found them. That it
- * prints nothing is checked in every story. */
+ * prints nothing is checked in every test. */
 #include "harness/child.h"
 #include "harness/harness.h"
 
@@ -24,8 +24,8 @@ static void use_the_library(void)
     region_close(&region);
 }
 
-STORY(guest, no_descriptor_or_thread_is_left, .on = ON_PEERS, .given = GIVEN_NOTHING,
-      .weft_only = true, .wakes_up = true)
+TEST(guest, no_descriptor_or_thread_is_left, .on = ON_PEERS, .given = GIVEN_NOTHING,
+     .weft_only = true, .wakes_up = true)
 {
     int descriptors = open_descriptors();
     int threads = running_threads();
@@ -48,16 +48,16 @@ static int inheritable_descriptors(void)
     return count;
 }
 
-STORY(guest, descriptors_close_on_exec, .on = ON_PEERS, .given = GIVEN_NOTHING, .weft_only = true,
-      .wakes_up = true)
+TEST(guest, descriptors_close_on_exec, .on = ON_PEERS, .given = GIVEN_NOTHING, .weft_only = true,
+     .wakes_up = true)
 {
     int before = inheritable_descriptors();
     use_the_library();
     CHECK_EQ(inheritable_descriptors(), before);
 }
 
-STORY(guest, signal_dispositions_and_the_mask_are_unchanged, .on = ON_PEERS, .given = GIVEN_NOTHING,
-      .weft_only = true)
+TEST(guest, signal_dispositions_and_the_mask_are_unchanged, .on = ON_PEERS, .given = GIVEN_NOTHING,
+     .weft_only = true)
 {
     struct sigaction before[NSIG] = {0};
     sigset_t mask_before;
@@ -79,7 +79,7 @@ STORY(guest, signal_dispositions_and_the_mask_are_unchanged, .on = ON_PEERS, .gi
 }
 
 /* A signal that the application blocks, in order to wait for it, must reach no other thread. */
-STORY(guest, the_service_thread_takes_no_signal, .on = ON_DEFAULTS, .weft_only = true)
+TEST(guest, the_service_thread_takes_no_signal, .on = ON_DEFAULTS, .weft_only = true)
 {
     sigset_t user_signal;
     sigemptyset(&user_signal);
@@ -90,7 +90,7 @@ STORY(guest, the_service_thread_takes_no_signal, .on = ON_DEFAULTS, .weft_only =
     CHECK_EQ(sigwaitinfo(&user_signal, NULL), SIGUSR1);
 }
 
-STORY(guest, a_process_may_exit_with_everything_open, .on = ON_PEERS | ON_GPU, .weft_only = true)
+TEST(guest, a_process_may_exit_with_everything_open, .on = ON_PEERS | ON_GPU, .weft_only = true)
 {
     ROUND_TRIP(LARGE);
     BARRIER();
@@ -129,7 +129,7 @@ static void renew(char *buffer, renewal_t how)
     }
 }
 
-STORY(guest, new_memory_at_an_old_address_sends_new_contents, .on = ON_ANY_PROTOCOL)
+TEST(guest, new_memory_at_an_old_address_sends_new_contents, .on = ON_ANY_PROTOCOL)
 {
     ROUND_TRIP(SMALL); /* so that connecting maps nothing while the address is free */
     char *buffer = map_anonymous(NULL);
@@ -163,7 +163,7 @@ static void talk_to_oneself_on_a_new_context(void)
     stop_worker();
 }
 
-STORY(guest, a_child_forked_in_mid_transfer_does_no_harm, .on = ON_PEERS, .weft_only = true)
+TEST(guest, a_child_forked_in_mid_transfer_does_no_harm, .on = ON_PEERS, .weft_only = true)
 {
     ROUND_TRIP(SMALL);
     char *buffer = me.rank == 0 ? buffer_filled(LARGE, 1) : buffer_blank(LARGE);
@@ -253,8 +253,8 @@ static void *poll_until_told(void *unused)
 }
 
 /* Another thread polls, so that the child may find the worker's lock held. */
-STORY(guest, a_child_is_refused_its_parents_objects_but_may_release_them, .on = ON_PEERS,
-      .weft_only = true, .threaded = true, .wakes_up = true, .logs = true)
+TEST(guest, a_child_is_refused_its_parents_objects_but_may_release_them, .on = ON_PEERS,
+     .weft_only = true, .threaded = true, .wakes_up = true, .logs = true)
 {
     inherited_region = region_open(REGION_ALLOCATED, KIB);
     ROUND_TRIP(SMALL);
@@ -274,14 +274,14 @@ STORY(guest, a_child_is_refused_its_parents_objects_but_may_release_them, .on = 
     region_close(&inherited_region);
 }
 
-STORY(guest, a_living_child_does_not_hide_its_parents_death, .on = ON_PEERS, .weft_only = true,
-      .handles_errors = true, .logs = true)
+TEST(guest, a_living_child_does_not_hide_its_parents_death, .on = ON_PEERS, .weft_only = true,
+     .handles_errors = true, .logs = true)
 {
     ROUND_TRIP(SMALL);
     BARRIER();
     if (me.rank == 1) {
         if (fork() == 0) {
-            alarm(120); /* Longer than a story may take. */
+            alarm(120); /* Longer than a test may take. */
             while (!is_gone(0)) {
                 usleep(1000);
             }
@@ -294,8 +294,8 @@ STORY(guest, a_living_child_does_not_hide_its_parents_death, .on = ON_PEERS, .we
 }
 
 /* The kernel counts shared memory as a file, and kills a process that makes one too long. */
-STORY(guest, a_limit_on_file_size_is_survived, .on = ON_SM, .given = GIVEN_NOTHING,
-      .weft_only = true)
+TEST(guest, a_limit_on_file_size_is_survived, .on = ON_SM, .given = GIVEN_NOTHING,
+     .weft_only = true)
 {
     CHECK_EQ(setrlimit(RLIMIT_FSIZE, &(struct rlimit){4 * MIB, 4 * MIB}), 0);
     use_the_library();

@@ -69,17 +69,17 @@ static void transfer_huge(size_t size)
     munmap(memory, span);
 }
 
-STORY(huge, one_byte_under_2_gib, .on = ON_HUGE)
+TEST(huge, one_byte_under_2_gib, .on = ON_HUGE)
 {
     transfer_huge(2 * GIB - 1);
 }
 
-STORY(huge, one_byte_over_2_gib, .on = ON_HUGE)
+TEST(huge, one_byte_over_2_gib, .on = ON_HUGE)
 {
     transfer_huge(2 * GIB + 1);
 }
 
-STORY(huge, one_byte_over_4_gib, .on = ON_HUGE)
+TEST(huge, one_byte_over_4_gib, .on = ON_HUGE)
 {
     transfer_huge(4 * GIB + 1);
 }

@@ -14,8 +14,8 @@ static void connect_by_socket_address(void)
     stop_server(&server);
 }
 
-STORY(listener, an_accepted_connection_carries_messages_and_remote_access, .on = ON_TCP,
-      CLIENT_SERVER)
+TEST(listener, an_accepted_connection_carries_messages_and_remote_access, .on = ON_TCP,
+     CLIENT_SERVER)
 {
     connect_by_socket_address();
     ROUND_TRIP(LARGE);
@@ -33,8 +33,7 @@ STORY(listener, an_accepted_connection_carries_messages_and_remote_access, .on =
     region_close(&region);
 }
 
-STORY(listener, a_local_connection_moves_to_shared_memory_in_order, .on = ON_DEFAULTS,
-      CLIENT_SERVER)
+TEST(listener, a_local_connection_moves_to_shared_memory_in_order, .on = ON_DEFAULTS, CLIENT_SERVER)
 {
     enum {
         COUNT = 1000
@@ -59,8 +58,8 @@ STORY(listener, a_local_connection_moves_to_shared_memory_in_order, .on = ON_DEF
     stop_server(&server);
 }
 
-STORY(listener, a_local_connection_carries_gpu_memory, .on = ON_GPU, CLIENT_SERVER,
-      .env = "UCX_TLS=all")
+TEST(listener, a_local_connection_carries_gpu_memory, .on = ON_GPU, CLIENT_SERVER,
+     .env = "UCX_TLS=all")
 {
     connect_by_socket_address();
     ROUND_TRIP(SMALL);
@@ -70,8 +69,8 @@ STORY(listener, a_local_connection_carries_gpu_memory, .on = ON_GPU, CLIENT_SERV
     }
 }
 
-STORY(listener, only_its_own_port_need_be_reachable, .on = ON_DEFAULTS, .given = GIVEN_NOTHING,
-      .handles_errors = true, .weft_only = true, .logs = true)
+TEST(listener, only_its_own_port_need_be_reachable, .on = ON_DEFAULTS, .given = GIVEN_NOTHING,
+     .handles_errors = true, .weft_only = true, .logs = true)
 {
     server_t server = {0};
     if (me.rank == 0) {
@@ -89,7 +88,7 @@ STORY(listener, only_its_own_port_need_be_reachable, .on = ON_DEFAULTS, .given =
     stop_server(&server);
 }
 
-STORY(listener, it_serves_several_clients_at_once, .on = ON_TCP, CLIENT_SERVER, .ranks = 4)
+TEST(listener, it_serves_several_clients_at_once, .on = ON_TCP, CLIENT_SERVER, .ranks = 4)
 {
     server_t server;
     start_server(&server);
@@ -110,7 +109,7 @@ STORY(listener, it_serves_several_clients_at_once, .on = ON_TCP, CLIENT_SERVER, 
     stop_server(&server);
 }
 
-STORY(listener, another_worker_may_accept, .on = ON_TCP, CLIENT_SERVER)
+TEST(listener, another_worker_may_accept, .on = ON_TCP, CLIENT_SERVER)
 {
     server_t server;
     start_server(&server);
@@ -129,7 +128,7 @@ STORY(listener, another_worker_may_accept, .on = ON_TCP, CLIENT_SERVER)
     }
 }
 
-STORY(listener, both_ends_agree_on_who_is_calling, .on = ON_TCP, CLIENT_SERVER)
+TEST(listener, both_ends_agree_on_who_is_calling, .on = ON_TCP, CLIENT_SERVER)
 {
     ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_CLIENT_ID,
                                   .client_id = UINT64_C(0xc11e0700000000) + (uint64_t)me.rank};
@@ -166,8 +165,8 @@ static void take_ready_endpoint(ucp_ep_h ep, void *arg)
     use_as_peer(ep);
 }
 
-STORY(listener, the_older_handler_is_given_an_endpoint_to_modify, .on = ON_TCP,
-      .given = GIVEN_WORKER)
+TEST(listener, the_older_handler_is_given_an_endpoint_to_modify, .on = ON_TCP,
+     .given = GIVEN_WORKER)
 {
     server_t server = {0};
     if (me.rank == 0) {
@@ -190,7 +189,7 @@ STORY(listener, the_older_handler_is_given_an_endpoint_to_modify, .on = ON_TCP,
     stop_server(&server);
 }
 
-STORY(listener, a_rejected_client_is_told_and_may_try_again, .on = ON_TCP, CLIENT_SERVER)
+TEST(listener, a_rejected_client_is_told_and_may_try_again, .on = ON_TCP, CLIENT_SERVER)
 {
     server_t server;
     start_server(&server);
@@ -207,8 +206,8 @@ STORY(listener, a_rejected_client_is_told_and_may_try_again, .on = ON_TCP, CLIEN
     stop_server(&server);
 }
 
-STORY(listener, calling_a_port_with_none_fails_through_the_handler, .on = ON_TCP, CLIENT_SERVER,
-      .ranks = 1, .logs = true)
+TEST(listener, calling_a_port_with_none_fails_through_the_handler, .on = ON_TCP, CLIENT_SERVER,
+     .ranks = 1, .logs = true)
 {
     uint16_t port;
     int reserved = reserve_port(&port);
@@ -221,7 +220,7 @@ STORY(listener, calling_a_port_with_none_fails_through_the_handler, .on = ON_TCP
     close(reserved);
 }
 
-STORY(listener, a_taken_port_is_busy, .on = ON_TCP, CLIENT_SERVER, .ranks = 1, .logs = true)
+TEST(listener, a_taken_port_is_busy, .on = ON_TCP, CLIENT_SERVER, .ranks = 1, .logs = true)
 {
     server_t first;
     server_t second;
@@ -230,7 +229,7 @@ STORY(listener, a_taken_port_is_busy, .on = ON_TCP, CLIENT_SERVER, .ranks = 1, .
     stop_server(&first);
 }
 
-STORY(listener, a_server_can_restart_on_its_port, .on = ON_TCP, CLIENT_SERVER, .weft_only = true)
+TEST(listener, a_server_can_restart_on_its_port, .on = ON_TCP, CLIENT_SERVER, .weft_only = true)
 {
     server_t server;
     start_server(&server);
@@ -268,23 +267,23 @@ static void close_and_notify(int closer, unsigned flags)
     CHECK_STATUS(finish(tag_receive), UCS_ERR_CANCELED);
 }
 
-STORY(listener, the_server_hears_of_a_graceful_close, .on = ON_TCP | ON_DEFAULTS, CLIENT_SERVER)
+TEST(listener, the_server_hears_of_a_graceful_close, .on = ON_TCP | ON_DEFAULTS, CLIENT_SERVER)
 {
     close_and_notify(1, 0);
 }
 
-STORY(listener, the_server_hears_of_a_forced_close, .on = ON_TCP | ON_DEFAULTS, CLIENT_SERVER)
+TEST(listener, the_server_hears_of_a_forced_close, .on = ON_TCP | ON_DEFAULTS, CLIENT_SERVER)
 {
     close_and_notify(1, UCP_EP_CLOSE_FLAG_FORCE);
 }
 
-STORY(listener, the_client_hears_of_the_servers_close, .on = ON_TCP | ON_DEFAULTS, CLIENT_SERVER)
+TEST(listener, the_client_hears_of_the_servers_close, .on = ON_TCP | ON_DEFAULTS, CLIENT_SERVER)
 {
     close_and_notify(0, 0);
 }
 
-STORY(listener, the_server_hears_of_a_clients_death, .on = ON_TCP | ON_DEFAULTS, CLIENT_SERVER,
-      .logs = true)
+TEST(listener, the_server_hears_of_a_clients_death, .on = ON_TCP | ON_DEFAULTS, CLIENT_SERVER,
+     .logs = true)
 {
     connect_by_socket_address();
     if (me.rank == 1) {
@@ -293,8 +292,8 @@ STORY(listener, the_server_hears_of_a_clients_death, .on = ON_TCP | ON_DEFAULTS,
     check_error(UCS_ERR_CONNECTION_RESET);
 }
 
-STORY(listener, a_stray_caller_never_reaches_the_handler, .on = ON_TCP, CLIENT_SERVER, .logs = true,
-      .weft_only = true)
+TEST(listener, a_stray_caller_never_reaches_the_handler, .on = ON_TCP, CLIENT_SERVER, .logs = true,
+     .weft_only = true)
 {
     server_t server;
     start_server(&server);
@@ -310,8 +309,8 @@ STORY(listener, a_stray_caller_never_reaches_the_handler, .on = ON_TCP, CLIENT_S
     stop_server(&server);
 }
 
-STORY(listener, a_client_learns_that_the_server_closed_at_once, .on = ON_TCP | ON_DEFAULTS,
-      CLIENT_SERVER, .weft_only = true)
+TEST(listener, a_client_learns_that_the_server_closed_at_once, .on = ON_TCP | ON_DEFAULTS,
+     CLIENT_SERVER, .weft_only = true)
 {
     server_t server;
     start_server(&server);

@@ -23,7 +23,7 @@ static ucp_rkey_h own_key(ucp_mem_h memh)
     return rkey;
 }
 
-STORY(memory, a_mapping_reports_its_range_and_type, .on = ON_DEFAULTS | ON_GPU, .ranks = 1)
+TEST(memory, a_mapping_reports_its_range_and_type, .on = ON_DEFAULTS | ON_GPU, .ranks = 1)
 {
     char *buffer = buffer_filled(10000, 1);
     ucp_mem_h memh = map_memory(buffer + 3, 9000, 0);
@@ -35,8 +35,7 @@ STORY(memory, a_mapping_reports_its_range_and_type, .on = ON_DEFAULTS | ON_GPU, 
     CHECK_PATTERN(buffer, 10000, 1);
 }
 
-STORY(memory, an_allocation_is_writable_and_at_least_as_long_as_asked, .on = ON_DEFAULTS,
-      .ranks = 1)
+TEST(memory, an_allocation_is_writable_and_at_least_as_long_as_asked, .on = ON_DEFAULTS, .ranks = 1)
 {
     static const unsigned flags[] = {0, UCP_MEM_MAP_NONBLOCK, UCP_MEM_MAP_SYMMETRIC_RKEY};
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
@@ -50,7 +49,7 @@ STORY(memory, an_allocation_is_writable_and_at_least_as_long_as_asked, .on = ON_
     }
 }
 
-STORY(memory, an_allocation_can_be_gpu_memory, .on = ON_GPU, .ranks = 1)
+TEST(memory, an_allocation_can_be_gpu_memory, .on = ON_GPU, .ranks = 1)
 {
     char *source = buffer_filled(LARGE, 1);
     ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH |
@@ -73,7 +72,7 @@ STORY(memory, an_allocation_can_be_gpu_memory, .on = ON_GPU, .ranks = 1)
 }
 
 /* OpenSHMEM puts its symmetric heap at the same address in every process. */
-STORY(memory, a_fixed_allocation_lands_where_it_is_told, .on = ON_DEFAULTS, .ranks = 1)
+TEST(memory, a_fixed_allocation_lands_where_it_is_told, .on = ON_DEFAULTS, .ranks = 1)
 {
     char *hole = mmap(NULL, 8 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(hole != MAP_FAILED);
@@ -87,7 +86,7 @@ STORY(memory, a_fixed_allocation_lands_where_it_is_told, .on = ON_DEFAULTS, .ran
 }
 
 /* MPICH maps empty windows like any other. */
-STORY(memory, an_empty_mapping_has_a_key, .on = ON_DEFAULTS, .ranks = 1)
+TEST(memory, an_empty_mapping_has_a_key, .on = ON_DEFAULTS, .ranks = 1)
 {
     ucp_mem_h handles[] = {map_memory(NULL, 0, UCP_MEM_MAP_ALLOCATE), map_memory(NULL, 0, 0),
                            map_memory(buffer_blank(1), 0, 0)};
@@ -98,7 +97,7 @@ STORY(memory, an_empty_mapping_has_a_key, .on = ON_DEFAULTS, .ranks = 1)
     }
 }
 
-STORY(memory, advice_must_lie_inside_the_mapping, .on = ON_DEFAULTS, .ranks = 1, .logs = true)
+TEST(memory, advice_must_lie_inside_the_mapping, .on = ON_DEFAULTS, .ranks = 1, .logs = true)
 {
     ucp_mem_h memh = map_memory(NULL, MIB, UCP_MEM_MAP_ALLOCATE | UCP_MEM_MAP_NONBLOCK);
     ucp_mem_advise_params_t params = {.field_mask = UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS |
@@ -116,7 +115,7 @@ STORY(memory, advice_must_lie_inside_the_mapping, .on = ON_DEFAULTS, .ranks = 1,
     CHECK_OK(ucp_mem_unmap(me.context, memh));
 }
 
-STORY(memory, a_packed_handle_serves_as_a_key, .on = ON_DEFAULTS, .ranks = 1, .weft_only = true)
+TEST(memory, a_packed_handle_serves_as_a_key, .on = ON_DEFAULTS, .ranks = 1, .weft_only = true)
 {
     char *source = buffer_filled(KIB, 1);
     char *copy = buffer_blank(KIB);
@@ -134,7 +133,7 @@ STORY(memory, a_packed_handle_serves_as_a_key, .on = ON_DEFAULTS, .ranks = 1, .w
     CHECK_OK(ucp_mem_unmap(me.context, memh));
 }
 
-STORY(memory, keys_compare_consistently, .on = ON_DEFAULTS, .ranks = 1)
+TEST(memory, keys_compare_consistently, .on = ON_DEFAULTS, .ranks = 1)
 {
     ucp_mem_h one = map_memory(NULL, KIB, UCP_MEM_MAP_ALLOCATE);
     ucp_mem_h other = map_memory(NULL, KIB, UCP_MEM_MAP_ALLOCATE);
@@ -159,7 +158,7 @@ STORY(memory, keys_compare_consistently, .on = ON_DEFAULTS, .ranks = 1)
     CHECK_OK(ucp_mem_unmap(me.context, other));
 }
 
-STORY(memory, a_local_peer_gets_a_pointer_to_allocated_memory, .on = ON_SM | ON_SELF, .logs = true)
+TEST(memory, a_local_peer_gets_a_pointer_to_allocated_memory, .on = ON_SM | ON_SELF, .logs = true)
 {
     region_t region = region_open(REGION_ALLOCATED, MIB);
     if (me.rank == 0) {
@@ -175,7 +174,7 @@ STORY(memory, a_local_peer_gets_a_pointer_to_allocated_memory, .on = ON_SM | ON_
     region_close(&region);
 }
 
-STORY(memory, there_is_no_pointer_to_memory_that_is_not_shared, .on = ON_PEERS)
+TEST(memory, there_is_no_pointer_to_memory_that_is_not_shared, .on = ON_PEERS)
 {
     region_t region = region_open(setup_is("sm") ? REGION_MAPPED : REGION_ALLOCATED, MIB);
     if (me.rank == 0) {

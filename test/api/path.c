@@ -25,7 +25,7 @@ static void check_unreachable(int rank)
     CHECK_STATUS(ucp_ep_create(me.worker, &params, &ep), UCS_ERR_UNREACHABLE);
 }
 
-STORY(path, the_set_up_carries_every_byte, .on = ON_ANY_PATH, .weft_only = true)
+TEST(path, the_set_up_carries_every_byte, .on = ON_ANY_PATH, .weft_only = true)
 {
     TRANSFER(SMALL, 1);
     TRANSFER(LARGE, 2);
@@ -48,8 +48,8 @@ static void check_falls_back_with_one_notice(void)
     CHECK_EQ(traffic("sm", "eager"), 64 * KIB);
 }
 
-STORY(path, shared_memory_copies_only_where_it_must, .on = ON_SM, .weft_only = true, .logs = true,
-      .env = "UCX_LOG_LEVEL=diag")
+TEST(path, shared_memory_copies_only_where_it_must, .on = ON_SM, .weft_only = true, .logs = true,
+     .env = "UCX_LOG_LEVEL=diag")
 {
     if (setup.denies_cma || setup.emulated) {
         check_falls_back_with_one_notice();
@@ -59,8 +59,8 @@ STORY(path, shared_memory_copies_only_where_it_must, .on = ON_SM, .weft_only = t
     }
 }
 
-STORY(path, cross_memory_attach_may_be_denied_after_connecting, .on = ON_DEFAULTS,
-      .env = "UCX_LOG_LEVEL=diag", .logs = true, .weft_only = true)
+TEST(path, cross_memory_attach_may_be_denied_after_connecting, .on = ON_DEFAULTS,
+     .env = "UCX_LOG_LEVEL=diag", .logs = true, .weft_only = true)
 {
     ROUND_TRIP(LARGE);
     deny_cross_memory_attach();
@@ -68,14 +68,14 @@ STORY(path, cross_memory_attach_may_be_denied_after_connecting, .on = ON_DEFAULT
     check_falls_back_with_one_notice();
 }
 
-STORY(path, excluding_cma_makes_shared_memory_copy, .on = ON_DEFAULTS, .weft_only = true,
-      .env = "UCX_TLS=^cma")
+TEST(path, excluding_cma_makes_shared_memory_copy, .on = ON_DEFAULTS, .weft_only = true,
+     .env = "UCX_TLS=^cma")
 {
     ROUND_TRIP(LARGE);
     CHECK_EQ(traffic("sm", "rndv_copy"), LARGE);
 }
 
-STORY(path, the_threshold_and_the_scheme_are_obeyed, .on = ON_RNDV, .weft_only = true)
+TEST(path, the_threshold_and_the_scheme_are_obeyed, .on = ON_RNDV, .weft_only = true)
 {
     const char *scheme = getenv("UCX_RNDV_SCHEME");
     CHECK(scheme != NULL);
@@ -93,8 +93,8 @@ STORY(path, the_threshold_and_the_scheme_are_obeyed, .on = ON_RNDV, .weft_only =
     }
 }
 
-STORY(path, a_high_threshold_makes_large_messages_eager, .on = ON_ANY_PATH, .weft_only = true,
-      .env = "UCX_RNDV_THRESH=inf")
+TEST(path, a_high_threshold_makes_large_messages_eager, .on = ON_ANY_PATH, .weft_only = true,
+     .env = "UCX_RNDV_THRESH=inf")
 {
     if (me.rank == 0) {
         SEND(LARGE, 1);
@@ -104,8 +104,8 @@ STORY(path, a_high_threshold_makes_large_messages_eager, .on = ON_ANY_PATH, .wef
     }
 }
 
-STORY(path, the_defaults_choose_self_and_shared_memory, .on = ON_DEFAULTS, .weft_only = true,
-      .handles_errors = true)
+TEST(path, the_defaults_choose_self_and_shared_memory, .on = ON_DEFAULTS, .weft_only = true,
+     .handles_errors = true)
 {
     ROUND_TRIP(LARGE);
     me.eps[me.rank] = new_endpoint(me.rank);
@@ -115,15 +115,15 @@ STORY(path, the_defaults_choose_self_and_shared_memory, .on = ON_DEFAULTS, .weft
     CHECK_EQ(traffic("self", NULL), SMALL);
 }
 
-STORY(path, the_defaults_fall_back_to_tcp_between_namespaces, .on = ON_TCP, .weft_only = true,
-      .env = "UCX_TLS=all", .logs = true)
+TEST(path, the_defaults_fall_back_to_tcp_between_namespaces, .on = ON_TCP, .weft_only = true,
+     .env = "UCX_TLS=all", .logs = true)
 {
     ROUND_TRIP(LARGE);
     CHECK_CARRIED_BY(setup.far_netns ? "tcp" : "sm", LARGE);
 }
 
-STORY(path, every_name_for_shared_memory_selects_it, .on = ON_DEFAULTS, .weft_only = true,
-      .given = GIVEN_NOTHING)
+TEST(path, every_name_for_shared_memory_selects_it, .on = ON_DEFAULTS, .weft_only = true,
+     .given = GIVEN_NOTHING)
 {
     static const char *const names[] = {"sm",  "shm",  "mm",    "posix",  "sysv",
                                         "cma", "knem", "xpmem", "tcp,SM", "all"};
@@ -132,7 +132,7 @@ STORY(path, every_name_for_shared_memory_selects_it, .on = ON_DEFAULTS, .weft_on
     }
 }
 
-STORY(path, a_caret_excludes, .on = ON_DEFAULTS, .weft_only = true, .given = GIVEN_NOTHING)
+TEST(path, a_caret_excludes, .on = ON_DEFAULTS, .weft_only = true, .given = GIVEN_NOTHING)
 {
     check_tls_chooses("^sm", "tcp");
     check_tls_chooses("^shm,self", "tcp");
@@ -141,8 +141,8 @@ STORY(path, a_caret_excludes, .on = ON_DEFAULTS, .weft_only = true, .given = GIV
     check_tls_chooses("^ud,cuda", "sm");
 }
 
-STORY(path, the_names_in_job_scripts_are_accepted, .on = ON_DEFAULTS, .weft_only = true,
-      .given = GIVEN_NOTHING, .logs = true)
+TEST(path, the_names_in_job_scripts_are_accepted, .on = ON_DEFAULTS, .weft_only = true,
+     .given = GIVEN_NOTHING, .logs = true)
 {
     static const char *const lists[] = {
         "ib,tcp",
@@ -159,7 +159,7 @@ STORY(path, the_names_in_job_scripts_are_accepted, .on = ON_DEFAULTS, .weft_only
     }
 }
 
-STORY(path, peers_meet_on_the_transport_that_they_share, .on = ON_DEFAULTS, .given = GIVEN_NOTHING)
+TEST(path, peers_meet_on_the_transport_that_they_share, .on = ON_DEFAULTS, .given = GIVEN_NOTHING)
 {
     restart_with("UCX_TLS", me.rank == 0 ? "all" : "tcp");
     connect_all();
@@ -167,8 +167,8 @@ STORY(path, peers_meet_on_the_transport_that_they_share, .on = ON_DEFAULTS, .giv
     CHECK_CARRIED_BY("tcp", LARGE);
 }
 
-STORY(path, net_devices_narrows_tcp_alone, .on = ON_DEFAULTS, .given = GIVEN_NOTHING, .logs = true,
-      .weft_only = true)
+TEST(path, net_devices_narrows_tcp_alone, .on = ON_DEFAULTS, .given = GIVEN_NOTHING, .logs = true,
+     .weft_only = true)
 {
     setenv("UCX_NET_DEVICES", "lo,absent0", 1);
     check_tls_chooses("tcp", "tcp");
@@ -181,8 +181,8 @@ STORY(path, net_devices_narrows_tcp_alone, .on = ON_DEFAULTS, .given = GIVEN_NOT
     CHECK_LOGGED("UCX_NET_DEVICES");
 }
 
-STORY(path, with_no_path_one_error_says_why_for_each_transport, .on = ON_DEFAULTS, .logs = true,
-      .given = GIVEN_NOTHING)
+TEST(path, with_no_path_one_error_says_why_for_each_transport, .on = ON_DEFAULTS, .logs = true,
+     .given = GIVEN_NOTHING)
 {
     restart_with("UCX_TLS", me.rank == 0 ? "self,sm" : "self,tcp");
     check_unreachable(1 - me.rank);
@@ -196,7 +196,7 @@ STORY(path, with_no_path_one_error_says_why_for_each_transport, .on = ON_DEFAULT
     }
 }
 
-STORY(path, a_net_only_address_works_on_one_host, .on = ON_DEFAULTS, .given = GIVEN_WORKER)
+TEST(path, a_net_only_address_works_on_one_host, .on = ON_DEFAULTS, .given = GIVEN_WORKER)
 {
     ucp_worker_attr_t attr = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS |
                                             UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS,

@@ -7,7 +7,7 @@
 
 #define ALONE .on = ON_DEFAULTS, .ranks = 1
 
-STORY(query, the_version_is_the_headers, ALONE, .given = GIVEN_NOTHING)
+TEST(query, the_version_is_the_headers, ALONE, .given = GIVEN_NOTHING)
 {
     unsigned major;
     unsigned minor;
@@ -20,27 +20,27 @@ STORY(query, the_version_is_the_headers, ALONE, .given = GIVEN_NOTHING)
     CHECK(strcmp(ucp_get_version_string(), text) == 0);
 }
 
-STORY(query, a_program_built_for_an_older_version_starts, ALONE, .given = GIVEN_NOTHING)
+TEST(query, a_program_built_for_an_older_version_starts, ALONE, .given = GIVEN_NOTHING)
 {
     ucp_params_t params = context_params();
     CHECK_OK(ucp_init_version(1, 13, &params, NULL, &me.context));
 }
 
-STORY(query, a_program_built_for_a_later_minor_version_starts_in_silence, ALONE,
-      .given = GIVEN_NOTHING, .weft_only = true)
+TEST(query, a_program_built_for_a_later_minor_version_starts_in_silence, ALONE,
+     .given = GIVEN_NOTHING, .weft_only = true)
 {
     ucp_params_t params = context_params();
     CHECK_OK(ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR + 1, &params, NULL, &me.context));
 }
 
-STORY(query, statuses_have_the_words_that_clients_match, ALONE, .given = GIVEN_NOTHING)
+TEST(query, statuses_have_the_words_that_clients_match, ALONE, .given = GIVEN_NOTHING)
 {
     CHECK_CONTAINS(ucs_status_string(UCS_ERR_UNREACHABLE), "Destination is unreachable");
     CHECK_CONTAINS(ucs_status_string(UCS_ERR_ENDPOINT_TIMEOUT), "Endpoint timeout");
     CHECK_CONTAINS(ucs_status_string(UCS_ERR_MESSAGE_TRUNCATED), "Message truncated");
 }
 
-STORY(query, the_library_and_a_worker_support_threads, ALONE, .threaded = true)
+TEST(query, the_library_and_a_worker_support_threads, ALONE, .threaded = true)
 {
     ucp_lib_attr_t library = {.field_mask = UCP_LIB_ATTR_FIELD_MAX_THREAD_LEVEL};
     ucp_worker_attr_t worker = {.field_mask = UCP_WORKER_ATTR_FIELD_THREAD_MODE};
@@ -50,7 +50,7 @@ STORY(query, the_library_and_a_worker_support_threads, ALONE, .threaded = true)
     CHECK_EQ(worker.thread_mode, UCS_THREAD_MODE_MULTI);
 }
 
-STORY(query, a_context_describes_itself, ALONE, .given = GIVEN_NOTHING)
+TEST(query, a_context_describes_itself, ALONE, .given = GIVEN_NOTHING)
 {
     ucp_params_t params = context_params();
     params.field_mask |= UCP_PARAM_FIELD_NAME | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
@@ -68,7 +68,7 @@ STORY(query, a_context_describes_itself, ALONE, .given = GIVEN_NOTHING)
     CHECK(strcmp(attr.name, "loom") == 0);
 }
 
-STORY(query, a_context_offers_gpu_memory_where_there_is_some, .on = ON_GPU, .ranks = 1)
+TEST(query, a_context_offers_gpu_memory_where_there_is_some, .on = ON_GPU, .ranks = 1)
 {
     ucp_context_attr_t attr = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
     CHECK_OK(ucp_context_query(me.context, &attr));
@@ -76,7 +76,7 @@ STORY(query, a_context_offers_gpu_memory_where_there_is_some, .on = ON_GPU, .ran
 }
 
 /* Open MPI leaves the other fields, and the other bits of `flags`, uninitialised. */
-STORY(query, a_worker_describes_itself_and_ignores_stray_fields, ALONE, .given = GIVEN_WORKER)
+TEST(query, a_worker_describes_itself_and_ignores_stray_fields, ALONE, .given = GIVEN_WORKER)
 {
     ucp_worker_params_t params;
     memset(&params, 0xa5, sizeof(params));
@@ -101,7 +101,7 @@ static uint64_t identity_of(void *address)
     return attr.worker_uid;
 }
 
-STORY(query, an_address_identifies_its_worker, .on = ON_DEFAULTS)
+TEST(query, an_address_identifies_its_worker, .on = ON_DEFAULTS)
 {
     ucp_address_t *address;
     size_t length;
@@ -112,8 +112,8 @@ STORY(query, an_address_identifies_its_worker, .on = ON_DEFAULTS)
 }
 
 /* MPICH 5 copies a whole slot whatever the length. AddressSanitizer is the sharper judge here. */
-STORY(query, an_address_can_be_read_as_4096_bytes, .on = ON_DEFAULTS, .given = GIVEN_WORKER,
-      .weft_only = true)
+TEST(query, an_address_can_be_read_as_4096_bytes, .on = ON_DEFAULTS, .given = GIVEN_WORKER,
+     .weft_only = true)
 {
     ucp_address_t *address;
     size_t length;
@@ -126,7 +126,7 @@ STORY(query, an_address_can_be_read_as_4096_bytes, .on = ON_DEFAULTS, .given = G
     ROUND_TRIP(SMALL);
 }
 
-STORY(query, an_endpoint_describes_itself, .on = ON_TCP, .given = GIVEN_WORKER, .logs = true)
+TEST(query, an_endpoint_describes_itself, .on = ON_TCP, .given = GIVEN_WORKER, .logs = true)
 {
     ucp_ep_params_t params = endpoint_params(stage->ranks[1 - me.rank].address);
     params.field_mask |= UCP_EP_PARAM_FIELD_NAME | UCP_EP_PARAM_FIELD_USER_DATA;
@@ -159,7 +159,7 @@ static double estimate(size_t size)
     return attr.estimated_time;
 }
 
-STORY(query, larger_messages_are_estimated_to_take_longer, .on = ON_PEERS)
+TEST(query, larger_messages_are_estimated_to_take_longer, .on = ON_PEERS)
 {
     CHECK(estimate(SMALL) > 0);
     CHECK(estimate(LARGE) > estimate(SMALL));
@@ -185,15 +185,15 @@ static bool lists_resource(const char *transport)
     return found;
 }
 
-STORY(query, a_context_prints_the_resources_that_it_may_use, ALONE, .env = "UCX_TLS=self,tcp")
+TEST(query, a_context_prints_the_resources_that_it_may_use, ALONE, .env = "UCX_TLS=self,tcp")
 {
     CHECK(lists_resource("self"));
     CHECK(lists_resource("tcp"));
     CHECK(!lists_resource("posix") && !lists_resource("sm"));
 }
 
-STORY(query, a_worker_an_endpoint_and_a_mapping_print_themselves, .on = ON_DEFAULTS,
-      .env = "UCX_TLS=tcp")
+TEST(query, a_worker_an_endpoint_and_a_mapping_print_themselves, .on = ON_DEFAULTS,
+     .env = "UCX_TLS=tcp")
 {
     FILE *stream = capture();
     ucp_worker_print_info(me.worker, stream);
@@ -211,8 +211,8 @@ STORY(query, a_worker_an_endpoint_and_a_mapping_print_themselves, .on = ON_DEFAU
     CHECK_CONTAINS(captured(stream), "# UCP memory allocation");
 }
 
-STORY(query, weft_gives_its_version_and_why_a_transport_is_unused, ALONE, .weft_only = true,
-      .env = "UCX_TLS=self,sm")
+TEST(query, weft_gives_its_version_and_why_a_transport_is_unused, ALONE, .weft_only = true,
+     .env = "UCX_TLS=self,sm")
 {
     __typeof__(weft_version) *version = dlsym(RTLD_DEFAULT, "weft_version");
     __typeof__(weft_context_print_transports) *print =

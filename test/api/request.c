@@ -27,7 +27,7 @@ static ucs_status_t await_external(void *request, ucp_tag_recv_info_t *info)
     return ucp_request_test(request, info);
 }
 
-STORY(request, a_small_send_completes_in_the_call, .on = ON_ANY_PATH)
+TEST(request, a_small_send_completes_in_the_call, .on = ON_ANY_PATH)
 {
     ROUND_TRIP(SMALL);
     if (me.rank == 0) {
@@ -41,7 +41,7 @@ STORY(request, a_small_send_completes_in_the_call, .on = ON_ANY_PATH)
     }
 }
 
-STORY(request, a_send_that_returns_a_request_calls_back_later, .on = ON_ANY_PROTOCOL)
+TEST(request, a_send_that_returns_a_request_calls_back_later, .on = ON_ANY_PROTOCOL)
 {
     for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
         size_t size = sizes[i / 2];
@@ -62,7 +62,7 @@ STORY(request, a_send_that_returns_a_request_calls_back_later, .on = ON_ANY_PROT
     }
 }
 
-STORY(request, no_imm_cmpl_makes_a_send_return_a_request, .on = ON_ANY_PATH)
+TEST(request, no_imm_cmpl_makes_a_send_return_a_request, .on = ON_ANY_PATH)
 {
     ROUND_TRIP(SMALL);
     if (me.rank == 0) {
@@ -78,7 +78,7 @@ STORY(request, no_imm_cmpl_makes_a_send_return_a_request, .on = ON_ANY_PATH)
     }
 }
 
-STORY(request, force_imm_cmpl_sends_at_once_or_not_at_all, .on = ON_ANY_PATH)
+TEST(request, force_imm_cmpl_sends_at_once_or_not_at_all, .on = ON_ANY_PATH)
 {
     if (setup_is("tcp") && !on_weft()) {
         skip("UCX refuses every such send over TCP");
@@ -97,7 +97,7 @@ STORY(request, force_imm_cmpl_sends_at_once_or_not_at_all, .on = ON_ANY_PATH)
     }
 }
 
-STORY(request, receiving_an_arrived_message_completes_in_the_call, .on = ON_ANY_PATH)
+TEST(request, receiving_an_arrived_message_completes_in_the_call, .on = ON_ANY_PATH)
 {
     deliver_small(1);
     if (me.rank == 1) {
@@ -114,7 +114,7 @@ STORY(request, receiving_an_arrived_message_completes_in_the_call, .on = ON_ANY_
     }
 }
 
-STORY(request, no_imm_cmpl_makes_that_receive_call_back_in_the_call, .on = ON_ANY_PATH)
+TEST(request, no_imm_cmpl_makes_that_receive_call_back_in_the_call, .on = ON_ANY_PATH)
 {
     deliver_small(1);
     deliver_small(2);
@@ -135,7 +135,7 @@ STORY(request, no_imm_cmpl_makes_that_receive_call_back_in_the_call, .on = ON_AN
     }
 }
 
-STORY(request, truncating_an_arrived_message_fails_in_the_call, .on = ON_ANY_PATH)
+TEST(request, truncating_an_arrived_message_fails_in_the_call, .on = ON_ANY_PATH)
 {
     deliver_small(1);
     if (me.rank == 1) {
@@ -144,7 +144,7 @@ STORY(request, truncating_an_arrived_message_fails_in_the_call, .on = ON_ANY_PAT
     }
 }
 
-STORY(request, every_way_of_asking_agrees, .on = ON_ANY_PATH)
+TEST(request, every_way_of_asking_agrees, .on = ON_ANY_PATH)
 {
     void *receive = NULL;
     ucp_tag_recv_info_t info;
@@ -167,7 +167,7 @@ STORY(request, every_way_of_asking_agrees, .on = ON_ANY_PATH)
     AWAIT(receive);
 }
 
-STORY(request, free_silences_the_callback_and_release_does_not, .on = ON_ANY_PATH)
+TEST(request, free_silences_the_callback_and_release_does_not, .on = ON_ANY_PATH)
 {
     char *buffer = buffer_blank(2 * SMALL);
     completion_t freed = {0};
@@ -190,7 +190,7 @@ STORY(request, free_silences_the_callback_and_release_does_not, .on = ON_ANY_PAT
     CHECK_PATTERN(buffer + SMALL, SMALL, 2);
 }
 
-STORY(request, a_freed_send_is_still_delivered, .on = ON_ANY_PROTOCOL)
+TEST(request, a_freed_send_is_still_delivered, .on = ON_ANY_PROTOCOL)
 {
     completion_t done = {0};
     if (me.rank == 0) {
@@ -217,7 +217,7 @@ static void release_recv(void *request, ucs_status_t status, const ucp_tag_recv_
     release_send(request, status, completions);
 }
 
-STORY(request, a_callback_may_release_its_request, .on = ON_ANY_PATH)
+TEST(request, a_callback_may_release_its_request, .on = ON_ANY_PATH)
 {
     size_t completions = 0;
     ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
@@ -241,8 +241,8 @@ STORY(request, a_callback_may_release_its_request, .on = ON_ANY_PATH)
     }
 }
 
-STORY(request, the_application_area_is_initialised_once_and_survives_reuse, .on = ON_DEFAULTS,
-      .ranks = 1)
+TEST(request, the_application_area_is_initialised_once_and_survives_reuse, .on = ON_DEFAULTS,
+     .ranks = 1)
 {
     enum {
         ROUNDS = 5000
@@ -266,7 +266,7 @@ STORY(request, the_application_area_is_initialised_once_and_survives_reuse, .on 
     CHECK_EQ(request_cleanups, request_inits);
 }
 
-STORY(request, an_external_request_carries_a_send_and_a_receive, .on = ON_ANY_PROTOCOL)
+TEST(request, an_external_request_carries_a_send_and_a_receive, .on = ON_ANY_PROTOCOL)
 {
     void *external = external_request();
     ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_REQUEST, .request = external};
@@ -284,7 +284,7 @@ STORY(request, an_external_request_carries_a_send_and_a_receive, .on = ON_ANY_PR
 }
 
 /* Open MPI's blocking receive ignores what the call returns. */
-STORY(request, an_external_request_holds_the_outcome_of_an_immediate_receive, .on = ON_ANY_PATH)
+TEST(request, an_external_request_holds_the_outcome_of_an_immediate_receive, .on = ON_ANY_PATH)
 {
     for (size_t room = SMALL - 1; room <= SMALL; room++) {
         deliver_small(room);
@@ -301,7 +301,7 @@ STORY(request, an_external_request_holds_the_outcome_of_an_immediate_receive, .o
     }
 }
 
-STORY(request, the_nbr_forms_use_an_external_request, .on = ON_ANY_PATH)
+TEST(request, the_nbr_forms_use_an_external_request, .on = ON_ANY_PATH)
 {
     void *request = external_request();
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
@@ -325,7 +325,7 @@ STORY(request, the_nbr_forms_use_an_external_request, .on = ON_ANY_PATH)
     }
 }
 
-STORY(request, fields_outside_the_mask_are_not_read, .on = ON_ANY_PATH)
+TEST(request, fields_outside_the_mask_are_not_read, .on = ON_ANY_PATH)
 {
     ucp_request_param_t param;
     memset(&param, 0xa5, sizeof(param));
@@ -339,7 +339,7 @@ STORY(request, fields_outside_the_mask_are_not_read, .on = ON_ANY_PATH)
     }
 }
 
-STORY(request, hints_change_nothing_but_speed, .on = ON_ANY_MEMORY)
+TEST(request, hints_change_nothing_but_speed, .on = ON_ANY_MEMORY)
 {
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         size_t size = sizes[i];
@@ -356,7 +356,7 @@ STORY(request, hints_change_nothing_but_speed, .on = ON_ANY_MEMORY)
     }
 }
 
-STORY(request, a_query_describes_a_pending_operation, .on = ON_DEFAULTS, .ranks = 1)
+TEST(request, a_query_describes_a_pending_operation, .on = ON_DEFAULTS, .ranks = 1)
 {
     void *requests[] = {post_recv(buffer_blank(MIB), MIB, 1),
                         post_send(buffer_filled(MIB, 2), MIB, 2)};
@@ -379,14 +379,14 @@ STORY(request, a_query_describes_a_pending_operation, .on = ON_DEFAULTS, .ranks 
     AWAIT(requests[1]);
 }
 
-STORY(request, alloc_gives_nothing, .on = ON_DEFAULTS, .ranks = 1)
+TEST(request, alloc_gives_nothing, .on = ON_DEFAULTS, .ranks = 1)
 {
     CHECK(ucp_request_alloc(me.worker) == NULL);
 }
 
 /* MPICH's MPI_ANY_SOURCE has user data, and Open MPI's has none. */
-STORY(request, a_wildcard_receive_with_user_data_calls_back_later, .on = ON_ANY_PATH,
-      .weft_only = true)
+TEST(request, a_wildcard_receive_with_user_data_calls_back_later, .on = ON_ANY_PATH,
+     .weft_only = true)
 {
     deliver_small(1);
     deliver_small(2);
@@ -417,8 +417,8 @@ static void *send_and_release_in_callback(size_t *completions)
 }
 
 /* As MPICH 5 does when it connects two jobs. */
-STORY(request, a_send_released_in_its_callback_may_be_released_again, .on = ON_DEFAULTS, .ranks = 1,
-      .weft_only = true)
+TEST(request, a_send_released_in_its_callback_may_be_released_again, .on = ON_DEFAULTS, .ranks = 1,
+     .weft_only = true)
 {
     enum {
         SENDS = 1000
@@ -439,8 +439,8 @@ STORY(request, a_send_released_in_its_callback_may_be_released_again, .on = ON_D
     CHECK_EQ(done.calls, 1);
 }
 
-STORY(request, sends_released_in_their_callbacks_are_reused_in_the_end, .on = ON_DEFAULTS,
-      .ranks = 1)
+TEST(request, sends_released_in_their_callbacks_are_reused_in_the_end, .on = ON_DEFAULTS,
+     .ranks = 1)
 {
     enum {
         SENDS = 10000
@@ -454,8 +454,8 @@ STORY(request, sends_released_in_their_callbacks_are_reused_in_the_end, .on = ON
     CHECK(request_inits < SENDS / 5);
 }
 
-STORY(request, any_other_second_free_is_reported, .on = ON_DEFAULTS, .ranks = 1, .logs = true,
-      .weft_only = true)
+TEST(request, any_other_second_free_is_reported, .on = ON_DEFAULTS, .ranks = 1, .logs = true,
+     .weft_only = true)
 {
     void *receive = post_recv(NULL, 0, 1);
     ucp_request_cancel(me.worker, receive);
@@ -464,8 +464,8 @@ STORY(request, any_other_second_free_is_reported, .on = ON_DEFAULTS, .ranks = 1,
     CHECK_LOGGED("was freed already");
 }
 
-STORY(request, its_steps_are_logged_on_demand, .on = ON_PEERS, .weft_only = true, .logs = true,
-      .env = "UCX_LOG_LEVEL=req")
+TEST(request, its_steps_are_logged_on_demand, .on = ON_PEERS, .weft_only = true, .logs = true,
+     .env = "UCX_LOG_LEVEL=req")
 {
     char *buffer = me.rank == 0 ? buffer_filled(LARGE, 7) : buffer_blank(LARGE);
     void *request = me.rank == 0 ? post_send(buffer, LARGE, 7) : post_recv(buffer, LARGE, 7);

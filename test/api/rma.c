@@ -43,7 +43,7 @@ static void put_every_size(const region_t *region)
     }
 }
 
-STORY(rma, a_put_has_landed_after_a_flush, .on = ON_ANY_PATH | ON_GPU)
+TEST(rma, a_put_has_landed_after_a_flush, .on = ON_ANY_PATH | ON_GPU)
 {
     for_each_region_kind(REGION_SIZE, put_every_size);
 }
@@ -61,7 +61,7 @@ static void get_every_size(const region_t *region)
     }
 }
 
-STORY(rma, a_get_has_arrived_when_it_completes, .on = ON_ANY_PATH | ON_GPU)
+TEST(rma, a_get_has_arrived_when_it_completes, .on = ON_ANY_PATH | ON_GPU)
 {
     for_each_region_kind(REGION_SIZE, get_every_size);
 }
@@ -89,7 +89,7 @@ static void flush_many_slices(const region_t *region)
     check_target(region, total, 1);
 }
 
-STORY(rma, one_flush_completes_thousands_of_operations, .on = ON_ANY_PATH)
+TEST(rma, one_flush_completes_thousands_of_operations, .on = ON_ANY_PATH)
 {
     for_each_region_kind(REGION_SIZE, flush_many_slices);
 }
@@ -113,7 +113,7 @@ static void overwrite_across_fences(const region_t *region)
     }
 }
 
-STORY(rma, a_fence_orders_small_operations_after_large, .on = ON_ANY_PATH | ON_GPU)
+TEST(rma, a_fence_orders_small_operations_after_large, .on = ON_ANY_PATH | ON_GPU)
 {
     for_each_region_kind(REGION_SIZE, overwrite_across_fences);
 }
@@ -138,7 +138,7 @@ static void gather_and_scatter(const region_t *region)
     }
 }
 
-STORY(rma, an_iov_is_gathered_and_scattered, .on = ON_ANY_PATH)
+TEST(rma, an_iov_is_gathered_and_scattered, .on = ON_ANY_PATH)
 {
     for_each_region_kind(REGION_SIZE, gather_and_scatter);
 }
@@ -207,12 +207,12 @@ static void put_each_element_in_its_place(const region_t *region)
     check_target(region, SGL_SIZE, 0);
 }
 
-STORY(rma, an_sgl_put_writes_each_element_to_its_own_address, .on = ON_ANY_PATH, .weft_only = true)
+TEST(rma, an_sgl_put_writes_each_element_to_its_own_address, .on = ON_ANY_PATH, .weft_only = true)
 {
     for_each_region_kind(REGION_SIZE, put_each_element_in_its_place);
 }
 
-STORY(rma, an_sgl_gathers_strided_blocks, .on = ON_ANY_PATH, .weft_only = true)
+TEST(rma, an_sgl_gathers_strided_blocks, .on = ON_ANY_PATH, .weft_only = true)
 {
     enum {
         BLOCKS = 5,
@@ -239,8 +239,8 @@ STORY(rma, an_sgl_gathers_strided_blocks, .on = ON_ANY_PATH, .weft_only = true)
     region_close(&region);
 }
 
-STORY(rma, a_key_may_be_destroyed_while_a_fence_holds_its_access, .on = ON_ANY_PATH,
-      .weft_only = true)
+TEST(rma, a_key_may_be_destroyed_while_a_fence_holds_its_access, .on = ON_ANY_PATH,
+     .weft_only = true)
 {
     region_t region = region_open(REGION_MAPPED, REGION_SIZE);
     if (me.rank == 0) {
@@ -256,8 +256,8 @@ STORY(rma, a_key_may_be_destroyed_while_a_fence_holds_its_access, .on = ON_ANY_P
     region_close(&region);
 }
 
-STORY(rma, foreign_bytes_make_a_key_that_allows_nothing, .on = ON_DEFAULTS, .ranks = 1,
-      .logs = true, .weft_only = true)
+TEST(rma, foreign_bytes_make_a_key_that_allows_nothing, .on = ON_DEFAULTS, .ranks = 1, .logs = true,
+     .weft_only = true)
 {
     char foreign[64] = {0}, *memory = buffer_blank(SMALL);
     ucp_rkey_h rkey;
@@ -269,8 +269,8 @@ STORY(rma, foreign_bytes_make_a_key_that_allows_nothing, .on = ON_DEFAULTS, .ran
     ucp_rkey_destroy(rkey);
 }
 
-STORY(rma, an_sgl_whose_sides_disagree_is_refused, .on = ON_DEFAULTS, .logs = true,
-      .weft_only = true)
+TEST(rma, an_sgl_whose_sides_disagree_is_refused, .on = ON_DEFAULTS, .logs = true,
+     .weft_only = true)
 {
     region_t region = region_open(REGION_MAPPED, REGION_SIZE);
     if (me.rank == 0) {
@@ -323,12 +323,12 @@ static void use_the_older_forms(const region_t *region)
     }
 }
 
-STORY(rma, the_older_forms_put_and_get, .on = ON_ANY_PATH)
+TEST(rma, the_older_forms_put_and_get, .on = ON_ANY_PATH)
 {
     for_each_region_kind(REGION_SIZE, use_the_older_forms);
 }
 
-STORY(rma, allocated_memory_needs_no_help_from_its_owner, .on = ON_SM, .weft_only = true)
+TEST(rma, allocated_memory_needs_no_help_from_its_owner, .on = ON_SM, .weft_only = true)
 {
     region_t region = region_open(REGION_ALLOCATED, REGION_SIZE);
     ROUND_TRIP(SMALL);
@@ -381,13 +381,13 @@ static void reach_outside(const region_t *region)
     }
 }
 
-STORY(rma, a_range_outside_the_key_is_refused, .on = ON_ANY_PATH, .weft_only = true, .logs = true)
+TEST(rma, a_range_outside_the_key_is_refused, .on = ON_ANY_PATH, .weft_only = true, .logs = true)
 {
     for_each_region_kind(4 * MIB, reach_outside);
     ROUND_TRIP(SMALL);
 }
 
-STORY(rma, a_key_dies_with_its_mapping, .on = ON_ANY_PATH, .weft_only = true, .logs = true)
+TEST(rma, a_key_dies_with_its_mapping, .on = ON_ANY_PATH, .weft_only = true, .logs = true)
 {
     for (region_kind_t kind = REGION_MAPPED; kind <= REGION_ALLOCATED; kind++) {
         region_t region = region_open(kind, LARGE);
@@ -409,8 +409,7 @@ STORY(rma, a_key_dies_with_its_mapping, .on = ON_ANY_PATH, .weft_only = true, .l
     }
 }
 
-STORY(rma, a_read_only_key_gets_but_does_not_put, .on = ON_ANY_PATH, .weft_only = true,
-      .logs = true)
+TEST(rma, a_read_only_key_gets_but_does_not_put, .on = ON_ANY_PATH, .weft_only = true, .logs = true)
 {
     char *buffer = me.rank == TARGET ? buffer_filled(KIB, 1) : buffer_blank(KIB);
     ucp_mem_h memh = NULL;

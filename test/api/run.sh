@@ -7,7 +7,7 @@
 #
 # A set-up is a transport and any number of variations, joined by dashes:
 #
-#     defaults                        the stories that need no particular transport
+#     defaults                        the tests that need no particular transport
 #     self, sm, tcp                   UCX_TLS
 #     rc                              UCX_TLS, with TEST_NETNS=no: on a card, or in test/ib/guest.sh
 #     no_cma                          cross-memory attach is denied
@@ -18,7 +18,7 @@
 #                                     the memory of even and of odd ranks
 #     huge                            messages of gigabytes
 #
-# TEST_TIMEOUT is the seconds that a story may take. TEST_NETNS=no stays on this host's loopback
+# TEST_TIMEOUT is the seconds that a test may take. TEST_NETNS=no stays on this host's loopback
 # interface, where namespaces cannot be made. To run on UCX, put it in LD_LIBRARY_PATH.
 # TEST_SUITE names another program that is built on the same harness.
 set -eu
@@ -86,10 +86,10 @@ unset UCX_TLS UCX_NET_DEVICES UCX_RNDV_SCHEME UCX_RNDV_THRESH UCX_LOG_FILE
 
 for word in $(echo "$2" | tr - ' '); do
     case $word in
-    defaults) export TEST_STORIES=defaults ;;
-    self | sm | tcp) export TEST_STORIES="$word" TEST_TRANSPORT="$word" UCX_TLS="$word" ;;
+    defaults) export TEST_GROUP=defaults ;;
+    self | sm | tcp) export TEST_GROUP="$word" TEST_TRANSPORT="$word" UCX_TLS="$word" ;;
     rc)
-        export TEST_STORIES=tcp TEST_TRANSPORT=rc_verbs UCX_TLS=rc
+        export TEST_GROUP=tcp TEST_TRANSPORT=rc_verbs UCX_TLS=rc
         use_rdma_ports
         ;;
     no_cma) export TEST_DENY_CMA=yes ;;
@@ -97,13 +97,13 @@ for word in $(echo "$2" | tr - ' '); do
     veth) join_two_namespaces "$@" ;;
     get_zcopy | put_zcopy | am)
         export UCX_RNDV_SCHEME="$word" UCX_RNDV_THRESH=64
-        [ -n "${TEST_MEMORY-}" ] || TEST_STORIES=rndv
+        [ -n "${TEST_MEMORY-}" ] || TEST_GROUP=rndv
         ;;
     cuda_to_cuda | host_to_cuda | cuda_to_host)
-        export TEST_STORIES=gpu TEST_MEMORY="$word" UCX_TLS="$UCX_TLS,cuda_copy"
+        export TEST_GROUP=gpu TEST_MEMORY="$word" UCX_TLS="$UCX_TLS,cuda_copy"
         [ "$TEST_TRANSPORT" != sm ] || UCX_TLS=$UCX_TLS,cuda_ipc
         ;;
-    huge) TEST_STORIES=huge ;;
+    huge) TEST_GROUP=huge ;;
     *)
         echo "$0: no set-up is called '$word'" >&2
         exit 2

@@ -40,7 +40,7 @@ static size_t read_stream(ucp_ep_h ep, size_t position, size_t size,
     return length;
 }
 
-STORY(stream, writes_and_reads_may_be_cut_anywhere, .on = ON_ANY_PATH | ON_GPU)
+TEST(stream, writes_and_reads_may_be_cut_anywhere, .on = ON_ANY_PATH | ON_GPU)
 {
     size_t total = 3 * MIB;
     uint64_t random = 1 + (uint64_t)me.rank;
@@ -59,7 +59,7 @@ STORY(stream, writes_and_reads_may_be_cut_anywhere, .on = ON_ANY_PATH | ON_GPU)
     }
 }
 
-STORY(stream, posted_reads_fill_in_order, .on = ON_ANY_PATH)
+TEST(stream, posted_reads_fill_in_order, .on = ON_ANY_PATH)
 {
     if (me.rank == 0) {
         BARRIER();
@@ -86,8 +86,7 @@ STORY(stream, posted_reads_fill_in_order, .on = ON_ANY_PATH)
     CHECK_PATTERN(buffer, 200, 0);
 }
 
-STORY(stream, a_read_can_be_cancelled_until_it_has_taken_bytes, .on = ON_ANY_PATH,
-      .weft_only = true)
+TEST(stream, a_read_can_be_cancelled_until_it_has_taken_bytes, .on = ON_ANY_PATH, .weft_only = true)
 {
     if (me.rank == 0) {
         write_stream(me.ep, 0, 5);
@@ -119,7 +118,7 @@ STORY(stream, a_read_can_be_cancelled_until_it_has_taken_bytes, .on = ON_ANY_PAT
     CHECK_BLANK(words, 8);
 }
 
-STORY(stream, a_cancel_that_races_with_the_data_loses_none, .on = ON_PEERS, .weft_only = true)
+TEST(stream, a_cancel_that_races_with_the_data_loses_none, .on = ON_PEERS, .weft_only = true)
 {
     const size_t size = 256 * KIB, total = 16 * size;
     uint64_t random = 1;
@@ -145,7 +144,7 @@ STORY(stream, a_cancel_that_races_with_the_data_loses_none, .on = ON_PEERS, .wef
     }
 }
 
-STORY(stream, a_read_returns_whole_elements, .on = ON_ANY_PATH)
+TEST(stream, a_read_returns_whole_elements, .on = ON_ANY_PATH)
 {
     if (me.rank == 0) {
         write_stream(me.ep, 0, 5);
@@ -163,7 +162,7 @@ STORY(stream, a_read_returns_whole_elements, .on = ON_ANY_PATH)
     CHECK_PATTERN(buffer, 40, 0);
 }
 
-STORY(stream, every_layout_is_written_and_read, .on = ON_ANY_PATH)
+TEST(stream, every_layout_is_written_and_read, .on = ON_ANY_PATH)
 {
     for (layout_kind_t kind = 0; kind < LAYOUT_KINDS; kind++) {
         size_t size = 100 * KIB + 1;
@@ -182,7 +181,7 @@ STORY(stream, every_layout_is_written_and_read, .on = ON_ANY_PATH)
     }
 }
 
-STORY(stream, data_can_be_read_in_place, .on = ON_ANY_PATH)
+TEST(stream, data_can_be_read_in_place, .on = ON_ANY_PATH)
 {
     size_t total = 100 * KIB;
     if (me.rank == 0) {
@@ -201,8 +200,8 @@ STORY(stream, data_can_be_read_in_place, .on = ON_ANY_PATH)
     CHECK(ucp_stream_recv_data_nb(me.ep, &length) == NULL);
 }
 
-STORY(stream, endpoints_pair_up_in_order_of_creation_however_late, .on = ON_PEERS,
-      .given = GIVEN_WORKER)
+TEST(stream, endpoints_pair_up_in_order_of_creation_however_late, .on = ON_PEERS,
+     .given = GIVEN_WORKER)
 {
     enum {
         COUNT = 3
@@ -221,7 +220,7 @@ STORY(stream, endpoints_pair_up_in_order_of_creation_however_late, .on = ON_PEER
     }
 }
 
-STORY(stream, a_poll_names_the_endpoints_that_have_data, .on = ON_PEERS, .given = GIVEN_WORKER)
+TEST(stream, a_poll_names_the_endpoints_that_have_data, .on = ON_PEERS, .given = GIVEN_WORKER)
 {
     for (size_t i = 0; i < 3; i++) {
         ucp_ep_params_t params = endpoint_params(stage->ranks[1 - me.rank].address);
@@ -246,7 +245,7 @@ STORY(stream, a_poll_names_the_endpoints_that_have_data, .on = ON_PEERS, .given 
     read_stream(me.eps[1], 0, SMALL, WAIT_FOR_ALL);
 }
 
-STORY(stream, closing_cancels_a_posted_read, .on = ON_PEERS)
+TEST(stream, closing_cancels_a_posted_read, .on = ON_PEERS)
 {
     size_t length;
     completion_t done;
@@ -257,7 +256,7 @@ STORY(stream, closing_cancels_a_posted_read, .on = ON_PEERS)
     CHECK_EQ(done.calls, 1);
 }
 
-STORY(stream, the_older_forms_write_and_read, .on = ON_ANY_PATH)
+TEST(stream, the_older_forms_write_and_read, .on = ON_ANY_PATH)
 {
     if (me.rank == 0) {
         BARRIER();
@@ -276,8 +275,8 @@ STORY(stream, the_older_forms_write_and_read, .on = ON_ANY_PATH)
     CHECK_PATTERN(buffer, LARGE, 0);
 }
 
-STORY(stream, an_endpoint_that_closed_unused_keeps_its_place_in_the_order, .on = ON_PEERS,
-      .given = GIVEN_WORKER, .weft_only = true)
+TEST(stream, an_endpoint_that_closed_unused_keeps_its_place_in_the_order, .on = ON_PEERS,
+     .given = GIVEN_WORKER, .weft_only = true)
 {
     /* Rank 0 closes its first before the two are connected, and rank 1 afterwards. */
     ucp_ep_h first = new_endpoint(1 - me.rank);
@@ -318,19 +317,19 @@ static void write_and_leave_unmet(bool death_is_known_first)
     read_stream(used, 0, 100, WAIT_FOR_ALL);
     CHECK(is_connection_error(finish(ucp_stream_recv_nbx(used, &(char){0}, 1, &length, PLAIN))));
     CHECK(is_connection_error(finish(ucp_stream_recv_nbx(unused, &(char){0}, 1, &length, PLAIN))));
-    PROGRESS_UNTIL(me.error.calls == (story->handles_errors ? 2 : 0));
+    PROGRESS_UNTIL(me.error.calls == (test->handles_errors ? 2 : 0));
     CHECK_OK(close_endpoint(used, 0));
     CHECK_OK(close_endpoint(unused, 0));
 }
 
-STORY(stream, outlives_a_writer_that_left_before_the_reader_had_an_endpoint, .on = ON_PEERS,
-      .given = GIVEN_WORKER, .weft_only = true, .handles_errors = true)
+TEST(stream, outlives_a_writer_that_left_before_the_reader_had_an_endpoint, .on = ON_PEERS,
+     .given = GIVEN_WORKER, .weft_only = true, .handles_errors = true)
 {
     write_and_leave_unmet(true);
 }
 
-STORY(stream, outlives_a_writer_that_left_before_the_reader_made_any_call, .on = ON_PEERS,
-      .given = GIVEN_WORKER, .weft_only = true, .handles_errors = true)
+TEST(stream, outlives_a_writer_that_left_before_the_reader_made_any_call, .on = ON_PEERS,
+     .given = GIVEN_WORKER, .weft_only = true, .handles_errors = true)
 {
     write_and_leave_unmet(false);
 }

@@ -41,17 +41,17 @@ static void for_sizes_around_powers_of_two(size_t largest, void (*transfer)(size
     }
 }
 
-STORY(tag, every_size_reaches_a_posted_receive, .on = ON_ANY_MEMORY)
+TEST(tag, every_size_reaches_a_posted_receive, .on = ON_ANY_MEMORY)
 {
     for_sizes_around_powers_of_two(16 * MIB, transfer_expected);
 }
 
-STORY(tag, every_size_waits_for_a_late_receive, .on = ON_ANY_MEMORY)
+TEST(tag, every_size_waits_for_a_late_receive, .on = ON_ANY_MEMORY)
 {
     for_sizes_around_powers_of_two(4 * MIB, transfer_unexpected);
 }
 
-STORY(tag, an_empty_message_needs_no_buffer, .on = ON_ANY_PROTOCOL)
+TEST(tag, an_empty_message_needs_no_buffer, .on = ON_ANY_PROTOCOL)
 {
     if (me.rank == 0) {
         AWAIT(post_send(NULL, 0, 1));
@@ -60,7 +60,7 @@ STORY(tag, an_empty_message_needs_no_buffer, .on = ON_ANY_PROTOCOL)
     }
 }
 
-STORY(tag, buffers_need_no_alignment, .on = ON_ANY_MEMORY)
+TEST(tag, buffers_need_no_alignment, .on = ON_ANY_MEMORY)
 {
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         size_t offset = 2 * i + 1 + 4 * (size_t)me.rank;
@@ -76,7 +76,7 @@ STORY(tag, buffers_need_no_alignment, .on = ON_ANY_MEMORY)
     }
 }
 
-STORY(tag, a_completed_send_has_finished_with_its_buffer, .on = ON_ANY_MEMORY)
+TEST(tag, a_completed_send_has_finished_with_its_buffer, .on = ON_ANY_MEMORY)
 {
     for (size_t i = 0; i < 8 * COUNT_OF(sizes); i++) {
         size_t size = sizes[i / 8];
@@ -91,14 +91,14 @@ STORY(tag, a_completed_send_has_finished_with_its_buffer, .on = ON_ANY_MEMORY)
     }
 }
 
-STORY(tag, all_64_bits_of_a_tag_count, .on = ON_ANY_PATH)
+TEST(tag, all_64_bits_of_a_tag_count, .on = ON_ANY_PATH)
 {
     for (int i = 0; i < 64; i++) {
         TRANSFER(SMALL, UINT64_C(1) << (me.rank == 0 ? i : 63 - i));
     }
 }
 
-STORY(tag, a_mask_picks_the_oldest_message_that_fits, .on = ON_ANY_PATH)
+TEST(tag, a_mask_picks_the_oldest_message_that_fits, .on = ON_ANY_PATH)
 {
     static const ucp_tag_t sent[] = {0x11, 0x22, 0x21, 0x12, 0x31};
     static const struct {
@@ -126,7 +126,7 @@ STORY(tag, a_mask_picks_the_oldest_message_that_fits, .on = ON_ANY_PATH)
     }
 }
 
-STORY(tag, a_message_picks_the_oldest_receive_whatever_its_mask, .on = ON_ANY_PATH)
+TEST(tag, a_message_picks_the_oldest_receive_whatever_its_mask, .on = ON_ANY_PATH)
 {
     static const ucp_tag_t masks[] = {0x0f, EXACT_TAG, ANY_TAG, 0xf0, EXACT_TAG, 0x0f, ANY_TAG};
     enum {
@@ -177,17 +177,17 @@ static void mix_protocols_under_one_tag(int first_rank)
     }
 }
 
-STORY(tag, order_holds_across_protocols_when_sends_come_first, .on = ON_ANY_MEMORY)
+TEST(tag, order_holds_across_protocols_when_sends_come_first, .on = ON_ANY_MEMORY)
 {
     mix_protocols_under_one_tag(0);
 }
 
-STORY(tag, order_holds_across_protocols_when_receives_come_first, .on = ON_ANY_MEMORY)
+TEST(tag, order_holds_across_protocols_when_receives_come_first, .on = ON_ANY_MEMORY)
 {
     mix_protocols_under_one_tag(1);
 }
 
-STORY(tag, a_waiting_rendezvous_holds_up_no_other_tag, .on = ON_ANY_PROTOCOL)
+TEST(tag, a_waiting_rendezvous_holds_up_no_other_tag, .on = ON_ANY_PROTOCOL)
 {
     if (me.rank == 0) {
         void *large = post_send(buffer_filled(LARGE, 1), LARGE, 1);
@@ -201,7 +201,7 @@ STORY(tag, a_waiting_rendezvous_holds_up_no_other_tag, .on = ON_ANY_PROTOCOL)
     }
 }
 
-STORY(tag, hundreds_of_transfers_overlap_in_both_directions, .on = ON_ANY_MEMORY)
+TEST(tag, hundreds_of_transfers_overlap_in_both_directions, .on = ON_ANY_MEMORY)
 {
     enum {
         COUNT = 300,
@@ -226,7 +226,7 @@ STORY(tag, hundreds_of_transfers_overlap_in_both_directions, .on = ON_ANY_MEMORY
     CHECK_PATTERN(in, total, 1 - mine);
 }
 
-STORY(tag, each_of_several_senders_keeps_its_order, .on = ON_PEERS, .ranks = 4)
+TEST(tag, each_of_several_senders_keeps_its_order, .on = ON_PEERS, .ranks = 4)
 {
     enum {
         COUNT = 500
@@ -248,7 +248,7 @@ STORY(tag, each_of_several_senders_keeps_its_order, .on = ON_PEERS, .ranks = 4)
     }
 }
 
-STORY(tag, a_synchronous_send_waits_for_its_match, .on = ON_ANY_MEMORY)
+TEST(tag, a_synchronous_send_waits_for_its_match, .on = ON_ANY_MEMORY)
 {
     static const size_t sync_sizes[] = {0, SMALL, 70 * KIB, LARGE};
     for (size_t i = 0; i < COUNT_OF(sync_sizes); i++) {
@@ -269,7 +269,7 @@ STORY(tag, a_synchronous_send_waits_for_its_match, .on = ON_ANY_MEMORY)
     }
 }
 
-STORY(tag, a_probe_describes_a_message_and_leaves_it, .on = ON_ANY_PROTOCOL)
+TEST(tag, a_probe_describes_a_message_and_leaves_it, .on = ON_ANY_PROTOCOL)
 {
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         if (me.rank == 1) {
@@ -285,7 +285,7 @@ STORY(tag, a_probe_describes_a_message_and_leaves_it, .on = ON_ANY_PROTOCOL)
     CHECK(!has_arrived(0x100));
 }
 
-STORY(tag, a_removing_probe_reserves_the_message, .on = ON_ANY_MEMORY)
+TEST(tag, a_removing_probe_reserves_the_message, .on = ON_ANY_MEMORY)
 {
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         size_t size = sizes[i];
@@ -337,7 +337,7 @@ static void truncate_message(size_t size, bool posted_first)
     CHECK_BLANK(buffer + size / 2, size - size / 2);
 }
 
-STORY(tag, truncation_fails_only_the_receive, .on = ON_ANY_MEMORY)
+TEST(tag, truncation_fails_only_the_receive, .on = ON_ANY_MEMORY)
 {
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         truncate_message(sizes[i], true);
@@ -346,7 +346,7 @@ STORY(tag, truncation_fails_only_the_receive, .on = ON_ANY_MEMORY)
     }
 }
 
-STORY(tag, a_cancelled_receive_ends_at_once_and_matches_nothing, .on = ON_ANY_PATH)
+TEST(tag, a_cancelled_receive_ends_at_once_and_matches_nothing, .on = ON_ANY_PATH)
 {
     char *buffer = buffer_blank(SMALL);
     if (me.rank == 1) {
@@ -366,7 +366,7 @@ STORY(tag, a_cancelled_receive_ends_at_once_and_matches_nothing, .on = ON_ANY_PA
     CHECK_BLANK(buffer, SMALL);
 }
 
-STORY(tag, cancelling_in_mid_transfer_loses_nothing, .on = ON_ANY_MEMORY)
+TEST(tag, cancelling_in_mid_transfer_loses_nothing, .on = ON_ANY_MEMORY)
 {
     for (ucp_tag_t polls = 0; polls < 12; polls++) {
         BARRIER();
@@ -394,9 +394,9 @@ STORY(tag, cancelling_in_mid_transfer_loses_nothing, .on = ON_ANY_MEMORY)
     }
 }
 
-STORY(tag, both_ranks_may_send_a_small_message_first, .on = ON_ANY_PATH | ON_GPU)
+TEST(tag, both_ranks_may_send_a_small_message_first, .on = ON_ANY_PATH | ON_GPU)
 {
-    if (setup.stories == ON_GPU && !on_weft()) {
+    if (setup.tests == ON_GPU && !on_weft()) {
         skip("UCX makes a rendezvous of the smallest GPU message");
     }
     /* What the user has made a rendezvous waits for its receive. */
@@ -407,8 +407,8 @@ STORY(tag, both_ranks_may_send_a_small_message_first, .on = ON_ANY_PATH | ON_GPU
     }
 }
 
-STORY(tag, a_flood_stays_within_the_budget_and_loses_nothing, .on = ON_PEERS, .weft_only = true,
-      .env = "WEFT_UNEXPECTED_BUDGET=256K UCX_RNDV_THRESH=64K")
+TEST(tag, a_flood_stays_within_the_budget_and_loses_nothing, .on = ON_PEERS, .weft_only = true,
+     .env = "WEFT_UNEXPECTED_BUDGET=256K UCX_RNDV_THRESH=64K")
 {
     enum {
         COUNT = 4000,
@@ -440,7 +440,7 @@ STORY(tag, a_flood_stays_within_the_budget_and_loses_nothing, .on = ON_PEERS, .w
     }
 }
 
-STORY(tag, the_older_forms_send_and_receive, .on = ON_ANY_PATH)
+TEST(tag, the_older_forms_send_and_receive, .on = ON_ANY_PATH)
 {
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         size_t size = sizes[i];

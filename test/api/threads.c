@@ -61,12 +61,12 @@ static void exchange(size_t index)
     exchange_on(me.worker, me.ep, index, 40);
 }
 
-STORY(threads, share_a_worker_and_an_endpoint, .on = ON_PEERS | ON_RNDV, .threaded = true)
+TEST(threads, share_a_worker_and_an_endpoint, .on = ON_PEERS | ON_RNDV, .threaded = true)
 {
     in_threads(exchange);
 }
 
-STORY(threads, share_a_worker_that_talks_to_itself, .on = ON_SELF, .threaded = true, .ranks = 1)
+TEST(threads, share_a_worker_that_talks_to_itself, .on = ON_SELF, .threaded = true, .ranks = 1)
 {
     in_threads(exchange);
 }
@@ -80,8 +80,8 @@ static void connect_exchange_and_close(size_t index)
     }
 }
 
-STORY(threads, create_and_close_endpoints_together, .on = ON_PEERS, .threaded = true,
-      .given = GIVEN_WORKER)
+TEST(threads, create_and_close_endpoints_together, .on = ON_PEERS, .threaded = true,
+     .given = GIVEN_WORKER)
 {
     in_threads(connect_exchange_and_close);
 }
@@ -104,8 +104,8 @@ static void live_on_own_worker(size_t index)
     ucp_worker_destroy(worker);
 }
 
-STORY(threads, have_a_worker_each_on_one_context, .on = ON_ANY_PATH, .ranks = 1,
-      .given = GIVEN_NOTHING)
+TEST(threads, have_a_worker_each_on_one_context, .on = ON_ANY_PATH, .ranks = 1,
+     .given = GIVEN_NOTHING)
 {
     ucp_params_t params = context_params();
     params.field_mask |= UCP_PARAM_FIELD_MT_WORKERS_SHARED;
@@ -137,7 +137,7 @@ static void probe_and_receive(size_t index)
     }
 }
 
-STORY(threads, compete_for_probed_messages, .on = ON_PEERS, .threaded = true)
+TEST(threads, compete_for_probed_messages, .on = ON_PEERS, .threaded = true)
 {
     for (ucp_tag_t tag = 0; me.rank == 0 && tag < TICKETS; tag++) {
         SEND(SMALL, tag);
@@ -165,7 +165,7 @@ static void increment(size_t index)
     }
 }
 
-STORY(threads, add_and_flush_together, .on = ON_PEERS, .threaded = true)
+TEST(threads, add_and_flush_together, .on = ON_PEERS, .threaded = true)
 {
     uint64_t sum = 0;
     counter = region_open(REGION_MAPPED, sizeof(sum));
@@ -236,12 +236,12 @@ static void play_rally(void)
     in_threads(watch_the_rally);
 }
 
-STORY(threads, callbacks_may_call_the_library, .on = ON_PEERS, .threaded = true)
+TEST(threads, callbacks_may_call_the_library, .on = ON_PEERS, .threaded = true)
 {
     play_rally();
 }
 
-STORY(threads, callbacks_may_send_to_their_own_worker, .on = ON_SELF, .threaded = true, .ranks = 1)
+TEST(threads, callbacks_may_send_to_their_own_worker, .on = ON_SELF, .threaded = true, .ranks = 1)
 {
     play_rally();
 }
@@ -284,8 +284,8 @@ static void submit_or_progress(size_t index)
     CHECK_OK(ucp_worker_signal(me.worker));
 }
 
-STORY(threads, submit_while_another_sleeps_on_the_worker, .on = ON_PEERS, .threaded = true,
-      .wakes_up = true)
+TEST(threads, submit_while_another_sleeps_on_the_worker, .on = ON_PEERS, .threaded = true,
+     .wakes_up = true)
 {
     in_threads(submit_or_progress);
 }

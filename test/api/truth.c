@@ -427,18 +427,18 @@ static void kill_the_target_after(int steps)
 /* A process is slow to start where it has to start CUDA, or is emulated. */
 static size_t deaths_to_skip(void)
 {
-    return setup_is("rc_verbs") || setup.stories == ON_GPU ? 6 : 0;
+    return setup_is("rc_verbs") || setup.tests == ON_GPU ? 6 : 0;
 }
 
-STORY(truth, if_success_was_reported_the_data_is_there, .on = ON_PEERS | ON_RNDV | ON_GPU,
-      .given = GIVEN_NOTHING, .weft_only = true, .handles_errors = true)
+TEST(truth, if_success_was_reported_the_data_is_there, .on = ON_PEERS | ON_RNDV | ON_GPU,
+     .given = GIVEN_NOTHING, .weft_only = true, .handles_errors = true)
 {
     script = (script_t *)stage->mailbox;
     if (me.rank == 0) {
         sem_init(&script->ordered, true, 0);
         sem_init(&script->obeyed, true, 0);
         sem_init(&script->for_nursery, true, 0);
-        if (setup.stories == ON_GPU) {
+        if (setup.tests == ON_GPU) {
             gpu_start(); /* to skip here, as a target cannot */
         }
         buffer = buffer_blank(BULK);

@@ -1,4 +1,4 @@
-/* Sleeping on a worker. A lost wake-up shows as a story that never ends. */
+/* Sleeping on a worker. A lost wake-up shows as a test that never ends. */
 #include "harness/harness.h"
 
 #include <dlfcn.h>
@@ -65,7 +65,7 @@ static void settle(void)
     }
 }
 
-STORY(wakeup, an_idle_worker_is_quiet_until_a_message_comes, .on = ON_PEERS, .wakes_up = true)
+TEST(wakeup, an_idle_worker_is_quiet_until_a_message_comes, .on = ON_PEERS, .wakes_up = true)
 {
     ROUND_TRIP(LARGE);
     BARRIER();
@@ -86,8 +86,8 @@ static long times_woken(void)
 
 /* Wake-ups are counted, as they do not depend on the load. Connecting leaves a few timers to run.
  */
-STORY(wakeup, no_thread_of_an_idle_process_keeps_waking, .on = ON_PEERS, .wakes_up = true,
-      .weft_only = true, .handles_errors = true)
+TEST(wakeup, no_thread_of_an_idle_process_keeps_waking, .on = ON_PEERS, .wakes_up = true,
+     .weft_only = true, .handles_errors = true)
 {
     ROUND_TRIP(LARGE);
     BARRIER();
@@ -98,8 +98,8 @@ STORY(wakeup, no_thread_of_an_idle_process_keeps_waking, .on = ON_PEERS, .wakes_
     IDLE_BARRIER();
 }
 
-STORY(wakeup, sleepers_connect_and_move_every_size, .on = ON_PEERS | ON_RNDV | ON_GPU,
-      .wakes_up = true)
+TEST(wakeup, sleepers_connect_and_move_every_size, .on = ON_PEERS | ON_RNDV | ON_GPU,
+     .wakes_up = true)
 {
     static const size_t sizes[] = TYPICAL_SIZES;
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
@@ -109,7 +109,7 @@ STORY(wakeup, sleepers_connect_and_move_every_size, .on = ON_PEERS | ON_RNDV | O
     sleep_through(ucp_ep_flush_nbx(me.ep, PLAIN));
 }
 
-STORY(wakeup, none_is_lost_in_thousands_of_jittered_round_trips, .on = ON_PEERS, .wakes_up = true)
+TEST(wakeup, none_is_lost_in_thousands_of_jittered_round_trips, .on = ON_PEERS, .wakes_up = true)
 {
     uint64_t random = 1 + (uint64_t)me.rank;
     ucp_tag_t messages = is_full_run() && !setup_is("rc_verbs") ? 2000000 : 6000;
@@ -122,8 +122,8 @@ STORY(wakeup, none_is_lost_in_thousands_of_jittered_round_trips, .on = ON_PEERS,
     }
 }
 
-STORY(wakeup, a_sender_asleep_on_a_full_path_wakes_when_it_drains, .on = ON_PEERS, .wakes_up = true,
-      .env = "UCX_RNDV_THRESH=inf")
+TEST(wakeup, a_sender_asleep_on_a_full_path_wakes_when_it_drains, .on = ON_PEERS, .wakes_up = true,
+     .env = "UCX_RNDV_THRESH=inf")
 {
     enum {
         COUNT = 4000,
@@ -152,7 +152,7 @@ STORY(wakeup, a_sender_asleep_on_a_full_path_wakes_when_it_drains, .on = ON_PEER
     }
 }
 
-STORY(wakeup, a_sleeping_target_serves_remote_access, .on = ON_PEERS, .wakes_up = true)
+TEST(wakeup, a_sleeping_target_serves_remote_access, .on = ON_PEERS, .wakes_up = true)
 {
     region_t region = region_open(REGION_MAPPED, LARGE);
     if (me.rank == 0) {
@@ -167,8 +167,8 @@ STORY(wakeup, a_sleeping_target_serves_remote_access, .on = ON_PEERS, .wakes_up 
     region_close(&region);
 }
 
-STORY(wakeup, a_peers_death_wakes_the_sleeper, .on = ON_PEERS, .wakes_up = true, .logs = true,
-      .handles_errors = true, .weft_only = true)
+TEST(wakeup, a_peers_death_wakes_the_sleeper, .on = ON_PEERS, .wakes_up = true, .logs = true,
+     .handles_errors = true, .weft_only = true)
 {
     ROUND_TRIP(SMALL);
     BARRIER();
@@ -179,8 +179,8 @@ STORY(wakeup, a_peers_death_wakes_the_sleeper, .on = ON_PEERS, .wakes_up = true,
     CHECK(is_connection_error(me.error.status));
 }
 
-STORY(wakeup, a_message_to_oneself_keeps_the_worker_awake, .on = ON_SELF, .ranks = 1,
-      .wakes_up = true, .weft_only = true)
+TEST(wakeup, a_message_to_oneself_keeps_the_worker_awake, .on = ON_SELF, .ranks = 1,
+     .wakes_up = true, .weft_only = true)
 {
     char *buffer = buffer_blank(LARGE);
     void *receive = post_recv(buffer, LARGE, 1);
@@ -189,7 +189,7 @@ STORY(wakeup, a_message_to_oneself_keeps_the_worker_awake, .on = ON_SELF, .ranks
     CHECK_PATTERN(buffer, LARGE, 1);
 }
 
-STORY(wakeup, wait_returns_for_a_message, .on = ON_PEERS, .wakes_up = true)
+TEST(wakeup, wait_returns_for_a_message, .on = ON_PEERS, .wakes_up = true)
 {
     if (me.rank == 0) {
         SEND(SMALL, 1);
@@ -203,7 +203,7 @@ STORY(wakeup, wait_returns_for_a_message, .on = ON_PEERS, .wakes_up = true)
     RECEIVE(SMALL, 1);
 }
 
-STORY(wakeup, a_signal_makes_one_arm_busy, .on = ON_DEFAULTS, .ranks = 1, .wakes_up = true)
+TEST(wakeup, a_signal_makes_one_arm_busy, .on = ON_DEFAULTS, .ranks = 1, .wakes_up = true)
 {
     settle();
     CHECK_OK(ucp_worker_signal(me.worker));
@@ -221,8 +221,8 @@ static void *signal_worker(void *signalled)
     return NULL;
 }
 
-STORY(wakeup, a_signal_from_another_thread_ends_a_wait, .on = ON_DEFAULTS, .ranks = 1,
-      .wakes_up = true)
+TEST(wakeup, a_signal_from_another_thread_ends_a_wait, .on = ON_DEFAULTS, .ranks = 1,
+     .wakes_up = true)
 {
     for (int round = 0; round < 100; round++) {
         atomic_bool signalled = false;
@@ -237,8 +237,8 @@ STORY(wakeup, a_signal_from_another_thread_ends_a_wait, .on = ON_DEFAULTS, .rank
     }
 }
 
-STORY(wakeup, events_go_to_the_applications_own_epoll_set, .on = ON_PEERS, .wakes_up = true,
-      .given = GIVEN_WORKER)
+TEST(wakeup, events_go_to_the_applications_own_epoll_set, .on = ON_PEERS, .wakes_up = true,
+     .given = GIVEN_WORKER)
 {
     ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_EVENT_FD |
                                                 UCP_WORKER_PARAM_FIELD_USER_DATA,
@@ -260,8 +260,8 @@ STORY(wakeup, events_go_to_the_applications_own_epoll_set, .on = ON_PEERS, .wake
     TRANSFER(SMALL, 1);
 }
 
-STORY(wakeup, a_destroyed_worker_leaves_the_applications_epoll_set, .on = ON_DEFAULTS, .ranks = 1,
-      .wakes_up = true, .given = GIVEN_WORKER, .weft_only = true)
+TEST(wakeup, a_destroyed_worker_leaves_the_applications_epoll_set, .on = ON_DEFAULTS, .ranks = 1,
+     .wakes_up = true, .given = GIVEN_WORKER, .weft_only = true)
 {
     ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_EVENT_FD,
                                   .event_fd = epoll_create1(EPOLL_CLOEXEC)};
@@ -276,7 +276,7 @@ STORY(wakeup, a_destroyed_worker_leaves_the_applications_epoll_set, .on = ON_DEF
     CHECK(epoll_ctl(params.event_fd, EPOLL_CTL_DEL, own, NULL) < 0 && errno == ENOENT);
 }
 
-STORY(wakeup, waiting_on_memory_ends_when_a_put_lands, .on = ON_PEERS, .wakes_up = true)
+TEST(wakeup, waiting_on_memory_ends_when_a_put_lands, .on = ON_PEERS, .wakes_up = true)
 {
     region_t region = region_open(REGION_ALLOCATED, 8);
     if (me.rank == 0) {
@@ -290,7 +290,7 @@ STORY(wakeup, waiting_on_memory_ends_when_a_put_lands, .on = ON_PEERS, .wakes_up
     region_close(&region);
 }
 
-/* A worker that spins before it sleeps must read the clock, which is where this story stops it. */
+/* A worker that spins before it sleeps must read the clock, which is where this test stops it. */
 static _Thread_local bool stops_at_clock;
 static sem_t stopped, resumed;
 
@@ -316,8 +316,8 @@ static void *wait_and_stop_at_clock(void *unused)
     return NULL;
 }
 
-STORY(wakeup, a_thread_that_spins_before_it_sleeps_holds_up_no_other, .on = ON_SM, .wakes_up = true,
-      .threaded = true, .weft_only = true)
+TEST(wakeup, a_thread_that_spins_before_it_sleeps_holds_up_no_other, .on = ON_SM, .wakes_up = true,
+     .threaded = true, .weft_only = true)
 {
     ROUND_TRIP(SMALL);
     BARRIER();

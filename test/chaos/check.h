@@ -1,4 +1,4 @@
-/* The API suite's assertions, for programs that have no story. A failed one ends the process. */
+/* The API suite's assertions, for programs that have no test. A failed one ends the process. */
 #pragma once
 
 #include "../api/harness/check.h"

@@ -1,4 +1,4 @@
-# Networks, containers and limits, staged for real in namespaces that each story makes.
+# Networks, containers and limits, staged for real in namespaces that each test makes.
 
 if(WEFT_SANITIZE MATCHES thread)
     return()
@@ -7,15 +7,15 @@ endif()
 add_compile_options(-O1) # quicker to build
 
 file(GLOB harness CONFIGURE_DEPENDS ../api/harness/*.c)
-add_library(host_stories_base OBJECT ${harness} ledger.c site.c)
-target_link_libraries(host_stories_base PUBLIC PkgConfig::Criterion Threads::Threads
+add_library(host_tests_base OBJECT ${harness} ledger.c site.c)
+target_link_libraries(host_tests_base PUBLIC PkgConfig::Criterion Threads::Threads
                                                ${CMAKE_DL_LIBS})
 
 add_executable(weft_host_tests commit.c containers.c fallback.c greetings.c impostors.c limits.c links.c networks.c
                secrets.c strangers.c ${PROJECT_SOURCE_DIR}/src/ucs/siphash.c
                ${PROJECT_SOURCE_DIR}/src/uct/wireup/proof.c)
 target_include_directories(weft_host_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(weft_host_tests PRIVATE host_stories_base ucp ucs)
+target_link_libraries(weft_host_tests PRIVATE host_tests_base ucp ucs)
 
 # add_host_test(SUITE PROGRAM JOBS [LABEL...])
 function(add_host_test suite program jobs)
@@ -54,7 +54,7 @@ add_library(counted_wireup OBJECT ${wireup} ${PROJECT_SOURCE_DIR}/src/ucs/sys/se
 target_include_directories(counted_wireup PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(counted_wireup PRIVATE -fsanitize-coverage=trace-pc)
 add_executable(weft_burst_tests burst.c)
-target_link_libraries(weft_burst_tests PRIVATE host_stories_base counted_wireup weft_core)
+target_link_libraries(weft_burst_tests PRIVATE host_tests_base counted_wireup weft_core)
 set_target_properties(weft_burst_tests PROPERTIES ENABLE_EXPORTS ON)
 add_host_test(burst weft_burst_tests 1)
 

@@ -113,18 +113,18 @@ static void check_all_connect_at_once(const char *transport, bool by_listener)
     send_callers_home();
 }
 
-STORY(burst, a_thousand_local_callers_connect_at_once_for_a_descriptor_each, STAGED)
+TEST(burst, a_thousand_local_callers_connect_at_once_for_a_descriptor_each, STAGED)
 {
     check_all_connect_at_once("sm", false);
 }
 
-STORY(burst, a_thousand_tcp_callers_connect_at_once_for_a_descriptor_each, STAGED,
-      .env = "UCX_TLS=tcp")
+TEST(burst, a_thousand_tcp_callers_connect_at_once_for_a_descriptor_each, STAGED,
+     .env = "UCX_TLS=tcp")
 {
     check_all_connect_at_once("tcp", false);
 }
 
-STORY(burst, a_thousand_clients_of_a_listener_connect_at_once, STAGED)
+TEST(burst, a_thousand_clients_of_a_listener_connect_at_once, STAGED)
 {
     check_all_connect_at_once("sm", true);
 }
@@ -162,13 +162,13 @@ static void check_cost_is_linear(bool by_listener)
     send_callers_home();
 }
 
-STORY(burst, ten_times_the_local_callers_cost_ten_times_as_much, STAGED)
+TEST(burst, ten_times_the_local_callers_cost_ten_times_as_much, STAGED)
 {
     check_cost_is_linear(false);
 }
 
-STORY(burst, ten_times_the_clients_of_a_listener_cost_ten_times_as_much, STAGED,
-      .env = "UCX_TLS=tcp")
+TEST(burst, ten_times_the_clients_of_a_listener_cost_ten_times_as_much, STAGED,
+     .env = "UCX_TLS=tcp")
 {
     check_cost_is_linear(true);
 }

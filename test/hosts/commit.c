@@ -102,7 +102,7 @@ static void start_strictly(void)
     start_worker();
 }
 
-STORY(commit, below_the_limit_all_works_as_usual, STAGED)
+TEST(commit, below_the_limit_all_works_as_usual, STAGED)
 {
     start_strictly();
     connect_all();
@@ -123,7 +123,7 @@ static size_t resident_pages(void *address, size_t size)
     return count;
 }
 
-STORY(commit, only_a_strict_host_pays_for_pages_before_they_are_used, STAGED, .ranks = 1)
+TEST(commit, only_a_strict_host_pays_for_pages_before_they_are_used, STAGED, .ranks = 1)
 {
     if (limit_is_real()) {
         lift_limit();
@@ -138,7 +138,7 @@ STORY(commit, only_a_strict_host_pays_for_pages_before_they_are_used, STAGED, .r
              MIB / getpagesize());
 }
 
-STORY(commit, a_new_worker_is_refused_with_the_cause, AT_LIMIT)
+TEST(commit, a_new_worker_is_refused_with_the_cause, AT_LIMIT)
 {
     start_strictly();
     meet_limit();
@@ -149,7 +149,7 @@ STORY(commit, a_new_worker_is_refused_with_the_cause, AT_LIMIT)
     BARRIER();
 }
 
-STORY(commit, a_new_connection_takes_tcp_and_says_why, AT_LIMIT)
+TEST(commit, a_new_connection_takes_tcp_and_says_why, AT_LIMIT)
 {
     start_strictly();
     meet_limit();
@@ -164,7 +164,7 @@ STORY(commit, a_new_connection_takes_tcp_and_says_why, AT_LIMIT)
     BARRIER();
 }
 
-STORY(commit, rings_that_cannot_grow_carry_all_that_they_can, AT_LIMIT)
+TEST(commit, rings_that_cannot_grow_carry_all_that_they_can, AT_LIMIT)
 {
     start_strictly();
     connect_all();
@@ -191,7 +191,7 @@ STORY(commit, rings_that_cannot_grow_carry_all_that_they_can, AT_LIMIT)
     BARRIER();
 }
 
-STORY(commit, a_message_for_which_no_ring_can_be_had_fails_with_the_cause, AT_LIMIT)
+TEST(commit, a_message_for_which_no_ring_can_be_had_fails_with_the_cause, AT_LIMIT)
 {
     start_strictly();
     connect_all();
@@ -206,7 +206,7 @@ STORY(commit, a_message_for_which_no_ring_can_be_had_fails_with_the_cause, AT_LI
     BARRIER();
 }
 
-STORY(commit, a_region_that_is_allocated_can_be_touched_and_keys_still_work, AT_LIMIT)
+TEST(commit, a_region_that_is_allocated_can_be_touched_and_keys_still_work, AT_LIMIT)
 {
     static char memory[64], back[sizeof(memory)];
     start_strictly();
@@ -238,8 +238,8 @@ STORY(commit, a_region_that_is_allocated_can_be_touched_and_keys_still_work, AT_
     region_close(&region);
 }
 
-STORY(commit, gpu_data_is_staged_without_shared_buffers, .on = ON_GPU, .given = GIVEN_NOTHING,
-      .logs = true, .env = "UCX_TLS=tcp,cuda_copy UCX_LOG_LEVEL=diag")
+TEST(commit, gpu_data_is_staged_without_shared_buffers, .on = ON_GPU, .given = GIVEN_NOTHING,
+     .logs = true, .env = "UCX_TLS=tcp,cuda_copy UCX_LOG_LEVEL=diag")
 {
     become_strict();
     require_gpu_buffers();

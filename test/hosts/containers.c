@@ -40,7 +40,7 @@ static void check_slower_with_one_notice(const char *cause)
     CHECK_EQ(occurrences(log_text(), "warning:") + occurrences(log_text(), "error:"), 0);
 }
 
-STORY(containers, own_ipc_and_a_64_kib_dev_shm_cost_nothing, STAGED)
+TEST(containers, own_ipc_and_a_64_kib_dev_shm_cost_nothing, STAGED)
 {
     restart_under("unshare --ipc --uts --mount");
     shrink_dev_shm();
@@ -48,20 +48,20 @@ STORY(containers, own_ipc_and_a_64_kib_dev_shm_cost_nothing, STAGED)
     SHELL("test -z \"$(ls /dev/shm)\"");
 }
 
-STORY(containers, own_pids_keep_shared_memory_with_one_notice, STAGED, NOTICES)
+TEST(containers, own_pids_keep_shared_memory_with_one_notice, STAGED, NOTICES)
 {
     restart_under("unshare" OWN_PIDS);
     CHECK_EQ(getpid(), 1); /* on both sides, so that each one's number names the other itself */
     check_slower_with_one_notice("another PID namespace");
 }
 
-STORY(containers, own_users_keep_shared_memory_with_one_notice, STAGED, NOTICES)
+TEST(containers, own_users_keep_shared_memory_with_one_notice, STAGED, NOTICES)
 {
     restart_under("unshare" OWN_USERS);
     check_slower_with_one_notice("cross-memory attach");
 }
 
-STORY(containers, a_process_of_the_host_still_reads_a_container_directly, STAGED, NOTICES)
+TEST(containers, a_process_of_the_host_still_reads_a_container_directly, STAGED, NOTICES)
 {
     if (me.rank == 1) {
         restart_under("unshare" OWN_PIDS);
@@ -76,7 +76,7 @@ STORY(containers, a_process_of_the_host_still_reads_a_container_directly, STAGED
     CHECK(me.rank == 0 || traffic("sm", "rndv_copy") == 0);
 }
 
-STORY(containers, a_peer_that_forbids_attaching_after_connecting_gets_one_notice, STAGED, NOTICES)
+TEST(containers, a_peer_that_forbids_attaching_after_connecting_gets_one_notice, STAGED, NOTICES)
 {
     drop_capability(CAP_SYS_PTRACE);
     start_worker();
@@ -93,7 +93,7 @@ STORY(containers, a_peer_that_forbids_attaching_after_connecting_gets_one_notice
     CHECK_EQ(occurrences(log_text(), "cross-memory attach"), 1);
 }
 
-STORY(containers, with_nothing_in_common_but_a_folder_they_share_memory, STAGED, NOTICES)
+TEST(containers, with_nothing_in_common_but_a_folder_they_share_memory, STAGED, NOTICES)
 {
     restart_under("unshare --net --ipc --uts" OWN_USERS OWN_PIDS);
     shrink_dev_shm();
@@ -108,7 +108,7 @@ STORY(containers, with_nothing_in_common_but_a_folder_they_share_memory, STAGED,
     CHECK(me.rank != 0 || rmdir(folder) == 0);
 }
 
-STORY(containers, a_relative_folder_stays_where_it_was_when_the_program_moves, STAGED)
+TEST(containers, a_relative_folder_stays_where_it_was_when_the_program_moves, STAGED)
 {
     leave_network();
     char folder[] = "/tmp/weft-sockets-XXXXXX";
@@ -126,7 +126,7 @@ STORY(containers, a_relative_folder_stays_where_it_was_when_the_program_moves, S
     CHECK(me.rank != 0 || rmdir(folder) == 0);
 }
 
-STORY(containers, if_only_one_mounts_the_folder_tcp_takes_over_with_one_notice, STAGED, NOTICES)
+TEST(containers, if_only_one_mounts_the_folder_tcp_takes_over_with_one_notice, STAGED, NOTICES)
 {
     restart_under("unshare --mount");
     leave_network();
@@ -145,7 +145,7 @@ STORY(containers, if_only_one_mounts_the_folder_tcp_takes_over_with_one_notice, 
     }
 }
 
-STORY(containers, a_daemons_closed_standard_streams_stay_closed, STAGED)
+TEST(containers, a_daemons_closed_standard_streams_stay_closed, STAGED)
 {
     int output = dup(STDERR_FILENO), reopened = 0;
     for (int fd = 0; fd <= STDERR_FILENO; fd++) {

@@ -27,15 +27,15 @@ static void build_two_containers(void)
     lay_cable("eth0", 0, "192.0.2.1/24", 1, "192.0.2.2/24");
 }
 
-STORY(fallback, containers_on_one_host_are_told_of_the_folder, STAGED, .logs = true)
+TEST(fallback, containers_on_one_host_are_told_of_the_folder, STAGED, .logs = true)
 {
     build_two_containers();
     use_tcp_twice();
     check_one_warning("another network namespace", "Mount one folder");
 }
 
-STORY(fallback, a_client_is_told_of_a_folder_that_the_server_does_not_share, STAGED, .logs = true,
-      .env = "WEFT_SOCKET_DIR=/dev/shm")
+TEST(fallback, a_client_is_told_of_a_folder_that_the_server_does_not_share, STAGED, .logs = true,
+     .env = "WEFT_SOCKET_DIR=/dev/shm")
 {
     build_two_containers();
     leave_mounts();
@@ -52,7 +52,7 @@ STORY(fallback, a_client_is_told_of_a_folder_that_the_server_does_not_share, STA
     stop_server(&server);
 }
 
-STORY(fallback, containers_of_which_either_chose_tcp_are_silent, STAGED)
+TEST(fallback, containers_of_which_either_chose_tcp_are_silent, STAGED)
 {
     build_two_containers();
     if (me.rank == 0) {
@@ -72,7 +72,7 @@ static void give_rank_0_an_unusable_card(void)
     }
 }
 
-STORY(fallback, a_host_with_a_card_that_cannot_be_used_is_told_why, STAGED, .logs = true)
+TEST(fallback, a_host_with_a_card_that_cannot_be_used_is_told_why, STAGED, .logs = true)
 {
     build_two_hosts();
     give_rank_0_an_unusable_card();
@@ -84,7 +84,7 @@ STORY(fallback, a_host_with_a_card_that_cannot_be_used_is_told_why, STAGED, .log
     }
 }
 
-STORY(fallback, settings_that_leave_the_card_out_keep_it_silent, STAGED)
+TEST(fallback, settings_that_leave_the_card_out_keep_it_silent, STAGED)
 {
     static const char *const choices[][2] = {{"UCX_TLS", "sm,tcp"},
                                              {"UCX_TLS", "^ib"},
@@ -100,7 +100,7 @@ STORY(fallback, settings_that_leave_the_card_out_keep_it_silent, STAGED)
     }
 }
 
-STORY(fallback, a_job_on_one_host_does_not_miss_the_card, STAGED)
+TEST(fallback, a_job_on_one_host_does_not_miss_the_card, STAGED)
 {
     leave_mounts();
     give_rank_0_an_unusable_card();

@@ -102,16 +102,16 @@ static void check_place_is_not_enough(const struct sockaddr_storage *place, sock
     IDLE_BARRIER();
 }
 
-STORY(impostors, one_at_a_peers_unix_socket_gets_no_secret_and_no_memory, STAGED, .logs = true,
-      .env = "UCX_TLS=sm")
+TEST(impostors, one_at_a_peers_unix_socket_gets_no_secret_and_no_memory, STAGED, .logs = true,
+     .env = "UCX_TLS=sm")
 {
     start_worker();
     struct sockaddr_storage place;
     check_place_is_not_enough(&place, local_door_of(0, &place));
 }
 
-STORY(impostors, one_at_a_peers_port_learns_nothing_and_is_not_taken_for_it, STAGED, .logs = true,
-      .env = "UCX_TLS=tcp UCX_NET_DEVICES=eth0 UCX_TCP_PORT_RANGE=7000-7000")
+TEST(impostors, one_at_a_peers_port_learns_nothing_and_is_not_taken_for_it, STAGED, .logs = true,
+     .env = "UCX_TLS=tcp UCX_NET_DEVICES=eth0 UCX_TCP_PORT_RANGE=7000-7000")
 {
     build_two_hosts();
     start_worker();
@@ -121,8 +121,8 @@ STORY(impostors, one_at_a_peers_port_learns_nothing_and_is_not_taken_for_it, STA
 
 /* Rank 2 is a container on rank 1's host, with an address that rank 0 has too. It passes the hello
  * on to rank 0, in the hope of sitting between the two. */
-STORY(impostors, one_that_relays_to_the_peers_other_address_is_passed_over, STAGED, .ranks = 3,
-      .env = "UCX_TCP_PORT_RANGE=7000-7000")
+TEST(impostors, one_that_relays_to_the_peers_other_address_is_passed_over, STAGED, .ranks = 3,
+     .env = "UCX_TCP_PORT_RANGE=7000-7000")
 {
     become_host();
     lay_cable("aside", 0, "172.17.0.2/32", 2, "198.51.100.2/24");
@@ -194,7 +194,7 @@ static void replay(uint16_t port, int unused)
     }
 }
 
-STORY(impostors, recorded_greetings_are_of_no_use_and_cost_nothing, STAGED)
+TEST(impostors, recorded_greetings_are_of_no_use_and_cost_nothing, STAGED)
 {
     server_t server;
     open_server(&server);
@@ -202,7 +202,7 @@ STORY(impostors, recorded_greetings_are_of_no_use_and_cost_nothing, STAGED)
     check_still_serves(&server);
 }
 
-/* The magic number, the version and the length of the parameters have their own stories. */
+/* The magic number, the version and the length of the parameters have their own tests. */
 static void alter_each_byte(uint16_t port, int unused)
 {
     for (size_t at = offsetof(uct_greeting_t, kind); at < offsetof(uct_greeting_t, params_length);
@@ -214,7 +214,7 @@ static void alter_each_byte(uint16_t port, int unused)
     }
 }
 
-STORY(impostors, the_proof_covers_all_that_a_request_states, STAGED)
+TEST(impostors, the_proof_covers_all_that_a_request_states, STAGED)
 {
     server_t server;
     open_server(&server);
@@ -238,7 +238,7 @@ static void answer_late(uint16_t port, int count)
     }
 }
 
-STORY(impostors, more_peers_than_slots_may_owe_their_proof_at_once, STAGED)
+TEST(impostors, more_peers_than_slots_may_owe_their_proof_at_once, STAGED)
 {
     server_t server;
     open_server(&server);

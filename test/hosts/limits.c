@@ -51,7 +51,7 @@ static void check_service_thread_rests(void)
     CHECK(clock() - before < CLOCKS_PER_SEC / 10);
 }
 
-STORY(limits, starting_with_too_few_descriptors_names_the_limit_and_spoils_nothing, STAGED)
+TEST(limits, starting_with_too_few_descriptors_names_the_limit_and_spoils_nothing, STAGED)
 {
     allow_few_descriptors();
     int spare = 0;
@@ -141,29 +141,28 @@ static void connect_with_ever_more(int short_rank, bool by_listener)
     stop_server(&server);
 }
 
-STORY(limits, a_caller_out_of_descriptors_is_told_and_recovers_on_sm, STAGED, .env = "UCX_TLS=sm")
+TEST(limits, a_caller_out_of_descriptors_is_told_and_recovers_on_sm, STAGED, .env = "UCX_TLS=sm")
 {
     connect_with_ever_more(1, false);
 }
 
-STORY(limits, a_worker_out_of_descriptors_tells_callers_and_recovers_on_sm, STAGED,
-      .env = "UCX_TLS=sm")
+TEST(limits, a_worker_out_of_descriptors_tells_callers_and_recovers_on_sm, STAGED,
+     .env = "UCX_TLS=sm")
 {
     connect_with_ever_more(0, false);
 }
 
-STORY(limits, a_client_out_of_descriptors_is_told_and_recovers, STAGED, .env = "UCX_TLS=tcp")
+TEST(limits, a_client_out_of_descriptors_is_told_and_recovers, STAGED, .env = "UCX_TLS=tcp")
 {
     connect_with_ever_more(1, true);
 }
 
-STORY(limits, a_listener_out_of_descriptors_tells_clients_and_recovers, STAGED,
-      .env = "UCX_TLS=tcp")
+TEST(limits, a_listener_out_of_descriptors_tells_clients_and_recovers, STAGED, .env = "UCX_TLS=tcp")
 {
     connect_with_ever_more(0, true);
 }
 
-STORY(limits, a_worker_allowed_no_descriptor_at_all_rests_and_recovers, STAGED)
+TEST(limits, a_worker_allowed_no_descriptor_at_all_rests_and_recovers, STAGED)
 {
     log_through_stderr();
     start_worker();
@@ -240,12 +239,12 @@ static void wait_out_descriptors_in_flight(int short_rank)
     CHECK_CARRIED_BY("sm", me.rank == 1 ? SMALL : 0);
 }
 
-STORY(limits, a_caller_waits_out_too_many_descriptors_in_flight, STAGED)
+TEST(limits, a_caller_waits_out_too_many_descriptors_in_flight, STAGED)
 {
     wait_out_descriptors_in_flight(1);
 }
 
-STORY(limits, a_worker_with_too_many_descriptors_in_flight_is_called_again, STAGED)
+TEST(limits, a_worker_with_too_many_descriptors_in_flight_is_called_again, STAGED)
 {
     wait_out_descriptors_in_flight(0);
 }
@@ -257,8 +256,8 @@ static void check_recovers(void)
     exchange(LARGE);
 }
 
-STORY(limits, too_many_descriptors_in_flight_for_good_name_the_limit, STAGED, .logs = true,
-      .env = "UCX_TLS=sm WEFT_CONNECT_TIMEOUT=300ms")
+TEST(limits, too_many_descriptors_in_flight_for_good_name_the_limit, STAGED, .logs = true,
+     .env = "UCX_TLS=sm WEFT_CONNECT_TIMEOUT=300ms")
 {
     int holder = start_with_too_many_in_flight(1);
     if (me.rank == 1) {
@@ -270,7 +269,7 @@ STORY(limits, too_many_descriptors_in_flight_for_good_name_the_limit, STAGED, .l
     check_recovers();
 }
 
-STORY(limits, allocated_regions_leave_half_the_descriptors_for_connections, STAGED)
+TEST(limits, allocated_regions_leave_half_the_descriptors_for_connections, STAGED)
 {
     set_limit(RLIMIT_NOFILE, DESCRIPTORS);
     start_worker();
@@ -288,7 +287,7 @@ STORY(limits, allocated_regions_leave_half_the_descriptors_for_connections, STAG
     CHECK(open_descriptors() < DESCRIPTORS / 4);
 }
 
-STORY(limits, 64_kib_of_locked_memory_and_256_descriptors_are_enough, STAGED)
+TEST(limits, 64_kib_of_locked_memory_and_256_descriptors_are_enough, STAGED)
 {
     drop_capability(CAP_IPC_LOCK);
     set_limit(RLIMIT_MEMLOCK, 64 * KIB);
@@ -305,8 +304,8 @@ STORY(limits, 64_kib_of_locked_memory_and_256_descriptors_are_enough, STAGED)
     }
 }
 
-STORY(limits, a_process_that_locks_all_its_memory_is_told_the_limit, STAGED, .logs = true,
-      .env = "UCX_TLS=sm")
+TEST(limits, a_process_that_locks_all_its_memory_is_told_the_limit, STAGED, .logs = true,
+     .env = "UCX_TLS=sm")
 {
 #ifdef __SANITIZE_ADDRESS__
     skip("AddressSanitizer ignores mlockall");

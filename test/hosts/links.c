@@ -28,8 +28,8 @@ static void check_times_out(void)
     check_error(UCS_ERR_ENDPOINT_TIMEOUT);
 }
 
-STORY(links, an_idle_one_that_drops_every_packet_fails_at_both_ends, STAGED, .logs = true,
-      .env = WATCHFUL)
+TEST(links, an_idle_one_that_drops_every_packet_fails_at_both_ends, STAGED, .logs = true,
+     .env = WATCHFUL)
 {
     connect_two_hosts();
     cut_link();
@@ -38,8 +38,8 @@ STORY(links, an_idle_one_that_drops_every_packet_fails_at_both_ends, STAGED, .lo
     DOZING_BARRIER();
 }
 
-STORY(links, a_busy_one_that_drops_every_packet_fails_and_can_be_made_again, STAGED, .logs = true,
-      .env = WATCHFUL)
+TEST(links, a_busy_one_that_drops_every_packet_fails_and_can_be_made_again, STAGED, .logs = true,
+     .env = WATCHFUL)
 {
     connect_two_hosts();
     cut_link();
@@ -55,8 +55,8 @@ STORY(links, a_busy_one_that_drops_every_packet_fails_and_can_be_made_again, STA
     exchange(LARGE);
 }
 
-STORY(links, one_that_dies_as_a_client_is_accepted_fails_at_both_ends, STAGED, .logs = true,
-      .env = WATCHFUL)
+TEST(links, one_that_dies_as_a_client_is_accepted_fails_at_both_ends, STAGED, .logs = true,
+     .env = WATCHFUL)
 {
     build_two_hosts();
     start_worker();
@@ -130,31 +130,31 @@ static void stop_while_connecting(bool by_listener)
 
 #define HASTY "UCX_TLS=tcp WEFT_CONNECT_TIMEOUT=2s"
 
-STORY(links, a_worker_that_is_stopped_while_it_dials_does_not_time_out, STAGED, .env = HASTY)
+TEST(links, a_worker_that_is_stopped_while_it_dials_does_not_time_out, STAGED, .env = HASTY)
 {
     stop_while_connecting(false);
 }
 
-STORY(links, a_client_that_is_stopped_while_it_calls_does_not_time_out, STAGED, .env = HASTY)
+TEST(links, a_client_that_is_stopped_while_it_calls_does_not_time_out, STAGED, .env = HASTY)
 {
     stop_while_connecting(true);
 }
 
 #define PATIENT WATCHFUL " TEST_TIMEOUT=120"
 
-STORY(links, a_stopped_peer_on_an_idle_one_is_not_dead, STAGED, .env = PATIENT)
+TEST(links, a_stopped_peer_on_an_idle_one_is_not_dead, STAGED, .env = PATIENT)
 {
     connect_two_hosts();
     outlast_a_stop(0);
 }
 
-STORY(links, a_stopped_peer_on_a_full_one_is_not_dead, STAGED, .env = PATIENT)
+TEST(links, a_stopped_peer_on_a_full_one_is_not_dead, STAGED, .env = PATIENT)
 {
     connect_two_hosts();
     outlast_a_stop(FLOOD);
 }
 
-STORY(links, a_peer_that_is_stopped_before_the_first_message_is_waited_for, STAGED, .env = PATIENT)
+TEST(links, a_peer_that_is_stopped_before_the_first_message_is_waited_for, STAGED, .env = PATIENT)
 {
     if (!getenv("WEFT_TEST_FULL")) {
         setenv("WEFT_CONNECT_TIMEOUT", "2s", 1);
@@ -164,8 +164,8 @@ STORY(links, a_peer_that_is_stopped_before_the_first_message_is_waited_for, STAG
     outlast_a_stop(SMALL);
 }
 
-STORY(links, a_stopped_peer_on_this_host_is_not_dead, STAGED,
-      .env = PATIENT " WEFT_CONNECT_TIMEOUT=1s")
+TEST(links, a_stopped_peer_on_this_host_is_not_dead, STAGED,
+     .env = PATIENT " WEFT_CONNECT_TIMEOUT=1s")
 {
     start_worker();
     outlast_a_stop(FLOOD);

@@ -34,8 +34,8 @@ static void check_connects_on(const char *interface)
     }
 }
 
-STORY(networks, hosts_whose_docker_bridges_have_one_address_connect, STAGED,
-      .env = NO_TIMEOUT " " SAME_PORTS)
+TEST(networks, hosts_whose_docker_bridges_have_one_address_connect, STAGED,
+     .env = NO_TIMEOUT " " SAME_PORTS)
 {
     become_host();
     add_docker_bridge("172.17.0.1/16");
@@ -43,7 +43,7 @@ STORY(networks, hosts_whose_docker_bridges_have_one_address_connect, STAGED,
     check_connects_on("eth0");
 }
 
-STORY(networks, interfaces_that_drop_packets_are_passed_over, STAGED, .env = NO_TIMEOUT)
+TEST(networks, interfaces_that_drop_packets_are_passed_over, STAGED, .env = NO_TIMEOUT)
 {
     become_host();
     add_docker_bridge(me.rank == 0 ? "172.17.0.1/16" : "172.17.0.2/16");
@@ -53,8 +53,8 @@ STORY(networks, interfaces_that_drop_packets_are_passed_over, STAGED, .env = NO_
     check_connects_on("eth1");
 }
 
-STORY(networks, another_worker_at_the_peers_address_is_not_taken_for_it, STAGED, .ranks = 3,
-      .env = NO_TIMEOUT " " SAME_PORTS)
+TEST(networks, another_worker_at_the_peers_address_is_not_taken_for_it, STAGED, .ranks = 3,
+     .env = NO_TIMEOUT " " SAME_PORTS)
 {
     /* Rank 2 is a container on rank 0's host, with an address that rank 1 has too. */
     become_host();
@@ -76,7 +76,7 @@ STORY(networks, another_worker_at_the_peers_address_is_not_taken_for_it, STAGED,
     CHECK(!has_arrived(1));
 }
 
-STORY(networks, forty_idle_addresses_do_not_crowd_out_the_working_one, STAGED, .env = NO_TIMEOUT)
+TEST(networks, forty_idle_addresses_do_not_crowd_out_the_working_one, STAGED, .env = NO_TIMEOUT)
 {
     become_host();
     SHELL_OR_SKIP("this kernel has no veth devices",
@@ -93,8 +93,8 @@ STORY(networks, forty_idle_addresses_do_not_crowd_out_the_working_one, STAGED, .
     ucp_worker_release_address(me.worker, address);
 }
 
-STORY(networks, with_every_way_dead_the_error_lists_them, STAGED, .logs = true,
-      .env = "WEFT_CONNECT_TIMEOUT=300ms")
+TEST(networks, with_every_way_dead_the_error_lists_them, STAGED, .logs = true,
+     .env = "WEFT_CONNECT_TIMEOUT=300ms")
 {
     build_two_hosts();
     lay_cable("eth1", 0, "198.51.100.1/24", 1, "198.51.100.2/24");
@@ -158,7 +158,7 @@ static void route_to_the_end(void)
     }
 }
 
-STORY(networks, everything_works_through_one_port_of_a_nat, STAGED, .ranks = 3, .env = NO_TIMEOUT)
+TEST(networks, everything_works_through_one_port_of_a_nat, STAGED, .ranks = 3, .env = NO_TIMEOUT)
 {
     server_t server;
     start_behind_nat(&server);
@@ -204,8 +204,8 @@ static void check_new_clients_are_refused(server_t *server)
     CHECK_STATUS(failure_of(dial(PRIVATE_PORT, 0)), UCS_ERR_NOT_CONNECTED);
 }
 
-STORY(networks, a_client_behind_nat_gets_in_though_its_listener_closes_on_accepting, STAGED,
-      .ranks = 3, .env = NO_TIMEOUT)
+TEST(networks, a_client_behind_nat_gets_in_though_its_listener_closes_on_accepting, STAGED,
+     .ranks = 3, .env = NO_TIMEOUT)
 {
     server_t server;
     accept_and_stop_listening(&server, check_new_clients_are_refused);
@@ -218,8 +218,8 @@ static void listen_again(server_t *server)
     CHECK_OK(listen_on(server, PRIVATE_PORT));
 }
 
-STORY(networks, a_client_behind_nat_gets_in_though_its_listener_is_replaced, STAGED, .ranks = 3,
-      .env = NO_TIMEOUT)
+TEST(networks, a_client_behind_nat_gets_in_though_its_listener_is_replaced, STAGED, .ranks = 3,
+     .env = NO_TIMEOUT)
 {
     server_t server;
     accept_and_stop_listening(&server, listen_again);
@@ -227,8 +227,8 @@ STORY(networks, a_client_behind_nat_gets_in_though_its_listener_is_replaced, STA
     route_to_the_end();
 }
 
-STORY(networks, a_killed_server_restarts_on_its_ports_and_is_not_taken_for_its_old_self, STAGED,
-      .ranks = 3, .env = "UCX_TLS=tcp")
+TEST(networks, a_killed_server_restarts_on_its_ports_and_is_not_taken_for_its_old_self, STAGED,
+     .ranks = 3, .env = "UCX_TLS=tcp")
 {
     enum {
         PORT = 5001,
@@ -269,7 +269,7 @@ STORY(networks, a_killed_server_restarts_on_its_ports_and_is_not_taken_for_its_o
     stop_server(&server);
 }
 
-STORY(networks, a_client_that_calls_too_early_does_not_take_the_servers_port, STAGED, .ranks = 1)
+TEST(networks, a_client_that_calls_too_early_does_not_take_the_servers_port, STAGED, .ranks = 1)
 {
     /* The kernel can only give the client the port that it calls, and so connects it to itself. */
     leave_network();
@@ -281,7 +281,7 @@ STORY(networks, a_client_that_calls_too_early_does_not_take_the_servers_port, ST
     stop_server(&server);
 }
 
-STORY(networks, a_child_that_has_not_run_yet_does_not_keep_a_listeners_port, STAGED, .ranks = 1)
+TEST(networks, a_child_that_has_not_run_yet_does_not_keep_a_listeners_port, STAGED, .ranks = 1)
 {
     leave_network();
     start_worker();
@@ -312,7 +312,7 @@ static void build_ipv6_hosts(void)
     setup.host = "2001:db8::1";
 }
 
-STORY(networks, hosts_with_only_ipv6_connect_by_address_and_by_listener, STAGED)
+TEST(networks, hosts_with_only_ipv6_connect_by_address_and_by_listener, STAGED)
 {
     build_ipv6_hosts();
     check_connects_on("eth0");
@@ -347,19 +347,19 @@ static void check_shortage_of_ports(void)
     BARRIER();
 }
 
-STORY(networks, a_host_out_of_ports_is_told_and_recovers, STAGED, .logs = true)
+TEST(networks, a_host_out_of_ports_is_told_and_recovers, STAGED, .logs = true)
 {
     build_two_hosts();
     check_shortage_of_ports();
 }
 
-STORY(networks, a_host_out_of_ports_is_told_and_recovers_with_ipv6, STAGED, .logs = true)
+TEST(networks, a_host_out_of_ports_is_told_and_recovers_with_ipv6, STAGED, .logs = true)
 {
     build_ipv6_hosts();
     check_shortage_of_ports();
 }
 
-STORY(networks, a_host_with_no_address_to_call_from_is_not_out_of_ports, STAGED, .logs = true)
+TEST(networks, a_host_with_no_address_to_call_from_is_not_out_of_ports, STAGED, .logs = true)
 {
     build_ipv6_hosts();
     start_worker();
@@ -372,7 +372,7 @@ STORY(networks, a_host_with_no_address_to_call_from_is_not_out_of_ports, STAGED,
     DOZING_BARRIER();
 }
 
-STORY(networks, an_ipv6_address_that_is_still_tentative_is_offered, STAGED)
+TEST(networks, an_ipv6_address_that_is_still_tentative_is_offered, STAGED)
 {
     build_ipv6_hosts();
     if (me.rank == 1) {
@@ -392,7 +392,7 @@ STORY(networks, an_ipv6_address_that_is_still_tentative_is_offered, STAGED)
     TRANSFER(SMALL, 1);
 }
 
-STORY(networks, a_host_with_only_loopback_or_not_even_that_talks_to_itself, STAGED, .ranks = 1)
+TEST(networks, a_host_with_only_loopback_or_not_even_that_talks_to_itself, STAGED, .ranks = 1)
 {
     leave_network();
     const char *const transports[] = {"tcp", "sm"};

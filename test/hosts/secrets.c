@@ -17,7 +17,7 @@ static void close_sandbox(const char *in_place_of_urandom)
     deny_call(SYS_getrandom, ANY_ARGUMENT, ENOSYS);
 }
 
-STORY(secrets, urandom_serves_where_only_the_system_call_is_denied, STAGED)
+TEST(secrets, urandom_serves_where_only_the_system_call_is_denied, STAGED)
 {
     deny_call(SYS_getrandom, ANY_ARGUMENT, EPERM);
     start_worker();
@@ -25,7 +25,7 @@ STORY(secrets, urandom_serves_where_only_the_system_call_is_denied, STAGED)
     for_each_region_kind(LARGE, put_and_get);
 }
 
-STORY(secrets, no_worker_is_made_without_random_bytes, STAGED, .logs = true)
+TEST(secrets, no_worker_is_made_without_random_bytes, STAGED, .logs = true)
 {
     leave_mounts();
     close_sandbox(me.rank == 0 ? "/dev/null" : "/dev/zero");
@@ -37,8 +37,8 @@ STORY(secrets, no_worker_is_made_without_random_bytes, STAGED, .logs = true)
     ucp_cleanup(context);
 }
 
-STORY(secrets, a_sandbox_that_closes_late_refuses_new_ones_and_the_old_still_serve, STAGED,
-      .logs = true)
+TEST(secrets, a_sandbox_that_closes_late_refuses_new_ones_and_the_old_still_serve, STAGED,
+     .logs = true)
 {
     leave_mounts();
     start_worker();
@@ -68,8 +68,8 @@ STORY(secrets, a_sandbox_that_closes_late_refuses_new_ones_and_the_old_still_ser
     exchange(LARGE);
 }
 
-STORY(secrets, gpu_memory_that_would_need_one_is_staged_with_one_error, .on = ON_GPU,
-      .given = GIVEN_NOTHING, .logs = true)
+TEST(secrets, gpu_memory_that_would_need_one_is_staged_with_one_error, .on = ON_GPU,
+     .given = GIVEN_NOTHING, .logs = true)
 {
     leave_mounts();
     require_two_gpu_ranks_of_one_host();

@@ -1,5 +1,5 @@
-/* Hosts, cables, containers and limits for a story's ranks. All of it lives in namespaces that end
- * with the story. Whatever this kernel or user cannot make skips the story, with the reason. */
+/* Hosts, cables, containers and limits for a test's ranks. All of it lives in namespaces that end
+ * with the test. Whatever this kernel or user cannot make skips the test, with the reason. */
 #pragma once
 
 #include "../api/harness/harness.h"

@@ -36,7 +36,7 @@ static void talk_nonsense(uint16_t port, int times)
     }
 }
 
-STORY(strangers, nonsense_and_wrong_secrets_are_dropped_with_nothing_allocated, STAGED)
+TEST(strangers, nonsense_and_wrong_secrets_are_dropped_with_nothing_allocated, STAGED)
 {
     server_t server;
     open_server(&server);
@@ -63,7 +63,7 @@ static void fall_silent(uint16_t port, int count)
     }
 }
 
-STORY(strangers, ten_times_too_many_silent_callers_cost_nothing_and_keep_no_one_out, STAGED)
+TEST(strangers, ten_times_too_many_silent_callers_cost_nothing_and_keep_no_one_out, STAGED)
 {
     server_t server;
     open_server(&server);
@@ -74,7 +74,7 @@ STORY(strangers, ten_times_too_many_silent_callers_cost_nothing_and_keep_no_one_
     check_still_serves(&server);
 }
 
-STORY(strangers, a_client_learns_nothing_of_the_worker_until_it_is_accepted, STAGED)
+TEST(strangers, a_client_learns_nothing_of_the_worker_until_it_is_accepted, STAGED)
 {
     server_t server;
     open_server(&server);
@@ -110,7 +110,7 @@ static int listening_sockets(int family)
     return count;
 }
 
-STORY(strangers, a_worker_listens_only_where_its_settings_allow, STAGED)
+TEST(strangers, a_worker_listens_only_where_its_settings_allow, STAGED)
 {
     static const struct {
         const char *tls, *devices;
@@ -143,7 +143,7 @@ static int listen_plainly(uint16_t *port)
     return fd;
 }
 
-STORY(strangers, a_client_that_a_crowded_door_dropped_calls_again, STAGED)
+TEST(strangers, a_client_that_a_crowded_door_dropped_calls_again, STAGED)
 {
     start_worker();
     server_t server = {0};
@@ -215,12 +215,12 @@ static void call_twice(bool accept_in_order)
     stop_server(&server);
 }
 
-STORY(strangers, a_client_that_calls_again_replaces_its_accepted_request, STAGED)
+TEST(strangers, a_client_that_calls_again_replaces_its_accepted_request, STAGED)
 {
     call_twice(true);
 }
 
-STORY(strangers, a_client_that_calls_again_is_not_displaced_by_its_first_request, STAGED)
+TEST(strangers, a_client_that_calls_again_is_not_displaced_by_its_first_request, STAGED)
 {
     call_twice(false);
 }
@@ -239,7 +239,7 @@ static void speak_next_version(uint16_t port, int times)
     }
 }
 
-STORY(strangers, a_caller_of_another_wire_version_is_refused_with_one_warning, STAGED, .logs = true)
+TEST(strangers, a_caller_of_another_wire_version_is_refused_with_one_warning, STAGED, .logs = true)
 {
     server_t server;
     open_server(&server);
@@ -263,7 +263,7 @@ static void check_answer_is_refused(const void *answer, size_t length, const cha
     }
 }
 
-STORY(strangers, a_listener_of_another_version_or_protocol_is_named, STAGED, .logs = true)
+TEST(strangers, a_listener_of_another_version_or_protocol_is_named, STAGED, .logs = true)
 {
     start_worker();
     uct_greeting_t refusal = greeting_of_kind(UCT_GREETING_REFUSED);
@@ -272,8 +272,8 @@ STORY(strangers, a_listener_of_another_version_or_protocol_is_named, STAGED, .lo
     check_answer_is_refused("SSH-2.0-x\r\n", 11, "not Weft");
 }
 
-STORY(strangers, an_address_of_another_version_or_over_the_limit_is_refused, STAGED, .logs = true,
-      .ranks = 1)
+TEST(strangers, an_address_of_another_version_or_over_the_limit_is_refused, STAGED, .logs = true,
+     .ranks = 1)
 {
     start_worker();
     uct_address_t *address = (uct_address_t *)stage->ranks[0].address;
@@ -292,7 +292,7 @@ STORY(strangers, an_address_of_another_version_or_over_the_limit_is_refused, STA
     CHECK_LOGGED("garbled");
 }
 
-STORY(strangers, a_local_caller_with_the_secret_but_no_segment_is_refused, STAGED)
+TEST(strangers, a_local_caller_with_the_secret_but_no_segment_is_refused, STAGED)
 {
     start_worker();
     if (me.rank == 1) {
@@ -337,7 +337,7 @@ static void announce_too_much(uint16_t port, int id)
     }
 }
 
-STORY(strangers, a_frame_over_the_limit_ends_its_link_before_it_is_stored, STAGED, .logs = true)
+TEST(strangers, a_frame_over_the_limit_ends_its_link_before_it_is_stored, STAGED, .logs = true)
 {
     server_t server;
     open_server(&server);
@@ -361,7 +361,7 @@ static bool trusts_its_peer_with_pointers(ucp_worker_h worker)
     return link->peer.process == worker->uct.identity.process;
 }
 
-STORY(strangers, only_a_worker_of_this_process_is_believed_to_be_one, STAGED)
+TEST(strangers, only_a_worker_of_this_process_is_believed_to_be_one, STAGED)
 {
     server_t server;
     open_server(&server);
@@ -394,7 +394,7 @@ static uint64_t hear_offer(int fd)
     return header.rts.transfer;
 }
 
-STORY(strangers, a_peer_over_tcp_may_not_have_a_send_written_to_shared_memory, STAGED, .logs = true)
+TEST(strangers, a_peer_over_tcp_may_not_have_a_send_written_to_shared_memory, STAGED, .logs = true)
 {
     server_t server;
     open_server(&server);
@@ -451,8 +451,8 @@ static void call_in_vain(uint16_t port, int times)
     call_and_expect(port, times, UCT_GREETING_REFUSED);
 }
 
-STORY(strangers, past_the_limit_of_unanswered_requests_a_client_is_told_at_no_cost, STAGED,
-      .logs = true)
+TEST(strangers, past_the_limit_of_unanswered_requests_a_client_is_told_at_no_cost, STAGED,
+     .logs = true)
 {
     set_limit(RLIMIT_NOFILE, UCT_RINGING_CALLS_MAX + 256);
     start_worker();
@@ -505,8 +505,8 @@ static void run_rank_1_on_ucx(void)
     start_worker();
 }
 
-STORY(strangers, a_client_on_ucx_is_turned_away_and_the_listener_lives, STAGED, .ranks = 3,
-      .logs = true, .env = NOTICES)
+TEST(strangers, a_client_on_ucx_is_turned_away_and_the_listener_lives, STAGED, .ranks = 3,
+     .logs = true, .env = NOTICES)
 {
     run_rank_1_on_ucx();
     server_t server;
@@ -530,8 +530,8 @@ STORY(strangers, a_client_on_ucx_is_turned_away_and_the_listener_lives, STAGED, 
     stop_server(&server);
 }
 
-STORY(strangers, a_listener_on_ucx_and_its_address_get_a_clear_error, STAGED, .logs = true,
-      .env = "WEFT_CONNECT_TIMEOUT=1s")
+TEST(strangers, a_listener_on_ucx_and_its_address_get_a_clear_error, STAGED, .logs = true,
+     .env = "WEFT_CONNECT_TIMEOUT=1s")
 {
     run_rank_1_on_ucx();
     server_t server = {0};

@@ -66,7 +66,7 @@ static void send_to(int peer)
 }
 
 /* When a queue pair fails, each of its requests completes, whether it asked to or not. */
-STORY(cards, every_request_has_room_to_fail, STRICT(ONE_RAIL), .ranks = 1)
+TEST(cards, every_request_has_room_to_fail, STRICT(ONE_RAIL), .ranks = 1)
 {
     limit_locked_memory(MIB);
     start_worker();
@@ -101,8 +101,8 @@ STORY(cards, every_request_has_room_to_fail, STRICT(ONE_RAIL), .ranks = 1)
     }
 }
 
-STORY(cards, a_stopped_queue_pair_has_time_to_return_its_buffers, STRICT(ONE_RAIL),
-      .handles_errors = true)
+TEST(cards, a_stopped_queue_pair_has_time_to_return_its_buffers, STRICT(ONE_RAIL),
+     .handles_errors = true)
 {
     connect_once();
     if (me.rank == 1) {
@@ -114,8 +114,8 @@ STORY(cards, a_stopped_queue_pair_has_time_to_return_its_buffers, STRICT(ONE_RAI
     CHECK_EQ(rxe0->hasty_ends, 0);
 }
 
-STORY(cards, a_queue_that_fails_is_reported_and_not_used_again, STRICT(""), .handles_errors = true,
-      .logs = true)
+TEST(cards, a_queue_that_fails_is_reported_and_not_used_again, STRICT(""), .handles_errors = true,
+     .logs = true)
 {
     /* An idle queue pair on a shared queue has nothing to flush, so only an event tells. */
     connect_once();
@@ -151,8 +151,8 @@ STORY(cards, a_queue_that_fails_is_reported_and_not_used_again, STRICT(""), .han
     }
 }
 
-STORY(cards, a_second_card_that_dies_in_mid_transfer_hangs_nothing, STRICT(""),
-      .handles_errors = true, .logs = true, .wakes_up = true)
+TEST(cards, a_second_card_that_dies_in_mid_transfer_hangs_nothing, STRICT(""),
+     .handles_errors = true, .logs = true, .wakes_up = true)
 {
     connect_once();
     char *buffer = buffer_filled(MEDIUM, 1);
@@ -172,8 +172,8 @@ STORY(cards, a_second_card_that_dies_in_mid_transfer_hangs_nothing, STRICT(""),
 }
 
 /* A card's queues are locked memory too, which idle registrations may have used up. */
-STORY(cards, the_cache_makes_room_for_queues, .on = ON_VERBS, .given = GIVEN_NOTHING,
-      .env = ONE_RAIL)
+TEST(cards, the_cache_makes_room_for_queues, .on = ON_VERBS, .given = GIVEN_NOTHING,
+     .env = ONE_RAIL)
 {
     /* The second queue pair is for RDMA, and has no smaller size to try. */
     static const saboteur_tally_t calls[] = {

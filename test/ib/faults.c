@@ -55,15 +55,15 @@ static void exchange_long_headers(void)
     PROGRESS_UNTIL(arrived == 8 * KIB);
 }
 
-STORY(faults, a_card_needs_no_shared_receive_queue, .on = ON_VERBS, .env = "TEST_CARD=no_srq")
+TEST(faults, a_card_needs_no_shared_receive_queue, .on = ON_VERBS, .env = "TEST_CARD=no_srq")
 {
     flood_each_other();
     ROUND_TRIP(MEDIUM);
     CHECK_CARRIED_BY("rc_verbs", MEDIUM);
 }
 
-STORY(faults, 64_kib_of_locked_memory_are_enough, .on = ON_VERBS, .given = GIVEN_NOTHING,
-      .logs = true, .env = "UCX_LOG_LEVEL=diag")
+TEST(faults, 64_kib_of_locked_memory_are_enough, .on = ON_VERBS, .given = GIVEN_NOTHING,
+     .logs = true, .env = "UCX_LOG_LEVEL=diag")
 {
     start_with_locked_memory(64 * KIB);
     flood_each_other();
@@ -74,8 +74,8 @@ STORY(faults, 64_kib_of_locked_memory_are_enough, .on = ON_VERBS, .given = GIVEN
     CHECK_LOGGED("ulimit -l");
 }
 
-STORY(faults, with_too_little_locked_memory_tcp_takes_over, .on = ON_VERBS, .given = GIVEN_NOTHING,
-      .logs = true, .env = "UCX_TLS=rc,tcp")
+TEST(faults, with_too_little_locked_memory_tcp_takes_over, .on = ON_VERBS, .given = GIVEN_NOTHING,
+     .logs = true, .env = "UCX_TLS=rc,tcp")
 {
     start_with_locked_memory(8 * KIB);
     ROUND_TRIP(MEDIUM);
@@ -86,8 +86,8 @@ STORY(faults, with_too_little_locked_memory_tcp_takes_over, .on = ON_VERBS, .giv
 }
 
 /* As from another host, the origin cannot look into the target to see that the key is dead. */
-STORY(faults, the_card_refuses_the_key_of_unmapped_memory, .on = ON_VERBS, .logs = true,
-      .given = GIVEN_NOTHING, .env = "UCX_LOG_LEVEL=diag")
+TEST(faults, the_card_refuses_the_key_of_unmapped_memory, .on = ON_VERBS, .logs = true,
+     .given = GIVEN_NOTHING, .env = "UCX_LOG_LEVEL=diag")
 {
     drop_capability(CAP_SYS_PTRACE);
     CHECK_EQ(prctl(PR_SET_DUMPABLE, 0), 0);
@@ -128,7 +128,7 @@ static void switch_link(int device, const char *state)
     IDLE_BARRIER();
 }
 
-STORY(faults, losing_the_second_port_loses_no_data, .on = ON_VERBS, .logs = true)
+TEST(faults, losing_the_second_port_loses_no_data, .on = ON_VERBS, .logs = true)
 {
     ROUND_TRIP(MEDIUM);
     switch_link(1, "down");
@@ -140,8 +140,8 @@ STORY(faults, losing_the_second_port_loses_no_data, .on = ON_VERBS, .logs = true
     switch_link(1, "up");
 }
 
-STORY(faults, a_link_that_goes_down_fails_its_peers_and_is_named, .on = ON_VERBS, .logs = true,
-      .handles_errors = true, .env = "UCX_NET_DEVICES=rxe0:1,lo")
+TEST(faults, a_link_that_goes_down_fails_its_peers_and_is_named, .on = ON_VERBS, .logs = true,
+     .handles_errors = true, .env = "UCX_NET_DEVICES=rxe0:1,lo")
 {
     ROUND_TRIP(SMALL);
     void *unmatched = post_send(buffer_filled(MEDIUM, 1), MEDIUM, 1);

@@ -75,17 +75,17 @@ static void check_staged(void)
     CHECK(card_staged_bytes >= 4 * MEDIUM);
 }
 
-STORY(gpus, a_dma_buf_is_copied_directly, ON_GPUS("TEST_CARD=dma_buf"))
+TEST(gpus, a_dma_buf_is_copied_directly, ON_GPUS("TEST_CARD=dma_buf"))
 {
     check_direct();
 }
 
-STORY(gpus, peer_memory_is_copied_directly, ON_GPUS("TEST_CARD=peer_memory"))
+TEST(gpus, peer_memory_is_copied_directly, ON_GPUS("TEST_CARD=peer_memory"))
 {
     check_direct();
 }
 
-STORY(gpus, only_large_buffers_of_a_pool_are_registered, ON_GPUS("TEST_CARD=dma_buf"))
+TEST(gpus, only_large_buffers_of_a_pool_are_registered, ON_GPUS("TEST_CARD=dma_buf"))
 {
     ROUND_TRIP(MEDIUM);
     memory_t pooled = memory_new(FROM_POOL, MEDIUM);
@@ -104,18 +104,18 @@ STORY(gpus, only_large_buffers_of_a_pool_are_registered, ON_GPUS("TEST_CARD=dma_
     memory_free(&pooled);
 }
 
-STORY(gpus, a_card_that_takes_neither_stages_in_silence, ON_GPUS(""))
+TEST(gpus, a_card_that_takes_neither_stages_in_silence, ON_GPUS(""))
 {
     check_staged();
 }
 
-STORY(gpus, the_setting_turns_it_off, ON_GPUS("TEST_CARD=dma_buf UCX_IB_GPU_DIRECT_RDMA=n"))
+TEST(gpus, the_setting_turns_it_off, ON_GPUS("TEST_CARD=dma_buf UCX_IB_GPU_DIRECT_RDMA=n"))
 {
     check_staged();
     CHECK_EQ(card_gpu_registrations, 0);
 }
 
-STORY(gpus, a_failed_self_test_stages_and_says_so_once, ON_GPUS("TEST_CARD=faulty"), .logs = true)
+TEST(gpus, a_failed_self_test_stages_and_says_so_once, ON_GPUS("TEST_CARD=faulty"), .logs = true)
 {
     check_staged();
     static const char *const parts[] = {
@@ -126,7 +126,7 @@ STORY(gpus, a_failed_self_test_stages_and_says_so_once, ON_GPUS("TEST_CARD=fault
     }
 }
 
-STORY(gpus, each_cards_distance_to_each_gpu_is_shown, ON_GPUS("CUDA_STAND_IN_GPUS=2"), .ranks = 1)
+TEST(gpus, each_cards_distance_to_each_gpu_is_shown, ON_GPUS("CUDA_STAND_IN_GPUS=2"), .ranks = 1)
 {
     FILE *stream = capture();
     weft_context_print_transports(me.context, stream);
@@ -135,8 +135,7 @@ STORY(gpus, each_cards_distance_to_each_gpu_is_shown, ON_GPUS("CUDA_STAND_IN_GPU
     CHECK_EQ(occurrences(text, "to cuda1: "), 2);
 }
 
-STORY(gpus, each_dask_set_up_selects_its_paths, ON_GPUS("TEST_CARD=dma_buf"),
-      .given = GIVEN_NOTHING)
+TEST(gpus, each_dask_set_up_selects_its_paths, ON_GPUS("TEST_CARD=dma_buf"), .given = GIVEN_NOTHING)
 {
     static const struct {
         const char *tls, *listeners, *small, *large;

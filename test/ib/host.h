@@ -1,10 +1,10 @@
-/* The guest's devices and limits, for stories. */
+/* The guest's devices and limits, for tests. */
 #pragma once
 
 #include "../api/harness/harness.h"
 #include "../api/harness/server.h"
 
-/* All stories here run in the `rc` set-up, and most use a size that is a rendezvous but quick. */
+/* All tests here run in the `rc` set-up, and most use a size that is a rendezvous but quick. */
 #define ON_VERBS ON_TCP
 #define MEDIUM   (256 * KIB + 3)
 

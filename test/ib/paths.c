@@ -20,19 +20,19 @@ static void check_shares(size_t first, size_t second)
     CHECK_EQ(traffic("rc_verbs", "rndv_get"), me.rank == 0 ? MEDIUM : 0);
 }
 
-STORY(paths, a_large_message_is_striped_over_both_devices, .on = ON_VERBS)
+TEST(paths, a_large_message_is_striped_over_both_devices, .on = ON_VERBS)
 {
     check_shares(MEDIUM / 3, MEDIUM / 3);
 }
 
-STORY(paths, one_rail_leaves_the_second_device_idle, .on = ON_VERBS, .env = "UCX_MAX_RNDV_RAILS=1")
+TEST(paths, one_rail_leaves_the_second_device_idle, .on = ON_VERBS, .env = "UCX_MAX_RNDV_RAILS=1")
 {
     check_shares(MEDIUM, 0);
 }
 
-STORY(paths, a_list_of_ports_needs_no_interface, .on = ON_VERBS,
-      .env = "UCX_NET_DEVICES=rxe1:1 UCX_TLS=ib,tcp UCX_IB_GID_INDEX=1 UCX_IB_SL=3 "
-             "UCX_IB_TRAFFIC_CLASS=106")
+TEST(paths, a_list_of_ports_needs_no_interface, .on = ON_VERBS,
+     .env = "UCX_NET_DEVICES=rxe1:1 UCX_TLS=ib,tcp UCX_IB_GID_INDEX=1 UCX_IB_SL=3 "
+            "UCX_IB_TRAFFIC_CLASS=106")
 {
     check_shares(0, MEDIUM);
     FILE *stream = capture();
@@ -42,7 +42,7 @@ STORY(paths, a_list_of_ports_needs_no_interface, .on = ON_VERBS,
     CHECK(!strstr(resources, "rxe0") && !strstr(resources, "tcp"));
 }
 
-STORY(paths, rails_pair_up_by_subnet, .on = ON_VERBS, .given = GIVEN_NOTHING)
+TEST(paths, rails_pair_up_by_subnet, .on = ON_VERBS, .given = GIVEN_NOTHING)
 {
     setenv("UCX_NET_DEVICES", me.rank == 0 ? "rxe1:1" : "all", 1);
     start_worker();
@@ -50,7 +50,7 @@ STORY(paths, rails_pair_up_by_subnet, .on = ON_VERBS, .given = GIVEN_NOTHING)
     check_shares(0, MEDIUM);
 }
 
-STORY(paths, shared_memory_is_preferred_on_one_host, .on = ON_VERBS, .env = "UCX_TLS=all")
+TEST(paths, shared_memory_is_preferred_on_one_host, .on = ON_VERBS, .env = "UCX_TLS=all")
 {
     uint64_t before = packets_sent(0);
     ROUND_TRIP(MEDIUM);
@@ -58,8 +58,8 @@ STORY(paths, shared_memory_is_preferred_on_one_host, .on = ON_VERBS, .env = "UCX
     CHECK_EQ(packets_sent(0), before);
 }
 
-STORY(paths, an_empty_gid_entry_is_named, .on = ON_VERBS, .ranks = 1, .given = GIVEN_NOTHING,
-      .logs = true, .env = "UCX_IB_GID_INDEX=200")
+TEST(paths, an_empty_gid_entry_is_named, .on = ON_VERBS, .ranks = 1, .given = GIVEN_NOTHING,
+     .logs = true, .env = "UCX_IB_GID_INDEX=200")
 {
     ucp_params_t params = context_params();
     ucp_context_h context;
@@ -67,7 +67,7 @@ STORY(paths, an_empty_gid_entry_is_named, .on = ON_VERBS, .ranks = 1, .given = G
     CHECK_LOGGED("has no address at UCX_IB_GID_INDEX");
 }
 
-STORY(paths, put_and_get_need_nothing_of_the_target, .on = ON_VERBS)
+TEST(paths, put_and_get_need_nothing_of_the_target, .on = ON_VERBS)
 {
     ROUND_TRIP(SMALL);
     region_t region = region_open(REGION_MAPPED, MEDIUM);
@@ -87,7 +87,7 @@ STORY(paths, put_and_get_need_nothing_of_the_target, .on = ON_VERBS)
     region_close(&region);
 }
 
-STORY(paths, a_buffer_that_is_mapped_again_or_constant_is_sent_as_it_is_now, .on = ON_VERBS)
+TEST(paths, a_buffer_that_is_mapped_again_or_constant_is_sent_as_it_is_now, .on = ON_VERBS)
 {
     char *buffer = NULL;
     for (int round = 0; round < 3; round++) {
@@ -104,7 +104,7 @@ STORY(paths, a_buffer_that_is_mapped_again_or_constant_is_sent_as_it_is_now, .on
     CHECK_EQ(traffic("rc_verbs", "rndv_copy"), 0);
 }
 
-STORY(paths, a_segment_attached_over_a_buffer_is_what_is_sent, .on = ON_VERBS)
+TEST(paths, a_segment_attached_over_a_buffer_is_what_is_sent, .on = ON_VERBS)
 {
     char *buffer = mmap(NULL, MEDIUM, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     for (int round = 0; round < 2; round++) {
@@ -121,7 +121,7 @@ STORY(paths, a_segment_attached_over_a_buffer_is_what_is_sent, .on = ON_VERBS)
     }
 }
 
-STORY(paths, a_buffer_that_is_sent_again_is_not_registered_again, .on = ON_VERBS)
+TEST(paths, a_buffer_that_is_sent_again_is_not_registered_again, .on = ON_VERBS)
 {
     char *buffer = buffer_filled(MEDIUM, 1);
     ROUND_TRIP(SMALL);
@@ -132,15 +132,15 @@ STORY(paths, a_buffer_that_is_sent_again_is_not_registered_again, .on = ON_VERBS
     }
 }
 
-STORY(paths, no_peer_may_write_to_a_buffer_that_is_read, .on = ON_VERBS)
+TEST(paths, no_peer_may_write_to_a_buffer_that_is_read, .on = ON_VERBS)
 {
     ROUND_TRIP(MEDIUM);
     CHECK_EQ(traffic("rc_verbs", "rndv_get"), MEDIUM);
     CHECK_EQ(card_writable_bytes, 0);
 }
 
-STORY(paths, a_sender_may_write_only_the_receive_and_only_until_it_ends, .on = ON_VERBS,
-      .env = "UCX_RNDV_SCHEME=put_zcopy UCX_MAX_RNDV_RAILS=1")
+TEST(paths, a_sender_may_write_only_the_receive_and_only_until_it_ends, .on = ON_VERBS,
+     .env = "UCX_RNDV_SCHEME=put_zcopy UCX_MAX_RNDV_RAILS=1")
 {
     ROUND_TRIP(SMALL);
     int before = card_registrations;
@@ -150,7 +150,7 @@ STORY(paths, a_sender_may_write_only_the_receive_and_only_until_it_ends, .on = O
     CHECK(me.rank == 0 || card_registrations == before);
 }
 
-STORY(paths, no_registration_outlasts_the_last_worker, .on = ON_VERBS)
+TEST(paths, no_registration_outlasts_the_last_worker, .on = ON_VERBS)
 {
     char *buffer = buffer_filled(MEDIUM, 1);
     AWAIT(me.rank == 0 ? post_send(buffer, MEDIUM, 1) : post_recv(buffer, MEDIUM, 1));
@@ -164,7 +164,7 @@ STORY(paths, no_registration_outlasts_the_last_worker, .on = ON_VERBS)
     me.worker = new_worker();
 }
 
-STORY(paths, an_old_kernel_is_made_safe_for_forks, .on = ON_VERBS, .env = "TEST_CARD=old_kernel")
+TEST(paths, an_old_kernel_is_made_safe_for_forks, .on = ON_VERBS, .env = "TEST_CARD=old_kernel")
 {
     ROUND_TRIP(MEDIUM);
     CHECK(card_ready_for_forks);

@@ -1,4 +1,4 @@
-/* What is peculiar to listeners over rdmacm. The API suite's listener stories run on it too. */
+/* What is peculiar to listeners over rdmacm. The API suite's listener tests run on it too. */
 #include "host.h"
 
 #include <signal.h>
@@ -33,7 +33,7 @@ static void use_on_client(const char *priority)
     }
 }
 
-STORY(rdmacm, a_wildcard_listener_takes_calls_by_both_managers, MANAGED("tcp,*"))
+TEST(rdmacm, a_wildcard_listener_takes_calls_by_both_managers, MANAGED("tcp,*"))
 {
     use_on_client("rdmacm,tcp");
     start_with_server(&server, "0.0.0.0");
@@ -43,21 +43,21 @@ STORY(rdmacm, a_wildcard_listener_takes_calls_by_both_managers, MANAGED("tcp,*")
     }
 }
 
-STORY(rdmacm, a_tcp_link_gets_a_socket_of_its_own, MANAGED("rdmacm UCX_TLS=tcp"))
+TEST(rdmacm, a_tcp_link_gets_a_socket_of_its_own, MANAGED("rdmacm UCX_TLS=tcp"))
 {
     setup.transport = "tcp";
     start_with_server(&server, RXE0);
     CHECK(connect_at(RXE0) > 0);
 }
 
-STORY(rdmacm, a_client_that_prefers_tcp_uses_it, MANAGED("sockcm,rdmacm"))
+TEST(rdmacm, a_client_that_prefers_tcp_uses_it, MANAGED("sockcm,rdmacm"))
 {
     start_with_server(&server, RXE0);
     CHECK(connect_at(RXE0) > 0);
 }
 
-STORY(rdmacm, a_client_falls_back_if_the_listener_is_only_on_tcp, MANAGED("tcp UCX_LOG_LEVEL=diag"),
-      .logs = true)
+TEST(rdmacm, a_client_falls_back_if_the_listener_is_only_on_tcp, MANAGED("tcp UCX_LOG_LEVEL=diag"),
+     .logs = true)
 {
     use_on_client("rdmacm");
     start_with_server(&server, RXE0);
@@ -67,22 +67,21 @@ STORY(rdmacm, a_client_falls_back_if_the_listener_is_only_on_tcp, MANAGED("tcp U
     }
 }
 
-STORY(rdmacm, a_client_falls_back_if_the_listener_is_only_on_rdmacm, MANAGED("^tcp"))
+TEST(rdmacm, a_client_falls_back_if_the_listener_is_only_on_rdmacm, MANAGED("^tcp"))
 {
     use_on_client("tcp,rdmacm");
     start_with_server(&server, RXE0);
     CHECK_EQ(connect_at(RXE0), 1);
 }
 
-STORY(rdmacm, an_address_with_no_device_gets_tcp, MANAGED("rdmacm UCX_LOG_LEVEL=diag"),
-      .logs = true)
+TEST(rdmacm, an_address_with_no_device_gets_tcp, MANAGED("rdmacm UCX_LOG_LEVEL=diag"), .logs = true)
 {
     start_with_server(&server, NO_RXE);
     CHECK(connect_at(NO_RXE) > 0);
     CHECK_LOGGED("rdmacm has no device for that address");
 }
 
-STORY(rdmacm, without_tcp_such_an_address_is_an_error, MANAGED("^tcp"), .ranks = 1, .logs = true)
+TEST(rdmacm, without_tcp_such_an_address_is_an_error, MANAGED("^tcp"), .ranks = 1, .logs = true)
 {
     start_worker();
     setup.host = NO_RXE;
@@ -99,15 +98,14 @@ STORY(rdmacm, without_tcp_such_an_address_is_an_error, MANAGED("^tcp"), .ranks =
     check_call_fails(RXE0, server.port, UCS_ERR_NOT_CONNECTED);
 }
 
-STORY(rdmacm, a_listener_on_loopback_is_not_open_to_the_fabric, MANAGED("rdmacm"), .ranks = 1)
+TEST(rdmacm, a_listener_on_loopback_is_not_open_to_the_fabric, MANAGED("rdmacm"), .ranks = 1)
 {
     start_with_server(&server, "127.0.0.1");
     check_call_fails(RXE0, server.port, UCS_ERR_NOT_CONNECTED);
     CHECK_EQ(server.requests, 0);
 }
 
-STORY(rdmacm, a_stranger_never_reaches_the_handler, MANAGED("^tcp UCX_LOG_LEVEL=diag"),
-      .logs = true)
+TEST(rdmacm, a_stranger_never_reaches_the_handler, MANAGED("^tcp UCX_LOG_LEVEL=diag"), .logs = true)
 {
     start_with_server(&server, RXE0);
     if (me.rank == 0) {
@@ -126,7 +124,7 @@ static void join_crowd(ucp_conn_request_h request, void *crowd)
 }
 
 /* More than a door has slots for. The last answers are still on their way when the server goes. */
-STORY(rdmacm, a_crowd_of_callers_is_heard_and_answered, MANAGED("^tcp"))
+TEST(rdmacm, a_crowd_of_callers_is_heard_and_answered, MANAGED("^tcp"))
 {
     enum {
         CROWD = 40
@@ -155,7 +153,7 @@ STORY(rdmacm, a_crowd_of_callers_is_heard_and_answered, MANAGED("^tcp"))
     }
 }
 
-STORY(rdmacm, a_living_child_does_not_hide_its_parents_death, MANAGED("^tcp"), .logs = true)
+TEST(rdmacm, a_living_child_does_not_hide_its_parents_death, MANAGED("^tcp"), .logs = true)
 {
     start_with_server(&server, RXE0);
     CHECK_EQ(connect_at(RXE0), 0);
@@ -172,7 +170,7 @@ STORY(rdmacm, a_living_child_does_not_hide_its_parents_death, MANAGED("^tcp"), .
 }
 
 /* It is stopped for several probes, with more messages waiting than it has given credit for. */
-STORY(rdmacm, a_stopped_peer_is_not_dead, MANAGED("^tcp UCX_KEEPALIVE_INTERVAL=1s"))
+TEST(rdmacm, a_stopped_peer_is_not_dead, MANAGED("^tcp UCX_KEEPALIVE_INTERVAL=1s"))
 {
     enum {
         COUNT = 200

@@ -119,9 +119,9 @@ static void fail_call(const char *function, unsigned call, int error)
     lseek(stage->log_fd[0], 0, SEEK_SET);
 }
 
-STORY(sabotage, any_call_may_fail, .on = ON_VERBS, .ranks = 1, .given = GIVEN_NOTHING,
-      .handles_errors = true, .wakes_up = true, .logs = true,
-      .env = "UCX_NET_DEVICES=rxe0:1,lo UCX_SOCKADDR_TLS_PRIORITY=^tcp")
+TEST(sabotage, any_call_may_fail, .on = ON_VERBS, .ranks = 1, .given = GIVEN_NOTHING,
+     .handles_errors = true, .wakes_up = true, .logs = true,
+     .env = "UCX_NET_DEVICES=rxe0:1,lo UCX_SOCKADDR_TLS_PRIORITY=^tcp")
 {
     setup.host = RXE0;
 
@@ -147,8 +147,8 @@ STORY(sabotage, any_call_may_fail, .on = ON_VERBS, .ranks = 1, .given = GIVEN_NO
     }
 }
 
-STORY(slow, a_peer_whose_card_goes_silent_is_reported, .on = ON_VERBS, .handles_errors = true,
-      .logs = true, .given = GIVEN_WORKER)
+TEST(slow, a_peer_whose_card_goes_silent_is_reported, .on = ON_VERBS, .handles_errors = true,
+     .logs = true, .given = GIVEN_WORKER)
 {
     saboteur_counts_retries = true;
     IDLE_BARRIER();

@@ -1,5 +1,5 @@
 /* A library that gives soft-RoCE the manners of a real card, if TEST_CARD is `strict`. Its events
- * are only those that a story raises, and its completion channels never ring. */
+ * are only those that a test raises, and its completion channels never ring. */
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -2,7 +2,7 @@
 # Runs one part of the verbs tests. The first two each boot the soft-RoCE guest once.
 #
 #     suite.sh BUILD_DIR api        the API suite with UCX_TLS=rc, and Open MPI
-#     suite.sh BUILD_DIR verbs      the stories of this folder, and the doctor
+#     suite.sh BUILD_DIR verbs      the tests of this folder, and the doctor
 #     suite.sh BUILD_DIR hardware   the whole API suite on this host's own cards and GPU
 #
 # The emulator is slow, so both run a cut unless WEFT_TEST_FULL=1. On hardware, set TEST_HOST to an
@@ -31,7 +31,7 @@ quick_cut=(
 )
 quick_gpu_cut=(gpu/large_messages tag/buffers_need_no tag/both_ranks am/a_handler_may_start)
 
-# The listener stories that make no TCP connection of their own.
+# The listener tests that make no TCP connection of their own.
 rdmacm_cut=(
     listener/{an_accepted,it_serves,another_worker,both_ends,the_older,a_rejected,a_taken_port}
     listener/{a_server_can_restart,the_server_hears,the_client_hears,a_client_learns}
@@ -58,35 +58,35 @@ over_verbs() {
     (($(packets_sent) - before > 1000)) || fail "the devices' counters show no traffic for: $*"
 }
 
-# stories SETUP PREFIX...
-stories() {
+# tests SETUP PREFIX...
+tests() {
     local prefix
     for prefix in "${@:2}"; do
         TEST_NETNS=no TEST_TIMEOUT=300 "$here/../api/run.sh" "$build" "$1" --direct "$prefix" ||
-            fail "in $1, the stories that begin '$prefix' failed, or there are none"
+            fail "in $1, the tests that begin '$prefix' failed, or there are none"
     done
 }
 
-# gpu_stories PREFIX...
-gpu_stories() {
+# gpu_tests PREFIX...
+gpu_tests() {
     [[ -d $stand_in ]] || return 0
     local card
     for card in dma_buf peer_memory neither; do
         echo "GPU memory, on a card that takes: $card"
         LD_LIBRARY_PATH=$stand_in LD_PRELOAD=$build/lib/libweft_test_card.so TEST_CARD=$card \
-            over_verbs stories rc-cuda_to_cuda "$@"
+            over_verbs tests rc-cuda_to_cuda "$@"
     done
 }
 
-rdmacm_stories() {
+rdmacm_tests() {
     echo "Listeners over rdmacm"
-    UCX_SOCKADDR_TLS_PRIORITY=$1 TEST_HOST=${TEST_HOST:-192.0.2.1} stories rc "${@:2}"
+    UCX_SOCKADDR_TLS_PRIORITY=$1 TEST_HOST=${TEST_HOST:-192.0.2.1} tests rc "${@:2}"
 }
 
 rdmacm_alone() {
     local before
     before=$(tcp_connects)
-    over_verbs rdmacm_stories rdmacm "${rdmacm_cut[@]}"
+    over_verbs rdmacm_tests rdmacm "${rdmacm_cut[@]}"
     (($(tcp_connects) == before)) || fail "the listeners' clients used TCP, not only rdmacm"
 }
 
@@ -106,14 +106,14 @@ open_mpi() {
 part_api() {
     if [[ ${WEFT_TEST_FULL-} == 1 ]]; then
         for setup in "${host_setups[@]}"; do
-            over_verbs stories "$setup" ""
+            over_verbs tests "$setup" ""
         done
-        gpu_stories ""
-        rdmacm_stories rdmacm listener/
+        gpu_tests ""
+        rdmacm_tests rdmacm listener/
     else
-        over_verbs stories rc "${quick_cut[@]}"
-        over_verbs stories rc-put_zcopy path/
-        gpu_stories "${quick_gpu_cut[@]}"
+        over_verbs tests rc "${quick_cut[@]}"
+        over_verbs tests rc-put_zcopy path/
+        gpu_tests "${quick_gpu_cut[@]}"
     fi
     rdmacm_alone
     if [[ -x $mpi_program ]]; then
@@ -125,17 +125,17 @@ part_api() {
 
 part_verbs() {
     export TEST_SUITE=weft_ib_tests
-    stories rc paths/
+    tests rc paths/
     if [[ -d $stand_in ]]; then
-        LD_LIBRARY_PATH=$stand_in stories rc gpus/
+        LD_LIBRARY_PATH=$stand_in tests rc gpus/
     else
         echo "Skipped: GPUDirect RDMA, as the stand-in CUDA driver was not built"
     fi
-    stories rc rdmacm/ sabotage/ faults/ cards/
-    [[ ${WEFT_TEST_FULL-} != 1 ]] || stories rc slow/
+    tests rc rdmacm/ sabotage/ faults/ cards/
+    [[ ${WEFT_TEST_FULL-} != 1 ]] || tests rc slow/
     "$here/doctor.sh" "$build"
     # Not verbs, but the one kernel whose limit on memory a test may set.
-    TEST_SUITE=weft_host_tests stories defaults commit/
+    TEST_SUITE=weft_host_tests tests defaults commit/
 }
 
 part_hardware() {
@@ -144,11 +144,11 @@ part_hardware() {
     echo "$devices"
     grep -qx rc_verbs: <<<"$devices" || fail "no RDMA port is usable"
     for setup in "${host_setups[@]}"; do
-        stories "$setup" ""
+        tests "$setup" ""
     done
-    [[ -z ${TEST_HOST-} ]] || rdmacm_stories ^tcp "${rdmacm_cut[@]}"
+    [[ -z ${TEST_HOST-} ]] || rdmacm_tests ^tcp "${rdmacm_cut[@]}"
     if grep -qx cuda_copy: <<<"$devices"; then
-        stories rc-cuda_to_cuda ""
+        tests rc-cuda_to_cuda ""
         "$build/bin/weft_cuda_tests" --jobs 1 --filter 'exposure/*'
     fi
     echo "All passed"

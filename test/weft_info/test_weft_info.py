@@ -174,7 +174,7 @@ def rows(table: dict) -> list[tuple]:
 
 
 class Explain(unittest.TestCase):
-    """The API suite's explain stories check the table against what the counters then show."""
+    """The API suite's explain tests check the table against what the counters then show."""
 
     def table(self, peer: str, memory: str = "host", **settings: str) -> dict:
         return as_json("--explain", "-P", peer, "--memory", memory, **settings)["explain"][peer]

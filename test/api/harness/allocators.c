@@ -141,7 +141,7 @@ size_t gpu_available(void)
 {
     gpu_start();
     if (!gpu_is_stand_in() && !getenv("TEST_GPU_IS_OURS")) {
-        skip("it needs the card to itself; set TEST_GPU_IS_OURS, and run one story at a time");
+        skip("it needs the card to itself; set TEST_GPU_IS_OURS, and run one test at a time");
     }
     size_t available, total;
     CHECK_EQ(DRIVER(cuMemGetInfo_v2, size_t *, size_t *)(&available, &total), 0);

@@ -35,6 +35,6 @@ void memory_fill(const memory_t *memory, uint64_t seed);
 #define CHECK_MEMORY(memory, offset, size, seed) (HERE(), check_memory(memory, offset, size, seed))
 void check_memory(const memory_t *memory, size_t offset, size_t size, uint64_t seed);
 
-/* The card's free memory. Skips the story if other programs may be changing it: on a real card,
+/* The card's free memory. Skips the test if other programs may be changing it: on a real card,
  * unless TEST_GPU_IS_OURS is set. */
 size_t gpu_available(void);

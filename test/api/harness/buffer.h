@@ -16,7 +16,7 @@ void buffer_free_all(void);
 
 bool buffers_are_on_gpu(void);
 
-/* Skips the story unless this rank's buffers are GPU memory and there is a GPU. */
+/* Skips the test unless this rank's buffers are GPU memory and there is a GPU. */
 void require_gpu_buffers(void);
 
 void buffer_fill(void *buffer, size_t size, uint64_t seed);

@@ -5,7 +5,7 @@
 
 void check_reached(const char *file, int line)
 {
-    if (strcmp(file, story->file) == 0) {
+    if (strcmp(file, test->file) == 0) {
         atomic_store_explicit(&stage->ranks[me.rank].line, line, memory_order_relaxed);
     }
 }

@@ -1,4 +1,4 @@
-/* Assertions for ranks, which cannot use Criterion's. A failed check ends the story. */
+/* Assertions for ranks, which cannot use Criterion's. A failed check ends the test. */
 #pragma once
 
 #include <ucp/api/ucp.h>
@@ -10,7 +10,7 @@ enum {
     EXIT_SKIPPED = 77
 };
 
-/* Notes the story's line, so that a hang, a crash or a failure in a helper can be placed. */
+/* Notes the test's line, so that a hang, a crash or a failure in a helper can be placed. */
 #define HERE() check_reached(__FILE__, __LINE__)
 
 #define FAIL(...) check_fail(__FILE__, __LINE__, __VA_ARGS__)

@@ -1,4 +1,4 @@
-/* Processes that a rank forks, for stories that need more of them than there are ranks. */
+/* Processes that a rank forks, for tests that need more of them than there are ranks. */
 #pragma once
 
 #include <sys/types.h>

@@ -36,7 +36,7 @@ void require_two_gpu_ranks_of_one_host(void)
 void gpu_start(void)
 {
     static void *context;
-    if (context || (context = gpu_current_context())) { /* a story may have chosen its own */
+    if (context || (context = gpu_current_context())) { /* a test may have chosen its own */
         return;
     }
     int device;

@@ -1,5 +1,5 @@
 /* GPU memory from whichever libcuda.so.1 the loader finds: NVIDIA's, or the stand-in. The first
- * allocation starts CUDA, and skips the story where there is no driver or no device. */
+ * allocation starts CUDA, and skips the test where there is no driver or no device. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,7 +12,7 @@ void *gpu_function(const char *name);
 
 bool gpu_is_stand_in(void);
 
-/* Skips the story unless this set-up has GPU memory on both sides of shared memory. */
+/* Skips the test unless this set-up has GPU memory on both sides of shared memory. */
 void require_two_gpu_ranks_of_one_host(void);
 
 void gpu_start(void);

@@ -1,4 +1,4 @@
-/* Everything that a story may use. story.h explains how stories run. */
+/* Everything that a test may use. test.h explains how tests run. */
 #pragma once
 
 #include "buffer.h"
@@ -11,7 +11,7 @@
 #include "setup.h"
 #include "sockets.h"
 #include "stage.h"
-#include "story.h"
+#include "test.h"
 #include "world.h"
 
 #include <stdlib.h>

@@ -33,5 +33,5 @@ int running_threads(void);
 size_t heap_in_use(void);
 double now(void);
 
-/* Whether WEFT_TEST_FULL asks for the long form of a story. */
+/* Whether WEFT_TEST_FULL asks for the long form of a test. */
 bool is_full_run(void);

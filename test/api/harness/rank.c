@@ -3,35 +3,35 @@
 
 #include <sys/mman.h>
 
-const story_t *story;
+const test_t *test;
 
-int story_play(const story_t *played, int rank, int stage_fd)
+int test_play(const test_t *played, int rank, int stage_fd)
 {
-    bool shares_worker = setup.stories == ON_SELF && story_ranks(played) == 2;
+    bool shares_worker = setup.tests == ON_SELF && test_ranks(played) == 2;
 
-    story = played;
+    test = played;
     me.rank = rank;
-    me.ranks = shares_worker ? 1 : story_ranks(story);
+    me.ranks = shares_worker ? 1 : test_ranks(test);
     stage = mmap(NULL, sizeof(*stage), PROT_READ | PROT_WRITE, MAP_SHARED, stage_fd, 0);
     if (stage == MAP_FAILED) {
         perror("cannot map the stage");
         return EXIT_FAILURE;
     }
     setup_enter(rank);
-    if (setup.stories == ON_GPU && me.ranks == 1) {
+    if (setup.tests == ON_GPU && me.ranks == 1) {
         require_gpu_buffers();
     }
 
-    if (story->given != GIVEN_NOTHING) {
+    if (test->given != GIVEN_NOTHING) {
         start_worker();
     }
-    if (story->given == GIVEN_ENDPOINTS) {
+    if (test->given == GIVEN_ENDPOINTS) {
         connect_all();
     }
     if (shares_worker) {
-        play_in_turns(story->body);
+        play_in_turns(test->body);
     } else {
-        story->body();
+        test->body();
     }
 
     leave_together();

@@ -27,5 +27,5 @@ region_t region_open(region_kind_t kind, size_t size);
 region_t region_share(ucp_mem_h memh_at_target);
 void region_close(region_t *region);
 
-/* Runs a story's steps on a new region of each kind. */
+/* Runs a test's steps on a new region of each kind. */
 void for_each_region_kind(size_t size, void (*steps)(const region_t *region));

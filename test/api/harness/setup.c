@@ -26,8 +26,8 @@ bool setup_read(void)
                   {"rndv", ON_RNDV},         {"gpu", ON_GPU},   {"huge", ON_HUGE}};
 
     for (size_t i = 0; i < COUNT_OF(groups); i++) {
-        if (strcmp(variable("TEST_STORIES", ""), groups[i].name) == 0) {
-            setup.stories = groups[i].flag;
+        if (strcmp(variable("TEST_GROUP", ""), groups[i].name) == 0) {
+            setup.tests = groups[i].flag;
         }
     }
     setup.transport = variable("TEST_TRANSPORT", "sm");
@@ -37,7 +37,7 @@ bool setup_read(void)
     setup.on_gpu[1] = strstr(variable("TEST_MEMORY", ""), "_to_cuda") != NULL;
     setup.denies_cma = getenv("TEST_DENY_CMA") != NULL;
     setup.emulated = getenv("TEST_EMULATOR") != NULL;
-    return setup.stories != 0;
+    return setup.tests != 0;
 }
 
 bool setup_is(const char *transport)

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 
 typedef struct {
-    unsigned stories;      /* one of the ON_ flags */
+    unsigned tests;        /* one of the ON_ flags */
     const char *transport; /* the one that carries host memory */
     const char *host;      /* an IP address of rank 0 that every rank can reach */
     const char *far_netns; /* the network namespace of the other ranks, if they have their own */

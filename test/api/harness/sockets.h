@@ -1,4 +1,4 @@
-/* Plain sockets, for stories that listen or that call one of their own ranks' ports. */
+/* Plain sockets, for tests that listen or that call one of their own ranks' ports. */
 #pragma once
 
 #include <netinet/in.h>

@@ -1,4 +1,4 @@
-/* The memory that a story's ranks and their supervisor share, and the synchronisation built on it.
+/* The memory that a test's ranks and their supervisor share, and the synchronisation built on it.
  * It is independent of the library under test, and spans network namespaces. */
 #pragma once
 
@@ -16,15 +16,15 @@ enum {
 
 typedef struct {
     struct {
-        atomic_int line;      /* the last one reached in the story's file */
+        atomic_int line;      /* the last one reached in the test's file */
         atomic_uint barriers; /* how many it has entered */
-        atomic_bool suicidal; /* its death by SIGKILL is part of the story */
+        atomic_bool suicidal; /* its death by SIGKILL is part of the test */
         atomic_bool gone;
         char address[ADDRESS_SLOT];
     } ranks[MAX_RANKS];
     atomic_bool skipped; /* set before the rank leaves, as its leaving may fail the others first */
     int log_fd[MAX_RANKS];
-    alignas(max_align_t) char mailbox[MAILBOX_SIZE]; /* stories keep their own structures here */
+    alignas(max_align_t) char mailbox[MAILBOX_SIZE]; /* tests keep their own structures here */
 } stage_t;
 
 extern stage_t *stage;
@@ -32,7 +32,7 @@ extern stage_t *stage;
 /* Waits for every living rank, and progresses the worker meanwhile. */
 #define BARRIER() (HERE(), barrier(true))
 
-/* The same without a call into the library, for stories about a peer that is busy elsewhere. */
+/* The same without a call into the library, for tests about a peer that is busy elsewhere. */
 #define IDLE_BARRIER() (HERE(), barrier(false))
 
 /* Copies a variable from one rank to all the others. */

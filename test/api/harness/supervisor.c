@@ -1,4 +1,4 @@
-/* Starts a story's ranks and judges how they end. */
+/* Starts a test's ranks and judges how they end. */
 #include "harness.h"
 
 #include <fcntl.h>
@@ -13,7 +13,7 @@ enum {
 };
 
 typedef struct {
-    const story_t *story;
+    const test_t *test;
     int processes;
     pid_t pids[MAX_RANKS];
     int statuses[MAX_RANKS];
@@ -50,7 +50,7 @@ static pid_t start_rank(const run_t *run, int rank)
     snprintf(stage_text, sizeof(stage_text), "%d", run->stage_fd);
 
     stage->log_fd[rank] = memfd_create("log", 0);
-    if (run->story->logs) {
+    if (run->test->logs) {
         char path[32];
         snprintf(path, sizeof(path), "/proc/self/fd/%d", stage->log_fd[rank]);
         setenv("UCX_LOG_FILE", path, 1);
@@ -61,7 +61,7 @@ static pid_t start_rank(const run_t *run, int rank)
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         dup2(run->output_fd, STDOUT_FILENO);
         dup2(run->output_fd, STDERR_FILENO);
-        execl("/proc/self/exe", "weft_api_tests", "--play", run->story->name, rank_text, stage_text,
+        execl("/proc/self/exe", "weft_api_tests", "--play", run->test->name, rank_text, stage_text,
               NULL);
         _exit(EXIT_FAILURE);
     }
@@ -112,10 +112,10 @@ static verdict_t await_verdict(run_t *run)
 
 static void describe_ranks(const run_t *run, FILE *report)
 {
-    for (int rank = 0; rank < story_ranks(run->story); rank++) {
+    for (int rank = 0; rank < test_ranks(run->test); rank++) {
         int process = rank % run->processes;
         int status = run->statuses[process];
-        fprintf(report, "%s:%d: rank %d ", run->story->file, stage->ranks[rank].line, rank);
+        fprintf(report, "%s:%d: rank %d ", run->test->file, stage->ranks[rank].line, rank);
         if (!is_gone(process)) {
             fprintf(report, "was still here\n");
         } else if (WIFSIGNALED(status)) {
@@ -153,18 +153,17 @@ static verdict_t write_report(const run_t *run, verdict_t verdict, FILE *report)
     return verdict;
 }
 
-verdict_t story_supervise(const story_t *supervised, FILE *report)
+verdict_t test_supervise(const test_t *supervised, FILE *report)
 {
     /* UCX handles no errors over shared memory. */
-    bool beyond_ucx =
-        supervised->weft_only || (supervised->handles_errors && setup.stories == ON_SM);
+    bool beyond_ucx = supervised->weft_only || (supervised->handles_errors && setup.tests == ON_SM);
     if (beyond_ucx && !on_weft()) {
         fputs("only Weft promises this\n", report);
         return SKIPPED;
     }
 
-    run_t run = {.story = supervised,
-                 .processes = setup.stories == ON_SELF ? 1 : story_ranks(supervised),
+    run_t run = {.test = supervised,
+                 .processes = setup.tests == ON_SELF ? 1 : test_ranks(supervised),
                  .stage_fd = memfd_create("stage", 0),
                  .output_fd = memfd_create("output", MFD_CLOEXEC)};
     require(fcntl(run.output_fd, F_SETFL, O_APPEND) == 0, "cannot collect the output");

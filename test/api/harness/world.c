@@ -28,23 +28,22 @@ static void note_error(void *arg, ucp_ep_h ep, ucs_status_t status)
 
 ucp_params_t context_params(void)
 {
-    return (ucp_params_t){.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_REQUEST_SIZE |
-                                        UCP_PARAM_FIELD_REQUEST_INIT |
-                                        UCP_PARAM_FIELD_REQUEST_CLEANUP,
-                          .features = UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AMO32 |
-                                      UCP_FEATURE_AMO64 | UCP_FEATURE_AM | UCP_FEATURE_STREAM |
-                                      (story->wakes_up ? UCP_FEATURE_WAKEUP : 0),
-                          .request_size = sizeof(request_area_t),
-                          .request_init = init_request,
-                          .request_cleanup = clean_up_request};
+    return (ucp_params_t){
+        .field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_REQUEST_SIZE |
+                      UCP_PARAM_FIELD_REQUEST_INIT | UCP_PARAM_FIELD_REQUEST_CLEANUP,
+        .features = UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64 |
+                    UCP_FEATURE_AM | UCP_FEATURE_STREAM | (test->wakes_up ? UCP_FEATURE_WAKEUP : 0),
+        .request_size = sizeof(request_area_t),
+        .request_init = init_request,
+        .request_cleanup = clean_up_request};
 }
 
 static ucs_thread_mode_t thread_mode(void)
 {
-    if (story->threaded) {
+    if (test->threaded) {
         return UCS_THREAD_MODE_MULTI;
     }
-    return setup.stories == ON_SELF ? UCS_THREAD_MODE_SERIALIZED : UCS_THREAD_MODE_SINGLE;
+    return setup.tests == ON_SELF ? UCS_THREAD_MODE_SERIALIZED : UCS_THREAD_MODE_SINGLE;
 }
 
 ucp_worker_h new_worker(void)
@@ -60,7 +59,7 @@ ucp_ep_params_t endpoint_params(const void *address)
 {
     ucp_ep_params_t params = {.field_mask = address ? UCP_EP_PARAM_FIELD_REMOTE_ADDRESS : 0,
                               .address = address};
-    if (story->handles_errors) {
+    if (test->handles_errors) {
         params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
         params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
         params.err_handler = (ucp_err_handler_t){.cb = note_error, .arg = &me};
@@ -88,7 +87,7 @@ void publish_address(ucp_worker_h worker)
 void open_worker(void)
 {
     /* UCX looks for a CUDA context when it starts; Weft need not. */
-    if (setup.stories == ON_GPU && !on_weft()) {
+    if (setup.tests == ON_GPU && !on_weft()) {
         buffer_free(buffer_blank(1));
     }
     ucp_params_t params = context_params();
@@ -124,7 +123,7 @@ void connect_all(void)
 
 ucp_ep_h endpoint_to(int rank)
 {
-    return setup.stories == ON_SELF ? me.ep : me.eps[rank];
+    return setup.tests == ON_SELF ? me.ep : me.eps[rank];
 }
 
 ucp_ep_h take_endpoint(ucp_ep_h ep)
@@ -147,7 +146,7 @@ ucs_status_t close_endpoint(ucp_ep_h ep, unsigned flags)
 
 void close_all(void)
 {
-    /* The status depends on who closes first. Stories about closing check it themselves. */
+    /* The status depends on who closes first. Tests about closing check it themselves. */
     if (me.ep) {
         close_endpoint(me.ep, 0);
     }

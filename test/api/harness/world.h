@@ -22,7 +22,7 @@ extern world_t me;
 /* The area that the context reserves for the application in every request. */
 typedef struct {
     uint64_t initialised; /* REQUEST_INITIALISED, from request_init to request_cleanup */
-    void *note;           /* for the story */
+    void *note;           /* for the test */
 } request_area_t;
 
 #define REQUEST_INITIALISED UINT64_C(0x1717171717171717)
@@ -30,7 +30,7 @@ typedef struct {
 extern atomic_int request_inits;
 extern atomic_int request_cleanups;
 
-/* Pieces, for stories that make objects of their own. */
+/* Pieces, for tests that make objects of their own. */
 ucp_params_t context_params(void);
 ucp_worker_h new_worker(void);
 ucp_ep_params_t endpoint_params(const void *address); /* NULL: the caller names the peer */
@@ -50,7 +50,7 @@ ucp_ep_h endpoint_to(int rank);
 /* Makes this worker the one whose address stands for the rank. */
 void publish_address(ucp_worker_h worker);
 
-/* Removes an endpoint from `me`, for a story that disposes of it itself. */
+/* Removes an endpoint from `me`, for a test that disposes of it itself. */
 ucp_ep_h take_endpoint(ucp_ep_h ep);
 ucs_status_t close_endpoint(ucp_ep_h ep, unsigned flags);
 void close_all(void);

@@ -1,6 +1,6 @@
-/* A story is a test whose body every rank runs, each in a process of its own:
+/* Every rank runs the body of an API test, each in a process of its own:
  *
- *     STORY(tag, a_message_arrives, .on = ON_ANY_PATH)
+ *     TEST(tag, a_message_arrives, .on = ON_ANY_PATH)
  *     {
  *         if (me.rank == 0) {
  *             SEND(SMALL, 7);
@@ -10,9 +10,9 @@
  *     }
  *
  * By default there are two ranks, each with a worker and an endpoint to the other, and the harness
- * releases whatever is left of those and of the buffers. A story fails if a rank fails a check,
+ * releases whatever is left of those and of the buffers. A test fails if a rank fails a check,
  * crashes, hangs or prints anything. In the `self` set-up the two ranks are threads that take turns
- * on one worker and its endpoint to itself, so stories that run there keep no state in globals. */
+ * on one worker and its endpoint to itself, so tests that run there keep no state in globals. */
 #pragma once
 
 #include <criterion/criterion.h>
@@ -20,7 +20,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-/* The set-ups in which a story runs; run.sh defines them. */
+/* The set-ups in which a test runs; run.sh defines them. */
 enum {
     ON_DEFAULTS = 1 << 0, /* once, with no setting made */
     ON_SELF = 1 << 1,
@@ -40,7 +40,7 @@ typedef enum {
     GIVEN_ENDPOINTS,
     GIVEN_WORKER,
     GIVEN_NOTHING,
-} story_given_t;
+} test_given_t;
 
 typedef struct {
     const char *name;
@@ -49,31 +49,31 @@ typedef struct {
 
     unsigned on;
     int ranks; /* two unless said */
-    story_given_t given;
+    test_given_t given;
     const char *env; /* "NAME=value NAME=value", on top of the set-up's */
     bool handles_errors;
     bool wakes_up;
     bool threaded;
     bool logs;      /* the library may log; log_text() has the lines */
     bool weft_only; /* a promise that UCX does not make */
-} story_t;
+} test_t;
 
-/* The story that this rank is playing. */
-extern const story_t *story;
+/* The test that this rank is playing. */
+extern const test_t *test;
 
-#define STORY(suite, title, ...)                                                                   \
+#define TEST(suite, title, ...)                                                                    \
     static void suite##_##title(void);                                                             \
-    static story_t suite##_##title##_story = {                                                     \
+    static test_t suite##_##title##_test = {                                                       \
         .name = #suite "/" #title, .file = __FILE__, .body = suite##_##title, __VA_ARGS__};        \
-    static const story_t *const suite##_##title##_entry                                            \
-        __attribute__((used, section("stories"))) = &suite##_##title##_story;                      \
-    Test(suite, title, .data = &suite##_##title##_story)                                           \
+    static const test_t *const suite##_##title##_entry __attribute__((used, section("tests"))) =   \
+        &suite##_##title##_test;                                                                   \
+    Test(suite, title, .data = &suite##_##title##_test)                                            \
     {                                                                                              \
-        story_test(&suite##_##title##_story);                                                      \
+        test_run(&suite##_##title##_test);                                                         \
     }                                                                                              \
     static void suite##_##title(void)
 
-static inline int story_ranks(const story_t *of)
+static inline int test_ranks(const test_t *of)
 {
     return of->ranks ? of->ranks : 2;
 }
@@ -86,10 +86,10 @@ typedef enum {
 } verdict_t;
 
 /* Starts the ranks and waits for them. It changes the environment, so call it once a process. */
-verdict_t story_supervise(const story_t *supervised, FILE *report);
+verdict_t test_supervise(const test_t *supervised, FILE *report);
 
 /* The same as the body of a Criterion test. */
-void story_test(const story_t *tested);
+void test_run(const test_t *tested);
 
 /* The main function of a rank's process. */
-int story_play(const story_t *played, int rank, int stage_fd);
+int test_play(const test_t *played, int rank, int stage_fd);
