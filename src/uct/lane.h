@@ -15,7 +15,7 @@
 enum {
     UCT_SECTION_MAX = 320, /* a transport's part of a worker address */
     UCT_ROUTES_MAX = 16,
-    UCT_GREETING_FDS = 2,
+    UCT_HANDSHAKE_FDS = 2,
     UCT_PARAMS_MAX = 160,
 };
 
@@ -35,20 +35,20 @@ typedef struct {
 } uct_lane_params_t;
 
 /* What offer() has built for a connection that may yet come to nothing. */
-typedef struct uct_draft {
-    void (*discard)(struct uct_draft *draft);
-} uct_draft_t;
+typedef struct uct_prepared {
+    void (*discard)(struct uct_prepared *prepared);
+} uct_prepared_t;
 
 /* A connected socket whose greeting has passed, with the descriptors that came with it. Whoever
  * keeps a descriptor sets it to -1 here, and whoever keeps the draft, to null. */
 typedef struct {
     uct_identity_t peer;
-    bool dialled; /* by this side */
+    bool initiator; /* by this side */
     int socket;
-    int sent[UCT_GREETING_FDS];     /* made by offer() for this connection */
-    int received[UCT_GREETING_FDS]; /* from the peer's offer() */
+    int sent[UCT_HANDSHAKE_FDS];     /* made by offer() for this connection */
+    int received[UCT_HANDSHAKE_FDS]; /* from the peer's offer() */
     uct_lane_params_t own_params, peer_params;
-    uct_draft_t *draft;
+    uct_prepared_t *prepared;
 } uct_handshake_t;
 
 typedef struct {

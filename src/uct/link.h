@@ -69,8 +69,8 @@ struct uct_link {
 
     uct_iface_t *iface;
     uct_identity_t peer;
-    uint64_t session; /* see wireup.h */
-    int lifeline;     /* a socket that hangs up when the peer has gone, or -1 */
+    uint64_t connection; /* see wireup.h */
+    int lifeline;        /* a socket that hangs up when the peer has gone, or -1 */
     char device[16];
     ucs_list_t node; /* in the worker's live or broken links */
 };

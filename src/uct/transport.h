@@ -104,8 +104,8 @@ struct uct_transport {
     bool serves_listeners;  /* its links can come through a listener's port */
     bool shares_mappings;   /* its peers may map each other's shared memory */
 
-    /* A link transport with no sockets of its own is dialled at another's. */
-    const uct_transport_t *greets_through;
+    /* A link transport with no sockets of its own does its handshake on another's. */
+    const uct_transport_t *connects_through;
 
     /* Costs, which order the transports and set the protocols' thresholds. */
     unsigned latency_ns;

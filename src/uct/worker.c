@@ -134,7 +134,7 @@ unsigned uct_worker_bury_links(uct_worker_t *worker)
         for (unsigned id = 0; id < uct_transport_count; id++)
             if (worker->ifaces[id])
                 worker->ifaces[id]->ops.copier.forget(worker->ifaces[id], &link->peer);
-        worker->connector->link_ended(worker, link->peer.worker, link->session);
+        worker->connector->link_ended(worker, link->peer.worker, link->connection);
         link->iface->ops.lane.disconnect(link);
     }
     return count;
@@ -188,7 +188,8 @@ static uct_transport_set_t listening_transports(const uct_context_t *context)
     ucs_for_each_bit (id, context->usable) {
         const uct_transport_t *transport = uct_transports[id];
         if (transport->links)
-            set |= UCS_BIT(id) | UCS_BIT(uct_transport_id(transport->greets_through ?: transport));
+            set |=
+                UCS_BIT(id) | UCS_BIT(uct_transport_id(transport->connects_through ?: transport));
     }
     return set;
 }

@@ -6,7 +6,7 @@
 #include "uct/context.h"
 #include "uct/link.h"
 
-struct uct_call;
+struct uct_conn_request;
 
 /* How the protocol layer hears of events. These run inside uct_worker_progress(), except that a
  * worker's link to itself is reported as soon as it is dialled. */
@@ -25,7 +25,7 @@ typedef struct {
     void (*broken)(uct_link_t *link);
 
     /* A call to or from a listener has changed state. */
-    void (*call_changed)(uct_worker_t *worker, struct uct_call *call);
+    void (*conn_request_changed)(uct_worker_t *worker, struct uct_conn_request *request);
 } uct_upcalls_t;
 
 /* What makes a worker's links. It builds on the worker, which knows it only by these. */
@@ -35,7 +35,7 @@ typedef struct {
 
     /* Reports the connections that were made or have failed meanwhile, and returns how many. */
     unsigned (*report)(uct_worker_t *worker);
-    void (*link_ended)(uct_worker_t *worker, uint64_t peer, uint64_t session);
+    void (*link_ended)(uct_worker_t *worker, uint64_t peer, uint64_t connection);
 } uct_connector_t;
 
 struct uct_worker {

@@ -171,7 +171,8 @@ static bool wind_down(round_t *round)
 /* Peers that come and go are no reason to print, with few exceptions. */
 static bool is_expected(const char *line, size_t length)
 {
-    static const char *const causes[] = {"unmapped", "takes no data", "hung up without a greeting"};
+    static const char *const causes[] = {"unmapped", "takes no data",
+                                         "hung up without a handshake"};
     for (size_t i = 0; i < sizeof(causes) / sizeof(*causes); i++)
         if (memmem(line, length, causes[i], strlen(causes[i])))
             return true;

@@ -7,7 +7,7 @@
 #include "ucs/sys/shmem.h"
 #include "ucs/sys/socket.h"
 #include "uct/sm/sm.h"
-#include "uct/wireup/call.h"
+#include "uct/wireup/conn_request.h"
 #include "uct/wireup/state.h"
 
 #include <netinet/in.h>
@@ -170,7 +170,7 @@ static uct_transcript_t begin_transcript(step_t opening)
 static void prove(int line, uct_transcript_t *transcript, uint8_t which, input_t bytes)
 {
     struct UCS_WIRE {
-        uct_greeting_t greeting;
+        uct_handshake_msg_t greeting;
         uint8_t terms[UINT8_MAX];
     } said = {0};
     if (recv(line, &said, sizeof(said.greeting), MSG_DONTWAIT) > 0 &&
@@ -184,7 +184,7 @@ static void prove(int line, uct_transcript_t *transcript, uint8_t which, input_t
 
 static void answer(int line, input_t bytes)
 {
-    uct_call_t call = {0};
+    uct_conn_request_t call = {0};
     uct_address_t *address = (uct_address_t *)call.answer.address;
     size_t length = ucs_max(pack_peer_address(address), bytes.length);
     uct_preamble_t own = address->preamble;
@@ -231,25 +231,25 @@ void target_init(void)
     victim_stop();
 }
 
-static void seed_greeting(unsigned line, uct_greeting_kind_t kind, const char *transport)
+static void seed_greeting(unsigned line, uct_handshake_kind_t kind, const char *transport)
 {
     /* The library writes it, to a socket pair. */
     int pair[2];
-    uct_conversation_t talk;
-    uct_greeting_t greeting = {
-        .kind = kind, .transport = transport_named(transport), .dial = line + 1};
-    if (kind == UCT_GREETING_HELLO)
+    uct_exchange_t talk;
+    uct_handshake_msg_t greeting = {
+        .kind = kind, .transport = transport_named(transport), .serial = line + 1};
+    if (kind == UCT_HANDSHAKE_HELLO)
         greeting.hello = (uct_hello_t){victim.worker->uct.identity.worker, line};
     CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
-    uct_conversation_init(&talk, pair[0]);
-    CHECK(!uct_greeting_say(&(uct_worker_t){.identity = victim_peer()}, &talk, greeting));
+    uct_exchange_init(&talk, pair[0]);
+    CHECK(!uct_handshake_send(&(uct_worker_t){.identity = victim_peer()}, &talk, greeting));
     CHECK(read(pair[1], &greeting, sizeof(greeting)) == sizeof(greeting));
     close(pair[0]);
     close(pair[1]);
 
     const uint8_t bell_and_segment = 2 | 0 << 2 | 1 << 4;
-    bool offers =
-        !strcmp(transport, "sm") && (kind == UCT_GREETING_REQUEST || kind == UCT_GREETING_WELCOME);
+    bool offers = !strcmp(transport, "sm") &&
+                  (kind == UCT_HANDSHAKE_REQUEST || kind == UCT_HANDSHAKE_WELCOME);
     seed_bytes((uint8_t[]){PROVE | line << 6, offers ? bell_and_segment : 0, sizeof(greeting)}, 3);
     seed_bytes(&greeting, sizeof(greeting));
 }
@@ -257,8 +257,8 @@ static void seed_greeting(unsigned line, uct_greeting_kind_t kind, const char *t
 static void seed_dial(step_t opening, unsigned line, const char *transport)
 {
     seed_number(opening | line << 6, 1);
-    seed_greeting(line, UCT_GREETING_HELLO, transport);
-    seed_greeting(line, UCT_GREETING_REQUEST, transport);
+    seed_greeting(line, UCT_HANDSHAKE_HELLO, transport);
+    seed_greeting(line, UCT_HANDSHAKE_REQUEST, transport);
 }
 
 void target_seeds(void)
@@ -269,21 +269,21 @@ void target_seeds(void)
     seed_dial(KNOCK_SM, 1, "sm");
     seed_end();
     seed_number(TAKE_DIAL, 1);
-    seed_greeting(0, UCT_GREETING_CHALLENGE, "sm");
-    seed_greeting(0, UCT_GREETING_WELCOME, "sm");
+    seed_greeting(0, UCT_HANDSHAKE_CHALLENGE, "sm");
+    seed_greeting(0, UCT_HANDSHAKE_WELCOME, "sm");
     seed_end();
     seed_number(TAKE_DIAL, 1);
-    seed_greeting(0, UCT_GREETING_CHALLENGE, "sm");
+    seed_greeting(0, UCT_HANDSHAKE_CHALLENGE, "sm");
     seed_dial(KNOCK_SM, 1, "sm");
     seed_bytes((uint8_t[]){HANG_UP, WAIT, WAIT}, 3);
     seed_end();
     seed_number(KNOCK_LISTENER, 1);
-    seed_greeting(0, UCT_GREETING_CALL, "tcp");
+    seed_greeting(0, UCT_HANDSHAKE_CONN_REQUEST, "tcp");
     seed_dial(KNOCK_LISTENER, 1, "tcp");
     seed_bytes((uint8_t[]){SAY, 0, 1, 0}, 4);
     seed_end();
     seed_number(TAKE_CALL, 1);
-    seed_greeting(0, UCT_GREETING_RINGING, "tcp");
+    seed_greeting(0, UCT_HANDSHAKE_PENDING, "tcp");
     seed_bytes((uint8_t[]){ANSWER, 64}, 2);
     seed_bytes((uint8_t[64]){0}, 64);
     seed_dial(KNOCK_SM, 1, "sm");

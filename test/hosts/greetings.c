@@ -17,14 +17,14 @@ socklen_t local_door_of(int rank, struct sockaddr_storage *address)
                     address_of(rank)->identity.worker);
 }
 
-uct_greeting_t greeting_of_kind(uct_greeting_kind_t kind)
+uct_handshake_msg_t greeting_of_kind(uct_handshake_kind_t kind)
 {
-    uct_greeting_t greeting = {.version = UCT_WIRE_VERSION, .kind = kind, .from.worker = 17};
+    uct_handshake_msg_t greeting = {.version = UCT_WIRE_VERSION, .kind = kind, .from.worker = 17};
     memcpy(greeting.magic, "\x89Weft\r\n\x1a", sizeof(greeting.magic));
     return greeting;
 }
 
-void say(int fd, uct_greeting_t greeting)
+void say(int fd, uct_handshake_msg_t greeting)
 {
     CHECK_EQ(send(fd, &greeting, sizeof(greeting), MSG_NOSIGNAL), sizeof(greeting));
 }
@@ -36,9 +36,9 @@ int say_to_port(uint16_t port, const void *bytes, size_t length)
     return fd;
 }
 
-uct_greeting_t hear_reply(int fd)
+uct_handshake_msg_t hear_reply(int fd)
 {
-    uct_greeting_t reply;
+    uct_handshake_msg_t reply;
     CHECK_EQ(recv(fd, &reply, sizeof(reply), MSG_WAITALL), sizeof(reply));
     return reply;
 }
@@ -53,20 +53,21 @@ dialler_t get_challenged(int fd, const struct sockaddr_storage *door)
 {
     static uint64_t nonces;
     dialler_t dialler = {fd, uct_transcript_begin(address_of(0)->secret, uct_proof_place(door)),
-                         .hello = greeting_of_kind(UCT_GREETING_HELLO)};
+                         .hello = greeting_of_kind(UCT_HANDSHAKE_HELLO)};
     dialler.hello.hello = (uct_hello_t){address_of(0)->identity.worker, ++nonces};
     dialler.hello.proof = uct_transcript_add(&dialler.transcript, &dialler.hello, NULL);
     say(fd, dialler.hello);
     dialler.challenge = hear_reply(fd);
-    CHECK_EQ(dialler.challenge.kind, UCT_GREETING_CHALLENGE);
+    CHECK_EQ(dialler.challenge.kind, UCT_HANDSHAKE_CHALLENGE);
     CHECK(ucs_siphash_equal(dialler.challenge.proof,
                             uct_transcript_add(&dialler.transcript, &dialler.challenge, NULL)));
     return dialler;
 }
 
-uct_greeting_t request_of(dialler_t *dialler, uct_transport_id_t transport, uct_identity_t from)
+uct_handshake_msg_t request_of(dialler_t *dialler, uct_transport_id_t transport,
+                               uct_identity_t from)
 {
-    uct_greeting_t request = greeting_of_kind(UCT_GREETING_REQUEST);
+    uct_handshake_msg_t request = greeting_of_kind(UCT_HANDSHAKE_REQUEST);
     request.transport = transport;
     request.from = from;
     request.proof = uct_transcript_add(&dialler->transcript, &request, NULL);

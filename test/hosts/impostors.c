@@ -33,7 +33,7 @@ static socklen_t port_at(const char *ip, struct sockaddr_storage *address)
 
 /* Takes one message. It must bring no descriptor, no part of rank 0's secret, and nothing of who
  * the dialler is. Returns false at the end. */
-static bool hear_nothing_of_use(int fd, uct_greeting_t *greeting)
+static bool hear_nothing_of_use(int fd, uct_handshake_msg_t *greeting)
 {
     char bytes[KIB] = {0}, control[256];
     struct msghdr message = {.msg_iov = &(struct iovec){bytes, sizeof(bytes)},
@@ -62,13 +62,14 @@ typedef enum {
     TRICKS
 } trick_t;
 
-static uct_greeting_t answer_with(trick_t trick, uct_greeting_t hello, uct_greeting_t recorded)
+static uct_handshake_msg_t answer_with(trick_t trick, uct_handshake_msg_t hello,
+                                       uct_handshake_msg_t recorded)
 {
-    uct_greeting_t answer = trick == RECORDED_CHALLENGE ? recorded : hello;
+    uct_handshake_msg_t answer = trick == RECORDED_CHALLENGE ? recorded : hello;
     if (trick == ECHO_AS_CHALLENGE) {
-        answer.kind = UCT_GREETING_CHALLENGE;
+        answer.kind = UCT_HANDSHAKE_CHALLENGE;
     } else if (trick == BARE_WELCOME) {
-        answer.kind = UCT_GREETING_WELCOME;
+        answer.kind = UCT_HANDSHAKE_WELCOME;
         answer.from = address_of(0)->identity;
     }
     return answer;
@@ -93,7 +94,7 @@ static void check_place_is_not_enough(const struct sockaddr_storage *place, sock
             continue;
         }
         int caller = accept4(door, NULL, NULL, SOCK_CLOEXEC);
-        uct_greeting_t hello;
+        uct_handshake_msg_t hello;
         CHECK(hear_nothing_of_use(caller, &hello));
         say(caller, answer_with(trick, hello, recording.challenge));
         CHECK(!hear_nothing_of_use(caller, &hello));
@@ -143,12 +144,12 @@ TEST(impostors, one_that_relays_to_the_peers_other_address_is_passed_over, STAGE
         use_as_peer(new_endpoint(0));
     } else if (me.rank == 2) {
         int caller = accept4(door, NULL, NULL, SOCK_CLOEXEC);
-        uct_greeting_t hello;
+        uct_handshake_msg_t hello;
         CHECK(hear_nothing_of_use(caller, &hello));
         int onward = connect_to(&place, port_at("198.51.100.1", &place));
         say(onward, hello);
-        uct_greeting_t reply = hear_reply(onward);
-        CHECK_EQ(reply.kind, UCT_GREETING_REFUSED);
+        uct_handshake_msg_t reply = hear_reply(onward);
+        CHECK_EQ(reply.kind, UCT_HANDSHAKE_REFUSED);
         say(caller, reply);
     }
     IDLE_BARRIER();
@@ -163,10 +164,10 @@ TEST(impostors, one_that_relays_to_the_peers_other_address_is_passed_over, STAGE
 
 static const uct_identity_t someone = {.worker = 17};
 
-static void check_is_refused(int fd, uct_greeting_t greeting)
+static void check_is_refused(int fd, uct_handshake_msg_t greeting)
 {
     say(fd, greeting);
-    CHECK_EQ(hear_reply(fd).kind, UCT_GREETING_REFUSED);
+    CHECK_EQ(hear_reply(fd).kind, UCT_HANDSHAKE_REFUSED);
     await_hang_up(fd);
 }
 
@@ -174,11 +175,11 @@ static void check_is_refused(int fd, uct_greeting_t greeting)
 static void replay(uint16_t port, int unused)
 {
     dialler_t recording = get_challenged(call_port(port), NULL);
-    uct_greeting_t request = request_of(&recording, TRANSPORT_TCP, someone);
+    uct_handshake_msg_t request = request_of(&recording, TRANSPORT_TCP, someone);
     close(recording.fd);
 
-    int fds[4 * UCT_CALLERS_MAX], times = COUNT_OF(fds);
-    uct_greeting_t challenge = {0};
+    int fds[4 * UCT_INCOMING_MAX], times = COUNT_OF(fds);
+    uct_handshake_msg_t challenge = {0};
     for (int i = 0; i < times; i++) {
         fds[i] = say_to_port(port, &recording.hello, sizeof(recording.hello));
         challenge = hear_reply(fds[i]);
@@ -205,10 +206,10 @@ TEST(impostors, recorded_greetings_are_of_no_use_and_cost_nothing, STAGED)
 /* The magic number, the version and the length of the parameters have their own tests. */
 static void alter_each_byte(uint16_t port, int unused)
 {
-    for (size_t at = offsetof(uct_greeting_t, kind); at < offsetof(uct_greeting_t, params_length);
-         at++) {
+    for (size_t at = offsetof(uct_handshake_msg_t, kind);
+         at < offsetof(uct_handshake_msg_t, params_length); at++) {
         dialler_t dialler = get_challenged(call_port(port), NULL);
-        uct_greeting_t request = request_of(&dialler, TRANSPORT_TCP, someone);
+        uct_handshake_msg_t request = request_of(&dialler, TRANSPORT_TCP, someone);
         ((uint8_t *)&request)[at] ^= 1;
         check_is_refused(dialler.fd, request);
     }
@@ -234,7 +235,7 @@ static void answer_late(uint16_t port, int count)
         say(diallers[i].fd, request_of(&diallers[i], TRANSPORT_TCP, identity));
     }
     for (int i = 0; i < count / 2; i++) {
-        CHECK_EQ(hear_reply(diallers[i].fd).kind, UCT_GREETING_WELCOME);
+        CHECK_EQ(hear_reply(diallers[i].fd).kind, UCT_HANDSHAKE_WELCOME);
     }
 }
 
@@ -242,6 +243,6 @@ TEST(impostors, more_peers_than_slots_may_owe_their_proof_at_once, STAGED)
 {
     server_t server;
     open_server(&server);
-    cost_of(answer_late, server.port, 3 * UCT_CALLERS_MAX);
+    cost_of(answer_late, server.port, 3 * UCT_INCOMING_MAX);
     check_still_serves(&server);
 }

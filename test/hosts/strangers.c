@@ -19,15 +19,15 @@ static void talk_nonsense(uint16_t port, int times)
         uint64_t size = UINT64_C(1) << (i % 64);
         await_hang_up(say_to_port(port, &size, sizeof(size)));
 
-        uct_greeting_t hello = greeting_of_kind(UCT_GREETING_HELLO);
+        uct_handshake_msg_t hello = greeting_of_kind(UCT_HANDSHAKE_HELLO);
         hello.hello = (uct_hello_t){address_of(0)->identity.worker, (uint64_t)i};
         uct_transcript_t transcript = uct_transcript_begin(address_of(0)->secret, 0);
         transcript.secret.low ^= (uint64_t)(i % 2) << (i % 64);
         transcript.secret.high ^= (uint64_t) !(i % 2) << (i % 64);
         hello.proof = uct_transcript_add(&transcript, &hello, NULL);
         int fd = say_to_port(port, &hello, sizeof(hello));
-        uct_greeting_t reply = hear_reply(fd);
-        CHECK_EQ(reply.kind, UCT_GREETING_REFUSED);
+        uct_handshake_msg_t reply = hear_reply(fd);
+        CHECK_EQ(reply.kind, UCT_HANDSHAKE_REFUSED);
         CHECK_EQ(reply.from.worker | reply.from.host | reply.proof.low, 0);
         await_hang_up(fd);
 
@@ -52,7 +52,7 @@ static void fall_silent(uint16_t port, int count)
     for (int i = 0; i < count; i++) {
         fds[i] = say_to_port(port, "\x89", 1);
     }
-    for (int left = count; left > UCT_CALLERS_MAX; progress()) {
+    for (int left = count; left > UCT_INCOMING_MAX; progress()) {
         for (int i = 0; i < count; i++) {
             if (fds[i] >= 0 && was_hung_up_on(fds[i])) {
                 close(fds[i]);
@@ -68,9 +68,9 @@ TEST(strangers, ten_times_too_many_silent_callers_cost_nothing_and_keep_no_one_o
     server_t server;
     open_server(&server);
     int before = open_descriptors();
-    cost_of(fall_silent, server.port, 2 * UCT_CALLERS_MAX);
-    CHECK_EQ(cost_of(fall_silent, server.port, 10 * UCT_CALLERS_MAX), 0);
-    CHECK(me.rank != 0 || open_descriptors() <= before + UCT_CALLERS_MAX + 1);
+    cost_of(fall_silent, server.port, 2 * UCT_INCOMING_MAX);
+    CHECK_EQ(cost_of(fall_silent, server.port, 10 * UCT_INCOMING_MAX), 0);
+    CHECK(me.rank != 0 || open_descriptors() <= before + UCT_INCOMING_MAX + 1);
     check_still_serves(&server);
 }
 
@@ -81,7 +81,7 @@ TEST(strangers, a_client_learns_nothing_of_the_worker_until_it_is_accepted, STAG
     if (me.rank == 0) {
         CHECK_OK(ucp_listener_reject(server.listener, await_request(&server)));
     } else {
-        uct_greeting_t call = greeting_of_kind(UCT_GREETING_CALL);
+        uct_handshake_msg_t call = greeting_of_kind(UCT_HANDSHAKE_CONN_REQUEST);
         int fd = say_to_port(server.port, &call, sizeof(call));
         char heard[4 * KIB];
         ssize_t length = recv(fd, heard, sizeof(heard), MSG_WAITALL);
@@ -163,14 +163,14 @@ TEST(strangers, a_client_that_a_crowded_door_dropped_calls_again, STAGED)
 
 static ucp_conn_request_h pass_on(int caller, server_t *server, int *onward)
 {
-    uct_greeting_t call = hear_reply(caller);
+    uct_handshake_msg_t call = hear_reply(caller);
     *onward = say_to_port(server->port, &call, sizeof(call));
     return await_request(server);
 }
 
 static void pass_back(int from, int to, size_t length)
 {
-    char bytes[sizeof(uct_call_t)];
+    char bytes[sizeof(uct_conn_request_t)];
     CHECK_EQ(recv(from, bytes, length, MSG_WAITALL), length);
     CHECK_EQ(send(to, bytes, length, MSG_NOSIGNAL), length);
 }
@@ -200,8 +200,8 @@ static void call_twice(bool accept_in_order)
         if (!accept_in_order) {
             abandoned = accept_request(first);
         }
-        pass_back(onward, caller, sizeof(uct_greeting_t));
-        pass_back(onward, caller, sizeof((uct_call_t){0}.answer));
+        pass_back(onward, caller, sizeof(uct_handshake_msg_t));
+        pass_back(onward, caller, sizeof((uct_conn_request_t){0}.answer));
         pass_back(caller, onward, 1);
 
         PROGRESS_UNTIL(me.error.calls);
@@ -229,11 +229,11 @@ static void speak_next_version(uint16_t port, int times)
 {
     for (int i = 0; i < times; i++) {
         /* Past its version a greeting may be of any length. */
-        uct_greeting_t call = greeting_of_kind(UCT_GREETING_CALL);
+        uct_handshake_msg_t call = greeting_of_kind(UCT_HANDSHAKE_CONN_REQUEST);
         call.version++;
         int fd = say_to_port(port, &call, i % 2 ? sizeof(call) : sizeof(call.magic) + 1);
-        uct_greeting_t reply = hear_reply(fd);
-        CHECK_EQ(reply.kind, UCT_GREETING_REFUSED);
+        uct_handshake_msg_t reply = hear_reply(fd);
+        CHECK_EQ(reply.kind, UCT_HANDSHAKE_REFUSED);
         CHECK_EQ(reply.version, UCT_WIRE_VERSION);
         await_hang_up(fd);
     }
@@ -266,7 +266,7 @@ static void check_answer_is_refused(const void *answer, size_t length, const cha
 TEST(strangers, a_listener_of_another_version_or_protocol_is_named, STAGED, .logs = true)
 {
     start_worker();
-    uct_greeting_t refusal = greeting_of_kind(UCT_GREETING_REFUSED);
+    uct_handshake_msg_t refusal = greeting_of_kind(UCT_HANDSHAKE_REFUSED);
     refusal.version++;
     check_answer_is_refused(&refusal, sizeof(refusal), "another wire version");
     check_answer_is_refused("SSH-2.0-x\r\n", 11, "not Weft");
@@ -317,7 +317,7 @@ static int link_as(uint64_t worker, uint16_t port)
     identity.worker = worker;
     dialler_t dialler = get_challenged(call_port(port), NULL);
     say(dialler.fd, request_of(&dialler, TRANSPORT_TCP, identity));
-    CHECK_EQ(hear_reply(dialler.fd).kind, UCT_GREETING_WELCOME);
+    CHECK_EQ(hear_reply(dialler.fd).kind, UCT_HANDSHAKE_WELCOME);
     return dialler.fd;
 }
 
@@ -417,21 +417,21 @@ TEST(strangers, a_peer_over_tcp_may_not_have_a_send_written_to_shared_memory, ST
     stop_server(&server);
 }
 
-static ucp_conn_request_h unanswered[UCT_RINGING_CALLS_MAX];
+static ucp_conn_request_h unanswered[UCT_PENDING_REQUESTS_MAX];
 static int unanswered_count;
 
 static void leave_unanswered(ucp_conn_request_h request, void *unused)
 {
-    CHECK(unanswered_count < UCT_RINGING_CALLS_MAX);
+    CHECK(unanswered_count < UCT_PENDING_REQUESTS_MAX);
     unanswered[unanswered_count++] = request;
 }
 
-static void call_and_expect(uint16_t port, int times, uct_greeting_kind_t expected)
+static void call_and_expect(uint16_t port, int times, uct_handshake_kind_t expected)
 {
     enum {
         AT_ONCE = 64
     };
-    uct_greeting_t call = greeting_of_kind(UCT_GREETING_CALL);
+    uct_handshake_msg_t call = greeting_of_kind(UCT_HANDSHAKE_CONN_REQUEST);
     for (int fds[AT_ONCE]; times > 0; times -= AT_ONCE) {
         for (int i = 0; i < AT_ONCE; i++) {
             fds[i] = say_to_port(port, &call, sizeof(call));
@@ -448,13 +448,13 @@ static void call_and_expect(uint16_t port, int times, uct_greeting_kind_t expect
 
 static void call_in_vain(uint16_t port, int times)
 {
-    call_and_expect(port, times, UCT_GREETING_REFUSED);
+    call_and_expect(port, times, UCT_HANDSHAKE_REFUSED);
 }
 
 TEST(strangers, past_the_limit_of_unanswered_requests_a_client_is_told_at_no_cost, STAGED,
      .logs = true)
 {
-    set_limit(RLIMIT_NOFILE, UCT_RINGING_CALLS_MAX + 256);
+    set_limit(RLIMIT_NOFILE, UCT_PENDING_REQUESTS_MAX + 256);
     start_worker();
     server_t server = {0};
     if (me.rank == 0) {
@@ -465,11 +465,11 @@ TEST(strangers, past_the_limit_of_unanswered_requests_a_client_is_told_at_no_cos
     }
     BROADCAST(0, server.port);
     if (me.rank == 1) {
-        call_and_expect(server.port, UCT_RINGING_CALLS_MAX, UCT_GREETING_RINGING);
+        call_and_expect(server.port, UCT_PENDING_REQUESTS_MAX, UCT_HANDSHAKE_PENDING);
         CHECK_STATUS(failure_of(dial(server.port, 0)), UCS_ERR_EXCEEDS_LIMIT);
         CHECK_LOGGED("too many connection requests");
     }
-    DOZE_UNTIL(me.rank == 1 || unanswered_count == UCT_RINGING_CALLS_MAX);
+    DOZE_UNTIL(me.rank == 1 || unanswered_count == UCT_PENDING_REQUESTS_MAX);
     DOZING_BARRIER();
     CHECK_EQ(cost_of(call_in_vain, server.port, 128), 0);
 

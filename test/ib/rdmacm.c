@@ -112,7 +112,7 @@ TEST(rdmacm, a_stranger_never_reaches_the_handler, MANAGED("^tcp UCX_LOG_LEVEL=d
         char port[8];
         snprintf(port, sizeof(port), "%u", server.port);
         CHECK(run((const char *[]){"rping", "-c", "-C1", "-a", RXE0, "-p", port, NULL}) != 0);
-        CHECK_LOGGED("refused a caller that is not Weft");
+        CHECK_LOGGED("refused a client that is not Weft");
     }
     CHECK_EQ(connect_at(RXE0), 0);
     CHECK_EQ(server.requests, 0);

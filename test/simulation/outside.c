@@ -50,8 +50,8 @@ uint64_t __wrap_ucs_process_id(void)
     return 1 + world.starting->id;
 }
 
-ucs_status_t __wrap_uct_dial(uct_worker_t *worker, const uct_address_t *address,
-                             const uct_route_t *shortcut)
+ucs_status_t __wrap_uct_connect(uct_worker_t *worker, const uct_address_t *address,
+                                const uct_route_t *shortcut)
 {
     const node_t *node = node_with(worker->identity.worker);
     const node_t *peer = node_with(address->identity.worker);

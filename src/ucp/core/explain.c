@@ -148,7 +148,7 @@ static void find_reason_against(const subject_t *subject, uct_transport_id_t id,
         snprintf(why, UCT_REASON_MAX, "%s is quicker", link);
     else
         snprintf(why, UCT_REASON_MAX,
-                 "the link came up over %s instead; UCX_LOG_LEVEL=diag on the side that dialled "
+                 "the link came up over %s instead; UCX_LOG_LEVEL=diag on the side that connected "
                  "says why",
                  link);
 }

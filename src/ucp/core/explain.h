@@ -38,7 +38,7 @@ typedef struct {
 bool ucp_peer_paths(const ucp_peer_t *peer, ucp_paths_t *paths);
 bool ucp_explain_peer(const ucp_peer_t *peer, ucp_explanation_t *explanation);
 
-/* For a peer at that distance, with this worker's settings and devices. Nothing is dialled. */
+/* For a peer at that distance, with this worker's settings and devices. It does not connect. */
 void ucp_explain_distance(ucp_worker_t *worker, uct_distance_t distance,
                           ucp_explanation_t *explanation);
 

@@ -279,7 +279,7 @@ void ucp_flush_refused(uct_link_t *link, const uct_arrival_t *record)
 /* An endpoint that is connecting is flushed when it is connected, which is how clients wait. */
 static bool connecting(const ucp_ep_t *ep)
 {
-    return !ep->link && (ep->sockets || (ep->peer && ep->peer->dialled));
+    return !ep->link && (ep->sockets || (ep->peer && ep->peer->connect_started));
 }
 
 /* For a caller that will not wait. A flush of our own goes on, so that asking again helps. */

@@ -9,10 +9,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* The words of a call. */
+/* The words of a connection request. */
 enum {
-    CALL_CHANNEL,
-    CALL_CLIENT_ID
+    WORD_CHANNEL,
+    WORD_CLIENT_ID
 };
 
 struct ucp_listener {
@@ -25,15 +25,15 @@ struct ucp_listener {
     ucp_listener_accept_handler_t on_endpoint;
 };
 
-/* A ringing call on its way to the application, to which the call itself is the request. */
+/* A connection request on its way to the application. */
 typedef struct {
     ucp_notice_t notice;
-    uct_call_t *call;
-} ring_t;
+    uct_conn_request_t *request;
+} queued_request_t;
 
-static uct_call_t *call_of(ucp_conn_request_h request)
+static uct_conn_request_t *request_of(ucp_conn_request_h handle)
 {
-    return (uct_call_t *)request;
+    return (uct_conn_request_t *)handle;
 }
 
 static ucs_status_t read_sockaddr(const ucs_sock_addr_t *given, struct sockaddr_storage *address,
@@ -138,7 +138,7 @@ ucs_status_t ucp_listener_reject(ucp_listener_h listener, ucp_conn_request_h con
         return ucp_invalid("ucp_listener_reject: the connection request is null");
     if (listener && ucp_worker_is_inherited(listener->worker))
         return ucp_fork_refusal(__func__);
-    uct_call_reject(call_of(conn_request));
+    uct_conn_request_reject(request_of(conn_request));
     return UCS_OK;
 }
 
@@ -147,9 +147,9 @@ ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_re
     if (!conn_request || !attr)
         return ucp_invalid("ucp_conn_request_query: the request or the attributes are null");
     if (attr->field_mask & UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR)
-        attr->client_address = call_of(conn_request)->remote;
+        attr->client_address = request_of(conn_request)->remote;
     if (attr->field_mask & UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID)
-        attr->client_id = call_of(conn_request)->words[CALL_CLIENT_ID];
+        attr->client_id = request_of(conn_request)->words[WORD_CLIENT_ID];
     return UCS_OK;
 }
 
@@ -180,28 +180,29 @@ ucs_status_t ucp_client_create(ucp_worker_t *worker, const ucp_ep_params_t *para
     route.length = ucs_socket_ip_length(route.remote.ss_family);
 
     bool sends_id = params->flags & UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID;
-    uint64_t words[] = {[CALL_CLIENT_ID] = sends_id ? worker->client_id : 0};
-    if ((status = draw_number(&words[CALL_CHANNEL], "ucp_ep_create")) != UCS_OK)
+    uint64_t words[] = {[WORD_CLIENT_ID] = sends_id ? worker->client_id : 0};
+    if ((status = draw_number(&words[WORD_CHANNEL], "ucp_ep_create")) != UCS_OK)
         return status;
-    ucp_ep_t *ep = *made = new_ep(worker, words[CALL_CHANNEL], true);
+    ucp_ep_t *ep = *made = new_ep(worker, words[WORD_CHANNEL], true);
     if (!ep)
         return UCS_ERR_NO_MEMORY;
     ep->sockets->remote = route.remote;
-    ep->sockets->call = uct_call_place(&worker->uct, &route, words, ep);
-    if (ep->sockets->call)
+    ep->sockets->request = uct_conn_request_send(&worker->uct, &route, words, ep);
+    if (ep->sockets->request)
         return UCS_OK;
     ucp_ep_destroy_now(ep);
     return UCS_ERR_NO_MEMORY;
 }
 
-/* A client that heard no reply calls again, so two requests may name one channel. The later gets
- * it. The other's endpoint is left with no peer, and fails as its caller has hung up. */
-static bool bind_unless_superseded(ucp_ep_t *ep, ucp_peer_t *peer, const uct_call_t *call)
+/* A client that heard no reply asks again, so two requests may name one channel. The later gets
+ * it. The other's endpoint is left with no peer, and fails as its client has hung up. */
+static bool bind_unless_superseded(ucp_ep_t *ep, ucp_peer_t *peer,
+                                   const uct_conn_request_t *request)
 {
     ucp_ep_t *holder = ucp_ep_find(peer, ep->channel);
     if (holder) {
-        uint64_t rang_at = holder->sockets ? holder->sockets->rang_at : 0;
-        if (!rang_at || rang_at > call->rang_at)
+        uint64_t received_at = holder->sockets ? holder->sockets->received_at : 0;
+        if (!received_at || received_at > request->received_at)
             return true;
         ucp_ep_fail(holder, UCS_ERR_CONNECTION_RESET);
         ucp_ep_unbind(holder);
@@ -210,69 +211,71 @@ static bool bind_unless_superseded(ucp_ep_t *ep, ucp_peer_t *peer, const uct_cal
 }
 
 /* The request is used up, whatever the result. */
-ucs_status_t ucp_server_create(ucp_worker_t *worker, ucp_conn_request_h request, ucp_ep_t **made)
+ucs_status_t ucp_server_create(ucp_worker_t *worker, ucp_conn_request_h handle, ucp_ep_t **made)
 {
-    uct_call_t *call = call_of(request);
-    if (!call)
+    uct_conn_request_t *request = request_of(handle);
+    if (!request)
         return ucp_invalid("ucp_ep_create: the connection request is null");
-    ucp_ep_t *ep = *made = new_ep(worker, call->words[CALL_CHANNEL], false);
-    ucp_peer_t *peer = ep ? ucp_peer_get(worker, call->client) : NULL;
-    if (!peer || !bind_unless_superseded(ep, peer, call)) {
+    ucp_ep_t *ep = *made = new_ep(worker, request->words[WORD_CHANNEL], false);
+    ucp_peer_t *peer = ep ? ucp_peer_get(worker, request->client) : NULL;
+    if (!peer || !bind_unless_superseded(ep, peer, request)) {
         if (ep)
             ucp_ep_destroy_now(ep);
         if (peer)
             ucp_peer_prune(peer);
-        uct_call_reject(call);
+        uct_conn_request_reject(request);
         return UCS_ERR_NO_MEMORY;
     }
-    *ep->sockets = (ucp_sockets_t){
-        .call = call, .rang_at = call->rang_at, .local = call->local, .remote = call->remote};
-    uct_call_accept(call, &worker->uct, ep);
+    *ep->sockets = (ucp_sockets_t){.request = request,
+                                   .received_at = request->received_at,
+                                   .local = request->local,
+                                   .remote = request->remote};
+    uct_conn_request_accept(request, &worker->uct, ep);
     return UCS_OK;
 }
 
-static void deliver_ring(ucp_notice_t *notice)
+static void deliver_request(ucp_notice_t *notice)
 {
-    ring_t *ring = container_of(notice, ring_t, notice);
-    uct_call_t *call = ring->call;
-    ucp_worker_t *worker = ucp_worker_of(call->worker);
-    free(ring);
+    queued_request_t *queued = container_of(notice, queued_request_t, notice);
+    uct_conn_request_t *request = queued->request;
+    ucp_worker_t *worker = ucp_worker_of(request->worker);
+    free(queued);
 
     ucp_listener_h listener = NULL;
     ucs_list_for_each (struct ucp_listener, each, &worker->listeners, node)
-        if (each->number == call->listener)
+        if (each->number == request->listener)
             listener = each;
 
     ucp_ep_t *ep;
     if (!listener)
-        uct_call_reject(call);
+        uct_conn_request_reject(request);
     else if (listener->on_request.cb)
-        listener->on_request.cb((ucp_conn_request_h)call, listener->on_request.arg);
-    else if (ucp_server_create(worker, (ucp_conn_request_h)call, &ep) == UCS_OK)
+        listener->on_request.cb((ucp_conn_request_h)request, listener->on_request.arg);
+    else if (ucp_server_create(worker, (ucp_conn_request_h)request, &ep) == UCS_OK)
         listener->on_endpoint.cb(ep, listener->on_endpoint.arg);
 }
 
-static void ring(ucp_worker_t *worker, uct_call_t *call)
+static void queue_request(ucp_worker_t *worker, uct_conn_request_t *request)
 {
-    ring_t *ring = malloc(sizeof(*ring));
-    if (!ring) {
-        uct_call_reject(call);
+    queued_request_t *queued = malloc(sizeof(*queued));
+    if (!queued) {
+        uct_conn_request_reject(request);
         return;
     }
-    *ring = (ring_t){.notice.deliver = deliver_ring, .call = call};
-    ucs_list_append(&worker->notices, &ring->notice.node);
+    *queued = (queued_request_t){.notice.deliver = deliver_request, .request = request};
+    ucs_list_append(&worker->notices, &queued->notice.node);
 }
 
 /* The listener's port is a way to its worker too, and behind a firewall or NAT the only one. */
-static void dial_server(ucp_ep_t *ep, const uct_call_t *call)
+static void connect_to_server(ucp_ep_t *ep, const uct_conn_request_t *request)
 {
-    uct_route_t shortcut = {.remote = call->remote,
-                            .length = ucs_socket_ip_length(call->remote.ss_family),
-                            .manager = call->route.manager};
-    ep->sockets->local = call->local;
+    uct_route_t shortcut = {.remote = request->remote,
+                            .length = ucs_socket_ip_length(request->remote.ss_family),
+                            .manager = request->route.manager};
+    ep->sockets->local = request->local;
     ucp_peer_t *peer;
     ucs_status_t status =
-        ucp_peer_at(ep->worker, (const uct_address_t *)call->answer.address, &shortcut, &peer);
+        ucp_peer_at(ep->worker, (const uct_address_t *)request->answer.address, &shortcut, &peer);
     if (status == UCS_OK && !ucp_ep_bind(ep, peer)) {
         ucp_peer_prune(peer);
         status = UCS_ERR_NO_MEMORY;
@@ -285,32 +288,32 @@ static void dial_server(ucp_ep_t *ep, const uct_call_t *call)
     ucp_peer_connect(peer, &shortcut);
 }
 
-void ucp_call_changed(uct_worker_t *worker, uct_call_t *call)
+void ucp_conn_request_changed(uct_worker_t *worker, uct_conn_request_t *request)
 {
-    ucp_ep_t *ep = call->owner;
+    ucp_ep_t *ep = request->owner;
     if (!ep) {
-        ring(ucp_worker_of(worker), call);
-    } else if (call->state == UCT_CALL_ANSWERED) {
-        dial_server(ep, call);
-    } else if (call->state == UCT_CALL_CONFIRMED && ep->peer) {
-        ep->sockets->rang_at = 0;
+        queue_request(ucp_worker_of(worker), request);
+    } else if (request->state == UCT_CONN_REQUEST_ANSWERED) {
+        connect_to_server(ep, request);
+    } else if (request->state == UCT_CONN_REQUEST_CONFIRMED && ep->peer) {
+        ep->sockets->received_at = 0;
         ucp_sockets_hang_up(ep);
         ucp_ep_stir(ep);
     } else {
-        ucp_ep_fail(ep, call->status ?: UCS_ERR_CONNECTION_RESET);
+        ucp_ep_fail(ep, request->status ?: UCS_ERR_CONNECTION_RESET);
     }
 }
 
 bool ucp_sockets_settled(ucp_ep_t *ep)
 {
     ucp_sockets_t *sockets = ep->sockets;
-    if (sockets && sockets->call && sockets->client) {
-        uct_call_confirm(sockets->call);
-        sockets->call = NULL;
+    if (sockets && sockets->request && sockets->client) {
+        uct_conn_request_confirm(sockets->request);
+        sockets->request = NULL;
         ucp_peer_tell(ep->peer, UCP_RECORD_OPEN, &(ucp_channel_t){ucp_ep_far_channel(ep)},
                       sizeof(ucp_channel_t));
     }
-    return !sockets || !sockets->call;
+    return !sockets || !sockets->request;
 }
 
 /* An endpoint that the server closed before both sides had the link could not say so then. */
@@ -325,9 +328,9 @@ void ucp_client_opened(uct_link_t *link, const uct_arrival_t *record)
 
 void ucp_sockets_hang_up(ucp_ep_t *ep)
 {
-    if (ep->sockets && ep->sockets->call) {
-        uct_call_drop(ep->sockets->call);
-        ep->sockets->call = NULL;
+    if (ep->sockets && ep->sockets->request) {
+        uct_conn_request_drop(ep->sockets->request);
+        ep->sockets->request = NULL;
     }
 }
 
@@ -336,9 +339,9 @@ void ucp_listeners_destroy(ucp_worker_t *worker)
     ucs_list_for_each (struct ucp_listener, listener, &worker->listeners, node)
         ucp_listener_destroy(listener);
     ucs_list_for_each (ucp_notice_t, notice, &worker->notices, node) {
-        if (notice->deliver == deliver_ring) {
+        if (notice->deliver == deliver_request) {
             ucs_list_remove(&notice->node);
-            deliver_ring(notice);
+            deliver_request(notice);
         }
     }
 }

@@ -1,12 +1,12 @@
-/* Endpoints that are made by socket address. uct/wireup/call.h shows the exchange. */
+/* Endpoints that are made by socket address. uct/wireup/conn_request.h shows the exchange. */
 #pragma once
 
 #include "ucp/core/ep.h"
-#include "uct/wireup/call.h"
+#include "uct/wireup/conn_request.h"
 
 typedef struct ucp_sockets {
-    uct_call_t *call; /* until both sides have the link */
-    uint64_t rang_at; /* that call's, at a server; zero once the client has confirmed */
+    uct_conn_request_t *request; /* until both sides have the link */
+    uint64_t received_at; /* that request's, at a server; zero once the client has confirmed */
     bool client;
     struct sockaddr_storage local, remote;
 } ucp_sockets_t;
@@ -19,5 +19,5 @@ bool ucp_sockets_settled(ucp_ep_t *ep);
 void ucp_sockets_hang_up(ucp_ep_t *ep);
 
 void ucp_client_opened(uct_link_t *link, const uct_arrival_t *record);
-void ucp_call_changed(uct_worker_t *worker, uct_call_t *call);
+void ucp_conn_request_changed(uct_worker_t *worker, uct_conn_request_t *request);
 void ucp_listeners_destroy(ucp_worker_t *worker);

@@ -80,7 +80,7 @@ ucs_status_t ucp_peer_at(ucp_worker_t *worker, const uct_address_t *address,
     ucp_peer_t *peer = *found = ucp_peer_get(worker, address->identity.worker);
     if (!peer)
         return UCS_ERR_NO_MEMORY;
-    if (peer->link || peer->dialled)
+    if (peer->link || peer->connect_started)
         return UCS_OK;
 
     ucs_status_t status = uct_reach(&worker->uct, address, shortcut, &peer->transport);
@@ -154,10 +154,10 @@ static void fail(ucp_peer_t *peer, ucs_status_t status)
 
 void ucp_peer_connect(ucp_peer_t *peer, const uct_route_t *shortcut)
 {
-    if (peer->link || peer->dialled || !peer->address)
+    if (peer->link || peer->connect_started || !peer->address)
         return;
-    peer->dialled = true;
-    ucs_status_t status = uct_dial(&peer->worker->uct, peer->address, shortcut);
+    peer->connect_started = true;
+    ucs_status_t status = uct_connect(&peer->worker->uct, peer->address, shortcut);
     if (status != UCS_OK)
         fail(peer, status);
 }

@@ -27,7 +27,7 @@ struct ucp_peer {
     uint64_t id;
     unsigned references;
     ucs_status_t status;
-    bool dialled;
+    bool connect_started;
     uct_transport_id_t transport; /* the link's, or until it is up, the expected one */
     uct_address_t *address;       /* kept until the link is up */
 

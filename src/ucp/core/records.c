@@ -85,7 +85,7 @@ uct_upcalls_t ucp_upcalls = {
     .connected = ucp_peer_connected,
     .unreachable = ucp_peer_unreachable,
     .broken = ucp_peer_broken,
-    .call_changed = ucp_call_changed,
+    .conn_request_changed = ucp_conn_request_changed,
 };
 
 void ucp_records_register(const ucp_protocol_ops_t *const *protocols)

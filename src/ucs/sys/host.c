@@ -68,7 +68,7 @@ uint64_t ucs_host_id(void)
     if (ucs_errno_is_shortage(errno = read_boot_id(name, sizeof(name))))
         return 0;
     if (errno)
-        gethostname(name, sizeof(name)); /* only a hint: the greeting still checks the peer */
+        gethostname(name, sizeof(name)); /* only a hint: the handshake still checks the peer */
     return ucs_checksum(name, sizeof(name)) ?: 1;
 }
 

@@ -57,7 +57,7 @@ static void write_params(const ib_link_t *link, uct_handshake_t *handshake)
     params_t params = {.qp = link->qp->qp_num,
                        .first_packet = link->first_packet,
                        .max_message = link->inbox->slab.segment,
-                       .credits = handshake->dialled ? 0 : link->window,
+                       .credits = handshake->initiator ? 0 : link->window,
                        .rail = ib_rail_index(link->iface, link->rail),
                        .rail_count = domain->rail_count};
     for (unsigned i = 0; i < domain->rail_count; i++) {
@@ -201,15 +201,15 @@ static int refusal(ib_link_t *link, int error)
     return error;
 }
 
-static void discard(uct_draft_t *draft)
+static void discard(uct_prepared_t *prepared)
 {
-    ib_link_destroy(container_of(draft, ib_link_t, draft));
+    ib_link_destroy(container_of(prepared, ib_link_t, prepared));
 }
 
 int ib_offer(uct_iface_t *base, uct_handshake_t *handshake)
 {
     const params_t *peer = peer_params(handshake);
-    if (!handshake->dialled && !peer)
+    if (!handshake->initiator && !peer)
         return EPROTO;
     ib_iface_t *iface = ib_iface(base);
     ib_link_t *link = calloc(1, sizeof(*link));
@@ -217,10 +217,10 @@ int ib_offer(uct_iface_t *base, uct_handshake_t *handshake)
         return ENOMEM;
     link->iface = iface;
     link->first_packet = ucs_mix(ucs_now()); /* no secret: it tells this link's packets from old */
-    link->draft.discard = discard;
+    link->prepared.discard = discard;
     for (unsigned i = 0; i < IB_RAILS_MAX; i++)
         link->rdma_qps[i].peer_rail = NO_RAIL;
-    handshake->draft = &link->draft;
+    handshake->prepared = &link->prepared;
     ib_domain_listen(iface->domain, &iface->listener);
 
     int error = prepare(link, peer);
@@ -244,7 +244,7 @@ static int send_first_credit(ib_link_t *link)
 
 int ib_agree(uct_iface_t *iface, uct_handshake_t *handshake)
 {
-    ib_link_t *link = container_of(handshake->draft, ib_link_t, draft);
+    ib_link_t *link = container_of(handshake->prepared, ib_link_t, prepared);
     const params_t *peer = peer_params(handshake);
     if (!peer)
         return EPROTO;
@@ -290,7 +290,7 @@ static bool enter_queue_pairs(ib_link_t *link)
 
 uct_link_t *ib_connect(uct_iface_t *base, uct_handshake_t *handshake)
 {
-    ib_link_t *link = container_of(handshake->draft, ib_link_t, draft);
+    ib_link_t *link = container_of(handshake->prepared, ib_link_t, prepared);
     ib_rail_t *rail = link->rail;
     int own_receives = (int)link->own_inbox.slab.count;
     if (own_receives && rail->cq_room - own_receives < IB_RDMA_DEPTH) {
@@ -301,7 +301,7 @@ uct_link_t *ib_connect(uct_iface_t *base, uct_handshake_t *handshake)
     link->socket = (ucs_watch_t){handshake->socket, socket_ended};
     ucs_socket_keep_alive(link->socket.fd, base->worker->context->settings.keepalive_ns);
     handshake->socket = -1;
-    handshake->draft = NULL;
+    handshake->prepared = NULL;
 
     uct_link_init(&link->link, base, &handshake->peer, rail->port->device.name);
     link->link.written = &link->messages;

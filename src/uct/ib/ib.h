@@ -138,7 +138,7 @@ typedef struct {
     ib_rdma_qp_t rdma_qps[IB_RAILS_MAX];
     ucs_list_t waiting_copies, running_copies;
 
-    uct_draft_t draft;
+    uct_prepared_t prepared;
     uint32_t first_packet;
     ucs_watch_t socket;
     atomic_int hang_up;  /* an errno, once the socket has ended */

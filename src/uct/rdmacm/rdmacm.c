@@ -49,9 +49,9 @@ static void answer(cm_listener_t *listener, const struct rdma_cm_event *request)
         return;
     listener->reported_error = error;
     if (error == EPROTO)
-        ucs_diag("rdmacm: refused a caller that is not Weft; a peer that runs UCX cannot connect");
+        ucs_diag("rdmacm: refused a client that is not Weft; a peer that runs UCX cannot connect");
     else if (error == EBUSY)
-        ucs_warn("rdmacm: refused a caller, as %u others have yet to speak",
+        ucs_warn("rdmacm: refused a client, as %u others have yet to speak",
                  listener->silent_count);
     else
         ucs_error("rdmacm: cannot accept a connection: %s%s", ucs_errno_text(error),
@@ -73,7 +73,7 @@ static void hear(cm_party_t *party, const struct rdma_cm_event *event)
 static void cm_stop_listening(void *handle)
 {
     cm_listener_t *listener = handle;
-    ucs_list_for_each (cm_tunnel_t, tunnel, &listener->silent_callers, caller_node)
+    ucs_list_for_each (cm_tunnel_t, tunnel, &listener->silent_clients, client_node)
         cm_tunnel_close(tunnel);
     cm_party_leave(&listener->party);
     free(listener);
@@ -87,7 +87,7 @@ static void *cm_listen(const ucs_settings_t *settings, struct sockaddr_storage *
         return NULL;
     *listener = (cm_listener_t){
         .party.hear = hear, .admit = admit, .owner = owner, .keepalive_ns = settings->keepalive_ns};
-    ucs_list_init(&listener->silent_callers);
+    ucs_list_init(&listener->silent_clients);
     if (!cm_party_join(&listener->party) ||
         rdma_bind_addr(listener->party.id, (struct sockaddr *)address) ||
         rdma_listen(listener->party.id, BACKLOG)) {
@@ -103,9 +103,9 @@ static void *cm_listen(const ucs_settings_t *settings, struct sockaddr_storage *
 
 static int cm_connect(const ucs_settings_t *settings, const uct_route_t *route)
 {
-    /* To call the wildcard is to call loopback. */
+    /* Connecting to the wildcard address means loopback. */
     bool usable = may_use(&route->remote) && !is_wildcard(&route->remote);
-    return usable ? cm_tunnel_dial(route, settings->keepalive_ns) : -1;
+    return usable ? cm_tunnel_connect(route, settings->keepalive_ns) : -1;
 }
 
 static void cm_settle(void)

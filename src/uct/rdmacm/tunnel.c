@@ -20,7 +20,7 @@ enum {
     SEND = CM_RECEIVES, /* a work request's id is the index of its buffer */
 };
 
-/* In a connection request. It stands for the framing here; the greeting has its own version. */
+/* In a connection request. It stands for the framing here; the handshake has its own version. */
 static const char password[] = "Weft tunnel 1";
 
 static ucs_list_t tunnels = UCS_LIST_INIT(tunnels);
@@ -36,7 +36,7 @@ static void leave_listener(cm_tunnel_t *tunnel)
     if (tunnel->listener)
         tunnel->listener->silent_count--;
     tunnel->listener = NULL;
-    ucs_list_remove(&tunnel->caller_node);
+    ucs_list_remove(&tunnel->client_node);
 }
 
 /* Destroying the id disconnects it, or rejects its request. */
@@ -79,7 +79,7 @@ static int tell_outcome(cm_tunnel_t *tunnel, int error)
 
 static void close_on(cm_tunnel_t *tunnel, int error)
 {
-    if (error && tunnel->state == CM_DIALLING)
+    if (error && tunnel->state == CM_CONNECTING)
         tell_outcome(tunnel, error);
     if (error)
         cm_tunnel_close(tunnel);
@@ -135,7 +135,7 @@ static void timer_expired(ucs_timer_t *timer)
     close_on(tunnel, tunnel->listener ? ETIMEDOUT : post_send(tunnel, 0));
 }
 
-/* Like TCP's deferred accept, this keeps a burst of callers out of the acceptor's few slots. */
+/* Like TCP's deferred accept, this keeps a burst of clients out of the acceptor's few slots. */
 static void hand_over(cm_tunnel_t *tunnel)
 {
     cm_listener_t *listener = tunnel->listener;
@@ -160,7 +160,7 @@ static int take_completion(cm_tunnel_t *tunnel, const struct ibv_wc *completion)
     }
     if (completion->wr_id == SEND)
         return become_idle(tunnel);
-    if (tunnel->state == CM_DIALLING)
+    if (tunnel->state == CM_CONNECTING)
         return EPROTO;
     int error = write_out(tunnel, tunnel->buffers[completion->wr_id], completion->byte_len)
                     ?: post_receive(tunnel, completion->wr_id);
@@ -237,7 +237,7 @@ static int take_event(cm_tunnel_t *tunnel, const struct rdma_cm_event *event)
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         return build_queues(tunnel) ?: rdma_connect(event->id, &own) ? errno : 0;
     case RDMA_CM_EVENT_ESTABLISHED:
-        return tunnel->state == CM_DIALLING ? tell_outcome(tunnel, 0) ?: become_idle(tunnel) : 0;
+        return tunnel->state == CM_CONNECTING ? tell_outcome(tunnel, 0) ?: become_idle(tunnel) : 0;
     case RDMA_CM_EVENT_DISCONNECTED:
         rdma_disconnect(event->id);
         return take_completions(tunnel) ?: ECONNRESET;
@@ -278,7 +278,7 @@ static cm_tunnel_t *create(uint64_t keepalive_ns)
                             .other_end = ucs_fd_track(pair[1]),
                             .completions = {-1, channel_rang}};
     ucs_timer_init(&tunnel->timer, timer_expired);
-    ucs_list_init(&tunnel->caller_node);
+    ucs_list_init(&tunnel->client_node);
     ucs_list_append(&tunnels, &tunnel->node);
     if (tunnel->socket.fd >= 0 && tunnel->other_end >= 0 &&
         ucs_service_watch(&tunnel->socket, EPOLLRDHUP))
@@ -287,7 +287,7 @@ static cm_tunnel_t *create(uint64_t keepalive_ns)
     return NULL;
 }
 
-int cm_tunnel_dial(const uct_route_t *route, uint64_t keepalive_ns)
+int cm_tunnel_connect(const uct_route_t *route, uint64_t keepalive_ns)
 {
     cm_tunnel_t *tunnel = create(keepalive_ns);
     if (!tunnel)
@@ -320,7 +320,7 @@ int cm_tunnel_accept(cm_listener_t *listener, const struct rdma_cm_event *reques
     tunnel->state = CM_ACCEPTING;
     tunnel->listener = listener;
     listener->silent_count++;
-    ucs_list_append(&listener->silent_callers, &tunnel->caller_node);
+    ucs_list_append(&listener->silent_clients, &tunnel->client_node);
     ucs_service_schedule(&tunnel->timer, ucs_after(SILENCE_MAX));
 
     struct rdma_conn_param own = params();

@@ -1,5 +1,5 @@
 /* A tunnel carries the bytes of a local socket over a connection of rdmacm's, one message at a
- * time. They are only greetings. When either the socket or the connection ends, so does the other,
+ * time. They are only handshakes. When either the socket or the connection ends, so does the other,
  * which is how a link hears of its peer's death. All of this needs the service lock. */
 #pragma once
 
@@ -17,7 +17,7 @@ typedef struct cm_listener {
     uct_admit_t *admit;
     void *owner;
     uint64_t keepalive_ns;
-    ucs_list_t silent_callers;
+    ucs_list_t silent_clients;
     unsigned silent_count;
     int reported_error; /* so that a lasting fault is told once */
 } cm_listener_t;
@@ -26,7 +26,7 @@ typedef struct {
     cm_party_t party;
     ucs_list_t node;
     enum {
-        CM_DIALLING,
+        CM_CONNECTING,
         CM_ACCEPTING,
         CM_IDLE,
         CM_SENDING,
@@ -36,8 +36,8 @@ typedef struct {
 
     ucs_watch_t socket;
     int other_end;           /* of the socket, until it is handed over */
-    cm_listener_t *listener; /* until the caller has spoken */
-    ucs_list_t caller_node;
+    cm_listener_t *listener; /* until the client has spoken */
+    ucs_list_t client_node;
 
     struct ibv_comp_channel *channel;
     ucs_watch_t completions;
@@ -47,10 +47,10 @@ typedef struct {
 } cm_tunnel_t;
 
 /* Returns the other end of a new tunnel's socket, or -1 with errno. */
-int cm_tunnel_dial(const uct_route_t *route, uint64_t keepalive_ns);
+int cm_tunnel_connect(const uct_route_t *route, uint64_t keepalive_ns);
 
 /* Answers a connection request, and takes its id. Returns zero or an errno, which is EPROTO for a
- * caller that is not Weft. */
+ * client that is not Weft. */
 int cm_tunnel_accept(cm_listener_t *listener, const struct rdma_cm_event *request);
 
 void cm_tunnel_close(cm_tunnel_t *tunnel);

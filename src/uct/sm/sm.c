@@ -55,14 +55,14 @@ static unsigned sm_routes(uct_iface_t *iface, const uct_identity_t *peer, const 
 /* Memory is mapped as soon as its descriptor comes. A connection that waits for its worker then
  * holds one descriptor rather than four, and a failure can still be told to the peer. */
 typedef struct {
-    uct_draft_t draft;
+    uct_prepared_t prepared;
     sm_segment_t *segment;
     sm_bell_t *peer_bell;
 } mappings_t;
 
 static mappings_t *mappings_of(const uct_handshake_t *handshake)
 {
-    return container_of(handshake->draft, mappings_t, draft);
+    return container_of(handshake->prepared, mappings_t, prepared);
 }
 
 static void unmap(sm_segment_t *segment, sm_bell_t *peer_bell)
@@ -73,9 +73,9 @@ static void unmap(sm_segment_t *segment, sm_bell_t *peer_bell)
         munmap(peer_bell, sizeof(*peer_bell));
 }
 
-static void discard_mappings(uct_draft_t *draft)
+static void discard_mappings(uct_prepared_t *prepared)
 {
-    mappings_t *mappings = container_of(draft, mappings_t, draft);
+    mappings_t *mappings = container_of(prepared, mappings_t, prepared);
     unmap(mappings->segment, mappings->peer_bell);
     free(mappings);
 }
@@ -109,18 +109,18 @@ static int sm_offer(uct_iface_t *iface, uct_handshake_t *handshake)
     mappings_t *mappings = malloc(sizeof(*mappings));
     if (!mappings)
         return ENOMEM;
-    *mappings = (mappings_t){.draft.discard = discard_mappings};
-    handshake->draft = &mappings->draft;
+    *mappings = (mappings_t){.prepared.discard = discard_mappings};
+    handshake->prepared = &mappings->prepared;
 
     int *sent = handshake->sent;
-    if (!handshake->dialled)
+    if (!handshake->initiator)
         mappings->segment = map_received(handshake, SEGMENT_FD, sizeof(sm_segment_t));
     else if ((sent[SEGMENT_FD] = ucs_shmem_create("weft-rings", sizeof(sm_segment_t))) >= 0)
         mappings->segment = ucs_shmem_map(sent[SEGMENT_FD], sizeof(sm_segment_t), NULL, true);
     if (!mappings->segment)
         return errno;
-    if (handshake->dialled ? !commit_first_pages(mappings->segment)
-                           : map_peer_bell(iface, handshake))
+    if (handshake->initiator ? !commit_first_pages(mappings->segment)
+                             : map_peer_bell(iface, handshake))
         return errno;
     sent[BELL_FD] = ucs_fd_track(fcntl(sm_iface(iface)->bell_fd, F_DUPFD_CLOEXEC, 0));
     return sent[BELL_FD] < 0 ? errno : 0;
@@ -165,7 +165,7 @@ static uct_link_t *sm_connect(uct_iface_t *base, uct_handshake_t *handshake)
     link->segment = mappings->segment;
     link->peer_bell = mappings->peer_bell;
     free(mappings);
-    handshake->draft = NULL;
+    handshake->prepared = NULL;
     handshake->socket = -1;
 
     uct_link_init(&link->link, base, &handshake->peer, "memory");
@@ -173,7 +173,7 @@ static uct_link_t *sm_connect(uct_iface_t *base, uct_handshake_t *handshake)
     link->link.written = &link->tx.position;
     link->link.lifeline = link->socket.fd;
     link->peer_may_sleep = link->peer_bell->may_sleep;
-    bind_rings(link, !handshake->dialled, handshake->dialled);
+    bind_rings(link, !handshake->initiator, handshake->initiator);
 
     struct ucred credentials = {0};
     socklen_t length = sizeof(credentials);

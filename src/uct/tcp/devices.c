@@ -149,7 +149,7 @@ ucs_status_t tcp_listen(tcp_iface_t *iface, uct_worker_t *worker)
         return ucs_errno_status(errno);
     }
     iface->local_count = found;
-    /* With none allowed we only carry another transport's greetings, for which any will do. */
+    /* With none allowed we only carry another transport's handshakes, for which any will do. */
     if (!iface->locals[0].allowed)
         for (unsigned i = 0; i < iface->local_count; i++)
             iface->locals[i].allowed = true;

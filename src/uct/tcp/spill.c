@@ -36,7 +36,7 @@ struct tcp_spill {
     ucs_watch_t socket; /* the thread has either this or the timer */
     ucs_timer_t timer;
     bool neglected;
-    uct_draft_t draft;
+    uct_prepared_t prepared;
 };
 
 static size_t waiting_input(const tcp_spill_t *spill)
@@ -161,9 +161,9 @@ void tcp_spill_end(tcp_spill_t *spill)
     free(spill);
 }
 
-static void discard(uct_draft_t *draft)
+static void discard(uct_prepared_t *prepared)
 {
-    tcp_spill_end(container_of(draft, tcp_spill_t, draft));
+    tcp_spill_end(container_of(prepared, tcp_spill_t, prepared));
 }
 
 void tcp_spill_start(uct_iface_t *iface, uct_handshake_t *handshake)
@@ -174,19 +174,19 @@ void tcp_spill_start(uct_iface_t *iface, uct_handshake_t *handshake)
     *spill = (tcp_spill_t){.reading = ATOMIC_FLAG_INIT,
                            .iface = tcp_iface(iface),
                            .socket = {handshake->socket, input_came},
-                           .draft.discard = discard};
+                           .prepared.discard = discard};
     ucs_list_init(&spill->pieces);
     ucs_timer_init(&spill->timer, look);
     look_again_later(spill);
-    handshake->draft = &spill->draft;
+    handshake->prepared = &spill->prepared;
 }
 
 tcp_spill_t *tcp_spill_adopt(uct_handshake_t *handshake)
 {
-    if (!handshake->draft)
+    if (!handshake->prepared)
         return NULL;
-    tcp_spill_t *spill = container_of(handshake->draft, tcp_spill_t, draft);
-    handshake->draft = NULL;
+    tcp_spill_t *spill = container_of(handshake->prepared, tcp_spill_t, prepared);
+    handshake->prepared = NULL;
     if (spill->iface->spilled) /* it may have been announced before there was a link to read */
         announce(spill->iface);
     return spill;

@@ -24,26 +24,26 @@ static void resume_accepting(ucs_timer_t *timer)
         ucs_service_schedule(timer, ucs_after(ACCEPT_PAUSE));
 }
 
-static int take_caller(const uct_acceptor_t *acceptor)
+static int accept_socket(const uct_acceptor_t *acceptor)
 {
     return ucs_fd_track(accept4(acceptor->watch.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 }
 
-/* Left in the backlog, the caller would wait without knowing why. */
+/* Left in the backlog, the peer would wait without knowing why. */
 static bool refuse_with_spare(const uct_acceptor_t *acceptor, int cause)
 {
     ucs_service_keep_spare(false);
-    int socket = take_caller(acceptor);
+    int socket = accept_socket(acceptor);
     bool taken = socket >= 0;
     if (taken)
-        uct_greeting_refuse(socket, cause);
+        uct_handshake_refuse(socket, cause);
     ucs_fd_close(&socket);
     ucs_service_keep_spare(true);
     return taken;
 }
 
-/* accept() also reports what has befallen the caller, which is then off the backlog. */
-static bool is_callers_trouble(int error)
+/* accept() also reports errors of the new connection, which is then off the backlog. */
+static bool is_peers_trouble(int error)
 {
     return error == EAGAIN || error == EINTR || error == ECONNABORTED || error == EPROTO ||
            error == ENETDOWN || error == ENETUNREACH || error == EHOSTDOWN ||
@@ -56,19 +56,19 @@ static void cannot_accept(uct_acceptor_t *acceptor, int error)
     uct_complain(acceptor->worker, error);
     if ((error == EMFILE || error == ENFILE) && refuse_with_spare(acceptor, error))
         return;
-    /* The caller stays in the backlog, where it would make us spin. */
+    /* The connection stays in the backlog, where it would make us spin. */
     ucs_service_unwatch(&acceptor->watch);
     ucs_service_schedule(&acceptor->pause, ucs_after(ACCEPT_PAUSE));
 }
 
-static void knocked(ucs_watch_t *watch, uint32_t events)
+static void socket_ready(ucs_watch_t *watch, uint32_t events)
 {
     uct_acceptor_t *acceptor = container_of(watch, uct_acceptor_t, watch);
     ucs_service_keep_spare(true); /* another thread may have got it last time */
-    int socket = take_caller(acceptor);
+    int socket = accept_socket(acceptor);
     if (socket >= 0)
-        uct_caller_admit(acceptor, socket, &(uct_ends_t){0});
-    else if (!is_callers_trouble(errno))
+        uct_incoming_admit(acceptor, socket, &(uct_ends_t){0});
+    else if (!is_peers_trouble(errno))
         cannot_accept(acceptor, errno);
 }
 
@@ -120,7 +120,7 @@ static int start_listening(uct_acceptor_t *acceptor, const uct_managers_t *manag
         }
         acceptor->manager = manager;
         acceptor->managed = manager->listen(&acceptor->worker->context->settings, address,
-                                            uct_caller_admit, acceptor);
+                                            uct_incoming_admit, acceptor);
         if (!acceptor->managed && (errno == EADDRINUSE || managers->count == 1))
             return errno;
         if (!acceptor->managed)
@@ -144,11 +144,11 @@ static int find_port(uct_acceptor_t *acceptor, const uct_managers_t *managers,
     return error;
 }
 
-/* The last call that holds an acceptor frees it, which may be after its worker has gone. */
+/* The last request that holds an acceptor frees it, which may be after its worker has gone. */
 static void close_acceptor(uct_acceptor_t *acceptor)
 {
     if (is_open(acceptor)) {
-        uct_callers_drop(acceptor);
+        uct_incoming_drop(acceptor);
         ucs_service_cancel(&acceptor->pause);
         ucs_service_cancel(&acceptor->linger);
         stop_listening(acceptor);
@@ -178,7 +178,8 @@ uct_acceptor_t *uct_acceptor_open(uct_worker_t *worker, struct sockaddr_storage 
     uct_acceptor_t *acceptor = malloc(sizeof(*acceptor));
     if (!acceptor)
         return NULL;
-    *acceptor = (uct_acceptor_t){.watch = {-1, knocked}, .worker = worker, .listener = listener};
+    *acceptor =
+        (uct_acceptor_t){.watch = {-1, socket_ready}, .worker = worker, .listener = listener};
     ucs_timer_init(&acceptor->pause, resume_accepting);
     ucs_timer_init(&acceptor->linger, stop_lingering);
     uct_managers_t managers =

@@ -27,7 +27,7 @@ typedef enum {
     UCT_DISTANCE_NETWORK,
 } uct_distance_t;
 
-/* The address that a worker like this one would have at that distance. It is not for dialling. */
+/* The address that a worker like this one would have at that distance. It leads nowhere. */
 void uct_address_imagine(uct_worker_t *worker, uct_distance_t distance, uct_address_t *address);
 
 /* Returns what is wrong with bytes that came from outside, or null. */

@@ -20,7 +20,7 @@ typedef struct {
     uct_ends_t ends;
 } uct_outcome_t;
 
-/* Takes the socket of a caller that has begun to speak. */
+/* Takes the socket of a client whose first bytes have come. */
 typedef void uct_admit_t(void *owner, int socket, const uct_ends_t *ends);
 
 /* The first three need the service lock. They fail with errno, which is ENODEV if the address is

@@ -1,6 +1,6 @@
 #include "uct/wireup/proof.h"
 
-#include "uct/wireup/greeting.h"
+#include "uct/wireup/handshake.h"
 
 #include <netinet/in.h>
 
@@ -18,16 +18,15 @@ uct_transcript_t uct_transcript_begin(ucs_siphash_t secret, uint64_t place)
     return (uct_transcript_t){secret, {.low = place}};
 }
 
-ucs_siphash_t uct_transcript_add(uct_transcript_t *transcript, const uct_greeting_t *greeting,
+ucs_siphash_t uct_transcript_add(uct_transcript_t *transcript, const uct_handshake_msg_t *msg,
                                  const void *params)
 {
     struct UCS_WIRE {
-        uct_greeting_t greeting;
+        uct_handshake_msg_t msg;
         uint8_t params[UCT_PARAMS_MAX];
-    } said = {.greeting = *greeting};
-    said.greeting.proof = transcript->latest;
-    ucs_copy(said.params, params, greeting->params_length);
-    transcript->latest =
-        ucs_siphash(transcript->secret, &said, sizeof(*greeting) + greeting->params_length);
+    } said = {.msg = *msg};
+    said.msg.proof = transcript->latest;
+    ucs_copy(said.params, params, msg->params_length);
+    transcript->latest = ucs_siphash(transcript->secret, &said, sizeof(*msg) + msg->params_length);
     return transcript->latest;
 }

@@ -57,13 +57,13 @@ static unsigned all_routes_of(uct_worker_t *worker, const uct_address_t *peer,
                               uct_route_t *routes, uct_reason_t why)
 {
     const uct_transport_t *transport = uct_transports[id];
-    if (transport->greets_through) {
+    if (transport->connects_through) {
         size_t length = 0;
         const void *section = uct_address_section(peer, id, &length);
         uct_iface_t *iface = worker->ifaces[id];
         if (!iface->ops.lane.routes(iface, &peer->identity, section, length, routes, why))
             return 0;
-        id = uct_transport_id(transport->greets_through);
+        id = uct_transport_id(transport->connects_through);
     }
     unsigned count = 0;
     if (shortcut && transport->serves_listeners)
@@ -158,12 +158,12 @@ uint64_t uct_route_retry_delay(const uct_worker_t *worker, const uct_route_t *ro
 
     bool again = retries < QUICK_RETRIES;
     switch (error % UCT_AT_PEER) {
-    case ETOOMANYREFS: /* until other processes get round to their greetings */
+    case ETOOMANYREFS: /* until other processes get round to their handshakes */
         again =
             again || retries - QUICK_RETRIES < worker->context->settings.connect_timeout_ns / delay;
         break;
     case ECONNRESET: /* perhaps by an acceptor that was short of slots */
-    case EMFILE:     /* greetings take a few descriptors for a moment */
+    case EMFILE:     /* handshakes take a few descriptors for a moment */
     case ENFILE:
         break;
     default:

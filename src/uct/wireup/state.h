@@ -2,11 +2,11 @@
 #pragma once
 
 #include "ucs/containers/map.h"
-#include "uct/wireup/greeting.h"
+#include "uct/wireup/handshake.h"
 #include "uct/wireup/wireup.h"
 
 enum {
-    UCT_CALLERS_MAX = 32
+    UCT_INCOMING_MAX = 32
 };
 
 /* A result on its way from the service thread to the worker. */
@@ -14,15 +14,15 @@ typedef struct {
     ucs_list_t node;
     ucs_status_t status;
     uct_transport_id_t transport;
-    uint64_t session;
-    bool replaces_session;
+    uint64_t connection;
+    bool replaces_connection;
     uct_handshake_t handshake;
 } uct_mail_t;
 
 typedef struct {
     uint64_t number;
-    uint64_t last_stale_dial;
-} uct_session_t;
+    uint64_t last_stale_serial;
+} uct_connection_t;
 
 struct uct_acceptor {
     ucs_list_t node;
@@ -38,16 +38,16 @@ struct uct_acceptor {
     void *managed; /* its listener, beside or in place of the socket */
 };
 
-/* An accepted socket that has not finished its greetings. */
+/* An accepted socket that has not finished its handshake. */
 typedef struct {
     ucs_watch_t watch;
     ucs_timer_t timer;
     uct_acceptor_t *acceptor; /* null if the slot is free */
     ucs_list_t overflow_node;
-    uct_conversation_t conversation;
-} uct_caller_t;
+    uct_exchange_t exchange;
+} uct_incoming_t;
 
-/* What can be wrong with a caller. Each kind is logged at most once in a while. */
+/* What can be wrong with an incoming socket. Each kind is logged at most once in a while. */
 typedef enum {
     UCT_COMPLAINT_FOREIGN,
     UCT_COMPLAINT_VERSION,
@@ -60,14 +60,14 @@ typedef struct uct_wireup {
     uct_worker_t *worker;
     ucs_siphash_t secret; /* the one in its address; it never changes, and needs no lock */
     ucs_siphash_t nonce_key;
-    ucs_list_t acceptors, dials, mail;
-    ucs_list_t calls, changed_calls;
-    unsigned ringing_calls;
-    ucs_map_t dials_by_peer, sessions;
-    uint64_t last_dial, last_session, last_nonce;
+    ucs_list_t acceptors, outgoing, mail;
+    ucs_list_t requests, changed_requests;
+    unsigned pending_requests;
+    ucs_map_t outgoing_by_peer, connections;
+    uint64_t last_serial, last_connection, last_nonce;
     uint64_t quiet_until[UCT_COMPLAINTS];
-    uct_caller_t callers[UCT_CALLERS_MAX];
-    ucs_list_t overflow; /* of challenged callers that have given up their slot */
+    uct_incoming_t incoming[UCT_INCOMING_MAX];
+    ucs_list_t overflow; /* of challenged sockets that have given up their slot */
     ucs_map_t overflow_by_nonce;
 } uct_wireup_t;
 
@@ -105,7 +105,7 @@ void uct_fallback_check(uct_worker_t *worker, const uct_identity_t *peer,
 void uct_fallback_tell(const uct_worker_t *worker, const uct_identity_t *peer,
                        uct_transport_id_t quicker, const char *why);
 
-/* session.c */
+/* connection.c */
 uct_worker_t *uct_worker_with_identity(uint64_t worker);
 
 /* A number that nobody else can foresee. It needs nothing of the kernel, so it cannot fail. */
@@ -115,21 +115,22 @@ uct_mail_t *uct_mail_create(void);
 void uct_mail_free(uct_mail_t *mail);
 void uct_mail_post(uct_worker_t *worker, uct_mail_t *mail);
 
-/* Opens a session and mails its connection, taking the mail and the handshake's descriptors. */
-void uct_session_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t transport,
-                      uct_handshake_t *handshake, uint64_t last_stale_dial);
+/* Records a connection and mails it to the worker, taking the mail and the handshake's descriptors.
+ */
+void uct_connection_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t transport,
+                         uct_handshake_t *handshake, uint64_t last_stale_serial);
 
 /* Turns a connection into a link on the worker's thread. Needs no lock. */
-void uct_session_adopt(uct_worker_t *worker, uct_mail_t *mail);
+void uct_connection_adopt(uct_worker_t *worker, uct_mail_t *mail);
 
-/* answer.c: takes an acceptor's new caller, or drops all that it has. */
-uct_admit_t uct_caller_admit;
-void uct_callers_drop(const uct_acceptor_t *acceptor);
+/* accept.c: takes an acceptor's new socket, or drops all that it has. */
+uct_admit_t uct_incoming_admit;
+void uct_incoming_drop(const uct_acceptor_t *acceptor);
 
 /* Answers a request that has passed its checks, and takes its descriptors. */
-bool uct_welcome(uct_worker_t *worker, uct_conversation_t *conversation);
+bool uct_welcome(uct_worker_t *worker, uct_exchange_t *exchange);
 
-/* Logs why a caller was turned away, unless the like was logged a short while ago. */
+/* Logs why a peer was turned away, unless the like was logged a short while ago. */
 void uct_complain(uct_worker_t *worker, int error);
 
 /* acceptor.c */
@@ -139,15 +140,15 @@ void uct_acceptors_close_all(uct_wireup_t *wireup);
 uct_acceptor_t *uct_acceptor_hold(uct_acceptor_t *acceptor);
 void uct_acceptor_release(uct_acceptor_t *acceptor);
 
-/* dial.c: settles a request from a peer that we are dialling, and takes its descriptors. Returns
- * false if there is no such dial. */
-bool uct_dial_crossed(uct_worker_t *worker, uct_conversation_t *conversation);
-void uct_dials_drop_all(uct_wireup_t *wireup);
+/* connect.c: settles a request from a peer that we are connecting to, and takes its descriptors.
+ * Returns false if we are not. */
+bool uct_outgoing_crossed(uct_worker_t *worker, uct_exchange_t *exchange);
+void uct_outgoing_drop_all(uct_wireup_t *wireup);
 
-/* call.c: takes a caller's socket, or returns the errno to refuse it with. */
-int uct_call_ring(uct_worker_t *worker, uct_acceptor_t *acceptor, uint64_t listener,
-                  uct_conversation_t *conversation);
-void uct_calls_drop_all(uct_wireup_t *wireup);
+/* conn_request.c: takes a client's socket, or returns the errno to refuse it with. */
+int uct_conn_request_receive(uct_worker_t *worker, uct_acceptor_t *acceptor, uint64_t listener,
+                             uct_exchange_t *exchange);
+void uct_conn_requests_drop_all(uct_wireup_t *wireup);
 
-/* Makes the upcalls for calls that have changed. Takes the lock itself. */
-unsigned uct_calls_report(uct_worker_t *worker);
+/* Makes the upcalls for requests that have changed. Takes the lock itself. */
+unsigned uct_conn_requests_report(uct_worker_t *worker);

@@ -1,8 +1,8 @@
 /* Makes the one link between two workers. It never blocks, and the service thread does the
  * talking, so it needs no call from the peer's application. Results reach the worker as upcalls.
  *
- * Each connection is a session. Dials are numbered, so that a request left over from an attempt
- * that lost a race is not mistaken for the peer starting a new session. */
+ * Outgoing connections have serial numbers, so that a request left over from an attempt that lost
+ * a race is not mistaken for the peer connecting anew. */
 #pragma once
 
 #include "uct/wireup/address.h"
@@ -14,7 +14,7 @@ typedef struct uct_acceptor uct_acceptor_t;
 
 /* For protocols. `shortcut`, if given, is a listener's address at which the peer also answers. */
 
-/* Finds the transport that a dial would try first. If there is none, logs why for each. */
+/* Finds the transport that uct_connect() would try first. If there is none, logs why for each. */
 ucs_status_t uct_reach(uct_worker_t *worker, const uct_address_t *peer, const uct_route_t *shortcut,
                        uct_transport_id_t *transport);
 
@@ -24,15 +24,16 @@ bool uct_rules_out(uct_worker_t *worker, const uct_identity_t *peer, const uct_a
                    uct_transport_id_t id, uct_reason_t why);
 
 /* On success, either `connected` or `unreachable` follows. */
-ucs_status_t uct_dial(uct_worker_t *worker, const uct_address_t *peer, const uct_route_t *shortcut);
+ucs_status_t uct_connect(uct_worker_t *worker, const uct_address_t *peer,
+                         const uct_route_t *shortcut);
 
 /* Listens at a socket address, and writes back the one that was bound. An acceptor with a
- * `listener` number also takes calls (see call.h). Null with errno on failure. */
+ * `listener` number also takes connection requests. Null with errno on failure. */
 uct_acceptor_t *uct_acceptor_open(uct_worker_t *worker, struct sockaddr_storage *address,
                                   socklen_t length, uint64_t listener);
 
 /* Clients of other hosts that are still on their way in keep the port open a moment longer. */
 void uct_acceptor_close(uct_acceptor_t *acceptor);
 
-/* Closes every acceptor, and drops every dial and call. */
+/* Closes every acceptor, and drops every outgoing connection and connection request. */
 void uct_wireup_stop(uct_worker_t *worker);

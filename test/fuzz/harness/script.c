@@ -26,8 +26,8 @@ uct_link_t *script_adopt(const char *transport, int bell_fd, int *socket_fd)
     int pair[2];
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
     *socket_fd = ucs_fd_track(pair[1]);
-    uct_conversation_t talk;
-    uct_conversation_init(&talk, ucs_fd_track(pair[0]));
+    uct_exchange_t talk;
+    uct_exchange_init(&talk, ucs_fd_track(pair[0]));
     uct_mail_t mail = {.transport = transport_named(transport), .handshake = talk.handshake};
     mail.handshake.peer = victim_peer();
     if (bell_fd >= 0) {
@@ -41,7 +41,7 @@ uct_link_t *script_adopt(const char *transport, int bell_fd, int *socket_fd)
     ucs_service_lock();
     iface->ops.lane.established(iface, &mail.handshake);
     ucs_service_unlock();
-    uct_session_adopt(worker, &mail);
+    uct_connection_adopt(worker, &mail);
     uct_handshake_close(&mail.handshake);
     CHECK(!ucs_list_empty(&worker->links));
     return ucs_list_first(&worker->links, uct_link_t, node);

@@ -1,4 +1,4 @@
-/* Sessions, and the mail that brings their connections to the worker. */
+/* Open connections, and the mail that brings them from the service thread to the worker. */
 #include "uct/wireup/state.h"
 
 #include "ucs/log/log.h"
@@ -29,8 +29,8 @@ uint64_t uct_nonce(uct_worker_t *worker)
 
 uct_mail_t *uct_mail_create(void)
 {
-    uct_conversation_t silent;
-    uct_conversation_init(&silent, -1);
+    uct_exchange_t silent;
+    uct_exchange_init(&silent, -1);
     uct_mail_t *mail = malloc(sizeof(*mail));
     if (mail)
         *mail = (uct_mail_t){.handshake = silent.handshake};
@@ -57,13 +57,14 @@ static bool is_of_this_process(const uct_worker_t *worker, const uct_handshake_t
 {
     ucs_list_for_each (uct_wireup_t, other, &all_workers, node)
         if (other->worker->identity.worker == handshake->peer.worker)
-            return ucs_map_get(handshake->dialled ? &other->sessions : &other->dials_by_peer,
+            return ucs_map_get(handshake->initiator ? &other->connections
+                                                    : &other->outgoing_by_peer,
                                worker->identity.worker);
     return false;
 }
 
-void uct_session_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t transport,
-                      uct_handshake_t *handshake, uint64_t last_stale_dial)
+void uct_connection_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t transport,
+                         uct_handshake_t *handshake, uint64_t last_stale_serial)
 {
     uct_wireup_t *wireup = worker->wireup;
     uct_handshake_t empty = mail->handshake;
@@ -75,15 +76,15 @@ void uct_session_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t
         mail->handshake.peer.process = ~worker->identity.process;
 
     uint64_t peer = mail->handshake.peer.worker;
-    uct_session_t *session = ucs_map_get(&wireup->sessions, peer);
-    mail->replaces_session = session;
-    if (!session)
-        session = malloc(sizeof(*session));
-    if (session && ucs_map_put(&wireup->sessions, peer, session)) {
-        mail->session = ++wireup->last_session;
-        *session = (uct_session_t){mail->session, last_stale_dial};
+    uct_connection_t *connection = ucs_map_get(&wireup->connections, peer);
+    mail->replaces_connection = connection;
+    if (!connection)
+        connection = malloc(sizeof(*connection));
+    if (connection && ucs_map_put(&wireup->connections, peer, connection)) {
+        mail->connection = ++wireup->last_connection;
+        *connection = (uct_connection_t){mail->connection, last_stale_serial};
     } else {
-        free(session);
+        free(connection);
         mail->status = UCS_ERR_NO_MEMORY;
     }
     uct_iface_t *iface = worker->ifaces[transport];
@@ -91,18 +92,18 @@ void uct_session_open(uct_worker_t *worker, uct_mail_t *mail, uct_transport_id_t
     uct_mail_post(worker, mail);
 }
 
-static void end_session(uct_worker_t *worker, uint64_t peer, uint64_t number)
+static void end_connection(uct_worker_t *worker, uint64_t peer, uint64_t number)
 {
     ucs_service_lock();
-    uct_session_t *session = ucs_map_get(&worker->wireup->sessions, peer);
-    if (session && session->number == number) {
-        ucs_map_remove(&worker->wireup->sessions, peer);
-        free(session);
+    uct_connection_t *connection = ucs_map_get(&worker->wireup->connections, peer);
+    if (connection && connection->number == number) {
+        ucs_map_remove(&worker->wireup->connections, peer);
+        free(connection);
     }
     ucs_service_unlock();
 }
 
-/* The peer dialled again, so it has lost the connection that we still hold. */
+/* The peer connected again, so it has lost the connection that we still hold. */
 static void retire_old_link(uct_worker_t *worker, uint64_t peer)
 {
     ucs_list_for_each (uct_link_t, link, &worker->links, node)
@@ -110,7 +111,7 @@ static void retire_old_link(uct_worker_t *worker, uint64_t peer)
             uct_link_break(link, UCS_ERR_CONNECTION_RESET);
 }
 
-void uct_session_adopt(uct_worker_t *worker, uct_mail_t *mail)
+void uct_connection_adopt(uct_worker_t *worker, uct_mail_t *mail)
 {
     uint64_t peer = mail->handshake.peer.worker;
     if (mail->status != UCS_OK) {
@@ -125,11 +126,11 @@ void uct_session_adopt(uct_worker_t *worker, uct_mail_t *mail)
         ucs_status_t status = ucs_errno_status(errno);
         ucs_error("cannot set up the %s connection to worker %016" PRIx64 ": %s", transport, peer,
                   ucs_errno_text(errno));
-        end_session(worker, peer, mail->session);
+        end_connection(worker, peer, mail->connection);
         worker->upcalls->unreachable(worker, peer, status);
         return;
     }
-    link->session = mail->session;
+    link->connection = mail->connection;
     if (uct_is_last_resort(mail->transport))
         uct_fallback_check(worker, &link->peer, NULL);
     uct_iface_poll(iface, true);
@@ -138,7 +139,7 @@ void uct_session_adopt(uct_worker_t *worker, uct_mail_t *mail)
 
 static unsigned read_mail(uct_worker_t *worker)
 {
-    unsigned count = uct_calls_report(worker);
+    unsigned count = uct_conn_requests_report(worker);
 
     ucs_list_t post;
     ucs_list_init(&post);
@@ -148,10 +149,10 @@ static unsigned read_mail(uct_worker_t *worker)
 
     for (; !ucs_list_empty(&post); count++) {
         uct_mail_t *mail = container_of(ucs_list_pop(&post), uct_mail_t, node);
-        if (mail->replaces_session)
+        if (mail->replaces_connection)
             retire_old_link(worker, mail->handshake.peer.worker);
         uct_worker_bury_links(worker);
-        uct_session_adopt(worker, mail);
+        uct_connection_adopt(worker, mail);
         uct_mail_free(mail);
     }
     return count;
@@ -169,10 +170,10 @@ static bool create(uct_worker_t *worker)
     wireup->nonce_key = keys[1];
     ucs_list_init(&wireup->overflow);
     ucs_list_init(&wireup->acceptors);
-    ucs_list_init(&wireup->dials);
+    ucs_list_init(&wireup->outgoing);
     ucs_list_init(&wireup->mail);
-    ucs_list_init(&wireup->calls);
-    ucs_list_init(&wireup->changed_calls);
+    ucs_list_init(&wireup->requests);
+    ucs_list_init(&wireup->changed_requests);
     wireup->worker = worker;
     ucs_service_lock();
     ucs_list_append(&all_workers, &wireup->node);
@@ -184,8 +185,8 @@ void uct_wireup_stop(uct_worker_t *worker)
 {
     ucs_service_lock();
     uct_acceptors_close_all(worker->wireup);
-    uct_dials_drop_all(worker->wireup);
-    uct_calls_drop_all(worker->wireup);
+    uct_outgoing_drop_all(worker->wireup);
+    uct_conn_requests_drop_all(worker->wireup);
     ucs_list_remove(&worker->wireup->node);
     ucs_service_unlock();
 }
@@ -196,14 +197,14 @@ static void destroy(uct_worker_t *worker)
     uct_wireup_stop(worker);
     ucs_list_for_each (uct_mail_t, mail, &wireup->mail, node)
         uct_mail_free(mail);
-    ucs_map_for_each (uct_session_t, session, &wireup->sessions)
-        free(session);
-    ucs_map_destroy(&wireup->sessions);
-    ucs_map_destroy(&wireup->dials_by_peer);
+    ucs_map_for_each (uct_connection_t, connection, &wireup->connections)
+        free(connection);
+    ucs_map_destroy(&wireup->connections);
+    ucs_map_destroy(&wireup->outgoing_by_peer);
     ucs_map_destroy(&wireup->overflow_by_nonce);
     free(wireup);
     worker->wireup = NULL;
     uct_managers_settle();
 }
 
-const uct_connector_t uct_wireup_connector = {create, destroy, read_mail, end_session};
+const uct_connector_t uct_wireup_connector = {create, destroy, read_mail, end_connection};

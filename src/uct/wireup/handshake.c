@@ -1,4 +1,4 @@
-#include "uct/wireup/greeting.h"
+#include "uct/wireup/handshake.h"
 
 #include "ucs/sys/fd.h"
 #include "ucs/sys/socket.h"
@@ -9,58 +9,58 @@ static const char magic[] = {'\x89', 'W', 'e', 'f', 't', '\r', '\n', '\x1a'};
 
 typedef union {
     struct cmsghdr header;
-    char space[CMSG_SPACE(UCT_GREETING_FDS * sizeof(int))];
+    char space[CMSG_SPACE(UCT_HANDSHAKE_FDS * sizeof(int))];
 } descriptors_t;
 
-void uct_conversation_init(uct_conversation_t *conversation, int socket)
+void uct_exchange_init(uct_exchange_t *exchange, int socket)
 {
-    *conversation = (uct_conversation_t){.handshake.socket = socket};
-    for (int i = 0; i < UCT_GREETING_FDS; i++)
-        conversation->handshake.sent[i] = conversation->handshake.received[i] = -1;
+    *exchange = (uct_exchange_t){.handshake.socket = socket};
+    for (int i = 0; i < UCT_HANDSHAKE_FDS; i++)
+        exchange->handshake.sent[i] = exchange->handshake.received[i] = -1;
 }
 
 void uct_handshake_close(uct_handshake_t *handshake)
 {
-    if (handshake->draft)
-        handshake->draft->discard(handshake->draft);
-    handshake->draft = NULL;
+    if (handshake->prepared)
+        handshake->prepared->discard(handshake->prepared);
+    handshake->prepared = NULL;
     ucs_fd_close(&handshake->socket);
-    for (int i = 0; i < UCT_GREETING_FDS; i++) {
+    for (int i = 0; i < UCT_HANDSHAKE_FDS; i++) {
         ucs_fd_close(&handshake->sent[i]);
         ucs_fd_close(&handshake->received[i]);
     }
 }
 
-static bool is_between_workers(uct_greeting_kind_t kind)
+static bool is_between_workers(uct_handshake_kind_t kind)
 {
-    return kind >= UCT_GREETING_HELLO && kind <= UCT_GREETING_WELCOME;
+    return kind >= UCT_HANDSHAKE_HELLO && kind <= UCT_HANDSHAKE_WELCOME;
 }
 
 /* The others go to a party of which nothing is known. A client has chosen its listener. */
-static bool introduces(uct_greeting_kind_t kind)
+static bool introduces(uct_handshake_kind_t kind)
 {
-    return kind == UCT_GREETING_REQUEST || kind == UCT_GREETING_WELCOME ||
-           kind == UCT_GREETING_CALL;
+    return kind == UCT_HANDSHAKE_REQUEST || kind == UCT_HANDSHAKE_WELCOME ||
+           kind == UCT_HANDSHAKE_CONN_REQUEST;
 }
 
-int uct_greeting_say(const uct_worker_t *worker, uct_conversation_t *conversation,
-                     uct_greeting_t greeting)
+int uct_handshake_send(const uct_worker_t *worker, uct_exchange_t *exchange,
+                       uct_handshake_msg_t msg)
 {
-    uct_handshake_t *handshake = &conversation->handshake;
+    uct_handshake_t *handshake = &exchange->handshake;
     uint8_t *params = handshake->own_params.bytes;
-    memcpy(greeting.magic, magic, sizeof(magic));
-    greeting.version = UCT_WIRE_VERSION;
-    if (introduces(greeting.kind))
-        greeting.from = worker->identity;
-    greeting.params_length = handshake->own_params.length;
-    if (is_between_workers(greeting.kind))
-        greeting.proof = uct_transcript_add(&conversation->transcript, &greeting, params);
+    memcpy(msg.magic, magic, sizeof(magic));
+    msg.version = UCT_WIRE_VERSION;
+    if (introduces(msg.kind))
+        msg.from = worker->identity;
+    msg.params_length = handshake->own_params.length;
+    if (is_between_workers(msg.kind))
+        msg.proof = uct_transcript_add(&exchange->transcript, &msg, params);
 
-    struct iovec parts[] = {{&greeting, sizeof(greeting)}, {params, greeting.params_length}};
+    struct iovec parts[] = {{&msg, sizeof(msg)}, {params, msg.params_length}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = countof(parts)};
     descriptors_t descriptors = {.space = {0}};
     size_t count = 0;
-    while (count < UCT_GREETING_FDS && handshake->sent[count] >= 0)
+    while (count < UCT_HANDSHAKE_FDS && handshake->sent[count] >= 0)
         count++;
     if (count) {
         descriptors.header.cmsg_len = CMSG_LEN(count * sizeof(int));
@@ -78,9 +78,9 @@ int uct_greeting_say(const uct_worker_t *worker, uct_conversation_t *conversatio
     return error == EPIPE ? ECONNRESET : error == EAGAIN ? ENOBUFS : error;
 }
 
-void uct_greeting_refuse(int socket, int cause)
+void uct_handshake_refuse(int socket, int cause)
 {
-    uct_greeting_t refusal = {.version = UCT_WIRE_VERSION, .kind = UCT_GREETING_REFUSED};
+    uct_handshake_msg_t refusal = {.version = UCT_WIRE_VERSION, .kind = UCT_HANDSHAKE_REFUSED};
     memcpy(refusal.magic, magic, sizeof(magic));
     refusal.cause = cause;
     ucs_socket_send(socket, &refusal, sizeof(refusal));
@@ -91,7 +91,7 @@ static int keep_descriptors(uct_handshake_t *handshake, struct msghdr *message)
     const struct cmsghdr *header = CMSG_FIRSTHDR(message);
     size_t count = 0;
     if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS)
-        count = ucs_min((header->cmsg_len - CMSG_LEN(0)) / sizeof(int), UCT_GREETING_FDS);
+        count = ucs_min((header->cmsg_len - CMSG_LEN(0)) / sizeof(int), UCT_HANDSHAKE_FDS);
     int error = 0;
     for (size_t i = 0; i < count; i++) {
         int fd;
@@ -102,14 +102,14 @@ static int keep_descriptors(uct_handshake_t *handshake, struct msghdr *message)
     }
     /* The kernel drops those for which the buffer or the process has no room. */
     if (message->msg_flags & MSG_CTRUNC)
-        return count == UCT_GREETING_FDS ? EPROTO : EMFILE;
+        return count == UCT_HANDSHAKE_FDS ? EPROTO : EMFILE;
     return error;
 }
 
-/* Reads towards the end of a part that starts `start` bytes into the conversation. */
-static int hear_part(uct_conversation_t *conversation, void *part, size_t start, size_t length)
+/* Reads towards the end of a part that starts `start` bytes into the message. */
+static int receive_part(uct_exchange_t *exchange, void *part, size_t start, size_t length)
 {
-    size_t have = conversation->heard_length - start;
+    size_t have = exchange->received_length - start;
     if (have >= length)
         return 0;
     descriptors_t descriptors;
@@ -118,52 +118,51 @@ static int hear_part(uct_conversation_t *conversation, void *part, size_t start,
                              .msg_iovlen = 1,
                              .msg_control = &descriptors,
                              .msg_controllen = sizeof(descriptors)};
-    ssize_t got =
-        recvmsg(conversation->handshake.socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    ssize_t got = recvmsg(exchange->handshake.socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (got <= 0)
         return !got ? ECONNRESET : errno == EINTR ? EAGAIN : errno;
-    int error = keep_descriptors(&conversation->handshake, &message);
+    int error = keep_descriptors(&exchange->handshake, &message);
     if (error)
         return error;
-    conversation->heard_length += got;
+    exchange->received_length += got;
     return (size_t)got < rest.iov_len ? EAGAIN : 0;
 }
 
-int uct_greeting_hear(uct_conversation_t *conversation)
+int uct_handshake_recv(uct_exchange_t *exchange)
 {
-    uct_greeting_t *heard = &conversation->heard;
-    int error = hear_part(conversation, heard, 0, sizeof(*heard));
-    if (memcmp(heard->magic, magic, ucs_min(conversation->heard_length, sizeof(magic))) != 0)
+    uct_handshake_msg_t *received = &exchange->received;
+    int error = receive_part(exchange, received, 0, sizeof(*received));
+    if (memcmp(received->magic, magic, ucs_min(exchange->received_length, sizeof(magic))) != 0)
         return EPROTO;
-    if (conversation->heard_length > sizeof(magic) && heard->version != UCT_WIRE_VERSION)
+    if (exchange->received_length > sizeof(magic) && received->version != UCT_WIRE_VERSION)
         return EPROTONOSUPPORT;
-    conversation->handshake.peer = heard->from;
-    if (error || heard->params_length > UCT_PARAMS_MAX)
+    exchange->handshake.peer = received->from;
+    if (error || received->params_length > UCT_PARAMS_MAX)
         return error ?: EPROTO;
-    if (heard->kind == UCT_GREETING_REFUSED)
-        return heard->cause ? UCT_AT_PEER + heard->cause : ESTALE;
-    uct_lane_params_t *params = &conversation->handshake.peer_params;
-    params->length = heard->params_length;
-    return hear_part(conversation, params->bytes, sizeof(*heard), params->length);
+    if (received->kind == UCT_HANDSHAKE_REFUSED)
+        return received->cause ? UCT_AT_PEER + received->cause : ESTALE;
+    uct_lane_params_t *params = &exchange->handshake.peer_params;
+    params->length = received->params_length;
+    return receive_part(exchange, params->bytes, sizeof(*received), params->length);
 }
 
-int uct_greeting_verify(uct_conversation_t *conversation, uct_greeting_kind_t expected)
+int uct_handshake_verify(uct_exchange_t *exchange, uct_handshake_kind_t expected)
 {
-    const uct_greeting_t *heard = &conversation->heard;
-    ucs_siphash_t proof = uct_transcript_add(&conversation->transcript, heard,
-                                             conversation->handshake.peer_params.bytes);
-    conversation->heard_length = 0;
-    bool sound = heard->kind == expected && (introduces(expected) || !heard->params_length);
-    return sound && ucs_siphash_equal(heard->proof, proof) ? 0 : EKEYREJECTED;
+    const uct_handshake_msg_t *received = &exchange->received;
+    ucs_siphash_t proof =
+        uct_transcript_add(&exchange->transcript, received, exchange->handshake.peer_params.bytes);
+    exchange->received_length = 0;
+    bool sound = received->kind == expected && (introduces(expected) || !received->params_length);
+    return sound && ucs_siphash_equal(received->proof, proof) ? 0 : EKEYREJECTED;
 }
 
-int uct_greeting_hear_extra(uct_conversation_t *conversation, void *extra, size_t length)
+int uct_handshake_recv_extra(uct_exchange_t *exchange, void *extra, size_t length)
 {
-    return hear_part(conversation, extra,
-                     sizeof(uct_greeting_t) + conversation->heard.params_length, length);
+    return receive_part(exchange, extra,
+                        sizeof(uct_handshake_msg_t) + exchange->received.params_length, length);
 }
 
-const char *uct_greeting_failure(int error)
+const char *uct_handshake_failure(int error)
 {
     switch (error) {
     case EPROTO:
@@ -175,7 +174,7 @@ const char *uct_greeting_failure(int error)
     case EKEYREJECTED:
         return "what answers cannot prove that it is the peer";
     case ECONNRESET:
-        return "it hung up without a greeting, as a peer that is closing or runs UCX would";
+        return "it hung up without a handshake, as a peer that is closing or runs UCX would";
     case ETIMEDOUT:
         return "no answer came within WEFT_CONNECT_TIMEOUT: packets are lost on the way, or the "
                "peer is stopped, or it runs UCX";
@@ -192,7 +191,7 @@ const char *uct_greeting_failure(int error)
     return text;
 }
 
-ucs_status_t uct_greeting_status(int error)
+ucs_status_t uct_handshake_status(int error)
 {
     if (error == UCT_AT_PEER + EUSERS)
         return UCS_ERR_EXCEEDS_LIMIT;
