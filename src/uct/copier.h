@@ -31,11 +31,16 @@ typedef struct {
     bool keys_need_release;
     void (*release_key)(const uct_context_t *context, const uct_key_t *key);
 
-    /* Who should copy `length` bytes between a local buffer and the one that the key names. */
+    /* Who should copy `length` bytes between a local buffer and the one that the key names. For a
+     * list, it is asked about the first segment. */
     uct_copier_t (*who_copies)(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
                                const void *local, size_t length);
 
-    /* Returns UCS_OK if the copy is over, or UCS_INPROGRESS if copy->done will run, for which
+    /* Copies a list whose far sides all lie under one key. If the key has bounds and a segment is
+     * outside them, nothing is copied. A list of several segments starts within the call, unless
+     * the hardware's queue is full; a single segment may wait for the next progress call.
+     *
+     * Returns UCS_OK if the copy is over, or UCS_INPROGRESS if copy->done will run, for which
      * a worker that is already armed must be woken. The key is read only during the call. Any error
      * makes the protocol fall back to copying through the link, so the transport says why, once for
      * each peer. One that has staging buffers (see memory.h) also takes a copy without `done`, and

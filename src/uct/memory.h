@@ -52,9 +52,9 @@ typedef struct {
     /* It has the next three. So may a copier, to pass on memory for which it can pack no key. */
     bool has_buffers;
 
-    /* Copies between device memory (local) and a staging buffer or any host memory (far). Without
-     * copy->done it waits for the result. With it, the result is UCS_INPROGRESS or an error, and
-     * the copies of one buffer complete in the order they were started. */
+    /* Copies a list between device memory (local) and a staging buffer or any host memory (far).
+     * Without copy->done it waits for the result. With it, the result is UCS_INPROGRESS or an
+     * error, and the copies of one buffer complete in the order they were started. */
     ucs_status_t (*stage)(uct_iface_t *iface, uct_copy_t *copy);
 
     /* Gets a buffer to stage `device_memory` through, and lowers buffer->length to its size: in

@@ -48,15 +48,47 @@ typedef struct UCS_WIRE {
     uint8_t bytes[UCT_KEY_MAX];
 } uct_key_t;
 
-/* One copy between a local buffer and a far one: a peer's, or for staging, a host buffer. */
-typedef struct uct_copy {
+/* A local buffer and a far one: a peer's, or for staging, a staging buffer or host memory. */
+typedef struct {
     void *local;
     uint64_t far;
     size_t length;
+} uct_segment_t;
+
+/* A list of segments to be copied, in any order. */
+typedef struct uct_copy {
+    const uct_segment_t *segments; /* at least one, none empty; valid until the copy ends */
+    size_t count;
+    size_t length; /* of them all */
     bool outbound; /* from local to far */
+
+    /* One mapped range that holds every local side, so that one look-up serves them all. Its length
+     * is zero if none is known. */
+    const void *region;
+    size_t region_length;
+
     void (*done)(struct uct_copy *copy, ucs_status_t status);
 
     /* The transport's, while the copy is in flight. */
     ucs_list_t node;
-    uint64_t scratch[2];
+    uint64_t scratch[3];
 } uct_copy_t;
+
+static inline uct_copy_t uct_copy_of(const uct_segment_t *segment, bool outbound,
+                                     void (*done)(uct_copy_t *, ucs_status_t))
+{
+    return (uct_copy_t){segment, 1, segment->length, outbound, .done = done};
+}
+
+static inline bool uct_range_holds(uint64_t base, size_t size, uint64_t address, size_t length)
+{
+    return length <= size && address - base <= size - length;
+}
+
+static inline bool uct_copy_far_within(const uct_copy_t *copy, uint64_t base, size_t size)
+{
+    for (size_t i = 0; i < copy->count; i++)
+        if (!uct_range_holds(base, size, copy->segments[i].far, copy->segments[i].length))
+            return false;
+    return true;
+}

@@ -19,13 +19,14 @@ static bool exercise(CUdeviceptr local, const buffer_t *far, unsigned seed)
 {
     uct_key_t key;
     uint8_t host[64], *expected = pattern(sizeof(host), seed);
-    uct_copy_t copy = {(void *)local, (uintptr_t)host, sizeof(host), .outbound = true};
+    uct_segment_t segment = {(void *)local, (uintptr_t)host, sizeof(host)};
+    uct_copy_t copy = uct_copy_of(&segment, true, NULL);
     get_slices(local, far, 4);
     uct_buffer_t buffer = {.length = UCT_STAGE_SIZE};
-    if (staging_ops->memory.get_buffer(rig.staging, copy.local, &buffer) != UCS_OK)
+    if (staging_ops->memory.get_buffer(rig.staging, segment.local, &buffer) != UCS_OK)
         return false;
     staging_ops->memory.put_buffer(rig.staging, buffer.address, buffer.length);
-    bool right = pack_key(copy.local, sizeof(host), &key) == UCS_OK &&
+    bool right = pack_key(segment.local, sizeof(host), &key) == UCS_OK &&
                  staging_ops->memory.stage(rig.staging, &copy) == UCS_OK &&
                  memcmp(host, expected, sizeof(host)) == 0;
     free(expected);
@@ -220,7 +221,9 @@ static void exit_with_ifaces_open(void)
     in_peer = true;
     atexit(use_after_shutdown);
     use_gpu(0);
-    last_copy = (uct_copy_t){(void *)allocate(8, 1), (uintptr_t)host, 8, .outbound = true};
+    static uct_segment_t segment;
+    segment = (uct_segment_t){(void *)allocate(8, 1), (uintptr_t)host, 8};
+    last_copy = uct_copy_of(&segment, true, NULL);
     if (staging_ops->memory.stage(rig.staging, &last_copy) != UCS_OK)
         _exit(EXIT_FAILURE);
     exit(EXIT_SUCCESS);

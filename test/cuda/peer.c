@@ -214,7 +214,8 @@ buffer_t pose_as_peers_pieces(size_t size, unsigned seed)
 bool stages_as(CUdeviceptr device, unsigned seed)
 {
     uint8_t host[64], *expected = pattern(sizeof(host), seed);
-    uct_copy_t copy = {(void *)device, (uintptr_t)host, sizeof(host), .outbound = true};
+    uct_segment_t segment = {(void *)device, (uintptr_t)host, sizeof(host)};
+    uct_copy_t copy = uct_copy_of(&segment, true, NULL);
     bool right = staging_ops->memory.stage(rig.staging, &copy) == UCS_OK &&
                  memcmp(host, expected, sizeof(host)) == 0;
     free(expected);

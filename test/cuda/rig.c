@@ -126,12 +126,8 @@ static void record_result(uct_copy_t *copy, ucs_status_t status)
 
 uct_copy_t *job_prepare(job_t *job, CUdeviceptr local, uint64_t far, size_t length, bool outbound)
 {
-    *job = (job_t){.copy = {.local = (void *)(uintptr_t)local,
-                            .far = far,
-                            .length = length,
-                            .outbound = outbound,
-                            .done = record_result},
-                   .status = UCS_INPROGRESS};
+    *job = (job_t){{(void *)(uintptr_t)local, far, length}, .status = UCS_INPROGRESS};
+    job->copy = uct_copy_of(&job->segment, outbound, record_result);
     return &job->copy;
 }
 

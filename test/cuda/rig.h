@@ -31,6 +31,7 @@ typedef struct {
 } buffer_t;
 
 typedef struct {
+    uct_segment_t segment;
     uct_copy_t copy;
     ucs_status_t status; /* UCS_INPROGRESS until it completes */
 } job_t;

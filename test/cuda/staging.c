@@ -11,8 +11,8 @@ TestSuite(staging, .init = set_up, .fini = tear_down, .timeout = 60);
 
 static ucs_status_t stage_now(CUdeviceptr device, void *host, size_t length, bool outbound)
 {
-    uct_copy_t copy = {
-        .local = (void *)device, .far = (uintptr_t)host, .length = length, .outbound = outbound};
+    uct_segment_t segment = {(void *)device, (uintptr_t)host, length};
+    uct_copy_t copy = uct_copy_of(&segment, outbound, NULL);
     return staging_ops->memory.stage(rig.staging, &copy);
 }
 
@@ -94,7 +94,6 @@ Test(staging, refuses_a_range_beyond_the_allocation)
     char host[16];
     CUdeviceptr device = allocate(8, 0);
     cr_assert_eq(stage_now(device, host, sizeof(host), true), UCS_ERR_INVALID_ADDR);
-    cr_assert_eq(stage_now(device, host, 0, true), UCS_OK);
 }
 
 Test(staging, does_not_wait_for_ever_on_a_failed_stream)

@@ -87,12 +87,24 @@ static bool copy_piece(CUdeviceptr address, CUcontext context)
            move_bytes(piece.to, piece.from, piece.length);
 }
 
-/* Blocks run in no set order, so these run last first. */
+/* Blocks run in no set order, so the pieces go last first. */
 static void copy_pieces(work_t *work, CUcontext context)
 {
-    for (size_t block = work->length; block-- && !context->fault;)
-        if (!copy_piece(work->from + block * sizeof(uct_cuda_piece_t), context))
+    uct_cuda_run_t run;
+    memcpy(&run, work->payload, sizeof(run));
+    for (uint32_t i = run.count; i-- && !context->fault;)
+        if (!copy_piece(run.ring +
+                            (run.first + i) % UCT_CUDA_RING_PIECES * sizeof(uct_cuda_piece_t),
+                        context))
             context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+}
+
+/* What the real kernel takes for granted. */
+static bool fits_grid(const uct_cuda_run_t *run, unsigned blocks, unsigned threads)
+{
+    return run->team >= UCT_CUDA_TEAM_MIN && threads % run->team == 0 && run->share &&
+           run->share <= ucs_min(threads / 2, UCT_CUDA_SHARE_MAX) &&
+           (blocks - 1) * run->share < run->count && run->count <= UCT_CUDA_RING_PIECES;
 }
 
 static void spin(work_t *work, CUcontext context)
@@ -111,12 +123,16 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
     HOLD_LOCK;
     queue_t *queue;
     CUresult result = stream_queue(stream, &queue) ?: check_handle(function);
-    if (result || !blocks || threads < UCT_CUDA_KERNEL_THREADS_MIN || threads > THREADS_MAX ||
+    if (result || !blocks || !threads || threads > THREADS_MAX ||
         grid_y * grid_z * block_y * block_z != 1)
         return result ?: CUDA_ERROR_INVALID_VALUE;
-    work_t work = {
-        .run = copy_pieces, .pauses = 1, .from = *(CUdeviceptr *)arguments[0], .length = blocks};
-    if (kernel_of(function) == SPIN_KERNEL)
-        work = (work_t){.run = spin, .from = work.from, .length = *(uint64_t *)arguments[1]};
-    return queue_submit(queue, work, NULL, 0);
+    if (kernel_of(function) == SPIN_KERNEL) {
+        work_t work = {
+            .run = spin, .from = *(CUdeviceptr *)arguments[0], .length = *(uint64_t *)arguments[1]};
+        return queue_submit(queue, work, NULL, 0);
+    }
+    if (!fits_grid(arguments[0], blocks, threads))
+        return CUDA_ERROR_INVALID_VALUE;
+    return queue_submit(queue, (work_t){.run = copy_pieces, .pauses = 1}, arguments[0],
+                        sizeof(uct_cuda_run_t));
 }

@@ -91,16 +91,14 @@ static ucs_status_t try_copy(input_t *input)
     uct_link_t link = {.peer = victim.worker->uct.identity};
     if (!(variant & OWN_PROCESS))
         ((uct_cuda_key_t *)key.bytes)->process = ++link.peer.process;
-    uct_copy_t copy = {.local = (void *)(uintptr_t)local,
-                       .far = far[variant % KINDS] + SIZE - UINT16_MAX,
-                       .outbound = variant & OUTBOUND,
-                       .done = copied};
-    copy.length = take(input, 2);
-    copy.far += take(input, 8);
+    uct_segment_t segment = {(void *)(uintptr_t)local, far[variant % KINDS] + SIZE - UINT16_MAX,
+                             take(input, 2) ?: 1};
+    segment.far += take(input, 8);
+    uct_copy_t copy = uct_copy_of(&segment, variant & OUTBOUND, copied);
     garble(&key.length, 1 + sizeof(uct_cuda_key_t), input);
     key.length = ucs_min(key.length, UCT_KEY_MAX); /* as the protocols have checked */
 
-    iface->ops.copier.who_copies(iface, &link, &key, copy.local, copy.length);
+    iface->ops.copier.who_copies(iface, &link, &key, segment.local, copy.length);
     outcome = iface->ops.copier.copy(iface, &link, &key, &copy);
     if (outcome != UCS_INPROGRESS)
         return outcome;

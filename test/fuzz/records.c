@@ -72,6 +72,15 @@ static void deliver(void)
     memset(&next, 0, sizeof(next));
 }
 
+static void touch_segments(const uct_copy_t *copy, bool far_too)
+{
+    for (size_t i = 0; i < copy->count; i++) {
+        const uct_segment_t *segment = &copy->segments[i];
+        touch(segment->local, segment->length);
+        touch((void *)segment->far, far_too ? segment->length : 0);
+    }
+}
+
 static unsigned progress(uct_iface_t *iface)
 {
     unsigned events = 0;
@@ -84,8 +93,7 @@ static unsigned progress(uct_iface_t *iface)
         ucs_list_move(&due, &copies);
     for (; !ucs_list_empty(&due); events++) {
         uct_copy_t *copy = container_of(ucs_list_pop(&due), uct_copy_t, node);
-        touch(copy->local, copy->length);
-        touch((void *)copy->scratch[0], copy->scratch[0] ? copy->length : 0);
+        touch_segments(copy, copy->scratch[0]);
         copy->done(copy, weather.copies_fail ? UCS_ERR_IO_ERROR : UCS_OK);
     }
     return events;
@@ -138,15 +146,14 @@ static uct_copier_t copier(uct_iface_t *iface, uct_link_t *base, const uct_key_t
     return (UCT_COPIER_LOCAL + weather.copier) % (UCT_COPIER_BOTH + 1);
 }
 
-static ucs_status_t start_copy(uct_copy_t *copy, uint64_t host_buffer, bool later)
+static ucs_status_t start_copy(uct_copy_t *copy, bool far_is_ours, bool later)
 {
-    touch(copy->local, copy->length);
-    touch((void *)host_buffer, host_buffer ? copy->length : 0);
+    touch_segments(copy, far_is_ours);
     if (!later)
         return weather.copies_fail ? UCS_ERR_IO_ERROR : UCS_OK;
     ucs_list_for_each (uct_copy_t, other, &copies, node)
         CHECK(other != copy);
-    copy->scratch[0] = host_buffer;
+    copy->scratch[0] = far_is_ours;
     ucs_list_append(&copies, &copy->node);
     return UCS_INPROGRESS;
 }
@@ -155,12 +162,12 @@ static ucs_status_t copy_directly(uct_iface_t *iface, uct_link_t *base, const uc
                                   uct_copy_t *copy)
 {
     CHECK(base == link && key->length <= UCT_KEY_MAX);
-    return start_copy(copy, 0, weather.copies_later && copy->done);
+    return start_copy(copy, false, weather.copies_later && copy->done);
 }
 
 static ucs_status_t stage(uct_iface_t *iface, uct_copy_t *copy)
 {
-    return start_copy(copy, copy->far, copy->done);
+    return start_copy(copy, true, copy->done);
 }
 
 /* A relay names the transport for its peer. It gets short buffers, so that it needs many. */

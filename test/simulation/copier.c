@@ -49,8 +49,11 @@ static ucs_status_t move(const wire_t *wire, const uct_copy_t *copy)
 {
     if (wire->cut || (copier.unreliable && one_in(8)))
         return UCS_ERR_IO_ERROR;
-    void *far = (void *)(uintptr_t)copy->far;
-    memcpy(copy->outbound ? far : copy->local, copy->outbound ? copy->local : far, copy->length);
+    for (size_t i = 0; i < copy->count; i++) {
+        void *local = copy->segments[i].local, *far = (void *)(uintptr_t)copy->segments[i].far;
+        memmove(copy->outbound ? far : local, copy->outbound ? local : far,
+                copy->segments[i].length);
+    }
     return UCS_OK;
 }
 

@@ -2,13 +2,13 @@
 
 #include "ucp/context/atomic.h"
 #include "ucp/context/context.h"
+#include "uct/cma.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 
 /* How much is copied before the exporter and other importers get their turn at the gate. */
 #define TURN UCS_MIB
@@ -20,21 +20,13 @@ enum {
 
 static const char unmapped[] = "its owner has unmapped it";
 
-/* Returns zero or an errno. The kernel stops early only at a page that it cannot reach. */
+/* Returns zero or an errno. */
 static int copy_by_kernel(const ucp_import_t *import, uint64_t address, void *host, size_t length,
                           bool writing)
 {
-    pid_t exporter = import->packed.gate.pid;
-    for (size_t done = 0; done < length;) {
-        struct iovec near = {(char *)host + done, length - done};
-        struct iovec far = {(void *)(uintptr_t)(address + done), near.iov_len};
-        ssize_t moved = writing ? process_vm_writev(exporter, &near, 1, &far, 1, 0)
-                                : process_vm_readv(exporter, &near, 1, &far, 1, 0);
-        if (moved <= 0)
-            return moved ? errno : EFAULT;
-        done += moved;
-    }
-    return 0;
+    uct_segment_t segment = {host, address, length};
+    uct_copy_t copy = uct_copy_of(&segment, writing, NULL);
+    return uct_cma_copy(import->packed.gate.pid, &copy, NULL);
 }
 
 /* Opening */

@@ -209,8 +209,8 @@ static ucs_status_t copy_piece(const ucp_data_t *data, ucp_worker_t *worker, ucp
         return UCS_OK;
     }
     uct_iface_t *stager = ucp_stager(worker, data->memory);
-    uct_copy_t copy = {
-        .local = piece, .far = (uintptr_t)host, .length = length, .outbound = packing};
+    uct_segment_t segment = {piece, (uintptr_t)host, length};
+    uct_copy_t copy = uct_copy_of(&segment, packing, NULL);
     return stager ? stager->ops.memory.stage(stager, &copy) : UCS_ERR_UNSUPPORTED;
 }
 

@@ -63,7 +63,7 @@ static void copy_ended(uct_copy_t *copy, ucs_status_t status)
     /* What was read while its owner unmapped it may be anything. */
     const ucp_rkey_t *rkey = transfer->request->rkey;
     if (transfer->status == UCS_OK && !transfer->sending && !ucp_rkey_is_live(rkey))
-        transfer->status = ucp_rkey_refusal(rkey, copy->far, 0, "get");
+        transfer->status = ucp_rkey_refusal(rkey, copy->segments->far, 0, "get");
     /* Our mapping keeps a dead peer's device memory alive, so the copy proves nothing of the peer.
      */
     ucp_ep_t *ep = transfer->request->ep;
@@ -101,11 +101,8 @@ static void move(ucp_transfer_t *transfer)
         return;
     }
     ucp_trace(request, "copies directly, by %s", uct_transports[iface->id]->name);
-    transfer->copy = (uct_copy_t){.local = data->buffer,
-                                  .far = request->atomic.access.address,
-                                  .length = data->length,
-                                  .outbound = transfer->sending,
-                                  .done = copy_ended};
+    transfer->segment = (uct_segment_t){data->buffer, request->atomic.access.address, data->length};
+    transfer->copy = uct_copy_of(&transfer->segment, transfer->sending, copy_ended);
     ucs_status_t status = iface->ops.copier.copy(iface, peer->link, key, &transfer->copy);
     transfer->copying = true;
     if (status != UCS_INPROGRESS)

@@ -120,13 +120,12 @@ static ucs_status_t copy_with_loan(ucp_peer_t *peer, const ucp_region_t *region,
                                    const ucp_access_loan_t *piece)
 {
     const uct_key_t *key = &piece->loan.key;
-    uct_copy_t copy = {.local = (void *)(uintptr_t)piece->access.address,
-                       .far = piece->loan.far,
-                       .length = piece->loan.length,
-                       .outbound = !piece->put};
+    uct_segment_t segment = {(void *)(uintptr_t)piece->access.address, piece->loan.far,
+                             piece->loan.length};
+    uct_copy_t copy = uct_copy_of(&segment, !piece->put, NULL);
     uct_iface_t *direct = ucp_peer_direct(peer, region->type);
     if (!direct || !direct->ops.memory.has_buffers || key->transport != direct->id ||
-        direct->ops.copier.who_copies(direct, peer->link, key, copy.local, copy.length) ==
+        direct->ops.copier.who_copies(direct, peer->link, key, segment.local, copy.length) ==
             UCT_COPIER_NONE)
         return UCS_ERR_UNREACHABLE;
     return direct->ops.copier.copy(direct, peer->link, key, &copy);

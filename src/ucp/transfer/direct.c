@@ -94,11 +94,10 @@ void ucp_direct_step(ucp_transfer_t *transfer)
     size_t offset, copied = 0;
     for (; copied < UCP_BYTES_PER_STEP && next_chunk(transfer, &offset);
          copied += transfer->chunk) {
-        transfer->copy = (uct_copy_t){.local = (char *)transfer->request->data.buffer + offset,
-                                      .far = transfer->far_address + offset,
-                                      .length = ucs_min(transfer->chunk, transfer->length - offset),
-                                      .outbound = transfer->sending,
-                                      .done = copy_ended};
+        transfer->segment = (uct_segment_t){(char *)transfer->request->data.buffer + offset,
+                                            transfer->far_address + offset,
+                                            ucs_min(transfer->chunk, transfer->length - offset)};
+        transfer->copy = uct_copy_of(&transfer->segment, transfer->sending, copy_ended);
         uct_iface_t *iface = transfer->iface;
         ucp_trace(transfer->request, "copies %zu bytes directly, by %s", transfer->copy.length,
                   uct_transports[iface->id]->name);

@@ -20,6 +20,7 @@ typedef struct {
     bool pooled; /* the buffer is the stager's, and not from the heap */
     void *buffer;
     uct_record_t record;
+    uct_segment_t segment;
     uct_copy_t copy;
     char header[sizeof(ucp_access_t)];
 } chunk_t;
@@ -66,11 +67,9 @@ static bool borrow(chunk_t *chunk, size_t offset, size_t length,
     uct_buffer_t buffer = {.length = length};
     chunk->pooled = stager->ops.memory.get_buffer(stager, data->buffer, &buffer) == UCS_OK;
     chunk->buffer = chunk->pooled ? buffer.address : malloc(length);
-    chunk->copy = (uct_copy_t){.local = (char *)data->buffer + offset,
-                               .far = (uintptr_t)chunk->buffer,
-                               .length = length,
-                               .outbound = transfer->sending,
-                               .done = done};
+    chunk->segment =
+        (uct_segment_t){(char *)data->buffer + offset, (uintptr_t)chunk->buffer, length};
+    chunk->copy = uct_copy_of(&chunk->segment, transfer->sending, done);
     return chunk->buffer;
 }
 

@@ -40,6 +40,7 @@ typedef struct {
     ucp_transfer_t *transfer;
     loan_state_t state;
     size_t offset;
+    uct_segment_t segment;
     uct_copy_t copy;
     uct_buffer_t buffer; /* the lender's only */
 } loan_t;
@@ -125,11 +126,9 @@ static void stage(loan_t *loan)
 {
     uct_iface_t *lender = loan->transfer->lender;
     set_state(loan, LOAN_COPYING);
-    loan->copy = (uct_copy_t){.local = place_of(loan),
-                              .far = (uintptr_t)loan->buffer.address,
-                              .length = loan->buffer.length,
-                              .outbound = loan->transfer->sending,
-                              .done = staged};
+    loan->segment =
+        (uct_segment_t){place_of(loan), (uintptr_t)loan->buffer.address, loan->buffer.length};
+    loan->copy = uct_copy_of(&loan->segment, loan->transfer->sending, staged);
     ucs_status_t status = lender->ops.memory.stage(lender, &loan->copy);
     if (status != UCS_INPROGRESS)
         staged(&loan->copy, status);
@@ -158,11 +157,9 @@ static void carry(loan_t *loan)
     ucp_transfer_t *transfer = loan->transfer;
     uct_iface_t *direct = ucp_peer_direct(transfer->peer, UCS_MEMORY_TYPE_HOST);
     set_state(loan, LOAN_COPYING);
-    loan->copy = (uct_copy_t){.local = loan->buffer.address,
-                              .far = transfer->far_address + loan->offset,
-                              .length = loan->buffer.length,
-                              .outbound = transfer->sending,
-                              .done = carried_by_us};
+    loan->segment = (uct_segment_t){loan->buffer.address, transfer->far_address + loan->offset,
+                                    loan->buffer.length};
+    loan->copy = uct_copy_of(&loan->segment, transfer->sending, carried_by_us);
     ucs_status_t status =
         transfer->sending || ucp_claim_is_open(transfer)
             ? direct->ops.copier.copy(direct, transfer->peer->link, &transfer->key, &loan->copy)
@@ -422,14 +419,12 @@ static ucs_status_t copy_on_device(ucp_transfer_t *transfer, const ucp_loan_t *h
     loan_t *loan = loan_new(transfer, header->offset);
     if (!loan)
         return UCS_ERR_NO_MEMORY;
-    loan->copy = (uct_copy_t){.local = place_of(loan),
-                              .far = header->far,
-                              .length = header->length,
-                              .done = copied_on_device};
+    loan->segment = (uct_segment_t){place_of(loan), header->far, header->length};
+    loan->copy = uct_copy_of(&loan->segment, false, copied_on_device);
     uct_iface_t *direct = transfer->iface;
     uct_link_t *link = transfer->peer->link;
     ucs_status_t status = UCS_ERR_UNREACHABLE;
-    if (direct->ops.copier.who_copies(direct, link, &header->key, loan->copy.local,
+    if (direct->ops.copier.who_copies(direct, link, &header->key, loan->segment.local,
                                       header->length) != UCT_COPIER_NONE)
         status = direct->ops.copier.copy(direct, link, &header->key, &loan->copy);
     if (status != UCS_INPROGRESS)

@@ -119,6 +119,7 @@ struct ucp_transfer {
 
     /* Not cleared at the start. */
     char header[sizeof(ucp_access_t)];
+    uct_segment_t segment;
     uct_copy_t copy;
     uct_key_t key, own_key;
 };

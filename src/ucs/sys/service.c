@@ -3,11 +3,11 @@
 #include "ucs/clock.h"
 #include "ucs/log/log.h"
 #include "ucs/sys/fd.h"
+#include "ucs/sys/thread.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -174,15 +174,8 @@ static int open_descriptors(void)
 
 static int start_thread(void)
 {
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
     stopping = false;
-    int error = pthread_create(&thread, NULL, serve, NULL);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (!error)
-        pthread_setname_np(thread, "weft-service");
-    return error == EAGAIN ? UCS_ETHREADS : error;
+    return ucs_thread_start(&thread, "weft-service", serve, NULL);
 }
 
 static void close_descriptors(void)

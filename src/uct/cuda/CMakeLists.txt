@@ -4,10 +4,10 @@ set(ipc ${CMAKE_CURRENT_SOURCE_DIR}/../cuda_ipc)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/module.map)
 
 add_library(weft_cuda MODULE
-    alarm.c allocation.c context.c driver.c gate.c gpus.c iface.c kernel.c memops.c pinned.c
-    stream.c ../cuda_copy/buffers.c ../cuda_copy/cuda_copy.c ../cuda_copy/exposure.c
+    alarm.c allocation.c batch.c context.c driver.c gate.c gpus.c iface.c kernel.c memops.c
+    pinned.c stream.c ../cuda_copy/buffers.c ../cuda_copy/cuda_copy.c ../cuda_copy/exposure.c
     ../cuda_copy/markers.c
-    ${ipc}/batch.c ${ipc}/cuda_ipc.c ${ipc}/fd_client.c ${ipc}/fd_server.c ${ipc}/imports.c
+    ${ipc}/cuda_ipc.c ${ipc}/fd_client.c ${ipc}/fd_server.c ${ipc}/imports.c
     ${ipc}/key.c ${ipc}/mapping.c ${ipc}/opener.c ${ipc}/span.c ${ipc}/staging_pool.c
     ${ipc}/sweeper.c)
 target_include_directories(weft_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -51,7 +51,7 @@ static CUresult describe(CUdeviceptr pointer, size_t length, uct_cuda_allocation
     CUresult result = cuPointerGetAttributes(countof(attributes), attributes, values, pointer);
     if (unlikely(result))
         return result;
-    if (unlikely(!found->id || !uct_cuda_range_holds(found->base, found->size, pointer, length)))
+    if (unlikely(!found->id || !uct_range_holds(found->base, found->size, pointer, length)))
         return CUDA_ERROR_INVALID_VALUE;
     found->exportable = exportable;
     bool owned = found->context; /* other memory can outlive the context that we find for it */
@@ -71,7 +71,7 @@ CUresult uct_cuda_allocation_of(const void *address, size_t length, uct_cuda_all
 {
     CUdeviceptr pointer = (uintptr_t)address;
     *found = recent;
-    if (found->id && uct_cuda_range_holds(found->base, found->size, pointer, length) &&
+    if (found->id && uct_range_holds(found->base, found->size, pointer, length) &&
         uct_cuda_allocation_id(pointer) == found->id)
         return CUDA_SUCCESS;
     return describe(pointer, length, found);

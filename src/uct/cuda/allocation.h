@@ -3,6 +3,7 @@
 #pragma once
 
 #include "uct/cuda/driver.h"
+#include "uct/types.h"
 
 typedef struct {
     unsigned long long id; /* never reused in a process, unlike the address */
@@ -13,11 +14,6 @@ typedef struct {
     CUcontext context;
     unsigned long long context_id; /* never reused, unlike the handle */
 } uct_cuda_allocation_t;
-
-static inline bool uct_cuda_range_holds(uint64_t base, size_t size, uint64_t address, size_t length)
-{
-    return length <= size && address - base <= size - length;
-}
 
 /* Finds the allocation that holds all of a buffer, or fails with CUDA_ERROR_INVALID_VALUE. Its
  * context is then prepared, and a cudaMemcpy or cudaMemset of it that has returned has finished. */

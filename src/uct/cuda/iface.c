@@ -17,13 +17,11 @@ static void stop_polling(uct_cuda_iface_t *iface)
     uct_iface_poll(&iface->super, false);
 }
 
-static void abandon(uct_cuda_iface_t *iface, ucs_list_t *copies)
+static void retire(uct_cuda_iface_t *iface, uct_copy_t *copy)
 {
-    ucs_list_for_each (uct_copy_t, copy, copies, node) {
-        ucs_list_remove(&copy->node);
-        if (iface->retire)
-            iface->retire(iface, copy);
-    }
+    ucs_list_remove(&copy->node);
+    if (iface->retire)
+        iface->retire(iface, copy);
 }
 
 void uct_cuda_iface_cleanup(uct_cuda_iface_t *iface)
@@ -33,14 +31,16 @@ void uct_cuda_iface_cleanup(uct_cuda_iface_t *iface)
         ucs_list_move(&queued, &stream->queued);
         ucs_list_move(&flying, &stream->flying);
         uct_cuda_stream_destroy(stream);
-        abandon(iface, &queued);
-        abandon(iface, &flying);
+        ucs_list_for_each (uct_copy_t, copy, &queued, node)
+            retire(iface, copy);
+        ucs_list_for_each (uct_copy_t, copy, &flying, node)
+            retire(iface, copy);
     }
     stop_polling(iface);
 }
 
-CUresult uct_cuda_iface_stream(uct_cuda_iface_t *iface, const uct_cuda_allocation_t *memory,
-                               uct_cuda_stream_t **stream)
+static CUresult stream_for(uct_cuda_iface_t *iface, const uct_cuda_allocation_t *memory,
+                           uct_cuda_stream_t **stream)
 {
     ucs_list_for_each (uct_cuda_stream_t, known, &iface->streams, node) {
         if (likely(known->context_id == memory->context_id)) {
@@ -54,12 +54,64 @@ CUresult uct_cuda_iface_stream(uct_cuda_iface_t *iface, const uct_cuda_allocatio
     return result;
 }
 
-void uct_cuda_iface_complete(uct_cuda_iface_t *iface, uct_copy_t *copy, ucs_status_t status)
+static bool holds(const uct_cuda_allocation_t *memory, const uct_segment_t *segment)
 {
-    ucs_list_remove(&copy->node);
-    if (iface->retire)
-        iface->retire(iface, copy);
-    copy->done(copy, status);
+    return uct_range_holds(memory->base, memory->size, (uintptr_t)segment->local, segment->length);
+}
+
+/* A list may alternate between a few allocations, such as a layer's keys and its values. */
+static CUresult check_others(const uct_cuda_allocation_t *first, const uct_copy_t *copy,
+                             unsigned *route)
+{
+    uct_cuda_allocation_t seen[8];
+    seen[0] = *first;
+    for (size_t i = 1, found = 1, last = 0; i < copy->count; i++) {
+        const uct_segment_t *segment = &copy->segments[i];
+        if (likely(holds(&seen[last], segment)))
+            continue;
+        size_t known = ucs_min(found, countof(seen));
+        for (last = 0; last < known && !holds(&seen[last], segment);)
+            last++;
+        if (last < known)
+            continue;
+        last = found++ % countof(seen);
+        CUresult result = uct_cuda_allocation_of(segment->local, segment->length, &seen[last]);
+        if (result)
+            return result;
+        if (seen[last].context_id != first->context_id)
+            *route |= UCT_CUDA_UNMAPPED;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult uct_cuda_iface_locate(uct_cuda_iface_t *iface, const uct_copy_t *copy,
+                               uct_cuda_stream_t **stream, unsigned *route)
+{
+    const uct_segment_t *first = copy->segments;
+    CUresult result = CUDA_SUCCESS;
+    *stream = iface->recent_stream;
+    iface->recent_stream = NULL;
+    if (!*stream || !holds(&iface->recent, first))
+        result = uct_cuda_allocation_of(first->local, first->length, &iface->recent)
+                     ?: stream_for(iface, &iface->recent, stream);
+    return result || copy->count == 1 ? result : check_others(&iface->recent, copy, route);
+}
+
+ucs_status_t uct_cuda_iface_start(uct_cuda_iface_t *iface, uct_cuda_stream_t *stream,
+                                  uct_copy_t *copy, unsigned route, uint64_t shift)
+{
+    uct_cuda_batch_add(stream, copy, route, shift);
+    if (!copy->done) {
+        ucs_status_t status = uct_cuda_batch_finish(stream, copy);
+        retire(iface, copy);
+        return status;
+    }
+    if (copy->count > 1 || route & UCT_CUDA_FAR_ON_HOST)
+        uct_cuda_batch_launch(stream);
+    else
+        iface->recent_stream = stream;
+    uct_cuda_iface_wake(iface);
+    return UCS_INPROGRESS;
 }
 
 static unsigned land(uct_cuda_iface_t *iface, uct_cuda_stream_t *stream)
@@ -73,7 +125,8 @@ static unsigned land(uct_cuda_iface_t *iface, uct_cuda_stream_t *stream)
             (int32_t)(ticket - last) > 0 ? UCS_INPROGRESS : uct_cuda_stream_poll(stream, ticket);
         if (status == UCS_INPROGRESS)
             break;
-        uct_cuda_iface_complete(iface, copy, status);
+        retire(iface, copy);
+        copy->done(copy, status ?: (ucs_status_t)copy->scratch[UCT_CUDA_STATUS]);
     }
     return landed;
 }
@@ -90,8 +143,13 @@ unsigned uct_cuda_iface_progress(uct_iface_t *super)
 {
     uct_cuda_iface_t *iface = container_of(super, uct_cuda_iface_t, super);
     unsigned events = 0;
-    ucs_list_for_each (uct_cuda_stream_t, stream, &iface->streams, node)
+    ucs_list_for_each (uct_cuda_stream_t, stream, &iface->streams, node) {
+        if (!ucs_list_empty(&stream->queued) && uct_cuda_batch_due(stream)) {
+            iface->recent_stream = NULL;
+            uct_cuda_batch_launch(stream);
+        }
         events += land(iface, stream);
+    }
     if (!iface->keep_polling && !has_work(iface))
         stop_polling(iface);
     return events;

@@ -1,13 +1,18 @@
 /* What the two CUDA transports' ifaces share: their streams, and seeing copies through them. */
 #pragma once
 
-#include "uct/cuda/stream.h"
+#include "uct/cuda/batch.h"
 
 typedef struct uct_cuda_iface {
     uct_iface_t super;
     ucs_list_t streams;
     bool polled;
     bool keep_polling; /* the transport has work that is on no stream */
+
+    /* Where the last copy began. An allocation cannot be freed under a copy, so while that one is
+     * queued, `recent_stream` is set and other slices need no driver call. */
+    uct_cuda_allocation_t recent;
+    uct_cuda_stream_t *recent_stream;
 
     /* If not null, runs when the GPU has done with a copy, before its owner hears. */
     void (*retire)(struct uct_cuda_iface *iface, uct_copy_t *copy);
@@ -19,9 +24,15 @@ void uct_cuda_iface_init(uct_cuda_iface_t *iface);
 /* Waits for the copies that have started, and completes none. */
 void uct_cuda_iface_cleanup(uct_cuda_iface_t *iface);
 
-/* The stream for an allocation's context, made on first need. */
-CUresult uct_cuda_iface_stream(uct_cuda_iface_t *iface, const uct_cuda_allocation_t *memory,
-                               uct_cuda_stream_t **stream);
+/* Checks a copy's local sides, and finds the stream for the first, whose allocation it leaves in
+ * iface->recent. It adds UCT_CUDA_UNMAPPED to `route` if another is in some other context. */
+CUresult uct_cuda_iface_locate(uct_cuda_iface_t *iface, const uct_copy_t *copy,
+                               uct_cuda_stream_t **stream, unsigned *route);
+
+/* Queues a copy as uct_cuda_batch_add() does, and without copy->done waits for it. Only a single
+ * segment between GPU buffers is left for the next progress call, as more may come meanwhile. */
+ucs_status_t uct_cuda_iface_start(uct_cuda_iface_t *iface, uct_cuda_stream_t *stream,
+                                  uct_copy_t *copy, unsigned route, uint64_t shift);
 
 /* Says that a stream has a new copy, which no alarm of a sleeping worker covers. */
 static inline void uct_cuda_iface_wake(uct_cuda_iface_t *iface)
@@ -30,9 +41,6 @@ static inline void uct_cuda_iface_wake(uct_cuda_iface_t *iface)
         uct_iface_poll(&iface->super, true);
     iface->polled = true;
 }
-
-/* Takes a copy off its list and tells its owner, who must find the thread's context as it was. */
-void uct_cuda_iface_complete(uct_cuda_iface_t *iface, uct_copy_t *copy, ucs_status_t status);
 
 unsigned uct_cuda_iface_progress(uct_iface_t *super);
 bool uct_cuda_iface_arm(uct_iface_t *super);

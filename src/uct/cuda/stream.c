@@ -65,16 +65,16 @@ void uct_cuda_stream_destroy(uct_cuda_stream_t *stream)
     free(stream);
 }
 
-uint32_t uct_cuda_stream_issue(uct_cuda_stream_t *stream)
+void uct_cuda_stream_issue(uct_cuda_stream_t *stream, uint32_t steps)
 {
     CUdeviceptr passed = stream->pinned.device + offsetof(uct_cuda_board_t, passed);
+    stream->issued += steps;
     /* By default the write is fenced: whoever sees it also sees the data, on any stream. */
-    stream->unmarked = cuStreamWriteValue32(stream->handle, passed, ++stream->issued,
+    stream->unmarked = cuStreamWriteValue32(stream->handle, passed, stream->issued,
                                             CU_STREAM_WRITE_VALUE_DEFAULT) != CUDA_SUCCESS;
     stream->patience = stream->unmarked ? 0 : PATIENCE;
     stream->issued_at = ucs_now();
     stream->status = UCS_OK; /* the stream took new work, which an old failure must not end early */
-    return stream->issued;
 }
 
 void uct_cuda_stream_examine(uct_cuda_stream_t *stream)

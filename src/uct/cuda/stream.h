@@ -4,6 +4,7 @@
 
 #include "uct/cuda/allocation.h"
 #include "uct/cuda/gate.h"
+#include "uct/cuda/piece.h"
 #include "uct/cuda/pinned.h"
 #include "uct/worker.h"
 
@@ -11,9 +12,15 @@
 
 /* The part of a stream that the GPU reads and writes. */
 typedef struct {
-    char workspace[UCT_CUDA_WORKSPACE_SIZE]; /* the transport's */
+    uct_cuda_piece_t ring[UCT_CUDA_RING_PIECES]; /* a ticket is also a place here */
+    char workspace[UCT_CUDA_WORKSPACE_SIZE];     /* the transport's */
     _Atomic uint32_t passed;
 } uct_cuda_board_t;
+
+/* A place in a list of segments. */
+typedef struct {
+    size_t segment, offset;
+} uct_cuda_cursor_t;
 
 typedef struct {
     ucs_list_t node; /* in the iface's streams */
@@ -31,9 +38,9 @@ typedef struct {
     bool unmarked;      /* the stream refused to write a ticket, so only asking will do */
     ucs_status_t status;
 
-    /* cuda_ipc's: see batch.c. */
-    CUfunction kernel; /* null if the context has none */
-    unsigned pieces_used;
+    /* See batch.c. */
+    CUfunction kernel;                  /* null if the context has none */
+    uct_cuda_cursor_t cursor;           /* how much of the first queued copy has started */
     unsigned gathered, gathered_before; /* since the last launch: now, and at the last look */
     uint64_t gather_until;
 
@@ -43,9 +50,13 @@ typedef struct {
     atomic_bool alarm_set;
 } uct_cuda_stream_t;
 
-/* How a stream uses uct_copy_t.scratch. The other word is the transport's. */
+/* The words of uct_copy_t.scratch. */
 enum {
-    UCT_CUDA_TICKET = 0
+    UCT_CUDA_ROUTE = 0, /* while it is queued: see batch.h */
+    UCT_CUDA_SHIFT = 1,
+    UCT_CUDA_TICKET = 0, /* once it is flying */
+    UCT_CUDA_STATUS = 1, /* an error, if it could not be started */
+    UCT_CUDA_OWN = 2     /* the transport's */
 };
 
 CUresult uct_cuda_stream_create(uct_worker_t *worker, const uct_cuda_allocation_t *memory,
@@ -54,15 +65,8 @@ CUresult uct_cuda_stream_create(uct_worker_t *worker, const uct_cuda_allocation_
 /* Waits for the stream. Copies that are still on the lists are left as they are. */
 void uct_cuda_stream_destroy(uct_cuda_stream_t *stream);
 
-/* Puts a copy, whose work is on the stream, under the next ticket. */
-static inline void uct_cuda_stream_fly(uct_cuda_stream_t *stream, uct_copy_t *copy)
-{
-    copy->scratch[UCT_CUDA_TICKET] = stream->issued + 1;
-    ucs_list_append(&stream->flying, &copy->node);
-}
-
-/* Closes the work so far with a ticket, and returns it. The stream's context must be current. */
-uint32_t uct_cuda_stream_issue(uct_cuda_stream_t *stream);
+/* Closes the work so far with a ticket, `steps` after the last. The context must be current. */
+void uct_cuda_stream_issue(uct_cuda_stream_t *stream, uint32_t steps);
 
 /* Asks the driver whether the stream has drained, or has failed and will never pass a ticket. */
 void uct_cuda_stream_examine(uct_cuda_stream_t *stream);
@@ -83,13 +87,4 @@ static inline ucs_status_t uct_cuda_stream_poll(uct_cuda_stream_t *stream, uint3
     if (unlikely(!stream->patience--))
         uct_cuda_stream_examine(stream);
     return UCS_INPROGRESS;
-}
-
-/* Waits for the work under the last ticket. */
-static inline ucs_status_t uct_cuda_stream_await(uct_cuda_stream_t *stream)
-{
-    ucs_status_t status;
-    while ((status = uct_cuda_stream_poll(stream, stream->issued)) == UCS_INPROGRESS)
-        continue;
-    return status;
 }

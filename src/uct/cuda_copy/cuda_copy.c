@@ -9,6 +9,10 @@
 
 #include "ucs/log/log.h"
 
+enum {
+    BOUNCED_MAX = 512 /* segments at once */
+};
+
 typedef struct {
     uct_cuda_iface_t cuda;
     uct_cuda_buffers_t buffers;
@@ -41,64 +45,96 @@ static void close_iface(uct_iface_t *super)
     uct_cuda_buffers_destroy(&iface->buffers);
 }
 
-/* Starts a copy with `host` in place of its far buffer, under a ticket of its own. */
-static ucs_status_t start(uct_cuda_stream_t *stream, uct_copy_t *copy, void *host)
+/* Whether the far sides all lie in one range of pinned memory, which kernels see `shift` on. */
+static bool is_pinned(const uct_cuda_stream_t *stream, const uct_copy_t *copy, uint64_t *shift)
 {
-    uct_cuda_gate_pass(stream->gate);
+    static CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+                                               CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                               CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    uint64_t host = copy->segments->far, device = 0, base = 0, size = 0;
     uct_cuda_visit_t visit;
-    CUresult result = uct_cuda_enter(stream->pinned.context, &visit);
-    if (likely(!result)) {
-        CUdeviceptr device = (uintptr_t)copy->local;
-        result = copy->outbound ? cuMemcpyDtoHAsync(host, device, copy->length, stream->handle)
-                                : cuMemcpyHtoDAsync(device, host, copy->length, stream->handle);
-        if (likely(!result)) {
-            if (copy->done)
-                uct_cuda_stream_fly(stream, copy);
-            uct_cuda_stream_issue(stream);
-        }
-        uct_cuda_leave(&visit);
-    }
-    return result ? uct_cuda_fail("copy between the GPU and the host", result) : UCS_INPROGRESS;
+    if (uct_cuda_enter(stream->pinned.context, &visit))
+        return false;
+    CUresult result = cuPointerGetAttributes(countof(attributes), attributes,
+                                             (void *[]){&device, &base, &size}, host);
+    uct_cuda_leave(&visit);
+    *shift = device - host;
+    return !result && device && uct_copy_far_within(copy, base, size);
 }
 
-static ucs_status_t copy_and_wait(uct_cuda_stream_t *stream, uct_copy_t *copy)
+/* Copies `count` segments that fit the stream's workspace by way of it, and waits. */
+static ucs_status_t bounce_some(uct_cuda_stream_t *stream, const uct_segment_t *segments,
+                                size_t count, bool outbound, unsigned route)
 {
-    /* For a short copy, a detour through pinned memory beats the driver's own staging. */
-    void *far = (void *)(uintptr_t)copy->far, *workspace = stream->board->workspace;
-    bool detour = copy->length <= UCT_CUDA_WORKSPACE_SIZE;
-    if (detour && !copy->outbound)
-        ucs_copy(workspace, far, copy->length);
+    uct_segment_t detours[count];
+    uct_copy_t copy = {detours, count, .outbound = outbound};
+    for (size_t i = 0, used = 0; i < count; used += ucs_round_up(segments[i++].length, 16)) {
+        char *place = stream->board->workspace + used;
+        detours[i] = (uct_segment_t){segments[i].local, (uintptr_t)place, segments[i].length};
+        copy.length += segments[i].length;
+        if (!outbound)
+            ucs_copy(place, (void *)(uintptr_t)segments[i].far, segments[i].length);
+    }
+    uct_cuda_batch_add(stream, &copy, route, stream->pinned.device - (uintptr_t)stream->board);
+    ucs_status_t status = uct_cuda_batch_finish(stream, &copy);
+    for (size_t i = 0; i < count && outbound && status == UCS_OK; i++)
+        ucs_copy((void *)(uintptr_t)segments[i].far, (void *)(uintptr_t)detours[i].far,
+                 segments[i].length);
+    return status;
+}
 
-    ucs_status_t status = start(stream, copy, detour ? workspace : far);
-    if (status == UCS_INPROGRESS)
-        status = uct_cuda_stream_await(stream);
-
-    if (detour && copy->outbound && status == UCS_OK)
-        ucs_copy(far, workspace, copy->length);
+/* For pageable memory. A detour through pinned memory beats the driver's own staging, except for
+ * segments that are too long for it. */
+static ucs_status_t bounce(uct_cuda_stream_t *stream, const uct_copy_t *copy, unsigned route)
+{
+    ucs_status_t status = UCS_OK;
+    const uct_segment_t *next = copy->segments, *end = next + copy->count;
+    while (next < end && status == UCS_OK) {
+        size_t count = 0;
+        for (size_t used = 0; next + count < end && count < BOUNCED_MAX &&
+                              next[count].length <= UCT_CUDA_WORKSPACE_SIZE - used;)
+            used += ucs_round_up(next[count++].length, 16);
+        if (count) {
+            status = bounce_some(stream, next, count, copy->outbound, route);
+        } else {
+            uct_copy_t whole = uct_copy_of(next, copy->outbound, NULL);
+            uct_cuda_batch_add(stream, &whole, route | UCT_CUDA_UNMAPPED, 0);
+            status = uct_cuda_batch_finish(stream, &whole);
+        }
+        next += ucs_max(count, 1);
+    }
     return status;
 }
 
 static ucs_status_t stage(uct_iface_t *super, uct_copy_t *copy)
 {
-    if (unlikely(!copy->length && !copy->done))
-        return UCS_OK;
-
     uct_cuda_iface_t *iface = &iface_of(super)->cuda;
-    uct_cuda_allocation_t memory;
     uct_cuda_stream_t *stream;
-    CUresult result = uct_cuda_allocation_of(copy->local, copy->length, &memory);
+    unsigned route = UCT_CUDA_FAR_ON_HOST;
+    CUresult result = uct_cuda_iface_locate(iface, copy, &stream, &route);
     if (unlikely(result == CUDA_ERROR_INVALID_VALUE)) {
-        ucs_error("the %zu bytes at %p are not within one GPU allocation", copy->length,
-                  copy->local);
+        ucs_error("the %zu bytes at %p%s are not within one GPU allocation", copy->segments->length,
+                  copy->segments->local, copy->count > 1 ? ", or others in their list," : "");
         return UCS_ERR_INVALID_ADDR;
     }
-    if (unlikely(result || (result = uct_cuda_iface_stream(iface, &memory, &stream))))
+    if (unlikely(result))
         return uct_cuda_fail("prepare to copy GPU memory", result);
-    if (!copy->done)
-        return copy_and_wait(stream, copy);
 
+    uint64_t shift;
+    if (copy->count > 1 && is_pinned(stream, copy, &shift))
+        return uct_cuda_iface_start(iface, stream, copy, route, shift);
+    if (copy->count == 1 && copy->done)
+        return uct_cuda_iface_start(iface, stream, copy, route | UCT_CUDA_UNMAPPED, 0);
+
+    ucs_status_t status = bounce(stream, copy, route);
+    if (status != UCS_OK || !copy->done)
+        return status;
+    /* It is over, but only progress may say so. */
+    copy->scratch[UCT_CUDA_TICKET] = stream->issued;
+    copy->scratch[UCT_CUDA_STATUS] = UCS_OK;
+    ucs_list_append(&stream->flying, &copy->node);
     uct_cuda_iface_wake(iface);
-    return start(stream, copy, (void *)(uintptr_t)copy->far);
+    return UCS_INPROGRESS;
 }
 
 static ucs_status_t get_buffer(uct_iface_t *iface, const void *device_memory, uct_buffer_t *buffer)

@@ -4,10 +4,11 @@
 
 #include <pthread.h>
 
-/* The words of uct_copy_t.scratch. Its `local` is the set that it belongs to. */
+/* The words of uct_copy_t.scratch. */
 enum {
     NUMBER,
-    RESULT
+    RESULT,
+    OWNER /* the set that it belongs to */
 };
 
 /* Never held across a driver call, since the driver's own thread takes it. */
@@ -28,7 +29,7 @@ static void pass(CUstream stream, CUresult result, void *number)
     ucs_list_for_each (uct_copy_t, marker, &waiting, node) {
         if (marker->scratch[NUMBER] != (uintptr_t)number)
             continue;
-        uct_cuda_markers_t *markers = marker->local;
+        uct_cuda_markers_t *markers = (uct_cuda_markers_t *)(uintptr_t)marker->scratch[OWNER];
         marker->scratch[RESULT] = result;
         ucs_list_remove(&marker->node);
         ucs_list_append(&markers->passed, &marker->node);
@@ -56,7 +57,7 @@ static ucs_status_t set_marker(uct_cuda_markers_t *markers, CUstream stream, uct
     if (result && result != CUDA_ERROR_NOT_READY)
         return uct_cuda_fail("follow a CUDA stream", result);
 
-    marker->local = markers;
+    marker->scratch[OWNER] = (uintptr_t)markers;
     markers->count++;
     pthread_mutex_lock(&lock);
     uintptr_t number = marker->scratch[NUMBER] = ++last_number;

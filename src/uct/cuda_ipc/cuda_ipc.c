@@ -4,7 +4,7 @@
 #include "ucs/log/log.h"
 #include "ucs/sys/service.h"
 #include "uct/cuda/gpus.h"
-#include "uct/cuda_ipc/batch.h"
+#include "uct/cuda/iface.h"
 #include "uct/cuda_ipc/fd_server.h"
 #include "uct/cuda_ipc/imports.h"
 #include "uct/cuda_ipc/staging_pool.h"
@@ -13,12 +13,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-/* Our word of uct_copy_t.scratch: the hold that the copy shares, if any. */
-enum {
-    HOLD = UCT_CUDA_TICKET + 1
-};
-
-/* Copies in a row through one mapping acquire it once, since that takes the process's lock. */
+/* Copies in a row through one mapping acquire it once, since that takes the process's lock. A
+ * copy's own word of scratch names the hold that it shares, if any. */
 typedef struct {
     uct_cuda_import_t *import;
     size_t copies;
@@ -36,11 +32,6 @@ typedef struct {
 typedef struct {
     uct_cuda_iface_t cuda;
     size_t cache_limit;
-
-    /* The local side of the copy that was queued last, or a null stream. An allocation cannot be
-     * freed under a copy, so until the next launch its other slices need no driver call. */
-    uct_cuda_allocation_t recent;
-    uct_cuda_stream_t *recent_stream;
     hold_t *recent_hold;
 
     ucs_map_t explained; /* the processes for which a failure has been logged */
@@ -57,7 +48,7 @@ static ipc_iface_t *iface_of(uct_iface_t *iface)
 static void retire(uct_cuda_iface_t *cuda, uct_copy_t *copy)
 {
     ipc_iface_t *iface = iface_of(&cuda->super);
-    hold_t *hold = (hold_t *)(uintptr_t)copy->scratch[HOLD];
+    hold_t *hold = (hold_t *)(uintptr_t)copy->scratch[UCT_CUDA_OWN];
     if (!hold || --hold->copies)
         return;
     if (iface->recent_hold == hold)
@@ -258,104 +249,63 @@ static uct_copier_t who_copies(uct_iface_t *super, uct_link_t *link, const uct_k
 }
 
 /* A process cannot open its own handles, and has no need to. */
-static CUresult find_own(const uct_cuda_key_t *key, const uct_copy_t *copy,
-                         uct_cuda_allocation_t *far)
+static CUresult check_own(const uct_cuda_key_t *key, const uct_cuda_stream_t *stream,
+                          unsigned *route)
 {
-    CUresult result = uct_cuda_allocation_of((void *)(uintptr_t)copy->far, copy->length, far);
-    uct_cuda_span_t span = {.id = far->id};
+    uct_cuda_allocation_t far;
+    CUresult result = uct_cuda_allocation_of((void *)(uintptr_t)key->base, key->size, &far);
+    uct_cuda_span_t span = {.id = far.id};
     if (!result && key->in_pieces)
         result = uct_cuda_span_of(key->base, key->size, &span);
+    if (far.context_id != stream->context_id)
+        *route |= UCT_CUDA_UNMAPPED;
     return result ?: span.id == key->allocation ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-static CUresult queue_own(uct_cuda_stream_t *stream, const uct_cuda_key_t *key, uct_copy_t *copy)
+/* Maps a key beside the local side that was located last. */
+static CUresult take_hold(ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_key_t *key,
+                          hold_t **taken)
 {
-    uct_cuda_allocation_t far;
-    CUresult result = find_own(key, copy, &far);
-    if (result)
-        return result;
-    copy->scratch[HOLD] = 0;
-    uct_cuda_batch_add(stream, copy, copy->far, far.context_id == stream->context_id);
-    return CUDA_SUCCESS;
-}
-
-static CUresult queue_imported(ipc_iface_t *iface, const uct_link_t *link,
-                               uct_cuda_stream_t *stream, const uct_cuda_key_t *key,
-                               uct_copy_t *copy)
-{
+    const uct_cuda_allocation_t *local = &iface->cuda.recent;
     hold_t *hold = iface->recent_hold;
-    if (hold && uct_cuda_import_matches(hold->import, key, stream->context_id)) {
+    if (hold && uct_cuda_import_matches(hold->import, key, local->context_id)) {
         hold->reuses++;
     } else {
         hold = calloc(1, sizeof(*hold));
-        CUresult result = hold ? acquire(iface, link, key, &iface->recent, &hold->import)
-                               : CUDA_ERROR_OUT_OF_MEMORY;
+        CUresult result =
+            hold ? acquire(iface, link, key, local, &hold->import) : CUDA_ERROR_OUT_OF_MEMORY;
         if (unlikely(result)) {
             free(hold);
             return result;
         }
-        iface->recent_hold = hold;
     }
     hold->copies++;
-    copy->scratch[HOLD] = (uintptr_t)hold;
-    uct_cuda_batch_add(stream, copy, hold->import->mapping.address + (copy->far - key->base), true);
+    *taken = iface->recent_hold = hold;
     return CUDA_SUCCESS;
 }
 
-static ucs_status_t copy_and_wait(ipc_iface_t *iface, const uct_link_t *link,
-                                  uct_cuda_stream_t *stream, const uct_cuda_key_t *key,
-                                  const uct_copy_t *copy)
-{
-    uct_cuda_allocation_t own;
-    uct_cuda_import_t *import = NULL;
-    CUresult result = is_ours(iface, key) ? find_own(key, copy, &own)
-                                          : acquire(iface, link, key, &iface->recent, &import);
-    if (result)
-        return refuse(iface, link, "map the peer's buffer", result);
-    CUdeviceptr far = import ? import->mapping.address + (copy->far - key->base) : copy->far;
-    ucs_status_t status = uct_cuda_batch_bypass(stream, copy, far);
-    if (import)
-        uct_cuda_import_release(import, 0, iface->cache_limit);
-    return status;
-}
-
-/* Leaves the allocation of a copy's local buffer in iface->recent. */
-static CUresult find_local(ipc_iface_t *iface, const uct_copy_t *copy, uct_cuda_stream_t **stream)
-{
-    uct_cuda_allocation_t *local = &iface->recent;
-    *stream = iface->recent_stream;
-    if (*stream &&
-        uct_cuda_range_holds(local->base, local->size, (uintptr_t)copy->local, copy->length))
-        return CUDA_SUCCESS;
-    return uct_cuda_allocation_of(copy->local, copy->length, local)
-               ?: uct_cuda_iface_stream(&iface->cuda, local, stream);
-}
-
-static ucs_status_t queue_copy(uct_iface_t *super, uct_link_t *link, const uct_key_t *packed,
+static ucs_status_t start_copy(uct_iface_t *super, uct_link_t *link, const uct_key_t *packed,
                                uct_copy_t *copy)
 {
     ipc_iface_t *iface = iface_of(super);
     const uct_cuda_key_t *key = unpack(link, packed);
-    if (unlikely(!key || !uct_cuda_range_holds(key->base, key->size, copy->far, copy->length)))
+    if (unlikely(!key || !uct_copy_far_within(copy, key->base, key->size)))
         return refuse(iface, link, "copy outside the peer's key", CUDA_ERROR_INVALID_VALUE);
-    if (unlikely(!copy->length))
-        return UCS_OK;
 
     uct_cuda_stream_t *stream;
-    CUresult result = find_local(iface, copy, &stream);
-    iface->recent_stream = NULL;
+    unsigned route = 0;
+    CUresult result = uct_cuda_iface_locate(&iface->cuda, copy, &stream, &route);
     if (unlikely(result))
         return refuse(iface, link, "use the local buffer", result);
-    if (unlikely(!copy->done))
-        return copy_and_wait(iface, link, stream, key, copy);
 
-    result = is_ours(iface, key) ? queue_own(stream, key, copy)
-                                 : queue_imported(iface, link, stream, key, copy);
+    hold_t *hold = NULL;
+    result =
+        is_ours(iface, key) ? check_own(key, stream, &route) : take_hold(iface, link, key, &hold);
     if (unlikely(result))
         return refuse(iface, link, "map the peer's buffer", result);
-    iface->recent_stream = stream;
-    uct_cuda_iface_wake(&iface->cuda);
-    return UCS_INPROGRESS;
+    copy->scratch[UCT_CUDA_OWN] = (uintptr_t)hold;
+    return uct_cuda_iface_start(&iface->cuda, stream, copy, route,
+                                hold ? hold->import->mapping.address - key->base : 0);
 }
 
 /* Staging. */
@@ -389,43 +339,14 @@ static ucs_status_t get_buffer(uct_iface_t *super, const void *device_memory, uc
 
 static ucs_status_t stage(uct_iface_t *super, uct_copy_t *copy)
 {
-    ipc_iface_t *iface = iface_of(super);
+    uct_cuda_iface_t *iface = &iface_of(super)->cuda;
     uct_cuda_stream_t *stream;
-    CUresult result = find_local(iface, copy, &stream);
-    iface->recent_stream = result ? NULL : stream;
+    unsigned route = 0;
+    CUresult result = uct_cuda_iface_locate(iface, copy, &stream, &route);
     if (unlikely(result))
         return uct_cuda_fail("prepare to copy GPU memory", result);
-    copy->scratch[HOLD] = 0;
-    uct_cuda_batch_add(stream, copy, copy->far, true);
-    uct_cuda_iface_wake(&iface->cuda);
-    return UCS_INPROGRESS;
-}
-
-/* Progress. */
-
-static unsigned launch(uct_cuda_iface_t *iface, uct_cuda_stream_t *stream)
-{
-    ucs_list_t failed = UCS_LIST_INIT(failed);
-    iface_of(&iface->super)->recent_stream = NULL;
-    CUresult result = uct_cuda_batch_launch(stream, &failed);
-    if (likely(!result))
-        return 0;
-
-    ucs_status_t status = uct_cuda_fail("start a copy between GPU buffers", result);
-    unsigned count = 0;
-    for (; !ucs_list_empty(&failed); count++)
-        uct_cuda_iface_complete(iface, ucs_list_first(&failed, uct_copy_t, node), status);
-    return count;
-}
-
-static unsigned progress(uct_iface_t *super)
-{
-    uct_cuda_iface_t *iface = &iface_of(super)->cuda;
-    unsigned events = 0;
-    ucs_list_for_each (uct_cuda_stream_t, stream, &iface->streams, node)
-        if (!ucs_list_empty(&stream->queued) && uct_cuda_batch_due(stream))
-            events += launch(iface, stream);
-    return events + uct_cuda_iface_progress(super);
+    copy->scratch[UCT_CUDA_OWN] = 0;
+    return uct_cuda_iface_start(iface, stream, copy, route, 0);
 }
 
 static void forget(uct_iface_t *super, const uct_identity_t *peer)
@@ -439,7 +360,7 @@ static void forget(uct_iface_t *super, const uct_identity_t *peer)
 }
 
 const uct_ops_t uct_cuda_ipc_ops = {
-    .progress = progress,
+    .progress = uct_cuda_iface_progress,
     .arm = uct_cuda_iface_arm,
     .iface_size = sizeof(ipc_iface_t),
     .open = open_iface,
@@ -450,7 +371,7 @@ const uct_ops_t uct_cuda_ipc_ops = {
     .describe.print_peer = print_peer,
     .copier.pack_key = uct_cuda_key_pack,
     .copier.who_copies = who_copies,
-    .copier.copy = queue_copy,
+    .copier.copy = start_copy,
     .copier.forget = forget,
     .memory.has_buffers = true,
     .memory.stage = stage,

@@ -29,7 +29,7 @@ static CUresult open_handle(uct_cuda_mapping_t *mapping, const uct_cuda_key_t *k
      * that it is open. And copies are checked against the key's size, so that must be the truth. */
     if (is_freed(key, same_network))
         result = CUDA_ERROR_INVALID_VALUE;
-    else if (!uct_cuda_range_holds(base, size, mapping->address, mapping->size))
+    else if (!uct_range_holds(base, size, mapping->address, mapping->size))
         result = CUDA_ERROR_MAP_FAILED;
     if (result)
         cuIpcCloseMemHandle(mapping->address);

@@ -3,9 +3,9 @@
 #include "ucs/clock.h"
 #include "ucs/sys/fd.h"
 #include "ucs/sys/service.h"
+#include "ucs/sys/thread.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -83,18 +83,6 @@ static void *keep_sweeping(void *function)
     return NULL;
 }
 
-static bool start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
-{
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    bool started = pthread_create(thread, NULL, run, argument) == 0;
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (started)
-        pthread_setname_np(*thread, "weft-cuda");
-    return started;
-}
-
 /* The wait is bounded, since a helper may be behind a kernel that never ends. */
 static void leave_driver(void)
 {
@@ -122,7 +110,8 @@ bool uct_cuda_sweeper_start(uct_cuda_sweep_t sweep)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_exit);
     pthread_mutex_lock(&lock);
-    bool started = running = running || start_thread(&sweeper, keep_sweeping, (void *)sweep);
+    bool started = running =
+        running || !ucs_thread_start(&sweeper, "weft-cuda", keep_sweeping, (void *)sweep);
     pthread_mutex_unlock(&lock);
     return started;
 }
@@ -144,7 +133,8 @@ bool uct_cuda_sweeper_delegate(void (*task)(void *), void *argument)
     *errand = (errand_t){task, argument};
     pthread_t helper;
     pthread_mutex_lock(&lock);
-    bool started = !uct_cuda_sweeper_exiting && start_thread(&helper, run_errand, errand);
+    bool started =
+        !uct_cuda_sweeper_exiting && !ucs_thread_start(&helper, "weft-cuda", run_errand, errand);
     busy += started;
     pthread_mutex_unlock(&lock);
     if (started)

@@ -135,10 +135,9 @@ static void make_rdma_qp(ib_link_t *link, unsigned index)
     ib_rail_t *rail = &iface->rails[index];
     ib_port_t *port = &iface->domain->ports[index];
     int error = ib_rail_open(rail, port, iface->iface.worker);
+    unsigned depth = link->rdma_qps[index].depth = error ? 0 : rail->sizes->depth;
     struct ibv_qp_init_attr attributes = {
-        .send_cq = rail->cq,
-        .recv_cq = rail->cq,
-        .cap = {.max_send_wr = IB_PIECE_REQUESTS * IB_RDMA_DEPTH, .max_send_sge = 1}};
+        .send_cq = rail->cq, .recv_cq = rail->cq, .cap = {.max_send_wr = depth, .max_send_sge = 1}};
     if (error || !(link->rdma_qps[index].qp = ib_port_create_qp(port, &attributes)))
         ucs_diag("rc_verbs: no RDMA on %s for a new peer: %s", port->device.name,
                  ib_errno_text(error ?: errno));

@@ -14,8 +14,8 @@ enum {
     IB_INLINE_MAX = 128,
     IB_CHAIN_MAX = 16,
     IB_POLL_BATCH = 16,
-    IB_RDMA_DEPTH = 16,
-    IB_PIECE_REQUESTS = 2, /* a write, and the read that flushes it */
+    IB_RDMA_DEPTH = 16,     /* pieces in flight on a queue pair */
+    IB_PIECE_SEGMENTS = 64, /* work requests for data in one piece */
     /* Receives beyond the window, for messages that only return credit. */
     IB_CREDIT_MESSAGES = 4,
 };
@@ -109,7 +109,9 @@ typedef enum {
 typedef struct {
     struct ibv_qp *qp; /* null if this rail does not lead to the peer */
     ib_qp_state_t state;
-    unsigned in_flight;
+    unsigned in_flight, oldest;            /* pieces */
+    unsigned requests, depth;              /* work requests: those posted, and the most */
+    uint8_t piece_requests[IB_RDMA_DEPTH]; /* a ring, from `oldest` */
     uint8_t peer_rail;
     ib_far_end_t far;
 } ib_rdma_qp_t;

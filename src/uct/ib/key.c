@@ -16,7 +16,8 @@ ucs_status_t ib_pack_key(const uct_context_t *context, const void *address, size
     if (!mr)
         return UCS_ERR_UNSUPPORTED;
     ib_key_t *packed = (ib_key_t *)key->bytes;
-    *packed = (ib_key_t){.mr = mr, .access = mr->access, .on_gpu = mr->on_gpu};
+    *packed =
+        (ib_key_t){mr, (uintptr_t)address, length, .access = mr->access, .on_gpu = mr->on_gpu};
     for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
         if (mr->rails[i]) {
             packed->rails |= UCS_BIT(i);

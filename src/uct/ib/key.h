@@ -5,6 +5,7 @@
 
 typedef struct UCS_WIRE {
     const void *mr; /* for its owner to release */
+    uint64_t address, length;
     uint8_t access;
     uint8_t on_gpu;
     uint8_t rails; /* as bits: the owner's that reach the memory */

@@ -3,6 +3,7 @@
 #include "ucs/compiler.h"
 #include "ucs/log/log.h"
 #include "ucs/sys/fd.h"
+#include "ucs/sys/thread.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,7 +13,6 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -159,19 +159,12 @@ static void close_descriptors(void)
 
 static int start_reader(void)
 {
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
     reader_phase = 1;
-    int error = pthread_create(&reader, NULL, read_events, NULL);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (error)
-        return error;
-
+    int error = ucs_thread_start(&reader, "weft-monitor", read_events, NULL);
     /* A thread may allocate as it starts, so nothing is watched until it has. */
-    pthread_setname_np(reader, "weft-monitor");
-    await_end_of_busy_phase();
-    return 0;
+    if (!error)
+        await_end_of_busy_phase();
+    return error;
 }
 
 /* The child has no reader, its mappings are not watched, and the registry closes the descriptors.

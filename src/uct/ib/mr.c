@@ -45,7 +45,8 @@ static ib_mr_t *create(ib_domain_t *domain, void *address, size_t length, unsign
     ib_mr_t *mr = malloc(sizeof(*mr));
     if (!mr)
         return NULL;
-    *mr = (ib_mr_t){.access = access, .on_gpu = on_gpu};
+    *mr = (ib_mr_t){
+        .address = (uintptr_t)address, .length = length, .access = access, .on_gpu = on_gpu};
     bool any = false;
     int error = ENODEV;
     ucs_for_each_bit (i, rails) {

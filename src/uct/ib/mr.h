@@ -10,6 +10,7 @@ enum {
 
 typedef struct {
     struct ibv_mr *rails[IB_RAILS_MAX]; /* null for a NIC that cannot reach it */
+    uint64_t address, length;
     unsigned access;
     bool on_gpu;
     const uct_ib_region_t *region; /* null unless it is the cache's */

@@ -118,8 +118,11 @@ static uct_copier_t self_who_copies(uct_iface_t *iface, uct_link_t *link, const 
 static ucs_status_t self_copy(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
                               uct_copy_t *copy)
 {
-    void *far = (void *)(uintptr_t)copy->far;
-    memmove(copy->outbound ? far : copy->local, copy->outbound ? copy->local : far, copy->length);
+    for (size_t i = 0; i < copy->count; i++) {
+        void *local = copy->segments[i].local, *far = (void *)(uintptr_t)copy->segments[i].far;
+        memmove(copy->outbound ? far : local, copy->outbound ? local : far,
+                copy->segments[i].length);
+    }
     return UCS_OK;
 }
 

@@ -1,13 +1,13 @@
-/* Cross-memory attach: the kernel copies between two processes' own buffers, once. */
+/* The copier, by cross-memory attach. */
 #include "uct/sm/sm.h"
 
 #include "ucs/log/log.h"
 #include "ucs/sys/cpu.h"
 #include "ucs/sys/fd.h"
+#include "uct/cma.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sys/uio.h>
 
 /* Where the ring is slow, one copy with half of it on each core soon beats the ring's two. */
 size_t sm_direct_from(void)
@@ -19,23 +19,6 @@ size_t sm_direct_from(void)
 static size_t shared_copy_min(void)
 {
     return ucs_min(sm_direct_from(), 64 * UCS_KIB);
-}
-
-static int transfer(const sm_link_t *link, const uct_copy_t *copy)
-{
-    /* The kernel moves at most 2 GiB a call, and stops early at a page that it cannot reach. */
-    for (size_t done = 0; done < copy->length;) {
-        if (atomic_load_explicit(&link->peer_gone, memory_order_relaxed))
-            return ESRCH; /* the number may be another process's by now */
-        struct iovec local = {(char *)copy->local + done, copy->length - done};
-        struct iovec far = {(void *)(uintptr_t)(copy->far + done), local.iov_len};
-        ssize_t moved = copy->outbound ? process_vm_writev(link->pid, &local, 1, &far, 1, 0)
-                                       : process_vm_readv(link->pid, &local, 1, &far, 1, 0);
-        if (moved <= 0)
-            return moved ? errno : EFAULT;
-        done += moved;
-    }
-    return 0;
 }
 
 static void deny(sm_link_t *link, int error)
@@ -56,9 +39,9 @@ static bool attached(sm_link_t *link)
 {
     if (unlikely(link->attach == SM_ATTACH_UNTRIED)) {
         uint64_t identity = 0;
-        int error = transfer(link, &(uct_copy_t){.local = &identity,
-                                                 .far = link->peer_bell->identity_address,
-                                                 .length = sizeof(identity)});
+        uct_segment_t word = {&identity, link->peer_bell->identity_address, sizeof(identity)};
+        uct_copy_t copy = uct_copy_of(&word, false, NULL);
+        int error = uct_cma_copy(link->pid, &copy, &link->peer_gone);
         link->attach = SM_ATTACH_WORKS;
         if (error || identity != link->link.peer.worker)
             deny(link, error ?: ESRCH);
@@ -79,7 +62,7 @@ ucs_status_t sm_copy(uct_iface_t *iface, uct_link_t *base, const uct_key_t *key,
     sm_link_t *link = sm_link(base);
     if (!attached(link))
         return UCS_ERR_UNSUPPORTED;
-    int error = transfer(link, copy);
+    int error = uct_cma_copy(link->pid, copy, &link->peer_gone);
     if (error == EFAULT || error == ENOMEM) /* this buffer's trouble, not the peer's */
         ucs_debug("sm: cross-memory attach failed for one buffer: %s", ucs_errno_text(error));
     else if (error)
