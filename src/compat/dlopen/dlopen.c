@@ -8,7 +8,6 @@
 #include "alias.h"
 #include "library.h"
 
-#include <argz.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -89,8 +88,8 @@ static bool remember(const char *name, void **seen)
 
 static void look_through(const library_t *library, void **seen)
 {
-    const object_t *object = &library->object;
-    for (const char *name = NULL; (name = argz_next(object->needed, object->needed_size, name));) {
+    size_t position = 0;
+    for (const char *name; (name = object_next_name(&library->object, DT_NEEDED, &position));) {
         if (tfind(name, seen, compare_names) || library_is_loaded(name))
             continue;
         const char *ours = stand_in_for(name);
@@ -98,7 +97,7 @@ static void look_through(const library_t *library, void **seen)
         if (ours) {
             answer_to(name, ours);
         } else if (library_find(&needed, name, library)) {
-            /* Only now, as a library that cannot find it may rely on another that can. */
+            /* A name that is not found stays unseen, as another library's path may find it. */
             if (remember(name, seen))
                 look_through(&needed, seen);
             library_close(&needed);
@@ -112,7 +111,7 @@ static const char *prepare(const char *file, const library_t *caller)
     library_t library;
     if (!library_find(&library, file, caller))
         return stand_in_for(file);
-    const char *ours = stand_in_for(library.object.soname);
+    const char *ours = stand_in_for(object_name(&library.object, DT_SONAME));
     void *seen = NULL;
     if (!ours)
         look_through(&library, &seen);

@@ -23,7 +23,7 @@ static bool open_path(library_t *library, const char *path, const library_t *ori
     if (asprintf(&library->path, "%.*s%s", (int)(basename(folder) - folder), folder,
                  path + skipped) < 0)
         return false;
-    if (object_read(&library->object, library->path))
+    if (object_open(&library->object, library->path))
         return true;
     free(library->path);
     return false;
@@ -52,9 +52,9 @@ bool library_find(library_t *library, const char *name, const library_t *needed_
     if (strchr(name, '/'))
         return open_path(library, name, needed_by);
 
-    const char *runpath = needed_by ? needed_by->object.runpath : NULL;
+    const char *runpath = needed_by ? object_name(&needed_by->object, DT_RUNPATH) : NULL;
     for (const library_t *user = needed_by; user && !runpath; user = user->needed_by)
-        if (open_in(library, name, user->object.rpath, user))
+        if (open_in(library, name, object_name(&user->object, DT_RPATH), user))
             return true;
     return open_in(library, name, getenv("LD_LIBRARY_PATH"), NULL) ||
            open_in(library, name, runpath, needed_by);
@@ -62,7 +62,7 @@ bool library_find(library_t *library, const char *name, const library_t *needed_
 
 void library_close(library_t *library)
 {
-    object_free(&library->object);
+    object_close(&library->object);
     free(library->path);
 }
 
