@@ -1,18 +1,19 @@
 #include "ucs/text.h"
 
+#include "ucs/clock.h"
+
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <locale.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    MAX_SPELLINGS = 4,
-    SIGNIFICANT_BITS = 80, /* which leaves room for one more digit, and for the largest unit */
-    EXPONENT_MAX = 999
+    MAX_SPELLINGS = 4
 };
-
-#define NS_PER_SECOND UINT64_C(1000000000)
 
 /* The first spelling is the one printed. Tables run from the largest unit down to a scale of 1. */
 typedef struct {
@@ -29,11 +30,11 @@ static const unit_t size_units[] = {
 };
 
 static const unit_t time_units[] = {
-    {3600 * NS_PER_SECOND, {"h"}},
-    {60 * NS_PER_SECOND, {"m", "min"}},
-    {NS_PER_SECOND, {"s", "sec", "seconds", ""}},
-    {1000000, {"ms", "msec"}},
-    {1000, {"us", "usec"}},
+    {3600 * UCS_SECOND, {"h"}},
+    {60 * UCS_SECOND, {"m", "min"}},
+    {UCS_SECOND, {"s", "sec", "seconds", ""}},
+    {UCS_MILLISECOND, {"ms", "msec"}},
+    {UCS_MICROSECOND, {"us", "usec"}},
     {1, {"ns", "nsec"}},
 };
 
@@ -84,15 +85,10 @@ static const unit_t *find_unit(const unit_t *units, const char *spelling)
     }
 }
 
-static bool is_digit(char letter)
-{
-    return letter >= '0' && letter <= '9';
-}
-
 bool ucs_parse_number(const char *text, uint64_t max, uint64_t *number)
 {
     text += *text == '+';
-    if (!is_digit(*text))
+    if (!isdigit((unsigned char)*text))
         return false;
     char *end;
     errno = 0;
@@ -108,39 +104,6 @@ bool ucs_is_infinity(const char *text)
     return ucs_is_word(text, "inf") || ucs_is_word(text, "infinity") || ucs_is_word(text, "-1");
 }
 
-/* Exact, where a double would turn 1.1ms into 1099999ns. */
-typedef struct {
-    unsigned __int128 digits;
-    long exponent; /* of ten */
-} decimal_t;
-
-/* Returns where the number ends, or NULL if there is none. */
-static const char *read_decimal(const char *text, decimal_t *number)
-{
-    *number = (decimal_t){0};
-    text += *text == '+';
-    if (!is_digit(text[*text == '.']))
-        return NULL;
-    for (bool past_point = false; is_digit(*text) || (*text == '.' && !past_point); text++) {
-        if (*text == '.') {
-            past_point = true;
-        } else if (number->digits >> SIGNIFICANT_BITS) {
-            number->exponent += !past_point;
-        } else {
-            number->digits = 10 * number->digits + (unsigned)(*text - '0');
-            number->exponent -= past_point;
-        }
-    }
-    if (lower(*text) != 'e' || !is_digit(text[1 + (text[1] == '+' || text[1] == '-')]))
-        return text;
-    char *end;
-    long exponent = strtol(text + 1, &end, 10);
-    if (exponent < -EXPONENT_MAX || exponent > EXPONENT_MAX)
-        return NULL;
-    number->exponent += exponent;
-    return end;
-}
-
 /* A decimal number and a unit, rounded down. One that is too large to hold is infinite. */
 static bool parse_quantity(const char *text, const unit_t *units, uint64_t *quantity)
 {
@@ -148,17 +111,19 @@ static bool parse_quantity(const char *text, const unit_t *units, uint64_t *quan
         *quantity = UINT64_MAX;
         return true;
     }
-    decimal_t number;
-    const char *end = read_decimal(text, &number);
-    const unit_t *unit = end ? find_unit(units, end + strspn(end, " \t")) : NULL;
+    /* strtold() would also take a minus sign, "nan" and hexadecimal. */
+    text += *text == '+';
+    if (!isdigit((unsigned char)text[*text == '.']) || strpbrk(text, "xX"))
+        return false;
+    char *end;
+    locale_t c_locale = newlocale(LC_ALL_MASK, "C", NULL); /* a constant in glibc: it cannot fail */
+    long double number = strtold_l(text, &end, c_locale);
+    const unit_t *unit = find_unit(units, end + strspn(end, " \t"));
     if (!unit)
         return false;
-    number.digits *= unit->scale;
-    for (; number.exponent < 0; number.exponent++)
-        number.digits /= 10;
-    for (; number.exponent > 0 && number.digits < UINT64_MAX; number.exponent--)
-        number.digits *= 10;
-    *quantity = number.digits < UCS_SIZE_AUTO ? (uint64_t)number.digits : UINT64_MAX;
+    /* 1.1 has no exact binary form, and without the margin 1.1ms could become 1099999ns. */
+    number = number * unit->scale + 0.001L;
+    *quantity = number < UCS_SIZE_AUTO ? (uint64_t)number : UINT64_MAX;
     return true;
 }
 
@@ -197,6 +162,15 @@ const char *ucs_size_string(size_t size, char buffer[static UCS_QUANTITY_TEXT_MA
 const char *ucs_time_string(uint64_t ns, char buffer[static UCS_QUANTITY_TEXT_MAX])
 {
     return quantity_string(ns, time_units, buffer);
+}
+
+void ucs_append(char *buffer, size_t capacity, const char *format, ...)
+{
+    size_t used = strlen(buffer);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(buffer + used, capacity - used, format, arguments);
+    va_end(arguments);
 }
 
 char *ucs_trim(char *text)

@@ -37,6 +37,10 @@ bool ucs_parse_time(const char *text, uint64_t *ns);
 const char *ucs_size_string(size_t size, char buffer[static UCS_QUANTITY_TEXT_MAX]);
 const char *ucs_time_string(uint64_t ns, char buffer[static UCS_QUANTITY_TEXT_MAX]);
 
+/* Adds to the string in `buffer` as much as fits. */
+void ucs_append(char *buffer, size_t capacity, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
 /* Strips, in place, the white space and the paired quotes around `text`. */
 char *ucs_trim(char *text);
 
@@ -44,5 +48,5 @@ char *ucs_trim(char *text);
  * fit in `capacity`, which is at least 4, becomes "...". Returns the length of the result. */
 size_t ucs_escape(const char *text, char *buffer, size_t capacity);
 
-/* The name that `typed` is most likely a slip for, ignoring case, or NULL if none is close. */
+/* The name that `typed` is most likely a typo for, ignoring case, or NULL if none is close. */
 const char *ucs_nearest_name(const char *typed, const char *const *names, size_t count);

@@ -4,6 +4,7 @@
 #include "ucs/memory/memtype.h"
 #include "ucs/sys/fd.h"
 #include "ucs/sys/host.h"
+#include "ucs/sys/shmem.h"
 #include "ucs/text.h"
 
 #include <errno.h>
@@ -181,6 +182,7 @@ ucs_status_t uct_context_init(uct_context_t *context, const ucs_settings_t *sett
         ucs_error("cannot look for a CUDA driver: %s", ucs_errno_text(error));
         return ucs_errno_status(error);
     }
+    ucs_shmem_read_overcommit();
     const ucs_name_list_t *tls = &settings->tls;
     report_odd_names(tls);
     report_absent_devices(&settings->net_devices);
@@ -203,11 +205,10 @@ ucs_status_t uct_context_init(uct_context_t *context, const ucs_settings_t *sett
         return UCS_OK;
 
     char reasons[UCT_TRANSPORTS_MAX * (UCT_REASON_MAX + 32)] = "";
-    size_t length = 0;
     for (unsigned id = 0; id < uct_transport_count; id++)
         if (!(context->usable & UCS_BIT(id)))
-            length += snprintf(reasons + length, sizeof(reasons) - length, "; %s: %s",
-                               uct_transports[id]->name, context->why_not[id]);
+            ucs_append(reasons, sizeof(reasons), "; %s: %s", uct_transports[id]->name,
+                       context->why_not[id]);
     ucs_error("none of the transports in UCX_TLS can be used%s", reasons);
     uct_context_cleanup(context);
     return UCS_ERR_NO_DEVICE;

@@ -39,6 +39,4 @@ void uct_context_prepare_gpu(const uct_context_t *context, const void *device_me
 unsigned uct_context_devices(const uct_context_t *context, uct_transport_id_t id, bool thorough,
                              uct_device_t devices[static UCT_DEVICES_MAX], uct_reason_t why);
 
-void uct_context_print(const uct_context_t *context, FILE *stream);
-
 bool uct_name_list_allows(const ucs_name_list_t *list, const char *name);

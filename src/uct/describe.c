@@ -61,10 +61,3 @@ void uct_description_print(const uct_context_t *context, const uct_description_t
         description->ops.print_device(context, i, stream);
     }
 }
-
-void uct_context_print(const uct_context_t *context, FILE *stream)
-{
-    uct_description_t description;
-    for (unsigned id = 0; uct_context_describe(context, id, &description); id++)
-        uct_description_print(context, &description, stream);
-}

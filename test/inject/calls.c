@@ -86,7 +86,7 @@ static const call_t calls[] = {
      NEVER_FAILS},
     /* Text and memory, and printing to the caller's stream. */
     {.names = "mem* str* stp* *printf fputc fputs putc fwrite fflush ferror feof inet_?to? qsort "
-              "fnmatch globfree* "
+              "fnmatch globfree* newlocale "
               "to*er *scanf __isoc23_str* __*_chk __ctype_* __errno_location explicit_bzero bcmp",
      NEVER_FAILS},
     /* The compiler's, and Weft's own. */

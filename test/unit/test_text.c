@@ -17,8 +17,8 @@ Test(text, sizes_are_read_as_people_type_them)
 
 Test(text, a_bad_size_leaves_the_result_alone)
 {
-    static const char *const bad[] = {"",    ".",     "K",    "-8", "+",      "8Q",
-                                      "8KK", "1.2.3", "0x10", "1e", "1e1000", "8 8"};
+    static const char *const bad[] = {"",    ".",     "K",    "-8", "+",   "8Q",
+                                      "8KK", "1.2.3", "0x10", "1e", "nan", "8 8"};
     for (size_t i = 0; i < countof(bad); i++) {
         size_t size = 7;
         cr_expect(!ucs_parse_size(bad[i], &size) && size == 7, "%s", bad[i]);
@@ -27,7 +27,7 @@ Test(text, a_bad_size_leaves_the_result_alone)
 
 Test(text, a_size_too_large_to_hold_is_infinite)
 {
-    static const char *const huge[] = {"-1", "16777216T", "18446744073709551614", "1e999",
+    static const char *const huge[] = {"-1", "16777216T", "18446744073709551614", "1e99999",
                                        "9999999999999999999999999999999999999999.9T"};
     for (size_t i = 0; i < countof(huge); i++) {
         size_t size = 0;

@@ -1,4 +1,5 @@
 /* What contexts, workers and endpoints say about themselves. */
+#include "uct/describe.h"
 #include "ucp/core/dormant.h"
 #include "ucp/core/explain.h"
 #include "ucp/core/listener.h"
@@ -36,8 +37,11 @@ ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr)
 
 void weft_context_print_transports(ucp_context_h context, FILE *stream)
 {
-    if (context && stream)
-        uct_context_print(&context->uct, stream);
+    if (!context || !stream)
+        return;
+    uct_description_t description;
+    for (unsigned id = 0; uct_context_describe(&context->uct, id, &description); id++)
+        uct_description_print(&context->uct, &description, stream);
 }
 
 /* Open MPI and UCXX parse the resource lines, so they keep UCX's form to the letter. */
@@ -178,9 +182,9 @@ ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_
     if (!ucp_ep_enter(ep, param, UCP_ANY_FEATURE, __func__))
         return UCS_ERR_INVALID_PARAM;
     ucp_paths_t paths;
-    ucs_status_t status = ep->status
-                              ?: ucp_peer_paths(ucp_ep_wake(ep), &paths) ? UCS_OK
-                                                                         : UCS_ERR_NOT_CONNECTED;
+    ucs_status_t status = ep->status;
+    if (status == UCS_OK && !ucp_peer_paths(ucp_ep_wake(ep), &paths))
+        status = UCS_ERR_NOT_CONNECTED;
     if (status == UCS_OK) {
         const uct_transport_t *link = uct_transports[ep->peer->transport];
         attr->estimated_time =

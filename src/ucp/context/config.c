@@ -1,7 +1,7 @@
 #include "ucp/context/config.h"
 
+#include "ucp/types.h"
 #include "ucs/config/settings_file.h"
-#include "ucs/log/log.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -16,7 +16,7 @@ const ucs_settings_t *ucp_config_settings(const ucp_config_t *config)
     return &config->settings;
 }
 
-/* The log belongs to the process, so only what someone chose may replace its own level or file. */
+/* The whole process shares one log, so a config's default must not undo another config's choice. */
 static ucs_status_t apply_to_log(const ucs_settings_t *settings, const ucs_settings_t *before)
 {
     if (settings->log_level != before->log_level)
@@ -29,10 +29,8 @@ static ucs_status_t apply_to_log(const ucs_settings_t *settings, const ucs_setti
 
 ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_config_t **config_p)
 {
-    if (!config_p) {
-        ucs_error("ucp_config_read: config_p is NULL");
-        return UCS_ERR_INVALID_PARAM;
-    }
+    if (!config_p)
+        return ucp_invalid("ucp_config_read: config_p is NULL");
 
     ucs_settings_t defaults;
     ucs_settings_init(&defaults);
@@ -62,10 +60,10 @@ ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_c
 
 ucs_status_t ucp_config_modify(ucp_config_t *config, const char *name, const char *value)
 {
-    if (!config || !name || !value) {
-        ucs_error("ucp_config_modify: %s is NULL", !config ? "config" : !name ? "name" : "value");
-        return UCS_ERR_INVALID_PARAM;
-    }
+    if (!config || !name || !value)
+        return ucp_invalid("ucp_config_modify: %s is NULL", !config ? "config"
+                                                            : !name ? "name"
+                                                                    : "value");
     const ucs_settings_t before = config->settings;
     ucs_status_t status = ucs_settings_set(&config->settings, name, value);
     return status == UCS_OK ? apply_to_log(&config->settings, &before) : status;

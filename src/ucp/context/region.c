@@ -56,9 +56,10 @@ static bool has_local_peers(const ucp_context_t *context)
 /* Shared if that can be had, so that local peers reach it with plain loads and stores. */
 static ucs_status_t allocate_host(ucp_region_t *region, void *fixed)
 {
+    ucs_shmem_read_overcommit();
     if (has_local_peers(region->context))
         region->fd = ucs_shmem_create("weft-region", region->length);
-    if (region->fd >= getdtablesize() / 2) /* the rest are for connections */
+    if (region->fd >= getdtablesize() / 2) /* leave half of the limit for connections */
         ucs_fd_close(&region->fd);
     if (region->fd >= 0 &&
         (region->address = ucs_shmem_map(region->fd, region->length, fixed, true))) {
@@ -149,7 +150,7 @@ static void revoke_checked_key(const ucp_region_t *region, uct_key_t *key)
     free(key);
 }
 
-/* Pinning is slow, so it takes no lock: of two threads that race, one gives its key up. */
+/* Registering is slow, so it takes no lock: of two threads that race, one gives its key up. */
 const uct_key_t *ucp_region_checked_key(ucp_region_t *region)
 {
     uct_key_t *known = atomic_load(&region->checked_key);
@@ -317,16 +318,13 @@ ucs_status_t ucp_mem_advise(ucp_context_h context, ucp_mem_h region,
 /* The specification is a size, and after a comma, a memory type. */
 static bool parse_specification(const char *text, ucp_mem_map_params_t *params)
 {
-    char size[64];
-    size_t size_length = strcspn(text, ",");
-    snprintf(size, sizeof(size), "%.*s", (int)size_length, text);
-    if (!ucs_parse_size(ucs_trim(size), &params->length) || params->length >= UCS_SIZE_AUTO)
+    char copy[128], *type = copy;
+    snprintf(copy, sizeof(copy), "%s", text);
+    if (!ucs_parse_size(ucs_trim(strsep(&type, ",")), &params->length) ||
+        params->length >= UCS_SIZE_AUTO)
         return false;
-    if (!text[size_length])
+    if (!type)
         return true;
-
-    char type[64];
-    snprintf(type, sizeof(type), "%s", text + size_length + 1);
     const char *name = ucs_trim(type);
     for (params->memory_type = 0; params->memory_type < UCS_MEMORY_TYPE_LAST; params->memory_type++)
         if (ucs_is_word(name, ucs_memory_type_names[params->memory_type]))

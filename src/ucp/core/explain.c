@@ -54,7 +54,7 @@ static void add_row(ucp_explanation_t *explanation, ucp_row_t *row, const char *
     row->first = below;
 }
 
-/* Left to itself, each message chooses who copies, so the table cannot say. */
+/* Under UCX_RNDV_SCHEME=auto the side that copies is chosen for each message, so it has no row. */
 static const char *protocol_of(const ucp_rndv_facts_t *facts)
 {
     ucp_plan_t plan = ucp_plan(facts);
@@ -276,13 +276,11 @@ static bool logged_before(const ucp_explanation_t *explanation, unsigned *number
 /* Such as ", cuda memory over cuda_ipc", for what does not go by the link's transport. */
 static void name_bypasses(const ucp_peer_t *peer, char *text, size_t size)
 {
-    text[0] = '\0';
     for (unsigned type = 0; type < UCP_MEMORY_TYPES; type++) {
         int direct = ucp_paths_rndv_direct(&peer->paths, ucp_worker_settings(peer->worker), type);
-        size_t used = strlen(text);
         if (direct >= 0 && direct != peer->transport)
-            snprintf(text + used, size - used, ", %s memory over %s", ucs_memory_type_names[type],
-                     uct_transports[direct]->name);
+            ucs_append(text, size, ", %s memory over %s", ucs_memory_type_names[type],
+                       uct_transports[direct]->name);
     }
 }
 
@@ -296,7 +294,7 @@ void ucp_explain_link(const ucp_peer_t *peer)
     unsigned number = 0;
     bool with_table =
         in_full && ucp_explain_peer(peer, &explanation) && !logged_before(&explanation, &number);
-    char bypasses[128], table[24] = "";
+    char bypasses[128] = "", table[24] = "";
     name_bypasses(peer, bypasses, sizeof(bypasses));
     if (number)
         snprintf(table, sizeof(table), ": table %u", number);

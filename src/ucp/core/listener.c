@@ -316,7 +316,7 @@ bool ucp_sockets_settled(ucp_ep_t *ep)
     return !sockets || !sockets->request;
 }
 
-/* An endpoint that the server closed before both sides had the link could not say so then. */
+/* If the server closed the endpoint before the link was up, the client is told of that now. */
 void ucp_client_opened(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);

@@ -44,13 +44,13 @@ static bool add_block(replies_t *replies)
         free(block);
         return false;
     }
-    madvise(eps, BLOCK_SIZE, MADV_NOHUGEPAGE); /* or the kernel fills the holes again */
+    madvise(eps, BLOCK_SIZE, MADV_NOHUGEPAGE); /* huge pages would refill what wipe() gives back */
     *block = (block_t){.older = replies->newest, .eps = eps};
     replies->newest = block;
     return true;
 }
 
-/* Only to make way for a new one, so that all stay whole when many peers die together. */
+/* An orphan expires only when a new endpoint is made, so none does when many peers die at once. */
 static void expire_one(replies_t *replies)
 {
     ucs_list_for_each (ucp_ep_t, ep, &replies->orphans, peer_node) {

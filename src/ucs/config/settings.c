@@ -81,8 +81,8 @@ ucs_status_t ucs_settings_set(ucs_settings_t *settings, const char *name, const 
     return UCS_ERR_INVALID_PARAM;
 }
 
-/* Once a process: an MPI reads the settings for each of its components. */
-static void warn_about_slips(void)
+/* Only once, as an MPI reads the settings for each of its components. */
+static void warn_about_typos(void)
 {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     if (atomic_flag_test_and_set(&warned))
@@ -117,7 +117,7 @@ ucs_status_t ucs_settings_read_environment(ucs_settings_t *settings, const char 
         valid &= read_variable(settings, setting, name);
     }
     if (settings->warn_misspelt)
-        warn_about_slips();
+        warn_about_typos();
     return valid ? UCS_OK : UCS_ERR_INVALID_PARAM;
 }
 

@@ -56,7 +56,8 @@ static int load(const char *path, char **bytes, size_t *length)
     return error;
 }
 
-/* An MPI reads the settings for each of its components, and several places may be one folder. */
+/* Whether no warning has named this file yet. An MPI reads the settings for each of its components,
+ * and several places may be one folder. */
 static bool is_news(const struct stat *file)
 {
     static _Atomic uint64_t told[16];

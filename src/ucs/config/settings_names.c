@@ -52,12 +52,8 @@ static bool starts_with(const char *text, const char *prefix)
 
 const char *ucs_setting_stem(const char *name)
 {
-    static const char *const prefixes[] = {"UCX_", "WEFT_"};
-    for (size_t i = 0; i < countof(prefixes); i++) {
-        if (ucs_begins_with_word(name, prefixes[i]))
-            return name + strlen(prefixes[i]);
-    }
-    return name;
+    bool prefixed = ucs_begins_with_word(name, "UCX_") || ucs_begins_with_word(name, "WEFT_");
+    return prefixed ? strchr(name, '_') + 1 : name;
 }
 
 const ucs_setting_t *ucs_setting_find(const char *name)
@@ -114,7 +110,7 @@ static bool suggest(ucs_setting_verdict_t *verdict, const char *prefix, const ch
     return name;
 }
 
-/* Stems are compared, so that WEFT_TLS is a slip for UCX_TLS, and UCX_TOOLS is not. */
+/* Stems are compared, so that WEFT_TLS is a typo for UCX_TLS, and UCX_TOOLS is not. */
 static const char *nearest_setting(const char *stem)
 {
     for (const ucs_setting_t *setting = ucs_settings_table; setting->name; setting++) {
@@ -152,7 +148,7 @@ void ucs_setting_complete_name(const char *typed, char name[static UCS_SETTING_N
         snprintf(name, UCS_SETTING_NAME_MAX, "UCX_%s", copy);
 }
 
-/* The order matters: a slip such as UCX_TCP_PORT_RANG also lies in a family. */
+/* The order matters: a typo such as UCX_TCP_PORT_RANG also lies in a family. */
 static ucs_setting_kind_t classify(const char *name, ucs_setting_verdict_t *verdict)
 {
     const ucs_setting_t *setting = ucs_setting_find(name);

@@ -1,4 +1,4 @@
-/* What a name means, when it may be ours, one that only UCX acts on, or a slip. */
+/* What a name means, when it may be ours, one that only UCX acts on, or a typo. */
 #pragma once
 
 #include "ucs/config/settings_table.h"

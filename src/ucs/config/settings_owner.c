@@ -1,9 +1,10 @@
-/* The path is followed a name at a time, as the kernel will follow it. Each step starts from a
- * folder that has passed, so what it finds stays true. Nothing is opened: a device might act on it.
- */
+/* The path is followed one name at a time, as the kernel will follow it. Each step starts from a
+ * folder that no other user can change, so what it finds stays true. Nothing is opened here, as
+ * opening a device can have effects. */
 #include "ucs/config/settings_owner.h"
 
 #include "ucs/compiler.h"
+#include "ucs/sys/fd.h"
 
 #include <errno.h>
 #include <grp.h>
@@ -73,12 +74,10 @@ static bool is_trusted_group(const walk_t *walk, gid_t group)
 
 static unsigned long number_in(const char *path, const char *format, unsigned long otherwise)
 {
-    FILE *file = fopen(path, "re");
+    char text[64] = "";
     unsigned long number;
-    bool given = file && fscanf(file, format, &number) == 1;
-    if (file)
-        fclose(file);
-    return given ? number : otherwise;
+    ucs_read_file(path, text, sizeof(text) - 1);
+    return sscanf(text, format, &number) == 1 ? number : otherwise;
 }
 
 /* A user namespace shows all users outside it, root among them, as one. */
@@ -193,8 +192,8 @@ static int start_from(walk_t *walk, const char *folder)
     return visit(walk, false);
 }
 
-/* Puts the target of the link just visited before the names that are left, at the end of `names`.
- */
+/* `*rest` is the part of the path yet to follow, at the end of `names`. This puts the target of the
+ * link just visited in front of it. */
 static int expand_link(const walk_t *walk, const char *names, char **rest)
 {
     char target[PATH_MAX];

@@ -7,10 +7,10 @@
 typedef enum {
     UCS_PLACE_FOUND,     /* nobody pointed to it, so it must be the user's own file, or root's */
     UCS_PLACE_CHOSEN,    /* by the system, the user or the program */
-    UCS_PLACE_INSTALLED, /* the library's folder, whose owners can do anything anyway, and then: */
+    UCS_PLACE_INSTALLED, /* beside the library, whose owners are trusted like root */
 } ucs_settings_place_t;
 
-#define UCS_INSTALLED_SETTINGS "../etc/ucx/ucx.conf"
+#define UCS_INSTALLED_SETTINGS "../etc/ucx/ucx.conf" /* from the library's folder */
 
 typedef char ucs_objection_t[PATH_MAX + 128];
 

@@ -3,6 +3,7 @@
 #include "ucs/config/settings_file.h"
 #include "ucs/config/settings_names.h"
 #include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
 
 #include <fnmatch.h>
 #include <iconv.h>
@@ -10,7 +11,7 @@
 #include <stdlib.h>
 
 enum {
-    ERRORS_MAX = 10, /* after which it is hardly a settings file */
+    ERRORS_MAX = 10, /* a file with more is probably not a settings file */
     SETTINGS_MAX = 128
 };
 
@@ -19,8 +20,8 @@ typedef struct {
     const ucs_settings_reader_t *reader;
     const char *path;
     unsigned line;
-    bool for_other_hosts;             /* the rest of this section is */
-    bool set_by_prefix[SETTINGS_MAX]; /* which a plain name does not override */
+    bool for_other_hosts;             /* a condition of this section does not hold */
+    bool set_by_prefix[SETTINGS_MAX]; /* a later plain name does not override these */
 } parser_t;
 
 /* Bytes to text */
@@ -88,40 +89,20 @@ static const char *cpu_vendor(void)
     return "unknown";
 }
 
-static const char *product_name(char name[static NAME_MAX])
-{
-    FILE *file = fopen("/sys/devices/virtual/dmi/id/product_name", "re");
-    bool known = file && fgets(name, NAME_MAX, file);
-    if (file)
-        fclose(file);
-    return known ? ucs_trim(name) : "unknown";
-}
-
-static bool matches(const char *pattern, const char *fact)
-{
-    char lower_pattern[NAME_MAX], lower_fact[NAME_MAX];
-    if (snprintf(lower_pattern, NAME_MAX, "%s", pattern) >= NAME_MAX)
-        return false;
-    snprintf(lower_fact, NAME_MAX, "%s", fact);
-    ucs_lower_case(lower_pattern);
-    ucs_lower_case(lower_fact);
-    return fnmatch(lower_pattern, lower_fact, 0) == 0;
-}
-
 /* Returns false if the line is not a condition. */
-static bool read_condition(parser_t *parser, const char *name, const char *pattern)
+static bool read_condition(parser_t *parser, const char *name, char *pattern)
 {
-    char buffer[NAME_MAX];
-    const char *fact;
+    char fact[NAME_MAX] = "";
     if (ucs_is_word(name, "CPU vendor"))
-        fact = cpu_vendor();
+        ucs_append(fact, sizeof(fact), "%s", cpu_vendor());
     else if (ucs_is_word(name, "Product name"))
-        fact = product_name(buffer);
-    else if (ucs_is_word(name, "CPU model"))
-        fact = "unknown"; /* the names of models are UCX's own */
-    else
+        ucs_read_file("/sys/devices/virtual/dmi/id/product_name", fact, sizeof(fact) - 1);
+    else if (!ucs_is_word(name, "CPU model")) /* always unknown: the names are UCX's own */
         return false;
-    parser->for_other_hosts |= !matches(pattern, fact);
+    ucs_lower_case(fact);
+    ucs_lower_case(pattern);
+    parser->for_other_hosts |=
+        strlen(pattern) >= NAME_MAX || fnmatch(pattern, *fact ? ucs_trim(fact) : "unknown", 0) != 0;
     return true;
 }
 
@@ -230,7 +211,7 @@ static bool read_line(parser_t *parser, char *line)
     *separator = '\0';
     if (ucs_begins_with_word(line, export))
         line += strlen(export);
-    const char *name = ucs_trim(line), *value = ucs_trim(separator + 1);
+    char *name = ucs_trim(line), *value = ucs_trim(separator + 1);
     return read_condition(parser, name, value) || read_setting(parser, name, value);
 }
 

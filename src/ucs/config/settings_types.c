@@ -75,7 +75,7 @@ static bool parse_bool_or_try(char *text, void *value)
 const ucs_setting_type_t ucs_setting_bool_or_try = {"y or n (try and auto mean y)",
                                                     parse_bool_or_try, print_bool};
 
-/* To UCX any other word is a pattern, which narrows what it prints. Weft prints little enough. */
+/* To UCX any other word is a pattern that filters what it prints. Weft prints everything. */
 static bool parse_proto_info(char *text, void *value)
 {
     if (!parse_bool(text, value))
@@ -144,7 +144,7 @@ static void print_count(const void *value, char *text)
 
 const ucs_setting_type_t ucs_setting_count = {"a whole number, or inf", parse_count, print_count};
 
-/* UCX also takes "inf" here, which singles out no number. */
+/* UCX also takes "inf" here. It names no number, so it means auto. */
 static bool parse_number_or_auto(const char *text, uint64_t max, int *value)
 {
     uint64_t number;
@@ -217,19 +217,19 @@ const ucs_setting_type_t ucs_setting_size_or_auto = {"a size such as 8K or 2M, i
 enum {
     INTRA,
     INTER,
-    DISTANCES
+    EITHER
 };
 
 /* A size with no key stands for each key that is not given. */
 static bool parse_size_by_distance(char *text, void *value)
 {
     static const choice_t keys[] = {{"intra", INTRA}, {"inter", INTER}, {0}};
-    size_t sizes[DISTANCES + 1] = {[DISTANCES] = UCS_SIZE_AUTO};
-    bool given[DISTANCES + 1] = {false};
+    size_t sizes[] = {[EITHER] = UCS_SIZE_AUTO};
+    bool given[EITHER + 1] = {false};
 
     while (text) {
         char *size = strsep(&text, ",");
-        int slot = DISTANCES;
+        int slot = EITHER;
         if (strchr(size, ':')) {
             const choice_t *key = find_choice(keys, ucs_trim(strsep(&size, ":")));
             if (!key)
@@ -240,11 +240,8 @@ static bool parse_size_by_distance(char *text, void *value)
             return false;
         given[slot] = true;
     }
-    for (int slot = 0; slot < DISTANCES; slot++) {
-        if (!given[slot])
-            sizes[slot] = sizes[DISTANCES];
-    }
-    memcpy(value, sizes, DISTANCES * sizeof(*sizes));
+    for (int slot = INTRA; slot <= INTER; slot++)
+        ((size_t *)value)[slot] = sizes[given[slot] ? slot : EITHER];
     return true;
 }
 

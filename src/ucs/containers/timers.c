@@ -16,7 +16,8 @@ void ucs_timers_remove(ucs_list_t *heap, ucs_timer_t *timer)
         ucs_list_append(heap, ucs_list_pop(&timer->later));
 }
 
-/* A knock-out tournament, whose results are kept for the next. */
+/* Compares roots in pairs until one is left. The later of a pair becomes a child of the sooner, so
+ * the next search need not compare them again. */
 ucs_timer_t *ucs_timers_soonest(ucs_list_t *heap)
 {
     while (heap->next != heap->prev) {

@@ -109,23 +109,21 @@ static int open_to_append(const char *path)
 
 static int open_log_file(const destination_t *to)
 {
-    char path[PATH_MAX];
-    size_t length =
-        to->directory[0] ? (size_t)snprintf(path, sizeof(path), "%s/", to->directory) : 0;
-    for (const char *next = to->setting; *next && length < sizeof(path); next++) {
-        char *end = path + length;
-        size_t room = sizeof(path) - length;
+    char path[PATH_MAX + 1] = ""; /* one more than open() takes, so that it refuses a cut path */
+    if (to->directory[0])
+        ucs_append(path, sizeof(path), "%s/", to->directory);
+    for (const char *next = to->setting; *next; next++) {
         bool is_field = next[0] == '%' && next[1] && strchr("ph%", next[1]);
         next += is_field;
         if (is_field && *next == 'p')
-            length += (size_t)snprintf(end, room, "%d", getpid());
+            ucs_append(path, sizeof(path), "%d", getpid());
         else if (is_field && *next == 'h')
-            length += (size_t)snprintf(end, room, "%s", host);
+            ucs_append(path, sizeof(path), "%s", host);
         else
-            length += (size_t)snprintf(end, room, "%c", *next);
+            ucs_append(path, sizeof(path), "%c", *next);
     }
-    if (!files_allowed || length >= sizeof(path)) {
-        errno = files_allowed ? ENAMETOOLONG : EPERM;
+    if (!files_allowed) {
+        errno = EPERM;
         return -1;
     }
     return open_to_append(path);
@@ -133,23 +131,13 @@ static int open_log_file(const destination_t *to)
 
 static const char *level_label(ucs_log_level_t level)
 {
-    switch (level) {
-    case UCS_LOG_LEVEL_FATAL:
-    case UCS_LOG_LEVEL_ERROR:
-        return "error: ";
-    case UCS_LOG_LEVEL_WARN:
-        return "warning: ";
-    case UCS_LOG_LEVEL_DIAG:
-        return "diag: ";
-    case UCS_LOG_LEVEL_INFO:
-        return "info: ";
-    case UCS_LOG_LEVEL_DEBUG:
-        return "debug: ";
-    case UCS_LOG_LEVEL_PRINT:
-        return "";
-    default:
-        return "trace: ";
-    }
+    static const char *const labels[UCS_LOG_LEVEL_PRINT + 1] = {
+        [UCS_LOG_LEVEL_FATAL] = "error: ",  [UCS_LOG_LEVEL_ERROR] = "error: ",
+        [UCS_LOG_LEVEL_WARN] = "warning: ", [UCS_LOG_LEVEL_DIAG] = "diag: ",
+        [UCS_LOG_LEVEL_INFO] = "info: ",    [UCS_LOG_LEVEL_DEBUG] = "debug: ",
+        [UCS_LOG_LEVEL_PRINT] = "",
+    };
+    return labels[level] ?: "trace: ";
 }
 
 /* Returns zero or an errno. */
@@ -213,14 +201,17 @@ static void report_unusable_file(const destination_t *to)
     write_line(to->stream_fd, UCS_LOG_LEVEL_WARN, message);
 }
 
-void ucs_log_vline(ucs_log_level_t level, const char *format, va_list arguments)
+void ucs_log_line(ucs_log_level_t level, const char *format, ...)
 {
     if (!ucs_log_enabled(level))
         return;
 
     int saved_errno = errno;
     char message[LINE_MAX_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
     vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
 
     const destination_t *to = destination;
     int file = to->is_file ? open_log_file(to) : -1;
@@ -233,12 +224,4 @@ void ucs_log_vline(ucs_log_level_t level, const char *format, va_list arguments)
         write_line(to->stream_fd, level, message);
     }
     errno = saved_errno;
-}
-
-void ucs_log_line(ucs_log_level_t level, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    ucs_log_vline(level, format, arguments);
-    va_end(arguments);
 }

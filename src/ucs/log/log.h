@@ -12,8 +12,8 @@ enum {
 
 extern const char *ucs_log_level_names[];
 
-/* Gives the level and the file that the log starts with, without logging. The code that reads
- * settings defines this, as it logs too, and so stands above the log. */
+/* Gives the level and the file that the log starts with, without logging. It is defined in
+ * ucs/config, which includes this header, so that the two folders do not include each other. */
 ucs_log_level_t ucs_log_read_environment(char file[static UCS_LOG_FILE_MAX]);
 
 bool ucs_log_enabled(ucs_log_level_t level);
@@ -28,8 +28,6 @@ bool ucs_log_set_file(const char *setting);
  * UCS_LOG_LEVEL_PRINT is for output that the user asked for, and is never filtered. */
 void ucs_log_line(ucs_log_level_t level, const char *format, ...)
     __attribute__((cold, format(printf, 2, 3)));
-void ucs_log_vline(ucs_log_level_t level, const char *format, va_list arguments)
-    __attribute__((cold, format(printf, 2, 0)));
 
 #define ucs_error(...) ucs_log_line(UCS_LOG_LEVEL_ERROR, __VA_ARGS__)
 #define ucs_warn(...)  ucs_log_line(UCS_LOG_LEVEL_WARN, __VA_ARGS__)

@@ -7,7 +7,6 @@
 #include <link.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -48,7 +47,7 @@ static int find_program_data(struct dl_phdr_info *program, size_t size, void *un
     return 1; /* the program comes first, and libraries can be unloaded */
 }
 
-/* What the program allocates later may well lie below the break of now. */
+/* The kernel knows where the heap begins. The current break would leave out all that is below. */
 static uintptr_t find_heap_start(void)
 {
     enum {
@@ -56,11 +55,7 @@ static uintptr_t find_heap_start(void)
         START_BRK_FIELD = 47
     };
     char text[1024] = "";
-    FILE *file = fopen("/proc/self/stat", "re");
-    if (file) {
-        text[fread(text, 1, sizeof(text) - 1, file)] = '\0';
-        fclose(file);
-    }
+    ucs_read_file("/proc/self/stat", text, sizeof(text) - 1);
     const char *at = strrchr(text, ')');
     for (int field = NAME_FIELD; at && field < START_BRK_FIELD; field++)
         at = strchr(at + 1, ' ');
@@ -118,7 +113,7 @@ bool ucs_memtype_thread_uses_gpu(void)
     return cuda_current_context && !cuda_current_context(&context) && context;
 }
 
-/* Only the live frames count: a stack's lower bound is a limit, not a mapping. */
+/* Only live frames count, as the GPU driver may map memory where the stack has yet to grow. */
 static bool on_this_stack(uintptr_t address)
 {
     static __thread range_t stack;

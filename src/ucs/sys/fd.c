@@ -114,74 +114,80 @@ void ucs_fd_close(int *fd)
     errno = error;
 }
 
+ssize_t ucs_read_file(const char *path, void *buffer, size_t size)
+{
+    int fd = TEMP_FAILURE_RETRY(open(path, O_RDONLY | O_CLOEXEC));
+    if (fd < 0)
+        return -1;
+    size_t length = 0;
+    ssize_t got = 0;
+    while (length < size &&
+           (got = TEMP_FAILURE_RETRY(read(fd, (char *)buffer + length, size - length))) > 0)
+        length += got;
+    close(fd);
+    return got < 0 ? -1 : (ssize_t)length;
+}
+
+typedef struct {
+    int error;
+    ucs_status_t status;
+    const char *text; /* if strerror() would not tell the user what to do */
+} meaning_t;
+
+static const meaning_t meanings[] = {
+    {ENOMEM, UCS_ERR_NO_MEMORY, NULL},
+    {ENOBUFS, UCS_ERR_NO_MEMORY, NULL},
+    {UCS_ECOMMIT, UCS_ERR_NO_MEMORY,
+     "this host has committed all the memory that vm.overcommit_memory=2 allows (raise "
+     "vm.overcommit_ratio, or add swap)"},
+    {EMFILE, UCS_ERR_EXCEEDS_LIMIT, "this process is out of descriptors (raise `ulimit -n`)"},
+    {ENFILE, UCS_ERR_EXCEEDS_LIMIT, "this host is out of descriptors (raise fs.file-max)"},
+    {ETOOMANYREFS, UCS_ERR_EXCEEDS_LIMIT,
+     "this user has too many descriptors on their way between processes (raise `ulimit -n`)"},
+    {UCS_ELOCKED, UCS_ERR_EXCEEDS_LIMIT,
+     "this process locks all its memory, and may lock no more (raise `ulimit -l`)"},
+    {UCS_EPORTS, UCS_ERR_EXCEEDS_LIMIT,
+     "this host has no free port to call from (widen net.ipv4.ip_local_port_range)"},
+    {UCS_ETHREADS, UCS_ERR_EXCEEDS_LIMIT,
+     "no more threads are allowed, or no memory for a stack (see `ulimit -u`, `ulimit -v`, "
+     "`ulimit -l` and the cgroup's pids.max)"},
+    {UCS_EWATCHES, UCS_ERR_EXCEEDS_LIMIT,
+     "this user may watch no more descriptors (raise fs.epoll.max_user_watches)"},
+    {EFBIG, UCS_ERR_IO_ERROR, "it is over the limit on file size (raise `ulimit -f`)"},
+    {UCS_ERANDOM, UCS_ERR_IO_ERROR,
+     "there are no random bytes for a secret (let this process's sandbox allow getrandom, or "
+     "/dev/urandom)"},
+    {EADDRINUSE, UCS_ERR_BUSY, NULL},
+    {EADDRNOTAVAIL, UCS_ERR_INVALID_ADDR, NULL},
+    {ECONNREFUSED, UCS_ERR_NOT_CONNECTED, NULL},
+    {ECONNRESET, UCS_ERR_CONNECTION_RESET, NULL},
+    {ECONNABORTED, UCS_ERR_CONNECTION_RESET, NULL},
+    {EPIPE, UCS_ERR_CONNECTION_RESET, NULL},
+    {ETIMEDOUT, UCS_ERR_ENDPOINT_TIMEOUT, NULL},
+    {EHOSTUNREACH, UCS_ERR_UNREACHABLE, NULL},
+    {EHOSTDOWN, UCS_ERR_UNREACHABLE, NULL},
+    {ENETUNREACH, UCS_ERR_UNREACHABLE, NULL},
+    {ENONET, UCS_ERR_UNREACHABLE, NULL},
+    {0, UCS_ERR_IO_ERROR, NULL}, /* any other */
+};
+
+static const meaning_t *meaning_of(int error)
+{
+    const meaning_t *meaning = meanings;
+    while (meaning->error && meaning->error != error)
+        meaning++;
+    return meaning;
+}
+
 const char *ucs_errno_text(int error)
 {
     static __thread char text[96];
-    switch (error) {
-    case EMFILE:
-        return "this process is out of descriptors (raise `ulimit -n`)";
-    case ENFILE:
-        return "this host is out of descriptors (raise fs.file-max)";
-    case ETOOMANYREFS:
-        return "this user has too many descriptors on their way between processes "
-               "(raise `ulimit -n`)";
-    case EFBIG:
-        return "it is over the limit on file size (raise `ulimit -f`)";
-    case UCS_ELOCKED:
-        return "this process locks all its memory, and may lock no more (raise `ulimit -l`)";
-    case UCS_EPORTS:
-        return "this host has no free port to call from (widen net.ipv4.ip_local_port_range)";
-    case UCS_ETHREADS:
-        return "no more threads are allowed, or no memory for a stack (see `ulimit -u`, "
-               "`ulimit -v`, `ulimit -l` and the cgroup's pids.max)";
-    case UCS_EWATCHES:
-        return "this user may watch no more descriptors (raise fs.epoll.max_user_watches)";
-    case UCS_ECOMMIT:
-        return "this host has committed all the memory that vm.overcommit_memory=2 allows (raise "
-               "vm.overcommit_ratio, or add swap)";
-    case UCS_ERANDOM:
-        return "there are no random bytes for a secret (let this process's sandbox allow "
-               "getrandom, or /dev/urandom)";
-    default:
-        return strerror_r(error, text, sizeof(text));
-    }
+    return meaning_of(error)->text ?: strerror_r(error, text, sizeof(text));
 }
 
 ucs_status_t ucs_errno_status(int error)
 {
-    switch (error) {
-    case ENOMEM:
-    case ENOBUFS:
-    case UCS_ECOMMIT:
-        return UCS_ERR_NO_MEMORY;
-    case EMFILE:
-    case ENFILE:
-    case ETOOMANYREFS:
-    case UCS_ELOCKED:
-    case UCS_EPORTS:
-    case UCS_ETHREADS:
-    case UCS_EWATCHES:
-        return UCS_ERR_EXCEEDS_LIMIT;
-    case EADDRINUSE:
-        return UCS_ERR_BUSY;
-    case EADDRNOTAVAIL:
-        return UCS_ERR_INVALID_ADDR;
-    case ECONNREFUSED:
-        return UCS_ERR_NOT_CONNECTED;
-    case ECONNRESET:
-    case ECONNABORTED:
-    case EPIPE:
-        return UCS_ERR_CONNECTION_RESET;
-    case ETIMEDOUT:
-        return UCS_ERR_ENDPOINT_TIMEOUT;
-    case EHOSTUNREACH:
-    case EHOSTDOWN:
-    case ENETUNREACH:
-    case ENONET:
-        return UCS_ERR_UNREACHABLE;
-    default:
-        return UCS_ERR_IO_ERROR;
-    }
+    return meaning_of(error)->status;
 }
 
 bool ucs_errno_is_shortage(int error)

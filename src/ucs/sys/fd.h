@@ -5,6 +5,7 @@
 #include <ucs/type/status.h>
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 /* Registers the result of a call that opens a close-on-exec descriptor, and returns it, or a
  * higher number for it. A failure passes through with its errno. */
@@ -13,7 +14,10 @@ int ucs_fd_track(int fd);
 /* Closes a registered descriptor unless it is -1, and sets it to -1. Keeps errno. */
 void ucs_fd_close(int *fd);
 
-/* Rises in a forked child. An object that holds an older value is the parent's, and lifeless. */
+/* Reads up to `size` bytes of a small file, such as one in /proc. Returns how many, or -1. */
+ssize_t ucs_read_file(const char *path, void *buffer, size_t size);
+
+/* Rises in a forked child. An object that holds an older value is the parent's, and unusable. */
 unsigned ucs_fork_generation(void);
 
 /* Arranges the handlers above. A module with fork handlers of its own whose locks are held

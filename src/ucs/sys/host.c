@@ -4,7 +4,6 @@
 #include "ucs/sys/fd.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/auxv.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -15,16 +14,6 @@ uint64_t ucs_process_id(void)
 {
     uint64_t seed = ucs_checksum((const void *)getauxval(AT_RANDOM), 16);
     return ucs_mix(seed + ((uint64_t)ucs_fork_generation() << 32 | (uint32_t)getpid()));
-}
-
-static bool read_urandom(void *bytes, size_t length)
-{
-    int fd = TEMP_FAILURE_RETRY(open("/dev/urandom", O_RDONLY | O_CLOEXEC));
-    if (fd < 0)
-        return false;
-    bool given = TEMP_FAILURE_RETRY(read(fd, bytes, length)) == (ssize_t)length;
-    close(fd);
-    return given;
 }
 
 static bool is_all_zeros(const char *bytes, size_t length)
@@ -39,7 +28,7 @@ bool ucs_random(void *bytes, size_t length)
 {
     errno = 0;
     bool given = TEMP_FAILURE_RETRY(getrandom(bytes, length, 0)) == (ssize_t)length ||
-                 read_urandom(bytes, length);
+                 ucs_read_file("/dev/urandom", bytes, length) == (ssize_t)length;
     if (given && !is_all_zeros(bytes, length))
         return true;
     if (!ucs_errno_is_shortage(errno))
@@ -47,27 +36,13 @@ bool ucs_random(void *bytes, size_t length)
     return false;
 }
 
-/* Returns zero or an errno. */
-static int read_boot_id(char *id, size_t room)
-{
-    int fd = TEMP_FAILURE_RETRY(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
-    if (fd < 0)
-        return errno;
-    size_t length = 0;
-    ssize_t got;
-    while ((got = TEMP_FAILURE_RETRY(read(fd, id + length, room - length))) > 0)
-        length += got;
-    int error = got ? errno : length ? 0 : ENODATA;
-    close(fd);
-    return error;
-}
-
 uint64_t ucs_host_id(void)
 {
     char name[64] = "";
-    if (ucs_errno_is_shortage(errno = read_boot_id(name, sizeof(name))))
+    ssize_t length = ucs_read_file("/proc/sys/kernel/random/boot_id", name, sizeof(name));
+    if (length < 0 && ucs_errno_is_shortage(errno))
         return 0;
-    if (errno)
+    if (length <= 0)
         gethostname(name, sizeof(name)); /* only a hint: the handshake still checks the peer */
     return ucs_checksum(name, sizeof(name)) ?: 1;
 }

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <linux/mempolicy.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -61,8 +62,7 @@ void *ucs_shmem_map(int fd, size_t size, void *address, bool writable)
     return mapping;
 }
 
-/* Only a strict host charges for a mapping that asks for no reserve, and none could pay for this.
- */
+/* Tries to map 16 TiB with no reserve, which only a host that overcommits allows. */
 static bool grants_any_mapping(void)
 {
     const size_t size = (size_t)1 << 44;
@@ -71,16 +71,14 @@ static bool grants_any_mapping(void)
     return trial != MAP_FAILED && munmap(trial, size) == 0;
 }
 
-/* A sandbox may hide the setting. If it cannot be told at all, it is safer to think not. */
-static bool host_overcommits(void)
+static atomic_bool host_overcommits;
+
+/* A sandbox may hide the setting. If the trial fails too, it is safer to assume a strict host. */
+void ucs_shmem_read_overcommit(void)
 {
     char mode;
-    int fd = TEMP_FAILURE_RETRY(open("/proc/sys/vm/overcommit_memory", O_RDONLY | O_CLOEXEC));
-    if (fd < 0)
-        return grants_any_mapping();
-    bool known = TEMP_FAILURE_RETRY(read(fd, &mode, 1)) == 1;
-    close(fd);
-    return known && mode != '2';
+    bool known = ucs_read_file("/proc/sys/vm/overcommit_memory", &mode, 1) == 1;
+    host_overcommits = known ? mode != '2' : grants_any_mapping();
 }
 
 /* Private memory is charged all at once. Asking for that first keeps a range that cannot fit from
@@ -104,7 +102,7 @@ static bool touch_from_kernel(uintptr_t word)
 
 bool ucs_shmem_commit(void *address, size_t size)
 {
-    if (host_overcommits())
+    if (host_overcommits)
         return true;
     uintptr_t page = sysconf(_SC_PAGESIZE), end = (uintptr_t)address + size;
     bool committed = host_has_room(size);

@@ -26,6 +26,10 @@ void *ucs_shmem_map(int fd, size_t size, void *address, bool writable);
  */
 bool ucs_shmem_commit(void *address, size_t size);
 
+/* Finds out whether the host overcommits, for all later commits. It is too slow for the way of a
+ * message, so it is done for each new context and each allocated region. */
+void ucs_shmem_read_overcommit(void);
+
 ucs_shmem_handle_t ucs_shmem_handle(int fd);
 
 /* Null, with errno set, where the owner is gone or hidden, as in another PID namespace. */

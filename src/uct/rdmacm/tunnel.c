@@ -15,12 +15,12 @@
 
 enum {
     RESOLVE_TIMEOUT_MS = 2000,
-    RETRIES = 6, /* one more can mean for ever */
+    RETRIES = 6, /* the largest finite count: 7 RNR retries means no limit */
     SILENT_CALLERS_MAX = 1024,
     SEND = CM_RECEIVES, /* a work request's id is the index of its buffer */
 };
 
-/* In a connection request. It stands for the framing here; the handshake has its own version. */
+/* The private data of a connection request. Its version is the tunnel's, not the handshake's. */
 static const char password[] = "Weft tunnel 1";
 
 static ucs_list_t tunnels = UCS_LIST_INIT(tunnels);
@@ -170,7 +170,7 @@ static int take_completion(cm_tunnel_t *tunnel, const struct ibv_wc *completion)
     return become_idle(tunnel);
 }
 
-/* No more can have been in the queue when it was armed. What comes later rings again. */
+/* One poll takes all that the queue can hold, and a later completion raises a new event. */
 static int take_completions(cm_tunnel_t *tunnel)
 {
     struct ibv_wc completions[countof(tunnel->buffers)];
@@ -242,7 +242,7 @@ static int take_event(cm_tunnel_t *tunnel, const struct rdma_cm_event *event)
         rdma_disconnect(event->id);
         return take_completions(tunnel) ?: ECONNRESET;
     case RDMA_CM_EVENT_REJECTED:
-        /* So ends a peer that has answered and left before it heard that the connection stands. */
+        /* This also comes from a peer that answered, and left before it saw ESTABLISHED. */
         return take_completions(tunnel) ?: ECONNREFUSED;
     case RDMA_CM_EVENT_ADDR_ERROR:
         return event->status == -ENODEV ? ENODEV : EHOSTUNREACH;

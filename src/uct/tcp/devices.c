@@ -57,7 +57,8 @@ static bool is_usable(const struct ifaddrs *entry)
            (v6->sin6_family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&v6->sin6_addr));
 }
 
-/* Only so many addresses are offered, and a host may have more on idle containers' bridges. */
+/* Only a few addresses fit in a worker's address, so the best come first. A host may have many on
+ * the bridges of idle containers. */
 typedef enum {
     CONNECTED,
     NO_CARRIER,
@@ -112,8 +113,7 @@ unsigned tcp_devices(const uct_context_t *context, uct_device_t *devices, uct_re
         char ip[INET6_ADDRSTRLEN];
         const tcp_endpoint_t *endpoint = &found[i].endpoint;
         inet_ntop(endpoint->version == 4 ? AF_INET : AF_INET6, endpoint->ip, ip, sizeof(ip));
-        size_t used = strlen(device->detail);
-        snprintf(device->detail + used, sizeof(device->detail) - used, "%s%s", used ? " " : "", ip);
+        ucs_append(device->detail, sizeof(device->detail), "%s%s", *device->detail ? " " : "", ip);
     }
     if (found_count < 0)
         snprintf(why, UCT_REASON_MAX, "the interfaces cannot be listed: %s", ucs_errno_text(errno));
@@ -226,7 +226,7 @@ typedef enum {
 static nearness_t judge(const tcp_iface_t *iface, const tcp_endpoint_t *endpoint, bool same_network,
                         const tcp_device_t **from)
 {
-    /* Elsewhere, an address that is also ours, as a container bridge's often is, leads here. */
+    /* A remote peer's address that we also have, such as a container bridge's, leads back here. */
     if (!same_network && (is_loopback(endpoint) || find_local(iface, endpoint)))
         return NO_WAY;
 

@@ -237,7 +237,8 @@ static bool has_a_hello_of_its_own(const uct_wireup_t *wireup, const uct_incomin
     return incoming->exchange.challenged && !ucs_map_get(&wireup->overflow_by_nonce, nonce);
 }
 
-/* A peer takes a round trip to answer its challenge, in which a thousand others may come. */
+/* A peer takes a round trip to answer its challenge, and a thousand others may connect meanwhile.
+ * So one that has shown the secret moves to the heap when its slot is needed. */
 static bool move_to_overflow(uct_wireup_t *wireup, uct_incoming_t *slot)
 {
     uct_incoming_t *moved = has_a_hello_of_its_own(wireup, slot) ? malloc(sizeof(*moved)) : NULL;

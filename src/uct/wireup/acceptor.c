@@ -64,7 +64,7 @@ static void cannot_accept(uct_acceptor_t *acceptor, int error)
 static void socket_ready(ucs_watch_t *watch, uint32_t events)
 {
     uct_acceptor_t *acceptor = container_of(watch, uct_acceptor_t, watch);
-    ucs_service_keep_spare(true); /* another thread may have got it last time */
+    ucs_service_keep_spare(true); /* another thread may have taken the freed number */
     int socket = accept_socket(acceptor);
     if (socket >= 0)
         uct_incoming_admit(acceptor, socket, &(uct_ends_t){0});

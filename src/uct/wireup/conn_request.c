@@ -46,7 +46,7 @@ static void hang_up(uct_conn_request_t *request)
     uct_handshake_close(&request->exchange.handshake);
 }
 
-/* Only until the listener replies, so it gets a request twice only if its reply is lost. */
+/* Retries end with the listener's first reply, so it sees a request twice only if that is lost. */
 static bool retry_later(uct_conn_request_t *request, int error)
 {
     uint64_t delay =
@@ -266,9 +266,8 @@ void uct_conn_request_accept(uct_conn_request_t *request, uct_worker_t *worker, 
 static void drop(uct_conn_request_t *request)
 {
     detach(request);
-    ucs_service_unwatch(&request->watch);
+    hang_up(request);
     ucs_service_cancel(&request->timer);
-    uct_handshake_close(&request->exchange.handshake);
     uct_acceptor_release(request->acceptor);
     free(request);
 }

@@ -7,10 +7,10 @@
 #include "ucs/log/log.h"
 #include "ucs/sys/fd.h"
 #include "ucs/sys/socket.h"
+#include "ucs/text.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
@@ -78,20 +78,20 @@ static bool means_absent(int error)
 static void list_failures(const outgoing_t *outgoing, char *text, size_t room)
 {
     char address[UCS_SOCKET_TEXT_MAX];
-    size_t length = 0;
-    for (const attempt_t *attempt = outgoing->attempts;
-         attempt < outgoing->attempts + outgoing->count; attempt++)
-        if (attempt->state == FAILED && length < room)
-            length += snprintf(text + length, room - length, "%s%s %s: %s", length ? "; " : "",
-                               uct_transports[attempt->way.transport]->name,
-                               ucs_socket_text(&attempt->way.route.remote, address),
-                               uct_handshake_failure(attempt->error));
+    for (unsigned i = 0; i < outgoing->count; i++) {
+        const attempt_t *attempt = &outgoing->attempts[i];
+        if (attempt->state == FAILED)
+            ucs_append(text, room, "%s%s %s: %s", *text ? "; " : "",
+                       uct_transports[attempt->way.transport]->name,
+                       ucs_socket_text(&attempt->way.route.remote, address),
+                       uct_handshake_failure(attempt->error));
+    }
 }
 
 /* A peer that has simply gone is the application's business, and no reason to print. */
 static void give_up(outgoing_t *outgoing)
 {
-    int error = 0; /* of the best way that has more to say than that */
+    int error = 0; /* the first that means more than that the peer is absent */
     for (unsigned i = 0; i < outgoing->count && !error; i++)
         if (!means_absent(outgoing->attempts[i].error))
             error = outgoing->attempts[i].error;
@@ -267,7 +267,7 @@ static int receive_welcome(attempt_t *attempt)
     return error;
 }
 
-/* Verbs warns of its own failures, on the host that has them. */
+/* Only a fall from shared memory is a warning here, as verbs warns of its own failures. */
 static void report_detour(const attempt_t *attempt)
 {
     const outgoing_t *outgoing = attempt->outgoing;
@@ -347,13 +347,6 @@ static ucs_status_t begin(uct_worker_t *worker, const uct_address_t *peer, const
     return UCS_OK;
 }
 
-static ucs_status_t connect_self(uct_worker_t *worker, uct_transport_id_t transport)
-{
-    uct_connection_adopt(worker,
-                         &(uct_mail_t){.transport = transport, .handshake.peer = worker->identity});
-    return UCS_OK;
-}
-
 ucs_status_t uct_connect(uct_worker_t *worker, const uct_address_t *peer,
                          const uct_route_t *shortcut)
 {
@@ -362,8 +355,11 @@ ucs_status_t uct_connect(uct_worker_t *worker, const uct_address_t *peer,
     if (!count)
         return UCS_ERR_UNREACHABLE;
     uint64_t id = peer->identity.worker;
-    if (id == worker->identity.worker)
-        return connect_self(worker, ways[0].transport);
+    if (id == worker->identity.worker) {
+        uct_mail_t mail = {.transport = ways[0].transport, .handshake.peer = worker->identity};
+        uct_connection_adopt(worker, &mail);
+        return UCS_OK;
+    }
     if (uct_is_last_resort(ways[0].transport))
         uct_fallback_check(worker, &peer->identity, peer);
 

@@ -11,7 +11,7 @@
 
 static ucs_list_t all_workers = UCS_LIST_INIT(all_workers);
 
-/* In a forked child the list also has the parent's workers, which are lifeless. */
+/* In a forked child the list also has the parent's workers, which must not be used. */
 uct_worker_t *uct_worker_with_identity(uint64_t worker)
 {
     ucs_list_for_each (uct_wireup_t, wireup, &all_workers, node)
@@ -51,8 +51,8 @@ void uct_mail_post(uct_worker_t *worker, uct_mail_t *mail)
     uct_worker_notify(worker);
 }
 
-/* A worker of this process is trusted with plain pointers, and anyone can say that it is one. If
- * it is, its own half of this connection is here to be seen. */
+/* A worker of this process is trusted with plain pointers, and any peer can claim to be one. The
+ * claim is true only if that worker is here, and holds the other end of this connection. */
 static bool is_of_this_process(const uct_worker_t *worker, const uct_handshake_t *handshake)
 {
     ucs_list_for_each (uct_wireup_t, other, &all_workers, node)

@@ -20,7 +20,7 @@ static const char *fix_for(const uct_worker_t *worker, const uct_identity_t *pee
     return "Run weft_info --doctor as the job is run";
 }
 
-/* A job has thousands of peers, and one cause. */
+/* Only the first is a warning, as the same cause holds for thousands of peers. */
 void uct_fallback_tell(const uct_worker_t *worker, const uct_identity_t *peer,
                        uct_transport_id_t quicker, const char *why)
 {

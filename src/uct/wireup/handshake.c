@@ -36,7 +36,8 @@ static bool is_between_workers(uct_handshake_kind_t kind)
     return kind >= UCT_HANDSHAKE_HELLO && kind <= UCT_HANDSHAKE_WELCOME;
 }
 
-/* The others go to a party of which nothing is known. A client has chosen its listener. */
+/* Whether a message carries the sender's identity. Only a peer that has proved the secret gets it,
+ * or a listener that the application chose. */
 static bool introduces(uct_handshake_kind_t kind)
 {
     return kind == UCT_HANDSHAKE_REQUEST || kind == UCT_HANDSHAKE_WELCOME ||

@@ -1,6 +1,6 @@
 /* Connection managers: the ways to a listener, in the order of UCX_SOCKADDR_TLS_PRIORITY.
  *
- * One is plain TCP, for which a null manager stands. The other, rdmacm, is in a module. It hands
+ * One is plain TCP, which is a null manager. The other, rdmacm, is in a module. It hands
  * out local sockets and carries their few bytes over RDMA, so wire-up is the same for both. */
 #pragma once
 
@@ -52,7 +52,7 @@ void uct_managers_settle(void);
 /* An error of a manager's, in words. */
 const char *uct_manager_failure(int error);
 
-/* Tells why one is passed over for another. */
+/* Logs why a manager is passed over for the next. */
 void uct_manager_passed_over(const uct_manager_t *manager, const struct sockaddr_storage *address,
                              int error);
 

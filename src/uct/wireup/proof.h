@@ -11,7 +11,7 @@
  * and is good on no other socket and at no other step. Neither side says who it is, or passes
  * descriptors, until it has had such a hash from the other.
  *
- * A hello can be replayed, and earns only a challenge. */
+ * A hello can be replayed, but all that it gets is a challenge. */
 #pragma once
 
 #include "ucs/siphash.h"

@@ -5,6 +5,7 @@
 #include "ucs/log/log.h"
 #include "ucs/sys/fd.h"
 #include "ucs/sys/socket.h"
+#include "ucs/text.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -88,7 +89,6 @@ unsigned uct_find_ways(uct_worker_t *worker, const uct_address_t *peer, const uc
         untried |= uct_transports[id]->links << id;
 
     char reasons[UCT_TRANSPORTS_MAX * (UCT_REASON_MAX + 32)] = "";
-    size_t length = 0;
     unsigned count = 0;
     while (untried) {
         uct_transport_id_t id = quickest(untried);
@@ -102,8 +102,8 @@ unsigned uct_find_ways(uct_worker_t *worker, const uct_address_t *peer, const uc
         for (unsigned i = 0; i < found && count < UCT_WAYS_MAX; i++)
             ways[count++] = (uct_way_t){id, routes[i], .through_listener = has_shortcut && !i};
         if (!count)
-            length += snprintf(reasons + length, sizeof(reasons) - length, "%s%s: %s",
-                               length ? "; " : "", uct_transports[id]->name, against ?: why);
+            ucs_append(reasons, sizeof(reasons), "%s%s: %s", *reasons ? "; " : "",
+                       uct_transports[id]->name, against ?: why);
     }
     if (!count)
         ucs_error("no path to worker %016" PRIx64 ": %s", peer->identity.worker, reasons);
