@@ -4,7 +4,7 @@
 #include "harness/gpu.h"
 #include "harness/harness.h"
 
-#include "../cuda_stand_in/spin.h"
+#include "../../tools/weft_perf/spin_kernel.h"
 
 #include <pthread.h>
 

@@ -3,7 +3,7 @@
 #include "peer.h"
 #include "spy.h"
 
-#include "../cuda_stand_in/spin.h"
+#include "../../tools/weft_perf/spin_kernel.h"
 
 #include <pthread.h>
 #include <stdlib.h>

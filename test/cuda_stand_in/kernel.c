@@ -2,7 +2,7 @@
 
 #include "stand_in.h"
 
-#include "spin.h"
+#include "../../tools/weft_perf/spin_kernel.h"
 #include "ucs/clock.h"
 #include "uct/cuda/piece.h"
 

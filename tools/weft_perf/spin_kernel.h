@@ -1,8 +1,9 @@
-/* A kernel for tests, which both the stand-in and a real GPU can run. Its arguments are the address
- * of a word in pinned memory, and nanoseconds. It runs until that word is set or the time is up. */
+/* A kernel that keeps a GPU busy, and that the tests' stand-in driver can run too. Its arguments
+ * are the address of a word in pinned memory, and nanoseconds. It runs until that word is set or
+ * the time is up. */
 #pragma once
 
-#define SPIN_KERNEL_NAME "test_spin"
+#define SPIN_KERNEL_NAME "spin_until_released"
 
 #define SPIN_KERNEL_PTX                                                                            \
     ".version 6.0\n"                                                                               \
