@@ -15,6 +15,7 @@ enum {
     SIZE_DEATH = 104,
     SIZE_LOST_PUT = 105,   /* puts report success and do nothing, from the second on */
     SIZE_SLOW_SPELL = 106, /* after many quick sends or puts, some take 10 ms each */
+    SIZE_MISPLACED = 192,  /* the hundredth put carries the bytes of the one before */
 };
 
 static bool is_first(size_t size)
@@ -55,6 +56,11 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
 ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,
                              ucp_rkey_h rkey, const ucp_request_param_t *param)
 {
+    static const void *previous;
+    static int puts;
+    if (count == SIZE_MISPLACED && ++puts == 100)
+        buffer = previous;
+    previous = buffer;
     if (count == SIZE_LOST_PUT && !is_first(count))
         return NULL;
     if (count == SIZE_SLOW_SPELL)

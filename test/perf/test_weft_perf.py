@@ -29,6 +29,9 @@ WITH_FAULTS = {
     "LD_PRELOAD": os.environ["FAULTS"],
     "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
 }
+DRIVER = {"LD_LIBRARY_PATH": os.environ["DRIVER_DIR"]} if "DRIVER_DIR" in os.environ else {}
+NO_BACKGROUND = {"WEFT_BACKGROUND": "n"}
+PATIENT = "--absence 20000"  # so that a loaded machine is not taken for a stall
 FIGURE = r"([\d.]+) (ns|us|ms|GB/s|M/s)"
 
 
@@ -124,6 +127,29 @@ class Workloads(Case):
                 for name, row in rows.items():
                     self.assertEqual("tcp" in row.path, transport == "tcp", (name, row))
 
+    def test_blocks_and_adds_over_each_transport(self) -> None:
+        for transport in ("sm", "tcp"):
+            with self.subTest(transport):
+                settings = {"UCX_TLS": f"{transport},self"}
+                arguments = "-t blocks_get,blocks_put,blocks_memcpy -s 0,100,512 -n 1"
+                rows = rows_of(self.succeed(arguments, **settings)).values()
+                paths = [f"{transport} get", f"{transport} put", "memcpy"]
+                self.assertEqual([row.path for row in rows][2::3], paths)
+                self.assertEqual([row.messages for row in rows], [4096] * 9)
+                rows = rows_of(self.succeed("-t ucp_fadd -n 100", **settings))
+                self.assertEqual(rows["ucp_fadd 8 B"][:2], ("us", 100))
+
+    def test_a_stall_is_a_result(self) -> None:
+        for target in ("passive", "computing"):
+            arguments = f"-t blocks_get,ucp_put_bw -s 64 --target {target} --absence 10"
+            outcome = self.succeed(arguments, UCX_TLS="tcp", **NO_BACKGROUND)
+            stalled = re.findall(rf"^(\w+) 64 B {target} +stalls$", outcome.out, re.MULTILINE)
+            self.assertEqual(stalled, ["blocks_get", "ucp_put_bw"])
+
+    def test_a_send_that_needs_no_receiver_is_no_stall(self) -> None:
+        rows = rows_of(self.succeed(f"-t overlap -s 8 -n 3 {PATIENT}"))
+        self.assertEqual(rows["overlap 8 B"][:2], ("ms", 3))
+
     def test_counts_round_up_to_whole_windows(self) -> None:
         rows = rows_of(self.succeed("-t tag_bw -s 64k,65537,4M,4194305 -n 1"))
         self.assertEqual([row.messages for row in rows.values()], [64, 16, 16, 4])
@@ -185,6 +211,12 @@ class CommandLine(Case):
             "-c 1022,1023": "cannot run on core",
             "-t tag_lat -O 4": "-O does not apply to tag_lat",
             "-t ucp_get -E sleep": "-E sleep does not apply to ucp_get",
+            "-t tag_bw --target passive": "--target does not apply to tag_bw",
+            "-t ucp_get --target away": "unknown kind of target 'away'",
+            "-t ucp_get --busy both": "it needs GPU memory",
+            "-t ucp_fadd -s 4": "takes only the size 8",
+            "-t blocks_memcpy -m cuda": "takes only host memory",
+            "--absence 0": "--absence takes a whole number from 1",
             "-t startup 127.0.0.1": "takes no HOST",
             "--server 127.0.0.1": "a server takes no HOST",
             "127.0.0.1 extra": "unexpected argument 'extra'",
@@ -217,6 +249,9 @@ class Faults(Case):
 
     def test_lost_put(self) -> None:
         self.assert_only_first_row_fails("-t ucp_put_bw -O 1 -s 105", "wrong data")
+
+    def test_misplaced_block(self) -> None:
+        self.assert_only_first_row_fails("-t blocks_put -s 192", "wrong data: byte 0 of message")
 
     def test_hang(self) -> None:
         self.assert_only_first_row_fails("--timeout 5 -t tag_lat -s 103", "timed out")
@@ -291,7 +326,7 @@ class TwoHosts(Case):
                 socket.create_connection(("127.0.0.1", port), PATIENCE) as caller,
             ):
                 greeting = caller.makefile("rb").read(16)  # echoed, to pass for the same library
-                job = struct.pack("=IIQIIQQQQ", *fields, 0, 0, 0)
+                job = struct.pack("=IIQIIQQQQQ", *fields, 0, 0, 0, 0)
                 caller.sendall(greeting + greeting[:4] + struct.pack("=I", len(job)) + job)
                 self.assert_refused(finish(server), reason)
 
@@ -326,6 +361,21 @@ class Comparison(Case):
         for path in ("sm", "tcp"):
             self.assertRegex(outcome.out, rf"\n{path} tag_lat 8 B idle 20 +{FIGURE} +{FIGURE} ")
 
+    def test_background_cost(self) -> None:
+        outcome = self.succeed("--background-cost --brief --pairs 1 -n 10 --json")
+        rows = [json.loads(line) for line in outcome.out.splitlines()]
+        self.assertEqual([row["target"] for row in rows], ["<= 1.03x", ">= 0.97x"] * 2)
+        self.assertEqual([len(series["figures"]) for series in rows[0]["series"]], [1, 1])
+
+    def test_a_stall_misses_its_target(self) -> None:
+        arguments = "--alone --suite passive --only fadd --absence 10 --json"
+        rows = [
+            json.loads(row) for row in self.succeed(arguments, **NO_BACKGROUND).out.splitlines()
+        ]
+        self.assertEqual(rows[-1]["row"], "tcp ucp_fadd 8 B passive")
+        self.assertEqual(rows[-1]["verdict"], "MISSED")
+        self.assertEqual(rows[-1]["series"][0]["error"], "stalls")
+
     def test_folder_without_a_library(self) -> None:
         with tempfile.TemporaryDirectory() as empty:
             self.assert_refused(run(f"--compare {empty} --suite sm"), "no libucp.so.0 was loaded")
@@ -351,15 +401,28 @@ class BesideUcx(Case):
 
 
 class Gpu(Case):
-    def test_each_memory_type(self) -> None:
-        driver = {"LD_LIBRARY_PATH": os.environ["DRIVER_DIR"]} if "DRIVER_DIR" in os.environ else {}
-        probe = run("-t tag_lat -m cuda -n 1", **driver)
+    def setUp(self) -> None:
+        probe = run("-t tag_lat -m cuda -n 1", **DRIVER)
         if re.search("no CUDA driver|no usable GPU", probe.err):
             self.skipTest(probe.err.strip())
+
+    def test_blocks_between_each_pair_of_memories(self) -> None:
+        for memory in ("cuda", "host,cuda", "cuda,host"):
+            with self.subTest(memory):
+                arguments = f"-t blocks_get,blocks_put -s 100,4k -O 300 -m {memory} -n 1"
+                self.assertEqual(len(rows_of(self.succeed(arguments, **DRIVER))), 4)
+
+    def test_a_busy_gpu_is_set_beside_an_idle_one(self) -> None:
+        arguments = "--alone --suite gpu-blocks --only tag_bw --pairs 1 --brief -n 1"
+        idle = rf"gpu tag_bw 64 KiB cuda +{FIGURE} .*"
+        busy = rf"gpu tag_bw 64 KiB cuda both-busy +{FIGURE} +[\d.]+x +>= 0.5x above +(met|MISSED)"
+        self.assertRegex(self.succeed(arguments, **DRIVER).out, f"{idle}\n{busy}")
+
+    def test_each_memory_type(self) -> None:
         types = "cuda host,cuda cuda,host cuda-managed cuda-async cuda-vmm cuda-vmm-private"
         for memory in types.split():
             with self.subTest(memory):
-                outcome = self.succeed(f"-t tag_lat,tag_bw -s 8,5M -m {memory} -n 2", **driver)
+                outcome = self.succeed(f"-t tag_lat,tag_bw -s 8,5M -m {memory} -n 2", **DRIVER)
                 self.assertEqual([name.split()[-1] for name in rows_of(outcome)], [memory] * 4)
 
 

@@ -38,6 +38,7 @@ ucp_ep_h must_create_ep(ucp_worker_h worker, const ucp_address_t *address)
 static uint64_t features_for(const job_t *job)
 {
     return UCP_FEATURE_TAG | (workloads[job->test].one_sided ? UCP_FEATURE_RMA : 0) |
+           (job->test == FETCH_ADD ? UCP_FEATURE_AMO64 : 0) |
            (job->flags & JOB_SLEEP ? UCP_FEATURE_WAKEUP : 0);
 }
 
@@ -71,17 +72,25 @@ static void connect_to_peer(bench_t *bench)
 
 static void create_buffers(bench_t *bench)
 {
-    flow_t flow = workloads[bench->job.test].flow;
+    const workload_t *workload = &workloads[bench->job.test];
+    flow_t flow = workload->flow;
+    if (flow == WITHIN_LEADER && bench->role != LEADER)
+        return;
+    bool is_both = flow == BOTH_WAYS || flow == WITHIN_LEADER;
     bool is_source = (flow == TO_FOLLOWER) == (bench->role == LEADER);
     memory_t type = bench->job.memory[bench->role];
-    if (flow == BOTH_WAYS || is_source)
+    if (is_both || is_source)
         bench->out = buffers_create(type, bench->job.size, bench->window);
-    if (flow == BOTH_WAYS || !is_source)
+    if (is_both || !is_source)
         bench->in = buffers_create(type, bench->job.size, bench->window);
     bench->requests = allocate(bench->window, sizeof(*bench->requests));
+    if (workload->scattered) {
+        bench->order = shuffled(bench->window, 1);
+        bench->in.sources = bench->sources = shuffled(bench->window, 2);
+    }
 }
 
-static void expose_buffers(bench_t *bench)
+static char *map_buffers(bench_t *bench)
 {
     const buffers_t *buffers = bench->in.count ? &bench->in : &bench->out;
     ucp_mem_map_params_t range = {
@@ -90,11 +99,15 @@ static void expose_buffers(bench_t *bench)
         .length = buffers->stride * buffers->count,
     };
     must_succeed(ucp_mem_map(bench->context, &range, &bench->mapping), "ucp_mem_map");
+    return buffers->base;
+}
 
+static void expose_buffers(bench_t *bench)
+{
+    uint64_t base = (uintptr_t)map_buffers(bench);
     void *key;
     size_t length;
     must_succeed(ucp_rkey_pack(bench->context, bench->mapping, &key, &length), "ucp_rkey_pack");
-    uint64_t base = (uintptr_t)buffers->base;
     channel_must_send(bench->channel, &base, sizeof(base));
     channel_must_send_blob(bench->channel, key, length);
     ucp_rkey_buffer_release(key);
@@ -106,6 +119,8 @@ static void reach_exposed_buffers(bench_t *bench)
     void *key = channel_must_receive_blob(bench->channel);
     must_succeed(ucp_ep_rkey_unpack(bench->ep, key, &bench->remote_key), "ucp_ep_rkey_unpack");
     free(key);
+    if (workloads[bench->job.test].scattered)
+        map_buffers(bench);
 }
 
 void bench_open(bench_t *bench, const job_t *job, role_t role, channel_t *channel)
@@ -146,4 +161,18 @@ void bench_close(bench_t *bench)
     buffers_destroy(&bench->out);
     buffers_destroy(&bench->in);
     free(bench->requests);
+    free(bench->order);
+    free(bench->sources);
+}
+
+void bench_keep_away(bench_t *bench)
+{
+    bool spin = bench->job.flags & JOB_COMPUTING;
+    bench->stalled = bench->absence > 0 && !channel_await(bench->channel, bench->absence, spin);
+    channel_must_receive(bench->channel, NULL, 0);
+}
+
+void bench_call_back(const bench_t *bench)
+{
+    channel_must_send(bench->channel, NULL, 0);
 }

@@ -22,15 +22,26 @@ typedef struct {
     buffers_t out, in; /* empty on a side that has no use for them */
     ucs_status_ptr_t *requests;
 
-    /* For one-sided tests: the follower's mapping, and the leader's way into it. */
+    /* For one-sided tests: this side's mapping, and the leader's way into the follower's. */
     ucp_mem_h mapping;
     ucp_rkey_h remote_key;
     uint64_t remote_base;
+
+    /* For blocks: the incoming buffers in the order of posting, and the source of each. */
+    uint32_t *order, *sources;
+
+    /* For a passive follower, in this step: how long it may keep out of the library. */
+    double absence;
+    bool stalled; /* it was waited for all that time */
 } bench_t;
 
 /* Both sides call these together. */
 void bench_open(bench_t *bench, const job_t *job, role_t role, channel_t *channel);
 void bench_close(bench_t *bench);
+
+/* The leader ends a passive follower's absence. If it is late, the follower comes back to help. */
+void bench_keep_away(bench_t *bench);
+void bench_call_back(const bench_t *bench);
 
 /* Shorthands that end the process on failure. */
 ucp_context_h must_init(uint64_t features);

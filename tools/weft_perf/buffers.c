@@ -44,19 +44,34 @@ void buffers_destroy(buffers_t *buffers)
         gpu_free(&buffers->gpu);
 }
 
-/* Shows `visit` what belongs in each chunk of each message. */
+/* What belongs in `length` bytes of one message, from `offset` in the buffers. */
+static void write_pattern(uint64_t *pattern, const buffers_t *buffers, size_t offset, size_t length,
+                          uint64_t seed)
+{
+    size_t stride = buffers->stride;
+    if (buffers->sources)
+        offset = buffers->sources[offset / stride] * stride + offset % stride;
+    for (size_t i = 0; i * sizeof(uint64_t) < length; i++) {
+        uint64_t word = (offset / sizeof(uint64_t) + i + 1) * 0x9e3779b97f4a7c15;
+        /* Every byte changes with the seed, so that even one stale byte shows. */
+        pattern[i] = word ^ (word >> 32) ^ (seed * 0x0101010101010101);
+    }
+}
+
+/* Shows `visit` what belongs in each chunk. Messages with no gaps between them share chunks, as a
+ * visit to a GPU is slow. */
 static void for_each_chunk(const buffers_t *buffers, uint64_t seed, visit_fn *visit)
 {
     static uint64_t pattern[CHUNK / sizeof(uint64_t)];
-    for (size_t message = 0; message < buffers->count; message++) {
-        for (size_t done = 0; done < buffers->size; done += CHUNK) {
-            size_t offset = message * buffers->stride + done;
-            size_t length = ucs_min(buffers->size - done, CHUNK);
-            for (size_t i = 0; i * sizeof(uint64_t) < length; i++) {
-                uint64_t word = (offset / sizeof(uint64_t) + i + 1) * 0x9e3779b97f4a7c15;
-                /* Every byte changes with the seed, so that even one stale byte shows. */
-                pattern[i] = word ^ (word >> 32) ^ (seed * 0x0101010101010101);
-            }
+    size_t size = buffers->size, stride = buffers->stride;
+    size_t together = size && size == stride && size < CHUNK ? CHUNK / size : 1;
+    for (size_t message = 0; message < buffers->count; message += together) {
+        size_t span = ucs_min(together, buffers->count - message) * size;
+        for (size_t done = 0; done < span; done += CHUNK) {
+            size_t offset = message * stride + done, length = ucs_min(span - done, CHUNK);
+            for (size_t at = 0; at < length; at += stride)
+                write_pattern(pattern + at / sizeof(uint64_t), buffers, offset + at,
+                              ucs_min(length - at, stride), seed);
             visit(buffers, offset, pattern, length);
         }
     }
@@ -85,8 +100,8 @@ static void check_chunk(const buffers_t *buffers, size_t offset, const void *pat
     size_t at = 0;
     while (at + 1 < length && found[at] == expected[at])
         at++;
-    fail("wrong data: byte %zu of message %zu is 0x%02x, not 0x%02x", offset % buffers->stride + at,
-         offset / buffers->stride, found[at], expected[at]);
+    fail("wrong data: byte %zu of message %zu is 0x%02x, not 0x%02x",
+         (offset + at) % buffers->stride, (offset + at) / buffers->stride, found[at], expected[at]);
 }
 
 void buffers_fill(const buffers_t *buffers, uint64_t seed)

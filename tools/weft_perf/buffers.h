@@ -8,7 +8,8 @@ typedef struct {
     size_t size;   /* of a message */
     size_t stride; /* whole cache lines */
     size_t count;
-    gpu_memory_t gpu; /* its type is HOST for malloc() memory */
+    const uint32_t *sources; /* if set, which of the sender's buffers belongs in each of these */
+    gpu_memory_t gpu;        /* its type is HOST for malloc() memory */
 } buffers_t;
 
 /* The buffers start with the contents of seed 0. The other calls accept a zeroed buffers_t. */

@@ -9,8 +9,8 @@
 #include <sys/socket.h>
 
 /* The last digit changes with the layout of any message. Another byte order fails to match too. */
-#define FRAME_MESSAGE 0x57504d32 /* "WPM2" */
-#define FRAME_FAILURE 0x57504632 /* "WPF2" */
+#define FRAME_MESSAGE 0x57504d33 /* "WPM3" */
+#define FRAME_FAILURE 0x57504633 /* "WPF3" */
 #define MAX_BLOB      MIB
 
 typedef struct {
@@ -18,16 +18,23 @@ typedef struct {
     uint32_t length;
 } frame_t;
 
+static bool poll_until(struct pollfd watched, double deadline, bool spin, ucp_worker_h worker)
+{
+    double left;
+    while ((left = deadline - now()) > 0) {
+        if (poll(&watched, 1, spin ? 0 : (int)(left * 1e3) + 1) > 0)
+            return true;
+        if (worker)
+            ucp_worker_progress(worker);
+    }
+    return false;
+}
+
 static bool wait_until_ready(channel_t *channel, short events, double deadline)
 {
     struct pollfd watched = {.fd = channel->fd, .events = events};
-    double left;
-    while ((left = deadline - now()) > 0) {
-        if (poll(&watched, 1, channel->worker ? 0 : (int)(left * 1e3) + 1) > 0)
-            return true;
-        if (channel->worker)
-            ucp_worker_progress(channel->worker);
-    }
+    if (poll_until(watched, deadline, channel->worker, channel->worker))
+        return true;
     channel->error =
         text_format("timed out: no answer from %s in %g s", channel->peer, channel->timeout);
     return false;
@@ -119,6 +126,12 @@ void channel_rest(const channel_t *channel)
     struct pollfd watched = {.fd = channel->fd, .events = POLLIN};
     while (channel->local && poll(&watched, 1, -1) < 0 && errno == EINTR)
         continue;
+}
+
+bool channel_await(const channel_t *channel, double seconds, bool spin)
+{
+    struct pollfd watched = {.fd = channel->fd, .events = POLLIN};
+    return poll_until(watched, now() + seconds, spin, NULL);
 }
 
 void channel_barrier(channel_t *channel)

@@ -30,6 +30,9 @@ void *channel_must_receive_blob(channel_t *channel);
 /* Sleeps until there is something to receive, with no time limit, if the channel is local. */
 void channel_rest(const channel_t *channel);
 
+/* Whether there is something to receive within that time. The worker is left alone. */
+bool channel_await(const channel_t *channel, double seconds, bool spin);
+
 /* Returns when both ends have called it. */
 void channel_barrier(channel_t *channel);
 

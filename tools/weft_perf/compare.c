@@ -32,7 +32,7 @@ static size_t drop_gpu_rows_without_gpu(const options_t *options, row_t *rows, s
     const char *reason = NULL;
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
-        bool needs_gpu = rows[i].setup->suite == SUITE_GPU;
+        bool needs_gpu = row_needs_gpu(&rows[i]);
         if (needs_gpu && !reason)
             reason = gpu_unavailable();
         if (!needs_gpu || !reason)
@@ -51,7 +51,7 @@ static void enter(standing_t *standing, const row_t *row, const scoreboard_t *bo
                              .higher_is_better = job_higher_is_better(&row->job),
                              .pairs = board->options->pairs};
     for (size_t i = 0; i < MAX_CONTENDERS; i++)
-        if (i == OURS || row_has_rival(row, i - FIRST_RIVAL))
+        if (i == OURS || row_has_rival(row, i - FIRST_RIVAL, board->options))
             standing_enter(standing, i);
 
     /* The table's targets hold only for Weft beside UCX. */
@@ -69,7 +69,8 @@ static void run_rematch(contest_t *contest, standing_t *standing)
     contest_run(contest, standing, 0, standing->pairs);
 }
 
-static void run_briefly(contest_t *contest, standing_t *first, standing_t *end, scoreboard_t *board)
+static void run_in_one_context(contest_t *contest, standing_t *first, standing_t *end,
+                               scoreboard_t *board)
 {
     for (standing_t *standing = first; standing < end; standing++) {
         contest_run(contest, standing, 0, standing->pairs);
@@ -116,8 +117,10 @@ bool compare(const options_t *options)
             end++;
         contest_t contest;
         contest_prepare(&contest, options, rows[first].setup);
-        (options->brief ? run_briefly : run_thoroughly)(&contest, standings + first,
-                                                        standings + end, &board);
+        if (options->brief || row_is_bulky(&rows[first]))
+            run_in_one_context(&contest, standings + first, standings + end, &board);
+        else
+            run_thoroughly(&contest, standings + first, standings + end, &board);
     }
     scoreboard_end(&board);
     for (size_t i = 0; i < count; i++)

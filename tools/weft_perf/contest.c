@@ -11,6 +11,7 @@ typedef struct {
 } pace_t;
 
 static const pace_t thorough = {WARM_UP_SECONDS, 0.02, 0.12};
+static const pace_t bulky = {0.02, 0.02, 0.04};
 static const pace_t brief = {0.01, 0.005, 0};
 
 void contest_prepare(contest_t *contest, const options_t *options, const setup_t *setup)
@@ -39,6 +40,24 @@ static size_t whose_turn(unsigned lap, size_t place)
     return lap % 2 ? MAX_CONTENDERS - 1 - place : place;
 }
 
+static void record_stall(series_t *series)
+{
+    series->error = text_format(STALLS);
+}
+
+/* Returns whether the contender goes on. One that has stalled is closed, and keeps its processes.
+ */
+static bool survives(pair_t *pair, series_t *series, bool succeeded)
+{
+    if (succeeded && !pair->result.stalled)
+        return true;
+    if (succeeded && pair_close(pair))
+        record_stall(series);
+    else
+        series->error = pair->leader.error;
+    return false;
+}
+
 static void measure_figure(contest_t *contest, standing_t *standing, unsigned index, pace_t pace)
 {
     const job_t *job = &standing->row.job;
@@ -52,10 +71,8 @@ static void measure_figure(contest_t *contest, standing_t *standing, unsigned in
             series_t *series = &standing->series[i];
             if (!series_is_sound(series) || totals[i].elapsed > pace.figure)
                 continue;
-            if (!pair_time(pair, pace.turn)) {
-                series->error = pair->leader.error;
+            if (!survives(pair, series, pair_time(pair, pace.turn)))
                 continue;
-            }
             totals[i].elapsed += pair->result.elapsed;
             totals[i].messages += pair->result.messages;
             series->figures[index] = job_figure(job, &totals[i]);
@@ -92,22 +109,26 @@ void contest_run(contest_t *contest, standing_t *standing, unsigned first, unsig
         return;
     }
 
-    pace_t pace = contest->options->brief ? brief : thorough;
+    pace_t pace = contest->options->brief ? brief : row_is_bulky(&standing->row) ? bulky : thorough;
     series_t *series = standing->series;
     for (size_t i = 0; i < MAX_CONTENDERS; i++) {
         job_t job = job_for(contest, standing, i);
-        if (series_is_sound(&series[i]) && !pair_open(&contest->pairs[i], &job, pace.warm_up))
-            series[i].error = contest->pairs[i].leader.error;
+        pair_t *pair = &contest->pairs[i];
+        if (series_is_sound(&series[i]))
+            survives(pair, &series[i], pair_open(pair, &job, pace.warm_up));
     }
     for (unsigned index = first; index < end; index++)
         measure_figure(contest, standing, index, pace);
     for (size_t i = 0; i < MAX_CONTENDERS; i++) {
+        pair_t *pair = &contest->pairs[i];
         if (!series_is_sound(&series[i]))
             continue;
-        if (pair_close(&contest->pairs[i]))
-            series[i].path = contest->pairs[i].result.path;
+        if (!pair_close(pair))
+            series[i].error = pair->leader.error;
+        else if (pair->result.stalled)
+            record_stall(&series[i]);
         else
-            series[i].error = contest->pairs[i].leader.error;
+            series[i].path = pair->result.path;
     }
 }
 

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <sched.h>
 #include <string.h>
+#include <unistd.h>
 
 #define SIBLINGS "/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list"
 
@@ -43,4 +44,11 @@ void cores_pin(int core)
     CPU_SET(core, &only);
     if (sched_setaffinity(0, sizeof(only), &only) != 0)
         fail("cannot run on core %d: it is offline, or outside this job's CPU set", core);
+}
+
+void cores_unpin(void)
+{
+    cpu_set_t allowed;
+    if (sched_getaffinity(getppid(), sizeof(allowed), &allowed) == 0)
+        sched_setaffinity(0, sizeof(allowed), &allowed);
 }

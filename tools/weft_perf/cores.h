@@ -6,3 +6,6 @@ void cores_choose(int cores[2]);
 
 /* Threads that start later inherit the core. */
 void cores_pin(int core);
+
+/* Lets the calling thread run wherever the process that started this one may. */
+void cores_unpin(void);

@@ -1,6 +1,6 @@
-/* The part of the CUDA driver's binary interface that allocates memory, for programs that build
- * without the toolkit. Each function is a type, for what dlsym() returns, and gives 0 for success.
- * A device pointer is passed as a host pointer is. */
+/* The part of the CUDA driver's binary interface that allocates memory and runs kernels, for
+ * programs that build without the toolkit. Each function is a type, for what dlsym() returns, and
+ * gives 0 for success. A device pointer is passed as a host pointer is. */
 #pragma once
 
 #include <stddef.h>
@@ -12,6 +12,9 @@ enum {
     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1,
     CU_MEM_LOCATION_TYPE_DEVICE = 1,
     CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
+    CU_STREAM_NON_BLOCKING = 1,
+    CU_EVENT_BLOCKING_SYNC = 1,
+    CU_EVENT_DISABLE_TIMING = 2,
 };
 
 typedef struct {
@@ -29,7 +32,16 @@ typedef int cuDeviceGet(int *device, int ordinal);
 typedef int cuDevicePrimaryCtxRetain(void **context, int device);
 typedef int cuCtxSetCurrent(void *context);
 typedef int cuCtxSynchronize(void);
+typedef int cuStreamCreate(void **stream, unsigned flags);
 typedef int cuStreamSynchronize(void *stream);
+typedef int cuEventCreate(void **event, unsigned flags);
+typedef int cuEventRecord(void *event, void *stream);
+typedef int cuEventSynchronize(void *event);
+typedef int cuModuleLoadData(void **module, const void *image);
+typedef int cuModuleGetFunction(void **function, void *module, const char *name);
+typedef int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                           unsigned block_x, unsigned block_y, unsigned block_z,
+                           unsigned shared_bytes, void *stream, void **arguments, void **extra);
 typedef int cuMemHostAlloc(char **address, size_t length, unsigned flags);
 typedef int cuMemFreeHost(void *address);
 typedef int cuMemAlloc_v2(char **address, size_t length);

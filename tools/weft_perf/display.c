@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #define ERASE_LINE "\r\033[K"
-#define NAME_WIDTH 32
+#define NAME_WIDTH 42
 
 static text_t current_stage;
 static bool progress_shown;
@@ -51,6 +51,10 @@ void display_heading(void)
 void display_result(const job_t *job, const result_t *result)
 {
     display_clear_progress();
+    if (result->stalled) {
+        printf("%-*s  %8s\n", NAME_WIDTH, job_name(job).text, STALLS);
+        return;
+    }
     printf("%-*s  %13s  %10" PRIu64 "  %s\n", NAME_WIDTH, job_name(job).text,
            job_format_figure(job, job_figure(job, result)).text, result->messages,
            result->path.text);

@@ -1,9 +1,13 @@
 #include "gpu.h"
 
+#include "cores.h"
 #include "cuda_abi.h"
 #include "fail.h"
+#include "spin_kernel.h"
 
 #include <dlfcn.h>
+#include <stdatomic.h>
+#include <string.h>
 
 /* No driver call of ours is timed, so each is looked up when it is made. */
 #define DRIVER(function)    ((function *)find(#function))
@@ -12,6 +16,20 @@
 static void *driver;
 static void *context;
 static int device;
+
+enum {
+    KERNELS_QUEUED = 16,
+    KERNEL_BLOCKS = 32,
+    KERNEL_THREADS = 32,
+    KERNEL_NANOSECONDS = 200000
+};
+
+static struct {
+    void *kernel, *stream, *finished[KERNELS_QUEUED];
+    char *never_set; /* the word that would end a kernel early */
+    atomic_bool running;
+    pthread_t thread;
+} load;
 
 static void *find(const char *name)
 {
@@ -124,4 +142,52 @@ void gpu_write(void *to, const void *from, size_t length)
 void gpu_read(void *to, const void *from, size_t length)
 {
     CALL(cuMemcpyDtoH_v2, to, from, length);
+}
+
+static void prepare_load(void)
+{
+    void *module;
+    CALL(cuModuleLoadData, &module, SPIN_KERNEL_PTX);
+    CALL(cuModuleGetFunction, &load.kernel, module, SPIN_KERNEL_NAME);
+    CALL(cuStreamCreate, &load.stream, CU_STREAM_NON_BLOCKING);
+    for (size_t i = 0; i < KERNELS_QUEUED; i++)
+        CALL(cuEventCreate, &load.finished[i], CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING);
+    CALL(cuMemHostAlloc, &load.never_set, sizeof(uint32_t), 0);
+    memset(load.never_set, 0, sizeof(uint32_t));
+}
+
+static void queue_kernel(void *finished)
+{
+    uint64_t nanoseconds = KERNEL_NANOSECONDS;
+    void *arguments[] = {&load.never_set, &nanoseconds};
+    CALL(cuLaunchKernel, load.kernel, KERNEL_BLOCKS, 1, 1, KERNEL_THREADS, 1, 1, 0, load.stream,
+         arguments, NULL);
+    CALL(cuEventRecord, finished, load.stream);
+}
+
+static void *replace_finished_kernels(void *unused)
+{
+    cores_unpin(); /* or it would take its time from the loop that is measured */
+    CALL(cuCtxSetCurrent, context);
+    for (size_t i = 0; load.running; i = (i + 1) % KERNELS_QUEUED) {
+        CALL(cuEventSynchronize, load.finished[i]);
+        queue_kernel(load.finished[i]);
+    }
+    CALL(cuStreamSynchronize, load.stream);
+    return NULL;
+}
+
+void gpu_set_busy(bool busy)
+{
+    if (atomic_exchange(&load.running, busy) == busy)
+        return;
+    if (!busy) {
+        pthread_join(load.thread, NULL);
+        return;
+    }
+    if (!load.kernel)
+        prepare_load();
+    for (size_t i = 0; i < KERNELS_QUEUED; i++)
+        queue_kernel(load.finished[i]);
+    load.thread = start_thread(replace_finished_kernels);
 }

@@ -1,4 +1,4 @@
-/* Memory on the first visible GPU. The driver is loaded on first use, so building needs no CUDA. */
+/* The first visible GPU. The driver is loaded on first use, so building needs no CUDA. */
 #pragma once
 
 #include "job.h"
@@ -23,3 +23,6 @@ void gpu_free(const gpu_memory_t *memory);
 /* Host to GPU, and GPU to host. Both are complete on return. */
 void gpu_write(void *to, const void *from, size_t length);
 void gpu_read(void *to, const void *from, size_t length);
+
+/* While it is busy, a thread keeps short kernels queued, so that the context is never idle. */
+void gpu_set_busy(bool busy);

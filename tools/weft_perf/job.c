@@ -14,6 +14,10 @@ const char *const memory_names[MEMORY_COUNT] = {
     [CUDA_VMM_PRIVATE] = "cuda-vmm-private",
 };
 
+/* In the order of their bits. */
+static const char *const flag_names[] = {"sleep",     "peer-errors", "beside-cuda", "passive",
+                                         "computing", "origin-busy", "both-busy"};
+
 static const struct {
     const char *name;
     double scale;
@@ -32,7 +36,7 @@ static void check_limit(const char *what, uint64_t value, uint64_t limit)
 void job_validate(const job_t *job)
 {
     check_limit("test number", job->test, TEST_COUNT - 1);
-    check_limit("flag word", job->flags, JOB_SLEEP | JOB_PEER_ERRORS | JOB_BESIDE_CUDA);
+    check_limit("flag word", job->flags, JOB_ALL_FLAGS);
     check_limit("message size", job->size, MAX_SIZE);
     check_limit("memory type", job->memory[LEADER], MEMORY_COUNT - 1);
     check_limit("memory type", job->memory[FOLLOWER], MEMORY_COUNT - 1);
@@ -40,19 +44,38 @@ void job_validate(const job_t *job)
     check_limit("message count", job->messages, MAX_MESSAGES);
     check_limit("warm-up count", job->warm_up, MAX_MESSAGES);
     check_limit("idle peer count", job->idle_peers, MAX_IDLE_PEERS);
+    check_limit("absence", job->absence_ms, MAX_ABSENCE_MS);
 
     const workload_t *workload = &workloads[job->test];
-    if (workload->flow == BOTH_WAYS && job->window > 1)
+    if (workload->window == 1 && job->window > 1)
         fail("-O does not apply to %s, which has one message in flight", workload->name);
-    /* The passive side of a put or get has no request whose completion would wake it. */
+    /* The target of a put or get has no request whose completion would wake it. */
     if (workload->one_sided && (job->flags & JOB_SLEEP))
         fail("-E sleep does not apply to %s", workload->name);
+    if (job_is_passive(job) && !workload->one_sided && job->test != OVERLAP)
+        fail("--target does not apply to %s, in which both sides take part", workload->name);
+    if (job->flags & (JOB_ORIGIN_BUSY | JOB_BOTH_BUSY) && !job_uses_gpu(job))
+        fail("--busy keeps a GPU busy, so it needs GPU memory; give -m");
+    if ((job->test == FETCH_ADD || job->test == BLOCKS_MEMCPY) && job_uses_gpu(job))
+        fail("%s takes only host memory", workload->name);
+    if (job->test == FETCH_ADD && job->size != sizeof(uint64_t))
+        fail("%s takes only the size 8", workload->name);
 }
 
 bool job_uses_gpu(const job_t *job)
 {
     return job->memory[LEADER] != HOST || job->memory[FOLLOWER] != HOST ||
            job->flags & JOB_BESIDE_CUDA;
+}
+
+bool job_keeps_gpu_busy(const job_t *job, role_t role)
+{
+    return job->flags & JOB_BOTH_BUSY || (role == LEADER && job->flags & JOB_ORIGIN_BUSY);
+}
+
+bool job_is_passive(const job_t *job)
+{
+    return job->flags & (JOB_PASSIVE | JOB_COMPUTING) || job->test == OVERLAP;
 }
 
 uint64_t job_window(const job_t *job)
@@ -75,12 +98,9 @@ text_t job_name(const job_t *job)
         text_append(&name, ",%s", memory_names[job->memory[FOLLOWER]]);
     if (job->window)
         text_append(&name, " window %" PRIu64, job->window);
-    if (job->flags & JOB_SLEEP)
-        text_append(&name, " sleep");
-    if (job->flags & JOB_PEER_ERRORS)
-        text_append(&name, " peer-errors");
-    if (job->flags & JOB_BESIDE_CUDA)
-        text_append(&name, " beside-cuda");
+    for (size_t bit = 0; bit < countof(flag_names); bit++)
+        if (job->flags & 1U << bit)
+            text_append(&name, " %s", flag_names[bit]);
     if (job->idle_peers)
         text_append(&name, " idle %" PRIu64, job->idle_peers);
     return name;

@@ -9,6 +9,10 @@
 #define MAX_WINDOW     ((uint64_t)1 << 20)
 #define MAX_MESSAGES   ((uint64_t)1 << 48)
 #define MAX_IDLE_PEERS 10000
+#define MAX_ABSENCE_MS 86400000
+
+/* What stands in place of the figure of a row that stalled. */
+#define STALLS "stalls"
 
 typedef enum {
     TAG_LAT,
@@ -21,6 +25,11 @@ typedef enum {
     QUEUE_FULL,
     QUEUE_PARTIAL,
     STARTUP,
+    FETCH_ADD,
+    BLOCKS_PUT,
+    BLOCKS_GET,
+    BLOCKS_MEMCPY,
+    OVERLAP,
     TEST_COUNT
 } test_id_t;
 
@@ -44,6 +53,11 @@ enum {
     JOB_SLEEP = 1 << 0,       /* wait in ucp_worker_wait() rather than spin */
     JOB_PEER_ERRORS = 1 << 1, /* UCP_ERR_HANDLING_MODE_PEER */
     JOB_BESIDE_CUDA = 1 << 2, /* the processes use CUDA, although the messages do not */
+    JOB_PASSIVE = 1 << 3,     /* the follower sleeps outside the library while the leader works */
+    JOB_COMPUTING = 1 << 4,   /* the same, but it keeps its core busy */
+    JOB_ORIGIN_BUSY = 1 << 5, /* kernels run in the leader's GPU context */
+    JOB_BOTH_BUSY = 1 << 6,   /* and in the follower's too */
+    JOB_ALL_FLAGS = (1 << 7) - 1
 };
 
 typedef struct {
@@ -55,12 +69,14 @@ typedef struct {
     uint64_t messages;   /* 0: as many as fit the time budget */
     uint64_t warm_up;    /* the least number of untimed messages */
     uint64_t idle_peers; /* of each side: connected, and silent while it is timed */
+    uint64_t absence_ms; /* a passive follower that is waited for this long is a stall */
 } job_t;
 
 typedef struct {
     double elapsed;        /* seconds, for all the messages */
     double first_delivery; /* when the first exchange ended, by now() */
     uint64_t messages;
+    bool stalled; /* it did not end while the follower was passive, so there is no figure */
     text_t path;
 } result_t;
 
@@ -70,6 +86,8 @@ extern const char *const memory_names[MEMORY_COUNT];
 void job_validate(const job_t *job);
 
 bool job_uses_gpu(const job_t *job);
+bool job_keeps_gpu_busy(const job_t *job, role_t role);
+bool job_is_passive(const job_t *job);
 
 /* The number of messages in flight, each with buffers of its own. */
 uint64_t job_window(const job_t *job);

@@ -14,14 +14,18 @@
 
 #define CLIFF_BUFFERS (256 * MIB)
 #define IDLE_PEERS    1000
+#define ABSENCE_MS    300
 
-const char *const suite_names[] = {"sm", "tcp", "no-cma", "gpu", "all"};
+const char *const suite_names[] = {"sm",      "tcp",    "no-cma",     "gpu",
+                                   "passive", "blocks", "gpu-blocks", "all"};
 
 static const char usage[] =
     "Usage: weft_perf [OPTION]...                     two processes on this host\n"
     "       weft_perf --compare FOLDER [OPTION]...    the same, beside the UCX in FOLDER\n"
+    "       weft_perf --alone [OPTION]...             the comparison's rows, beside nothing\n"
     "       weft_perf --cliffs [OPTION]...            beside each protocol that can be forced\n"
     "       weft_perf --idle-cost [OPTION]...         with 1,000 idle peers, beside none\n"
+    "       weft_perf --background-cost [OPTION]...   beside WEFT_BACKGROUND=n\n"
     "       weft_perf --server [--bind ADDRESS]       wait for a client from another host\n"
     "       weft_perf HOST [OPTION]...                be that client\n"
     "\n"
@@ -35,10 +39,15 @@ static const char usage[] =
     "  -I COUNT        give each side this many more peers, connected but idle\n"
     "  -E poll|sleep   spin, or wait in ucp_worker_wait (poll)\n"
     "  -e              ask for peer error handling\n"
+    "  --target MODE   the target of a one-sided test is polled (default), or makes no call:\n"
+    "                  passive if it sleeps, and computing if it spins\n"
+    "  --absence MS    it is a stall if such a target is waited for this long (300)\n"
+    "  --busy WHO      keep kernels running in the GPU context of the origin, or of both\n"
     "  -c CORE[,CORE]  where to run: two cores, or one for a server or client\n"
     "  -p PORT         the server's port (13337); without HOST it implies --server\n"
     "  --timeout S     give up after S seconds without progress (30)\n"
-    "  --suite NAME    what to compare: sm, tcp, no-cma, gpu or all (default)\n"
+    "  --suite NAME    what to compare: sm, tcp, no-cma, gpu, passive, blocks, gpu-blocks,\n"
+    "                  or all (default)\n"
     "  --pairs COUNT   runs on each library to take the median of (5, or 9 if brief)\n"
     "  --only TEXT     compare only the rows whose names contain TEXT\n"
     "  --brief         compare in runs of 5 ms, all in one context\n"
@@ -47,7 +56,12 @@ static const char usage[] =
     "Tests:\n";
 
 enum {
-    OPTION_COMPARE = 256,
+    OPTION_TARGET = 256,
+    OPTION_BUSY,
+    OPTION_ABSENCE,
+    OPTION_COMPARE,
+    OPTION_ALONE,
+    OPTION_BACKGROUND_COST,
     OPTION_CLIFFS,
     OPTION_IDLE_COST,
     OPTION_SUITE,
@@ -62,6 +76,11 @@ enum {
 
 static const struct option long_options[] = {
     {"compare", required_argument, NULL, OPTION_COMPARE},
+    {"alone", no_argument, NULL, OPTION_ALONE},
+    {"background-cost", no_argument, NULL, OPTION_BACKGROUND_COST},
+    {"target", required_argument, NULL, OPTION_TARGET},
+    {"busy", required_argument, NULL, OPTION_BUSY},
+    {"absence", required_argument, NULL, OPTION_ABSENCE},
     {"cliffs", no_argument, NULL, OPTION_CLIFFS},
     {"idle-cost", no_argument, NULL, OPTION_IDLE_COST},
     {"brief", no_argument, NULL, OPTION_BRIEF},
@@ -165,16 +184,33 @@ static void parse_wait_mode(job_t *job, const char *text)
         job->flags |= JOB_SLEEP;
 }
 
+static void parse_target(job_t *job, const char *text)
+{
+    static const char *const modes[] = {"polled", "passive", "computing"};
+    static const unsigned bits[] = {0, JOB_PASSIVE, JOB_COMPUTING};
+    job->flags &= ~(JOB_PASSIVE | JOB_COMPUTING);
+    job->flags |= bits[parse_name("kind of target", text, modes, countof(modes))];
+}
+
+static void parse_busy(job_t *job, const char *text)
+{
+    static const char *const sides[] = {"origin", "both"};
+    job->flags &= ~(JOB_ORIGIN_BUSY | JOB_BOTH_BUSY);
+    job->flags |=
+        parse_name("busy side", text, sides, countof(sides)) ? JOB_BOTH_BUSY : JOB_ORIGIN_BUSY;
+}
+
 static void choose_rivalry(options_t *options, rivalry_t rivalry)
 {
     if (options->rivalry && options->rivalry != rivalry)
-        fail("give only one of --compare, --cliffs and --idle-cost");
+        fail("give only one of --compare, --alone, --cliffs, --idle-cost and --background-cost");
     options->rivalry = rivalry;
 }
 
 static void parse_flag(options_t *options, flags_t *flags, int flag, char *value)
 {
-    options->jobs_chosen |= flag < OPTION_COMPARE && strchr("tsmOIEe", flag);
+    options->jobs_chosen |=
+        flag < OPTION_TARGET ? strchr("tsmOIEe", flag) != NULL : flag <= OPTION_BUSY;
     flags->narrows_comparison |= flag >= OPTION_SUITE && flag <= OPTION_ONLY;
     switch (flag) {
     case 't':
@@ -210,6 +246,21 @@ static void parse_flag(options_t *options, flags_t *flags, int flag, char *value
     case 'p':
         options->port = parse_number("-p", value, 0, UINT16_MAX);
         flags->port_given = true;
+        break;
+    case OPTION_TARGET:
+        parse_target(&flags->common, value);
+        break;
+    case OPTION_BUSY:
+        parse_busy(&flags->common, value);
+        break;
+    case OPTION_ABSENCE:
+        flags->common.absence_ms = parse_number("--absence", value, 1, MAX_ABSENCE_MS);
+        break;
+    case OPTION_ALONE:
+        choose_rivalry(options, TARGETS_ALONE);
+        break;
+    case OPTION_BACKGROUND_COST:
+        choose_rivalry(options, NO_BACKGROUND);
         break;
     case OPTION_COMPARE:
         choose_rivalry(options, OTHER_LIBRARY);
@@ -262,11 +313,9 @@ static void choose_mode(options_t *options, const flags_t *flags, const char *ho
     if (host && flags->server)
         fail("a server takes no HOST ('%s'); --bind gives the address to listen on", host);
     if (flags->narrows_comparison && !options->rivalry)
-        fail(
-            "--suite, --pairs, --only, --brief and --json need --compare, --cliffs or --idle-cost");
-    bool beside_itself = options->rivalry && options->rivalry != OTHER_LIBRARY;
-    if (beside_itself && (options->suite == SUITE_NO_CMA || options->suite == SUITE_GPU))
-        fail("--cliffs and --idle-cost take --suite sm, tcp or all");
+        fail("--suite, --pairs, --only, --brief and --json need --compare or one of its kind");
+    if (is_beside_itself(options) && options->suite > SUITE_TCP && options->suite != SUITE_ALL)
+        fail("--cliffs, --idle-cost and --background-cost take --suite sm, tcp or all");
 
     bool local = !host && !flags->server && !flags->port_given;
     if (flags->core_count && flags->core_count != (local ? 2 : 1))
@@ -324,6 +373,9 @@ static void list_jobs(options_t *options, flags_t *flags)
 
     if (!flags->tests && options->rivalry == NO_IDLE_PEERS) {
         add_sizes(options, common, TAG_LAT, flags->sizes ? flags->sizes : "8");
+    } else if (!flags->tests && options->rivalry == NO_BACKGROUND) {
+        add_sizes(options, common, TAG_LAT, flags->sizes ? flags->sizes : "8");
+        add_sizes(options, common, TAG_RATE, flags->sizes ? flags->sizes : "8");
     } else if (!flags->tests && options->rivalry == FORCED_PROTOCOLS) {
         add_sizes(options, common, TAG_LAT, flags->sizes ? flags->sizes : "1..16M");
         add_sizes(options, common, TAG_BW, flags->sizes ? flags->sizes : "1..1G");
@@ -345,7 +397,7 @@ static void list_jobs(options_t *options, flags_t *flags)
 void options_parse(options_t *options, int argc, char **argv)
 {
     *options = (options_t){.cores = {-1, -1}, .timeout = 30, .port = 13337, .suite = SUITE_ALL};
-    flags_t flags = {0};
+    flags_t flags = {.common.absence_ms = ABSENCE_MS};
     int flag;
     while ((flag = getopt_long(argc, argv, "t:s:m:n:w:O:I:E:ec:p:h", long_options, NULL)) != -1)
         parse_flag(options, &flags, flag, optarg);

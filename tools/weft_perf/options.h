@@ -18,6 +18,9 @@ typedef enum {
     SUITE_TCP,
     SUITE_NO_CMA,
     SUITE_GPU,
+    SUITE_PASSIVE,
+    SUITE_BLOCKS,
+    SUITE_GPU_BLOCKS,
     SUITE_ALL
 } suite_t;
 
@@ -26,7 +29,9 @@ typedef enum {
     NO_RIVAL,
     OTHER_LIBRARY,
     FORCED_PROTOCOLS,
-    NO_IDLE_PEERS
+    NO_IDLE_PEERS,
+    NO_BACKGROUND,
+    TARGETS_ALONE
 } rivalry_t;
 
 typedef struct {
@@ -50,6 +55,12 @@ typedef struct {
 } options_t;
 
 extern const char *const suite_names[];
+
+static inline bool is_beside_itself(const options_t *options)
+{
+    rivalry_t rivalry = options->rivalry;
+    return rivalry == FORCED_PROTOCOLS || rivalry == NO_IDLE_PEERS || rivalry == NO_BACKGROUND;
+}
 
 /* Ends the process on -h and on any mistake. */
 void options_parse(options_t *options, int argc, char **argv);

@@ -15,6 +15,7 @@ typedef struct {
     progress_fn *progress;
     double fraction;
     uint64_t seed;
+    bool passive;           /* the follower now keeps out of the library during each batch */
     uint64_t longest_batch; /* in rounds */
     double round_seconds;   /* in the last batch */
     result_t result;        /* each call below fills in what it learns */

@@ -7,13 +7,16 @@
 
 #include <stdio.h>
 
-#define ROW_FORMAT "%-36s  %12s  %12s  %7s  %-15s %-7s %s\n"
+#define ROW_FORMAT "%-46s  %12s  %12s  %7s  %-15s %-7s %s\n"
 
 static const char *rivals_title(const scoreboard_t *board)
 {
-    if (board->options->rivalry == OTHER_LIBRARY)
-        return board->rivals.name;
-    return board->options->rivalry == FORCED_PROTOCOLS ? "forced" : "alone";
+    static const char *const titles[] = {[FORCED_PROTOCOLS] = "forced",
+                                         [NO_IDLE_PEERS] = "alone",
+                                         [NO_BACKGROUND] = "without",
+                                         [TARGETS_ALONE] = ""};
+    rivalry_t rivalry = board->options->rivalry;
+    return rivalry == OTHER_LIBRARY ? board->rivals.name : titles[rivalry];
 }
 
 /* Such as "Weft" or "UCX, tuned". */
@@ -31,6 +34,8 @@ static text_t describe_target(const standing_t *standing)
     const char *relation = standing_relation(standing);
     if (row->kind == NO_TARGET)
         return (text_t){0};
+    if (row->kind == NO_STALL)
+        return text_format("no stall");
     if (row->kind == ABSOLUTE)
         return text_format("%s %s", relation, job_format_figure(&row->job, row->goal).text);
     return text_format("%s %gx%s", relation, row->goal,
@@ -39,8 +44,9 @@ static text_t describe_target(const standing_t *standing)
 
 static text_t describe_median(const standing_t *standing, size_t contender)
 {
-    if (series_failed(&standing->series[contender]))
-        return text_format("FAILED     ");
+    const series_t *series = &standing->series[contender];
+    if (!series_is_sound(series))
+        return text_format("%s     ", series_failed(series) ? "FAILED" : series->error.text);
     return job_format_figure(&standing->row.job, standing_median(standing, contender));
 }
 
@@ -48,7 +54,9 @@ static void print_row(const scoreboard_t *board, const standing_t *standing, siz
 {
     const row_t *row = &standing->row;
     const series_t *series = standing->series;
-    text_t ratio = text_number(standing_ratio(standing, &series[rival]));
+    const series_t *other =
+        row->kind == TIMES_ROW_ABOVE ? standing_above(standing) : &series[rival];
+    text_t ratio = text_number(standing_ratio(standing, other));
     if (ratio.text[0])
         text_append(&ratio, "x");
     text_t paths = text_format("%s | %s", series[OURS].path.text, series[rival].path.text);
@@ -68,7 +76,7 @@ static json_t *json_series(const scoreboard_t *board, const standing_t *standing
 {
     const series_t *series = &standing->series[contender];
     json_t *figures = json_array();
-    for (unsigned i = 0; i < standing->pairs && !series_failed(series); i++)
+    for (unsigned i = 0; i < standing->pairs && series_is_sound(series); i++)
         json_array_append_new(figures, json_real(series->figures[i]));
     return JSON_OF({"name", json_text(contender_name(board, &standing->row, contender).text)},
                    {"path", json_text(series->path.text)}, {"error", json_text(series->error.text)},

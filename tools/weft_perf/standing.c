@@ -67,7 +67,10 @@ size_t standing_best_rival(const standing_t *standing)
     size_t best = FIRST_RIVAL;
     for (size_t i = FIRST_RIVAL + 1; i < MAX_CONTENDERS; i++) {
         if (!series_is_sound(&series[best]))
-            best = series[i].entered ? i : best;
+            best =
+                series[i].entered && (series_is_sound(&series[i]) || !series_stalled(&series[best]))
+                    ? i
+                    : best;
         else if (series_is_sound(&series[i]) &&
                  !at_least_as_good(standing, median(&series[best], &series[i], standing->pairs), 1))
             best = i;
@@ -75,16 +78,31 @@ size_t standing_best_rival(const standing_t *standing)
     return best;
 }
 
+const series_t *standing_above(const standing_t *standing)
+{
+    while (standing->row.kind == TIMES_ROW_ABOVE)
+        standing--;
+    return &standing->series[OURS];
+}
+
 verdict_t standing_verdict(const standing_t *standing)
 {
     const row_t *row = &standing->row;
+    const series_t *ours = &standing->series[OURS];
+    const series_t *rival = &standing->series[standing_best_rival(standing)];
+    if (row->kind != NO_TARGET && series_stalled(ours))
+        return MISSED;
+    if (series_is_sound(ours) &&
+        (row->kind == NO_STALL || (row->kind == TIMES_BASELINE && series_stalled(rival))))
+        return MET;
+
     double achieved = NAN;
     if (row->kind == ABSOLUTE)
         achieved = standing_median(standing, OURS);
     else if (row->kind == TIMES_BASELINE)
-        achieved = standing_ratio(standing, &standing->series[standing_best_rival(standing)]);
+        achieved = standing_ratio(standing, rival);
     else if (row->kind == TIMES_ROW_ABOVE)
-        achieved = standing_ratio(standing, &standing[-1].series[OURS]);
+        achieved = standing_ratio(standing, standing_above(standing));
     if (isnan(achieved))
         return UNJUDGED;
     return at_least_as_good(standing, achieved, row->goal) ? MET : MISSED;

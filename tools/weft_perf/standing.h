@@ -4,6 +4,8 @@
 
 #include "targets.h"
 
+#include <string.h>
+
 /* Contenders are numbered: our library on its defaults, and then the set-up's rivals. */
 enum {
     OURS,
@@ -34,14 +36,20 @@ typedef enum {
 
 extern const char *const verdict_names[];
 
+/* A stall leaves no figures either, but it is a result. */
+static inline bool series_stalled(const series_t *series)
+{
+    return strcmp(series->error.text, STALLS) == 0;
+}
+
 static inline bool series_failed(const series_t *series)
 {
-    return series->error.text[0] != '\0';
+    return series->error.text[0] && !series_stalled(series);
 }
 
 static inline bool series_is_sound(const series_t *series)
 {
-    return series->entered && !series_failed(series);
+    return series->entered && !series->error.text[0];
 }
 
 /* Gives the contender room for a figure from each pair. */
@@ -61,5 +69,7 @@ size_t standing_best_rival(const standing_t *standing);
 /* ">=" or "<=": how a result must compare with its goal. */
 const char *standing_relation(const standing_t *standing);
 
-/* For a target that refers to the row above, that row's standing must come before this one. */
+/* Our series in the row that a target of TIMES_ROW_ABOVE refers to, earlier in the same array. */
+const series_t *standing_above(const standing_t *standing);
+
 verdict_t standing_verdict(const standing_t *standing);

@@ -22,6 +22,14 @@ static const setup_t gpu = {"gpu", SUITE_GPU, .everyone = NULL};
 static const setup_t gpu_tcp = {"gpu-tcp", SUITE_GPU, staged_tcp,
                                 .rivals = {[1] = {"tuned", tuned_tcp, 0}}};
 
+static const setup_t passive_sm = {"sm", SUITE_PASSIVE, .everyone = only_sm};
+static const setup_t passive_tcp = {"tcp", SUITE_PASSIVE, only_tcp,
+                                    .rivals = {[1] = {"tuned", tuned_tcp, 0}}};
+static const setup_t blocks_sm = {"sm", SUITE_BLOCKS, .everyone = only_sm};
+static const setup_t blocks_tcp = {"tcp", SUITE_BLOCKS, only_tcp,
+                                   .rivals = {[1] = {"tuned", tuned_tcp, 0}}};
+static const setup_t blocks_gpu = {"gpu", SUITE_GPU_BLOCKS, .everyone = NULL};
+
 static const char *const eager[] = {"UCX_RNDV_THRESH=inf", NULL};
 static const char *const rendezvous[] = {"UCX_RNDV_THRESH=0", NULL};
 static const char *const by_get[] = {"UCX_RNDV_THRESH=0", "UCX_RNDV_SCHEME=get_zcopy", NULL};
@@ -31,7 +39,8 @@ static const char *const by_copy[] = {"UCX_RNDV_THRESH=0", "UCX_RNDV_SCHEME=copy
 /* Beyond this, UCX_RNDV_THRESH has no say. */
 #define EAGER_LIMIT (4 * MIB)
 /* How much worse than its best rival Weft may be, when that rival is Weft. */
-#define TOLERANCE 0.1
+#define TOLERANCE            0.1
+#define BACKGROUND_TOLERANCE 0.03
 
 static const setup_t sm_protocols = {"sm", SUITE_SM, only_sm,
                                      .rivals = {{"eager", eager, EAGER_LIMIT},
@@ -43,6 +52,18 @@ static const setup_t tcp_protocols = {
     "tcp", SUITE_TCP, only_tcp,
     .rivals = {{"eager", eager, EAGER_LIMIT}, {"rendezvous", rendezvous, EAGER_LIMIT}}};
 static const setup_t plain_tcp = {"tcp", SUITE_TCP, .everyone = only_tcp};
+
+static const char *const no_background[] = {"WEFT_BACKGROUND=n", NULL};
+static const setup_t sm_foreground = {"sm", SUITE_SM, only_sm,
+                                      .rivals = {{.settings = no_background}}};
+static const setup_t tcp_foreground = {"tcp", SUITE_TCP, only_tcp,
+                                       .rivals = {{.settings = no_background}}};
+
+static const setup_t *const beside_itself[][2] = {
+    [FORCED_PROTOCOLS] = {&sm_protocols, &tcp_protocols},
+    [NO_IDLE_PEERS] = {&sm, &plain_tcp},
+    [NO_BACKGROUND] = {&sm_foreground, &tcp_foreground},
+};
 
 /* clang-format off */
 static const row_t table[] = {
@@ -92,6 +113,63 @@ static const row_t table[] = {
     {&gpu,     {TAG_LAT,       .size = 8, .flags = JOB_BESIDE_CUDA},         TIMES_BASELINE, 1.1},
     {&gpu_tcp, {TAG_BW,        .size = 16 * MIB},                            NO_TARGET, 0},
     {&gpu_tcp, {TAG_BW,        .size = 16 * MIB, {CUDA, CUDA}},              TIMES_ROW_ABOVE, 0.8},
+
+    {&passive_sm,  {FETCH_ADD,     .flags = JOB_PASSIVE, 8},                 ABSOLUTE, 200},
+    {&passive_sm,  {OVERLAP,       .size = 64 * MIB},                        ABSOLUTE, 50},
+    {&passive_sm,  {BLOCKS_GET,    .flags = JOB_PASSIVE, 512},               NO_STALL, 0},
+    {&passive_sm,  {BLOCKS_PUT,    .flags = JOB_PASSIVE, 512},               NO_STALL, 0},
+    {&passive_sm,  {BLOCKS_GET,    .flags = JOB_PASSIVE, 4 * KIB},           TIMES_BASELINE, 2},
+    {&passive_sm,  {BLOCKS_PUT,    .flags = JOB_PASSIVE, 4 * KIB},           TIMES_BASELINE, 2},
+    {&passive_sm,  {BLOCKS_GET,    .flags = JOB_PASSIVE, 32 * KIB},          NO_STALL, 0},
+    {&passive_sm,  {BLOCKS_PUT,    .flags = JOB_PASSIVE, 32 * KIB},          NO_STALL, 0},
+    {&passive_tcp, {FETCH_ADD,     .flags = JOB_PASSIVE, 8},                 ABSOLUTE, 200},
+    {&passive_tcp, {OVERLAP,       .size = 64 * MIB},                        ABSOLUTE, 100},
+
+    {&blocks_sm,   {BLOCKS_GET,    .size = 4 * KIB},                         TIMES_BASELINE, 2},
+    {&blocks_sm,   {BLOCKS_PUT,    .size = 4 * KIB},                         TIMES_BASELINE, 2},
+    {&blocks_sm,   {BLOCKS_MEMCPY, .size = 4 * KIB},                         NO_TARGET, 0},
+    {&blocks_sm,   {BLOCKS_GET,    .size = 32 * KIB},                        TIMES_BASELINE, 1.4},
+    {&blocks_sm,   {BLOCKS_PUT,    .size = 32 * KIB},                        TIMES_BASELINE, 1.4},
+    {&blocks_sm,   {BLOCKS_MEMCPY, .size = 32 * KIB},                        NO_TARGET, 0},
+    {&blocks_tcp,  {BLOCKS_GET,    .size = 4 * KIB},                         TIMES_BASELINE, 2},
+    {&blocks_tcp,  {BLOCKS_GET,    .flags = JOB_PASSIVE, 4 * KIB},           TIMES_ROW_ABOVE, 0.6},
+    {&blocks_tcp,  {BLOCKS_PUT,    .size = 4 * KIB},                         TIMES_BASELINE, 2},
+    {&blocks_tcp,  {BLOCKS_PUT,    .flags = JOB_PASSIVE, 4 * KIB},           TIMES_ROW_ABOVE, 0.6},
+    {&blocks_tcp,  {BLOCKS_GET,    .size = 32 * KIB},                        TIMES_BASELINE, 1.3},
+    {&blocks_tcp,  {BLOCKS_GET,    .flags = JOB_PASSIVE, 32 * KIB},          TIMES_ROW_ABOVE, 0.6},
+    {&blocks_tcp,  {BLOCKS_PUT,    .size = 32 * KIB},                        TIMES_BASELINE, 1.3},
+    {&blocks_tcp,  {BLOCKS_PUT,    .flags = JOB_PASSIVE, 32 * KIB},          TIMES_ROW_ABOVE, 0.6},
+
+    {&blocks_gpu,  {BLOCKS_GET,    .flags = JOB_PASSIVE, 4 * KIB, {CUDA, CUDA}},
+                                                                             ABSOLUTE, 65},
+    {&blocks_gpu,  {BLOCKS_GET,    .flags = JOB_PASSIVE, 32 * KIB, {CUDA, CUDA}},
+                                                                             ABSOLUTE, 450},
+    {&blocks_gpu,  {BLOCKS_GET,    .flags = JOB_PASSIVE | JOB_ORIGIN_BUSY, 32 * KIB, {CUDA, CUDA}},
+                                                                             TIMES_ROW_ABOVE, 0.8},
+    {&blocks_gpu,  {BLOCKS_GET,    .flags = JOB_PASSIVE | JOB_BOTH_BUSY, 32 * KIB, {CUDA, CUDA}},
+                                                                             TIMES_ROW_ABOVE, 0.5},
+    {&blocks_gpu,  {BLOCKS_PUT,    .flags = JOB_PASSIVE, 32 * KIB, {CUDA, CUDA}},
+                                                                             ABSOLUTE, 450},
+    {&blocks_gpu,  {BLOCKS_PUT,    .flags = JOB_PASSIVE | JOB_ORIGIN_BUSY, 32 * KIB, {CUDA, CUDA}},
+                                                                             TIMES_ROW_ABOVE, 0.8},
+    {&blocks_gpu,  {BLOCKS_PUT,    .flags = JOB_PASSIVE | JOB_BOTH_BUSY, 32 * KIB, {CUDA, CUDA}},
+                                                                             TIMES_ROW_ABOVE, 0.5},
+    {&blocks_gpu,  {TAG_BW,        .size = 64 * KIB, {CUDA, CUDA}},          NO_TARGET, 0},
+    {&blocks_gpu,  {TAG_BW,        .flags = JOB_BOTH_BUSY, 64 * KIB, {CUDA, CUDA}},
+                                                                             TIMES_ROW_ABOVE, 0.5},
+    {&blocks_gpu,  {BLOCKS_GET,    .size = 32 * KIB, {HOST, CUDA}},          ABSOLUTE, 12},
+    {&blocks_gpu,  {BLOCKS_PUT,    .size = 32 * KIB, {HOST, CUDA}},          ABSOLUTE, 12},
+    {&blocks_gpu,  {BLOCKS_GET,    .size = 32 * KIB, {CUDA, HOST}},          ABSOLUTE, 12},
+    {&blocks_gpu,  {BLOCKS_PUT,    .size = 32 * KIB, {CUDA, HOST}},          ABSOLUTE, 12},
+    {&blocks_gpu,  {BLOCKS_GET,    .flags = JOB_PASSIVE, 32 * KIB, {HOST, CUDA}},
+                                                                             ABSOLUTE, 8},
+    {&blocks_gpu,  {BLOCKS_PUT,    .flags = JOB_PASSIVE, 32 * KIB, {HOST, CUDA}},
+                                                                             ABSOLUTE, 8},
+    {&blocks_gpu,  {BLOCKS_GET,    .flags = JOB_PASSIVE, 32 * KIB, {CUDA, HOST}},
+                                                                             ABSOLUTE, 8},
+    {&blocks_gpu,  {BLOCKS_PUT,    .flags = JOB_PASSIVE, 32 * KIB, {CUDA, HOST}},
+                                                                             ABSOLUTE, 8},
+    {&blocks_gpu,  {OVERLAP,       .size = 64 * MIB, {CUDA, CUDA}},          ABSOLUTE, 20},
 };
 /* clang-format on */
 
@@ -100,10 +178,25 @@ text_t row_name(const row_t *row)
     return text_format("%s %s", row->setup->name, job_name(&row->job).text);
 }
 
-bool row_has_rival(const row_t *row, size_t index)
+bool row_has_rival(const row_t *row, size_t index, const options_t *options)
 {
+    /* The table sets a busy GPU beside an idle one, and memcpy is the same under any library. */
+    bool busy_beside_idle = row->kind == TIMES_ROW_ABOVE && job_keeps_gpu_busy(&row->job, LEADER);
+    if (options->rivalry == TARGETS_ALONE || busy_beside_idle || row->job.test == BLOCKS_MEMCPY)
+        return false;
     const rival_t *rival = &row->setup->rivals[index];
     return (index == 0 || rival->name) && (!rival->largest || row->job.size <= rival->largest);
+}
+
+bool row_needs_gpu(const row_t *row)
+{
+    return row->setup->suite == SUITE_GPU || row->setup->suite == SUITE_GPU_BLOCKS;
+}
+
+bool row_is_bulky(const row_t *row)
+{
+    suite_t suite = row->setup->suite;
+    return suite == SUITE_PASSIVE || suite == SUITE_BLOCKS || suite == SUITE_GPU_BLOCKS;
 }
 
 static bool passes_filter(const options_t *options, const row_t *row)
@@ -111,18 +204,27 @@ static bool passes_filter(const options_t *options, const row_t *row)
     return !options->only || strstr(row_name(row).text, options->only);
 }
 
+/* A row is wanted for its own sake, or because a wanted row's target refers to it. */
+static bool is_wanted(const options_t *options, const row_t *row)
+{
+    bool wanted = passes_filter(options, row);
+    if (row->kind != TIMES_ROW_ABOVE)
+        while (++row < table + countof(table) && row->kind == TIMES_ROW_ABOVE)
+            wanted |= passes_filter(options, row);
+    return wanted;
+}
+
 static size_t select_from_table(const options_t *options, row_t *rows)
 {
     size_t count = 0;
     for (const row_t *row = table; row < table + countof(table); row++) {
-        bool next_needs_it = row + 1 < table + countof(table) && row[1].kind == TIMES_ROW_ABOVE &&
-                             passes_filter(options, &row[1]);
         if (options->suite != SUITE_ALL && options->suite != row->setup->suite)
             continue;
-        if (!passes_filter(options, row) && !next_needs_it)
+        if (!is_wanted(options, row))
             continue;
         rows[count] = *row;
-        /* -n and -w are the same in every job. */
+        /* -n, -w and --absence are the same in every job. */
+        rows[count].job.absence_ms = options->jobs[0].absence_ms;
         rows[count].job.messages = options->jobs[0].messages;
         rows[count++].job.warm_up = options->jobs[0].warm_up;
     }
@@ -148,7 +250,7 @@ static row_t row_for(const job_t *job, suite_t suite)
 {
     row_t row = {.setup = setup_for(job, suite), .job = *job};
     for (const row_t *known = table; known < table + countof(table); known++) {
-        if (known->kind != TIMES_ROW_ABOVE &&
+        if (known->kind != TIMES_ROW_ABOVE && known->kind != NO_TARGET &&
             strcmp(row_name(known).text, row_name(&row).text) == 0) {
             row.kind = known->kind;
             row.goal = known->goal;
@@ -163,11 +265,12 @@ static size_t add_rows_beside_itself(const options_t *options, const setup_t *se
         return 0;
     size_t count = 0;
     for (const job_t *job = options->jobs; job < options->jobs + options->job_count; job++) {
-        double goal = job_higher_is_better(job) ? 1 - TOLERANCE : 1 + TOLERANCE;
+        double tolerance = options->rivalry == NO_BACKGROUND ? BACKGROUND_TOLERANCE : TOLERANCE;
+        double goal = job_higher_is_better(job) ? 1 - tolerance : 1 + tolerance;
         rows[count] = (row_t){setup, *job, TIMES_BASELINE, goal};
         bool has_rival = false;
         for (size_t i = 0; i < MAX_RIVALS; i++)
-            has_rival |= row_has_rival(&rows[count], i);
+            has_rival |= row_has_rival(&rows[count], i, options);
         count += has_rival && passes_filter(options, &rows[count]);
     }
     return count;
@@ -175,11 +278,10 @@ static size_t add_rows_beside_itself(const options_t *options, const setup_t *se
 
 size_t targets_select(const options_t *options, row_t *rows)
 {
-    if (options->rivalry != OTHER_LIBRARY) {
-        bool forced = options->rivalry == FORCED_PROTOCOLS;
-        size_t count = add_rows_beside_itself(options, forced ? &sm_protocols : &sm, rows);
-        return count +
-               add_rows_beside_itself(options, forced ? &tcp_protocols : &plain_tcp, rows + count);
+    if (is_beside_itself(options)) {
+        const setup_t *const *setups = beside_itself[options->rivalry];
+        size_t count = add_rows_beside_itself(options, setups[0], rows);
+        return count + add_rows_beside_itself(options, setups[1], rows + count);
     }
     if (!options->jobs_chosen)
         return select_from_table(options, rows);

@@ -24,8 +24,9 @@ typedef struct {
 typedef enum {
     NO_TARGET,
     TIMES_BASELINE,
-    TIMES_ROW_ABOVE, /* of Weft's own figure there */
-    ABSOLUTE         /* in the test's unit */
+    TIMES_ROW_ABOVE, /* of Weft's own figure, in the nearest row above that is of another kind */
+    ABSOLUTE,        /* in the test's unit */
+    NO_STALL
 } target_kind_t;
 
 /* The goal is an upper limit for a time, and a lower one for a speed. */
@@ -37,7 +38,11 @@ typedef struct {
 } row_t;
 
 text_t row_name(const row_t *row);
-bool row_has_rival(const row_t *row, size_t index);
+bool row_has_rival(const row_t *row, size_t index, const options_t *options);
+bool row_needs_gpu(const row_t *row);
+
+/* Whether its buffers take so long to fill and check that all its pairs run in one context. */
+bool row_is_bulky(const row_t *row);
 
 /* Fills `rows`, which has room for MAX_ROWS, with what the options ask for; returns how many. */
 size_t targets_select(const options_t *options, row_t *rows);

@@ -82,3 +82,24 @@ void *allocate(size_t count, size_t size)
         fail("out of memory for %zu items of %zu bytes", count, size);
     return memory;
 }
+
+pthread_t start_thread(void *(*function)(void *))
+{
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, function, NULL);
+    if (error)
+        fail("cannot start a thread: %s", strerror(error));
+    return thread;
+}
+
+uint32_t *shuffled(uint32_t count, unsigned short seed)
+{
+    uint32_t *numbers = allocate(count, sizeof(*numbers));
+    unsigned short state[3] = {0, 0, seed};
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t place = nrand48(state) % (i + 1);
+        numbers[i] = numbers[place];
+        numbers[place] = i;
+    }
+    return numbers;
+}

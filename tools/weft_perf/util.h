@@ -3,6 +3,7 @@
 
 #include "ucs/compiler.h"
 
+#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <time.h>
@@ -36,6 +37,12 @@ void allow_many_descriptors(void);
 
 /* Zeroed memory; running out of it ends the process. */
 void *allocate(size_t count, size_t size);
+
+/* Failure ends the process. */
+pthread_t start_thread(void *(*function)(void *));
+
+/* The numbers below `count`, in an order that depends only on the seed. The caller frees them. */
+uint32_t *shuffled(uint32_t count, unsigned short seed);
 
 /* Seconds on a clock that all processes of a host share. */
 static inline double now(void)

@@ -3,8 +3,6 @@
 #include "fail.h"
 
 #include <poll.h>
-#include <pthread.h>
-#include <string.h>
 
 /* After a hang-up, the main thread gets this long to read the reason itself. */
 #define GRACE_MS 200
@@ -40,11 +38,7 @@ static void *watch(void *unused)
 void watchdog_start(const channel_t *channel)
 {
     watched = *channel;
-    pthread_t thread;
-    int error = pthread_create(&thread, NULL, watch, NULL);
-    if (error)
-        fail("cannot start the watchdog thread: %s", strerror(error));
-    pthread_detach(thread);
+    pthread_detach(start_thread(watch));
 }
 
 void watchdog_arm(void)

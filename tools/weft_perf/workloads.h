@@ -1,4 +1,4 @@
-/* The tests: the loops that are timed, and nothing else. */
+/* The tests, and the loops that are timed. */
 #pragma once
 
 #include "bench.h"
@@ -14,11 +14,12 @@ typedef enum {
 typedef enum {
     TO_FOLLOWER,
     TO_LEADER,
-    BOTH_WAYS
+    BOTH_WAYS,
+    WITHIN_LEADER
 } flow_t;
 
 /* A round is one round trip, or one window with its acknowledgement. */
-typedef void loop_fn(const bench_t *bench, uint64_t rounds);
+typedef void loop_fn(bench_t *bench, uint64_t rounds);
 
 typedef struct {
     const char *name;
@@ -29,6 +30,7 @@ typedef struct {
     uint64_t default_size;
     uint64_t window; /* 0: by size */
     bool one_sided;
+    bool scattered; /* messages go between shuffled places */
 } workload_t;
 
 extern const workload_t workloads[TEST_COUNT];
