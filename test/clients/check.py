@@ -63,6 +63,7 @@ def all_checks() -> dict[str, Check]:
                 add(mpi_checks.openshmem, mpi=mpi, transport=transport)
             if mpi.prefix:
                 add(mpi_checks.mpi4py, mpi=mpi, transport=transport)
+    add(gpu_checks.gpu_kv_example)
     add(gpu_checks.gpu_mpi)
     add(gpu_checks.gpu_dask)
     add(gpu_checks.gpu_ucxx)
@@ -70,6 +71,7 @@ def all_checks() -> dict[str, Check]:
         add(gpu_checks.gpu_python, allocator=allocator)
     for allocator in "torch", "torch-expandable":
         add(gpu_checks.gpu_graphs, allocator=allocator)
+        add(gpu_checks.gpu_kv_cache, allocator=allocator)
     return dict(sorted(checks.items()))
 
 

@@ -118,6 +118,12 @@ class Benchmark(unittest.TestCase):
         self.assertEqual([len(row["series"][0]["figures"]) for row in rows], [1] * 4)
         self.assertIn("libucp.so.0 is not in", self.page())
 
+    @unittest.skipUnless(shutil.which("mpicc.openmpi"), "Open MPI is not installed")
+    def test_halo_exchange(self) -> None:
+        self.run_it("--quick", "--ucx", self.out, "--only", "hidden, 1 MiB, sm", "halo-system")
+        (row,) = self.results()["halo-system"]["rows"]
+        self.assertTrue(0 <= row["series"][0]["figures"][0] <= 100, row)
+
     def test_table_judges_the_median_of_the_ratios(self) -> None:
         def row(name: str, unit: str, ours: list, theirs: list, error: str = "") -> dict:
             series = [{"name": "Weft", "figures": ours}]

@@ -36,7 +36,7 @@ int main(void)
                        "target", "goal", &standing.row.goal, "relative", &relative))
         fail("%s", error.text);
     standing.row.kind = relative < 0 ? NO_TARGET : relative ? TIMES_BASELINE : ABSOLUTE;
-    standing.higher_is_better = unit_is_speed(unit);
+    standing.higher_is_better = unit_is_speed(unit) || strcmp(unit, "%") == 0;
     size_t count = json_array_size(series);
     if (count > MAX_CONTENDERS)
         fail("a row has at most %d contenders", MAX_CONTENDERS);

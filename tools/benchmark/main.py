@@ -24,7 +24,7 @@ def positive(text: str) -> int:
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[Section]]:
-    listing = "\n".join(f"  {s.key:11} {s.seconds:>3} s  {s.title}" for s in SECTIONS)
+    listing = "\n".join(f"  {s.key:12} {s.seconds:>3} s  {s.title}" for s in SECTIONS)
     parser = argparse.ArgumentParser(
         prog="tools/benchmark/run.sh",
         description=__doc__,
@@ -32,7 +32,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Section]]:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("sections", nargs="*", metavar="SECTION", help="names or patterns (all but 'gpu*')")
+    add("sections", nargs="*", metavar="SECTION", help="names or patterns (the usual ones)")
     add("--build", type=Path, default=REPOSITORY / "build", help="Weft's build folder (build)")
     add("--ucx", type=Path, default=CACHE / "conda/ucx", help="UCX's prefix (the tests' UCX)")
     add("--out", type=Path, help="where the results go (BUILD/benchmark)")
@@ -44,7 +44,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Section]]:
     arguments = parser.parse_args()
 
     keys = [section.key for section in SECTIONS]
-    usual = {section.key for section in SECTIONS if not section.needs_gpu}
+    usual = {section.key for section in SECTIONS if not section.optional}
     chosen = set() if arguments.sections or arguments.report else usual
     for pattern in arguments.sections:
         if not (found := fnmatch.filter(keys, pattern)):

@@ -13,11 +13,12 @@ from . import dask_checks, job
 from .mpi import MPIS
 from .mpi_checks import run_ranks
 from .proof import MIB, Traffic, prove
-from .setting import SOURCES, Setting, Skipped, installed, require
+from .setting import REPOSITORY, SOURCES, Setting, Skipped, installed, require
 
 MPI = MPIS["openmpi4"]
 HOST_TRANSPORTS = ("sm",)
 CAPTURING_SECONDS = 30
+SERVING_SECONDS = 60
 
 # The ring is an allgather that never copies a slice with the CPU.
 RING_ALLGATHER = {
@@ -72,6 +73,20 @@ def gpu_python(setting: Setting, allocator: str) -> None:
 
 def gpu_graphs(setting: Setting, allocator: str) -> None:
     _run_python(setting, "gpu_graphs.py", allocator, str(CAPTURING_SECONDS))
+
+
+def gpu_kv_cache(setting: Setting, allocator: str) -> None:
+    _require_modules("nixl_cu13", "torch")
+    script = SOURCES / "python/gpu_kv_cache.py"
+    traffic = Traffic("cuda_ipc", 2, 1024 * MIB, ("put", "get"), HOST_TRANSPORTS)
+    run_ranks(setting, [sys.executable, script, allocator, str(SERVING_SECONDS)], {}, traffic)
+
+
+def gpu_kv_example(setting: Setting) -> None:
+    _require_modules("nixl_cu13", "torch")
+    outcome = job.run(setting, [sys.executable, REPOSITORY / "examples/kv_cache.py"], {})
+    require("blocks on cuda:0, and all are right" in outcome.output, outcome.output)
+    prove(setting, outcome, Traffic("cuda_ipc", 1, 50 * MIB, ("get",), HOST_TRANSPORTS))
 
 
 def gpu_dask(setting: Setting) -> None:

@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -47,6 +48,12 @@ def installed(path: Path) -> Path:
     if not path.exists():
         raise Trouble(f"{path.name} is not in {path.parent}; docs/benchmark.md says how to get it")
     return path
+
+
+def on_path(name: str) -> Path:
+    if found := shutil.which(name):
+        return Path(found)
+    raise Trouble(f"{name} is not on PATH")
 
 
 def describe_machine() -> str:

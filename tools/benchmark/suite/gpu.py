@@ -1,12 +1,10 @@
 """Real clients with buffers on the first GPU: the distribution's Open MPI, and dask-cuda."""
 
 import functools
-import shutil
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from . import mpi
-from .context import REPOSITORY, Command, Context, Settings, Trial, Trouble
+from .context import REPOSITORY, Command, Context, Settings, Trial, on_path
 from .results import Row, Target
 
 ALLGATHERS = {f"Allgather, {size} a rank": "us" for size in ("8 B", "8 KiB", "1 MiB", "16 MiB")}
@@ -20,12 +18,6 @@ RING_ALLGATHER = {
     "OMPI_MCA_coll_tuned_use_dynamic_rules": "1",
     "OMPI_MCA_coll_tuned_allgather_algorithm": "4",
 }
-
-
-def _on_path(name: str) -> Path:
-    if found := shutil.which(name):
-        return Path(found)
-    raise Trouble(f"{name} is not on PATH")
 
 
 def _beside_ucx(
@@ -48,15 +40,15 @@ def _beside_ucx(
 
 def allgather(context: Context) -> Iterator[Row]:
     command: Command = [
-        _on_path("mpiexec.openmpi"),
-        *"-n 4 --allow-run-as-root --oversubscribe --bind-to none --mca plm isolated".split(),
-        mpi.compile_program(context, _on_path("mpicc.openmpi"), "gpu_allgather"),
+        on_path("mpiexec.openmpi"),
+        *f"-n 4 {mpi.OPEN_MPI_OPTIONS} --mca plm isolated".split(),
+        mpi.compile_program(context, on_path("mpicc.openmpi"), "gpu_allgather"),
         "0.001" if context.quick else "0.1",
     ]
     return _beside_ucx(context, command, mpi.THROUGH_UCP | RING_ALLGATHER, ALLGATHERS)
 
 
 def dask_cuda(context: Context) -> Iterator[Row]:
-    command: Command = [_on_path("python3"), SHUFFLE]
+    command: Command = [on_path("python3"), SHUFFLE]
     settings = {"RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": "true"}
     return _beside_ucx(context, command, settings, SHUFFLES)

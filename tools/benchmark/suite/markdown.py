@@ -30,7 +30,7 @@ def _figure(row: Row, series: Series, figure: str) -> str:
 def _target(row: Row, judged: Judgement) -> str:
     if not row.target:
         return ""
-    unit = "×" if row.target.relative else f" {row.unit}".rstrip()
+    unit = "×" if row.target.relative else f" {row.unit.replace('us', 'µs')}".rstrip()
     return f"{RELATIONS[judged.relation]} {row.target.goal:g}{unit}{VERDICTS[judged.verdict]}"
 
 

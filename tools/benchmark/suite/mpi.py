@@ -13,6 +13,8 @@ from .results import Row, Target
 SOURCES = Path(__file__).resolve().parent.parent / "mpi"
 OPEN_MPI = CACHE / "conda/openmpi"
 MPICH = CACHE / "conda/mpich"
+OPEN_MPI_OPTIONS = "--allow-run-as-root --oversubscribe --bind-to none"
+MPICH_OPTIONS = "-launcher fork -hosts 127.0.0.1 -iface lo"
 
 UNITS = {
     "Latency, 8 B": "us",
@@ -63,7 +65,7 @@ def _speeds(
 def open_mpi(transport: str, context: Context) -> Iterator[Row]:
     command: Command = [
         OPEN_MPI / "bin/mpiexec",
-        *"-n 2 --allow-run-as-root --oversubscribe --bind-to none".split(),
+        *f"-n 2 {OPEN_MPI_OPTIONS}".split(),
         compile_program(context, OPEN_MPI / "bin/mpicc", "speeds"),
         "0.001" if context.quick else "0.1",
     ]
@@ -91,7 +93,7 @@ def oversubscribed(context: Context) -> Iterator[Row]:
     name = "Four ranks on two cores, start to finish"
     command: Command = [
         MPICH / "bin/mpiexec",
-        *"-n 4 -launcher fork -hosts 127.0.0.1 -iface lo".split(),
+        *f"-n 4 {MPICH_OPTIONS}".split(),
         compile_program(context, MPICH / "bin/mpicc", "short_job"),
         "5" if context.quick else "5000",
     ]

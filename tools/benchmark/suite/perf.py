@@ -21,10 +21,16 @@ TITLES = {
     "queue_full": "10,000 receives deep, full mask",
     "queue_partial": "10,000 receives deep, partial mask",
     "startup": "Process start to first message",
+    "ucp_fadd": "Fetching add",
+    "blocks_get": "Blocks, get",
+    "blocks_put": "Blocks, put",
+    "blocks_memcpy": "Blocks, `memcpy`",
+    "overlap": "Send to a receiver that has posted and left",
 }
 PHRASES = {
     r" sleep": ", waiting in `ucp_worker_wait`",
     r" peer-errors": ", peer error handling",
+    r" passive": ", passive target",
     r" window (\d+)": r", \1 in flight",
     r" idle (\d+)": r", \1 idle peers",
 }
@@ -35,9 +41,10 @@ def _row(fields: dict[str, Any], names_setup: bool) -> Row:
     for pattern, phrase in PHRASES.items():
         rest = re.sub(pattern, phrase, rest)
     name = f"{TITLES[test]}, {rest}" + (f", {setup}" if names_setup else "")
-    goal = re.fullmatch(r"[<>]= ([\d.]+)x", fields["target"])
+    goal = re.match(r"[<>]= ([\d.]+)(x?)", fields["target"])
+    target = goal and Target(float(goal[1]), relative=bool(goal[2]))
     series = [Series(**each) for each in fields["series"]]
-    return Row(name, fields["unit"], series, goal and Target(float(goal[1])), test, fields["size"])
+    return Row(name, fields["unit"], series, target, test, fields["size"])
 
 
 def _compare(context: Context, options: Command, names_setup: bool = False) -> Iterator[Row]:
@@ -58,13 +65,24 @@ def _compare(context: Context, options: Command, names_setup: bool = False) -> I
         lines = re.findall(r'^\{"row".*\}$', job.output, re.MULTILINE)
         # Exit status 1 is how it ends when a row has failed, and that row says why.
         explained = job.process.returncode == 1 and "weft_perf: " not in job.output
-    yield from (_row(json.loads(line), names_setup) for line in lines)
+    above = 0.0
+    for fields in map(json.loads, lines):
+        row = _row(fields, names_setup)
+        if row.target and fields["target"].endswith("above"):
+            row.target = Target(float(f"{row.target.goal * above:.3g}"), False) if above else None
+        else:
+            above = context.judge(row).medians[0] or 0
+        yield row
     if trouble and not (lines and explained):
         raise trouble
 
 
 def targets(suite: str, context: Context) -> Iterator[Row]:
     return _compare(context, ["--compare", context.ucx_lib, "--suite", suite])
+
+
+def targets_on_both_paths(suite: str, context: Context) -> Iterator[Row]:
+    return _compare(context, ["--compare", context.ucx_lib, "--suite", suite], names_setup=True)
 
 
 def _extend(series: Series, more: Series) -> None:
@@ -99,3 +117,8 @@ def cliffs(suite: str, context: Context) -> Iterator[Row]:
 def idle_peers(context: Context) -> Iterator[Row]:
     options = ["-I10"] if context.quick else [] if context.chosen_pairs else ["--pairs=31"]
     return _compare(context, ["--idle-cost", *options], names_setup=True)
+
+
+def background_cost(context: Context) -> Iterator[Row]:
+    options = [] if context.quick or context.chosen_pairs else ["--pairs=15"]
+    return _compare(context, ["--background-cost", *options], names_setup=True)

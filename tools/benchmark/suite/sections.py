@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from . import footprint, gpu, libfabric, mpi, perf, ucxx
+from . import footprint, gpu, libfabric, mpi, nixl, overlap, perf, ucxx
 from .context import Context
 from .results import Row
 
@@ -17,7 +17,7 @@ class Section:
     measure: Callable[[Context], Iterator[Row]]
     rivals: tuple[str, ...] = ("UCX",)  # The columns after Weft's.
     by_size: bool = False  # Too long to list: the table has only the rows that need attention.
-    needs_gpu: bool = False  # It runs only when it is asked for.
+    optional: bool = False  # It runs only when it is asked for.
 
 
 FORCED = ("Best forced",)
@@ -34,13 +34,31 @@ SECTIONS = (
     Section("cliffs-sm", 80, "Cliffs, shared memory", partial(perf.cliffs, "sm"), FORCED, True),
     Section("cliffs-tcp", 20, "Cliffs, TCP loopback", partial(perf.cliffs, "tcp"), FORCED, True),
     Section("idle", 5, "Idle peers", perf.idle_peers, ("With none",)),
+    Section("passive", 25, "The other side is computing",
+            partial(perf.targets_on_both_paths, "passive")),
+    Section("background", 30, "What background progress costs a polling pair",
+            perf.background_cost, ("Without it",)),
+    Section("blocks", 35, "Scattered blocks", partial(perf.targets_on_both_paths, "blocks")),
     Section("memory", 40, "Memory and locks at scale", footprint.memory),
     Section("mpich", 20, "More ranks than cores, under MPICH 5", mpi.oversubscribed),
     Section("ompi-sm", 20, "Open MPI 5, shared memory", partial(mpi.open_mpi, "sm"), OPEN_MPI),
     Section("ompi-tcp", 30, "Open MPI 5, TCP loopback", partial(mpi.open_mpi, "tcp"), OPEN_MPI),
+    Section("absent-ompi", 50, "A rank outside Open MPI 5",
+            partial(overlap.absent_rank, overlap.OPEN_MPI_5)),
+    Section("absent-mpich", 40, "A rank outside MPICH 5",
+            partial(overlap.absent_rank, overlap.MPICH_5)),
+    Section("halo-ompi", 30, "A halo exchange under Open MPI 5",
+            partial(overlap.halo, overlap.OPEN_MPI_5)),
+    Section("halo-mpich", 30, "A halo exchange under MPICH 5",
+            partial(overlap.halo, overlap.MPICH_5)),
+    Section("halo-system", 30, "A halo exchange under the distribution's Open MPI",
+            partial(overlap.halo, overlap.SYSTEM_OPEN_MPI), optional=True),
+    Section("nixl", 15, "NIXL, 8,192 blocks of 512 B over TCP", nixl.host_blocks),
     Section("ucxx", 90, "UCXX's send_recv", ucxx.send_recv),
     Section("libfabric", 30, "Beside fi_pingpong", libfabric.pingpong, ("libfabric",)),
-    Section("gpu-mpi", 30, "Four Open MPI ranks on one GPU", gpu.allgather, needs_gpu=True),
-    Section("gpu-dask", 200, "Two dask-cuda workers on one GPU", gpu.dask_cuda, needs_gpu=True),
+    Section("gpu-mpi", 30, "Four Open MPI ranks on one GPU", gpu.allgather, optional=True),
+    Section("gpu-dask", 200, "Two dask-cuda workers on one GPU", gpu.dask_cuda, optional=True),
+    Section("gpu-nixl", 100, "NIXL, 10,000 blocks of 64 KiB on one GPU", nixl.gpu_blocks,
+            optional=True),
 )
 # fmt: on
