@@ -4,44 +4,52 @@
 #include "uct/types.h"
 
 typedef enum {
-    UCP_RECORD_FETCH,  /* the sender's transfer: a flush waits for its RTS, so take it now */
-    UCP_RECORD_CREDIT, /* uint64_t: bytes of eager payload that may be sent */
-    UCP_RECORD_OPEN,   /* channel: a listener's client is ready; CLOSE answers if it is late */
-    UCP_RECORD_CLOSE,  /* channel */
-    UCP_RECORD_FLUSH,  /* ucp_question_t; echoed by FLUSHED */
+    UCP_RECORD_ACK,    /* uint64_t: how many records have arrived. These two are not counted */
+    UCP_RECORD_RESUME, /* ucp_resume_t */
+
+    UCP_RECORD_FETCH, /* the sender's transfer: a flush waits for its RTS, so take it now */
+    UCP_RECORD_OPEN,  /* channel: a listener's client is ready; CLOSE answers if it is late */
+    UCP_RECORD_CLOSE, /* channel */
+    UCP_RECORD_FLUSH, /* ucp_question_t; echoed by FLUSHED */
     UCP_RECORD_FLUSHED,
     UCP_RECORD_FAULT, /* ucp_refusal_t */
 
     UCP_RECORD_TAG,     /* tag; body */
     UCP_RECORD_TAG_RTS, /* ucp_tag_rts_t */
+    UCP_RECORD_CANCEL,  /* the sender's transfer; END answers if nothing had taken up its RTS */
     UCP_RECORD_AM,      /* ucp_am_header_t, the caller's header; body */
     UCP_RECORD_AM_RTS,  /* ucp_am_rts_t; the caller's header as the body */
     UCP_RECORD_STREAM,  /* channel; body */
 
-    UCP_RECORD_CTS,     /* ucp_cts_t */
-    UCP_RECORD_DECLINE, /* ucp_verdict_t: the sender will not write; an error if it had begun */
-    UCP_RECORD_FIN,     /* ucp_fin_t */
-    UCP_RECORD_DATA,    /* ucp_data_header_t; body */
-    UCP_RECORD_END,     /* ucp_verdict_t: the other side is done with a transfer */
-
-    UCP_RECORD_PUT,    /* ucp_access_t; body */
-    UCP_RECORD_GET,    /* ucp_get_header_t */
-    UCP_RECORD_ATOMIC, /* ucp_atomic_header_t */
-
-    UCP_RECORD_LOAN,   /* ucp_loan_t */
-    UCP_RECORD_RETURN, /* ucp_return_t */
-
-    UCP_RECORD_CANCEL, /* the sender's transfer; END answers if nothing had taken up its RTS */
-
-    UCP_RECORD_STREAM_ASK, /* ucp_credit_note_t, in all four */
-    UCP_RECORD_STREAM_GRANT,
+    UCP_RECORD_TAG_ASK, /* ucp_credit_note_t, in all six */
+    UCP_RECORD_TAG_GRANT,
     UCP_RECORD_AM_ASK,
     UCP_RECORD_AM_GRANT,
+    UCP_RECORD_STREAM_ASK,
+    UCP_RECORD_STREAM_GRANT,
 
-    UCP_RECORD_FEED, /* ucp_data_header_t; a claimed chunk */
+    UCP_RECORD_CTS,     /* ucp_cts_t */
+    UCP_RECORD_DECLINE, /* ucp_verdict_at_t: the sender stops there; no error if it never began */
+    UCP_RECORD_DATA,    /* ucp_data_header_t; body */
+    UCP_RECORD_BUFFER,  /* ucp_buffer_offer_t */
+    UCP_RECORD_BUFFER_DONE, /* ucp_verdict_at_t */
+    UCP_RECORD_FIN,         /* ucp_fin_t */
+    UCP_RECORD_END,         /* ucp_verdict_t: the other side is done with a transfer */
 
-    UCP_RECORD_ACCESS_LOAN, /* ucp_access_loan_t; RETURN answers */
+    /* Without a list of ucp_block_t, an access is to one block at its own address. */
+    UCP_RECORD_PUT,     /* ucp_access_t, blocks; body */
+    UCP_RECORD_PUT_RTS, /* ucp_put_rts_t; blocks as the body */
+    UCP_RECORD_GET,     /* ucp_get_header_t; blocks as the body */
+    UCP_RECORD_GET_RTS, /* ucp_get_rts_t */
+    UCP_RECORD_ATOMIC,  /* ucp_atomic_header_t */
 } ucp_record_id_t;
+
+/* Begins each lane of a session but the first. */
+typedef struct UCS_WIRE {
+    uint64_t session;
+    uint64_t next;     /* the number of the record that follows */
+    uint64_t received; /* as in an ACK */
+} ucp_resume_t;
 
 /* A channel numbers an endpoint among those between two workers. Records carry the receiver's. */
 typedef uint64_t ucp_channel_t;
@@ -63,6 +71,12 @@ typedef struct UCS_WIRE {
     ucs_status_t status;
 } ucp_verdict_t;
 
+/* The same, of a place in a transfer. */
+typedef struct UCS_WIRE {
+    ucp_verdict_t verdict;
+    uint64_t offset;
+} ucp_verdict_at_t;
+
 /* The channel is the asker's own. The number tells this question from one that was given up. */
 typedef struct UCS_WIRE {
     ucp_channel_t channel;
@@ -75,20 +89,20 @@ typedef struct UCS_WIRE {
     uint32_t epoch;
 } ucp_refusal_t;
 
-/* The credit that a sender has left, or that it is given. Active messages have no channel. */
+/* The credit that a sender has left, or that it is given. Only a stream has a channel. */
 typedef struct UCS_WIRE {
     ucp_channel_t channel;
     int64_t bytes;
 } ucp_credit_note_t;
 
 enum {
-    UCP_RTS_PULLABLE = 1, /* the key is good for reading the sender's buffer */
-    UCP_RTS_PUSHABLE = 2, /* the sender can write with the key's transport */
-    UCP_RTS_CLAIMED = 4,  /* `claim` and `generation` name a claim word */
-    UCP_RTS_SMALL = 8,    /* the application expects it to complete without a receive */
-    UCP_RTS_LENDS = 16,   /* the payload is a device's, and the sender can relay it */
-    UCP_RTS_BORROWS = 32, /* it is the host's, and the receiver may relay it */
-    UCP_RTS_FEEDS = 64,   /* the sender would rather write its chunks into the link */
+    UCP_RTS_PULLABLE = 1,          /* the key is good for reading the sender's buffer */
+    UCP_RTS_PUSHABLE = 2,          /* the sender can write with the key's transport */
+    UCP_RTS_CLAIMED = 4,           /* `claim` and `generation` name a claim word */
+    UCP_RTS_SMALL = 8,             /* the application expects it to complete without a receive */
+    UCP_RTS_DEVICE_STAGEABLE = 16, /* the payload is a device's, and the sender can stage it */
+    UCP_RTS_HOST_STAGEABLE = 32,   /* it is the host's, and the sender can fill staging buffers */
+    UCP_RTS_PREFERS_RING = 64,     /* the sender would rather write its chunks into the link */
 };
 
 /* Announces a message whose payload waits with the sender. The key's unused bytes are not sent. */
@@ -119,38 +133,49 @@ typedef struct UCS_WIRE {
     ucp_rts_t rts;
 } ucp_am_rts_t;
 
-/* Which side lends the buffers of a relay, and where they are. */
+/* The kinds of plan, in the order in which they are tried. */
 typedef enum {
-    UCP_RELAY_NONE,
-    UCP_RELAY_SENDER_DEVICE,
-    UCP_RELAY_SENDER_HOST, /* given an address, it may also write into the receiver's buffer */
-    UCP_RELAY_RECEIVER_HOST,
-} ucp_relay_t;
+    UCP_TIER_DIRECT, /* between the two buffers */
+    UCP_TIER_STAGED, /* through one side's staging buffers, which the other can reach */
+    UCP_TIER_LINK,
+} ucp_tier_t;
 
-/* Asks the sender to write into the receiver's buffer. With no `chunk`, it asks for a relay, or
- * with none, for DATA. */
+/* How a side moves the chunks that it begins. */
+typedef enum {
+    UCP_MOVE_NONE,          /* it begins none */
+    UCP_MOVE_COPIER,        /* with a key for the peer's buffer */
+    UCP_MOVE_HOST_BUFFER,   /* it offers the peer a staging buffer to copy to or from */
+    UCP_MOVE_DEVICE_BUFFER, /* the same, in device memory */
+    UCP_MOVE_LINK,
+} ucp_move_t;
+
+/* If both sides begin chunks, they take them from a claim word. */
+typedef struct UCS_WIRE {
+    uint64_t chunk; /* the size of a direct one */
+    uint8_t tier;
+    uint8_t sender, receiver; /* ucp_move_t */
+    uint8_t receiver_waits;   /* and begins only if the sender is slow to, or declines */
+} ucp_plan_t;
+
+#define UCP_PLAN_LINK ((ucp_plan_t){.tier = UCP_TIER_LINK, .sender = UCP_MOVE_LINK})
+
+/* Gives the sender the plan for the bytes from `offset` to `length`. With an address, it may write
+ * into the receiver's buffer. */
 typedef struct UCS_WIRE {
     uint64_t transfer, reply_to;
-    uint64_t length;
-    uint64_t chunk;
+    uint64_t offset, length;
     uint64_t address;
-    uint8_t relay;
-    uint8_t fed;
+    ucp_plan_t plan;
     uct_key_t key;
 } ucp_cts_t;
 
-/* A buffer for the bytes at `offset`. With no length, it says that the sender cannot relay. */
+/* A staging buffer that holds the bytes at `offset`, or is to be filled with them. */
 typedef struct UCS_WIRE {
     uint64_t transfer;
     uint64_t offset, length;
     uint64_t far;
     uct_key_t key;
-} ucp_loan_t;
-
-typedef struct UCS_WIRE {
-    ucp_verdict_t verdict;
-    uint64_t offset;
-} ucp_return_t;
+} ucp_buffer_offer_t;
 
 /* One side has copied `bytes` more of the `length` that the receiver takes. Without
  * `confirm_to`, which is sent only if it is set, two of these share a cache line. */
@@ -160,7 +185,6 @@ typedef struct UCS_WIRE {
     uint64_t confirm_to; /* a reader with no claim word asks whether the buffer was still good */
 } ucp_fin_t;
 
-/* Headers of pipelined records end with the position of their body. */
 typedef struct UCS_WIRE {
     uint64_t transfer;
     uint64_t offset;
@@ -173,17 +197,30 @@ typedef struct UCS_WIRE {
     uint64_t address;
 } ucp_access_t;
 
+/* A list of them fits a record's header. */
+enum {
+    UCP_BLOCKS_MAX = 512
+};
+
+typedef struct UCS_WIRE {
+    uint64_t address, length;
+} ucp_block_t;
+
+typedef struct UCS_WIRE {
+    ucp_access_t access;
+    ucp_rts_t rts;
+} ucp_put_rts_t;
+
 typedef struct UCS_WIRE {
     ucp_access_t access;
     uint64_t length;
+    uint8_t by_rendezvous; /* GET_RTS answers, and not DATA */
 } ucp_get_header_t;
 
-/* A piece of a relayed put or get. The loan's offset counts from the access's address. */
 typedef struct UCS_WIRE {
-    ucp_access_t access;
-    uint8_t put;
-    ucp_loan_t loan;
-} ucp_access_loan_t;
+    uint64_t reply_to;
+    ucp_rts_t rts;
+} ucp_get_rts_t;
 
 typedef struct UCS_WIRE {
     ucp_access_t access;

@@ -19,11 +19,39 @@ void uct_link_init(uct_link_t *link, uct_iface_t *iface, const uct_identity_t *p
                    const char *device)
 {
     static const uint64_t uncounted = 0; /* for a link that can lose nothing */
-    *link = (uct_link_t){.written = &uncounted, .iface = iface, .peer = *peer, .lifeline = -1};
+    *link = (uct_link_t){.write = write_nothing,
+                         .written = &uncounted,
+                         .iface = iface,
+                         .peer = *peer,
+                         .lifeline = -1};
     link->handlers = iface->worker->upcalls->handlers;
     snprintf(link->device, sizeof(link->device), "%s", device);
     ucs_list_init(&link->queue);
     ucs_list_append(&iface->worker->links, &link->node);
+}
+
+static bool write_tapped(uct_link_t *link, unsigned id, const void *header, size_t header_length,
+                         const void *body, size_t body_length)
+{
+    if (!link->lane_write(link, id, header, header_length, body, body_length))
+        return false;
+    uct_link_wrote(link, &(uct_record_t){.id = id & ~UCT_RECORD_HINTS,
+                                         .header_length = header_length,
+                                         .header = header,
+                                         .body = body,
+                                         .body_length = body_length});
+    return true;
+}
+
+void uct_link_tap(uct_link_t *link, uct_tap_t *tap)
+{
+    static const uct_handler_t no_handlers[UCT_RECORD_IDS];
+    link->tap = tap;
+    link->lane_write = link->write;
+    link->lane_written = link->written;
+    link->write = write_tapped;
+    link->written = tap->written;
+    link->handlers = no_handlers;
 }
 
 void uct_link_break(uct_link_t *link, ucs_status_t status)
@@ -62,28 +90,38 @@ static void free_copy(uct_record_t *copy, ucs_status_t status)
     free(copy);
 }
 
+void uct_record_copy(uct_record_t *copy, const uct_record_t *record, char *bytes,
+                     void (*sent)(uct_record_t *, ucs_status_t))
+{
+    *copy = *record;
+    copy->header = bytes;
+    copy->body = bytes + record->header_length;
+    copy->sent = sent;
+    ucs_list_init(&copy->node);
+    ucs_copy(bytes, record->header, record->header_length);
+    ucs_copy(bytes + record->header_length, record->body, record->body_length);
+}
+
+/* Null if the link is over, or memory ran out. With a tap, a broken link may have a successor. */
 static uct_record_t *copy_record(uct_link_t *link, const uct_record_t *record)
 {
+    if (link->status != UCS_OK && !link->tap)
+        return NULL;
     uct_record_t *copy = malloc(sizeof(*copy) + record->header_length + record->body_length);
     if (!copy) {
         ucs_error("out of memory while queueing %zu bytes for worker %016" PRIx64,
                   record->body_length, link->peer.worker);
         uct_link_break(link, UCS_ERR_NO_MEMORY);
+        link->status = UCS_ERR_NO_MEMORY; /* whatever broke it before, a record is now lost */
         return NULL;
     }
-    char *header = (char *)(copy + 1), *body = header + record->header_length;
-    ucs_copy(header, record->header, record->header_length);
-    ucs_copy(body, record->body, record->body_length);
-    *copy = *record;
-    copy->header = header;
-    copy->body = body;
-    copy->sent = free_copy;
+    uct_record_copy(copy, record, (char *)(copy + 1), free_copy);
     return copy;
 }
 
 static void post_copy(uct_link_t *link, const uct_record_t *record)
 {
-    uct_record_t *copy = link->status == UCS_OK ? copy_record(link, record) : NULL;
+    uct_record_t *copy = copy_record(link, record);
     if (copy)
         uct_link_post(link, copy);
 }
@@ -110,7 +148,7 @@ bool uct_link_back_out(uct_link_t *link, const uct_record_t *record)
 bool uct_link_withdraw(uct_link_t *link, uct_record_t *record)
 {
     bool begun = uct_link_has_begun(link, record);
-    uct_record_t *copy = begun && link->status == UCS_OK ? copy_record(link, record) : NULL;
+    uct_record_t *copy = begun ? copy_record(link, record) : NULL;
     if (copy)
         ucs_list_append(&record->node, &copy->node);
     ucs_list_remove(&record->node);
@@ -120,7 +158,8 @@ bool uct_link_withdraw(uct_link_t *link, uct_record_t *record)
 bool uct_link_has_delivered(uct_link_t *link, uint64_t position)
 {
     if (link->acknowledged < position) {
-        uint64_t acknowledged = link->iface->ops.lane.acknowledged(link);
+        uint64_t acknowledged = link->tap ? link->tap->acknowledged(link->tap)
+                                          : link->iface->ops.lane.acknowledged(link);
         link->acknowledged = ucs_max(link->acknowledged, acknowledged);
     }
     return link->acknowledged >= position;
@@ -152,15 +191,31 @@ unsigned uct_link_flush(uct_link_t *link)
     return count;
 }
 
+static void refuse(uct_link_t *link)
+{
+    uct_link_violation(link, "a record of an unknown kind, or with a short header");
+}
+
+UCS_OUT_OF_LINE void uct_link_divert(uct_link_t *link, unsigned id, const uct_arrival_t *record)
+{
+    if (link->tap)
+        link->tap->deliver(link->tap, id, record);
+    else
+        refuse(link);
+}
+
 void uct_link_begin(uct_link_t *link, unsigned id, const uct_arrival_t *record)
 {
     if (!record->body_length) /* no piece would ever end it */
         uct_link_violation(link, "a long record with no body");
-    if (link->status != UCS_OK || !uct_link_admits(link, id, record))
+    if (!link->tap && !uct_handlers_admit(link->handlers, id, record))
+        refuse(link);
+    if (link->status != UCS_OK)
         return;
     link->rx_remaining = record->body_length;
     link->rx_in_bulk = false;
-    link->rx_cursor = link->iface->worker->upcalls->body_begins(link, id, record);
+    link->rx_cursor = link->tap ? link->tap->body_begins(link->tap, id, record)
+                                : link->iface->worker->upcalls->body_begins(link, id, record);
 }
 
 void uct_link_continue(uct_link_t *link, const void *data, size_t length)
@@ -179,6 +234,8 @@ void uct_link_continue(uct_link_t *link, const void *data, size_t length)
         link->rx_cursor += length;
     }
     link->rx_remaining -= length;
-    if (!link->rx_remaining)
+    if (!link->rx_remaining && link->tap)
+        link->tap->body_ends(link->tap);
+    else if (!link->rx_remaining)
         link->iface->worker->upcalls->body_ends(link);
 }

@@ -8,7 +8,7 @@
 #include <stdatomic.h>
 
 enum {
-    UCT_RECORD_IDS = 32,
+    UCT_RECORD_IDS = 48,
     UCT_HEADER_MAX = 8192 + 256,
     UCT_CLAIM_WORDS = 512,
     /* Added to an id: nothing will prompt the sender to call progress, so do not wait to batch. */
@@ -43,11 +43,24 @@ typedef struct {
     void (*receive)(uct_link_t *link, const uct_arrival_t *record);
 } uct_handler_t;
 
+/* Stands between a link and the protocols, and sees every record in both directions. It gives
+ * positions in the output a unit of its own. */
+typedef struct uct_tap {
+    const uint64_t *written;
+    void (*wrote)(struct uct_tap *tap, const uct_record_t *record, uint64_t lane_position);
+    uint64_t (*acknowledged)(struct uct_tap *tap);
+    void (*deliver)(struct uct_tap *tap, unsigned id, const uct_arrival_t *record);
+    void *(*body_begins)(struct uct_tap *tap, unsigned id, const uct_arrival_t *record);
+    void (*body_ends)(struct uct_tap *tap);
+} uct_tap_t;
+
+typedef bool uct_write_t(uct_link_t *link, unsigned id, const void *header, size_t header_length,
+                         const void *body, size_t body_length);
+
 struct uct_link {
     /* Writes as much of a record as fits, going on from tx_offset. Returns true if that was all of
      * it, and leaves tx_offset zero. Errors surface later, through uct_link_break(). */
-    bool (*write)(uct_link_t *link, unsigned id, const void *header, size_t header_length,
-                  const void *body, size_t body_length);
+    uct_write_t *write;
     ucs_list_t queue;
     size_t tx_offset; /* not zero while a record is half written */
 
@@ -71,6 +84,14 @@ struct uct_link {
     uct_identity_t peer;
     uint64_t connection; /* see wireup.h */
     int lifeline;        /* a socket that hangs up when the peer has gone, or -1 */
+    /* Not zero if the connector can replace the link. Both ends have the same. */
+    uint64_t token;
+
+    /* With a tap, the transport's own `write` and `written` are here. */
+    uct_tap_t *tap;
+    uct_write_t *lane_write;
+    const uint64_t *lane_written;
+
     char device[16];
     ucs_list_t node; /* in the worker's live or broken links */
 };
@@ -110,6 +131,12 @@ bool uct_link_has_delivered(uct_link_t *link, uint64_t position);
 /* Asks the kernel, which knows of a local peer's death before progress has heard. */
 bool uct_link_peer_is_gone(const uct_link_t *link);
 
+void uct_link_tap(uct_link_t *link, uct_tap_t *tap);
+
+/* Copies a record, with its header and body side by side in `bytes`. */
+void uct_record_copy(uct_record_t *copy, const uct_record_t *record, char *bytes,
+                     void (*sent)(uct_record_t *, ucs_status_t));
+
 /* Stops the link. Its owner is told at the end of the next progress call. */
 void uct_link_break(uct_link_t *link, ucs_status_t status);
 
@@ -127,20 +154,30 @@ unsigned uct_link_flush(uct_link_t *link);
 /* Removes the first queued record, which is written, and completes it. */
 void uct_link_retire(uct_link_t *link, ucs_status_t status);
 
-UCS_HOT_INLINE bool uct_link_admits(uct_link_t *link, unsigned id, const uct_arrival_t *record)
+/* For one that writes queued records other than by `write`: call it as each is finished. */
+static inline void uct_link_wrote(uct_link_t *link, const uct_record_t *record)
 {
-    if (likely(id < UCT_RECORD_IDS && link->handlers[id].receive &&
-               record->header_length >= link->handlers[id].header_min))
-        return true;
-    uct_link_violation(link, "a record of an unknown kind, or with a short header");
-    return false;
+    if (link->tap)
+        link->tap->wrote(link->tap, record, *link->lane_written);
 }
+
+UCS_HOT_INLINE bool uct_handlers_admit(const uct_handler_t *handlers, unsigned id,
+                                       const uct_arrival_t *record)
+{
+    return id < UCT_RECORD_IDS && handlers[id].receive &&
+           record->header_length >= handlers[id].header_min;
+}
+
+/* For a record that no handler admits. A tapped link has no handlers. */
+void uct_link_divert(uct_link_t *link, unsigned id, const uct_arrival_t *record);
 
 /* Hands up a record that has arrived whole. */
 UCS_HOT_INLINE void uct_link_deliver(uct_link_t *link, unsigned id, const uct_arrival_t *record)
 {
-    if (uct_link_admits(link, id, record))
+    if (likely(uct_handlers_admit(link->handlers, id, record)))
         link->handlers[id].receive(link, record);
+    else
+        uct_link_divert(link, id, record);
 }
 
 /* Starts a record whose body is yet to come, in pieces. */

@@ -36,6 +36,10 @@ typedef struct {
     /* Reports the connections that were made or have failed meanwhile, and returns how many. */
     unsigned (*report)(uct_worker_t *worker);
     void (*link_ended)(uct_worker_t *worker, uint64_t peer, uint64_t connection);
+
+    /* For a link that had a token: looks for another to its peer. Either `connected` or
+     * `unreachable` follows, by the deadline. */
+    void (*replace)(uct_worker_t *worker, uint64_t peer, uint64_t deadline);
 } uct_connector_t;
 
 struct uct_worker {

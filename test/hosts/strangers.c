@@ -382,7 +382,7 @@ TEST(strangers, only_a_worker_of_this_process_is_believed_to_be_one, STAGED)
     }
 }
 
-static uint64_t hear_offer(int fd)
+static uint64_t hear_rts(int fd)
 {
     tcp_frame_t frame = {0};
     ucp_tag_rts_t header;
@@ -408,9 +408,10 @@ TEST(strangers, a_peer_over_tcp_may_not_have_a_send_written_to_shared_memory, ST
         const size_t length = offsetof(ucp_cts_t, key.bytes);
         struct UCS_WIRE {
             tcp_frame_t frame;
-            ucp_cts_t invite;
+            ucp_cts_t cts;
         } record = {{UCP_RECORD_CTS, length, 0},
-                    {hear_offer(fd), .length = LARGE, .relay = UCP_RELAY_RECEIVER_HOST}};
+                    {hear_rts(fd), .reply_to = 1, .length = LARGE,
+                     .plan = {.tier = UCP_TIER_STAGED, .receiver = UCP_MOVE_HOST_BUFFER}}};
         CHECK(send(fd, &record, sizeof(record.frame) + length, MSG_NOSIGNAL) > 0);
         await_hang_up(fd);
     }

@@ -64,12 +64,21 @@ static void take_waiting(node_t *node, node_t *peer)
         am_take_waiting(node);
 }
 
+/* Accesses that arrive together become lists. */
+static void access_blocks(node_t *node, node_t *peer)
+{
+    void (*access)(node_t *, node_t *) = one_in(2) ? rma_put : rma_get;
+    for (size_t count = world.size_bits > 14 ? 3 : any_size(5); count && node->eps[peer->id];
+         count--)
+        access(node, peer);
+}
+
 void call_something(node_t *node)
 {
     static void (*const calls[])(node_t *, node_t *) = {
-        tag_send,  tag_send,     tag_send,    tag_receive, tag_receive, am_send,
-        am_send,   stream_write, stream_read, rma_put,     rma_get,     rma_atomic,
-        rma_fence, call_flush,   meddle,      meddle,      meddle,      take_waiting};
+        tag_send,     tag_send,    tag_send, tag_receive,  tag_receive,  am_send,   am_send,
+        stream_write, stream_read, rma_put,  rma_get,      rma_atomic,   rma_fence, call_flush,
+        meddle,       meddle,      meddle,   take_waiting, access_blocks};
     node_t *peer = &world.nodes[(node->id + 1 + below(world.node_count - 1)) % world.node_count];
     unsigned choice = below(countof(calls));
     if (node->worker && node->eps[peer->id] && !(world.calls_left_out & UCS_BIT(choice)))

@@ -60,11 +60,13 @@ static ucs_status_t move(const wire_t *wire, const uct_copy_t *copy)
 static ucs_status_t start_copy(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
                                uct_copy_t *copy)
 {
-    wire_t *wire = container_of(link, sim_link_t, link)->wire;
+    const sim_link_t *lane = container_of(link, sim_link_t, link);
+    const wire_t *wire = lane->wire;
+    CHECK(link->iface == iface, "a copy is made with no lane");
     if (copier.kind == COPIER_KERNEL)
         return move(wire, copy);
     copy->scratch[0] = (uintptr_t)wire;
-    copy->scratch[1] = number_of(key);
+    copy->scratch[1] = number_of(key) + (uint64_t)lane->number * KEYS_MAX;
     ucs_list_append(&container_of(iface, sim_iface_t, iface)->copies, &copy->node);
     uct_worker_kick(iface->worker);
     return UCS_INPROGRESS;
@@ -76,7 +78,9 @@ unsigned copier_progress(ucs_list_t *copies)
     for (; !ucs_list_empty(copies) && !one_in(2); count++) {
         uct_copy_t *copy = container_of(ucs_list_pop(copies), uct_copy_t, node);
         const wire_t *wire = (const wire_t *)(uintptr_t)copy->scratch[0];
-        copy->done(copy, copier.stands[copy->scratch[1]] ? move(wire, copy) : UCS_ERR_IO_ERROR);
+        bool possible = copier.stands[copy->scratch[1] % KEYS_MAX] &&
+                        copy->scratch[1] / KEYS_MAX == wire->lanes;
+        copy->done(copy, possible ? move(wire, copy) : UCS_ERR_IO_ERROR);
     }
     return count;
 }

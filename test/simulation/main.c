@@ -1,8 +1,9 @@
 /* weft_simulation SEED [COUNT]
  *
- * In a run, two or three nodes make random calls while their wires stall and resume at any byte. In
- * half of the runs a wire is also cut, an endpoint closed or a worker destroyed. Then the network
- * heals, all that is waiting is received, and the ledger is audited. A lone seed prints its events.
+ * In a run, two or three nodes make random calls while their lanes stall, break and are replaced at
+ * any byte. In half of the runs a wire is also severed for good, an endpoint closed or a worker
+ * destroyed. Then the network heals, all that is waiting is received, and the ledger is audited. A
+ * lone seed prints its events.
  */
 #include "ledger.h"
 #include "network.h"
@@ -34,17 +35,27 @@ static void do_harm(void)
         call_close(node, peer, one_in(2));
 }
 
+static void break_a_lane(void)
+{
+    node_t *node = any_node(), *peer = any_node();
+    if (node != peer)
+        wire_interrupt(wire_between(node, peer));
+}
+
 static void play(void)
 {
     unsigned steps = 50 + below(1500), harm_odds = one_in(2) ? steps / 2 : 0;
     world.cuts_after_flushes = harm_odds && one_in(2);
     world.calls_left_out = one_in(3) ? 0 : below(UINT32_MAX);
     unsigned calls = 1 + below(6), runs = 1 + below(8), moves = 1 + below(8);
+    unsigned break_odds = lanes_heal ? 8 + any_size(10) : 0;
     while (steps--) {
         world.now += below(100) * UCS_MICROSECOND;
         unsigned choice = below(calls + runs + moves);
         if (harm_odds && one_in(harm_odds))
             do_harm();
+        else if (break_odds && one_in(break_odds))
+            break_a_lane();
         else if (choice < calls)
             call_something(any_node());
         else if (choice < calls + runs)

@@ -7,6 +7,7 @@ enum {
 };
 
 size_t pipe_capacity;
+bool lanes_heal;
 static wire_t wires[WIRES_MAX];
 static unsigned wire_count;
 
@@ -56,7 +57,6 @@ void wire_dial(wire_t *wire)
 void wire_cut(wire_t *wire)
 {
     wire->cut = true;
-    disturb(wire->ends[0].node, wire->ends[1].node);
     wake(wire, 0);
     wake(wire, 1);
 }
@@ -91,9 +91,35 @@ static bool deliver(wire_t *wire, unsigned writer, size_t most)
     return count;
 }
 
+static bool restore(wire_t *wire)
+{
+    if (wire->severed || !wire->ends[0].seeks_until || !wire->ends[1].seeks_until)
+        return false;
+    note("the wire between %u and %u is restored", wire->ends[0].node->id, wire->ends[1].node->id);
+    wire->cut = false;
+    wire->lanes++;
+    for (unsigned end = 0; end < 2; end++) {
+        wire->pipes[end] = (pipe_t){.bytes = wire->pipes[end].bytes};
+        wire->ends[end].connected = false;
+        wire->ends[end].seeks_until = 0;
+    }
+    wire_dial(wire);
+    return true;
+}
+
+void wire_interrupt(wire_t *wire)
+{
+    if (!wire->dialled || wire->cut)
+        return;
+    note("the lane between %u and %u breaks", wire->ends[0].node->id, wire->ends[1].node->id);
+    wire_cut(wire);
+}
+
 void network_step(void)
 {
     wire_t *wire = &wires[below(wire_count)];
+    if (one_in(4))
+        restore(wire);
     unsigned writer = below(2);
     pipe_t *pipe = &wire->pipes[writer];
     if (one_in(pipe->stalled ? 8 : 60))
@@ -105,6 +131,7 @@ void wire_sever(wire_t *wire)
 {
     note("the wire between %u and %u is cut", wire->ends[0].node->id, wire->ends[1].node->id);
     wire->severed = true;
+    disturb(wire->ends[0].node, wire->ends[1].node);
     wire_cut(wire);
 }
 
@@ -112,6 +139,7 @@ bool network_deliver_all(void)
 {
     bool any = false;
     for (unsigned i = 0; i < 2 * wire_count; i++) {
+        any |= restore(&wires[i / 2]);
         wires[i / 2].pipes[i % 2].stalled = false;
         any |= deliver(&wires[i / 2], i % 2, SIZE_MAX);
     }

@@ -13,19 +13,24 @@ typedef struct {
 
 typedef struct wire {
     bool dialled;
-    bool cut;     /* what had not arrived is lost, and each end fails once it has read the rest */
-    bool severed; /* it was cut by the network, and not by an end that hung up */
+    bool cut;       /* what had not arrived is lost, and each end fails once it has read the rest */
+    bool severed;   /* for good, by the network and not by an end that hung up */
+    unsigned lanes; /* that it has had before this one */
     pipe_t pipes[2]; /* by the end that writes */
     struct {
         node_t *node;
         uct_link_t *link;
-        bool connected; /* it has had a link */
+        bool connected;       /* it has had a link for this lane */
+        uint64_t seeks_until; /* it has lost that, and wants another; or zero */
         _Atomic uint64_t claims[UCT_CLAIM_WORDS];
     } ends[2];
 } wire_t;
 
 /* How much a pipe holds. */
 extern size_t pipe_capacity;
+
+/* Whether lanes can be replaced in this run. */
+extern bool lanes_heal;
 
 void network_start(void);
 void network_stop(void);
@@ -34,6 +39,9 @@ wire_t *wire_between(const node_t *one, const node_t *other);
 void wire_dial(wire_t *wire);
 void wire_cut(wire_t *wire);
 void wire_sever(wire_t *wire);
+
+/* Cuts the lane. Another comes some time after both ends have asked for one. */
+void wire_interrupt(wire_t *wire);
 
 static inline size_t pipe_room(const pipe_t *pipe)
 {
@@ -55,6 +63,7 @@ bool network_deliver_all(void);
 
 /* Makes the transport like TCP, shared memory or a NIC, as the dice say. */
 void transport_choose(void);
+void transport_replace_link(uct_worker_t *worker, uint64_t peer, uint64_t deadline);
 
 /* copier.c */
 
@@ -80,5 +89,6 @@ typedef struct {
 typedef struct {
     uct_link_t link;
     wire_t *wire;
+    unsigned number; /* among the wire's lanes */
     pipe_t *out, *in;
 } sim_link_t;

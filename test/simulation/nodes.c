@@ -35,6 +35,10 @@ static void start(node_t *node)
     MUST(ucp_init(&params, config, &node->context));
     ucp_config_release(config);
     MUST(ucp_worker_create(node->context, &(ucp_worker_params_t){0}, &node->worker));
+    static uct_connector_t connector;
+    connector = *node->worker->uct.connector;
+    connector.replace = transport_replace_link;
+    node->worker->uct.connector = &connector;
     node->identity = node->worker->uct.identity;
     am_listen(node);
 
@@ -144,8 +148,8 @@ void nodes_stop(void)
     for_each_node (node) {
         const ucp_worker_t *worker = node->worker;
         CHECK(!worker || !worker->bulk->count, "node %u is left with a transfer", node->id);
-        CHECK(!worker || !worker->unexpected_bytes, "node %u is left with %zu bytes charged",
-              node->id, worker->unexpected_bytes);
+        CHECK(!worker || !worker->budget.stored, "node %u is left with %zu bytes charged", node->id,
+              worker->budget.stored);
     }
     for_each_node (node)
         node_leave(node);

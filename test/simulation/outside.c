@@ -10,14 +10,6 @@
 /* A run takes a fraction of this. */
 #define TIME_LIMIT (600 * UCS_SECOND)
 
-static node_t *node_with(uint64_t identity)
-{
-    for_each_node (node)
-        if (node->identity.worker == identity)
-            return node;
-    fail("a worker that nobody made is named");
-}
-
 int clock_gettime(clockid_t clock, struct timespec *time)
 {
     uint64_t now = world.now;

@@ -88,10 +88,12 @@ static void connect_end(sim_iface_t *sim, wire_t *wire, unsigned end)
     uct_worker_t *worker = sim->iface.worker;
     uct_identity_t peer = wire->ends[!end].node->identity;
     sim_link_t *lane = malloc(sizeof(*lane));
-    *lane = (sim_link_t){.wire = wire, .out = &wire->pipes[end], .in = &wire->pipes[!end]};
+    *lane = (sim_link_t){
+        .wire = wire, .number = wire->lanes, .out = &wire->pipes[end], .in = &wire->pipes[!end]};
     uct_link_t *link = wire->ends[end].link = &lane->link;
     uct_link_init(link, &sim->iface, &peer, "wire");
     link->write = sim_write;
+    link->token = lanes_heal ? 1 + wire->lanes : 0;
     link->written = &lane->out->written;
     if (uct_transports[sim->iface.id]->reach == UCT_REACH_HOST) {
         link->own_claims = wire->ends[end].claims;
@@ -103,7 +105,23 @@ static void connect_end(sim_iface_t *sim, wire_t *wire, unsigned end)
 
 static bool may_connect(const wire_t *wire, unsigned end)
 {
-    return wire->dialled && !wire->ends[end].connected && !wire->ends[end].node->leaving;
+    return wire->dialled && !wire->ends[end].connected &&
+           (wire->lanes || !wire->ends[end].node->leaving);
+}
+
+void transport_replace_link(uct_worker_t *worker, uint64_t peer, uint64_t deadline)
+{
+    const node_t *node = node_with(worker->identity.worker), *other = node_with(peer);
+    wire_between(node, other)->ends[node->id > other->id].seeks_until = deadline;
+    uct_worker_kick(worker);
+}
+
+/* The other end has gone, has given up, or never had the lane. */
+static bool seeks_in_vain(const wire_t *wire, unsigned end)
+{
+    const node_t *other = wire->ends[!end].node;
+    bool may_ask = wire->ends[!end].link || wire->ends[!end].seeks_until || may_connect(wire, !end);
+    return wire->ends[end].seeks_until && (wire->severed || !other->worker || !may_ask);
 }
 
 static unsigned sim_progress(uct_iface_t *iface)
@@ -117,6 +135,11 @@ static unsigned sim_progress(uct_iface_t *iface)
         unsigned end = sim->node->id > peer->id;
         if (may_connect(wire, end)) {
             connect_end(sim, wire, end);
+            events++;
+        } else if (seeks_in_vain(wire, end)) {
+            wire->ends[end].seeks_until = 0;
+            iface->worker->upcalls->unreachable(iface->worker, peer->identity.worker,
+                                                UCS_ERR_UNREACHABLE);
             events++;
         } else if (wire->ends[end].link) {
             events += run_lane(sim_link(wire->ends[end].link));
@@ -135,7 +158,8 @@ static bool sim_arm(uct_iface_t *iface)
         wire_t *wire = wire_between(sim->node, peer);
         unsigned end = sim->node->id > peer->id;
         uct_link_t *link = wire->ends[end].link;
-        idle &= !may_connect(wire, end) && !(link && lane_has_work(sim_link(link)));
+        idle &= !may_connect(wire, end) && !seeks_in_vain(wire, end) &&
+                !(link && lane_has_work(sim_link(link)));
     }
     return idle;
 }
@@ -220,6 +244,7 @@ void transport_choose(void)
 {
     copier_kind_t kind = below(COPIER_NIC + 1);
     ops.copier = copier_choose(kind);
+    lanes_heal = kind != COPIER_KERNEL && !one_in(4);
     ops.lane.rivals_copier = kind == COPIER_KERNEL;
     uct_tcp.reach = kind == COPIER_KERNEL ? UCT_REACH_HOST : UCT_REACH_NETWORK;
     uct_tcp.direct_types = kind == COPIER_NONE ? 0 : UCS_BIT(UCS_MEMORY_TYPE_HOST);

@@ -30,6 +30,14 @@ size_t any_size(unsigned bits)
     return below(UINT64_C(1) << below(bits + 1));
 }
 
+node_t *node_with(uint64_t identity)
+{
+    for_each_node (node)
+        if (node->identity.worker == identity)
+            return node;
+    fail("a worker that nobody made is named");
+}
+
 void disturb(const node_t *one, const node_t *other)
 {
     world.disturbed[one->id][other->id] = world.disturbed[other->id][one->id] = true;

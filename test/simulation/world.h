@@ -44,7 +44,8 @@ typedef struct {
     bool cuts_after_flushes; /* the worst moment, if a flush has ended too soon */
     bool winding_down;       /* callbacks start nothing more */
 
-    /* Between these two a lane was cut, an endpoint closed or a node left: requests may fail. */
+    /* Between these two a wire was severed, an endpoint closed or a node left: requests may fail.
+     */
     bool disturbed[NODES_MAX][NODES_MAX];
 } world_t;
 
@@ -64,6 +65,7 @@ bool one_in(unsigned odds);
 /* Below 2 to that power, with each magnitude as likely as the next. */
 size_t any_size(unsigned bits);
 
+node_t *node_with(uint64_t identity);
 void disturb(const node_t *one, const node_t *other);
 
 /* Adds an event to the digest, and prints it if asked to. */

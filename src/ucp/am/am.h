@@ -22,7 +22,7 @@ typedef struct ucp_am_worker {
 } ucp_am_worker_t;
 
 typedef struct ucp_am_peer {
-    ucp_meter_t meter;
+    ucp_credit_t credit;
     ucp_allowance_t allowance;
     ucs_map_t rndvs; /* that handlers have kept, by the peer's transfer */
 } ucp_am_peer_t;

@@ -10,12 +10,12 @@ static void open_worker(ucp_worker_t *worker, void *state)
 static void add_peer(ucp_peer_t *peer, void *state)
 {
     peer->am = state;
-    ucp_meter_init(&peer->am->meter);
+    ucp_credit_init(&peer->am->credit, UCP_CREDIT_RESERVE);
 }
 
 static void lose_peer(ucp_peer_t *peer, ucs_status_t status)
 {
-    ucp_allowance_revoke(&peer->am->allowance, peer->worker);
+    ucp_allowance_revoke(&peer->am->allowance, &peer->worker->budget);
 }
 
 static void free_peer(ucp_peer_t *peer)

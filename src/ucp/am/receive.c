@@ -1,9 +1,8 @@
 /* Handlers, and the data that they are given or may keep. */
 #include "ucp/am/am.h"
 
-#include "ucp/core/credit.h"
 #include "ucp/transfer/fetch.h"
-#include "ucp/transfer/transfer.h"
+#include "ucp/transfer/rendezvous.h"
 
 #include <stdlib.h>
 
@@ -43,7 +42,7 @@ static held_t *hold(ucp_worker_t *worker, size_t length, size_t room, ucp_peer_t
         held->sender = ucp_peer_hold(sender);
     else
         held->cost = ucp_credit_cost(length);
-    worker->unexpected_bytes += held->cost;
+    worker->budget.stored += held->cost;
     ucs_list_append(&worker->am->data, &held->node);
     return held;
 }
@@ -67,7 +66,7 @@ static void let_go(ucp_worker_t *worker, held_t *held, ucs_status_t status)
         ucs_map_remove(&held->sender->am->rndvs, rts_of(held)->transfer);
         ucp_peer_release(held->sender);
     }
-    worker->unexpected_bytes -= held->cost;
+    worker->budget.stored -= held->cost;
     ucs_list_remove(&held->node);
     free(held->allocation);
 }
@@ -254,11 +253,10 @@ void *ucp_am_place(ucp_peer_t *peer, const uct_arrival_t *record)
 static void renew(ucp_peer_t *peer, bool must_answer)
 {
     ucp_worker_t *worker = peer->worker;
-    size_t bytes =
-        ucp_allowance_renew(&peer->am->allowance, worker, ucs_list_empty(&worker->am->data));
+    size_t bytes = ucp_allowance_renew(&peer->am->allowance, &worker->budget,
+                                       ucs_list_empty(&worker->am->data));
     if (bytes || must_answer)
-        ucp_peer_tell(peer, UCP_RECORD_AM_GRANT, &(ucp_credit_note_t){.bytes = (int64_t)bytes},
-                      sizeof(ucp_credit_note_t));
+        ucp_peer_grant(peer, UCP_RECORD_AM_GRANT, 0, bytes);
 }
 
 void ucp_am_asked(uct_link_t *link, const uct_arrival_t *record)

@@ -1,7 +1,7 @@
 #include "ucp/am/am.h"
 
 #include "ucp/core/eager.h"
-#include "ucp/transfer/transfer.h"
+#include "ucp/transfer/rendezvous.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -21,9 +21,9 @@ static way_t way_of(const ucp_peer_t *peer, const ucp_data_t *data, unsigned fla
         return EAGER_REGARDLESS;
     if (data->length >= peer->paths.eager_below[data->memory])
         return RENDEZVOUS;
-    if (likely(ucp_meter_is_open(&peer->am->meter)))
+    if (likely(peer->am->credit.left > 0))
         return EAGER_ON_CREDIT;
-    return peer->am->meter.refused ? RENDEZVOUS : AWAIT_CREDIT;
+    return peer->am->credit.refused ? RENDEZVOUS : AWAIT_CREDIT;
 }
 
 static bool is_eager(way_t way)
@@ -34,7 +34,7 @@ static bool is_eager(way_t way)
 static void spend(ucp_peer_t *peer, way_t way, size_t length)
 {
     if (way == EAGER_ON_CREDIT)
-        ucp_meter_spend(&peer->am->meter, length, peer, UCP_RECORD_AM_ASK, 0);
+        ucp_credit_spend(&peer->am->credit, length, peer->link, UCP_RECORD_AM_ASK, 0);
 }
 
 static void join_headers(void *joined, const ucp_am_header_t *own, const void *header,
@@ -59,7 +59,7 @@ static void start(ucp_request_t *request)
     if (way == AWAIT_CREDIT) {
         /* The peer answers at once, yes or no, so this is no worse than a full link. */
         ucp_ep_raise_barrier(request);
-        ucp_meter_wait(&peer->am->meter, request);
+        ucp_request_await_credit(request, &peer->am->credit);
         return;
     }
     /* The sender of a small one takes it for eager, so flushes cover it, though a handler may keep
@@ -77,9 +77,9 @@ static void start(ucp_request_t *request)
 
 void ucp_am_granted(uct_link_t *link, const uct_arrival_t *record)
 {
-    ucp_meter_t *meter = &ucp_peer_of(link)->am->meter;
-    ucp_meter_top_up(meter, record->header);
-    for (ucp_request_t *request; (request = ucp_meter_next(meter));) {
+    ucp_credit_t *credit = &ucp_peer_of(link)->am->credit;
+    ucp_credit_top_up(credit, record->header);
+    for (ucp_request_t *request; (request = ucp_request_next_with_credit(credit));) {
         ucp_ep_lower_barrier(request->ep);
         start(request);
     }

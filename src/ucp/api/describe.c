@@ -74,8 +74,8 @@ void ucp_worker_print_info(ucp_worker_h worker, FILE *stream)
     fprintf(stream, "#       address: %zu bytes\n",
             uct_address_pack(&worker->uct, false, (uct_address_t *)address));
     fprintf(stream, "#   thread mode: %s\n", ucs_thread_mode_names[worker->thread_mode]);
-    fprintf(stream, "#         links: %u\n", worker->link_count);
-    fprintf(stream, "#    unexpected: %zu bytes of %s\n#\n", worker->unexpected_bytes,
+    fprintf(stream, "#         links: %u\n", worker->budget.peers);
+    fprintf(stream, "#    unexpected: %zu bytes of %s\n#\n", worker->budget.stored,
             ucs_size_string(ucp_worker_settings(worker)->unexpected_budget, size));
     ucp_worker_leave(worker);
 }

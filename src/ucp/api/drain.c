@@ -2,7 +2,7 @@
  * giving up would lose data or corrupt memory. The rest are a courtesy. */
 #include "ucp/api/drain.h"
 
-#include "ucp/transfer/transfer.h"
+#include "ucp/transfer/chunk.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -13,9 +13,11 @@
 
 static bool may_be_written(const ucp_transfer_t *transfer)
 {
-    return transfer->copying ||
-           (transfer->sender_may_write && !ucp_transfer_ends_with_link(transfer) &&
-            !ucp_peer_is_sibling(transfer->peer));
+    ucs_list_for_each (ucp_chunk_t, chunk, &transfer->chunks, node)
+        if (chunk->holder == UCP_HOLDER_COPY)
+            return true;
+    return transfer->peer_may_write && !ucp_transfer_ends_with_link(transfer) &&
+           !ucp_peer_is_sibling(transfer->peer);
 }
 
 /* Says what the worker must wait for a peer to do, or returns null. A sibling may need this very

@@ -2,7 +2,6 @@
 #include "ucp/am/am.h"
 #include "ucp/api/drain.h"
 #include "ucp/api/protocols.h"
-#include "ucp/core/credit.h"
 #include "ucp/core/fork.h"
 #include "ucp/core/listener.h"
 #include "ucs/sys/fd.h"
@@ -52,6 +51,18 @@ static void open_protocols(ucp_worker_t *worker)
             (*each)->open(worker, state);
         state += ucp_state_room((*each)->worker_size);
     }
+}
+
+/* What a peer may send as tagged messages before it hears from us. A threshold that the user has
+ * set must hold from the first message on. */
+static uint32_t first_credit(const ucs_settings_t *settings)
+{
+    size_t credit = UCP_CREDIT_RESERVE;
+    size_t thresholds[] = {settings->rndv_thresh_intra, settings->rndv_thresh_inter};
+    for (size_t i = 0; i < countof(thresholds); i++)
+        if (thresholds[i] != UCS_SIZE_AUTO)
+            credit = ucs_max(credit, ucp_credit_cost(ucs_min(thresholds[i], UCP_EAGER_LIMIT)));
+    return ucs_min(credit, settings->unexpected_budget / 4);
 }
 
 static ucs_status_t read_params(ucp_worker_t *worker, const ucp_worker_params_t *params)
@@ -112,6 +123,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
         return UCS_ERR_NO_MEMORY;
     worker->context = context;
     worker->event_set = -1;
+    worker->budget.limit = context->uct.settings.unexpected_budget;
     worker->features = context->features;
     worker->may_see_gpu = context->uct.gpu_driver;
     worker->fork_generation = ucs_fork_generation();
@@ -120,7 +132,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
         read_params(worker, params)
             ?: uct_worker_init(&worker->uct, &context->uct, &uct_wireup_connector, &ucp_upcalls,
                                context->features & UCP_FEATURE_WAKEUP,
-                               ucp_credit_first(&context->uct.settings));
+                               first_credit(&context->uct.settings));
     if (status != UCS_OK) {
         free(worker);
         return status;
@@ -155,7 +167,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
     ucp_peers_destroy(worker);
     uct_worker_cleanup(&worker->uct);
     ucp_protocols_call(worker, close, worker);
-    ucs_assert(!worker->link_count && !worker->promised_bytes);
+    ucs_assert(!worker->budget.peers && !worker->budget.promised);
     ucs_pool_destroy(&worker->requests);
     pthread_mutex_destroy(&worker->lock);
     free(worker);

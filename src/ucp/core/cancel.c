@@ -5,7 +5,7 @@
 /* A send calls back from progress, as it does however it ends. */
 static bool cancel_send(ucp_request_t *request)
 {
-    return ucp_ep_cancel_held(request) || ucp_meter_cancel(request) || ucp_eager_cancel(request);
+    return ucp_ep_cancel_waiting(request) || ucp_eager_cancel(request);
 }
 
 static void cancel(ucp_request_t *request)

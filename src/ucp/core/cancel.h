@@ -4,6 +4,5 @@
 
 #include "ucp/core/request.h"
 
-bool ucp_ep_cancel_held(ucp_request_t *request);
-bool ucp_meter_cancel(ucp_request_t *request);
+bool ucp_ep_cancel_waiting(ucp_request_t *request);
 bool ucp_eager_cancel(ucp_request_t *request);

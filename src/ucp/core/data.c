@@ -36,7 +36,7 @@ void ucp_dt_destroy(ucp_datatype_t datatype)
 
 static ucs_status_t init_iov(ucp_data_t *data, const ucp_dt_iov_t *iov, size_t count)
 {
-    *data = (ucp_data_t){.buffer = (void *)iov, .layout = UCP_DATATYPE_IOV};
+    *data = (ucp_data_t){.buffer = (void *)iov, .layout = UCP_DATATYPE_IOV, .count = count};
     if (!iov && count)
         return ucp_invalid("the IOV array is null, but has %zu entries", count);
     for (size_t i = 0; i < count; i++)
@@ -60,15 +60,9 @@ static ucs_status_t init_generic(ucp_data_t *data, const ucp_generic_t *generic,
     return UCS_OK;
 }
 
-/* Imported memory passes for a generic datatype, whose bytes no protocol touches itself. */
-typedef struct {
-    ucp_import_t *import;
-    ucp_data_t far; /* at the exporter's addresses */
-} imported_t;
-
 static void finish_imported(void *state)
 {
-    ucp_import_release(((imported_t *)state)->import);
+    ucp_import_release(((ucp_imported_t *)state)->import);
     free(state);
 }
 
@@ -95,11 +89,11 @@ ucs_status_t ucp_data_init_elsewhere(ucp_data_t *data, ucp_worker_t *worker, ucs
     ucs_status_t status = check_imported(data, import, !to_send);
     if (status != UCS_OK)
         return status;
-    imported_t *state = malloc(sizeof(*state));
+    ucp_imported_t *state = malloc(sizeof(*state));
     if (!state)
         return UCS_ERR_NO_MEMORY;
     import->references++;
-    *state = (imported_t){import, {.buffer = data->buffer, .layout = data->layout}};
+    *state = (ucp_imported_t){import, {.buffer = data->buffer, .layout = data->layout}};
     *data = (ucp_data_t){.buffer = state,
                          .length = data->length,
                          .layout = UCP_DATATYPE_GENERIC,
@@ -192,91 +186,4 @@ ucs_status_t ucp_memory_check(ucp_worker_t *worker, ucs_memory_type_t type)
     if ((unsigned)type >= UCS_MEMORY_TYPE_LAST)
         return ucp_invalid("%d is not a memory type", type);
     return ucp_stager(worker, type) ? UCS_OK : UCS_ERR_UNSUPPORTED;
-}
-
-static bool has_callbacks(const ucp_data_t *data)
-{
-    return data->layout == UCP_DATATYPE_GENERIC && data->generic != &imported_ops;
-}
-
-static ucs_status_t copy_piece(const ucp_data_t *data, ucp_worker_t *worker, ucp_import_t *import,
-                               char *piece, char *host, size_t length, bool packing)
-{
-    if (import)
-        return ucp_import_copy(import, (uintptr_t)piece, host, length, !packing);
-    if (data->memory == UCS_MEMORY_TYPE_HOST) {
-        memcpy(packing ? host : piece, packing ? piece : host, length);
-        return UCS_OK;
-    }
-    uct_iface_t *stager = ucp_stager(worker, data->memory);
-    uct_segment_t segment = {piece, (uintptr_t)host, length};
-    uct_copy_t copy = uct_copy_of(&segment, packing, NULL);
-    return stager ? stager->ops.memory.stage(stager, &copy) : UCS_ERR_UNSUPPORTED;
-}
-
-static ucs_status_t copy_range(ucp_data_t *data, ucp_worker_t *worker, size_t offset, char *host,
-                               size_t length, bool packing)
-{
-    if (!length)
-        return UCS_OK;
-    ucp_import_t *import = NULL;
-    if (data->layout == UCP_DATATYPE_GENERIC) {
-        imported_t *state = data->buffer;
-        import = state->import;
-        data = &state->far;
-    }
-    if (data->layout == UCP_DATATYPE_CONTIG)
-        return copy_piece(data, worker, import, (char *)data->buffer + offset, host, length,
-                          packing);
-
-    if (offset < data->start)
-        data->index = data->start = 0;
-    ucs_status_t status = UCS_OK;
-    while (length && status == UCS_OK) {
-        const ucp_dt_iov_t *entry = (const ucp_dt_iov_t *)data->buffer + data->index;
-        size_t inside = offset - data->start;
-        if (inside >= entry->length) {
-            data->start += entry->length;
-            data->index++;
-            continue;
-        }
-        size_t piece = ucs_min(length, entry->length - inside);
-        status =
-            copy_piece(data, worker, import, (char *)entry->buffer + inside, host, piece, packing);
-        offset += piece;
-        host += piece;
-        length -= piece;
-    }
-    return status;
-}
-
-ucs_status_t ucp_data_pack(ucp_data_t *data, ucp_worker_t *worker, size_t offset, void *to,
-                           size_t *length)
-{
-    if (!has_callbacks(data))
-        return copy_range(data, worker, offset, to, *length, true);
-    size_t packed = data->generic->pack(data->buffer, offset, to, *length);
-    if (!packed || packed > *length)
-        return ucp_invalid("asked for %zu bytes at offset %zu, a buffer gave %zu", *length, offset,
-                           packed);
-    *length = packed;
-    return UCS_OK;
-}
-
-ucs_status_t ucp_data_pack_all(ucp_data_t *data, ucp_worker_t *worker, void *to)
-{
-    ucs_status_t status = UCS_OK;
-    for (size_t offset = 0, length; offset < data->length && status == UCS_OK; offset += length) {
-        length = data->length - offset;
-        status = ucp_data_pack(data, worker, offset, (char *)to + offset, &length);
-    }
-    return status;
-}
-
-ucs_status_t ucp_data_unpack_other(ucp_data_t *data, ucp_worker_t *worker, size_t offset,
-                                   const void *from, size_t length)
-{
-    if (has_callbacks(data))
-        return length ? data->generic->unpack(data->buffer, offset, from, length) : UCS_OK;
-    return copy_range(data, worker, offset, (char *)from, length, false);
 }

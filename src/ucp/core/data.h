@@ -9,14 +9,31 @@ typedef struct {
     void *context;
 } ucp_generic_t;
 
+/* A layout beside the API's. */
+enum {
+    UCP_DATA_BLOCKS = UCP_DATATYPE_CLASS_MASK + 1
+};
+
+/* The blocks of several puts or gets, at their origin or their target. None is empty. */
 typedef struct {
-    void *buffer; /* the bytes, the IOV array, or a generic datatype's state */
+    size_t count;
+    uct_segment_t *segments;
+    const void *region; /* that holds them all, if one is known */
+    size_t region_length;
+    /* At the target, the region's key. Its owner may unmap it at any time, so the blocks are
+     * touched only between ucp_data_enter() and ucp_data_leave(). */
+    ucp_access_t guard;
+} ucp_blocks_t;
+
+typedef struct {
+    void *buffer; /* the bytes, the IOV array, the blocks, or a generic datatype's state */
     size_t length;
-    uint8_t layout; /* UCP_DATATYPE_CONTIG, _IOV or _GENERIC */
+    uint8_t layout; /* UCP_DATATYPE_CONTIG, _IOV, _GENERIC or UCP_DATA_BLOCKS */
     uint8_t memory; /* ucs_memory_type_t */
     union {
         struct {
-            size_t index, start; /* the IOV entry last used, and its offset in the run */
+            size_t index, start; /* the entry last used, and its offset in the run */
+            size_t count;        /* of entries */
         };
         const ucp_generic_dt_ops_t *generic;
     };
@@ -39,6 +56,36 @@ static inline void ucp_data_init_host(ucp_data_t *data, void *buffer, size_t len
 static inline bool ucp_data_is_plain(const ucp_data_t *data)
 {
     return data->layout == UCP_DATATYPE_CONTIG && data->memory == UCS_MEMORY_TYPE_HOST;
+}
+
+/* Imported memory passes for a generic datatype, whose bytes no protocol touches itself. */
+typedef struct {
+    struct ucp_import *import;
+    ucp_data_t far; /* at the exporter's addresses */
+} ucp_imported_t;
+
+static inline bool ucp_data_has_callbacks(const ucp_data_t *data)
+{
+    return data->layout == UCP_DATATYPE_GENERIC && data->generic->packed_size;
+}
+
+static inline const ucp_blocks_t *ucp_data_blocks(const ucp_data_t *data)
+{
+    return data->buffer;
+}
+
+static inline bool ucp_data_is_guarded(const ucp_data_t *data)
+{
+    return data->layout == UCP_DATA_BLOCKS && ucp_data_blocks(data)->guard.secret;
+}
+
+/* Whether it can be this side of a direct copy to or from a contiguous buffer. Short pieces of host
+ * memory are quicker to pack. */
+static inline bool ucp_data_suits_copier(const ucp_data_t *data)
+{
+    return data->layout == UCP_DATATYPE_CONTIG ||
+           (data->layout == UCP_DATATYPE_IOV &&
+            (data->memory != UCS_MEMORY_TYPE_HOST || data->length / data->count >= 16 * UCS_KIB));
 }
 
 /* What a caller may say of its buffer. One test finds that it says neither. */
@@ -147,6 +194,59 @@ UCS_HOT_INLINE void ucp_data_finish(ucp_data_t *data)
 
 /* The transport that stages a memory type which has passed ucp_memory_check(). */
 uct_iface_t *ucp_stager(ucp_worker_t *worker, ucs_memory_type_t type);
+
+/* pack.c */
+
+uct_segment_t ucp_data_scattered_piece(ucp_data_t *data, size_t offset, size_t length);
+
+/* The contiguous bytes at an offset, up to `length`. Not for a generic datatype. */
+static inline uct_segment_t ucp_data_piece(ucp_data_t *data, size_t offset, size_t length)
+{
+    return data->layout == UCP_DATATYPE_CONTIG
+               ? (uct_segment_t){.local = (char *)data->buffer + offset, .length = length}
+               : ucp_data_scattered_piece(data, offset, length);
+}
+
+/* A copy, and the room for its segments. */
+typedef struct {
+    uct_segment_t *list; /* null at first, and the owner's to free */
+    uct_copy_t uct;
+    uct_segment_t only;
+} ucp_copy_t;
+
+/* In place of a far address: each block keeps its own. */
+#define UCP_FAR_OF_BLOCKS UINT64_MAX
+
+ucs_status_t ucp_data_list_scattered(ucp_data_t *data, size_t offset, uint64_t far,
+                                     ucp_copy_t *copy);
+
+/* Gives a copy that has a length its segments, whose far sides lie end to end from `far` on. */
+static inline ucs_status_t ucp_data_list(ucp_data_t *data, size_t offset, uint64_t far,
+                                         ucp_copy_t *copy)
+{
+    if (data->layout != UCP_DATATYPE_CONTIG)
+        return ucp_data_list_scattered(data, offset, far, copy);
+    copy->only = (uct_segment_t){(char *)data->buffer + offset, far, copy->uct.length};
+    copy->uct.segments = &copy->only;
+    copy->uct.count = 1;
+    return UCS_OK;
+}
+
+ucs_status_t ucp_data_enter_region(const ucp_data_t *data, ucp_worker_t *worker,
+                                   struct ucp_import **import);
+
+/* Keeps guarded data mapped until ucp_data_leave(), or fails. Sets `*import`, if that is given. */
+static inline ucs_status_t ucp_data_enter(const ucp_data_t *data, ucp_worker_t *worker,
+                                          struct ucp_import **import)
+{
+    return ucp_data_is_guarded(data) ? ucp_data_enter_region(data, worker, import) : UCS_OK;
+}
+
+static inline void ucp_data_leave(const ucp_data_t *data, ucp_worker_t *worker)
+{
+    if (ucp_data_is_guarded(data))
+        pthread_rwlock_unlock(&worker->context->regions.lock);
+}
 
 /* Copies bytes out to host memory, and waits for them. A generic datatype may stop early, at an
  * element's end, and then lowers `length`. */

@@ -14,7 +14,7 @@ static void record_sent(uct_record_t *record, ucs_status_t status)
 static void unbook(ucp_peer_t *peer, ucp_record_id_t id, size_t length)
 {
     if (id == UCP_RECORD_TAG)
-        peer->credit += ucp_credit_cost(length);
+        peer->tag_credit.left += (int64_t)ucp_credit_cost(length);
     ucp_protocol_t protocol = ucp_eager_protocol(id);
     if (protocol != UCP_PROTOCOLS) {
         peer->traffic[protocol].messages--;
@@ -71,8 +71,8 @@ static void post(ucp_request_t *request, uct_link_t *link, const uct_record_t *r
     }
     request->abort = withdraw_record;
     ucp_trace(request, "%zu bytes queued behind the link's other output", record->body_length);
-    ucp_eager_book(ucp_peer_of(link), record->id, record->body_length);
     uct_link_post(link, &request->record);
+    ucp_eager_book(ucp_peer_of(link), record->id, record->body_length);
 }
 
 ucs_status_ptr_t ucp_eager_queue(ucp_ep_t *ep, const uct_record_t *record,
@@ -84,7 +84,7 @@ ucs_status_ptr_t ucp_eager_queue(ucp_ep_t *ep, const uct_record_t *record,
     if (unlikely(!request))
         return UCS_STATUS_PTR(
             back_out(ep, record, must_finish ? UCS_ERR_NO_RESOURCE : UCS_ERR_NO_MEMORY));
-    ucp_ep_enlist(ep, request);
+    ucp_ep_enlist(ep, request, ucp_ep_begin(ep));
     post(request, ep->link, record);
     return ucp_request_return(request, param);
 }

@@ -2,7 +2,6 @@
  * request, lock or allocation. */
 #pragma once
 
-#include "ucp/core/credit.h"
 #include "ucp/core/ep.h"
 
 /* UCP_PROTOCOLS for a record that is counted elsewhere, or not at all. */
@@ -24,12 +23,11 @@ UCS_HOT_INLINE ucp_protocol_t ucp_eager_protocol(ucp_record_id_t id)
 /* Counts a record that is written or queued. */
 UCS_HOT_INLINE void ucp_eager_book(ucp_peer_t *peer, ucp_record_id_t id, size_t length)
 {
-    ucs_assert(id != UCP_RECORD_TAG || peer->credit >= ucp_credit_cost(length));
-    if (id == UCP_RECORD_TAG)
-        peer->credit -= ucp_credit_cost(length);
     ucp_protocol_t protocol = ucp_eager_protocol(id);
     if (protocol != UCP_PROTOCOLS)
         ucp_traffic_add(&peer->traffic[protocol], length);
+    if (id == UCP_RECORD_TAG)
+        ucp_credit_spend(&peer->tag_credit, length, peer->link, UCP_RECORD_TAG_ASK, 0);
 }
 
 /* Whether a call may go without a request. */

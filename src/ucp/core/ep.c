@@ -33,7 +33,7 @@ static ucp_ep_t *make(ucp_worker_t *worker, ucp_channel_t channel, bool for_repl
                            &ep->stirred_node, &ep->busy_node, &ep->failure.node};
     for (size_t i = 0; i < countof(lists); i++)
         ucs_list_init(lists[i]);
-    ucp_meter_init(&ep->stream_meter);
+    ucp_credit_init(&ep->stream_credit, UCP_CREDIT_RESERVE);
     ucs_list_append(&worker->loose_eps, &ep->peer_node);
     return ep;
 }

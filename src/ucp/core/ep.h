@@ -43,7 +43,7 @@ struct ucp_ep {
     void *user_data;
     char *name;
     struct ucp_stream *stream; /* what arrives */
-    ucp_meter_t stream_meter;
+    ucp_credit_t stream_credit;
     ucp_request_t *long_write;   /* a later one would land among its chunks */
     struct ucp_sockets *sockets; /* if it was made through a listener */
 };
@@ -102,7 +102,7 @@ void ucp_ep_closed_by_peer(uct_link_t *link, const uct_arrival_t *record);
 ucp_request_t *ucp_ep_request(ucp_ep_t *ep, ucp_data_t *data, const ucp_request_param_t *param);
 
 /* Puts a request among those that are sending, without starting it. */
-void ucp_ep_enlist(ucp_ep_t *ep, ucp_request_t *request);
+void ucp_ep_enlist(ucp_ep_t *ep, ucp_request_t *request, uint32_t epoch);
 
 /* Runs `start` now, or when the endpoint is ready for it. */
 void ucp_ep_submit(ucp_ep_t *ep, ucp_request_t *request, void (*start)(ucp_request_t *));
@@ -119,6 +119,18 @@ static inline void ucp_ep_raise_barrier(ucp_request_t *request)
 }
 
 void ucp_ep_lower_barrier(ucp_ep_t *ep);
+
+/* What a flush waits for goes without credit: the reader may be waiting for that flush to end. */
+static inline bool ucp_request_has_credit(const ucp_request_t *request, const ucp_credit_t *credit)
+{
+    return credit->left > 0 || request->flags & UCP_REQUEST_AWAITED;
+}
+
+/* For a started request of which nothing has left. */
+void ucp_request_await_credit(ucp_request_t *request, ucp_credit_t *credit);
+
+/* Takes the request that has waited longest, unless it must go on waiting. */
+ucp_request_t *ucp_request_next_with_credit(ucp_credit_t *credit);
 
 /* For a started send that now waits for its receive. */
 void ucp_ep_set_aside(ucp_request_t *request);

@@ -54,15 +54,15 @@ static void add_row(ucp_explanation_t *explanation, ucp_row_t *row, const char *
     row->first = below;
 }
 
-/* Under UCX_RNDV_SCHEME=auto the side that copies is chosen for each message, so it has no row. */
-static const char *protocol_of(const ucp_rndv_facts_t *facts)
+/* Left to itself, each message chooses who copies, so the table cannot say. */
+static const char *protocol_of(const ucp_facts_t *facts)
 {
-    ucp_plan_t plan = ucp_plan(facts);
-    if (plan.copy == UCP_PLAN_INDIRECT)
-        return plan.relay ? "rndv_relay" : "rndv_copy";
+    ucp_plan_t plan = ucp_plan(facts, UCP_TIER_DIRECT);
+    if (plan.tier != UCP_TIER_DIRECT)
+        return plan.tier == UCP_TIER_STAGED ? "rndv_relay" : "rndv_copy";
     if (facts->scheme == UCS_RNDV_AUTO)
         return "rndv_direct";
-    return plan.copy == UCP_PLAN_PUT ? "rndv_put" : "rndv_get";
+    return plan.sender ? "rndv_put" : "rndv_get";
 }
 
 static void add_rows(const subject_t *subject, ucs_memory_type_t from, ucs_memory_type_t to,
@@ -81,20 +81,20 @@ static void add_rows(const subject_t *subject, ucs_memory_type_t from, ucs_memor
 
     int copier = ucp_paths_rndv_direct(paths, settings, from);
     bool direct = copier >= 0 && copier == ucp_paths_rndv_direct(paths, settings, to);
-    ucp_rndv_facts_t facts = {.scheme = settings->rndv_scheme,
-                              .from_device = from_device,
-                              .to_device = to_device,
-                              .has_key = direct,
-                              .copier = direct ? UCT_COPIER_LOCAL : UCT_COPIER_NONE,
-                              .sender_can_put = direct,
-                              .contiguous = true,
-                              .host_buffers = uct_transports[subject->link]->shares_mappings};
+    ucp_facts_t facts = {.scheme = settings->rndv_scheme,
+                         .from_device = from_device,
+                         .to_device = to_device,
+                         .has_key = direct,
+                         .copier = direct ? UCT_COPIER_LOCAL : UCT_COPIER_NONE,
+                         .sender_can_put = direct,
+                         .stageable = true,
+                         .host_buffers = uct_transports[subject->link]->shares_mappings};
     if (direct) {
         row.transport = name_of(copier);
         row.stager = NULL;
     }
     const char *shorter = protocol_of(&facts);
-    facts.length = ucp_plan_relay_from(facts.scheme);
+    facts.length = ucp_plan_staged_from(facts.scheme);
     const char *longer = protocol_of(&facts);
     if (strcmp(shorter, longer) != 0)
         add_row(explanation, &row, shorter, facts.length);

@@ -139,7 +139,7 @@ static bool hurry_what_precedes(ucp_request_t *flush)
         any_rendezvous |= is_untaken_rendezvous(request);
         request->flags |= UCP_REQUEST_AWAITED;
     }
-    if (ep->long_write || !ucs_list_empty(&ep->stream_meter.waiting))
+    if (ep->long_write || !ucs_list_empty(&ep->stream_credit.waiting))
         ucp_ep_stir(ep);
     return any_rendezvous;
 }
@@ -270,7 +270,7 @@ void ucp_flush_refused(uct_link_t *link, const uct_arrival_t *record)
     ucp_ep_t *ep = ucp_ep_find(ucp_peer_of(link), refusal->verdict.subject);
     if (!ep)
         return;
-    if (ep->faults.status == UCS_OK)
+    if (ep->faults.status == UCS_OK && refusal->verdict.status != UCS_ERR_CONNECTION_RESET)
         ucs_error("the peer refused a put or an atomic, as its key does not allow it or was "
                   "unmapped");
     ucp_ep_blame(ep, refusal->epoch, ucp_verdict_status(&refusal->verdict));

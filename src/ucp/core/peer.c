@@ -1,10 +1,10 @@
 #include "ucp/core/peer.h"
 
-#include "ucp/core/credit.h"
 #include "ucp/core/dormant.h"
 #include "ucp/core/ep.h"
 #include "ucp/core/explain.h"
 #include "ucp/core/replies.h"
+#include "ucs/clock.h"
 #include "uct/wireup/wireup.h"
 
 #include <inttypes.h>
@@ -146,8 +146,10 @@ static void fail(ucp_peer_t *peer, ucs_status_t status)
     }
     keep_departed(peer);
     ucp_protocols_call(worker, lose_peer, peer, status);
-    ucp_credit_revoke(peer);
-    worker->link_count -= peer->link != NULL;
+    worker->budget.peers -= peer->link != NULL;
+    if (peer->session)
+        ucp_session_close(peer->session);
+    peer->session = NULL;
     peer->link = NULL;
     ucp_peer_release(peer);
 }
@@ -162,6 +164,15 @@ void ucp_peer_connect(ucp_peer_t *peer, const uct_route_t *shortcut)
         fail(peer, status);
 }
 
+static void use_link(ucp_peer_t *peer, uct_link_t *link)
+{
+    peer->link = link;
+    ucs_list_for_each (ucp_ep_t, ep, &peer->eps, peer_node) {
+        ep->link = ep->link ? link : NULL;
+        ucp_ep_stir(ep);
+    }
+}
+
 void ucp_peer_connected(uct_worker_t *uct, uct_link_t *link)
 {
     ucp_worker_t *worker = ucp_worker_of(uct);
@@ -170,18 +181,21 @@ void ucp_peer_connected(uct_worker_t *uct, uct_link_t *link)
         uct_link_break(link, UCS_ERR_NO_MEMORY);
         return;
     }
-    worker->link_count++;
-    peer->link = link;
-    peer->credit = link->peer.first_credit;
-    peer->window = uct->identity.first_credit;
+    if (peer->session) {
+        ucp_session_resume(peer->session, link);
+    } else {
+        worker->budget.peers++;
+        ucp_credit_init(&peer->tag_credit, link->peer.first_credit);
+        if (link->token && !(peer->session = ucp_session_open(link)))
+            uct_link_break(link, UCS_ERR_NO_MEMORY);
+    }
+    use_link(peer, link);
     peer->transport = link->iface->id;
     peer->traffic = worker->traffic[peer->transport];
     peer->paths = ucp_paths_choose(uct, peer->transport, &link->peer);
     ucp_explain_link(peer);
     free(peer->address);
     peer->address = NULL;
-    ucs_list_for_each (ucp_ep_t, ep, &peer->eps, peer_node)
-        ucp_ep_stir(ep);
 }
 
 void ucp_peer_unreachable(uct_worker_t *uct, uint64_t id, ucs_status_t status)
@@ -189,12 +203,28 @@ void ucp_peer_unreachable(uct_worker_t *uct, uint64_t id, ucs_status_t status)
     ucp_peer_t *peer = ucs_map_get(&ucp_worker_of(uct)->peers, id);
     if (peer && !peer->link)
         fail(peer, status);
+    else if (peer && peer->session && ucp_session_is_suspended(peer->session))
+        uct_link_break(peer->link, status);
+}
+
+static bool look_for_another_lane(ucp_peer_t *peer)
+{
+    uct_worker_t *uct = &peer->worker->uct;
+    uint64_t deadline, patience = ucp_worker_settings(peer->worker)->keepalive_ns;
+    uct_link_t *stand_in = ucp_session_suspend(peer->session, ucs_now(), patience, &deadline);
+    if (stand_in) {
+        use_link(peer, stand_in);
+        ucp_session_proceed(peer->session);
+        uct->connector->replace(uct, peer->id, deadline);
+    }
+    return stand_in;
 }
 
 void ucp_peer_broken(uct_link_t *link)
 {
-    if (link->owner)
-        fail(link->owner, link->status);
+    ucp_peer_t *peer = link->owner;
+    if (peer && !(peer->session && look_for_another_lane(peer)))
+        fail(peer, link->status);
 }
 
 uct_iface_t *ucp_peer_direct(ucp_peer_t *peer, ucs_memory_type_t type)
@@ -203,12 +233,20 @@ uct_iface_t *ucp_peer_direct(ucp_peer_t *peer, ucs_memory_type_t type)
     return id < 0 ? NULL : uct_worker_iface(&peer->worker->uct, id);
 }
 
+static ucp_inbound_t stop_filling(ucp_peer_t *peer)
+{
+    ucp_inbound_t inbound = peer->inbound;
+    peer->inbound.finish = NULL;
+    peer->link->rx_cursor = NULL;
+    if (peer->session)
+        ucp_session_drop_body(peer->session);
+    return inbound;
+}
+
 void ucp_peer_drop_inbound(ucp_peer_t *peer, const void *target)
 {
-    if (ucp_peer_is_filling(peer, target)) {
-        peer->inbound.finish = NULL;
-        peer->link->rx_cursor = NULL;
-    }
+    if (ucp_peer_is_filling(peer, target))
+        stop_filling(peer);
 }
 
 void *ucp_peer_out_of_memory(ucp_peer_t *peer, size_t length)
@@ -224,11 +262,8 @@ void ucp_peers_abandon(ucp_worker_t *worker)
     ucs_map_for_each (ucp_peer_t, peer, &worker->peers) {
         /* A body that was on its way into a caller's buffer must go no further. A put is still
          * applied, as the flush behind it will be answered. */
-        if (peer->inbound.finish && !ucp_peer_is_assembling(peer)) {
-            peer->link->rx_cursor = NULL;
-            peer->inbound.finish(peer, UCS_ERR_CANCELED);
-            peer->inbound.finish = NULL;
-        }
+        if (peer->inbound.finish && !ucp_peer_is_assembling(peer))
+            stop_filling(peer).finish(peer, UCS_ERR_CANCELED);
         destroy_eps(&peer->eps);
         ucp_protocols_call(worker, lose_peer, peer, UCS_ERR_CANCELED);
     }

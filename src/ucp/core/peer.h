@@ -1,9 +1,9 @@
 /* Another worker, as this one knows it: the link, and what all endpoints to it share. */
 #pragma once
 
-#include "ucp/core/meter.h"
 #include "ucp/core/paths.h"
 #include "ucp/core/worker.h"
+#include "ucp/session/session.h"
 #include "ucp/wire.h"
 #include "uct/wireup/address.h"
 
@@ -16,11 +16,9 @@ typedef struct {
 } ucp_inbound_t;
 
 struct ucp_peer {
-    uct_link_t *link;       /* null until it is up, and after it broke */
-    size_t credit;          /* eager bytes that we may still send */
-    size_t window;          /* eager bytes that the peer could send, when we last granted some */
-    size_t spent;           /* of those */
-    ucp_traffic_t *traffic; /* the counters of the link's transport */
+    uct_link_t *link;        /* null until it is up, and after it broke */
+    ucp_credit_t tag_credit; /* here, so that a small send need look no further */
+    ucp_traffic_t *traffic;  /* the counters of the link's transport */
     ucp_paths_t paths;
 
     ucp_worker_t *worker;
@@ -30,6 +28,8 @@ struct ucp_peer {
     bool connect_started;
     uct_transport_id_t transport; /* the link's, or until it is up, the expected one */
     uct_address_t *address;       /* kept until the link is up */
+
+    ucp_session_t *session; /* if its link can be replaced */
 
     ucs_list_t eps;
     ucs_map_t channels;            /* indexes `eps` once there are several */
@@ -90,6 +90,23 @@ static inline void ucp_peer_tell_verdict(ucp_peer_t *peer, ucp_record_id_t id, u
     ucp_peer_tell(peer, id, &(ucp_verdict_t){subject, status}, sizeof(ucp_verdict_t));
 }
 
+static inline void ucp_peer_grant(ucp_peer_t *peer, ucp_record_id_t id, ucp_channel_t channel,
+                                  size_t bytes)
+{
+    ucp_peer_tell(peer, id, &(ucp_credit_note_t){channel, (int64_t)bytes},
+                  sizeof(ucp_credit_note_t));
+}
+
+/* Reads a record whose header ends in a key. If it is malformed, breaks the link with `fault`. */
+static inline bool ucp_take_keyed(uct_link_t *link, const uct_arrival_t *record, void *full,
+                                  size_t key_offset, const char *fault)
+{
+    bool whole = ucp_read_keyed(full, key_offset, record->header, record->header_length);
+    if (!whole)
+        uct_link_violation(link, fault);
+    return whole;
+}
+
 /* The status in a peer's verdict, held to those that can end an operation. */
 static inline ucs_status_t ucp_verdict_status(const ucp_verdict_t *verdict)
 {
@@ -99,6 +116,20 @@ static inline ucs_status_t ucp_verdict_status(const ucp_verdict_t *verdict)
 
 /* The transport that copies a buffer directly to or from this peer's, or null. */
 uct_iface_t *ucp_peer_direct(ucp_peer_t *peer, ucs_memory_type_t type);
+
+/* A transport that makes links copies only over its own, and the peer's may have been replaced. */
+static inline bool ucp_peer_is_in_reach(const ucp_peer_t *peer, const uct_iface_t *copier)
+{
+    return peer->link->iface == copier || !uct_transports[copier->id]->links;
+}
+
+static inline uct_copier_t ucp_peer_who_copies(ucp_peer_t *peer, uct_iface_t *copier,
+                                               const uct_key_t *key, uct_segment_t first)
+{
+    return copier && key->transport == copier->id && ucp_peer_is_in_reach(peer, copier)
+               ? copier->ops.copier.who_copies(copier, peer->link, key, first.local, first.length)
+               : UCT_COPIER_NONE;
+}
 
 /* Whether the body now arriving is meant for `target`. */
 static inline bool ucp_peer_is_filling(const ucp_peer_t *peer, const void *target)

@@ -17,23 +17,28 @@ ucp_request_t *ucp_ep_request(ucp_ep_t *ep, ucp_data_t *data, const ucp_request_
     return request;
 }
 
-static void join(ucp_ep_t *ep, ucs_list_t *queue, ucp_request_t *request)
+static void enqueue(ucp_ep_t *ep, ucs_list_t *queue, ucp_request_t *request, uint32_t epoch)
 {
     ucs_assert(!request->ep);
     request->ep = ep;
     request->abort = NULL;
     request->rts = 0;
+    request->epoch = epoch;
     if (!(request->flags & UCP_REQUEST_STAGED))
         request->staging = NULL;
     ucs_list_append(queue, &request->node);
-    request->epoch = ucp_ep_begin(ep);
+}
+
+static void join(ucp_ep_t *ep, ucs_list_t *queue, ucp_request_t *request)
+{
+    enqueue(ep, queue, request, ucp_ep_begin(ep));
     if (unlikely(request->flags & UCP_REQUEST_REPORTS))
         ucp_faults_close_epoch(&ep->faults);
 }
 
-void ucp_ep_enlist(ucp_ep_t *ep, ucp_request_t *request)
+void ucp_ep_enlist(ucp_ep_t *ep, ucp_request_t *request, uint32_t epoch)
 {
-    join(ep, &ep->sending, request);
+    enqueue(ep, &ep->sending, request, epoch);
 }
 
 static void drop_held(ucp_request_t *request, ucs_status_t status)
@@ -41,12 +46,38 @@ static void drop_held(ucp_request_t *request, ucs_status_t status)
     ucp_request_complete(request, status);
 }
 
-bool ucp_ep_cancel_held(ucp_request_t *request)
+/* Until it is sent a request has no use for its record, so it waits for credit by that node. */
+static void stop_waiting(ucp_request_t *request, ucs_status_t status)
 {
-    bool held = request->abort == drop_held;
-    if (held)
-        drop_held(request, UCS_ERR_CANCELED);
-    return held;
+    ucs_list_remove(&request->record.node);
+    ucp_request_complete(request, status);
+}
+
+bool ucp_ep_cancel_waiting(ucp_request_t *request)
+{
+    bool waiting = request->abort == drop_held || request->abort == stop_waiting;
+    if (waiting)
+        request->abort(request, UCS_ERR_CANCELED);
+    return waiting;
+}
+
+void ucp_request_await_credit(ucp_request_t *request, ucp_credit_t *credit)
+{
+    ucp_trace(request, "%zu bytes wait for credit", request->data.length);
+    request->abort = stop_waiting;
+    ucs_list_append(&credit->waiting, &request->record.node);
+}
+
+ucp_request_t *ucp_request_next_with_credit(ucp_credit_t *credit)
+{
+    if (ucs_list_empty(&credit->waiting))
+        return NULL;
+    ucp_request_t *request = ucs_list_first(&credit->waiting, ucp_request_t, record.node);
+    if (!ucp_request_has_credit(request, credit) && !credit->refused)
+        return NULL;
+    ucs_list_remove(&request->record.node);
+    request->abort = NULL;
+    return request;
 }
 
 void ucp_ep_submit(ucp_ep_t *ep, ucp_request_t *request, void (*start)(ucp_request_t *))

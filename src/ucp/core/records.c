@@ -1,5 +1,4 @@
 /* Hands each record to its protocol, and finds a place for long bodies. */
-#include "ucp/core/credit.h"
 #include "ucp/core/listener.h"
 
 #include <stdlib.h>
@@ -18,7 +17,7 @@ static void assembled(ucp_peer_t *peer, ucs_status_t status)
 {
     assembly_t *assembly = peer->inbound.target;
     if (status == UCS_OK)
-        uct_link_deliver(peer->link, assembly->id, &assembly->record);
+        ucp_upcalls.handlers[assembly->id].receive(peer->link, &assembly->record);
     free(assembly);
 }
 
@@ -73,7 +72,6 @@ uct_upcalls_t ucp_upcalls = {
     .handlers =
         {
             [UCP_RECORD_FETCH] = {sizeof(uint64_t), fetch_asked},
-            [UCP_RECORD_CREDIT] = {sizeof(uint64_t), ucp_credit_granted},
             [UCP_RECORD_OPEN] = {sizeof(ucp_channel_t), ucp_client_opened},
             [UCP_RECORD_CLOSE] = {sizeof(ucp_channel_t), ucp_ep_closed_by_peer},
             [UCP_RECORD_FLUSH] = {sizeof(ucp_question_t), ucp_flush_asked},

@@ -233,7 +233,10 @@ static UCS_OUT_OF_LINE void let_go(void *handle, bool keep_callback, const char 
             request->callback.send = NULL;
         if (request->ep)
             ucp_ep_request_freed(request);
-        if (request->flags & UCP_REQUEST_DELIVERED)
+        bool leaves_list = request->flags & UCP_REQUEST_LISTED && !request->callback.send;
+        if (leaves_list)
+            *request->slot = NULL;
+        if (leaves_list || request->flags & UCP_REQUEST_DELIVERED)
             recycle(request);
     }
     ucp_worker_leave(worker);

@@ -38,6 +38,8 @@ enum {
     UCP_REQUEST_ASIDE = 1 << 20,            /* no flush covers it, unless it is freed */
     UCP_REQUEST_ORPHAN = 1 << 21,           /* a send that has outlived its endpoint */
     UCP_REQUEST_TRACED = 1 << 22,
+    UCP_REQUEST_TRUNCATED = 1 << 23, /* a receive that is too short for its rendezvous */
+    UCP_REQUEST_LISTED = 1 << 24,    /* another request does its work, and has it in `slot` */
 };
 
 /* Also says which signature the callback has. */
@@ -89,7 +91,10 @@ struct ucp_request {
         struct {
             void (*start)(ucp_request_t *request);
             void (*abort)(ucp_request_t *request, ucs_status_t status); /* once started */
-            ucp_transfer_t *transfer;
+            union {
+                ucp_transfer_t *transfer;
+                ucp_request_t **slot;
+            };
             void *staging; /* heap memory that is freed when it ends */
             ucp_rkey_h rkey;
             uct_record_t record;

@@ -3,6 +3,7 @@
 #include "ucp/context/context.h"
 #include "ucp/core/protocol.h"
 #include "ucp/core/traffic.h"
+#include "ucp/session/credit.h"
 #include "ucs/containers/map.h"
 #include "ucs/containers/pool.h"
 #include "uct/worker.h"
@@ -25,6 +26,7 @@ struct ucp_worker {
     struct ucp_tag_worker *tag;
     struct ucp_am_worker *am;
     struct ucp_stream_worker *stream;
+    struct ucp_rma_worker *rma;
     struct ucp_transfer_worker *bulk;
 
     /* Work for progress. The application's callbacks wait here until it is safe to run them. */
@@ -39,18 +41,16 @@ struct ucp_worker {
     const ucp_protocol_ops_t *const *protocols;
     ucs_map_t peers, dormant_eps; /* by the other worker's identity */
     ucs_map_t departed;           /* failed peers that left stream data, likewise */
-    unsigned link_count;
-    ucs_list_t loose_eps;      /* with no peer: dormant, not yet answered, or failed */
-    ucs_list_t busy_eps;       /* that may have something to flush */
-    uint64_t questions;        /* that flushes have asked */
-    ucs_status_t orphan_fault; /* of a send that outlived its endpoint, for a flush to report */
+    ucs_list_t loose_eps;         /* with no peer: dormant, not yet answered, or failed */
+    ucs_list_t busy_eps;          /* that may have something to flush */
+    uint64_t questions;           /* that flushes have asked */
+    ucs_status_t orphan_fault;    /* of a send that outlived its endpoint, for a flush to report */
     struct ucp_replies *replies;
     ucs_list_t listeners;
     ucs_list_t quarantine; /* released requests that are not yet reused, oldest first */
     unsigned quarantine_length;
 
-    size_t unexpected_bytes; /* of payload held */
-    size_t promised_bytes;   /* of credit granted beyond each peer's first */
+    ucp_budget_t budget;
 
     ucp_traffic_t traffic[UCT_TRANSPORTS_MAX][UCP_PROTOCOLS];
     ucs_thread_mode_t thread_mode;

@@ -1,144 +1,50 @@
-/* Put and get, at the origin: by loads and stores where the memory is mapped here, by a direct copy
- * where a transport has one, by a relay between devices, and else through the link. */
+/* The calls that put and get. Memory that is mapped here is reached by loads and stores, and a
+ * short put is one record. The rest is a transfer, alone or in a list. */
 #include "ucp/core/eager.h"
-#include "ucp/rma/rkey.h"
-#include "ucp/transfer/transfer.h"
+#include "ucp/rma/origin.h"
 
-#include <inttypes.h>
-
-/* A shorter copy of host memory is cheaper through the link than through the kernel. */
-#define DIRECT_HOST_MIN (8 * UCS_KIB)
-
-static ucp_protocol_t protocol_of(bool put)
-{
-    return put ? UCP_PROTOCOL_PUT : UCP_PROTOCOL_GET;
-}
-
-static void through_link(ucp_transfer_t *transfer)
-{
-    ucp_request_t *request = transfer->request;
-    ucp_access_t *access = &request->atomic.access;
-    transfer->counter = &transfer->peer->traffic[protocol_of(transfer->sending)];
-    if (transfer->sending) {
-        ucp_ep_note_access(request->ep);
-        ucp_pipeline_send(transfer, UCP_RECORD_PUT, access, sizeof(*access));
-        return;
-    }
-    transfer->mode = UCP_TRANSFER_PIPELINED;
-    transfer->moved = 0;
-    access->reply_to = transfer->id;
-    ucp_peer_tell(transfer->peer, UCP_RECORD_GET, &(ucp_get_header_t){*access, transfer->length},
-                  sizeof(ucp_get_header_t));
-}
-
-static void tell_target_of_loan(const ucp_transfer_t *transfer, const ucp_loan_t *loan)
-{
-    ucp_access_loan_t header = {transfer->request->atomic.access, transfer->sending, *loan};
-    header.loan.transfer = transfer->id;
-    ucp_peer_tell(transfer->peer, UCP_RECORD_ACCESS_LOAN, &header,
-                  offsetof(ucp_access_loan_t, loan.key) + ucp_key_size(&loan->key));
-}
-
-/* We cannot reach the target's memory, but it can reach the buffers that our transport lends. */
-static void indirectly(ucp_transfer_t *transfer)
-{
-    static const ucp_borrower_t target = {tell_target_of_loan, through_link, .trusting = true};
-    uct_iface_t *iface = transfer->iface;
-    if (iface && iface->ops.memory.has_buffers &&
-        transfer->length >=
-            ucp_plan_relay_from(ucp_worker_settings(transfer->peer->worker)->rndv_scheme))
-        ucp_relay_lend_to(transfer, iface, &target);
-    else
-        through_link(transfer);
-}
-
-static void copy_ended(uct_copy_t *copy, ucs_status_t status)
-{
-    ucp_transfer_t *transfer = container_of(copy, ucp_transfer_t, copy);
-    transfer->copying = false;
-    if (status != UCS_OK && transfer->status == UCS_OK) {
-        indirectly(transfer);
-        return;
-    }
-    /* What was read while its owner unmapped it may be anything. */
-    const ucp_rkey_t *rkey = transfer->request->rkey;
-    if (transfer->status == UCS_OK && !transfer->sending && !ucp_rkey_is_live(rkey))
-        transfer->status = ucp_rkey_refusal(rkey, copy->segments->far, 0, "get");
-    /* Our mapping keeps a dead peer's device memory alive, so the copy proves nothing of the peer.
-     */
-    ucp_ep_t *ep = transfer->request->ep;
-    if (ep && transfer->sending && !uct_transports[transfer->iface->id]->links)
-        ep->needs_life = true;
-    transfer->moved = transfer->length;
-    ucp_transfer_settle(transfer);
-}
-
-static uct_iface_t *direct_for(ucp_peer_t *peer, const ucp_data_t *data, const ucp_rkey_t *rkey)
-{
-    const ucp_packed_key_t *packed = &rkey->packed;
-    if (packed->process != peer->link->peer.process || data->layout != UCP_DATATYPE_CONTIG ||
-        data->memory != packed->type ||
-        (data->memory == UCS_MEMORY_TYPE_HOST && data->length < DIRECT_HOST_MIN))
-        return NULL;
-    return ucp_peer_direct(peer, data->memory);
-}
-
-static void move(ucp_transfer_t *transfer)
-{
-    ucp_peer_t *peer = transfer->peer;
-    const ucp_request_t *request = transfer->request;
-    const ucp_data_t *data = &request->data;
-    uct_iface_t *iface = transfer->iface = direct_for(peer, data, request->rkey);
-    const uct_key_t *key = iface ? ucp_rkey_for(request->rkey, iface->id) : NULL;
-    if (!iface || (key && iface->ops.copier.who_copies(iface, peer->link, key, data->buffer,
-                                                       data->length) == UCT_COPIER_NONE)) {
-        through_link(transfer);
-        return;
-    }
-    transfer->counter = &peer->worker->traffic[iface->id][protocol_of(transfer->sending)];
-    if (!key) {
-        indirectly(transfer);
-        return;
-    }
-    ucp_trace(request, "copies directly, by %s", uct_transports[iface->id]->name);
-    transfer->segment = (uct_segment_t){data->buffer, request->atomic.access.address, data->length};
-    transfer->copy = uct_copy_of(&transfer->segment, transfer->sending, copy_ended);
-    ucs_status_t status = iface->ops.copier.copy(iface, peer->link, key, &transfer->copy);
-    transfer->copying = true;
-    if (status != UCS_INPROGRESS)
-        copy_ended(&transfer->copy, status);
-}
+/* A put this short costs less to write than to list. */
+#define UNLISTED_PUT_MAX 256
 
 static ucs_status_t copy_mapped(ucp_peer_t *peer, ucp_data_t *data, void *mapped, bool put)
 {
-    ucp_traffic_add(&peer->traffic[protocol_of(put)], data->length);
+    ucp_traffic_add(&peer->traffic[ucp_access_protocol(put)], data->length);
     return put ? ucp_data_pack_all(data, peer->worker, mapped)
                : ucp_data_unpack(data, peer->worker, 0, mapped, data->length);
 }
 
+UCS_HOT_INLINE bool joins_list(ucp_peer_t *peer, const ucp_data_t *data, const ucp_rkey_t *rkey,
+                               bool more_follow)
+{
+    return data->layout == UCP_DATATYPE_CONTIG && data->length - 1 < UCP_LISTED_MAX &&
+           !rkey->local && ucp_list_is_due(peer, more_follow);
+}
+
 static void start(ucp_request_t *request, bool put)
 {
-    ucp_peer_t *peer = request->ep->peer;
+    ucp_ep_t *ep = request->ep;
     ucp_data_t *data = &request->data;
-    const ucp_rkey_t *rkey = request->rkey;
+    ucp_rkey_t *rkey = request->rkey;
     uint64_t address = request->atomic.access.address;
-    ucp_trace(request, "%s %zu bytes, with worker %016" PRIx64, put ? "puts" : "gets", data->length,
-              peer->id);
-    /* It may have been held for a while since the call checked it. */
-    ucs_status_t status =
-        data->length ? ucp_rkey_check(rkey, address, 0, 0, put ? "put" : "get") : UCS_OK;
-    if (status != UCS_OK || !data->length) {
+    if (!data->length) {
+        ucp_request_complete(request, UCS_OK);
+    } else if (rkey->local) {
+        ucs_status_t status = ucp_rkey_check(rkey, address, 0, 0, put ? "put" : "get");
+        if (status == UCS_OK)
+            status = copy_mapped(ep->peer, data, ucp_rkey_local(rkey, address), put);
         ucp_request_complete(request, status);
-        return;
+    } else if (!(request->flags & UCP_REQUEST_STARTING) &&
+               joins_list(ep->peer, data, rkey, false)) {
+        /* It was held, or is a part of another. The list takes its place on the endpoint. */
+        request->flags &= ~UCP_REQUEST_KEYED;
+        request->result = UCS_OK;
+        ucp_ep_release(request);
+        ucp_list_add(ep, request, rkey, address, request->epoch, NULL, put);
+        ucp_rkey_destroy(rkey);
+    } else {
+        ucp_list_send(ep->peer);
+        ucp_access_move(request, put);
     }
-    if (rkey->local) {
-        ucp_request_complete(request, copy_mapped(peer, data, ucp_rkey_local(rkey, address), put));
-        return;
-    }
-
-    ucp_transfer_t *transfer = ucp_transfer_new(peer, request, put);
-    if (transfer)
-        move(transfer);
 }
 
 static void start_put(ucp_request_t *request)
@@ -162,7 +68,18 @@ static void aim(ucp_ep_t *ep, ucp_request_t *request, ucp_rkey_t *rkey, uint64_t
     ep->rma_unfenced = true;
     ucp_request_hold_key(request, rkey);
     if (request->data.length)
-        request->atomic.access = ucp_rkey_access(rkey, address, ep);
+        request->atomic.access = ucp_rkey_access(rkey, address, ep, ucp_ep_begin(ep));
+}
+
+/* Whoever posts a list may take its flush for the word on every block. */
+static UCS_OUT_OF_LINE ucs_status_ptr_t refuse(ucp_ep_t *ep, ucp_data_t *data, ucs_status_t status,
+                                               bool more_follow)
+{
+    const ucp_list_t *list = ep->peer ? ep->peer->rma->list : NULL;
+    if (more_follow || (list && list->request->ep == ep))
+        ucp_ep_blame(ep, ucp_ep_begin(ep), status);
+    ucp_data_finish(data);
+    return UCS_STATUS_PTR(status);
 }
 
 UCS_HOT_INLINE ucs_status_ptr_t access_one(ucp_ep_t *ep, void *buffer, size_t count,
@@ -170,32 +87,39 @@ UCS_HOT_INLINE ucs_status_ptr_t access_one(ucp_ep_t *ep, void *buffer, size_t co
                                            const ucp_request_param_t *param, bool put)
 {
     ucp_data_t data;
+    bool more_follow = param->op_attr_mask & UCP_OP_ATTR_FLAG_MULTI_SEND;
     ucs_status_t status = ucp_data_init(&data, ep->worker, buffer, count, param, put);
     if (unlikely(status != UCS_OK))
         return UCS_STATUS_PTR(status);
-    if (unlikely((status = check(rkey, address, data.length, put)) != UCS_OK)) {
-        ucp_data_finish(&data);
-        return UCS_STATUS_PTR(status);
-    }
+    if (unlikely((status = check(rkey, address, data.length, put)) != UCS_OK))
+        return refuse(ep, &data, status, more_follow);
 
-    if (likely(ucp_eager_allowed(ep, &data, param))) {
-        if (!data.length)
-            return NULL;
-        if (rkey->local)
-            return UCS_STATUS_PTR(copy_mapped(ep->peer, &data, ucp_rkey_local(rkey, address), put));
-        if (put && data.length < DIRECT_HOST_MIN) {
-            ucp_access_t access = ucp_rkey_access(rkey, address, ep);
-            ucp_ep_note_access(ep);
-            return ucp_eager_call(ep, UCP_RECORD_PUT, &access, sizeof(access), &data, param);
-        }
+    bool at_once = ucp_eager_allowed(ep, &data, param);
+    if (likely(at_once) && !data.length)
+        return NULL;
+    if (likely(at_once) && rkey->local)
+        return UCS_STATUS_PTR(copy_mapped(ep->peer, &data, ucp_rkey_local(rkey, address), put));
+
+    bool is_record = at_once && put && data.length < UCP_DIRECT_HOST_MIN;
+    bool listed = !(is_record && data.length <= UNLISTED_PUT_MAX) && ep->link &&
+                  !(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) &&
+                  joins_list(ep->peer, &data, rkey, more_follow);
+    if (is_record && !listed) {
+        ucp_access_t access = ucp_rkey_access(rkey, address, ep, ucp_ep_begin(ep));
+        ucp_ep_note_access(ep);
+        return ucp_eager_call(ep, UCP_RECORD_PUT, &access, sizeof(access), &data, param);
     }
     ucp_request_t *request = ucp_ep_request(ep, &data, param);
+    if (listed && likely(request)) {
+        ucp_list_add(ep, request, rkey, address, ucp_ep_begin(ep), ucp_param_region(param), put);
+        return ucp_request_return(request, param);
+    }
     if (request)
         aim(ep, request, rkey, address);
     return ucp_ep_run(ep, request, put ? start_put : start_get, param);
 }
 
-/* Scatter-gather: element by element, once all of them have passed their checks. */
+/* Scatter-gather: the elements join lists, once all of them have passed their checks. */
 
 /* An element may be several blocks, a stride apart here and side by side at the target. */
 static size_t block_count(const ucp_dt_local_sgl_t *local, size_t i)
@@ -274,6 +198,8 @@ static ucs_status_ptr_t access_many(ucp_ep_t *ep, const ucp_dt_local_sgl_t *loca
             }
         }
     }
+    if (ep->link)
+        ucp_list_send(ep->peer);
     ucp_compound_seal(compound, status);
     return ucp_request_return(compound, param);
 }

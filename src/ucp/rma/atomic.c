@@ -1,8 +1,7 @@
 /* Atomics, at the origin. */
 #include "ucp/context/atomic.h"
 #include "ucp/core/eager.h"
-#include "ucp/rma/rkey.h"
-#include "ucp/transfer/transfer.h"
+#include "ucp/rma/origin.h"
 
 #include <inttypes.h>
 
@@ -37,9 +36,8 @@ static void start(ucp_request_t *request)
         ucp_eager_send(request, UCP_RECORD_ATOMIC, &atomic, sizeof(atomic));
         return;
     }
-    ucp_transfer_t *transfer = ucp_transfer_new(peer, request, false);
+    ucp_transfer_t *transfer = ucp_access_await_reply(request);
     if (transfer) {
-        transfer->mode = UCP_TRANSFER_PIPELINED;
         atomic.access.reply_to = transfer->id;
         ucp_peer_tell(peer, UCP_RECORD_ATOMIC, &atomic, sizeof(atomic));
     }
@@ -93,7 +91,7 @@ static ucs_status_t describe(ucp_ep_t *ep, ucp_atomic_op_t opcode, size_t count,
         ucp_call_check(ep->worker, param, feature, call)
             ?: ucp_rkey_check(rkey, address, atomic->size, ucp_atomic_protection(atomic), call);
     if (status == UCS_OK)
-        atomic->access = ucp_rkey_access(rkey, address, ep);
+        atomic->access = ucp_rkey_access(rkey, address, ep, ucp_ep_begin(ep));
     return status;
 }
 

@@ -24,7 +24,17 @@ typedef struct ucp_key_table {
     _Atomic uint64_t *secrets;
 } ucp_key_table_t;
 
+typedef struct ucp_rma_worker {
+    ucp_poller_t poller;
+    ucs_list_t active_peers; /* that have had an access since the last progress call */
+    unsigned open_lists;
+} ucp_rma_worker_t;
+
 typedef struct ucp_rma_peer {
+    ucs_list_t node;
+    ucp_peer_t *peer;
+    struct ucp_list *list; /* that is open; see origin.h */
+    unsigned last_list_length;
     ucp_key_table_t *key_table; /* the last that one of its keys named */
     bool told_keys_are_hidden;
 } ucp_rma_peer_t;
@@ -75,13 +85,13 @@ UCS_HOT_INLINE ucs_status_t ucp_rkey_check(const ucp_rkey_t *rkey, uint64_t addr
     return ucp_rkey_refusal(rkey, address, length, call) ?: UCS_ERR_INVALID_ADDR;
 }
 
-/* Names an access that begins on the endpoint now. */
-static inline ucp_access_t ucp_rkey_access(const ucp_rkey_t *rkey, uint64_t address, ucp_ep_t *ep)
+static inline ucp_access_t ucp_rkey_access(const ucp_rkey_t *rkey, uint64_t address,
+                                           const ucp_ep_t *ep, uint32_t epoch)
 {
     return (ucp_access_t){.region = rkey->packed.region,
                           .secret = rkey->packed.secret,
                           .reply_to = ep->channel,
-                          .epoch = ucp_ep_begin(ep),
+                          .epoch = epoch,
                           .address = address};
 }
 

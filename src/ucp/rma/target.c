@@ -2,7 +2,7 @@
 
 #include "ucp/context/atomic.h"
 #include "ucp/context/import.h"
-#include "ucp/transfer/transfer.h"
+#include "ucp/transfer/rendezvous.h"
 
 #include <stdlib.h>
 
@@ -36,18 +36,131 @@ static ucs_status_t copy_checked(ucp_worker_t *worker, const ucp_access_t *acces
 
 static void refuse(ucp_peer_t *peer, const ucp_access_t *access, ucs_status_t status)
 {
-    ucp_refusal_t refusal = {{access->reply_to, status}, access->epoch};
+    ucp_refusal_t refusal = {
+        {access->reply_to, status == UCS_ERR_CANCELED ? UCS_ERR_CONNECTION_RESET : status},
+        access->epoch};
     ucp_peer_tell(peer, UCP_RECORD_FAULT, &refusal, sizeof(refusal));
+}
+
+/* The blocks that a record lists, or without any, the one that its access names. */
+typedef struct {
+    const ucp_access_t *access;
+    const ucp_block_t *blocks;
+    size_t blocks_size;
+    size_t length;
+    bool put;
+} wanted_t;
+
+static ucs_status_t check_blocks(const ucp_regions_t *regions, const wanted_t *wanted,
+                                 ucp_data_t *data)
+{
+    ucp_blocks_t *blocks = data->buffer;
+    const ucp_region_t *region =
+        ucp_region_for(regions, &blocks->guard, 0, ucp_access_protection(wanted->put));
+    if (!region)
+        return UCS_ERR_INVALID_ADDR;
+    data->memory = region->type;
+    blocks->region = region->address;
+    blocks->region_length = region->length;
+    size_t left = wanted->length;
+    for (size_t i = 0; i < blocks->count; i++) {
+        ucp_block_t block = wanted->blocks[i];
+        if (!block.length || block.length > left ||
+            !ucp_range_within(block.address, block.length, (uintptr_t)region->address,
+                              region->length))
+            return UCS_ERR_INVALID_ADDR;
+        blocks->segments[i] =
+            (uct_segment_t){.local = (void *)(uintptr_t)block.address, .length = block.length};
+        left -= block.length;
+    }
+    return left ? UCS_ERR_INVALID_ADDR : UCS_OK;
+}
+
+/* Makes the data that an access reaches. On success the caller frees its `buffer`. */
+static ucs_status_t reach(ucp_worker_t *worker, wanted_t wanted, ucp_data_t *data)
+{
+    const ucp_block_t only = {wanted.access->address, wanted.length};
+    size_t count = wanted.blocks_size / sizeof(ucp_block_t);
+    if (!count) {
+        wanted.blocks = &only;
+        count = 1;
+    }
+    ucp_blocks_t *blocks = malloc(sizeof(*blocks) + count * sizeof(uct_segment_t));
+    if (!blocks)
+        return UCS_ERR_NO_MEMORY;
+    *blocks = (ucp_blocks_t){
+        .count = count, .segments = (uct_segment_t *)(blocks + 1), .guard = *wanted.access};
+    blocks->guard.address = wanted.blocks->address;
+    *data = (ucp_data_t){
+        .buffer = blocks, .length = wanted.length, .layout = UCP_DATA_BLOCKS, .count = count};
+
+    ucp_regions_t *regions = &worker->context->regions;
+    pthread_rwlock_rdlock(&regions->lock);
+    ucs_status_t status = check_blocks(regions, &wanted, data);
+    pthread_rwlock_unlock(&regions->lock);
+    if (status != UCS_OK)
+        free(blocks);
+    return status;
+}
+
+/* The same as a request's, for a transfer. `ended` frees the blocks. */
+static ucs_status_t reach_by_request(ucp_peer_t *peer, wanted_t wanted,
+                                     void (*ended)(ucp_request_t *), ucp_request_t **request)
+{
+    ucp_data_t data;
+    ucs_status_t status = reach(peer->worker, wanted, &data);
+    if (status != UCS_OK)
+        return status;
+    if (peer->worker->closing || !(*request = ucp_request_internal(peer->worker, ended, peer))) {
+        free(data.buffer);
+        return peer->worker->closing ? UCS_ERR_CONNECTION_RESET : UCS_ERR_NO_MEMORY;
+    }
+    (*request)->data = data;
+    return UCS_OK;
 }
 
 void ucp_target_put(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
     const ucp_access_t *access = record->header;
-    ucs_status_t status =
-        copy_checked(peer->worker, access, (void *)record->body, record->body_length, true);
+    wanted_t wanted = {access, (const ucp_block_t *)(access + 1),
+                       record->header_length - sizeof(*access), record->body_length, .put = true};
+    ucp_data_t data;
+    ucs_status_t status;
+    if (!wanted.blocks_size) {
+        status = copy_checked(peer->worker, access, (void *)record->body, wanted.length, true);
+    } else if ((status = reach(peer->worker, wanted, &data)) == UCS_OK) {
+        status = ucp_data_unpack(&data, peer->worker, 0, record->body, wanted.length);
+        free(data.buffer);
+    }
     if (status != UCS_OK)
         refuse(peer, access, status);
+}
+
+/* The origin may have taken the put for complete, so its next flush must hear of a failure. */
+static void put_ended(ucp_request_t *request)
+{
+    if (request->result != UCS_OK)
+        refuse(request->user_data, &ucp_data_blocks(&request->data)->guard, request->result);
+    free(request->data.buffer);
+}
+
+void ucp_target_put_rts(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    ucp_put_rts_t header;
+    if (!ucp_take_keyed(link, record, &header, offsetof(ucp_put_rts_t, rts.key), "a malformed RTS"))
+        return;
+    ucp_request_t *request;
+    wanted_t wanted = {&header.access, record->body, record->body_length, header.rts.length,
+                       .put = true};
+    ucs_status_t status = reach_by_request(peer, wanted, put_ended, &request);
+    if (status == UCS_OK) {
+        ucp_rndv_accept(peer, &header.rts, request);
+    } else {
+        refuse(peer, &header.access, status);
+        ucp_peer_tell_verdict(peer, UCP_RECORD_END, header.rts.transfer, status);
+    }
 }
 
 static void reply(ucp_peer_t *peer, uint64_t transfer, const void *data, size_t length,
@@ -60,45 +173,32 @@ static void reply(ucp_peer_t *peer, uint64_t transfer, const void *data, size_t 
         ucp_peer_tell_verdict(peer, UCP_RECORD_END, transfer, status);
 }
 
-/* A long get is served like a send of a generic datatype, whose packing makes the check. */
-typedef struct {
-    ucp_worker_t *worker;
-    ucp_access_t access;
-} reading_t;
-
-static size_t pack_checked(void *state, size_t offset, void *to, size_t length)
+static void get_ended(ucp_request_t *request)
 {
-    const reading_t *reading = state;
-    ucp_access_t access = reading->access;
-    access.address += offset;
-    return copy_checked(reading->worker, &access, to, length, false) == UCS_OK ? length : 0;
+    free(request->data.buffer);
 }
 
-static ucs_status_t serve_long_get(ucp_peer_t *peer, const ucp_get_header_t *get)
+static ucs_status_t serve_long_get(ucp_peer_t *peer, const ucp_get_header_t *get,
+                                   const uct_arrival_t *record)
 {
-    static const ucp_generic_dt_ops_t checked = {.pack = pack_checked, .finish = free};
-    char first;
-    ucs_status_t status = copy_checked(peer->worker, &get->access, &first, 0, false);
-    if (status != UCS_OK || peer->worker->closing)
-        return status ?: UCS_ERR_CONNECTION_RESET;
-
-    reading_t *reading = malloc(sizeof(*reading));
-    ucp_request_t *request = reading ? ucp_request_internal(peer->worker, NULL, NULL) : NULL;
-    if (!request) {
-        free(reading);
-        return UCS_ERR_NO_MEMORY;
-    }
-    *reading = (reading_t){peer->worker, get->access};
-    request->data = (ucp_data_t){.buffer = reading,
-                                 .length = get->length,
-                                 .layout = UCP_DATATYPE_GENERIC,
-                                 .generic = &checked};
-    ucp_transfer_t *transfer = ucp_transfer_new(peer, request, true);
+    ucp_request_t *request;
+    wanted_t wanted = {&get->access, record->body, record->body_length, get->length, .put = false};
+    ucs_status_t status = reach_by_request(peer, wanted, get_ended, &request);
+    if (status != UCS_OK)
+        return status;
+    ucp_transfer_t *transfer = ucp_transfer_new(peer, request, true, &ucp_rndv_kind, UCP_PROTOCOLS);
     if (!transfer)
         return UCS_ERR_NO_MEMORY;
-    transfer->far_id = get->access.reply_to;
-    ucp_pipeline_send(transfer, UCP_RECORD_DATA, &(ucp_data_header_t){.transfer = transfer->far_id},
-                      sizeof(ucp_data_header_t));
+    if (get->by_rendezvous) {
+        ucp_get_rts_t header;
+        header.reply_to = get->access.reply_to;
+        size_t size = ucp_rndv_announce(transfer, &header.rts);
+        ucp_peer_tell(peer, UCP_RECORD_GET_RTS, &header, sizeof(header.reply_to) + size);
+    } else {
+        transfer->far_id = get->access.reply_to;
+        ucp_transfer_plan(transfer, UCP_PLAN_LINK, 0);
+        ucp_transfer_run(transfer);
+    }
     return UCS_OK;
 }
 
@@ -108,48 +208,11 @@ void ucp_target_get(uct_link_t *link, const uct_arrival_t *record)
     const ucp_get_header_t get = *(const ucp_get_header_t *)record->header;
     char data[IMMEDIATE_REPLY_MAX];
     ucs_status_t status;
-    if (get.length <= sizeof(data))
+    if (get.length <= sizeof(data) && !record->body_length)
         reply(peer, get.access.reply_to, data, get.length,
               copy_checked(peer->worker, &get.access, data, get.length, false));
-    else if ((status = serve_long_get(peer, &get)) != UCS_OK)
+    else if ((status = serve_long_get(peer, &get, record)) != UCS_OK)
         reply(peer, get.access.reply_to, NULL, 0, status);
-}
-
-/* The copy is waited for, as the region may be unmapped once the lock is let go. */
-static ucs_status_t copy_with_loan(ucp_peer_t *peer, const ucp_region_t *region,
-                                   const ucp_access_loan_t *piece)
-{
-    const uct_key_t *key = &piece->loan.key;
-    uct_segment_t segment = {(void *)(uintptr_t)piece->access.address, piece->loan.far,
-                             piece->loan.length};
-    uct_copy_t copy = uct_copy_of(&segment, !piece->put, NULL);
-    uct_iface_t *direct = ucp_peer_direct(peer, region->type);
-    if (!direct || !direct->ops.memory.has_buffers || key->transport != direct->id ||
-        direct->ops.copier.who_copies(direct, peer->link, key, segment.local, copy.length) ==
-            UCT_COPIER_NONE)
-        return UCS_ERR_UNREACHABLE;
-    return direct->ops.copier.copy(direct, peer->link, key, &copy);
-}
-
-/* Whatever is refused here, the origin tries again through the link, which reports it. */
-void ucp_target_borrow(uct_link_t *link, const uct_arrival_t *record)
-{
-    ucp_peer_t *peer = ucp_peer_of(link);
-    ucp_access_loan_t piece;
-    if (!ucp_take_keyed(link, record, &piece, offsetof(ucp_access_loan_t, loan.key),
-                        "a malformed loan"))
-        return;
-    piece.access.address += piece.loan.offset;
-
-    ucp_regions_t *regions = &peer->worker->context->regions;
-    pthread_rwlock_rdlock(&regions->lock);
-    const ucp_region_t *region =
-        ucp_region_for(regions, &piece.access, piece.loan.length, ucp_access_protection(piece.put));
-    ucs_status_t status = region ? copy_with_loan(peer, region, &piece) : UCS_ERR_INVALID_ADDR;
-    pthread_rwlock_unlock(&regions->lock);
-    ucp_peer_tell(peer, UCP_RECORD_RETURN,
-                  &(ucp_return_t){{piece.loan.transfer, status}, piece.loan.offset},
-                  sizeof(ucp_return_t));
 }
 
 /* Atomic among all that reach the word through this process, though not towards GPU kernels. One

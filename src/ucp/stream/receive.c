@@ -1,7 +1,5 @@
 #include "ucp/stream/stream.h"
 
-#include "ucp/core/credit.h"
-
 #include <stdlib.h>
 
 /* The credit for data that is dropped as it arrives. */
@@ -79,15 +77,13 @@ static segment_t *take(stream_t *stream, size_t length)
     first->start += length;
     if (first->start < first->end)
         return NULL;
-    stream->ep->worker->unexpected_bytes -= ucp_credit_cost(first->end);
+    stream->ep->worker->budget.stored -= ucp_credit_cost(first->end);
     return container_of(ucs_list_pop(&stream->segments), segment_t, node);
 }
 
 static void grant(ucp_peer_t *peer, ucp_channel_t channel, size_t bytes)
 {
-    ucp_peer_tell(peer, UCP_RECORD_STREAM_GRANT,
-                  &(ucp_credit_note_t){ucp_channel_opposite(channel), (int64_t)bytes},
-                  sizeof(ucp_credit_note_t));
+    ucp_peer_grant(peer, UCP_RECORD_STREAM_GRANT, ucp_channel_opposite(channel), bytes);
 }
 
 /* Two endpoints that both close with unread data must not wait for each other. */
@@ -97,7 +93,7 @@ void ucp_stream_resume_reading(ucp_ep_t *ep)
     if (!stream || !stream->allowance.due)
         return;
     bool hungry = !stream->available || first_receive(stream) || ep->closer;
-    size_t bytes = ucp_allowance_renew(&stream->allowance, ep->worker, hungry);
+    size_t bytes = ucp_allowance_renew(&stream->allowance, &ep->worker->budget, hungry);
     if (bytes)
         grant(ep->peer, ep->channel, bytes);
 }
@@ -128,7 +124,7 @@ static stream_t *stream_for_record(ucp_peer_t *peer, ucp_channel_t channel)
         return NULL;
     stream_t *stream = stream_of(ep) ?: ucp_peer_out_of_memory(peer, sizeof(stream_t));
     bool unwanted = stream && ep->closer && !first_receive(stream) &&
-                    !ucp_credit_has_room(peer->worker, UCT_STAGE_SIZE);
+                    ucp_budget_room(&peer->worker->budget) < UCT_STAGE_SIZE;
     return unwanted ? NULL : stream;
 }
 
@@ -166,7 +162,7 @@ static void store(stream_t *stream, segment_t *segment)
     ucs_list_append(&stream->segments, &segment->node);
     stream->available += segment->end;
     stream->ep->has_input = true;
-    stream->ep->worker->unexpected_bytes += ucp_credit_cost(segment->end);
+    stream->ep->worker->budget.stored += ucp_credit_cost(segment->end);
     if (!ucs_list_linked(&stream->ready_node))
         ucs_list_append(&stream->ep->worker->stream->ready, &stream->ready_node);
     feed(stream);
@@ -232,7 +228,7 @@ void ucp_stream_abort(ucp_ep_t *ep)
         ucp_peer_drop_inbound(ep->peer, ep->stream);
     if (ep->peer && ep->stream->allowance.due)
         grant(ep->peer, ep->channel, CREDIT_TO_NOWHERE);
-    ucp_allowance_revoke(&ep->stream->allowance, ep->worker);
+    ucp_allowance_revoke(&ep->stream->allowance, &ep->worker->budget);
     for (ucp_request_t *request; (request = first_receive(ep->stream));)
         settle(request, ep->status);
 }
@@ -263,7 +259,7 @@ void ucp_stream_destroy(ucp_ep_t *ep)
     if (!ep->stream)
         return;
     ucs_list_for_each (segment_t, segment, &ep->stream->segments, node)
-        ep->worker->unexpected_bytes -= ucp_credit_cost(segment->end);
+        ep->worker->budget.stored -= ucp_credit_cost(segment->end);
     ucp_stream_discard_data(&ep->stream->segments);
     ucs_list_remove(&ep->stream->ready_node);
     free(ep->stream);

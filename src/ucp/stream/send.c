@@ -2,38 +2,48 @@
 #include "ucp/stream/stream.h"
 
 #include "ucp/core/eager.h"
-#include "ucp/transfer/transfer.h"
+#include "ucp/transfer/chunk.h"
 
 static void spend(ucp_ep_t *ep, size_t length)
 {
-    ucp_meter_spend(&ep->stream_meter, length, ep->peer, UCP_RECORD_STREAM_ASK,
-                    ucp_ep_far_channel(ep));
+    ucp_credit_spend(&ep->stream_credit, length, ep->peer->link, UCP_RECORD_STREAM_ASK,
+                     ucp_ep_far_channel(ep));
+}
+
+static ucs_status_t label(ucp_chunk_t *chunk)
+{
+    chunk->header.channel = ucp_ep_far_channel(chunk->transfer->request->ep);
+    chunk->record.id = UCP_RECORD_STREAM;
+    chunk->record.header_length = sizeof(chunk->header.channel);
+    return UCS_OK;
 }
 
 static void transmit(ucp_request_t *request)
 {
+    static const ucp_transfer_kind_t long_write = {.label = label};
     ucp_ep_t *ep = request->ep;
-    ucp_data_header_t header = {.transfer = ucp_ep_far_channel(ep)};
     size_t length = request->data.length;
     ucp_trace(request, "writes %zu bytes to the stream of endpoint %p", length, ep);
     if (length <= (ucp_data_is_plain(&request->data) ? UCT_STAGE_SIZE : 64 * UCS_KIB)) {
-        ucp_eager_send(request, UCP_RECORD_STREAM, &header, sizeof(ucp_channel_t));
+        ucp_channel_t channel = ucp_ep_far_channel(ep);
+        ucp_eager_send(request, UCP_RECORD_STREAM, &channel, sizeof(channel));
         spend(ep, length);
         return;
     }
-    ucp_transfer_t *transfer = ucp_transfer_new(ep->peer, request, true);
+    ucp_transfer_t *transfer =
+        ucp_transfer_new(ep->peer, request, true, &long_write, UCP_PROTOCOL_STREAM);
     if (transfer) {
         ep->long_write = request;
-        transfer->meter = &ep->stream_meter;
-        transfer->counter = &ep->peer->traffic[UCP_PROTOCOL_STREAM];
-        ucp_pipeline_send(transfer, UCP_RECORD_STREAM, &header, sizeof(header));
+        transfer->credit = &ep->stream_credit;
+        ucp_transfer_plan(transfer, UCP_PLAN_LINK, 0);
+        ucp_transfer_run(transfer);
     }
 }
 
 static bool is_next(const ucp_ep_t *ep)
 {
-    return ucp_meter_is_open(&ep->stream_meter) && !ep->long_write &&
-           ucs_list_empty(&ep->stream_meter.waiting);
+    return ep->stream_credit.left > 0 && !ep->long_write &&
+           ucs_list_empty(&ep->stream_credit.waiting);
 }
 
 static void start(ucp_request_t *request)
@@ -41,15 +51,16 @@ static void start(ucp_request_t *request)
     if (is_next(request->ep))
         transmit(request);
     else
-        ucp_meter_wait(&request->ep->stream_meter, request);
+        ucp_request_await_credit(request, &request->ep->stream_credit);
 }
 
 void ucp_stream_resume_writing(ucp_ep_t *ep)
 {
     ucp_transfer_t *transfer = ep->long_write ? ep->long_write->transfer : NULL;
-    if (transfer && transfer->status == UCS_OK)
-        ucp_transfer_schedule(transfer, transfer->step);
-    for (ucp_request_t *request; !ep->long_write && (request = ucp_meter_next(&ep->stream_meter));)
+    if (transfer && transfer->state == UCP_TRANSFER_MOVING)
+        ucp_transfer_schedule(transfer);
+    for (ucp_request_t *request;
+         !ep->long_write && (request = ucp_request_next_with_credit(&ep->stream_credit));)
         transmit(request);
 }
 
@@ -58,7 +69,7 @@ void ucp_stream_granted(uct_link_t *link, const uct_arrival_t *record)
     const ucp_credit_note_t *grant = record->header;
     ucp_ep_t *ep = ucp_ep_find(ucp_peer_of(link), grant->channel);
     if (ep) {
-        ucp_meter_top_up(&ep->stream_meter, grant);
+        ucp_credit_top_up(&ep->stream_credit, grant);
         ucp_ep_stir(ep);
     }
 }

@@ -1,7 +1,6 @@
 #include "ucp/tag/tag.h"
 
-#include "ucp/core/credit.h"
-#include "ucp/transfer/transfer.h"
+#include "ucp/transfer/rendezvous.h"
 
 UCS_HOT_INLINE ucp_request_t *find_receive(ucp_worker_t *worker, ucp_tag_t tag)
 {
@@ -34,7 +33,6 @@ static UCS_OUT_OF_LINE void take_any(ucp_peer_t *peer, const uct_arrival_t *reco
     } else {
         ucp_peer_out_of_memory(peer, length);
     }
-    ucp_credit_book(peer, length);
 }
 
 /* A short message for the oldest receive is handled with no call. */
@@ -46,7 +44,7 @@ void ucp_tag_arrived(uct_link_t *link, const uct_arrival_t *record)
     ucp_posted_t *oldest = ucp_matcher_try_oldest(&peer->worker->tag->matcher, tag);
     ucp_request_t *request = oldest ? container_of(oldest, ucp_request_t, posted) : NULL;
     if (unlikely(!request || length > UCS_SHORT_COPY_MAX || length > request->data.length ||
-                 !ucp_data_is_plain(&request->data) || !ucp_credit_try_book(peer, length))) {
+                 !ucp_data_is_plain(&request->data))) {
         take_any(peer, record);
         return;
     }
@@ -60,8 +58,6 @@ void ucp_tag_arrived(uct_link_t *link, const uct_arrival_t *record)
 static void received_in_place(ucp_peer_t *peer, ucs_status_t status)
 {
     ucp_request_complete(peer->inbound.target, status);
-    if (status == UCS_OK)
-        ucp_credit_book(peer, peer->inbound.length);
 }
 
 /* Nothing from this peer can overtake it meanwhile, so it is matched only now that it is whole. */
@@ -79,15 +75,14 @@ static void collected(ucp_peer_t *peer, ucs_status_t status)
     } else {
         ucp_matcher_store(&peer->worker->tag->matcher, message);
     }
-    ucp_credit_book(peer, peer->inbound.length);
 }
 
 void *ucp_tag_place(ucp_peer_t *peer, const uct_arrival_t *record)
 {
     ucp_tag_t tag = ucp_read_word(record->header);
     size_t length = record->body_length;
-    if (length > peer->window) {
-        uct_link_violation(peer->link, "more eager data than it had credit for");
+    if (length > UCP_EAGER_LIMIT) {
+        uct_link_violation(peer->link, "an oversized eager message");
         return NULL;
     }
 
@@ -104,6 +99,21 @@ void *ucp_tag_place(ucp_peer_t *peer, const uct_arrival_t *record)
     return message->payload;
 }
 
+static void renew_credit(ucp_peer_t *peer)
+{
+    size_t bytes = peer->worker->closing
+                       ? 0
+                       : ucp_allowance_renew(&peer->tag->allowance, &peer->worker->budget, false);
+    if (bytes)
+        ucp_peer_grant(peer, UCP_RECORD_TAG_GRANT, 0, bytes);
+}
+
+void ucp_tag_asked(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_allowance_asked(&ucp_peer_of(link)->tag->allowance, record->header);
+    renew_credit(ucp_peer_of(link));
+}
+
 void ucp_tag_rts_arrived(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
@@ -111,9 +121,7 @@ void ucp_tag_rts_arrived(uct_link_t *link, const uct_arrival_t *record)
     if (!ucp_take_keyed(link, record, &header, offsetof(ucp_tag_rts_t, rts.key), "a malformed RTS"))
         return;
 
-    /* Its sender may be starved of credit, with no eager message left to prompt us. */
-    if (header.rts.flags & UCP_RTS_SMALL && ucp_credit_cost(header.rts.length) * 4 > peer->window)
-        ucp_credit_renew(peer);
+    renew_credit(peer); /* there may have been no room when it asked */
 
     ucp_request_t *request = find_receive(peer->worker, header.tag);
     ucp_message_t *message;

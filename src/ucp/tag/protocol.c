@@ -22,6 +22,12 @@ static void add_peer(ucp_peer_t *peer, void *state)
     peer->tag = state;
 }
 
+static void lose_peer(ucp_peer_t *peer, ucs_status_t status)
+{
+    ucp_allowance_revoke(&peer->tag->allowance, &peer->worker->budget);
+    ucp_tag_drop_cancelled(peer);
+}
+
 static void free_peer(ucp_peer_t *peer)
 {
     ucs_map_destroy(&peer->tag->rndvs);
@@ -33,6 +39,8 @@ const ucp_protocol_ops_t ucp_tag_ops = {
             [UCP_RECORD_TAG] = {sizeof(ucp_tag_t), ucp_tag_arrived, ucp_tag_place},
             [UCP_RECORD_TAG_RTS] = {0, ucp_tag_rts_arrived, NULL},
             [UCP_RECORD_CANCEL] = {sizeof(uint64_t), ucp_tag_cancelled, NULL},
+            [UCP_RECORD_TAG_ASK] = {sizeof(ucp_credit_note_t), ucp_tag_asked, NULL},
+            [UCP_RECORD_TAG_GRANT] = {sizeof(ucp_credit_note_t), ucp_tag_granted, NULL},
         },
     .worker_size = sizeof(ucp_tag_worker_t),
     .peer_size = sizeof(ucp_tag_peer_t),
@@ -40,7 +48,7 @@ const ucp_protocol_ops_t ucp_tag_ops = {
     .add_peer = add_peer,
     .stop = ucp_tag_cancel_all,
     .close = close_worker,
-    .lose_peer = ucp_tag_drop_cancelled,
+    .lose_peer = lose_peer,
     .free_peer = free_peer,
     .fetch = ucp_tag_fetch,
     .cancel = ucp_tag_cancel_receive,

@@ -1,17 +1,25 @@
+#include "ucp/tag/tag.h"
+
 #include "ucp/core/eager.h"
-#include "ucp/transfer/transfer.h"
+#include "ucp/transfer/rendezvous.h"
 
 #include <inttypes.h>
 
+/* Without the credit for all of it, a message is a rendezvous. */
 UCS_HOT_INLINE bool goes_eagerly(const ucp_peer_t *peer, const ucp_data_t *data)
 {
     return data->length < peer->paths.eager_below[data->memory] &&
-           ucp_credit_cost(data->length) <= peer->credit;
+           (int64_t)ucp_credit_cost(data->length) <= peer->tag_credit.left;
+}
+
+void ucp_tag_granted(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_credit_top_up(&ucp_peer_of(link)->tag_credit, record->header);
 }
 
 static void start(ucp_request_t *request)
 {
-    const ucp_peer_t *peer = request->ep->peer;
+    ucp_peer_t *peer = request->ep->peer;
     bool synchronous = request->flags & UCP_REQUEST_SYNCHRONOUS;
     ucp_trace(request, "sends tag %#" PRIx64 " to worker %016" PRIx64, request->tag, peer->id);
     ucp_tag_rts_t header;
@@ -20,6 +28,8 @@ static void start(ucp_request_t *request)
         ucp_eager_send(request, UCP_RECORD_TAG, &header, sizeof(header.tag));
         return;
     }
+    if (!synchronous && request->data.length < peer->paths.eager_below[request->data.memory])
+        ucp_credit_ask(&peer->tag_credit, peer->link, UCP_RECORD_TAG_ASK, 0);
     bool small = !synchronous && request->data.length < peer->paths.small_below;
     size_t size = ucp_rndv_make_rts(request, &header.rts, small);
     if (size)

@@ -14,6 +14,7 @@ typedef struct ucp_tag_worker {
 } ucp_tag_worker_t;
 
 typedef struct ucp_tag_peer {
+    ucp_allowance_t allowance;
     ucs_map_t rndvs; /* that wait for a receive, by the peer's transfer */
 } ucp_tag_peer_t;
 
@@ -23,6 +24,11 @@ extern const ucp_protocol_ops_t ucp_tag_ops;
 void ucp_tag_arrived(uct_link_t *link, const uct_arrival_t *record);
 void *ucp_tag_place(ucp_peer_t *peer, const uct_arrival_t *record);
 void ucp_tag_rts_arrived(uct_link_t *link, const uct_arrival_t *record);
+
+void ucp_tag_asked(uct_link_t *link, const uct_arrival_t *record);
+
+/* send.c */
+void ucp_tag_granted(uct_link_t *link, const uct_arrival_t *record);
 
 /* unexpected.c: messages that came before their receives. */
 
@@ -41,7 +47,7 @@ ucp_message_t *ucp_message_skip_cancelled(ucp_worker_t *worker, ucp_message_t *f
 void ucp_tag_cancelled(uct_link_t *link, const uct_arrival_t *record);
 
 /* For a peer that has failed: its claim words go with the link, and its CANCELs may never come. */
-void ucp_tag_drop_cancelled(ucp_peer_t *peer, ucs_status_t status);
+void ucp_tag_drop_cancelled(ucp_peer_t *peer);
 
 /* The oldest unexpected message that a receive would take, or null. It stays stored. */
 UCS_HOT_INLINE ucp_message_t *ucp_message_find(ucp_worker_t *worker, ucp_tag_t tag, ucp_tag_t mask,

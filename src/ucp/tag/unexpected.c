@@ -1,8 +1,7 @@
 #include "ucp/tag/tag.h"
 
-#include "ucp/core/credit.h"
 #include "ucp/transfer/fetch.h"
-#include "ucp/transfer/transfer.h"
+#include "ucp/transfer/rendezvous.h"
 #include "ucs/clock.h"
 
 #include <stdlib.h>
@@ -35,7 +34,7 @@ ucp_message_t *ucp_message_new(ucp_worker_t *worker, ucp_tag_t tag, size_t lengt
 {
     ucp_message_t *message = allocate(tag, length, length);
     if (message)
-        worker->unexpected_bytes += ucp_credit_cost(length);
+        worker->budget.stored += ucp_credit_cost(length);
     return message;
 }
 
@@ -70,7 +69,7 @@ void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message)
         ucs_list_remove(&rndv->node);
         ucp_peer_release(rndv->peer);
     } else {
-        worker->unexpected_bytes -= ucp_credit_cost(message->length);
+        worker->budget.stored -= ucp_credit_cost(message->length);
     }
     ucs_list_remove(&message->node);
     free(message);
@@ -113,7 +112,7 @@ void ucp_tag_cancelled(uct_link_t *link, const uct_arrival_t *record)
     drop(peer->worker, rndv->message);
 }
 
-void ucp_tag_drop_cancelled(ucp_peer_t *peer, ucs_status_t status)
+void ucp_tag_drop_cancelled(ucp_peer_t *peer)
 {
     if (!peer->tag->rndvs.count)
         return;
@@ -164,7 +163,7 @@ void ucp_tag_fetch(ucp_peer_t *peer, uint64_t transfer)
 static bool has_room_for(const ucp_worker_t *worker, const rndv_t *rndv)
 {
     size_t length = rndv->message->length;
-    return ucp_credit_has_room(worker, ucs_max(length, ucp_credit_cost(length)));
+    return ucs_max(length, ucp_credit_cost(length)) <= ucp_budget_room(&worker->budget);
 }
 
 bool ucp_tag_will_fetch(const ucp_worker_t *worker)

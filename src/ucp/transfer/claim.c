@@ -1,3 +1,5 @@
+/* A claim word holds the generation of an RTS, and its next chunk. Both sides take chunks from it,
+ * and it decides whether the sender was in time to cancel. */
 #include "ucp/transfer/transfer.h"
 
 #include <stdlib.h>
@@ -46,9 +48,9 @@ void ucp_claim_open(ucp_transfer_t *transfer)
             continue;
         size_t bit = __builtin_ctzll(~claims->used[group]);
         claims->used[group] |= UCS_BIT(bit);
-        transfer->claim = &peer->link->own_claims[64 * group + bit];
-        transfer->generation = ++claims->generation ?: ++claims->generation;
-        atomic_store_explicit(transfer->claim, word_of(transfer->generation, 0),
+        transfer->claim.word = &peer->link->own_claims[64 * group + bit];
+        transfer->claim.generation = ++claims->generation ?: ++claims->generation;
+        atomic_store_explicit(transfer->claim.word, word_of(transfer->claim.generation, 0),
                               memory_order_relaxed);
         return;
     }
@@ -56,38 +58,39 @@ void ucp_claim_open(ucp_transfer_t *transfer)
 
 void ucp_claim_close(ucp_transfer_t *transfer)
 {
-    if (!transfer->claim)
+    if (!transfer->claim.word)
         return;
     /* After an abort the caller may change the buffer at once, and a reader must see this first. */
-    if (transfer->status != UCS_OK)
-        atomic_store(transfer->claim, 0);
-    size_t index = transfer->claim - transfer->peer->link->own_claims;
+    if (transfer->state == UCP_TRANSFER_FAILED)
+        atomic_store(transfer->claim.word, 0);
+    size_t index = transfer->claim.word - transfer->peer->link->own_claims;
     transfer->peer->bulk->claims->used[index / 64] &= ~UCS_BIT(index % 64);
-    transfer->claim = NULL;
+    transfer->claim.word = NULL;
 }
 
 bool ucp_claim_cancel(ucp_transfer_t *transfer)
 {
-    uint64_t untouched = word_of(transfer->generation, 0);
-    if (!atomic_compare_exchange_strong(transfer->claim, &untouched, untouched | CANCELLED))
+    uint64_t untouched = word_of(transfer->claim.generation, 0);
+    if (!atomic_compare_exchange_strong(transfer->claim.word, &untouched, untouched | CANCELLED))
         return false;
-    size_t index = transfer->claim - transfer->peer->link->own_claims;
+    size_t index = transfer->claim.word - transfer->peer->link->own_claims;
     transfer->peer->bulk->claims->cancelled[index / 64] |= UCS_BIT(index % 64);
-    transfer->claim = NULL;
+    transfer->claim.word = NULL;
     return true;
 }
 
-_Atomic uint64_t *ucp_rts_claim(const ucp_peer_t *peer, const ucp_rts_t *rts)
+ucp_claim_t ucp_rts_claim(const ucp_peer_t *peer, const ucp_rts_t *rts)
 {
     bool claimed = rts->flags & UCP_RTS_CLAIMED && peer->link && peer->link->peer_claims;
-    return claimed ? &peer->link->peer_claims[rts->claim % UCT_CLAIM_WORDS] : NULL;
+    return (ucp_claim_t){claimed ? &peer->link->peer_claims[rts->claim % UCT_CLAIM_WORDS] : NULL,
+                         rts->generation};
 }
 
 /* An RTS that a forced close has ended still stands, so that its receive fails and does not wait.
  */
 bool ucp_rts_stands(ucp_peer_t *peer, const ucp_rts_t *rts)
 {
-    _Atomic uint64_t *word = ucp_rts_claim(peer, rts);
+    _Atomic uint64_t *word = ucp_rts_claim(peer, rts).word;
     if (!word || atomic_load(word) != word_of(rts->generation, CANCELLED))
         return true;
     atomic_store(word, 0);
@@ -96,44 +99,44 @@ bool ucp_rts_stands(ucp_peer_t *peer, const ucp_rts_t *rts)
 
 bool ucp_rts_take_up(ucp_peer_t *peer, const ucp_rts_t *rts)
 {
-    _Atomic uint64_t *word = ucp_rts_claim(peer, rts);
+    _Atomic uint64_t *word = ucp_rts_claim(peer, rts).word;
     uint64_t untouched = word_of(rts->generation, 0);
     return !word || atomic_compare_exchange_strong(word, &untouched, untouched | TAKEN_UP) ||
            ucp_rts_stands(peer, rts);
 }
 
-bool ucp_claim_is_open(const ucp_transfer_t *transfer)
+bool ucp_claim_is_open(const ucp_claim_t *claim)
 {
     atomic_thread_fence(memory_order_acquire);
-    return atomic_load(transfer->claim) >> 32 == transfer->generation;
+    return atomic_load(claim->word) >> 32 == claim->generation;
 }
 
 static size_t chunk_count(const ucp_transfer_t *transfer)
 {
-    return (transfer->length + transfer->chunk - 1) / transfer->chunk;
+    return (transfer->length + transfer->plan.chunk - 1) / transfer->plan.chunk;
 }
 
 /* Claims up to `wanted` chunks, and returns the first. Returns the chunk count if none is left. */
 static size_t claim(ucp_transfer_t *transfer, size_t wanted)
 {
     size_t count = chunk_count(transfer);
-    uint64_t word = atomic_load(transfer->claim);
-    while (word >> 32 == transfer->generation && (word & CHUNK_MASK) < count) {
+    uint64_t word = atomic_load(transfer->claim.word);
+    while (word >> 32 == transfer->claim.generation && (word & CHUNK_MASK) < count) {
         size_t first = word & CHUNK_MASK;
-        uint64_t claimed = word_of(transfer->generation, TAKEN_UP | ucs_min(first + wanted, count));
-        if (atomic_compare_exchange_weak(transfer->claim, &word, claimed))
+        uint64_t claimed =
+            word_of(transfer->claim.generation, TAKEN_UP | ucs_min(first + wanted, count));
+        if (atomic_compare_exchange_weak(transfer->claim.word, &word, claimed))
             return first;
     }
     return count;
 }
 
-bool ucp_claim_chunk(ucp_transfer_t *transfer, size_t *offset)
+size_t ucp_claim_chunk(ucp_transfer_t *transfer)
 {
-    *offset = claim(transfer, 1) * transfer->chunk;
-    return *offset < transfer->length;
+    return ucs_min(claim(transfer, 1) * transfer->plan.chunk, transfer->length);
 }
 
 size_t ucp_claim_rest(ucp_transfer_t *transfer)
 {
-    return ucs_min(claim(transfer, chunk_count(transfer)) * transfer->chunk, transfer->length);
+    return ucs_min(claim(transfer, chunk_count(transfer)) * transfer->plan.chunk, transfer->length);
 }

@@ -1,7 +1,6 @@
 #include "ucp/transfer/fetch.h"
 
-#include "ucp/core/credit.h"
-#include "ucp/transfer/transfer.h"
+#include "ucp/transfer/rendezvous.h"
 
 #include <stdlib.h>
 
@@ -24,7 +23,7 @@ static void settle(ucp_fetch_t *fetch)
             ucp_data_unpack_message(&receive->data, fetch->worker, fetch->payload, fetch->length);
     if (receive)
         ucp_request_complete(receive, fetch->status);
-    fetch->worker->unexpected_bytes -= ucp_credit_cost(fetch->length);
+    fetch->worker->budget.stored -= ucp_credit_cost(fetch->length);
     free(fetch);
 }
 
@@ -45,7 +44,7 @@ ucp_fetch_t *ucp_fetch_start(ucp_peer_t *peer, const ucp_rts_t *rts)
         return ucp_peer_out_of_memory(peer, rts->length);
     }
     *fetch = (ucp_fetch_t){.worker = worker, .length = rts->length, .status = UCS_INPROGRESS};
-    worker->unexpected_bytes += ucp_credit_cost(fetch->length);
+    worker->budget.stored += ucp_credit_cost(fetch->length);
     request->data = ucp_data_of_host(fetch->payload, fetch->length);
     ucp_rndv_accept(peer, rts, request);
     return fetch;

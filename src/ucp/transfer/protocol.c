@@ -1,5 +1,6 @@
 /* How transfers join the core. */
-#include "ucp/transfer/transfer.h"
+#include "ucp/transfer/chunk.h"
+#include "ucp/transfer/rendezvous.h"
 
 #include <stdlib.h>
 
@@ -16,7 +17,7 @@ static void open_worker(ucp_worker_t *worker, void *state)
     ucs_list_init(&bulk->runnable);
     ucs_list_init(&bulk->standing_by);
     ucs_pool_init(&bulk->transfers, sizeof(ucp_transfer_t), NULL, NULL);
-    ucp_pipeline_pool_init(worker);
+    ucs_pool_init(&bulk->chunks, sizeof(ucp_chunk_t), NULL, NULL);
 }
 
 static void close_worker(ucp_worker_t *worker)
@@ -41,7 +42,7 @@ static void lose_peer(ucp_peer_t *peer, ucs_status_t status)
 static void free_peer(ucp_peer_t *peer)
 {
     ucs_assert(ucs_list_empty(&peer->bulk->transfers));
-    ucp_relay_forget(peer);
+    ucp_staging_forget(peer);
     free(peer->bulk->claims);
 }
 
@@ -49,13 +50,12 @@ const ucp_protocol_ops_t ucp_transfer_ops = {
     .records =
         {
             [UCP_RECORD_CTS] = {0, ucp_rndv_cts_arrived, NULL},
-            [UCP_RECORD_DECLINE] = {sizeof(ucp_verdict_t), ucp_rndv_declined, NULL},
-            [UCP_RECORD_FIN] = {offsetof(ucp_fin_t, confirm_to), ucp_direct_fin_arrived, NULL},
+            [UCP_RECORD_DECLINE] = {sizeof(ucp_verdict_at_t), ucp_rndv_declined, NULL},
+            [UCP_RECORD_FIN] = {offsetof(ucp_fin_t, confirm_to), ucp_fin_arrived, NULL},
             [UCP_RECORD_DATA] = {sizeof(ucp_data_header_t), ucp_data_arrived, ucp_data_place},
-            [UCP_RECORD_FEED] = {sizeof(ucp_data_header_t), ucp_feed_arrived, ucp_feed_place},
-            [UCP_RECORD_END] = {sizeof(ucp_verdict_t), ucp_transfer_ended, NULL},
-            [UCP_RECORD_LOAN] = {0, ucp_relay_lent, NULL},
-            [UCP_RECORD_RETURN] = {sizeof(ucp_return_t), ucp_relay_returned, NULL},
+            [UCP_RECORD_END] = {sizeof(ucp_verdict_t), ucp_end_arrived, NULL},
+            [UCP_RECORD_BUFFER] = {0, ucp_buffer_offered, NULL},
+            [UCP_RECORD_BUFFER_DONE] = {sizeof(ucp_verdict_at_t), ucp_buffer_returned, NULL},
         },
     .worker_size = sizeof(ucp_transfer_worker_t),
     .peer_size = sizeof(ucp_transfer_peer_t),

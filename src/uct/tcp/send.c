@@ -134,6 +134,7 @@ unsigned tcp_flush(tcp_link_t *link)
         if (base->tx_offset < length)
             break;
         base->tx_offset -= length;
+        uct_link_wrote(base, ucs_list_first(&base->queue, uct_record_t, node));
         ucs_list_append(&finished, ucs_list_pop(&base->queue));
     }
     while (!ucs_list_empty(&finished)) {

@@ -207,4 +207,5 @@ static void destroy(uct_worker_t *worker)
     uct_managers_settle();
 }
 
-const uct_connector_t uct_wireup_connector = {create, destroy, read_mail, end_connection};
+const uct_connector_t uct_wireup_connector = {
+    .create = create, .destroy = destroy, .report = read_mail, .link_ended = end_connection};

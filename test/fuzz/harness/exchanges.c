@@ -10,6 +10,8 @@
 
 #define SAY(id, body_length, type, ...) say(id, &(type){__VA_ARGS__}, sizeof(type), body_length)
 
+#define STAGED(mover) ((ucp_plan_t){.tier = UCP_TIER_STAGED, mover})
+
 static uint8_t current_setup;
 
 static void begin(void)
@@ -70,7 +72,8 @@ static void seed_eager(unsigned shape)
     SAY(UCP_RECORD_TAG, length, ucp_tag_t, 1);
     SAY(UCP_RECORD_TAG, length, ucp_tag_t, 2);
     act(ACT_PROBE, shape, 2);
-    SAY(UCP_RECORD_CREDIT, 0, uint64_t, length);
+    SAY(UCP_RECORD_TAG_ASK, 0, ucp_credit_note_t, 0, 0);
+    SAY(UCP_RECORD_TAG_GRANT, 0, ucp_credit_note_t, 0, (int64_t)length);
     act(ACT_SEND, shape, 0);
     end();
 
@@ -98,19 +101,20 @@ static uct_transport_id_t direct_for(unsigned shape)
 /* Every way in which the other side of a transfer may go on. */
 static void carry_on(size_t length, bool to_us)
 {
-    ucp_loan_t loan = {OURS, .length = 1000, .key.length = sizeof(ucs_shmem_handle_t)};
-    SAY(UCP_RECORD_RETURN, 0, ucp_return_t, .verdict.subject = OURS);
+    ucp_buffer_offer_t buffer = {OURS, .length = 1000, .key.length = sizeof(ucs_shmem_handle_t)};
+    SAY(UCP_RECORD_BUFFER_DONE, 0, ucp_verdict_at_t, .verdict.subject = OURS);
     SAY(UCP_RECORD_FIN, 0, ucp_fin_t, OURS, length / 2, length, THEIRS);
-    SAY(UCP_RECORD_DECLINE, 0, ucp_verdict_t, OURS, UCS_OK);
+    SAY(UCP_RECORD_DECLINE, 0, ucp_verdict_at_t, {OURS, UCS_OK}, 0);
     if (length == victim_sizes[SIZE_RELAYED])
-        say(UCP_RECORD_LOAN, &loan, offsetof(ucp_loan_t, key) + ucp_key_size(&loan.key), 0);
+        say(UCP_RECORD_BUFFER, &buffer,
+            offsetof(ucp_buffer_offer_t, key) + ucp_key_size(&buffer.key), 0);
     else if (to_us)
         SAY(UCP_RECORD_DATA, length, ucp_data_header_t, OURS, 0);
     SAY(UCP_RECORD_END, 0, ucp_verdict_t, OURS, UCS_OK);
     end();
 }
 
-static void seed_offer(unsigned shape, uint8_t flags)
+static void seed_rts(unsigned shape, uint8_t flags)
 {
     ucp_rts_t offer = {.transfer = THEIRS,
                        .length = victim_sizes[shape % SIZE_COUNT],
@@ -136,15 +140,24 @@ static void seed_offer(unsigned shape, uint8_t flags)
     carry_on(offer.length, true);
 }
 
-static void seed_invitation(unsigned shape, size_t chunk, ucp_relay_t relay)
+static void say_cts(unsigned shape, ucp_plan_t plan)
 {
-    ucp_cts_t invite = {OURS,      THEIRS, victim_sizes[shape % SIZE_COUNT],  chunk,
-                        PIECE_MAX, relay,  .key.transport = direct_for(shape)};
+    ucp_cts_t cts = {OURS,
+                     THEIRS,
+                     .length = victim_sizes[shape % SIZE_COUNT],
+                     .address = PIECE_MAX,
+                     .plan = plan,
+                     .key.transport = direct_for(shape)};
+    say(UCP_RECORD_CTS, &cts, offsetof(ucp_cts_t, key.bytes), 0);
+}
+
+static void seed_cts(unsigned shape, ucp_plan_t plan)
+{
     begin();
     act(ACT_SEND_SYNC, shape, 0);
-    say(UCP_RECORD_CTS, &invite, offsetof(ucp_cts_t, key.bytes), 0);
+    say_cts(shape, plan);
     step(STEP_DRAIN);
-    carry_on(invite.length, false);
+    carry_on(victim_sizes[shape % SIZE_COUNT], false);
 }
 
 static void seed_withdrawals(void)
@@ -171,8 +184,8 @@ static void seed_faults(void)
         announce(UCP_RECORD_TAG, &(ucp_tag_t){0}, sizeof(ucp_tag_t), 0, false);
     end();
 
-    /* A second invitation, with the same key, after the first is declined. */
-    seed_offer(SIZE_RELAYED, UCP_RTS_PUSHABLE | UCP_RTS_LENDS);
+    /* A second CTS, with the same key, after the first is declined. */
+    seed_rts(SIZE_RELAYED, UCP_RTS_PUSHABLE | UCP_RTS_DEVICE_STAGEABLE);
 }
 
 static void seed_accesses(const ucp_region_t *region, unsigned shape)
@@ -182,33 +195,49 @@ static void seed_accesses(const ucp_region_t *region, unsigned shape)
     size_t length = victim_sizes[shape];
     begin();
     say(UCP_RECORD_PUT, &access, sizeof(access), length);
-    SAY(UCP_RECORD_GET, 0, ucp_get_header_t, access, length);
+    SAY(UCP_RECORD_GET, 0, ucp_get_header_t, access, length, false);
+    struct UCS_WIRE {
+        ucp_access_t access;
+        ucp_block_t blocks[2];
+    } list = {access, {{access.address, 1}, {access.address + 1, length - 1}}};
+    say(UCP_RECORD_PUT, &list, sizeof(list), length);
     SAY(UCP_RECORD_ATOMIC, 0, ucp_atomic_header_t, access, .operand = 1, .size = 8, .fetch = 1);
     SAY(UCP_RECORD_FLUSH, 0, ucp_question_t, 0, 1);
     end();
 }
 
-static void seed_relayed_accesses(void)
+static void seed_staged_accesses(void)
 {
+    const unsigned shape = SIZE_RELAYED | ON_DEVICE;
     const ucp_region_t *region = victim.on_device;
-    ucp_access_loan_t piece = {
-        .access = {region->id, region->secret, .address = (uintptr_t)region->address},
-        .loan = {THEIRS, 100, 1000, .key.transport = direct_for(ON_DEVICE)}};
-    for (piece.put = 0; piece.put < 2; piece.put++) {
-        begin();
-        say(UCP_RECORD_ACCESS_LOAN, &piece, offsetof(ucp_access_loan_t, loan.key.bytes), 0);
-        act(piece.put ? ACT_PUT : ACT_GET, SIZE_RELAYED | ON_DEVICE, 0);
-        for (int i = 0; i < 3; i++)
-            step(STEP_PROGRESS);
-        SAY(UCP_RECORD_RETURN, 0, ucp_return_t, .verdict.subject = OURS);
-        act(ACT_CLOSE, 0, 1);
-        SAY(UCP_RECORD_RETURN, 0, ucp_return_t, {OURS, UCS_ERR_UNREACHABLE}, UCT_STAGE_SIZE / 8);
-        end();
-    }
+    ucp_access_t access = {region->id, region->secret, THEIRS,
+                           .address = (uintptr_t)region->address};
+    ucp_rts_t rts = {THEIRS, victim_sizes[SIZE_RELAYED], .flags = UCP_RTS_DEVICE_STAGEABLE,
+                     .key.transport = direct_for(shape)};
+    begin();
+    say(UCP_RECORD_PUT_RTS, &(ucp_put_rts_t){access, rts}, offsetof(ucp_put_rts_t, rts.key.bytes),
+        0);
+    carry_on(rts.length, true);
 
-    /* The worker is destroyed while the target has its buffers. */
+    begin();
+    SAY(UCP_RECORD_GET, 0, ucp_get_header_t, access, rts.length, true);
+    say_cts(shape, STAGED(.sender = UCP_MOVE_DEVICE_BUFFER));
+    step(STEP_PROGRESS);
+    carry_on(rts.length, false);
+
+    begin();
+    act(ACT_GET, shape, 0);
+    say(UCP_RECORD_GET_RTS, &(ucp_get_rts_t){OURS, rts}, offsetof(ucp_get_rts_t, rts.key.bytes), 0);
+    carry_on(rts.length, true);
+
+    /* The endpoint is closed, and then the worker destroyed, while the target has its buffers. */
     seed_number(current_setup | SETUP_DESTROY, 1);
-    act(ACT_GET, SIZE_RELAYED | ON_DEVICE, 0);
+    act(ACT_PUT, shape, 0);
+    say_cts(shape, STAGED(.sender = UCP_MOVE_DEVICE_BUFFER));
+    for (int i = 0; i < 3; i++)
+        step(STEP_PROGRESS);
+    act(ACT_CLOSE, 0, 1);
+    SAY(UCP_RECORD_BUFFER_DONE, 0, ucp_verdict_at_t, {OURS, UCS_ERR_UNREACHABLE}, 0);
     end();
 }
 
@@ -238,24 +267,24 @@ void seed_exchanges(uint8_t setup)
     seed_eager(SIZE_LONG);
     seed_eager(SIZE_MEDIUM | IN_PIECES);
 
-    seed_offer(SIZE_LONG, UCP_RTS_SMALL);
-    seed_offer(SIZE_LONG, UCP_RTS_PULLABLE);
-    seed_offer(SIZE_LONG, UCP_RTS_PUSHABLE);
-    seed_offer(SIZE_LONG | IN_PIECES, 0);
-    seed_offer(SIZE_OFFERED, direct);
-    seed_offer(SIZE_RELAYED, UCP_RTS_LENDS);
-    seed_invitation(SIZE_OFFERED, 100000, UCP_RELAY_NONE);
-    seed_invitation(SIZE_OFFERED | IN_PIECES, 0, UCP_RELAY_NONE);
-    seed_invitation(SIZE_RELAYED, 0, UCP_RELAY_RECEIVER_HOST);
+    seed_rts(SIZE_LONG, UCP_RTS_SMALL);
+    seed_rts(SIZE_LONG, UCP_RTS_PULLABLE);
+    seed_rts(SIZE_LONG, UCP_RTS_PUSHABLE);
+    seed_rts(SIZE_LONG | IN_PIECES, 0);
+    seed_rts(SIZE_OFFERED, direct);
+    seed_rts(SIZE_RELAYED, UCP_RTS_DEVICE_STAGEABLE);
+    seed_cts(SIZE_OFFERED, (ucp_plan_t){100000, .sender = UCP_MOVE_COPIER});
+    seed_cts(SIZE_OFFERED | IN_PIECES, UCP_PLAN_LINK);
+    seed_cts(SIZE_RELAYED, STAGED(.receiver = UCP_MOVE_HOST_BUFFER));
     if (victim.on_device) {
-        seed_offer(SIZE_OFFERED | ON_DEVICE, 0);
-        seed_offer(SIZE_OFFERED | ON_DEVICE, direct);
-        seed_offer(SIZE_RELAYED | ON_DEVICE, UCP_RTS_LENDS);
-        seed_offer(SIZE_RELAYED | ON_DEVICE, UCP_RTS_BORROWS);
-        seed_invitation(SIZE_OFFERED | ON_DEVICE, 0, UCP_RELAY_NONE);
-        seed_invitation(SIZE_RELAYED | ON_DEVICE, 0, UCP_RELAY_SENDER_HOST);
-        seed_invitation(SIZE_RELAYED | ON_DEVICE, 0, UCP_RELAY_SENDER_DEVICE);
-        seed_relayed_accesses();
+        seed_rts(SIZE_OFFERED | ON_DEVICE, 0);
+        seed_rts(SIZE_OFFERED | ON_DEVICE, direct);
+        seed_rts(SIZE_RELAYED | ON_DEVICE, UCP_RTS_DEVICE_STAGEABLE);
+        seed_rts(SIZE_RELAYED | ON_DEVICE, UCP_RTS_HOST_STAGEABLE);
+        seed_cts(SIZE_OFFERED | ON_DEVICE, UCP_PLAN_LINK);
+        seed_cts(SIZE_RELAYED | ON_DEVICE, STAGED(.sender = UCP_MOVE_HOST_BUFFER));
+        seed_cts(SIZE_RELAYED | ON_DEVICE, STAGED(.sender = UCP_MOVE_DEVICE_BUFFER));
+        seed_staged_accesses();
     }
 
     seed_withdrawals();

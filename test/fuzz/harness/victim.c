@@ -366,7 +366,7 @@ void victim_check_settled(void)
     for (unsigned i = 0; i < operation_count; i++)
         CHECK(!operations[i].pending);
     CHECK(!victim.ep || failures == 1);
-    CHECK(!victim.worker->bulk->count && !victim.worker->promised_bytes);
+    CHECK(!victim.worker->bulk->count && !victim.worker->budget.promised);
 }
 
 void victim_stop(void)

@@ -1,0 +1,53 @@
+/* Puts and gets at their origin, once the call has checked them. */
+#pragma once
+
+#include "ucp/rma/rkey.h"
+#include "ucp/transfer/transfer.h"
+
+/* A shorter copy of host memory is cheaper through the link than through the kernel. */
+#define UCP_DIRECT_HOST_MIN (8 * UCS_KIB)
+
+static inline ucp_protocol_t ucp_access_protocol(bool put)
+{
+    return put ? UCP_PROTOCOL_PUT : UCP_PROTOCOL_GET;
+}
+
+/* origin.c */
+
+/* Moves the data of a started request as one transfer. */
+void ucp_access_move(ucp_request_t *request, bool put);
+void ucp_get_rts_arrived(uct_link_t *link, const uct_arrival_t *record);
+
+/* A transfer that only waits for the target's DATA. */
+ucp_transfer_t *ucp_access_await_reply(ucp_request_t *request);
+
+/* list.c: accesses that arrive together become one transfer.
+ *
+ * The first after a progress call leaves at once, unless its caller says that more will follow.
+ * The others join their peer's open list, if they are for the same endpoint, key, direction and
+ * memory. The list is one operation of that endpoint's. It leaves when it is full, when one cannot
+ * join it, and at the next progress call. */
+
+/* Longer accesses gain nothing by a list. */
+#define UCP_LISTED_MAX UCS_MIB
+
+typedef struct ucp_list {
+    ucp_blocks_t blocks;
+    ucp_request_t *request;
+    const ucp_region_t *memh;
+    bool put;
+    size_t bytes_max;
+    unsigned member_count, capacity;
+    ucp_request_t **members; /* null where the application has freed one */
+} ucp_list_t;
+
+/* Whether an access should join a list. If not, the next will. */
+bool ucp_list_is_due(ucp_peer_t *peer, bool more_follow);
+
+/* Takes over a request of contiguous data, which began in that epoch and is in no queue. */
+void ucp_list_add(ucp_ep_t *ep, ucp_request_t *request, ucp_rkey_t *rkey, uint64_t address,
+                  uint32_t epoch, const ucp_region_t *memh, bool put);
+
+/* Sends the peer's open list, if it has one. */
+void ucp_list_send(ucp_peer_t *peer);
+unsigned ucp_lists_progress(ucp_worker_t *worker);

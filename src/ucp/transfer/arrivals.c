@@ -1,0 +1,183 @@
+/* What the other side of a transfer says: its chunks, its staging buffers, and its end. */
+#include "ucp/transfer/chunk.h"
+
+#include "ucs/sys/cpu.h"
+
+/* With this much on its way from one peer, none of it would stay in a core's own cache. */
+#define BULK_MIN (4 * UCS_MIB)
+
+enum {
+    STAGED_ARRIVALS_MAX = 8
+};
+
+static bool holds(const ucp_transfer_t *transfer, size_t offset, size_t length)
+{
+    return offset <= transfer->length && length <= transfer->length - offset;
+}
+
+/* DATA. */
+
+/* The transfer that some data is for, or null if it has ended or the data does not fit it. */
+static ucp_transfer_t *destination(ucp_peer_t *peer, const uct_arrival_t *record)
+{
+    const ucp_data_header_t *header = record->header;
+    ucp_transfer_t *transfer = ucp_transfer_find(peer, header->transfer);
+    peer->bulk->ring_copy.arrivals++;
+    if (!transfer || transfer->state == UCP_TRANSFER_FAILED ||
+        (!transfer->sending && transfer->plan.sender == UCP_MOVE_LINK &&
+         holds(transfer, header->offset, record->body_length)))
+        return transfer;
+    uct_link_violation(peer->link, "data that nobody asked for");
+    return NULL;
+}
+
+static void received(ucp_transfer_t *transfer, size_t length, ucs_status_t status)
+{
+    transfer->moved += length;
+    if (status != UCS_OK)
+        ucp_transfer_fail(transfer, status);
+    ucp_transfer_settle(transfer);
+}
+
+void ucp_data_arrived(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    const ucp_data_header_t *header = record->header;
+    ucp_transfer_t *transfer = destination(peer, record);
+    if (transfer)
+        received(transfer, record->body_length,
+                 transfer->state == UCP_TRANSFER_FAILED
+                     ? UCS_OK
+                     : ucp_data_unpack(&transfer->request->data, peer->worker, header->offset,
+                                       record->body, record->body_length));
+}
+
+static void received_in_place(ucp_peer_t *peer, ucs_status_t status)
+{
+    received(peer->inbound.target, peer->inbound.length, status);
+}
+
+static void received_in_staging(ucp_peer_t *peer, ucs_status_t status)
+{
+    ucp_chunk_resume(peer->inbound.target, status);
+}
+
+/* Without a chunk, the body is collected and then unpacked. */
+static void *place_in_staging(ucp_transfer_t *transfer, size_t offset, size_t length)
+{
+    ucp_chunk_t *chunk = transfer->chunk_count < STAGED_ARRIVALS_MAX && length <= UCT_STAGE_SIZE
+                             ? ucp_chunk_new(transfer, offset, length, UCP_MOVE_LINK)
+                             : NULL;
+    if (!chunk)
+        return NULL;
+    if (ucp_staging_get(chunk) != UCS_OK) {
+        ucp_chunk_free(chunk);
+        return NULL;
+    }
+    chunk->stage = UCP_CHUNK_STAGE_OUT;
+    chunk->holder = UCP_HOLDER_LINK;
+    transfer->peer->inbound = (ucp_inbound_t){received_in_staging, chunk, length};
+    return chunk->staging;
+}
+
+void *ucp_data_place(ucp_peer_t *peer, const uct_arrival_t *record)
+{
+    const ucp_data_header_t *header = record->header;
+    ucp_transfer_t *transfer = destination(peer, record);
+    if (!transfer || transfer->state == UCP_TRANSFER_FAILED)
+        return NULL;
+    const ucp_data_t *data = &transfer->request->data;
+    if (!ucp_data_is_plain(data))
+        return place_in_staging(transfer, header->offset, record->body_length);
+    peer->inbound = (ucp_inbound_t){received_in_place, transfer, record->body_length};
+    /* Not for a ring copy: the direct copies that follow would be slow, and lose their trial. */
+    peer->link->rx_in_bulk = transfer->plan.tier == UCP_TIER_LINK &&
+                             peer->bulk->accepted >= BULK_MIN && ucs_cpu_shares_slowly();
+    return (char *)data->buffer + header->offset;
+}
+
+/* Staging buffers. */
+
+void ucp_buffer_offered(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_buffer_offer_t offer;
+    if (!ucp_take_keyed(link, record, &offer, offsetof(ucp_buffer_offer_t, key),
+                        "a malformed staging buffer"))
+        return;
+    ucp_transfer_t *transfer = ucp_transfer_find(ucp_peer_of(link), offer.transfer);
+    if (!transfer)
+        return; /* the peer has been told of its end */
+    ucp_move_t move = transfer->sending ? transfer->plan.receiver : transfer->plan.sender;
+    if (transfer->plan.tier != UCP_TIER_STAGED || !move || !offer.length ||
+        !holds(transfer, offer.offset, offer.length)) {
+        uct_link_violation(link, "a staging buffer that nobody asked for");
+        return;
+    }
+    ucp_chunk_t *chunk = ucp_chunk_new(transfer, offer.offset, offer.length, move);
+    if (!chunk) {
+        ucp_peer_out_of_memory(transfer->peer, sizeof(*chunk));
+        return;
+    }
+    chunk->borrowed = true;
+    chunk->buffer.far = offer.far;
+    chunk->buffer.key = offer.key;
+    ucp_chunk_resume(chunk, UCS_OK);
+}
+
+void ucp_buffer_returned(uct_link_t *link, const uct_arrival_t *record)
+{
+    const ucp_verdict_at_t *header = record->header;
+    ucp_transfer_t *transfer = ucp_transfer_find(ucp_peer_of(link), header->verdict.subject);
+    if (!transfer)
+        return;
+    ucs_status_t status = ucp_verdict_status(&header->verdict);
+    transfer->peer->bulk->staging.unmappable |= status == UCS_ERR_SHMEM_SEGMENT;
+    ucs_list_for_each (ucp_chunk_t, chunk, &transfer->chunks, node) {
+        if (chunk->holder == UCP_HOLDER_PEER && chunk->offset == header->offset) {
+            ucp_chunk_resume(chunk, status);
+            return;
+        }
+    }
+}
+
+/* FIN and END. */
+
+void ucp_fin_arrived(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    const ucp_fin_t *fin = record->header;
+    ucp_transfer_t *transfer = ucp_transfer_find(peer, fin->transfer);
+    uint64_t confirm_to = record->header_length >= sizeof(*fin) ? fin->confirm_to : 0;
+    if (confirm_to && transfer && transfer->sending && transfer->state != UCP_TRANSFER_FAILED)
+        ucp_chunk_send_fin(transfer, &(ucp_fin_t){.transfer = confirm_to}, sizeof(*fin));
+    else if (confirm_to)
+        ucp_peer_tell_verdict(peer, UCP_RECORD_END, confirm_to, UCS_ERR_CONNECTION_RESET);
+    if (!transfer)
+        return;
+
+    if (transfer->sending && !transfer->far_id) /* no CTS has said how much is wanted */
+        transfer->length = ucs_min(transfer->length, fin->length);
+    if (transfer->state == UCP_TRANSFER_CONFIRMING)
+        transfer->state = UCP_TRANSFER_MOVING;
+    received(transfer, transfer->plan.tier == UCP_TIER_LINK ? 0 : fin->bytes, UCS_OK);
+}
+
+void ucp_end_arrived(uct_link_t *link, const uct_arrival_t *record)
+{
+    const ucp_verdict_t *verdict = record->header;
+    ucp_transfer_t *transfer = ucp_transfer_find(ucp_peer_of(link), verdict->subject);
+    if (!transfer)
+        return;
+    ucs_status_t status = ucp_verdict_status(verdict);
+    bool unanswered = transfer->sending && !transfer->far_id && !transfer->plan.sender;
+    transfer->far_id = 0;
+    transfer->peer_may_write = false;
+    if (status == UCS_OK && unanswered)
+        transfer->length = 0; /* the receiver wants none of it */
+    else
+        ucp_transfer_fail(transfer, status ?: UCS_ERR_IO_ERROR);
+    /* However a put moves, it is for the flush to tell that the target refused it. */
+    if (transfer->protocol == UCP_PROTOCOL_PUT && transfer->status == UCS_ERR_INVALID_ADDR)
+        transfer->status = UCS_OK;
+    ucp_transfer_settle(transfer);
+}

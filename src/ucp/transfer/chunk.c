@@ -1,0 +1,341 @@
+#include "ucp/transfer/chunk.h"
+
+#include <stdlib.h>
+
+/* A device copy this short is over before an asynchronous one would have been set up. */
+#define ASYNCHRONOUS_MIN (16 * UCS_KIB)
+
+/* Buffers with the peer: enough to keep it busy while we copy one ourselves, which is slower. */
+enum {
+    BACKLOG = 6
+};
+
+ucp_chunk_t *ucp_chunk_new(ucp_transfer_t *transfer, size_t offset, size_t length, ucp_move_t move)
+{
+    ucp_chunk_t *chunk = ucs_pool_get(&transfer->peer->worker->bulk->chunks);
+    if (unlikely(!chunk))
+        return NULL;
+    memset(chunk, 0, offsetof(ucp_chunk_t, copy.uct));
+    chunk->transfer = transfer;
+    chunk->offset = offset;
+    chunk->length = length;
+    chunk->move = move;
+    ucs_list_append(&transfer->chunks, &chunk->node);
+    transfer->chunk_count++;
+    return chunk;
+}
+
+static ucs_status_t hand_to(ucp_chunk_t *chunk, ucp_chunk_holder_t holder)
+{
+    chunk->transfer->peer->bulk->staging.backlog +=
+        (holder == UCP_HOLDER_PEER) - (chunk->holder == UCP_HOLDER_PEER);
+    chunk->holder = holder;
+    return UCS_INPROGRESS;
+}
+
+void ucp_chunk_free(ucp_chunk_t *chunk)
+{
+    hand_to(chunk, UCP_HOLDER_COPY);
+    if (chunk->staging)
+        ucp_staging_put(chunk);
+    if (unlikely(chunk->long_header || chunk->copy.list)) {
+        free(chunk->long_header);
+        free(chunk->copy.list);
+    }
+    ucs_list_unlink(&chunk->node);
+    chunk->transfer->chunk_count--;
+    ucs_pool_put(&chunk->transfer->peer->worker->bulk->chunks, chunk);
+}
+
+/* Copying. */
+
+static void copied(uct_copy_t *copy, ucs_status_t status)
+{
+    ucp_chunk_resume(container_of(copy, ucp_chunk_t, copy.uct), status);
+}
+
+/* With a key by the transport's copier, and without one by its staging. */
+static ucs_status_t start_copy(ucp_chunk_t *chunk, ucp_data_t *data, size_t offset,
+                               uct_iface_t *iface, const uct_key_t *key, uint64_t far)
+{
+    const ucp_transfer_t *transfer = chunk->transfer;
+    ucp_worker_t *worker = transfer->peer->worker;
+    uct_copy_t *copy = &chunk->copy.uct;
+    *copy = (uct_copy_t){.length = chunk->length,
+                         .outbound = transfer->sending,
+                         .done = ucp_data_is_guarded(data) ? NULL : copied};
+    ucs_status_t status = ucp_data_list(data, offset, far, &chunk->copy);
+    if (status != UCS_OK || (status = ucp_data_enter(data, worker, NULL)) != UCS_OK)
+        return status;
+    status = key ? iface->ops.copier.copy(iface, transfer->peer->link, key, copy)
+                 : iface->ops.memory.stage(iface, copy);
+    ucp_data_leave(data, worker);
+    return status;
+}
+
+/* Chunks must reach the link in order. So all of a transfer's are waited for, or none, and those of
+ * an IOV are, as its entries may be on several devices. */
+static bool stages_by_waiting(const ucp_chunk_t *chunk, const ucp_data_t *data)
+{
+    return chunk->move == UCP_MOVE_LINK &&
+           (data->memory == UCS_MEMORY_TYPE_HOST || data->layout == UCP_DATATYPE_IOV ||
+            chunk->transfer->length <= ASYNCHRONOUS_MIN);
+}
+
+static ucs_status_t stage(ucp_chunk_t *chunk)
+{
+    ucp_transfer_t *transfer = chunk->transfer;
+    ucp_data_t *data = &transfer->request->data;
+    ucp_worker_t *worker = transfer->peer->worker;
+    if (!stages_by_waiting(chunk, data))
+        return start_copy(chunk, data, chunk->offset,
+                          chunk->pool ?: ucp_staging_host_pool(transfer), NULL,
+                          (uintptr_t)chunk->staging);
+    if (!transfer->sending)
+        return ucp_data_unpack(data, worker, chunk->offset, chunk->staging, chunk->length);
+    ucs_status_t status =
+        ucp_data_pack(data, worker, chunk->offset, chunk->staging, &chunk->length);
+    transfer->next = chunk->offset + chunk->length; /* a generic datatype may have given less */
+    return status;
+}
+
+/* Moving. */
+
+static bool key_is_good(ucp_transfer_t *transfer)
+{
+    ucs_status_t status = transfer->kind->check_key(transfer);
+    if (unlikely(status != UCS_OK)) {
+        transfer->peer_may_write = false; /* it has let go of its buffer, and of ours */
+        ucp_transfer_fail(transfer, status);
+    }
+    return status == UCS_OK;
+}
+
+static ucs_status_t move_by_copier(ucp_chunk_t *chunk)
+{
+    ucp_transfer_t *transfer = chunk->transfer;
+    if (!key_is_good(transfer))
+        return transfer->status;
+    uint64_t far = transfer->far_address + chunk->offset;
+    if (chunk->staging) {
+        ucp_data_t staged = ucp_data_of_host(chunk->staging, chunk->length);
+        return start_copy(chunk, &staged, 0, ucp_peer_direct(transfer->peer, UCS_MEMORY_TYPE_HOST),
+                          &transfer->far_key, far);
+    }
+    if (!ucp_peer_is_in_reach(transfer->peer, transfer->copier))
+        return UCS_ERR_UNREACHABLE;
+    ucp_data_t *data = &transfer->request->data;
+    ucp_trace(transfer->request, "copies %zu bytes directly, by %s", chunk->length,
+              uct_transports[transfer->copier->id]->name);
+    return start_copy(chunk, data, chunk->offset, transfer->copier, &transfer->far_key,
+                      data->layout == UCP_DATA_BLOCKS ? UCP_FAR_OF_BLOCKS : far);
+}
+
+static void sent(uct_record_t *record, ucs_status_t status)
+{
+    ucp_chunk_resume(container_of(record, ucp_chunk_t, record), status);
+}
+
+static ucs_status_t write_record(ucp_chunk_t *chunk, unsigned hints)
+{
+    uct_record_t *record = &chunk->record;
+    uct_link_t *link = chunk->transfer->peer->link;
+    chunk->transfer->wrote = true;
+    if (uct_link_try(link, record->id | hints, record->header, record->header_length, record->body,
+                     record->body_length))
+        return UCS_OK;
+    record->sent = sent;
+    uct_link_post(link, record);
+    return hand_to(chunk, UCP_HOLDER_LINK);
+}
+
+ucs_status_t ucp_chunk_label_data(ucp_chunk_t *chunk)
+{
+    chunk->header.data = (ucp_data_header_t){chunk->transfer->far_id, chunk->offset};
+    chunk->record.id = UCP_RECORD_DATA;
+    chunk->record.header_length = sizeof(chunk->header.data);
+    return UCS_OK;
+}
+
+static ucs_status_t move_by_link(ucp_chunk_t *chunk)
+{
+    const ucp_transfer_t *transfer = chunk->transfer;
+    chunk->record = (uct_record_t){
+        .header = &chunk->header,
+        .body = chunk->staging ?: (char *)transfer->request->data.buffer + chunk->offset,
+        .body_length = chunk->length};
+    ucs_status_t status = transfer->kind->label(chunk);
+    return status == UCS_OK ? write_record(chunk, UCT_RECORD_URGENT) : status;
+}
+
+void ucp_chunk_send_fin(ucp_transfer_t *transfer, const ucp_fin_t *fin, size_t length)
+{
+    ucp_chunk_t *chunk = ucp_chunk_new(transfer, transfer->length, 0, UCP_MOVE_LINK);
+    if (unlikely(!chunk)) {
+        ucp_transfer_fail(transfer, UCS_ERR_NO_MEMORY);
+        return;
+    }
+    chunk->stage = UCP_CHUNK_DONE;
+    chunk->header.fin = *fin;
+    chunk->record =
+        (uct_record_t){.id = UCP_RECORD_FIN, .header_length = length, .header = &chunk->header};
+    if (write_record(chunk, UCT_RECORD_URGENT | UCT_RECORD_LAST_WORD) == UCS_OK)
+        ucp_chunk_free(chunk);
+}
+
+/* When the peer has plenty of buffers, we copy one ourselves. That takes a while, so the engine
+ * does it one at a time, and looks in between for buffers that have come back. */
+static ucs_status_t move_by_peer(ucp_chunk_t *chunk)
+{
+    ucp_transfer_t *transfer = chunk->transfer;
+    if (transfer->far_address && transfer->peer->bulk->staging.backlog >= BACKLOG) {
+        chunk->stage = UCP_CHUNK_MOVE;
+        ucp_transfer_schedule(transfer);
+        return hand_to(chunk, UCP_HOLDER_ENGINE);
+    }
+    ucp_buffer_offer_t offer = {transfer->far_id, chunk->offset, chunk->length, chunk->buffer.far,
+                                chunk->buffer.key};
+    ucp_peer_tell(transfer->peer, UCP_RECORD_BUFFER, &offer,
+                  offsetof(ucp_buffer_offer_t, key) + ucp_key_size(&offer.key));
+    return hand_to(chunk, UCP_HOLDER_PEER);
+}
+
+bool ucp_chunk_help_peer(ucp_chunk_t *chunk)
+{
+    bool helps = chunk->transfer->peer->bulk->staging.backlog >= BACKLOG;
+    if (helps)
+        chunk->move = UCP_MOVE_COPIER;
+    hand_to(chunk, UCP_HOLDER_COPY);
+    ucp_chunk_advance(chunk, UCS_OK);
+    return helps;
+}
+
+static ucs_status_t move_borrowed(ucp_chunk_t *chunk)
+{
+    if (chunk->move == UCP_MOVE_HOST_BUFFER)
+        return ucp_staging_copy_borrowed(chunk);
+    const ucp_transfer_t *transfer = chunk->transfer;
+    ucp_data_t *data = &transfer->request->data;
+    uct_segment_t first = ucp_data_piece(data, chunk->offset, chunk->length);
+    uct_iface_t *copier = transfer->copier;
+    if (ucp_peer_who_copies(transfer->peer, copier, &chunk->buffer.key, first) == UCT_COPIER_NONE)
+        return UCS_ERR_UNREACHABLE;
+    return start_copy(chunk, data, chunk->offset, copier, &chunk->buffer.key, chunk->buffer.far);
+}
+
+static ucs_status_t move(ucp_chunk_t *chunk)
+{
+    if (chunk->borrowed)
+        return move_borrowed(chunk);
+    if (chunk->move == UCP_MOVE_COPIER)
+        return move_by_copier(chunk);
+    return chunk->move == UCP_MOVE_LINK ? move_by_link(chunk) : move_by_peer(chunk);
+}
+
+/* Ending. */
+
+static void book(const ucp_chunk_t *chunk)
+{
+    ucp_transfer_t *transfer = chunk->transfer;
+    transfer->moved += chunk->length;
+    if (chunk->move != UCP_MOVE_LINK)
+        transfer->unreported += chunk->length;
+    else if (transfer->sending)
+        transfer->trial.ring_bytes += chunk->length;
+    transfer->own += chunk->length;
+}
+
+static void end(ucp_chunk_t *chunk, ucs_status_t status)
+{
+    ucp_transfer_t *transfer = chunk->transfer;
+    bool good = status == UCS_OK && chunk->stage == UCP_CHUNK_DONE;
+    bool has_next_plan = chunk->move != UCP_MOVE_LINK, borrowed = chunk->borrowed;
+    if (borrowed)
+        ucp_peer_tell(transfer->peer, UCP_RECORD_BUFFER_DONE,
+                      &(ucp_verdict_at_t){{transfer->far_id, good ? UCS_OK : status ?: UCS_ERR_CANCELED}, chunk->offset},
+                      sizeof(ucp_verdict_at_t));
+    else if (transfer->state == UCP_TRANSFER_FAILED)
+        transfer->moved += chunk->length; /* it waits for no more than the others */
+    else if (transfer->state == UCP_TRANSFER_REPLANNED)
+        status = UCS_OK;
+    else if (good)
+        book(chunk);
+    else
+        transfer->next = ucs_min(transfer->next, chunk->offset);
+    ucp_chunk_free(chunk);
+
+    if (likely(status == UCS_OK) || borrowed)
+        return;
+    if (has_next_plan)
+        ucp_transfer_refuse(transfer, status);
+    else
+        ucp_transfer_fail(transfer, status);
+}
+
+/* Only the sender stages in, and only the receiver out. */
+static bool skips_stage(const ucp_chunk_t *chunk)
+{
+    bool sending = chunk->transfer->sending;
+    return (chunk->stage == UCP_CHUNK_STAGE_IN && !(chunk->staging && sending)) ||
+           (chunk->stage == UCP_CHUNK_STAGE_OUT && !(chunk->staging && !sending));
+}
+
+void ucp_chunk_advance(ucp_chunk_t *chunk, ucs_status_t status)
+{
+    ucp_transfer_t *transfer = chunk->transfer;
+    while (status != UCS_INPROGRESS) {
+        /* What was read while its owner let go of it may be anything. */
+        if (chunk->move == UCP_MOVE_COPIER && chunk->stage == UCP_CHUNK_STAGE_OUT &&
+            transfer->state == UCP_TRANSFER_MOVING)
+            key_is_good(transfer);
+        chunk->stage += skips_stage(chunk);
+        if (status != UCS_OK || chunk->stage == UCP_CHUNK_DONE ||
+            transfer->state != UCP_TRANSFER_MOVING) {
+            end(chunk, status);
+            return;
+        }
+        status = chunk->stage++ == UCP_CHUNK_MOVE ? move(chunk) : stage(chunk);
+    }
+}
+
+void ucp_chunk_resume(ucp_chunk_t *chunk, ucs_status_t status)
+{
+    ucp_transfer_t *transfer = chunk->transfer;
+    hand_to(chunk, UCP_HOLDER_COPY);
+    ucp_chunk_advance(chunk, status);
+    if (transfer->state == UCP_TRANSFER_MOVING && ucp_transfer_move(transfer) &&
+        transfer->next < transfer->length)
+        ucp_transfer_schedule(transfer);
+    ucp_transfer_settle(transfer);
+}
+
+/* A peer that only reads a buffer, and will not believe it, does no harm to its next user. But a
+ * put's target applies each chunk at once. */
+static bool may_recall_from_peer(const ucp_transfer_t *transfer)
+{
+    return transfer->peer->status != UCS_OK || !transfer->far_id ||
+           (transfer->sending && transfer->state == UCP_TRANSFER_FAILED &&
+            transfer->protocol != UCP_PROTOCOL_PUT);
+}
+
+void ucp_chunks_recall(ucp_transfer_t *transfer)
+{
+    ucp_peer_t *peer = transfer->peer;
+    /* A target that we have given up waiting for may still wake up, and read its buffers. */
+    bool forfeits = transfer->protocol == UCP_PROTOCOL_PUT && peer->worker->closing &&
+                    peer->status == UCS_ERR_CANCELED;
+    ucs_list_for_each (ucp_chunk_t, chunk, &transfer->chunks, node) {
+        if (chunk->holder == UCP_HOLDER_COPY ||
+            (chunk->holder == UCP_HOLDER_PEER && !may_recall_from_peer(transfer)) ||
+            (chunk->holder == UCP_HOLDER_LINK && transfer->state != UCP_TRANSFER_FAILED))
+            continue;
+        if (chunk->holder == UCP_HOLDER_LINK && transfer->sending)
+            uct_link_withdraw(peer->link, &chunk->record);
+        else if (chunk->holder == UCP_HOLDER_LINK)
+            ucp_peer_drop_inbound(peer, chunk);
+        else if (chunk->holder == UCP_HOLDER_PEER && forfeits)
+            chunk->staging = NULL;
+        transfer->next = ucs_min(transfer->next, chunk->offset);
+        ucp_chunk_free(chunk);
+    }
+}

@@ -1,0 +1,199 @@
+/* Which transfer runs, and which chunks it begins. */
+#include "ucp/transfer/chunk.h"
+
+#include <inttypes.h>
+
+/* Staging buffers that nobody has returned for this long are with a peer that is busy elsewhere. */
+#define BUFFER_PATIENCE UCS_SECOND
+
+/* What the CPU packs at a time, which stays in its cache. */
+#define PACKED_CHUNK (64 * UCS_KIB)
+
+/* How many chunks a transfer has in flight. */
+static const unsigned windows[] = {[UCP_MOVE_COPIER] = 1,
+                                   [UCP_MOVE_HOST_BUFFER] = 12,
+                                   [UCP_MOVE_DEVICE_BUFFER] = 12,
+                                   [UCP_MOVE_LINK] = 4};
+
+static void enqueue(ucs_list_t *before, ucp_transfer_t *transfer)
+{
+    ucp_worker_t *worker = transfer->peer->worker;
+    ucs_list_append(before, &transfer->node);
+    ucp_poller_start(worker, &worker->bulk->poller);
+}
+
+void ucp_transfer_schedule(ucp_transfer_t *transfer)
+{
+    ucs_list_unlink(&transfer->node);
+    enqueue(&transfer->peer->worker->bulk->runnable, transfer);
+}
+
+void ucp_transfer_stand_by(ucp_transfer_t *transfer, uint64_t delay)
+{
+    ucs_list_t *queue = &transfer->peer->worker->bulk->standing_by, *later = queue;
+    ucs_list_unlink(&transfer->node);
+    transfer->deadline = ucs_after(delay);
+    while (later->prev != queue &&
+           container_of(later->prev, ucp_transfer_t, node)->deadline > transfer->deadline)
+        later = later->prev;
+    enqueue(later, transfer);
+}
+
+void ucp_transfers_wake_for_buffer(ucp_worker_t *worker)
+{
+    ucs_list_for_each (ucp_transfer_t, transfer, &worker->bulk->standing_by, node) {
+        if (transfer->plan.tier == UCP_TIER_STAGED) {
+            ucp_transfer_schedule(transfer);
+            return;
+        }
+    }
+}
+
+/* The pools are shared by all transfers, so one that finds none free waits its turn. */
+static void do_without_buffer(ucp_transfer_t *transfer, ucs_status_t status)
+{
+    ucp_peer_t *peer = transfer->peer;
+    if (transfer->plan.tier != UCP_TIER_STAGED) {
+        ucp_transfer_fail(transfer, status);
+    } else if (status == UCS_ERR_BUSY &&
+               ucs_now() - peer->worker->bulk->buffer_found_at < BUFFER_PATIENCE) {
+        ucp_transfer_stand_by(transfer, UCP_STAND_BY_TIME);
+    } else if (!transfer->chunk_count) {
+        if (status == UCS_ERR_BUSY && !peer->bulk->staging.crowded_out)
+            ucs_diag("a peer that makes no progress holds the staging buffers, so GPU data for "
+                     "worker %016" PRIx64 " goes through the link",
+                     peer->id);
+        peer->bulk->staging.crowded_out |= status == UCS_ERR_BUSY;
+        ucp_transfer_refuse(transfer, status);
+    }
+}
+
+/* A staging pool may shorten it. */
+static size_t chunk_size(const ucp_transfer_t *transfer)
+{
+    const ucp_data_t *data = &transfer->request->data;
+    if (transfer->plan.tier != UCP_TIER_LINK)
+        return transfer->plan.tier == UCP_TIER_DIRECT ? transfer->plan.chunk : SIZE_MAX;
+    if (data->memory == UCS_MEMORY_TYPE_HOST)
+        return ucp_data_is_plain(data) ? UCT_STAGE_SIZE : PACKED_CHUNK;
+    /* A few chunks, so that the device and the link work at once. */
+    return ucs_min(ucs_max(transfer->length / 4, PACKED_CHUNK), UCT_STAGE_SIZE);
+}
+
+/* Returns its length, or zero if it could not begin. */
+static size_t begin_chunk(ucp_transfer_t *transfer)
+{
+    ucp_chunk_t *chunk = ucp_chunk_new(transfer, transfer->next, 0, ucp_transfer_move(transfer));
+    if (unlikely(!chunk)) {
+        ucp_transfer_fail(transfer, UCS_ERR_NO_MEMORY);
+        return 0;
+    }
+    if (ucp_transfer_is_shared(transfer))
+        chunk->offset = transfer->next = ucp_claim_chunk(transfer);
+    chunk->length = ucs_min(chunk_size(transfer), transfer->length - chunk->offset);
+    ucs_status_t status = chunk->length ? ucp_staging_get(chunk) : UCS_OK;
+    size_t length = chunk->length;
+    if (unlikely(status != UCS_OK || !length)) {
+        ucp_chunk_free(chunk);
+        if (status != UCS_OK)
+            do_without_buffer(transfer, status);
+        return 0;
+    }
+    if (transfer->plan.tier == UCP_TIER_STAGED)
+        transfer->peer->worker->bulk->buffer_found_at = ucs_now();
+    transfer->next += length;
+    ucp_chunk_advance(chunk, UCS_OK);
+    if (transfer->credit && transfer->state == UCP_TRANSFER_MOVING)
+        ucp_credit_spend(transfer->credit, length, transfer->peer->link, UCP_RECORD_STREAM_ASK,
+                         ucp_ep_far_channel(transfer->request->ep));
+    return length;
+}
+
+static bool may_begin_chunk(const ucp_transfer_t *transfer)
+{
+    return transfer->state == UCP_TRANSFER_MOVING && transfer->next < transfer->length &&
+           transfer->moved < transfer->length &&
+           transfer->chunk_count < windows[ucp_transfer_move(transfer)] &&
+           (!transfer->credit || ucp_request_has_credit(transfer->request, transfer->credit));
+}
+
+static size_t begin_chunks(ucp_transfer_t *transfer)
+{
+    bool on_host = transfer->request->data.memory == UCS_MEMORY_TYPE_HOST;
+    size_t work = 0;
+    while (may_begin_chunk(transfer)) {
+        bool by_ring = ucp_transfer_move(transfer) == UCP_MOVE_LINK && transfer->trial.by_ring;
+        if (work >= UCP_BYTES_PER_STEP || (by_ring && !ucp_ring_copy_admits(transfer))) {
+            ucp_transfer_schedule(transfer);
+            /* Our application may not call progress again soon. */
+            if (transfer->sending)
+                ucp_transfer_report(transfer);
+            break;
+        }
+        size_t length = begin_chunk(transfer);
+        if (!length)
+            break;
+        work += on_host ? length : UCS_KIB;
+    }
+    return work;
+}
+
+/* Returns whether it copied one. */
+static bool help_peer(ucp_transfer_t *transfer)
+{
+    ucs_list_for_each (ucp_chunk_t, chunk, &transfer->chunks, node) {
+        if (chunk->holder == UCP_HOLDER_ENGINE && ucp_chunk_help_peer(chunk)) {
+            if (transfer->state == UCP_TRANSFER_MOVING)
+                ucp_transfer_schedule(transfer);
+            return true;
+        }
+    }
+    return false;
+}
+
+size_t ucp_transfer_run(ucp_transfer_t *transfer)
+{
+    ucs_list_remove(&transfer->node);
+    uint64_t patience = !transfer->sending && transfer->plan.sender == UCP_MOVE_LINK
+                            ? ucp_ring_copy_patience(transfer, false)
+                            : 0;
+    if (patience) {
+        ucp_transfer_stand_by(transfer, patience);
+        return 0;
+    }
+    uint64_t start = transfer->trial.timed ? ucs_now() : 0;
+    size_t work = begin_chunks(transfer);
+    if (start && work)
+        transfer->trial.busy_ns += ucs_now() - start;
+    if (transfer->plan.tier == UCP_TIER_STAGED) {
+        if (work)
+            ucp_transfers_wake_for_buffer(transfer->peer->worker);
+        if (help_peer(transfer))
+            work = UCP_BYTES_PER_STEP;
+    }
+    ucp_transfer_settle(transfer);
+    return work;
+}
+
+unsigned ucp_transfers_progress(ucp_worker_t *worker)
+{
+    ucp_transfer_worker_t *bulk = worker->bulk;
+    uint64_t now = ucs_list_empty(&bulk->standing_by) ? 0 : ucs_now();
+    ucs_list_for_each (ucp_transfer_t, transfer, &bulk->standing_by, node) {
+        if (transfer->deadline > now)
+            break;
+        ucp_transfer_schedule(transfer);
+    }
+
+    /* Each runs once: one that is scheduled again goes behind this mark. */
+    ucs_list_t mark;
+    ucs_list_append(&bulk->runnable, &mark);
+    unsigned count = 0;
+    for (size_t work = 0; work < UCP_BYTES_PER_STEP && bulk->runnable.next != &mark; count++)
+        work += ucp_transfer_run(ucs_list_first(&bulk->runnable, ucp_transfer_t, node));
+    ucs_list_unlink(&mark);
+
+    if (!bulk->poller.is_busy(worker))
+        ucs_list_remove(&bulk->poller.node);
+    return count;
+}
