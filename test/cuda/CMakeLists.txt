@@ -6,7 +6,7 @@ if(NOT TARGET weft_cuda)
 endif()
 
 add_executable(weft_cuda_tests cache.c capture.c closing.c direct.c exposure.c guest.c keys.c
-                               peer.c rig.c spy.c staging.c stand_in.c topology.c)
+                               lists.c peer.c rig.c spy.c staging.c stand_in.c topology.c)
 target_include_directories(weft_cuda_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(weft_cuda_tests PRIVATE ucp CUDA::cuda_driver PkgConfig::Criterion
                                               Threads::Threads ${CMAKE_DL_LIBS})

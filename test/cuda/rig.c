@@ -131,6 +131,15 @@ uct_copy_t *job_prepare(job_t *job, CUdeviceptr local, uint64_t far, size_t leng
     return &job->copy;
 }
 
+uct_copy_t *job_prepare_list(job_t *job, const uct_segment_t *segments, size_t count, bool outbound)
+{
+    *job = (job_t){.copy = {segments, count, .outbound = outbound, .done = record_result},
+                   .status = UCS_INPROGRESS};
+    while (count--)
+        job->copy.length += segments[count].length;
+    return &job->copy;
+}
+
 uint8_t *pattern(size_t size, unsigned seed)
 {
     uint8_t *bytes = calloc(size, 1);
@@ -186,6 +195,12 @@ buffer_t allocate_with_key(size_t size, unsigned seed)
 
 CUdeviceptr allocate_pieces(size_t size, CUmemAllocationHandleType exported_as)
 {
+    return allocate_in_pieces_of(size, size / 2, exported_as);
+}
+
+CUdeviceptr allocate_in_pieces_of(size_t size, size_t piece_size,
+                                  CUmemAllocationHandleType exported_as)
+{
     CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                       .requestedHandleTypes = exported_as,
                                       .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
@@ -197,10 +212,10 @@ CUdeviceptr allocate_pieces(size_t size, CUmemAllocationHandleType exported_as)
     CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUdeviceptr address;
     CU(cuMemAddressReserve(&address, size, 0, 0, 0));
-    for (size_t offset = 0; offset < size; offset += size / 2) {
+    for (size_t offset = 0; offset < size; offset += piece_size) {
         CUmemGenericAllocationHandle piece;
-        CU(cuMemCreate(&piece, size / 2, &properties, 0));
-        CU(cuMemMap(address + offset, size / 2, 0, piece, 0));
+        CU(cuMemCreate(&piece, piece_size, &properties, 0));
+        CU(cuMemMap(address + offset, piece_size, 0, piece, 0));
         CU(cuMemRelease(piece));
     }
     CU(cuMemSetAccess(address, size, &access, 1));

@@ -58,6 +58,8 @@ void rig_progress(rig_t *rig);
 void rig_finish(rig_t *rig, job_t *jobs, size_t count);
 
 uct_copy_t *job_prepare(job_t *job, CUdeviceptr local, uint64_t far, size_t length, bool outbound);
+uct_copy_t *job_prepare_list(job_t *job, const uct_segment_t *segments, size_t count,
+                             bool outbound);
 
 /* Seed zero gives zeros. Other patterns differ by seed and by position. */
 uint8_t *pattern(size_t size, unsigned seed);
@@ -73,6 +75,8 @@ buffer_t allocate_with_key(size_t size, unsigned seed);
 
 /* Two pieces from cuMemCreate, of half the size each. */
 CUdeviceptr allocate_pieces(size_t size, CUmemAllocationHandleType exported_as);
+CUdeviceptr allocate_in_pieces_of(size_t size, size_t piece_size,
+                                  CUmemAllocationHandleType exported_as);
 CUdeviceptr allocate_virtual(size_t size); /* they cannot be exported */
 
 /* Stops a stream, as a long kernel would, until the gate is opened. */

@@ -51,6 +51,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_size,
                         CUstream stream, void **arguments, void **extra)
 {
+    if (spy.refuse_kernels)
+        return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    if (atomic_exchange(&spy.gate_next_kernel, false))
+        gate_close(stream);
     return count(&spy.kernels,
                  REAL(cuLaunchKernel)(function, grid_x, grid_y, grid_z, block_x, block_y, block_z,
                                       shared_size, stream, arguments, extra));
@@ -60,8 +64,9 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t length, CUst
 {
     if (atomic_exchange(&spy.gate_next_copy, false))
         gate_close(stream);
-    return spy.refuse_copies ? CUDA_ERROR_INVALID_VALUE
-                             : REAL(cuMemcpyDtoDAsync)(to, from, length, stream);
+    return spy.refuse_copies
+               ? CUDA_ERROR_INVALID_VALUE
+               : count(&spy.copies, REAL(cuMemcpyDtoDAsync)(to, from, length, stream));
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)

@@ -12,7 +12,8 @@
 enum {
     GATHER_MAX = 128,
     ROOM_MIN = UCT_CUDA_RING_PIECES / 4, /* with less, the GPU has work enough for now */
-    BLOCKS_MAX = 32,                     /* the other multiprocessors are the application's */
+    LIST_BLOCKS = 32,                    /* the other multiprocessors are the application's */
+    MESSAGE_BLOCKS = 1024, /* gathered messages take the whole GPU, as each would by the driver */
     THREADS_MAX = 512,
     BYTES_PER_THREAD = 64
 };
@@ -95,6 +96,7 @@ static int32_t room_in_ring(const uct_cuda_stream_t *stream)
 /* The pieces for one kernel. */
 typedef struct {
     uint32_t count, room;
+    bool has_list;
     size_t bytes;
     uct_cuda_cursor_t cursor;
 } listing_t;
@@ -103,6 +105,7 @@ typedef struct {
 static bool list_pieces(uct_cuda_stream_t *stream, const uct_copy_t *copy, listing_t *listing)
 {
     listing_t now = *listing;
+    now.has_list |= copy->count > 1;
     uint64_t shift = copy->scratch[UCT_CUDA_SHIFT];
     while (now.cursor.segment < copy->count && now.count < now.room) {
         const uct_segment_t *segment = &copy->segments[now.cursor.segment];
@@ -120,15 +123,16 @@ static bool list_pieces(uct_cuda_stream_t *stream, const uct_copy_t *copy, listi
     return whole;
 }
 
-static CUresult launch_kernel(const uct_cuda_stream_t *stream, uint32_t count, size_t bytes)
+static CUresult launch_kernel(const uct_cuda_stream_t *stream, const listing_t *listing)
 {
+    uint32_t count = listing->count, blocks_max = listing->has_list ? LIST_BLOCKS : MESSAGE_BLOCKS;
     uct_cuda_run_t run = {stream->pinned.device + offsetof(uct_cuda_board_t, ring), stream->issued,
-                          count, ucs_min((count - 1) / BLOCKS_MAX + 1, UCT_CUDA_SHARE_MAX),
+                          count, ucs_min((count - 1) / blocks_max + 1, UCT_CUDA_SHARE_MAX),
                           UCT_CUDA_TEAM_MIN};
     /* A team is as large as the mean piece can use. */
-    while (run.team < THREADS_MAX && (size_t)run.team * BYTES_PER_THREAD * count < bytes)
+    while (run.team < THREADS_MAX && (size_t)run.team * BYTES_PER_THREAD * count < listing->bytes)
         run.team *= 2;
-    unsigned blocks = ucs_min((count - 1) / run.share + 1, BLOCKS_MAX);
+    unsigned blocks = ucs_min((count - 1) / run.share + 1, blocks_max);
     return cuLaunchKernel(stream->kernel, blocks, 1, 1, ucs_min(run.team * run.share, THREADS_MAX),
                           1, 1, 0, stream->handle, (void *[]){&run}, NULL);
 }
@@ -141,7 +145,7 @@ static bool start_by_kernel(uct_cuda_stream_t *stream)
     for (const uct_copy_t *copy = for_kernel(stream, stream->queued.next);
          copy && list_pieces(stream, copy, &listing); copy = for_kernel(stream, copy->node.next))
         whole++;
-    if (launch_kernel(stream, listing.count, listing.bytes))
+    if (launch_kernel(stream, &listing))
         return false;
     stream->cursor = listing.cursor;
     while (whole--)

@@ -1,5 +1,6 @@
 #include "uct/cuda/context.h"
 
+#include "uct/cuda/allocation.h"
 #include "uct/cuda/kernel.h"
 #include "uct/cuda/memops.h"
 
@@ -9,6 +10,12 @@ typedef struct {
     unsigned long long id;
     CUfunction kernel;
     uct_cuda_gate_t gate;
+
+    /* Unless the context is a primary one: a byte of its memory, whose id shows that it lives. */
+    CUcontext context;
+    CUdevice device;
+    void *witness;
+    unsigned long long witness_id;
 } prepared_t;
 
 /* Held while a context is prepared, which may be slow. It is taken before `lock`. */
@@ -37,19 +44,64 @@ static bool is_prepared(unsigned long long id)
     return found;
 }
 
+/* Null if nobody is using it. */
+static CUcontext primary_context(CUdevice device)
+{
+    unsigned flags;
+    int active = 0;
+    CUcontext context;
+    if (cuDevicePrimaryCtxGetState(device, &flags, &active) || !active ||
+        cuDevicePrimaryCtxRetain(&context, device))
+        return NULL;
+    cuDevicePrimaryCtxRelease(device);
+    return context;
+}
+
+/* Null if no prepared context of the device has a living witness. */
+static CUcontext witnessed_context(CUdevice device)
+{
+    CUcontext context = NULL;
+    pthread_mutex_lock(&lock);
+    for (const prepared_t *each = prepared; each < prepared + countof(prepared) && !context; each++)
+        if (each->witness_id && each->device == device &&
+            uct_cuda_allocation_id((uintptr_t)each->witness) == each->witness_id)
+            context = each->context;
+    pthread_mutex_unlock(&lock);
+    return context;
+}
+
+CUresult uct_cuda_device_context(CUdevice device, CUcontext *context)
+{
+    if ((*context = primary_context(device)))
+        return CUDA_SUCCESS;
+    CUdevice current;
+    if (!cuCtxGetDevice(&current) && current == device)
+        return cuCtxGetCurrent(context);
+    if ((*context = witnessed_context(device)))
+        return CUDA_SUCCESS;
+    /* A primary context that we had to start is kept, since nobody else holds it. */
+    uct_cuda_visit_t visit;
+    uct_cuda_relax(&visit);
+    CUresult result = cuDevicePrimaryCtxRetain(context, device);
+    uct_cuda_restore(&visit);
+    return result;
+}
+
 static void prepare(CUcontext context, unsigned long long id)
 {
     uct_cuda_visit_t visit;
     if (uct_cuda_enter(context, &visit))
         return;
-    CUfunction kernel = uct_cuda_kernel_load();
-    uct_cuda_gate_t gate = {.context_id = id};
-    uct_cuda_gate_restock(&gate);
+    prepared_t made = {id, uct_cuda_kernel_load(), .gate.context_id = id, .context = context};
+    uct_cuda_gate_restock(&made.gate);
     uct_cuda_memops_flag_context();
+    if (!cuCtxGetDevice(&made.device) && context != primary_context(made.device) &&
+        !cuMemHostAlloc(&made.witness, 1, CU_MEMHOSTALLOC_PORTABLE))
+        made.witness_id = uct_cuda_allocation_id((uintptr_t)made.witness);
     uct_cuda_leave(&visit);
 
     pthread_mutex_lock(&lock);
-    prepared[prepared_ever++ % countof(prepared)] = (prepared_t){id, kernel, gate};
+    prepared[prepared_ever++ % countof(prepared)] = made;
     pthread_mutex_unlock(&lock);
 }
 

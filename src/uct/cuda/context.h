@@ -16,6 +16,10 @@ void uct_cuda_context_prepare(CUcontext context, unsigned long long id);
 /* The same for the calling thread's context, if it has one. */
 void uct_cuda_context_prepare_current(void);
 
+/* A context in which to reach memory that belongs to a device but to no context. It is one of the
+ * application's, unless none is known. */
+CUresult uct_cuda_device_context(CUdevice device, CUcontext *context);
+
 /* The copy kernel of a prepared context, or null. */
 CUfunction uct_cuda_context_kernel(unsigned long long id);
 

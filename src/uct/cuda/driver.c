@@ -59,31 +59,3 @@ void uct_cuda_leave(uct_cuda_visit_t *visit)
     uct_cuda_restore(visit);
     cuCtxPopCurrent(&left);
 }
-
-/* Null if nobody is using it. */
-static CUcontext primary_context(CUdevice device)
-{
-    unsigned flags;
-    int active = 0;
-    CUcontext context;
-    if (cuDevicePrimaryCtxGetState(device, &flags, &active) || !active ||
-        cuDevicePrimaryCtxRetain(&context, device))
-        return NULL;
-    cuDevicePrimaryCtxRelease(device);
-    return context;
-}
-
-CUresult uct_cuda_device_context(CUdevice device, CUcontext *context)
-{
-    if ((*context = primary_context(device)))
-        return CUDA_SUCCESS;
-    CUdevice current;
-    if (!cuCtxGetDevice(&current) && current == device)
-        return cuCtxGetCurrent(context);
-    /* A primary context that we had to start is kept, since nobody else holds it. */
-    uct_cuda_visit_t visit;
-    uct_cuda_relax(&visit);
-    CUresult result = cuDevicePrimaryCtxRetain(context, device);
-    uct_cuda_restore(&visit);
-    return result;
-}

@@ -27,6 +27,3 @@ void uct_cuda_restore(uct_cuda_visit_t *visit);
 /* As above, with a context made current. */
 CUresult uct_cuda_enter(CUcontext context, uct_cuda_visit_t *visit);
 void uct_cuda_leave(uct_cuda_visit_t *visit);
-
-/* A context in which to reach memory that belongs to a device but to no context. */
-CUresult uct_cuda_device_context(CUdevice device, CUcontext *context);

@@ -254,12 +254,11 @@ static CUresult check_own(const uct_cuda_key_t *key, const uct_cuda_stream_t *st
 {
     uct_cuda_allocation_t far;
     CUresult result = uct_cuda_allocation_of((void *)(uintptr_t)key->base, key->size, &far);
-    uct_cuda_span_t span = {.id = far.id};
-    if (!result && key->in_pieces)
-        result = uct_cuda_span_of(key->base, key->size, &span);
     if (far.context_id != stream->context_id)
         *route |= UCT_CUDA_UNMAPPED;
-    return result ?: span.id == key->allocation ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    uct_cuda_span_t span = uct_cuda_key_span(key);
+    bool alive = key->in_pieces ? uct_cuda_span_is_alive(&span) : far.id == span.id;
+    return result ?: alive ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 /* Maps a key beside the local side that was located last. */

@@ -8,6 +8,13 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+/* Mapping more for one message would hold up the peer for longer than relaying takes. A key for
+ * both ways is a region's, which is mapped once and used often. */
+enum {
+    MESSAGE_PIECES_MAX = 256,
+    REGION_PIECES_MAX = 8192
+};
+
 /* The driver counts allocation ids upwards, so recent ones do not share a slot. An entry holds no
  * resource, and one for freed memory can never match again. */
 static uct_cuda_key_t exports[4096];
@@ -65,10 +72,12 @@ static CUresult export(const uct_cuda_allocation_t *memory, uint64_t process, uc
 
 /* Any piece may be mapped anew at any time, so these keys are not remembered. */
 static CUresult export_pieces(const uct_cuda_allocation_t *memory, const void *address,
-                              size_t length, uint64_t process, uct_cuda_key_t *key)
+                              size_t length, unsigned access, uint64_t process, uct_cuda_key_t *key)
 {
+    size_t pieces_max =
+        access == (UCT_ACCESS_READ | UCT_ACCESS_WRITE) ? REGION_PIECES_MAX : MESSAGE_PIECES_MAX;
     uct_cuda_span_t span;
-    CUresult result = uct_cuda_span_of((uintptr_t)address, length, &span);
+    CUresult result = uct_cuda_span_of((uintptr_t)address, length, pieces_max, &span);
     if (result)
         return result;
     *key = (uct_cuda_key_t){.process = process,
@@ -102,7 +111,7 @@ ucs_status_t uct_cuda_key_pack(const uct_context_t *context, const void *address
     if (unlikely(memory.device >= uct_cuda_gpus()->count))
         result = CUDA_ERROR_NOT_SUPPORTED;
     else if (!memory.exportable)
-        result = export_pieces(&memory, address, length, context->process, packed);
+        result = export_pieces(&memory, address, length, access, context->process, packed);
     else if (unlikely(!recall(memory.id, packed)))
         result = export(&memory, context->process, packed);
     if (unlikely(result)) {

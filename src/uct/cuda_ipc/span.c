@@ -3,11 +3,6 @@
 #include "ucs/sys/fd.h"
 #include "uct/cuda/allocation.h"
 
-/* Mapping more would hold up the peer for longer than relaying takes. */
-enum {
-    PIECES_MAX = 256
-};
-
 /* Keeps spans' ids apart from the driver's, which count up from one. */
 #define SPAN_MARK UCS_BIT(63)
 
@@ -33,10 +28,11 @@ static void extend(uct_cuda_span_t *span, const uct_cuda_span_t *piece)
     span->size += piece->size;
 }
 
-CUresult uct_cuda_span_of(CUdeviceptr address, size_t length, uct_cuda_span_t *span)
+CUresult uct_cuda_span_of(CUdeviceptr address, size_t length, size_t pieces_max,
+                          uct_cuda_span_t *span)
 {
     CUdeviceptr end = address + length;
-    for (unsigned count = 0; count < PIECES_MAX; count++) {
+    for (size_t count = 0; count < pieces_max; count++) {
         uct_cuda_span_t piece;
         CUresult result = piece_at(address, &piece);
         if (result)
@@ -55,7 +51,7 @@ bool uct_cuda_span_is_alive(const uct_cuda_span_t *span)
     if (!(span->id & SPAN_MARK))
         return uct_cuda_allocation_id(span->base) == span->id;
     uct_cuda_span_t now;
-    return !uct_cuda_span_of(span->base, span->size, &now) && now.id == span->id;
+    return !uct_cuda_span_of(span->base, span->size, SIZE_MAX, &now) && now.id == span->id;
 }
 
 CUresult uct_cuda_piece_export(CUdeviceptr address, uct_cuda_span_t *piece, int *fd)

@@ -9,8 +9,9 @@ typedef struct UCS_WIRE {
     uint64_t base, size;
 } uct_cuda_span_t;
 
-/* CUDA_ERROR_NOT_SUPPORTED unless all of the buffer is in pieces that can be exported. */
-CUresult uct_cuda_span_of(CUdeviceptr address, size_t length, uct_cuda_span_t *span);
+/* CUDA_ERROR_NOT_SUPPORTED unless the buffer is all in exportable pieces, and no more of them. */
+CUresult uct_cuda_span_of(CUdeviceptr address, size_t length, size_t pieces_max,
+                          uct_cuda_span_t *span);
 
 /* Whether the same memory is still there. It takes a whole allocation as a span too. */
 bool uct_cuda_span_is_alive(const uct_cuda_span_t *span);
