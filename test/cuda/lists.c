@@ -190,20 +190,21 @@ Test(lists, are_gathered_into_a_staging_buffer_and_scattered_from_it)
 Test(lists, longer_than_the_ring_wait_for_room)
 {
     end_t far = {.buffer = peer_allocate(SEGMENTS_MAX * 24, 1)};
-    CUdeviceptr local = allocate(far.buffer.size, 0), behind = allocate(8, 0);
-    job_t jobs[2];
-    get_slices(local, &far.buffer, 3); /* so that runs wrap around the ring's end */
-    fill(local, far.buffer.size, 0);
+    CUdeviceptr local = allocate(far.buffer.size, 0), behind = allocate(16, 0);
+    job_t jobs[3];
     spy.gate_next_kernel = true;
+    uct_segment_t ahead[] = {{(char *)behind + 8, far.buffer.address + 8, 3},
+                             {(char *)behind + 11, far.buffer.address + 11, 5}};
+    cr_assert_eq(start(&far, job_prepare_list(&jobs[2], ahead, 2, false)), UCS_INPROGRESS);
     slice(&jobs[0], local, far.buffer.address, far.buffer.size, SEGMENTS_MAX, false);
     cr_assert_eq(start(&far, &jobs[0].copy), UCS_INPROGRESS);
     start_copy(&rig, &jobs[1], behind, &far.buffer, 0, 8, false);
     for (unsigned i = 0; i < 100; i++)
         rig_progress(&rig);
-    cr_assert_eq(spy.kernels, 2, "the first of this list's has yet to read its pieces");
+    cr_assert_eq(spy.kernels, 2, "the first two have yet to read their pieces");
     gate_open();
-    rig_finish(&rig, jobs, 2);
-    cr_assert(holds(local, far.buffer.size, 1) && holds(behind, 8, 1));
+    rig_finish(&rig, jobs, 3);
+    cr_assert(holds(local, far.buffer.size, 1) && holds(behind, 16, 1));
 }
 
 Test(lists, longer_than_the_ring_end_when_the_stream_fails)

@@ -10,6 +10,11 @@ target_include_directories(weft_gid_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(weft_gid_tests PRIVATE PkgConfig::Criterion)
 add_test(NAME ib.gid COMMAND weft_gid_tests)
 
+add_executable(weft_ib_list_tests lists.c ${PROJECT_SOURCE_DIR}/src/uct/ib/copy.c)
+target_include_directories(weft_ib_list_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(weft_ib_list_tests PRIVATE PkgConfig::Criterion)
+add_test(NAME ib.lists COMMAND weft_ib_list_tests)
+
 if(NOT TARGET weft_rdmacm)
     message(STATUS "Left out: the tests in the soft-RoCE guest, which need librdmacm")
     return()

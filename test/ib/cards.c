@@ -124,7 +124,7 @@ TEST(cards, a_queue_that_fails_is_reported_and_not_used_again, STRICT(""), .hand
     }
     await_failure();
     if (me.rank == 0) {
-        CHECK_LOGGED("on rxe0:1: the card stopped the connection");
+        CHECK_LOGGED("on rxe0:1: the NIC stopped the connection");
     }
     BARRIER();
 

@@ -104,7 +104,7 @@ TEST(faults, the_card_refuses_the_key_of_unmapped_memory, .on = ON_VERBS, .logs 
         ucs_status_t put =
             finish(ucp_put_nbx(me.ep, memory, MEDIUM, region.address, region.rkey, PLAIN));
         CHECK_STATUS(put ?: flush(), UCS_ERR_INVALID_ADDR);
-        CHECK_LOGGED("the peer's card refused the key");
+        CHECK_LOGGED("the peer's NIC refused the key");
         ucp_rkey_destroy(region.rkey);
     }
     BARRIER();

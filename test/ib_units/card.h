@@ -4,6 +4,7 @@
 
 #include "uct/ib/rcache.h"
 
+#include <errno.h>
 #include <stdatomic.h>
 
 #define PAGE ((size_t)getpagesize())
@@ -18,6 +19,12 @@ typedef struct {
 
 /* As the kernel's limit on locked memory does, this covers all cards together. */
 extern size_t locked_limit;
+
+static inline bool make_room(size_t bytes)
+{
+    errno = ENOMEM;
+    return ib_made_room(&bytes);
+}
 
 void card_open(card_t *card, size_t max_regions, size_t max_bytes);
 

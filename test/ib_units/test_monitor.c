@@ -297,7 +297,7 @@ static bool child_is_independent(char *page, const uct_ib_region_t *held)
     bool refused = uct_ib_rcache_get(card.cache, page, 1, UCT_IB_HOST_MEMORY, &region) == ENODEV;
     uct_ib_rcache_put(card.cache, held);
     uct_ib_rcache_sweep(card.cache);
-    uct_ib_rcache_make_room(SIZE_MAX);
+    make_room(SIZE_MAX);
     uct_ib_rcache_destroy(card.cache);
     bool untouched = card.regions == 2;
 

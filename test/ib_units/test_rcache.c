@@ -75,7 +75,7 @@ Test(bounds, a_region_in_use_is_never_evicted)
     cr_expect(card_hits_gpu(&card, GPU, 8, 1));
     cr_expect_not(card_hits_gpu(&card, 2 * GPU, 8, 2));
     cr_expect_not(card_hits_gpu(&card, 2 * GPU, 8, 2));
-    cr_expect_not(uct_ib_rcache_make_room(SIZE_MAX));
+    cr_expect_not(make_room(SIZE_MAX));
     cr_expect_eq(card.regions, 1);
     uct_ib_rcache_put(card.cache, held);
     cr_expect(card_hits_gpu(&card, GPU, 8, 1));

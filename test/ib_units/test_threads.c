@@ -57,7 +57,7 @@ static void *use_slices(void *pages)
         size_t length = 1 + rand_r(&seed) % (4 * PAGE);
         const uct_ib_region_t *region = card_get(&card, start, length, UCT_IB_HOST_MEMORY);
         if (round % 100 == 0)
-            uct_ib_rcache_make_room(PAGE);
+            make_room(PAGE);
         if (round % 100 == 50)
             uct_ib_rcache_sweep(card.cache);
         faults += region->handle != region->address;

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <numaif.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -240,7 +241,7 @@ Test(topology, buffers_prefer_their_node)
     cr_assert_eq(get_mempolicy(&mode, nodes, 1024, buffer + UCS_MIB - 1, MPOL_F_ADDR), 0);
     cr_expect_eq(mode, MPOL_PREFERRED);
     cr_expect_eq(nodes[node / 64], 1UL << node % 64);
-    uct_ib_numa_free(buffer, UCS_MIB);
+    munmap(buffer, UCS_MIB);
 }
 
 Test(topology, buffers_come_from_anywhere_if_their_node_cannot_be_had)
@@ -249,7 +250,7 @@ Test(topology, buffers_come_from_anywhere_if_their_node_cannot_be_had)
     for (size_t i = 0; i < countof(nodes); i++) {
         char *buffer = uct_ib_numa_alloc(100, nodes[i]);
         cr_expect(buffer && buffer[99]++ == 0);
-        uct_ib_numa_free(buffer, 100);
+        munmap(buffer, 100);
     }
     cr_expect_null(uct_ib_numa_alloc(SIZE_MAX, 0));
 }

@@ -3,28 +3,20 @@
 #include "uct/cuda/context.h"
 #include "uct/cuda/memops.h"
 
-static CUresult sync_context_memops(const uct_cuda_allocation_t *memory)
+/* See memops.h. */
+static CUresult sync_memops(CUdeviceptr address, const uct_cuda_allocation_t *memory, bool pieces)
 {
+    const unsigned on = 1;
     uct_cuda_visit_t visit;
     CUresult result = uct_cuda_enter(memory->context, &visit);
     if (result)
         return result;
-    result = uct_cuda_memops_finish();
+    result = pieces ? CUDA_ERROR_NOT_SUPPORTED
+                    : cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
+    if (result == CUDA_ERROR_NOT_SUPPORTED)
+        result = uct_cuda_memops_finish();
     uct_cuda_leave(&visit);
     return result;
-}
-
-/* See memops.h. */
-static CUresult sync_memops(CUdeviceptr address, const uct_cuda_allocation_t *memory, bool pieces)
-{
-    if (pieces)
-        return sync_context_memops(memory);
-    const unsigned on = 1;
-    uct_cuda_visit_t visit;
-    uct_cuda_relax(&visit);
-    CUresult result = cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
-    uct_cuda_restore(&visit);
-    return result == CUDA_ERROR_NOT_SUPPORTED ? sync_context_memops(memory) : result;
 }
 
 /* Sends mostly come from one pool, and the driver tells an id sooner than all the rest. */
@@ -83,4 +75,14 @@ unsigned long long uct_cuda_allocation_id(CUdeviceptr address)
     unsigned long long id = 0;
     void *value = &id;
     return cuPointerGetAttributes(1, &attribute, &value, address) ? 0 : id;
+}
+
+void uct_cuda_allocation_free(const uct_cuda_allocation_t *memory)
+{
+    uct_cuda_visit_t visit;
+    if (uct_cuda_allocation_id(memory->base) == memory->id &&
+        !uct_cuda_enter(memory->context, &visit)) {
+        cuMemFree(memory->base);
+        uct_cuda_leave(&visit);
+    }
 }

@@ -21,3 +21,6 @@ CUresult uct_cuda_allocation_of(const void *address, size_t length, uct_cuda_all
 
 /* Zero if the driver does not know the address, or has shut down. */
 unsigned long long uct_cuda_allocation_id(CUdeviceptr address);
+
+/* Does nothing if it has gone with its context. */
+void uct_cuda_allocation_free(const uct_cuda_allocation_t *memory);

@@ -13,18 +13,10 @@ enum {
     GATHER_MAX = 128,
     ROOM_MIN = UCT_CUDA_RING_PIECES / 4, /* with less, the GPU has work enough for now */
     LIST_BLOCKS = 32,                    /* the other multiprocessors are the application's */
-    MESSAGE_BLOCKS = 1024, /* gathered messages take the whole GPU, as each would by the driver */
+    MESSAGE_BLOCKS = 256, /* gathered messages take the whole GPU, as each would by the driver */
     THREADS_MAX = 512,
     BYTES_PER_THREAD = 64
 };
-
-void uct_cuda_batch_add(uct_cuda_stream_t *stream, uct_copy_t *copy, unsigned route, uint64_t shift)
-{
-    copy->scratch[UCT_CUDA_ROUTE] = route;
-    copy->scratch[UCT_CUDA_SHIFT] = shift;
-    ucs_list_append(&stream->queued, &copy->node);
-    stream->gathered++;
-}
 
 bool uct_cuda_batch_due(uct_cuda_stream_t *stream)
 {
@@ -104,23 +96,23 @@ typedef struct {
 /* Returns whether all of the copy fitted. */
 static bool list_pieces(uct_cuda_stream_t *stream, const uct_copy_t *copy, listing_t *listing)
 {
-    listing_t now = *listing;
-    now.has_list |= copy->count > 1;
     uint64_t shift = copy->scratch[UCT_CUDA_SHIFT];
-    while (now.cursor.segment < copy->count && now.count < now.room) {
-        const uct_segment_t *segment = &copy->segments[now.cursor.segment];
-        size_t at = now.cursor.offset, length = ucs_min(segment->length - at, PIECE_SIZE);
+    uct_cuda_cursor_t *next = &listing->cursor;
+    listing->has_list |= copy->count > 1;
+    while (listing->count < listing->room) {
+        const uct_segment_t *segment = &copy->segments[next->segment];
+        size_t at = next->offset, length = ucs_min(segment->length - at, PIECE_SIZE);
         uint64_t local = (uintptr_t)segment->local + at, far = segment->far + shift + at;
-        stream->board->ring[(stream->issued + now.count++) % UCT_CUDA_RING_PIECES] =
+        stream->board->ring[(stream->issued + listing->count++) % UCT_CUDA_RING_PIECES] =
             (uct_cuda_piece_t){copy->outbound ? far : local, copy->outbound ? local : far, length};
-        now.bytes += length;
-        if ((now.cursor.offset += length) == segment->length)
-            now.cursor = (uct_cuda_cursor_t){.segment = now.cursor.segment + 1};
+        listing->bytes += length;
+        next->offset = at + length < segment->length ? at + length : 0;
+        if (!next->offset && ++next->segment == copy->count) {
+            next->segment = 0;
+            return true;
+        }
     }
-    bool whole = now.cursor.segment == copy->count;
-    now.cursor.segment = whole ? 0 : now.cursor.segment;
-    *listing = now;
-    return whole;
+    return false;
 }
 
 static CUresult launch_kernel(const uct_cuda_stream_t *stream, const listing_t *listing)
@@ -163,6 +155,11 @@ static bool is_backed_up(uct_cuda_stream_t *stream)
 
 static void start_queued(uct_cuda_stream_t *stream)
 {
+    /* An idle stream goes back to the ring's start, which both processors have cached. */
+    if (ucs_list_empty(&stream->flying) && uct_cuda_stream_passed(stream, stream->issued)) {
+        stream->issued += -stream->issued % UCT_CUDA_RING_PIECES;
+        atomic_store_explicit(&stream->board->passed, stream->issued, memory_order_relaxed);
+    }
     bool has_kernel = stream->kernel, needs_ticket = false;
     while (!ucs_list_empty(&stream->queued) && !is_backed_up(stream)) {
         if (!has_kernel || !worth_a_kernel(stream)) {
@@ -178,14 +175,15 @@ static void start_queued(uct_cuda_stream_t *stream)
         uct_cuda_stream_issue(stream, 1);
 }
 
-void uct_cuda_batch_launch(uct_cuda_stream_t *stream)
+void uct_cuda_batch_launch(uct_cuda_stream_t *stream, bool alive)
 {
     stream->gathered = stream->gathered_before = 0;
     if (unlikely(is_backed_up(stream)))
         return;
     uct_cuda_gate_pass(stream->gate);
     uct_cuda_visit_t visit;
-    CUresult result = uct_cuda_pinned_enter(&stream->pinned, &visit);
+    CUresult result = alive ? uct_cuda_enter(stream->pinned.context, &visit)
+                            : uct_cuda_pinned_enter(&stream->pinned, &visit);
     if (likely(!result)) {
         start_queued(stream);
         uct_cuda_leave(&visit);
@@ -201,7 +199,7 @@ void uct_cuda_batch_launch(uct_cuda_stream_t *stream)
 ucs_status_t uct_cuda_batch_finish(uct_cuda_stream_t *stream, uct_copy_t *copy)
 {
     while (!ucs_list_empty(&stream->queued))
-        uct_cuda_batch_launch(stream);
+        uct_cuda_batch_launch(stream, true);
     ucs_list_remove(&copy->node);
     ucs_status_t status;
     while ((status = uct_cuda_stream_poll(stream, stream->issued)) == UCS_INPROGRESS)

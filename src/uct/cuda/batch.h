@@ -10,15 +10,12 @@ enum {
     UCT_CUDA_UNMAPPED = 2 /* kernels of the stream's context may not reach them all */
 };
 
-/* Queues a copy, whose far addresses are this process's once `shift` is added to them. */
-void uct_cuda_batch_add(uct_cuda_stream_t *stream, uct_copy_t *copy, unsigned route,
-                        uint64_t shift);
-
 /* Whether to launch now. While copies keep coming, a moment's wait saves a launch. */
 bool uct_cuda_batch_due(uct_cuda_stream_t *stream);
 
-/* Moves to stream->flying all that the ring has room for, even copies that fail to start. */
-void uct_cuda_batch_launch(uct_cuda_stream_t *stream);
+/* Moves to stream->flying all that the ring has room for, even copies that fail to start. `alive`
+ * says that the stream's context has just been seen. */
+void uct_cuda_batch_launch(uct_cuda_stream_t *stream, bool alive);
 
 /* Launches up to the copy that was queued last, waits for it, and takes it off the stream. */
 ucs_status_t uct_cuda_batch_finish(uct_cuda_stream_t *stream, uct_copy_t *copy);

@@ -1,10 +1,18 @@
 #include "uct/cuda/context.h"
 
+#include "ucs/log/log.h"
 #include "uct/cuda/allocation.h"
-#include "uct/cuda/kernel.h"
 #include "uct/cuda/memops.h"
+#include "uct/cuda/piece.h"
 
 #include <pthread.h>
+
+extern const char uct_cuda_kernel_ptx[] __attribute__((visibility("hidden")));
+__asm__(".pushsection .rodata\n"
+        "uct_cuda_kernel_ptx:\n"
+        ".incbin \"" KERNEL_PTX "\"\n"
+        ".byte 0\n"
+        ".popsection");
 
 typedef struct {
     unsigned long long id;
@@ -24,22 +32,16 @@ static pthread_mutex_t preparing_lock = PTHREAD_MUTEX_INITIALIZER;
 /* Nothing tells when a context is destroyed, so the newest takes the place of the oldest. If that
  * is still in use, it is prepared again. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static prepared_t prepared[256];
+static prepared_t prepared[256], unprepared;
 static size_t prepared_ever;
 
-/* Needs `lock`. */
 static prepared_t *find(unsigned long long id)
 {
+    prepared_t *found = &unprepared;
+    pthread_mutex_lock(&lock);
     for (size_t i = 0; i < ucs_min(prepared_ever, countof(prepared)); i++)
         if (prepared[i].id == id)
-            return &prepared[i];
-    return NULL;
-}
-
-static bool is_prepared(unsigned long long id)
-{
-    pthread_mutex_lock(&lock);
-    bool found = find(id);
+            found = &prepared[i];
     pthread_mutex_unlock(&lock);
     return found;
 }
@@ -87,12 +89,27 @@ CUresult uct_cuda_device_context(CUdevice device, CUcontext *context)
     return result;
 }
 
+/* The driver compiles it for whichever GPU it finds. Null if it refuses. */
+static CUfunction load_kernel(void)
+{
+    CUmodule module;
+    CUfunction kernel;
+    CUresult result = cuModuleLoadData(&module, uct_cuda_kernel_ptx);
+    if (!result)
+        result = cuModuleGetFunction(&kernel, module, UCT_CUDA_KERNEL_NAME);
+    if (!result)
+        return kernel;
+    ucs_diag("cannot load the GPU copy kernel (%s), so segments will be copied one by one",
+             uct_cuda_error_name(result));
+    return NULL;
+}
+
 static void prepare(CUcontext context, unsigned long long id)
 {
     uct_cuda_visit_t visit;
     if (uct_cuda_enter(context, &visit))
         return;
-    prepared_t made = {id, uct_cuda_kernel_load(), .gate.context_id = id, .context = context};
+    prepared_t made = {id, load_kernel(), .gate.context_id = id, .context = context};
     uct_cuda_gate_restock(&made.gate);
     uct_cuda_memops_flag_context();
     if (!cuCtxGetDevice(&made.device) && context != primary_context(made.device) &&
@@ -110,9 +127,9 @@ void uct_cuda_context_prepare(CUcontext context, unsigned long long id)
     static __thread unsigned long long last_seen = ~0ULL;
     if (likely(id == last_seen))
         return;
-    if (!is_prepared(id)) {
+    if (find(id) == &unprepared) {
         pthread_mutex_lock(&preparing_lock);
-        if (!is_prepared(id)) /* another thread may have been first */
+        if (find(id) == &unprepared) /* another thread may have been first */
             prepare(context, id);
         pthread_mutex_unlock(&preparing_lock);
     }
@@ -129,18 +146,10 @@ void uct_cuda_context_prepare_current(void)
 
 CUfunction uct_cuda_context_kernel(unsigned long long id)
 {
-    pthread_mutex_lock(&lock);
-    const prepared_t *context = find(id);
-    CUfunction kernel = context ? context->kernel : NULL;
-    pthread_mutex_unlock(&lock);
-    return kernel;
+    return find(id)->kernel;
 }
 
 uct_cuda_gate_t *uct_cuda_context_gate(unsigned long long id)
 {
-    static uct_cuda_gate_t always_open;
-    pthread_mutex_lock(&lock);
-    prepared_t *context = find(id);
-    pthread_mutex_unlock(&lock);
-    return context ? &context->gate : &always_open;
+    return &find(id)->gate;
 }

@@ -1,7 +1,8 @@
 #include "uct/cuda/iface.h"
 
 #include "ucs/clock.h"
-#include "uct/cuda/alarm.h"
+
+#include <stdlib.h>
 
 /* Most copies are over sooner than a sleeper could be woken, and an alarm stalls its stream. */
 #define STAY_AWAKE (200 * UCS_MICROSECOND)
@@ -9,6 +10,8 @@
 void uct_cuda_iface_init(uct_cuda_iface_t *iface)
 {
     ucs_list_init(&iface->streams);
+    iface->markers.worker = iface->super.worker;
+    ucs_list_init(&iface->markers.passed);
 }
 
 static void stop_polling(uct_cuda_iface_t *iface)
@@ -27,14 +30,14 @@ static void retire(uct_cuda_iface_t *iface, uct_copy_t *copy)
 void uct_cuda_iface_cleanup(uct_cuda_iface_t *iface)
 {
     ucs_list_for_each (uct_cuda_stream_t, stream, &iface->streams, node) {
-        ucs_list_t queued = UCS_LIST_INIT(queued), flying = UCS_LIST_INIT(flying);
-        ucs_list_move(&queued, &stream->queued);
-        ucs_list_move(&flying, &stream->flying);
-        uct_cuda_stream_destroy(stream);
-        ucs_list_for_each (uct_copy_t, copy, &queued, node)
+        if (stream->alarm.done)
+            uct_cuda_marker_remove(&iface->markers, &stream->alarm);
+        uct_cuda_stream_close(stream);
+        ucs_list_for_each (uct_copy_t, copy, &stream->queued, node)
             retire(iface, copy);
-        ucs_list_for_each (uct_copy_t, copy, &flying, node)
+        ucs_list_for_each (uct_copy_t, copy, &stream->flying, node)
             retire(iface, copy);
+        free(stream);
     }
     stop_polling(iface);
 }
@@ -48,8 +51,11 @@ static CUresult stream_for(uct_cuda_iface_t *iface, const uct_cuda_allocation_t 
             return CUDA_SUCCESS;
         }
     }
-    CUresult result = uct_cuda_stream_create(iface->super.worker, memory, stream);
-    if (!result)
+    *stream = calloc(1, sizeof(**stream));
+    CUresult result = *stream ? uct_cuda_stream_open(*stream, memory) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result)
+        free(*stream);
+    else
         ucs_list_append(&iface->streams, &(*stream)->node);
     return result;
 }
@@ -100,14 +106,17 @@ CUresult uct_cuda_iface_locate(uct_cuda_iface_t *iface, const uct_copy_t *copy,
 ucs_status_t uct_cuda_iface_start(uct_cuda_iface_t *iface, uct_cuda_stream_t *stream,
                                   uct_copy_t *copy, unsigned route, uint64_t shift)
 {
-    uct_cuda_batch_add(stream, copy, route, shift);
+    copy->scratch[UCT_CUDA_ROUTE] = route;
+    copy->scratch[UCT_CUDA_SHIFT] = shift;
+    ucs_list_append(&stream->queued, &copy->node);
+    stream->gathered++;
     if (!copy->done) {
         ucs_status_t status = uct_cuda_batch_finish(stream, copy);
         retire(iface, copy);
         return status;
     }
     if (copy->count > 1 || route & UCT_CUDA_FAR_ON_HOST)
-        uct_cuda_batch_launch(stream);
+        uct_cuda_batch_launch(stream, true);
     else
         iface->recent_stream = stream;
     uct_cuda_iface_wake(iface);
@@ -136,26 +145,43 @@ static bool has_work(const uct_cuda_iface_t *iface)
     ucs_list_for_each (uct_cuda_stream_t, stream, &iface->streams, node)
         if (!ucs_list_empty(&stream->flying) || !ucs_list_empty(&stream->queued))
             return true;
-    return false;
+    return iface->markers.count;
 }
 
 unsigned uct_cuda_iface_progress(uct_iface_t *super)
 {
     uct_cuda_iface_t *iface = container_of(super, uct_cuda_iface_t, super);
-    unsigned events = 0;
+    unsigned events = iface->markers.count ? uct_cuda_markers_report(&iface->markers) : 0;
     ucs_list_for_each (uct_cuda_stream_t, stream, &iface->streams, node) {
         if (!ucs_list_empty(&stream->queued) && uct_cuda_batch_due(stream)) {
             iface->recent_stream = NULL;
-            uct_cuda_batch_launch(stream);
+            uct_cuda_batch_launch(stream, false);
         }
         events += land(iface, stream);
     }
-    if (!iface->keep_polling && !has_work(iface))
+    if (!has_work(iface))
         stop_polling(iface);
     return events;
 }
 
-static bool arm_stream(uct_cuda_stream_t *stream)
+static void alarm_rang(uct_copy_t *alarm, ucs_status_t status)
+{
+    alarm->done = NULL;
+}
+
+/* Returns false if the worker cannot count on being woken when the stream has drained. */
+static bool set_alarm(uct_cuda_iface_t *iface, uct_cuda_stream_t *stream)
+{
+    uct_cuda_visit_t visit;
+    if (!stream->alarm.done && !uct_cuda_pinned_enter(&stream->pinned, &visit)) {
+        if (uct_cuda_marker_set(&iface->markers, stream->handle, &stream->alarm) == UCS_INPROGRESS)
+            stream->alarm.done = alarm_rang;
+        uct_cuda_leave(&visit);
+    }
+    return stream->alarm.done;
+}
+
+static bool arm_stream(uct_cuda_iface_t *iface, uct_cuda_stream_t *stream)
 {
     if (ucs_list_empty(&stream->flying))
         return ucs_list_empty(&stream->queued);
@@ -164,14 +190,14 @@ static bool arm_stream(uct_cuda_stream_t *stream)
     uct_cuda_stream_examine(stream);
     const uct_copy_t *oldest = ucs_list_first(&stream->flying, uct_copy_t, node);
     return uct_cuda_stream_poll(stream, oldest->scratch[UCT_CUDA_TICKET]) == UCS_INPROGRESS &&
-           uct_cuda_alarm_set(stream);
+           set_alarm(iface, stream);
 }
 
 bool uct_cuda_iface_arm(uct_iface_t *super)
 {
     uct_cuda_iface_t *iface = container_of(super, uct_cuda_iface_t, super);
     ucs_list_for_each (uct_cuda_stream_t, stream, &iface->streams, node)
-        if (!arm_stream(stream))
+        if (!arm_stream(iface, stream))
             return false;
-    return true;
+    return !atomic_load(&iface->markers.any_passed);
 }

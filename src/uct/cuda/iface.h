@@ -2,12 +2,13 @@
 #pragma once
 
 #include "uct/cuda/batch.h"
+#include "uct/cuda/markers.h"
 
 typedef struct uct_cuda_iface {
     uct_iface_t super;
     ucs_list_t streams;
+    uct_cuda_markers_t markers;
     bool polled;
-    bool keep_polling; /* the transport has work that is on no stream */
 
     /* Where the last copy began. An allocation cannot be freed under a copy, so while that one is
      * queued, `recent_stream` is set and other slices need no driver call. */
@@ -29,8 +30,8 @@ void uct_cuda_iface_cleanup(uct_cuda_iface_t *iface);
 CUresult uct_cuda_iface_locate(uct_cuda_iface_t *iface, const uct_copy_t *copy,
                                uct_cuda_stream_t **stream, unsigned *route);
 
-/* Queues a copy as uct_cuda_batch_add() does, and without copy->done waits for it. Only a single
- * segment between GPU buffers is left for the next progress call, as more may come meanwhile. */
+/* Starts a copy, whose far addresses are this process's once `shift` is added, and without
+ * copy->done waits for it. One segment between GPU buffers waits for progress, as more may come. */
 ucs_status_t uct_cuda_iface_start(uct_cuda_iface_t *iface, uct_cuda_stream_t *stream,
                                   uct_copy_t *copy, unsigned route, uint64_t shift);
 

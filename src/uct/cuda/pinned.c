@@ -4,27 +4,20 @@
 
 #include <sys/mman.h>
 
-static CUresult pin(uct_cuda_pinned_t *pinned)
-{
-    uct_cuda_visit_t visit;
-    CUresult result = uct_cuda_enter(pinned->context, &visit);
-    if (result)
-        return result;
-    result = cuMemHostRegister(pinned->host, pinned->size,
-                               CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
-    if (!result && (result = cuMemHostGetDevicePointer(&pinned->device, pinned->host, 0)))
-        cuMemHostUnregister(pinned->host);
-    uct_cuda_leave(&visit);
-    return result;
-}
-
 CUresult uct_cuda_pinned_adopt(uct_cuda_pinned_t *pinned, CUcontext context, void *host,
                                size_t size)
 {
     *pinned = (uct_cuda_pinned_t){.host = host, .size = size, .context = context};
-    CUresult result = pin(pinned);
-    if (!result)
-        pinned->id = uct_cuda_allocation_id((uintptr_t)host);
+    uct_cuda_visit_t visit;
+    CUresult result = uct_cuda_enter(context, &visit);
+    if (result)
+        return result;
+    result =
+        cuMemHostRegister(host, size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (!result && (result = cuMemHostGetDevicePointer(&pinned->device, host, 0)))
+        cuMemHostUnregister(host);
+    uct_cuda_leave(&visit);
+    pinned->id = uct_cuda_allocation_id((uintptr_t)host);
     return result;
 }
 

@@ -1,42 +1,30 @@
 #include "uct/cuda/stream.h"
 
 #include "ucs/clock.h"
-#include "uct/cuda/alarm.h"
 #include "uct/cuda/context.h"
 
 #include <limits.h>
-#include <stdlib.h>
 
 /* Enough that a short copy is over before the driver is asked. */
 enum {
     PATIENCE = 4096
 };
 
-static CUresult create_stream(uct_cuda_stream_t *stream)
+CUresult uct_cuda_stream_open(uct_cuda_stream_t *stream, const uct_cuda_allocation_t *memory)
 {
-    uct_cuda_visit_t visit;
-    CUresult result = uct_cuda_pinned_enter(&stream->pinned, &visit);
-    if (result)
-        return result;
-    /* The driver clamps the priority to its highest, which lets a copy in between the blocks of
-     * the application's kernels. */
-    result = cuStreamCreateWithPriority(&stream->handle, CU_STREAM_NON_BLOCKING, SHRT_MIN);
-    uct_cuda_leave(&visit);
-    return result;
-}
-
-CUresult uct_cuda_stream_create(uct_worker_t *worker, const uct_cuda_allocation_t *memory,
-                                uct_cuda_stream_t **created)
-{
-    uct_cuda_stream_t *stream = calloc(1, sizeof(*stream));
-    if (!stream)
-        return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result =
         uct_cuda_pinned_create(&stream->pinned, memory->context, sizeof(*stream->board));
-    if (!result && (result = create_stream(stream)))
-        uct_cuda_pinned_destroy(&stream->pinned);
+    if (result)
+        return result;
+    uct_cuda_visit_t visit;
+    if (!(result = uct_cuda_enter(memory->context, &visit))) {
+        /* The driver clamps the priority to its highest, which lets a copy in between the blocks of
+         * the application's kernels. */
+        result = cuStreamCreateWithPriority(&stream->handle, CU_STREAM_NON_BLOCKING, SHRT_MIN);
+        uct_cuda_leave(&visit);
+    }
     if (result) {
-        free(stream);
+        uct_cuda_pinned_destroy(&stream->pinned);
         return result;
     }
 
@@ -44,17 +32,13 @@ CUresult uct_cuda_stream_create(uct_worker_t *worker, const uct_cuda_allocation_
     stream->gate = uct_cuda_context_gate(memory->context_id);
     stream->kernel = uct_cuda_context_kernel(memory->context_id);
     stream->board = stream->pinned.host;
-    stream->worker = worker;
     ucs_list_init(&stream->queued);
     ucs_list_init(&stream->flying);
-    ucs_list_init(&stream->alarm_node);
-    *created = stream;
     return CUDA_SUCCESS;
 }
 
-void uct_cuda_stream_destroy(uct_cuda_stream_t *stream)
+void uct_cuda_stream_close(uct_cuda_stream_t *stream)
 {
-    uct_cuda_alarm_cancel(stream);
     uct_cuda_visit_t visit;
     if (!uct_cuda_pinned_enter(&stream->pinned, &visit)) {
         cuStreamSynchronize(stream->handle);
@@ -62,7 +46,6 @@ void uct_cuda_stream_destroy(uct_cuda_stream_t *stream)
         uct_cuda_leave(&visit);
     }
     uct_cuda_pinned_destroy(&stream->pinned);
-    free(stream);
 }
 
 void uct_cuda_stream_issue(uct_cuda_stream_t *stream, uint32_t steps)

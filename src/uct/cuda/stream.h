@@ -44,26 +44,22 @@ typedef struct {
     unsigned gathered, gathered_before; /* since the last launch: now, and at the last look */
     uint64_t gather_until;
 
-    /* See alarm.h. */
-    uct_worker_t *worker;
-    ucs_list_t alarm_node;
-    atomic_bool alarm_set;
+    uct_copy_t alarm; /* a marker for a sleeping worker, which is set while it has `done` */
 } uct_cuda_stream_t;
 
 /* The words of uct_copy_t.scratch. */
 enum {
-    UCT_CUDA_ROUTE = 0, /* while it is queued: see batch.h */
+    UCT_CUDA_ROUTE = 0, /* these two while it is queued: see iface.h */
     UCT_CUDA_SHIFT = 1,
     UCT_CUDA_TICKET = 0, /* once it is flying */
     UCT_CUDA_STATUS = 1, /* an error, if it could not be started */
     UCT_CUDA_OWN = 2     /* the transport's */
 };
 
-CUresult uct_cuda_stream_create(uct_worker_t *worker, const uct_cuda_allocation_t *memory,
-                                uct_cuda_stream_t **created);
+CUresult uct_cuda_stream_open(uct_cuda_stream_t *stream, const uct_cuda_allocation_t *memory);
 
 /* Waits for the stream. Copies that are still on the lists are left as they are. */
-void uct_cuda_stream_destroy(uct_cuda_stream_t *stream);
+void uct_cuda_stream_close(uct_cuda_stream_t *stream);
 
 /* Closes the work so far with a ticket, `steps` after the last. The context must be current. */
 void uct_cuda_stream_issue(uct_cuda_stream_t *stream, uint32_t steps);

@@ -5,18 +5,16 @@
 #include "uct/cuda/iface.h"
 #include "uct/cuda_copy/buffers.h"
 #include "uct/cuda_copy/exposure.h"
-#include "uct/cuda_copy/markers.h"
 
 #include "ucs/log/log.h"
 
 enum {
-    BOUNCED_MAX = 512 /* segments at once */
+    BOUNCED_MAX = 256 /* segments at once */
 };
 
 typedef struct {
     uct_cuda_iface_t cuda;
     uct_cuda_buffers_t buffers;
-    uct_cuda_markers_t markers;
 } copy_iface_t;
 
 /* Whether the process has given us any. */
@@ -34,7 +32,6 @@ static ucs_status_t open_iface(uct_iface_t *super)
     gpu_memory_seen = true;
     uct_cuda_context_prepare_current();
     uct_cuda_iface_init(&iface->cuda);
-    uct_cuda_markers_init(&iface->markers, super->worker);
     return UCS_OK;
 }
 
@@ -62,47 +59,33 @@ static bool is_pinned(const uct_cuda_stream_t *stream, const uct_copy_t *copy, u
     return !result && device && uct_copy_far_within(copy, base, size);
 }
 
-/* Copies `count` segments that fit the stream's workspace by way of it, and waits. */
-static ucs_status_t bounce_some(uct_cuda_stream_t *stream, const uct_segment_t *segments,
-                                size_t count, bool outbound, unsigned route)
+/* For pageable memory: a detour through the stream's workspace beats the driver's own staging,
+ * except for a segment that is too long for it. Each call takes some segments, and waits. */
+static ucs_status_t bounce(uct_cuda_iface_t *iface, uct_cuda_stream_t *stream,
+                           const uct_copy_t *copy, size_t *next, unsigned route)
 {
-    uct_segment_t detours[count];
-    uct_copy_t copy = {detours, count, .outbound = outbound};
-    for (size_t i = 0, used = 0; i < count; used += ucs_round_up(segments[i++].length, 16)) {
-        char *place = stream->board->workspace + used;
+    const uct_segment_t *segments = copy->segments + *next;
+    uct_segment_t detours[BOUNCED_MAX];
+    uct_copy_t part = {detours, .outbound = copy->outbound};
+    for (size_t i = 0; i < ucs_min(copy->count - *next, BOUNCED_MAX) &&
+                       segments[i].length <= UCT_CUDA_WORKSPACE_SIZE - part.length;
+         i = ++part.count) {
+        char *place = stream->board->workspace + part.length;
         detours[i] = (uct_segment_t){segments[i].local, (uintptr_t)place, segments[i].length};
-        copy.length += segments[i].length;
-        if (!outbound)
+        part.length += ucs_round_up(segments[i].length, 16);
+        if (!copy->outbound)
             ucs_copy(place, (void *)(uintptr_t)segments[i].far, segments[i].length);
     }
-    uct_cuda_batch_add(stream, &copy, route, stream->pinned.device - (uintptr_t)stream->board);
-    ucs_status_t status = uct_cuda_batch_finish(stream, &copy);
-    for (size_t i = 0; i < count && outbound && status == UCS_OK; i++)
+    *next += ucs_max(part.count, 1);
+    if (!part.count) {
+        part = uct_copy_of(segments, copy->outbound, NULL);
+        return uct_cuda_iface_start(iface, stream, &part, route | UCT_CUDA_UNMAPPED, 0);
+    }
+    ucs_status_t status = uct_cuda_iface_start(iface, stream, &part, route,
+                                               stream->pinned.device - (uintptr_t)stream->board);
+    for (size_t i = 0; i < part.count && copy->outbound && status == UCS_OK; i++)
         ucs_copy((void *)(uintptr_t)segments[i].far, (void *)(uintptr_t)detours[i].far,
                  segments[i].length);
-    return status;
-}
-
-/* For pageable memory. A detour through pinned memory beats the driver's own staging, except for
- * segments that are too long for it. */
-static ucs_status_t bounce(uct_cuda_stream_t *stream, const uct_copy_t *copy, unsigned route)
-{
-    ucs_status_t status = UCS_OK;
-    const uct_segment_t *next = copy->segments, *end = next + copy->count;
-    while (next < end && status == UCS_OK) {
-        size_t count = 0;
-        for (size_t used = 0; next + count < end && count < BOUNCED_MAX &&
-                              next[count].length <= UCT_CUDA_WORKSPACE_SIZE - used;)
-            used += ucs_round_up(next[count++].length, 16);
-        if (count) {
-            status = bounce_some(stream, next, count, copy->outbound, route);
-        } else {
-            uct_copy_t whole = uct_copy_of(next, copy->outbound, NULL);
-            uct_cuda_batch_add(stream, &whole, route | UCT_CUDA_UNMAPPED, 0);
-            status = uct_cuda_batch_finish(stream, &whole);
-        }
-        next += ucs_max(count, 1);
-    }
     return status;
 }
 
@@ -126,7 +109,9 @@ static ucs_status_t stage(uct_iface_t *super, uct_copy_t *copy)
     if (copy->count == 1 && copy->done)
         return uct_cuda_iface_start(iface, stream, copy, route | UCT_CUDA_UNMAPPED, 0);
 
-    ucs_status_t status = bounce(stream, copy, route);
+    ucs_status_t status = UCS_OK;
+    for (size_t next = 0; next < copy->count && status == UCS_OK;)
+        status = bounce(iface, stream, copy, &next, route);
     if (status != UCS_OK || !copy->done)
         return status;
     /* It is over, but only progress may say so. */
@@ -157,7 +142,7 @@ static void put_buffer(uct_iface_t *iface, void *address, size_t length)
 static ucs_status_t mark(uct_iface_t *super, void *stream, uct_copy_t *marker)
 {
     copy_iface_t *iface = iface_of(super);
-    ucs_status_t status = uct_cuda_marker_set(&iface->markers, stream, marker);
+    ucs_status_t status = uct_cuda_marker_set(&iface->cuda.markers, stream, marker);
     if (status == UCS_INPROGRESS)
         uct_cuda_iface_wake(&iface->cuda);
     return status;
@@ -165,20 +150,7 @@ static ucs_status_t mark(uct_iface_t *super, void *stream, uct_copy_t *marker)
 
 static void unmark(uct_iface_t *iface, uct_copy_t *marker)
 {
-    uct_cuda_marker_remove(&iface_of(iface)->markers, marker);
-}
-
-static unsigned progress(uct_iface_t *super)
-{
-    copy_iface_t *iface = iface_of(super);
-    unsigned events = uct_cuda_markers_report(&iface->markers);
-    iface->cuda.keep_polling = iface->markers.count;
-    return events + uct_cuda_iface_progress(super);
-}
-
-static bool arm(uct_iface_t *iface)
-{
-    return !atomic_load(&iface_of(iface)->markers.any_passed) && uct_cuda_iface_arm(iface);
+    uct_cuda_marker_remove(&iface_of(iface)->cuda.markers, marker);
 }
 
 static void prepare(const void *device_memory, bool in_any_case)
@@ -220,16 +192,13 @@ static ucs_status_t allocate(ucs_memory_type_t type, size_t length, void **addre
 static void release(void *address)
 {
     uct_cuda_allocation_t memory;
-    uct_cuda_visit_t visit;
-    if (uct_cuda_allocation_of(address, 0, &memory) || uct_cuda_enter(memory.context, &visit))
-        return; /* it went with its context */
-    cuMemFree(memory.base);
-    uct_cuda_leave(&visit);
+    if (!uct_cuda_allocation_of(address, 0, &memory))
+        uct_cuda_allocation_free(&memory);
 }
 
 const uct_ops_t uct_cuda_copy_ops = {
-    .progress = progress,
-    .arm = arm,
+    .progress = uct_cuda_iface_progress,
+    .arm = uct_cuda_iface_arm,
     .iface_size = sizeof(copy_iface_t),
     .open = open_iface,
     .close = close_iface,

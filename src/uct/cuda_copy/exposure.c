@@ -73,15 +73,6 @@ static bool exchange_spare(CUdevice device, uct_cuda_allocation_t *memory)
     return memory->id && uct_cuda_allocation_id(memory->base) == memory->id;
 }
 
-static void free_spare(const uct_cuda_allocation_t *spare)
-{
-    uct_cuda_visit_t visit;
-    if (uct_cuda_enter(spare->context, &visit))
-        return;
-    cuMemFree(spare->base);
-    uct_cuda_leave(&visit);
-}
-
 static void *allocate_beside(const void *address, size_t length)
 {
     uct_cuda_allocation_t memory, spare = {0};
@@ -90,7 +81,7 @@ static void *allocate_beside(const void *address, size_t length)
     if (exchange_spare(memory.device, &spare)) {
         if (spare.device == memory.device && spare.size >= length)
             return (void *)(uintptr_t)spare.base;
-        free_spare(&spare);
+        uct_cuda_allocation_free(&spare);
     }
 
     uct_cuda_visit_t visit;
@@ -122,7 +113,7 @@ static void release(void *address)
 {
     uct_cuda_allocation_t memory;
     if (!uct_cuda_allocation_of(address, 0, &memory) && exchange_spare(memory.device, &memory))
-        free_spare(&memory); /* two trials ran at once */
+        uct_cuda_allocation_free(&memory); /* two trials ran at once */
 }
 
 const uct_exposure_t uct_cuda_exposure = {

@@ -4,7 +4,6 @@
 #include "ucs/containers/map.h"
 #include "uct/cuda/context.h"
 #include "uct/cuda_ipc/fd_client.h"
-#include "uct/cuda_ipc/opener.h"
 #include "uct/cuda_ipc/sweeper.h"
 
 #include <pthread.h>
@@ -27,7 +26,8 @@ static pthread_rwlock_t closing_lock = PTHREAD_RWLOCK_INITIALIZER;
 
 /* Guards what follows, and is never held across a driver call. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static ucs_map_t imports;
+static pthread_cond_t opener_left = PTHREAD_COND_INITIALIZER;
+static ucs_map_t imports, openers;                /* the second by owner */
 static ucs_list_t idle = UCS_LIST_INIT(idle);     /* the longest idle first */
 static ucs_list_t doomed = UCS_LIST_INIT(doomed); /* idle and condemned */
 static size_t doomed_count;
@@ -126,9 +126,8 @@ static void make_way(size_t limit)
 }
 
 /* A helper's task: closes the doomed handles of a sample's context, whose gate is claimed. */
-static void close_handles(void *argument)
+static void close_handles(const uct_cuda_mapping_t *sample)
 {
-    uct_cuda_mapping_t *sample = argument;
     uct_cuda_gate_t *gate = uct_cuda_context_gate(sample->context_id);
     uct_cuda_visit_t visit;
     if (uct_cuda_mapping_enter(sample, &visit)) {
@@ -138,7 +137,6 @@ static void close_handles(void *argument)
             uct_cuda_leave(&visit);
     }
     uct_cuda_gate_release(gate);
-    free(sample);
 }
 
 /* Sweeping. */
@@ -169,15 +167,8 @@ static bool is_doomed(const uct_cuda_mapping_t *handle)
 static void delegate_closing(const uct_cuda_mapping_t *sample)
 {
     uct_cuda_gate_t *gate = uct_cuda_context_gate(sample->context_id);
-    if (!uct_cuda_gate_claim(gate))
-        return;
-    uct_cuda_mapping_t *copy = malloc(sizeof(*copy));
-    if (copy)
-        *copy = *sample;
-    if (!copy || !uct_cuda_sweeper_delegate(close_handles, copy)) {
-        free(copy);
+    if (uct_cuda_gate_claim(gate) && !uct_cuda_sweeper_delegate(close_handles, sample))
         uct_cuda_gate_release(gate);
-    }
 }
 
 static void close_handles_in_each_context(void)
@@ -411,12 +402,22 @@ CUresult uct_cuda_import_acquire(const uct_cuda_key_t *key, bool same_network,
     if (likely(result != CUDA_ERROR_NOT_FOUND))
         return result;
 
-    uct_cuda_opener_t opener = {.process = key->process};
-    uct_cuda_opener_begin(&opener);
+    /* Opening waits for the owner, so only threads that want the same owner's take turns. */
+    pthread_mutex_lock(&lock);
+    while (ucs_map_get(&openers, key->process))
+        pthread_cond_wait(&opener_left, &lock);
+    bool turn = ucs_map_put(&openers, key->process, acquired);
+    pthread_mutex_unlock(&lock);
+    if (!turn)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+
     result = look_up(key, local->context_id, acquired); /* another worker may have been first */
     if (result == CUDA_ERROR_NOT_FOUND)
         result = open_import(key, same_network, local, acquired);
-    uct_cuda_opener_end(&opener);
+    pthread_mutex_lock(&lock);
+    ucs_map_remove(&openers, key->process);
+    pthread_cond_broadcast(&opener_left);
+    pthread_mutex_unlock(&lock);
     return result;
 }
 
@@ -457,6 +458,7 @@ uct_cuda_import_counts_t uct_cuda_imports_empty(void)
     make_way(0);
     uct_cuda_fd_client_cleanup();
     ucs_map_destroy(&imports);
+    ucs_map_destroy(&openers);
     counts = (uct_cuda_import_counts_t){0};
     return totals;
 }

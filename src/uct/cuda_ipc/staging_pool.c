@@ -15,10 +15,7 @@ enum {
 
 typedef struct {
     ucs_list_t node;
-    CUdeviceptr address;
-    unsigned long long id;
-    CUcontext context;
-    unsigned long long context_id;
+    uct_cuda_allocation_t memory;
     uint64_t taken;          /* a bit for each unit */
     const uct_iface_t *user; /* who has those, or had the last of them */
 } block_t;
@@ -51,14 +48,15 @@ static CUresult allocate(CUcontext context, CUdeviceptr *address)
 static CUresult add_block(const uct_cuda_allocation_t *beside, block_t **added)
 {
     block_t *block = *added = calloc(1, sizeof(*block));
-    CUresult result = block ? allocate(beside->context, &block->address) : CUDA_ERROR_OUT_OF_MEMORY;
+    CUdeviceptr base;
+    CUresult result = block ? allocate(beside->context, &base) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result) {
         free(block);
         return result;
     }
-    block->id = uct_cuda_allocation_id(block->address);
-    block->context = beside->context;
-    block->context_id = beside->context_id;
+    block->memory =
+        (uct_cuda_allocation_t){uct_cuda_allocation_id(base), base, .context = beside->context,
+                                .context_id = beside->context_id};
     ucs_list_append(&blocks, &block->node);
     return CUDA_SUCCESS;
 }
@@ -72,7 +70,7 @@ static bool take_units(block_t *block, const uct_iface_t *user, uint64_t units,
         if (!(block->taken & units << first)) {
             block->taken |= units << first;
             block->user = user;
-            *address = block->address + first * UNIT;
+            *address = block->memory.base + first * UNIT;
             return true;
         }
     }
@@ -84,7 +82,7 @@ static CUresult take(const uct_iface_t *user, const uct_cuda_allocation_t *besid
 {
     unsigned full = 0;
     ucs_list_for_each (block_t, block, &blocks, node) {
-        if (block->context_id != beside->context_id)
+        if (block->memory.context_id != beside->context_id)
             continue;
         if (take_units(block, user, units, address))
             return CUDA_SUCCESS;
@@ -113,7 +111,7 @@ void uct_cuda_pool_put(uct_iface_t *user, void *address, size_t length)
 {
     pthread_mutex_lock(&lock);
     ucs_list_for_each (block_t, block, &blocks, node) {
-        size_t offset = (uintptr_t)address - block->address;
+        size_t offset = (uintptr_t)address - block->memory.base;
         /* A block that went with its context may have had the same addresses. */
         if (block->user == user && offset < UCT_CUDA_POOL_BLOCK &&
             block->taken & UCS_BIT(offset / UNIT)) {
@@ -122,17 +120,6 @@ void uct_cuda_pool_put(uct_iface_t *user, void *address, size_t length)
         }
     }
     pthread_mutex_unlock(&lock);
-}
-
-static void free_block(block_t *block)
-{
-    uct_cuda_visit_t visit;
-    if (uct_cuda_allocation_id(block->address) == block->id &&
-        !uct_cuda_enter(block->context, &visit)) {
-        cuMemFree(block->address);
-        uct_cuda_leave(&visit);
-    }
-    free(block);
 }
 
 void uct_cuda_pool_leave(const uct_iface_t *user)
@@ -146,6 +133,8 @@ void uct_cuda_pool_leave(const uct_iface_t *user)
         }
     }
     pthread_mutex_unlock(&lock);
-    ucs_list_for_each (block_t, block, &left, node)
-        free_block(block);
+    ucs_list_for_each (block_t, block, &left, node) {
+        uct_cuda_allocation_free(&block->memory);
+        free(block);
+    }
 }

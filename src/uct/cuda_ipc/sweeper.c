@@ -9,8 +9,8 @@
 #include <stdlib.h>
 
 typedef struct {
-    void (*task)(void *);
-    void *argument;
+    void (*task)(const uct_cuda_mapping_t *);
+    uct_cuda_mapping_t mapping;
 } errand_t;
 
 atomic_bool uct_cuda_sweeper_exiting;
@@ -119,18 +119,19 @@ bool uct_cuda_sweeper_start(uct_cuda_sweep_t sweep)
 static void *run_errand(void *argument)
 {
     errand_t *errand = argument;
-    errand->task(errand->argument);
+    errand->task(&errand->mapping);
     free(errand);
     end_turn();
     return NULL;
 }
 
-bool uct_cuda_sweeper_delegate(void (*task)(void *), void *argument)
+bool uct_cuda_sweeper_delegate(void (*task)(const uct_cuda_mapping_t *),
+                               const uct_cuda_mapping_t *mapping)
 {
     errand_t *errand = malloc(sizeof(*errand));
     if (!errand)
         return false;
-    *errand = (errand_t){task, argument};
+    *errand = (errand_t){task, *mapping};
     pthread_t helper;
     pthread_mutex_lock(&lock);
     bool started =

@@ -2,9 +2,9 @@
  * application's kernels, which neither a worker nor the service thread can afford. */
 #pragma once
 
+#include "uct/cuda_ipc/mapping.h"
+
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
 
 /* A sweep is `regular` if it was scheduled. */
 typedef void (*uct_cuda_sweep_t)(bool regular);
@@ -22,8 +22,10 @@ void uct_cuda_sweeper_schedule(uint64_t delay);
 /* Asks for a sweep between the regular ones. */
 void uct_cuda_sweeper_wake(void);
 
-/* For a sweep: runs `task` on a thread of its own. False if there can be none. */
-bool uct_cuda_sweeper_delegate(void (*task)(void *), void *argument);
+/* For a sweep: runs `task` with a copy of `mapping`, on a thread of its own. False if there can be
+ * none. */
+bool uct_cuda_sweeper_delegate(void (*task)(const uct_cuda_mapping_t *),
+                               const uct_cuda_mapping_t *mapping);
 
 /* Waits for all the threads to end. No other call may come meanwhile. */
 void uct_cuda_sweeper_stop(void);

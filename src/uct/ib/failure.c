@@ -19,19 +19,19 @@ static const char *likely_cause(enum ibv_wc_status status)
                "sides agree on UCX_IB_GID_INDEX and UCX_IB_PKEY";
     case IBV_WC_LOC_PROT_ERR:
     case IBV_WC_LOC_ACCESS_ERR:
-        return "the card could not reach our memory; for a GPU's, check PCIe ACS, the IOMMU and "
+        return "the NIC could not reach our memory; for a GPU's, check PCIe ACS, the IOMMU and "
                "the peer-memory module";
     case IBV_WC_REM_ACCESS_ERR:
-        return "the peer's card refused the key, as it does once the memory is unmapped";
+        return "the peer's NIC refused the key, as it does once the memory is unmapped";
     case IBV_WC_REM_OP_ERR:
-        return "the peer's card could not reach its memory";
+        return "the peer's NIC could not reach its memory";
     case IBV_WC_LOC_LEN_ERR:
     case IBV_WC_REM_INV_REQ_ERR:
         return "the two sides disagree on a length; check that their ports have the same MTU";
     case IBV_WC_WR_FLUSH_ERR:
-        return "the card had stopped the connection after an earlier error";
+        return "the NIC had stopped the connection after an earlier error";
     default:
-        return "the card or its driver failed; the kernel's log may say more";
+        return "the NIC or its driver failed; the kernel's log may say more";
     }
 }
 
@@ -112,7 +112,7 @@ void ib_link_check(ib_link_t *link)
         ib_link_fail(link, UCS_ERR_UNREACHABLE, port_down);
     if (link->drained_seen)
         ib_link_fail(link, UCS_ERR_IO_ERROR,
-                     "the card stopped the connection; the kernel's log may say more");
+                     "the NIC stopped the connection; the kernel's log may say more");
     for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
         const ib_rail_t *rail = &link->iface->rails[i];
         if (rail != link->rail && !link->rdma_qps[i].qp)

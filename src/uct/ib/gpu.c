@@ -47,25 +47,14 @@ void ib_gpu_flush(const ib_domain_t *domain, const void *address)
 static bool round_trip(const uct_exposure_t *gpu, const ib_port_t *port, void *scratch,
                        const struct ibv_mr *on_gpu, uct_reason_t why)
 {
-    struct {
-        uint8_t sent[TRIAL_SIZE], read_back[TRIAL_SIZE], seen[TRIAL_SIZE];
-    } host = {0};
+    uint8_t host[2 * TRIAL_SIZE] = {0}, seen[TRIAL_SIZE];
     for (unsigned i = 0; i < TRIAL_SIZE; i++)
-        host.sent[i] = (uint8_t)(i + on_gpu->rkey) | 1;
-    ib_loopback_t loopback;
-    if (!ib_loopback_open(&loopback, port, &host, sizeof(host), why))
-        return false;
-    uint64_t far = (uintptr_t)scratch;
-    bool moved = ib_loopback_copy(&loopback, IBV_WR_RDMA_WRITE, host.sent, far, on_gpu->rkey,
-                                  TRIAL_SIZE, why) &&
-                 ib_loopback_copy(&loopback, IBV_WR_RDMA_READ, host.read_back, far, on_gpu->rkey,
-                                  TRIAL_SIZE, why);
-    ib_loopback_close(&loopback);
-    if (!moved)
+        host[i] = (uint8_t)(i + on_gpu->rkey) | 1;
+    if (!ib_loopback_try(port, host, TRIAL_SIZE, (uintptr_t)scratch, on_gpu->rkey, why))
         return false;
     snprintf(why, UCT_REASON_MAX, "the data arrived damaged");
-    return gpu->read(scratch, host.seen, TRIAL_SIZE) && !memcmp(host.seen, host.sent, TRIAL_SIZE) &&
-           !memcmp(host.read_back, host.sent, TRIAL_SIZE);
+    return gpu->read(scratch, seen, TRIAL_SIZE) && !memcmp(seen, host, TRIAL_SIZE) &&
+           !memcmp(host + TRIAL_SIZE, host, TRIAL_SIZE);
 }
 
 /* A host that is not set up for GPUDirect is no fault. One that claims to be, and fails, is. */

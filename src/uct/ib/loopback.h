@@ -1,17 +1,9 @@
-/* A queue pair that is connected to itself, for trying a NIC out. Its calls block, briefly. */
+/* Trying a NIC out, on a queue pair that is connected to itself. */
 #pragma once
 
 #include "uct/ib/port.h"
 
-typedef struct {
-    struct ibv_mr *mr;
-    struct ibv_cq *cq;
-    struct ibv_qp *qp;
-} ib_loopback_t;
-
-/* The local side of every copy lies within `host`. Both return false with the reason. */
-bool ib_loopback_open(ib_loopback_t *loopback, const ib_port_t *port, void *host, size_t size,
-                      uct_reason_t why);
-bool ib_loopback_copy(ib_loopback_t *loopback, enum ibv_wr_opcode opcode, void *local, uint64_t far,
-                      uint32_t far_key, size_t length, uct_reason_t why);
-void ib_loopback_close(ib_loopback_t *loopback);
+/* Writes the first half of `host` to `far`, and reads that back into the second half. It blocks,
+ * briefly, and returns false with the reason. */
+bool ib_loopback_try(const ib_port_t *port, uint8_t *host, size_t half, uint64_t far,
+                     uint32_t far_key, uct_reason_t why);

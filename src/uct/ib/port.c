@@ -33,16 +33,6 @@ const char *ib_errno_text(int error)
     return ucs_errno_text(error);
 }
 
-bool ib_made_room(size_t *bytes)
-{
-    if (errno != ENOMEM)
-        return false;
-    bool made = *bytes && uct_ib_rcache_make_room(*bytes);
-    *bytes *= 2;
-    errno = ENOMEM;
-    return made;
-}
-
 static int or_zero(int setting)
 {
     return setting == UCS_NUMBER_AUTO ? 0 : setting;

@@ -70,11 +70,6 @@ typedef struct {
 int ib_port_connect_qp(const ib_port_t *port, struct ibv_qp *qp, uint32_t first_packet,
                        const ib_far_end_t *far);
 
-/* Whether to repeat a call that locks memory and has just failed. Queues do so too, on a NIC. This
- * evicts `bytes` of idle registrations and doubles that number, which bounds the tries. Keeps
- * errno. */
-bool ib_made_room(size_t *bytes);
-
 /* A failed completion, with its likely cause. */
 void ib_completion_text(const struct ibv_wc *completion, uct_reason_t text);
 

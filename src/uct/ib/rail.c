@@ -14,7 +14,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* A full segment holds 8 KiB of payload with its headers. These pin 10.3 MiB, 1 MiB and 28 KiB. */
+/* A full segment holds 8 KiB of payload with its headers. These lock 10.3 MiB, 1 MiB and 28 KiB. */
 static const ib_sizes_t all_sizes[] = {
     {.segment = 8448,
      .receives = 1024,
@@ -52,7 +52,7 @@ static void slab_close(ib_slab_t *slab)
     if (slab->mr)
         ibv_dereg_mr(slab->mr);
     if (slab->bytes)
-        uct_ib_numa_free(slab->bytes, slab->count * slab->segment);
+        munmap(slab->bytes, slab->count * slab->segment);
     *slab = (ib_slab_t){0};
 }
 

@@ -208,17 +208,6 @@ static entry_t *reuse(uct_ib_rcache_t *cache, uct_ib_range_t range, uint64_t all
     return entry;
 }
 
-static int register_within_limit(uct_ib_rcache_t *cache, uct_ib_region_t *region)
-{
-    /* The doubling bounds the loop, however fast other threads fill the caches again. */
-    size_t room = region->length;
-    int error;
-    while ((error = cache->params.register_region(cache->params.owner, region)) == ENOMEM && room &&
-           uct_ib_rcache_make_room(room))
-        room *= 2;
-    return error;
-}
-
 static int add(uct_ib_rcache_t *cache, uct_ib_range_t range, uint64_t allocation_id, bool cacheable,
                const uct_ib_region_t **region)
 {
@@ -231,7 +220,11 @@ static int add(uct_ib_rcache_t *cache, uct_ib_range_t range, uint64_t allocation
         .users = 1,
         .used_since_sweep = true,
     };
-    int error = register_within_limit(cache, &entry->region);
+    size_t room = entry->region.length;
+    int error;
+    do
+        errno = error = cache->params.register_region(cache->params.owner, &entry->region);
+    while (ib_made_room(&room));
     if (error) {
         free(entry);
         return error;
@@ -318,17 +311,21 @@ void uct_ib_rcache_evict_all(uct_ib_rcache_t *cache)
     unlock_and_deregister(cache);
 }
 
-bool uct_ib_rcache_make_room(size_t bytes)
+bool ib_made_room(size_t *bytes)
 {
+    if (errno != ENOMEM)
+        return false;
     size_t evicted = 0;
     pthread_mutex_lock(&caches_lock);
     ucs_list_for_each (uct_ib_rcache_t, cache, &caches, node) {
         pthread_mutex_lock(&cache->lock);
-        while (evicted < bytes && cache->idle_count)
+        while (evicted < *bytes && cache->idle_count)
             evicted += evict_oldest(cache);
         unlock_and_deregister(cache);
     }
     pthread_mutex_unlock(&caches_lock);
+    *bytes *= 2;
+    errno = ENOMEM;
     return evicted > 0;
 }
 

@@ -57,6 +57,7 @@ bool uct_ib_rcache_sweep(uct_ib_rcache_t *cache);
 /* Drops every idle region, for an owner that will sweep no more. */
 void uct_ib_rcache_evict_all(uct_ib_rcache_t *cache);
 
-/* Evicts idle regions from all caches, as they share one limit on locked memory, until `bytes` are
- * unlocked or none is left. Returns whether it evicted any. */
-bool uct_ib_rcache_make_room(size_t bytes);
+/* Whether to repeat a call that locks memory and has just set errno, which this keeps. For ENOMEM
+ * it evicts `bytes` of idle regions from all caches, as they share one limit, and doubles that
+ * number. That bounds the tries, however fast other threads fill the caches again. */
+bool ib_made_room(size_t *bytes);

@@ -4,6 +4,7 @@
 #include "ucs/log/log.h"
 #include "ucs/sys/fd.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <hwloc.h>
 #include <hwloc/linux.h>
@@ -45,7 +46,7 @@ static void load(void)
 {
     /* The application may have brought a hwloc of its own, which then serves us too. */
     if (hwloc_get_api_version() >> 16 != HWLOC_API_VERSION >> 16) {
-        ucs_diag("cards are chosen blindly, as this process has another major version of hwloc");
+        ucs_diag("NICs are chosen blindly, as this process has another major version of hwloc");
         return;
     }
 
@@ -56,7 +57,7 @@ static void load(void)
     if (hwloc_topology_load(loading) == 0) {
         topology = loading;
     } else {
-        ucs_diag("cards are chosen blindly, as hwloc failed: %s", ucs_errno_text(errno));
+        ucs_diag("NICs are chosen blindly, as hwloc failed: %s", ucs_errno_text(errno));
         hwloc_topology_destroy(loading);
     }
 }
@@ -183,15 +184,6 @@ static unsigned count_rivals(hwloc_obj_t gpu, hwloc_obj_t nic)
     return rivals;
 }
 
-static void rotate(unsigned *items, unsigned count, unsigned steps)
-{
-    while (steps--) {
-        unsigned first = items[0];
-        memmove(items, items + 1, (count - 1) * sizeof(*items));
-        items[count - 1] = first;
-    }
-}
-
 void uct_ib_rank_nics(const char *const *nics, unsigned count, const char *gpu, unsigned *order)
 {
     if (count == 0)
@@ -203,13 +195,14 @@ void uct_ib_rank_nics(const char *const *nics, unsigned count, const char *gpu, 
         distances[nic] = count > 1 ? uct_ib_distance(nics[nic], gpu) : UCT_IB_DISTANCE_UNKNOWN;
 
     for (uct_ib_distance_t distance = 0; distance <= UCT_IB_DISTANCE_UNKNOWN; distance++) {
-        unsigned tied = 0;
+        unsigned tied = 0, ties[count];
         for (unsigned nic = 0; nic < count; nic++)
             if (distances[nic] == distance)
-                order[tied++] = nic;
-        if (gpu && tied > 1 && distance != UCT_IB_DISTANCE_UNKNOWN)
-            rotate(order, tied, count_rivals(find_device(gpu), find_device(nics[order[0]])) % tied);
-        order += tied;
+                ties[tied++] = nic;
+        bool shared = gpu && tied > 1 && distance != UCT_IB_DISTANCE_UNKNOWN;
+        unsigned first = shared ? count_rivals(find_device(gpu), find_device(nics[*ties])) : 0;
+        for (unsigned i = 0; i < tied; i++)
+            *order++ = ties[(first + i) % tied];
     }
 }
 
@@ -231,15 +224,10 @@ void uct_ib_bus_id(const char *sysfs_path, char bus_id[UCT_IB_BUS_ID_SIZE])
 
 static int numa_node_in_sysfs(const char *bus_id)
 {
-    char path[64];
+    char path[64], text[16] = "";
     snprintf(path, sizeof(path), "/sys/bus/pci/devices/%s/numa_node", bus_id);
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return UCT_IB_ANY_NODE;
-    int node;
-    bool known = fscanf(file, "%d", &node) == 1 && node >= 0;
-    fclose(file);
-    return known ? node : UCT_IB_ANY_NODE;
+    ucs_read_file(path, text, sizeof(text) - 1);
+    return isdigit(*text) ? (int)strtol(text, NULL, 10) : UCT_IB_ANY_NODE;
 }
 
 int uct_ib_numa_node(const char *nic)
@@ -268,10 +256,4 @@ void *uct_ib_numa_alloc(size_t length, int node)
         mbind(buffer, length, MPOL_PREFERRED, nodes, NUMA_NODES_MAX + 1, 0);
     }
     return buffer;
-}
-
-void uct_ib_numa_free(void *buffer, size_t length)
-{
-    if (buffer)
-        munmap(buffer, length);
 }

@@ -47,4 +47,3 @@ int uct_ib_numa_node(const char *nic);
 
 /* Maps zeroed pages, on `node` where the host allows. Null if memory ran out. */
 void *uct_ib_numa_alloc(size_t length, int node);
-void uct_ib_numa_free(void *buffer, size_t length);

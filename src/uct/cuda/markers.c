@@ -1,4 +1,4 @@
-#include "uct/cuda_copy/markers.h"
+#include "uct/cuda/markers.h"
 
 #include "ucs/log/log.h"
 
@@ -15,12 +15,6 @@ enum {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ucs_list_t waiting = UCS_LIST_INIT(waiting);
 static uintptr_t last_number;
-
-void uct_cuda_markers_init(uct_cuda_markers_t *markers, uct_worker_t *worker)
-{
-    *markers = (uct_cuda_markers_t){.worker = worker};
-    ucs_list_init(&markers->passed);
-}
 
 /* A callback cannot be taken back, so it finds its marker by number, if that is still there. */
 static void pass(CUstream stream, CUresult result, void *number)

@@ -1,5 +1,5 @@
-/* Markers in the application's streams, which tell a worker when the work before them is over. No
- * stream of ours waits for one, so other transfers go on meanwhile. */
+/* Markers in streams, which tell a worker when the work before them is over, and wake it. No stream
+ * of ours waits for one, so other transfers go on meanwhile. */
 #pragma once
 
 #include "uct/cuda/driver.h"
@@ -12,9 +12,7 @@ typedef struct {
     atomic_bool any_passed;
 } uct_cuda_markers_t;
 
-void uct_cuda_markers_init(uct_cuda_markers_t *markers, uct_worker_t *worker);
-
-/* These two are the transport's mark() and unmark(). */
+/* These two are as mark() and unmark() in uct/memory.h. */
 ucs_status_t uct_cuda_marker_set(uct_cuda_markers_t *markers, CUstream stream, uct_copy_t *marker);
 void uct_cuda_marker_remove(uct_cuda_markers_t *markers, uct_copy_t *marker);
 
