@@ -250,8 +250,8 @@ static void send_record(unsigned id, input_t header, uint64_t body_length, bool 
         return; /* no transport lets a record into another's body */
     char *copy = exact_copy(header.bytes, header.length);
     /* A segment's handle cannot be guessed. */
-    const size_t key = offsetof(ucp_loan_t, key.bytes);
-    if (id == UCP_RECORD_LOAN && header.length == key + sizeof(ucs_shmem_handle_t)) {
+    const size_t key = offsetof(ucp_buffer_offer_t, key.bytes);
+    if (id == UCP_RECORD_BUFFER && header.length == key + sizeof(ucs_shmem_handle_t)) {
         ucs_shmem_handle_t handle = ucs_shmem_handle(segment_fd);
         garble(&handle, sizeof(handle), &(input_t){header.bytes + key, sizeof(handle)});
         memcpy(copy + key, &handle, sizeof(handle));
