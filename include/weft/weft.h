@@ -26,13 +26,24 @@ typedef struct {
  * there are. The side that started an operation counts it. The strings are never freed. */
 size_t weft_worker_traffic(ucp_worker_h worker, weft_traffic_t *entries, size_t capacity);
 
+/* What the worker's progress thread has done while the application made no call. */
+typedef struct {
+    int runs;         /* zero with WEFT_BACKGROUND=n */
+    int takes_lock;   /* each call does, as the kernel denies membarrier */
+    uint64_t turns;   /* times that it took the worker over and found work */
+    uint64_t events;  /* counted as ucp_worker_progress() counts them */
+    uint64_t busy_ns; /* the length of those turns */
+} weft_background_t;
+
+void weft_worker_background(ucp_worker_h worker, weft_background_t *background);
+
 /* Describes every transport: its devices and capabilities, or why this context cannot use it. */
 void weft_context_print_transports(ucp_context_h context, FILE *stream);
 
 /* ucp_tag_send_nbx() and ucp_tag_recv_nbx(), but the buffer is not touched until the work that is
  * now on a CUDA stream is over, so the caller need not synchronize. `stream` is a cudaStream_t or a
  * CUstream of the thread's current context. Neither the call nor the stream waits for the transfer:
- * it moves in ucp_worker_progress(), and its request says when it is complete.
+ * it moves as any other does, and its request says when it is complete.
  *
  * Later operations on the endpoint wait behind the send, and so keep their order. If the stream
  * fails, so does the endpoint. */

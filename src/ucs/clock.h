@@ -21,3 +21,8 @@ static inline uint64_t ucs_after(uint64_t delay)
     uint64_t deadline;
     return __builtin_add_overflow(ucs_now(), delay, &deadline) ? UINT64_MAX : deadline;
 }
+
+static inline struct timespec ucs_timespec(uint64_t nanoseconds)
+{
+    return (struct timespec){(time_t)(nanoseconds / UCS_SECOND), (long)(nanoseconds % UCS_SECOND)};
+}

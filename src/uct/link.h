@@ -15,7 +15,10 @@ enum {
     UCT_RECORD_URGENT = 0x80,
     /* Also added: the peer may exit on reading this, so find out unasked whether it has arrived. */
     UCT_RECORD_LAST_WORD = 0x40,
-    UCT_RECORD_HINTS = UCT_RECORD_URGENT | UCT_RECORD_LAST_WORD,
+    /* Also added: it asks work of the peer's worker, though its application may want nothing.
+     * An urgent record does too. */
+    UCT_RECORD_WORK = 0x100,
+    UCT_RECORD_HINTS = UCT_RECORD_URGENT | UCT_RECORD_LAST_WORD | UCT_RECORD_WORK,
 };
 
 /* A queued record. Its header and body stay valid until `sent` runs. */

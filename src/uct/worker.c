@@ -32,25 +32,26 @@ unsigned uct_worker_poll_descriptors(uct_worker_t *worker)
 {
     struct epoll_event events[EVENTS_PER_POLL];
     int count = TEMP_FAILURE_RETRY(epoll_wait(worker->epoll_fd, events, EVENTS_PER_POLL, 0));
-    unsigned handled = 0;
     for (int i = 0; i < count; i++) {
-        /* Only arming silences the bell: it may be ringing for a thread that sleeps. */
         ucs_watch_t *watch = events[i].data.ptr;
-        if (watch != &worker->bell) {
-            watch->ready(watch, events[i].events);
-            handled++;
-        }
+        watch->ready(watch, events[i].events);
     }
     if (count == EVENTS_PER_POLL)
         atomic_store(&worker->attention, true);
-    return handled;
+    return count > 0 ? count : 0;
+}
+
+static void ring_bell(uct_worker_t *worker)
+{
+    if (worker->may_sleep)
+        eventfd_write(worker->bell, 1);
 }
 
 void uct_worker_notify(uct_worker_t *worker)
 {
     atomic_store(&worker->attention, true);
-    if (worker->may_sleep)
-        eventfd_write(worker->bell.fd, 1);
+    ring_bell(worker);
+    uct_pager_alert_first(&worker->pager);
 }
 
 static void alarm_expired(ucs_timer_t *alarm)
@@ -68,19 +69,29 @@ void uct_worker_notify_after(uct_worker_t *worker, uint64_t delay)
 void uct_worker_signal(uct_worker_t *worker)
 {
     atomic_store(&worker->signalled, true);
-    eventfd_write(worker->bell.fd, 1);
+    ring_bell(worker);
+}
+
+bool uct_worker_arm_ifaces(uct_worker_t *worker)
+{
+    if (atomic_load(&worker->attention))
+        return false;
+    for (unsigned i = 0; i < worker->polled_count; i++)
+        if (!worker->polled[i]->ops.arm(worker->polled[i]))
+            return false;
+    return true;
 }
 
 /* Silences the bell, and returns whether any other descriptor is ready. */
 static bool descriptors_ready(uct_worker_t *worker)
 {
     struct epoll_event events[2];
-    int count = TEMP_FAILURE_RETRY(epoll_wait(worker->epoll_fd, events, countof(events), 0));
+    int count = TEMP_FAILURE_RETRY(epoll_wait(worker->event_fd, events, countof(events), 0));
     bool ready = false;
     for (int i = 0; i < count; i++) {
         eventfd_t rings;
-        if (events[i].data.ptr == &worker->bell)
-            eventfd_read(worker->bell.fd, &rings);
+        if (events[i].data.fd == worker->bell)
+            eventfd_read(worker->bell, &rings);
         else
             ready = true;
     }
@@ -91,12 +102,9 @@ bool uct_worker_arm(uct_worker_t *worker)
 {
     if (descriptors_ready(worker))
         atomic_store(&worker->attention, true);
-    if (atomic_exchange(&worker->signalled, false) || atomic_load(&worker->attention))
+    if (atomic_exchange(&worker->signalled, false) || !uct_worker_arm_ifaces(worker))
         return false;
-    for (unsigned i = 0; i < worker->polled_count; i++)
-        if (!worker->polled[i]->ops.arm(worker->polled[i]))
-            return false;
-    worker->armed = true;
+    atomic_store_explicit(&worker->armed, true, memory_order_relaxed);
     return true;
 }
 
@@ -194,13 +202,31 @@ static uct_transport_set_t listening_transports(const uct_context_t *context)
     return set;
 }
 
+static bool join_event_set(const uct_worker_t *worker, int fd)
+{
+    struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
+    bool joined = epoll_ctl(worker->event_fd, EPOLL_CTL_ADD, fd, &event) == 0;
+    if (!joined && errno == ENOSPC)
+        errno = UCS_EWATCHES;
+    return joined;
+}
+
+/* Only the application's arming silences the bell, so the progress thread must not hear it. */
+static bool open_event_set(uct_worker_t *worker)
+{
+    return (worker->event_fd = ucs_fd_track(epoll_create1(EPOLL_CLOEXEC))) >= 0 &&
+           (worker->bell = ucs_fd_track(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) >= 0 &&
+           join_event_set(worker, worker->bell) && join_event_set(worker, worker->epoll_fd);
+}
+
 static ucs_status_t open_parts(uct_worker_t *worker)
 {
     if (!ucs_random(&worker->identity.worker, sizeof(worker->identity.worker)) ||
         !(worker->identity.network = ucs_network_id()) ||
         (worker->epoll_fd = ucs_fd_track(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
-        (worker->bell.fd = ucs_fd_track(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||
-        !uct_worker_watch(worker, &worker->bell, EPOLLIN) || !worker->connector->create(worker)) {
+        (worker->may_sleep && !open_event_set(worker)) ||
+        !uct_pager_open(&worker->pager, worker->context->settings.background) ||
+        !worker->connector->create(worker)) {
         ucs_error("cannot create a worker: %s", ucs_errno_text(errno));
         return ucs_errno_status(errno);
     }
@@ -226,7 +252,9 @@ ucs_status_t uct_worker_init(uct_worker_t *worker, const uct_context_t *context,
                      .first_credit = first_credit,
                      .transports = context->usable},
         .epoll_fd = -1,
-        .bell.fd = -1,
+        .event_fd = -1,
+        .bell = -1,
+        .pager.timer = -1,
     };
     ucs_list_init(&worker->links);
     ucs_list_init(&worker->broken_links);
@@ -265,7 +293,9 @@ void uct_worker_cleanup(uct_worker_t *worker)
             worker->ifaces[id]->ops.close(worker->ifaces[id]);
         free(worker->ifaces[id]);
     }
-    ucs_fd_close(&worker->bell.fd);
+    uct_pager_close(&worker->pager);
+    ucs_fd_close(&worker->bell);
+    ucs_fd_close(&worker->event_fd);
     ucs_fd_close(&worker->epoll_fd);
     ucs_service_release();
 }

@@ -5,6 +5,7 @@
 #include "ucs/sys/service.h"
 #include "uct/context.h"
 #include "uct/link.h"
+#include "uct/pager.h"
 
 struct uct_conn_request;
 
@@ -46,8 +47,11 @@ struct uct_worker {
     uct_iface_t *polled[UCT_TRANSPORTS_MAX];
     unsigned polled_count;
     atomic_bool attention; /* descriptors, mail or broken links need a look */
-    bool armed;
-    bool may_sleep; /* the application asked for wake-up */
+    atomic_bool armed;     /* by the application */
+    bool in_background;    /* the progress thread has the worker */
+    bool may_sleep;        /* the application asked for wake-up */
+
+    uct_pager_t pager;
 
     const uct_context_t *context;
     const uct_upcalls_t *upcalls;
@@ -56,8 +60,9 @@ struct uct_worker {
     uct_transport_set_t failed; /* those whose module is missing */
     ucs_list_t links, broken_links;
 
-    int epoll_fd; /* readable when an armed worker has work */
-    ucs_watch_t bell;
+    int epoll_fd; /* the transports' descriptors */
+    int event_fd; /* if it may sleep: those, and the bell */
+    int bell;
     atomic_bool signalled;
     ucs_timer_t alarm;
     const uct_connector_t *connector;
@@ -96,6 +101,15 @@ UCS_HOT_INLINE unsigned uct_worker_progress(uct_worker_t *worker)
 /* Returns false if there is work, or a signal, that the caller must not sleep on. */
 bool uct_worker_arm(uct_worker_t *worker);
 
+/* The part of that which the progress thread needs. It leaves the bell and signals alone. */
+bool uct_worker_arm_ifaces(uct_worker_t *worker);
+
+/* Whether anyone waits on its descriptors. */
+static inline bool uct_worker_has_sleepers(const uct_worker_t *worker)
+{
+    return worker->may_sleep || worker->pager.timer >= 0;
+}
+
 /* Unknown only if no transport can tell. */
 uct_input_t uct_worker_input(uct_worker_t *worker);
 
@@ -109,7 +123,8 @@ void uct_worker_notify_after(uct_worker_t *worker, uint64_t delay);
 /* Says that a call left work for progress, which another thread may be sleeping on. */
 UCS_HOT_INLINE void uct_worker_kick(uct_worker_t *worker)
 {
-    if (unlikely(worker->armed)) {
+    uct_pager_alert(&worker->pager);
+    if (unlikely(atomic_load_explicit(&worker->armed, memory_order_relaxed))) {
         worker->armed = false;
         uct_worker_notify(worker);
     }

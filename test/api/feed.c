@@ -59,13 +59,14 @@ static void finish_in_turn(message_t message, size_t size, int first)
     }
 }
 
-TEST(feed, a_message_goes_through_the_ring, .on = ON_SM, .weft_only = true)
+TEST(feed, a_message_goes_through_the_ring, .on = ON_SM, .env = NO_BACKGROUND, .weft_only = true)
 {
     finish_in_turn(start_fed(FITS_THE_RING), FITS_THE_RING, 0);
     CHECK_EQ(traffic("sm", "rndv_fed"), me.rank == 0 ? FITS_THE_RING : 0);
 }
 
-TEST(feed, an_offer_that_is_never_matched_stops_no_trial, .on = ON_SM, .weft_only = true)
+TEST(feed, an_offer_that_is_never_matched_stops_no_trial, .on = ON_SM, .env = NO_BACKGROUND,
+     .weft_only = true)
 {
     enum {
         UNWANTED = 99
@@ -80,24 +81,28 @@ TEST(feed, an_offer_that_is_never_matched_stops_no_trial, .on = ON_SM, .weft_onl
     }
 }
 
-TEST(feed, the_sender_does_without_an_absent_receiver, .on = ON_SM, .weft_only = true)
+TEST(feed, the_sender_does_without_an_absent_receiver, .on = ON_SM, .env = NO_BACKGROUND,
+     .weft_only = true)
 {
     finish_in_turn(start_fed(LARGE), LARGE, 0);
     CHECK_EQ(traffic("sm", "rndv_fed"), 0);
 }
 
-TEST(feed, the_receiver_does_without_an_absent_sender, .on = ON_SM, .weft_only = true)
+TEST(feed, the_receiver_does_without_an_absent_sender, .on = ON_SM, .env = NO_BACKGROUND,
+     .weft_only = true)
 {
     finish_in_turn(start_fed(LARGE), LARGE, 1);
     CHECK_EQ(traffic("sm", "rndv_fed"), 0);
 }
 
-TEST(feed, the_receiver_finishes_what_the_sender_began, .on = ON_SM, .weft_only = true)
+TEST(feed, the_receiver_finishes_what_the_sender_began, .on = ON_SM, .env = NO_BACKGROUND,
+     .weft_only = true)
 {
     finish_in_turn(start_and_fill_the_ring(), 4 * LARGE, 1);
 }
 
-TEST(feed, a_receiver_that_may_not_step_in_starts_over, .on = ON_SM, .weft_only = true)
+TEST(feed, a_receiver_that_may_not_step_in_starts_over, .on = ON_SM, .env = NO_BACKGROUND,
+     .weft_only = true)
 {
     message_t message = start_and_fill_the_ring();
     if (me.rank == 1) {
@@ -113,7 +118,8 @@ TEST(feed, a_receiver_that_may_not_step_in_starts_over, .on = ON_SM, .weft_only 
     CHECK_EQ(traffic("sm", "rndv_copy"), me.rank == 0 ? 4 * LARGE : 0);
 }
 
-TEST(feed, the_sender_dies_midway, .on = ON_SM, .weft_only = true, .handles_errors = true)
+TEST(feed, the_sender_dies_midway, .on = ON_SM, .env = NO_BACKGROUND, .weft_only = true,
+     .handles_errors = true)
 {
     message_t message = start_and_fill_the_ring();
     if (me.rank == 0) {
@@ -123,7 +129,8 @@ TEST(feed, the_sender_dies_midway, .on = ON_SM, .weft_only = true, .handles_erro
     CHECK(is_connection_error(finish(message.request)));
 }
 
-TEST(feed, the_receiver_leaves_midway, .on = ON_SM, .weft_only = true, .handles_errors = true)
+TEST(feed, the_receiver_leaves_midway, .on = ON_SM, .env = NO_BACKGROUND, .weft_only = true,
+     .handles_errors = true)
 {
     message_t message = start_and_fill_the_ring();
     if (me.rank == 1) {
@@ -144,7 +151,7 @@ static long sleeps_so_far(void)
 }
 
 /* A closing worker that waits in vain for the chunk naps thousands of times before it gives up. */
-TEST(feed, the_receiver_leaves_inside_a_chunk, .on = ON_SM, .weft_only = true,
+TEST(feed, the_receiver_leaves_inside_a_chunk, .on = ON_SM, .env = NO_BACKGROUND, .weft_only = true,
      .handles_errors = true)
 {
     message_t message = start_and_fill_the_ring();

@@ -351,7 +351,8 @@ static void leave_rank_1_outside_the_library(void)
 }
 
 TEST(flush, a_close_ends_in_failure_if_an_absent_peer_never_takes_a_freed_rendezvous,
-     .on = ON_PEERS, .weft_only = true, .logs = true, .env = "UCX_KEEPALIVE_INTERVAL=50ms")
+     .on = ON_PEERS, .weft_only = true, .logs = true,
+     .env = NO_BACKGROUND " UCX_KEEPALIVE_INTERVAL=50ms")
 {
     leave_rank_1_outside_the_library();
     if (me.rank == 0) {

@@ -431,7 +431,7 @@ static size_t deaths_to_skip(void)
 }
 
 TEST(truth, if_success_was_reported_the_data_is_there, .on = ON_PEERS | ON_RNDV | ON_GPU,
-     .given = GIVEN_NOTHING, .weft_only = true, .handles_errors = true)
+     .env = NO_BACKGROUND, .given = GIVEN_NOTHING, .weft_only = true, .handles_errors = true)
 {
     script = (script_t *)stage->mailbox;
     if (me.rank == 0) {

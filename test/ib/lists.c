@@ -75,6 +75,10 @@ void ib_backlog(uct_link_t *link)
 {
 }
 
+void uct_pager_alert_first(uct_pager_t *pager)
+{
+}
+
 void uct_worker_notify(uct_worker_t *woken)
 {
 }

@@ -56,6 +56,7 @@ static ucs_status_t handle(void *node, const void *header, size_t header_length,
                            size_t length, const ucp_am_recv_param_t *param)
 {
     unsigned id;
+    CHECK_FOREGROUND();
     CHECK(header_length == sizeof(id), "an active message's header changes its length");
     memcpy(&id, header, sizeof(id));
     op_t *send = &ops[id];

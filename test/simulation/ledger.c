@@ -49,6 +49,57 @@ static void sent(void *request, ucs_status_t status, void *op)
     op_end(op, status);
 }
 
+/* A generic datatype whose buffer is an operation. */
+
+static unsigned generic_states;
+
+static void *start_unpack(void *context, void *op, size_t count)
+{
+    generic_states++;
+    return op;
+}
+
+static void *start_pack(void *context, const void *op, size_t count)
+{
+    return start_unpack(context, (void *)op, count);
+}
+
+static size_t packed_size(void *op)
+{
+    return ((op_t *)op)->length;
+}
+
+static size_t pack(void *op, size_t offset, void *to, size_t room)
+{
+    CHECK_FOREGROUND();
+    size_t length = room - below(room) / 2;
+    memcpy(to, ((op_t *)op)->buffer + offset, length);
+    return length;
+}
+
+static ucs_status_t unpack(void *op, size_t offset, const void *from, size_t length)
+{
+    CHECK_FOREGROUND();
+    memcpy(((op_t *)op)->buffer + offset, from, length);
+    return UCS_OK;
+}
+
+static void finish(void *op)
+{
+    CHECK_FOREGROUND();
+    generic_states--;
+}
+
+static ucp_datatype_t generic_datatype(void)
+{
+    static const ucp_generic_dt_ops_t generic = {start_pack, start_unpack, packed_size,
+                                                 pack,       unpack,       finish};
+    static ucp_datatype_t datatype;
+    if (!datatype)
+        ucp_dt_create_generic(&generic, NULL, &datatype);
+    return datatype;
+}
+
 call_t op_call(op_t *op, bool may_scatter)
 {
     call_t call = {op->buffer,
@@ -70,6 +121,11 @@ call_t op_call(op_t *op, bool may_scatter)
         call.count = countof(op->pieces);
         call.param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
         call.param.datatype = ucp_dt_make_iov();
+    } else if (may_scatter && one_in(6)) {
+        call.buffer = op;
+        call.count = 1;
+        call.param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+        call.param.datatype = generic_datatype();
     }
     return call;
 }
@@ -94,6 +150,7 @@ static bool is_disturbed(const op_t *op)
 
 void op_end(op_t *op, ucs_status_t status)
 {
+    CHECK_FOREGROUND();
     note("op %u ends: %s", op->id, ucs_status_string(status));
     CHECK(op->state == OP_PENDING && !op->node->leaving, "op %u ends twice, or too late", op->id);
     CHECK(status == UCS_OK || (status == UCS_ERR_CANCELED && op->cancelled) ||
@@ -176,4 +233,5 @@ void ledger_close(void)
         free(op->buffer);
     }
     op_count = 0;
+    CHECK(!generic_states, "a generic datatype is never finished");
 }

@@ -1,9 +1,9 @@
 /* weft_simulation SEED [COUNT]
  *
- * In a run, two or three nodes make random calls while their lanes stall, break and are replaced at
- * any byte. In half of the runs a wire is also severed for good, an endpoint closed or a worker
- * destroyed. Then the network heals, all that is waiting is received, and the ledger is audited. A
- * lone seed prints its events.
+ * In a run, two or three nodes make random calls, and are taken over between them as by their
+ * progress threads, while their lanes stall, break and are replaced at any byte. In half of the
+ * runs a wire is also severed for good, an endpoint closed or a worker destroyed. Then the network
+ * heals, all that is waiting is received, and the ledger is audited. A lone seed prints its events.
  */
 #include "ledger.h"
 #include "network.h"
@@ -49,6 +49,7 @@ static void play(void)
     world.calls_left_out = one_in(3) ? 0 : below(UINT32_MAX);
     unsigned calls = 1 + below(6), runs = 1 + below(8), moves = 1 + below(8);
     unsigned break_odds = lanes_heal ? 8 + any_size(10) : 0;
+    unsigned background_share = below(4);
     while (steps--) {
         world.now += below(100) * UCS_MICROSECOND;
         unsigned choice = below(calls + runs + moves);
@@ -58,6 +59,8 @@ static void play(void)
             break_a_lane();
         else if (choice < calls)
             call_something(any_node());
+        else if (choice < calls + runs && below(4) < background_share)
+            node_run_in_background(any_node());
         else if (choice < calls + runs)
             node_run(any_node());
         else

@@ -93,8 +93,9 @@ static bool deliver(wire_t *wire, unsigned writer, size_t most)
 
 static bool restore(wire_t *wire)
 {
-    if (wire->severed || !wire->ends[0].seeks_until || !wire->ends[1].seeks_until)
-        return false;
+    for (unsigned end = 0; end < 2; end++)
+        if (wire->severed || !wire->ends[end].seeks_until || !wire->ends[end].node->worker)
+            return false;
     note("the wire between %u and %u is restored", wire->ends[0].node->id, wire->ends[1].node->id);
     wire->cut = false;
     wire->lanes++;

@@ -1,6 +1,7 @@
 /* The nodes' lives: starting, running, sleeping and leaving. */
 #include "ledger.h"
 #include "network.h"
+#include "ucp/core/background.h"
 #include "ucp/transfer/transfer.h"
 
 #include <poll.h>
@@ -17,8 +18,14 @@ static void choose_settings(ucp_config_t *config)
                *budget = budgets[below(countof(budgets))];
     note("node %u has the scheme %s and a budget of %s", world.starting->id, scheme, budget);
     MUST(ucp_config_modify(config, "TLS", "sim"));
+    MUST(ucp_config_modify(config, "WEFT_BACKGROUND", "n")); /* the dice take its place */
     MUST(ucp_config_modify(config, "RNDV_SCHEME", scheme));
     MUST(ucp_config_modify(config, "WEFT_UNEXPECTED_BUDGET", budget));
+}
+
+static void request_init(void *request)
+{
+    CHECK_FOREGROUND();
 }
 
 static void start(node_t *node)
@@ -28,7 +35,8 @@ static void start(node_t *node)
     ucp_config_t *config;
     MUST(ucp_config_read(NULL, NULL, &config));
     choose_settings(config);
-    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_REQUEST_INIT,
+                           .request_init = request_init,
                            .features = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_STREAM |
                                        UCP_FEATURE_RMA | UCP_FEATURE_AMO64 |
                                        (node->sleeps ? UCP_FEATURE_WAKEUP : 0)};
@@ -53,6 +61,7 @@ static void start(node_t *node)
 static void endpoint_failed(void *user_data, ucp_ep_h ep, ucs_status_t status)
 {
     node_t *node = user_data;
+    CHECK_FOREGROUND();
     for_each_node (peer) {
         if (node->eps[peer->id] != ep)
             continue;
@@ -111,6 +120,21 @@ unsigned node_run(node_t *node)
         return 0;
     unsigned events = ucp_worker_progress(node->worker);
     node->asleep = node->sleeps && !events && ucp_worker_arm(node->worker) == UCS_OK;
+    return events;
+}
+
+unsigned node_run_in_background(node_t *node)
+{
+    if (!node->worker || node->leaving)
+        return 0;
+    node->worker->guards |= UCP_GUARD_TAKEN; /* with one thread, it needs no barrier */
+    CHECK(ucp_background_take(node->worker), "a worker that is in no call cannot be taken over");
+    world.in_background = true;
+    unsigned events = ucp_background_progress(node->worker);
+    if (!events)
+        ucp_background_arm(node->worker);
+    world.in_background = false;
+    ucp_background_release(node->worker);
     return events;
 }
 

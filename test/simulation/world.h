@@ -42,7 +42,8 @@ typedef struct {
     unsigned size_bits;      /* of the longest payload */
     uint64_t calls_left_out; /* as bits: one kind of call can hide the faults of another */
     bool cuts_after_flushes; /* the worst moment, if a flush has ended too soon */
-    bool winding_down;       /* callbacks start nothing more */
+    bool in_background;
+    bool winding_down; /* callbacks start nothing more */
 
     /* Between these two a wire was severed, an endpoint closed or a node left: requests may fail.
      */
@@ -74,6 +75,9 @@ __attribute__((format(printf, 1, 2), noreturn)) void fail(const char *format, ..
 
 #define CHECK(condition, ...) ((condition) ? (void)0 : fail(__VA_ARGS__))
 
+/* Each piece of the application's code that the library calls begins with this. */
+#define CHECK_FOREGROUND() CHECK(!world.in_background, "%s runs in the background", __func__)
+
 /* nodes.c */
 
 void nodes_start(void);
@@ -81,6 +85,9 @@ void nodes_stop(void);
 
 /* Calls progress, unless the node is asleep and nothing has woken it. Returns its events. */
 unsigned node_run(node_t *node);
+
+/* The same by the progress thread, which must run none of the application's code. */
+unsigned node_run_in_background(node_t *node);
 void node_leave(node_t *node);
 
 /* With no stalls, lets some time pass and every node run. Returns whether anything happened. */

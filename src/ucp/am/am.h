@@ -1,6 +1,9 @@
 /* Active messages. Their handlers run in the middle of progress, on data that is still in the
  * transport's buffer, and may call anything but progress itself.
  *
+ * Messages that the progress thread finds wait in the heap, in order, for the application's next
+ * progress call.
+ *
  * Data that handlers keep counts against the budget. Past it, senders that have left the protocol
  * to us send even small messages by rendezvous, so every message still reaches its handler. */
 #pragma once
@@ -18,13 +21,16 @@ _Static_assert(sizeof(ucp_am_header_t) + UCP_AM_HEADER_MAX <= UCT_HEADER_MAX,
 typedef struct ucp_am_worker {
     struct ucp_am_handler *handlers;
     unsigned handler_count;
-    ucs_list_t data; /* that the application holds */
+    ucs_list_t data;     /* that the application holds */
+    ucs_list_t deferred; /* messages that wait for their handlers */
+    ucp_poller_t poller;
 } ucp_am_worker_t;
 
 typedef struct ucp_am_peer {
     ucp_credit_t credit;
     ucp_allowance_t allowance;
-    ucs_map_t rndvs; /* that handlers have kept, by the peer's transfer */
+    size_t deferred; /* how many of its messages are */
+    ucs_map_t rndvs; /* that are kept or deferred, by the peer's transfer */
 } ucp_am_peer_t;
 
 extern const ucp_protocol_ops_t ucp_am_ops;
@@ -39,5 +45,10 @@ void ucp_am_fetch(ucp_peer_t *peer, uint64_t transfer);
 void ucp_am_asked(uct_link_t *link, const uct_arrival_t *record);
 void ucp_am_granted(uct_link_t *link, const uct_arrival_t *record);
 
+/* Starts the sends that have credit by now. */
+void ucp_am_resume(ucp_peer_t *peer);
+
+unsigned ucp_am_deliver_deferred(ucp_worker_t *worker);
+void ucp_am_forget_ep(ucp_ep_t *ep);
 void ucp_am_forget_handlers(ucp_worker_t *worker);
 void ucp_am_discard_data(ucp_worker_t *worker);

@@ -1,10 +1,18 @@
 /* How active messages join the core. */
 #include "ucp/am/am.h"
 
+static bool is_busy(const ucp_worker_t *worker)
+{
+    return !worker->uct.in_background;
+}
+
 static void open_worker(ucp_worker_t *worker, void *state)
 {
     worker->am = state;
     ucs_list_init(&worker->am->data);
+    ucs_list_init(&worker->am->deferred);
+    worker->am->poller = (ucp_poller_t){.poll = ucp_am_deliver_deferred, .is_busy = is_busy};
+    ucs_list_init(&worker->am->poller.node);
 }
 
 static void add_peer(ucp_peer_t *peer, void *state)
@@ -16,6 +24,11 @@ static void add_peer(ucp_peer_t *peer, void *state)
 static void lose_peer(ucp_peer_t *peer, ucs_status_t status)
 {
     ucp_allowance_revoke(&peer->am->allowance, &peer->worker->budget);
+}
+
+static void resume_ep(ucp_ep_t *ep)
+{
+    ucp_am_resume(ep->peer);
 }
 
 static void free_peer(ucp_peer_t *peer)
@@ -39,5 +52,7 @@ const ucp_protocol_ops_t ucp_am_ops = {
     .close = ucp_am_discard_data,
     .lose_peer = lose_peer,
     .free_peer = free_peer,
+    .resume_ep = resume_ep,
+    .free_ep = ucp_am_forget_ep,
     .fetch = ucp_am_fetch,
 };

@@ -22,7 +22,11 @@ typedef struct {
     ucp_peer_t *sender; /* null for eager data */
     ucp_fetch_t *fetch; /* of an RTS that its sender could not leave standing */
     bool in_handler, used;
-    size_t header_length; /* of the record's header, kept after the data while that is collected */
+
+    /* While it is collected or deferred, its header is kept after the data. */
+    size_t header_length;
+    ucp_peer_t *peer; /* while it is deferred */
+    ucp_ep_t *reply_ep;
 } held_t;
 
 static held_t *held_of(void *data)
@@ -30,8 +34,16 @@ static held_t *held_of(void *data)
     return (held_t *)data - 1;
 }
 
-static held_t *hold(ucp_worker_t *worker, size_t length, size_t room, ucp_peer_t *sender)
+static ucp_am_header_t *kept_header(held_t *held)
 {
+    size_t room = held->sender ? sizeof(ucp_rts_t) : held->length;
+    return (ucp_am_header_t *)((char *)(held + 1) + ucs_round_up(room, alignof(max_align_t)));
+}
+
+static held_t *hold(ucp_worker_t *worker, size_t length, size_t header_length, ucp_peer_t *sender)
+{
+    size_t room = (sender ? sizeof(ucp_rts_t) : length) + alignof(max_align_t) +
+                  sizeof(ucp_am_header_t) + header_length;
     size_t alignment = ucs_max(worker->am_alignment, alignof(max_align_t));
     char *allocation = malloc(sizeof(held_t) + alignment + room);
     if (!allocation)
@@ -118,13 +130,6 @@ ucs_status_t ucp_worker_set_am_handler(ucp_worker_h worker, uint16_t id, ucp_am_
                               (handler_t){.old_callback = cb, .argument = arg, .flags = flags});
 }
 
-void ucp_am_forget_handlers(ucp_worker_t *worker)
-{
-    free(worker->am->handlers);
-    worker->am->handlers = NULL;
-    worker->am->handler_count = 0;
-}
-
 static handler_t handler_for(const ucp_worker_t *worker, unsigned id)
 {
     return id < worker->am->handler_count ? worker->am->handlers[id] : (handler_t){0};
@@ -146,6 +151,14 @@ static ucs_status_t refuse(const ucp_worker_t *worker, unsigned id)
     return too_old ? UCS_ERR_UNSUPPORTED : UCS_OK;
 }
 
+static ucp_ep_t *reply_ep_for(ucp_peer_t *peer, const ucp_am_header_t *own)
+{
+    ucp_ep_t *ep = own->wants_reply ? ucp_ep_for_record(peer, own->channel, true) : NULL;
+    if (ep)
+        ep->known = true;
+    return ep;
+}
+
 /* `held` is null if the data lasts only as long as the call. */
 static ucs_status_t call_handler(ucp_peer_t *peer, const ucp_am_header_t *own,
                                  const uct_arrival_t *message, const held_t *held)
@@ -155,10 +168,8 @@ static ucs_status_t call_handler(ucp_peer_t *peer, const ucp_am_header_t *own,
     if (unlikely(!can_take(handler, rndv)))
         return refuse(peer->worker, own->id);
 
-    ucp_am_recv_param_t param = {
-        .reply_ep = own->wants_reply ? ucp_ep_for_record(peer, own->channel, true) : NULL};
-    if (param.reply_ep)
-        param.reply_ep->known = true;
+    ucp_am_recv_param_t param = {.reply_ep = held && held->reply_ep ? held->reply_ep
+                                                                    : reply_ep_for(peer, own)};
     if (handler.old_callback)
         return handler.old_callback(handler.argument, (void *)message->body, message->body_length,
                                     param.reply_ep, held ? UCP_CB_PARAM_FLAG_DATA : 0);
@@ -183,13 +194,102 @@ static void deliver_held(ucp_peer_t *peer, const ucp_am_header_t *own, const voi
         ucp_peer_out_of_memory(peer, sizeof(*held));
 }
 
+/* Deferring. */
+
+/* No message may overtake one that waits. */
+UCS_HOT_INLINE bool must_defer(const ucp_worker_t *worker)
+{
+    return unlikely(worker->uct.in_background || !ucs_list_empty(&worker->am->deferred));
+}
+
+static void keep_header(held_t *held, const ucp_am_header_t *own, const void *header, size_t length)
+{
+    ucp_am_header_t *kept = kept_header(held);
+    *kept = *own;
+    ucs_copy(kept + 1, header, length);
+    held->header_length = length;
+}
+
+static size_t deferred_size(const held_t *held)
+{
+    return sizeof(*held) + held->header_length + held->cost;
+}
+
+static void defer(ucp_peer_t *peer, held_t *held)
+{
+    ucp_worker_t *worker = peer->worker;
+    held->peer = ucp_peer_hold(peer);
+    held->reply_ep = reply_ep_for(peer, kept_header(held)); /* the peer may be gone by then */
+    if (held->sender && !ucs_map_put(&peer->am->rndvs, rts_of(held)->transfer, held))
+        ucp_peer_out_of_memory(peer, sizeof(*held));
+    ucs_list_remove(&held->node);
+    ucs_list_append(&worker->am->deferred, &held->node);
+    worker->background.deferred_bytes += deferred_size(held);
+    peer->am->deferred++;
+    ucp_poller_start(worker, &worker->am->poller);
+}
+
+static void deliver_kept(ucp_peer_t *peer, held_t *held)
+{
+    const ucp_am_header_t *own = kept_header(held);
+    deliver_held(peer, own, own + 1, held->header_length, held);
+}
+
+/* A worker whose handlers keep nothing never refuses, so its small messages are always eager. While
+ * some of the peer's are deferred, it is too early to say. */
+static void renew(ucp_peer_t *peer, bool must_answer)
+{
+    ucp_worker_t *worker = peer->worker;
+    bool hungry = ucs_list_empty(&worker->am->data) && !peer->am->deferred;
+    size_t bytes = ucp_allowance_renew(&peer->am->allowance, &worker->budget, hungry);
+    if (bytes || (must_answer && peer->am->allowance.due && !peer->am->deferred))
+        ucp_peer_grant(peer, UCP_RECORD_AM_GRANT, 0, bytes);
+}
+
+unsigned ucp_am_deliver_deferred(ucp_worker_t *worker)
+{
+    ucp_am_worker_t *am = worker->am;
+    unsigned count = 0;
+    for (; !worker->uct.in_background && !ucs_list_empty(&am->deferred); count++) {
+        held_t *held = container_of(ucs_list_pop(&am->deferred), held_t, node);
+        ucp_peer_t *peer = held->peer;
+        ucs_list_append(&am->data, &held->node);
+        worker->background.deferred_bytes -= deferred_size(held);
+        deliver_kept(peer, held);
+        if (!--peer->am->deferred)
+            renew(peer, true);
+        ucp_peer_release(peer);
+    }
+    if (ucs_list_empty(&am->deferred))
+        ucs_list_remove(&am->poller.node);
+    return count;
+}
+
+void ucp_am_forget_ep(ucp_ep_t *ep)
+{
+    ucs_list_for_each (held_t, held, &ep->worker->am->deferred, node)
+        if (held->reply_ep == ep)
+            held->reply_ep = NULL;
+}
+
+void ucp_am_forget_handlers(ucp_worker_t *worker)
+{
+    free(worker->am->handlers);
+    worker->am->handlers = NULL;
+    worker->am->handler_count = 0;
+    ucp_am_deliver_deferred(worker);
+}
+
+/* Arriving. */
+
 void ucp_am_arrived(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
     ucp_worker_t *worker = peer->worker;
     const ucp_am_header_t *own = record->header;
     size_t header_length = record->header_length - sizeof(*own), length = record->body_length;
-    if (!(handler_for(worker, own->id).flags & UCP_AM_FLAG_PERSISTENT_DATA) &&
+    bool defers = must_defer(worker);
+    if (!defers && !(handler_for(worker, own->id).flags & UCP_AM_FLAG_PERSISTENT_DATA) &&
         !((uintptr_t)record->body & (worker->am_alignment - 1))) {
         if (call_handler(peer, own, &(uct_arrival_t){own + 1, header_length, record->body, length},
                          NULL) == UCS_INPROGRESS)
@@ -198,28 +298,29 @@ void ucp_am_arrived(uct_link_t *link, const uct_arrival_t *record)
         return;
     }
 
-    held_t *held = hold(worker, length, length, NULL);
+    held_t *held = hold(worker, length, defers ? header_length : 0, NULL);
     if (!held) {
         ucp_peer_out_of_memory(peer, length);
         return;
     }
     ucs_copy(held + 1, record->body, length);
-    deliver_held(peer, own, own + 1, header_length, held);
-}
-
-static void *kept_header(held_t *held)
-{
-    return (char *)(held + 1) + ucs_round_up(held->length, alignof(max_align_t));
+    if (defers) {
+        keep_header(held, own, own + 1, header_length);
+        defer(peer, held);
+    } else {
+        deliver_held(peer, own, own + 1, header_length, held);
+    }
 }
 
 static void collected(ucp_peer_t *peer, ucs_status_t status)
 {
     held_t *held = peer->inbound.target;
-    const ucp_am_header_t *own = kept_header(held);
-    if (status == UCS_OK)
-        deliver_held(peer, own, own + 1, held->header_length - sizeof(*own), held);
-    else
+    if (status != UCS_OK)
         let_go(peer->worker, held, status);
+    else if (must_defer(peer->worker))
+        defer(peer, held);
+    else
+        deliver_kept(peer, held);
 }
 
 static void dropped(ucp_peer_t *peer, ucs_status_t status)
@@ -234,29 +335,18 @@ void *ucp_am_place(ucp_peer_t *peer, const uct_arrival_t *record)
         uct_link_violation(peer->link, "an oversized active message");
         return NULL;
     }
-    if (!can_take(handler_for(peer->worker, own->id), false)) {
+    if (!must_defer(peer->worker) && !can_take(handler_for(peer->worker, own->id), false)) {
         refuse(peer->worker, own->id);
         peer->inbound = (ucp_inbound_t){dropped, NULL, length};
         return NULL;
     }
-    size_t room = length + alignof(max_align_t) + record->header_length;
-    held_t *held = hold(peer->worker, length, room, NULL);
+    size_t header_length = record->header_length - sizeof(*own);
+    held_t *held = hold(peer->worker, length, header_length, NULL);
     if (!held)
         return ucp_peer_out_of_memory(peer, length);
-    held->header_length = record->header_length;
-    memcpy(kept_header(held), record->header, record->header_length);
+    keep_header(held, own, own + 1, header_length);
     peer->inbound = (ucp_inbound_t){collected, held, length};
     return held + 1;
-}
-
-/* A worker whose handlers keep nothing never refuses, so its small messages are always eager. */
-static void renew(ucp_peer_t *peer, bool must_answer)
-{
-    ucp_worker_t *worker = peer->worker;
-    size_t bytes = ucp_allowance_renew(&peer->am->allowance, &worker->budget,
-                                       ucs_list_empty(&worker->am->data));
-    if (bytes || must_answer)
-        ucp_peer_grant(peer, UCP_RECORD_AM_GRANT, 0, bytes);
 }
 
 void ucp_am_asked(uct_link_t *link, const uct_arrival_t *record)
@@ -274,13 +364,19 @@ void ucp_am_rts_arrived(uct_link_t *link, const uct_arrival_t *record)
     renew(peer, false);
     if (!ucp_rts_take_up(peer, &header.rts))
         return;
-    held_t *held = hold(peer->worker, header.rts.length, sizeof(header.rts), peer);
+    bool defers = must_defer(peer->worker);
+    held_t *held = hold(peer->worker, header.rts.length, defers ? record->body_length : 0, peer);
     if (!held) {
         ucp_peer_out_of_memory(peer, sizeof(header));
         return;
     }
     memcpy(held + 1, &header.rts, record->header_length - sizeof(header.am));
-    deliver_held(peer, &header.am, record->body, record->body_length, held);
+    if (defers) {
+        keep_header(held, &header.am, record->body, record->body_length);
+        defer(peer, held);
+    } else {
+        deliver_held(peer, &header.am, record->body, record->body_length, held);
+    }
 }
 
 void ucp_am_fetch(ucp_peer_t *peer, uint64_t transfer)

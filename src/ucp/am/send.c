@@ -75,14 +75,18 @@ static void start(ucp_request_t *request)
                       length);
 }
 
-void ucp_am_granted(uct_link_t *link, const uct_arrival_t *record)
+void ucp_am_resume(ucp_peer_t *peer)
 {
-    ucp_credit_t *credit = &ucp_peer_of(link)->am->credit;
-    ucp_credit_top_up(credit, record->header);
-    for (ucp_request_t *request; (request = ucp_request_next_with_credit(credit));) {
+    for (ucp_request_t *request; (request = ucp_request_next_with_credit(&peer->am->credit));) {
         ucp_ep_lower_barrier(request->ep);
         start(request);
     }
+}
+
+void ucp_am_granted(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_credit_top_up(&ucp_peer_of(link)->am->credit, record->header);
+    ucp_am_resume(ucp_peer_of(link));
 }
 
 static ucs_status_t refuse_as_too_long(ucp_data_t *data)

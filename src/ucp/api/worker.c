@@ -2,6 +2,7 @@
 #include "ucp/am/am.h"
 #include "ucp/api/drain.h"
 #include "ucp/api/protocols.h"
+#include "ucp/core/background.h"
 #include "ucp/core/fork.h"
 #include "ucp/core/listener.h"
 #include "ucs/sys/fd.h"
@@ -79,10 +80,10 @@ static ucs_status_t read_params(ucp_worker_t *worker, const ucp_worker_params_t 
     if (__builtin_popcountl(worker->am_alignment) != 1 || worker->am_alignment > UCS_MIB)
         return ucp_invalid("ucp_worker_create: am_alignment is %zu, not a power of two up to 1 MiB",
                            worker->am_alignment);
-    worker->threaded = worker->thread_mode == UCS_THREAD_MODE_MULTI;
     bool traced = ucs_log_enabled(UCS_LOG_LEVEL_TRACE_REQ);
     worker->request_flags = UCP_REQUEST_STARTING | (traced ? UCP_REQUEST_TRACED : 0);
-    worker->guarded = worker->threaded || traced || (worker->features & UCP_FEATURE_WAKEUP);
+    worker->guards = (worker->thread_mode == UCS_THREAD_MODE_MULTI ? UCP_GUARD_LOCK : 0) |
+                     (traced || worker->features & UCP_FEATURE_WAKEUP ? UCP_GUARD_WATCH : 0);
     return UCS_OK;
 }
 
@@ -95,7 +96,7 @@ static ucs_status_t join_event_set(ucp_worker_t *worker, const ucp_worker_params
     struct epoll_event event = {
         .events = EPOLLIN | (edge ? EPOLLET : 0),
         .data.ptr = ucp_field(params, UCP_WORKER_PARAM_FIELD_USER_DATA, user_data, NULL)};
-    if (epoll_ctl(params->event_fd, EPOLL_CTL_ADD, worker->uct.epoll_fd, &event))
+    if (epoll_ctl(params->event_fd, EPOLL_CTL_ADD, worker->uct.event_fd, &event))
         return ucp_invalid("ucp_worker_create: event_fd %d is not a usable epoll descriptor: %s",
                            params->event_fd, ucs_errno_text(errno));
     worker->event_set = params->event_fd;
@@ -107,7 +108,7 @@ static ucs_status_t join_event_set(ucp_worker_t *worker, const ucp_worker_params
 static void leave_event_set(const ucp_worker_t *worker)
 {
     if (worker->event_set >= 0)
-        epoll_ctl(worker->event_set, EPOLL_CTL_DEL, worker->uct.epoll_fd, NULL);
+        epoll_ctl(worker->event_set, EPOLL_CTL_DEL, worker->uct.event_fd, NULL);
 }
 
 ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t *params,
@@ -141,7 +142,9 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     open_protocols(worker);
     ucp_fork_watch(worker);
     ucp_traffic_start(worker);
-    status = join_event_set(worker, params);
+    status = ucp_background_start(worker);
+    if (status == UCS_OK)
+        status = join_event_set(worker, params);
     if (status == UCS_OK)
         *worker_p = worker;
     else
@@ -154,6 +157,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
 {
     if (!worker || ucp_worker_is_inherited(worker))
         return;
+    ucp_background_stop(worker);
     ucp_fork_unwatch(worker);
     leave_event_set(worker);
     worker->closing = worker->dispatching = true;
@@ -168,6 +172,9 @@ void ucp_worker_destroy(ucp_worker_h worker)
     uct_worker_cleanup(&worker->uct);
     ucp_protocols_call(worker, close, worker);
     ucs_assert(!worker->budget.peers && !worker->budget.promised);
+    ucs_list_for_each (ucp_request_t, request, &worker->completed, node)
+        ucp_data_finish(&request->data);
+    ucs_pool_destroy(&worker->internal_requests);
     ucs_pool_destroy(&worker->requests);
     pthread_mutex_destroy(&worker->lock);
     free(worker);

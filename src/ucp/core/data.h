@@ -35,7 +35,11 @@ typedef struct {
             size_t index, start; /* the entry last used, and its offset in the run */
             size_t count;        /* of entries */
         };
-        const ucp_generic_dt_ops_t *generic;
+        struct {
+            const ucp_generic_dt_ops_t *generic;
+            /* What came while the application was away, and is yet to be unpacked. */
+            struct ucp_deferred *first_deferred, *last_deferred;
+        };
     };
 } ucp_data_t;
 
@@ -126,13 +130,13 @@ UCS_HOT_INLINE ucs_memory_type_t ucp_memory_type(const ucp_worker_t *worker, con
     return ucs_memtype_detect(buffer, ucp_worker_settings(worker)->memtype_cache);
 }
 
-/* Whether a call is of the commonest kind, which needs no lock and no closer look at its buffer:
+/* Whether a call is of the commonest kind, which needs no closer look at its buffer:
  * contiguous, and in host memory. If so, it passes ucp_call_check(), and `length` is set. */
 UCS_HOT_INLINE bool ucp_call_is_simple(const ucp_worker_t *worker, uint64_t feature,
                                        const void *buffer, size_t count,
                                        const ucp_request_param_t *param, size_t *length)
 {
-    if (unlikely(!worker || !param || !(worker->features & feature) || worker->guarded))
+    if (unlikely(!worker || !param || !(worker->features & feature)))
         return false;
     uint32_t given = param->op_attr_mask;
     *length = count;
@@ -184,12 +188,18 @@ UCS_HOT_INLINE ucs_status_t ucp_data_init(ucp_data_t *data, ucp_worker_t *worker
                : ucp_data_init_elsewhere(data, worker, memory, param, to_send);
 }
 
-UCS_HOT_INLINE void ucp_data_finish(ucp_data_t *data)
+/* Whether touching it would run the application's code on a thread that is not its own. */
+static inline bool ucp_data_must_wait(const ucp_data_t *data, const ucp_worker_t *worker)
 {
-    if (unlikely(data->layout == UCP_DATATYPE_GENERIC)) {
-        data->layout = UCP_DATATYPE_CONTIG;
-        data->generic->finish(data->buffer);
-    }
+    return unlikely(worker->uct.in_background) && ucp_data_has_callbacks(data);
+}
+
+ucs_status_t ucp_data_finish_generic(ucp_data_t *data);
+
+/* It fails only if what was deferred cannot be unpacked. */
+UCS_HOT_INLINE ucs_status_t ucp_data_finish(ucp_data_t *data)
+{
+    return unlikely(data->layout == UCP_DATATYPE_GENERIC) ? ucp_data_finish_generic(data) : UCS_OK;
 }
 
 /* The transport that stages a memory type which has passed ucp_memory_check(). */

@@ -114,7 +114,7 @@ void ucp_eager_send(ucp_request_t *request, ucp_record_id_t id, const void *head
     ucs_status_t status = ucp_data_is_plain(&request->data) ? UCS_OK : stage(request, &record);
     if (status != UCS_OK) {
         ucp_request_complete(request, status);
-    } else if (uct_link_try(link, id, record.header, header_length, record.body,
+    } else if (uct_link_try(link, ucp_eager_hinted(id), record.header, header_length, record.body,
                             record.body_length)) {
         ucp_ep_note_written(request->ep, link, id);
         ucp_eager_book(request->ep->peer, id, record.body_length);

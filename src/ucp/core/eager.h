@@ -20,6 +20,11 @@ UCS_HOT_INLINE ucp_protocol_t ucp_eager_protocol(ucp_record_id_t id)
     }
 }
 
+UCS_HOT_INLINE unsigned ucp_eager_hinted(ucp_record_id_t id)
+{
+    return id == UCP_RECORD_PUT || id == UCP_RECORD_ATOMIC ? id | UCT_RECORD_WORK : id;
+}
+
 /* Counts a record that is written or queued. */
 UCS_HOT_INLINE void ucp_eager_book(ucp_peer_t *peer, ucp_record_id_t id, size_t length)
 {
@@ -46,7 +51,8 @@ UCS_HOT_INLINE ucs_status_ptr_t ucp_eager_call(ucp_ep_t *ep, ucp_record_id_t id,
                                                size_t header_length, const ucp_data_t *data,
                                                const ucp_request_param_t *param)
 {
-    if (unlikely(!uct_link_try(ep->link, id, header, header_length, data->buffer, data->length)))
+    if (unlikely(!uct_link_try(ep->link, ucp_eager_hinted(id), header, header_length, data->buffer,
+                               data->length)))
         return ucp_eager_queue(ep,
                                &(uct_record_t){.id = id,
                                                .header_length = header_length,

@@ -92,6 +92,11 @@ ucp_ep_t *ucp_ep_for_record(ucp_peer_t *peer, ucp_channel_t channel, bool for_re
     if (!(ep = open_channel(peer, channel, for_reply)))
         return ucp_peer_out_of_memory(peer, sizeof(*ep));
     ep->revived = closed;
+    if (peer->status != UCS_OK) { /* its message has waited for the application */
+        ucp_ep_fail(ep, peer->status);
+        ucp_ep_unbind(ep);
+        ucp_reply_orphaned(ep);
+    }
     return ep;
 }
 

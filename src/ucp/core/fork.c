@@ -21,7 +21,7 @@ static void disable_workers_in_child(void)
     while (!ucs_list_empty(&workers)) {
         ucp_worker_t *worker = container_of(ucs_list_pop(&workers), ucp_worker_t, process_node);
         worker->features = 0;
-        worker->threaded = worker->guarded = false;
+        worker->guards = 0;
     }
     unlock_workers();
 }

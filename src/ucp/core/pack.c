@@ -127,6 +127,7 @@ ucs_status_t ucp_data_pack(ucp_data_t *data, ucp_worker_t *worker, size_t offset
 {
     if (!ucp_data_has_callbacks(data))
         return copy_range(data, worker, offset, to, *length, true);
+    ucs_assert(!ucp_data_must_wait(data, worker));
     size_t packed = data->generic->pack(data->buffer, offset, to, *length);
     if (!packed || packed > *length)
         return ucp_invalid("asked for %zu bytes at offset %zu, a buffer gave %zu", *length, offset,
@@ -145,10 +146,51 @@ ucs_status_t ucp_data_pack_all(ucp_data_t *data, ucp_worker_t *worker, void *to)
     return status;
 }
 
+typedef struct ucp_deferred {
+    struct ucp_deferred *next;
+    size_t offset, length;
+    char bytes[];
+} deferred_t;
+
+static ucs_status_t defer(ucp_data_t *data, size_t offset, const void *from, size_t length)
+{
+    deferred_t *piece = malloc(sizeof(*piece) + length);
+    if (!piece)
+        return UCS_ERR_NO_MEMORY;
+    *piece = (deferred_t){.offset = offset, .length = length};
+    memcpy(piece->bytes, from, length);
+    *(data->first_deferred ? &data->last_deferred->next : &data->first_deferred) = piece;
+    data->last_deferred = piece;
+    return UCS_OK;
+}
+
+static ucs_status_t unpack_deferred(ucp_data_t *data)
+{
+    ucs_status_t status = UCS_OK;
+    for (deferred_t *piece; (piece = data->first_deferred); free(piece)) {
+        data->first_deferred = piece->next;
+        if (status == UCS_OK)
+            status =
+                data->generic->unpack(data->buffer, piece->offset, piece->bytes, piece->length);
+    }
+    return status;
+}
+
 ucs_status_t ucp_data_unpack_other(ucp_data_t *data, ucp_worker_t *worker, size_t offset,
                                    const void *from, size_t length)
 {
-    if (ucp_data_has_callbacks(data))
-        return length ? data->generic->unpack(data->buffer, offset, from, length) : UCS_OK;
-    return copy_range(data, worker, offset, (char *)from, length, false);
+    if (!ucp_data_has_callbacks(data) || !length)
+        return copy_range(data, worker, offset, (char *)from, length, false);
+    if (ucp_data_must_wait(data, worker))
+        return defer(data, offset, from, length);
+    ucs_status_t status = unpack_deferred(data);
+    return status == UCS_OK ? data->generic->unpack(data->buffer, offset, from, length) : status;
+}
+
+ucs_status_t ucp_data_finish_generic(ucp_data_t *data)
+{
+    ucs_status_t status = unpack_deferred(data);
+    data->layout = UCP_DATATYPE_CONTIG;
+    data->generic->finish(data->buffer);
+    return status;
 }

@@ -19,7 +19,7 @@ enum {
 /* How often a sleeper looks whether the peer's kernel has acknowledged a flush. */
 #define FLUSH_POLL_INTERVAL (10 * UCS_MILLISECOND)
 
-static bool has_chores(const ucp_worker_t *worker)
+static bool may_have_chores(const ucp_worker_t *worker)
 {
     return !ucs_list_empty(&worker->stirred_eps) | !ucs_list_empty(&worker->pollers) |
            !ucs_list_empty(&worker->flushes);
@@ -33,12 +33,17 @@ static UCS_OUT_OF_LINE bool has_busy_poller(const ucp_worker_t *worker)
     return false;
 }
 
+bool ucp_worker_has_chores(const ucp_worker_t *worker)
+{
+    return !ucs_list_empty(&worker->stirred_eps) ||
+           (unlikely(!ucs_list_empty(&worker->pollers)) && has_busy_poller(worker));
+}
+
 /* Whether progress has something to do that no descriptor will announce. */
 UCS_HOT_INLINE bool has_work(const ucp_worker_t *worker)
 {
     return !ucs_list_empty(&worker->completed) || !ucs_list_empty(&worker->notices) ||
-           !ucs_list_empty(&worker->stirred_eps) ||
-           (unlikely(!ucs_list_empty(&worker->pollers)) && has_busy_poller(worker));
+           ucp_worker_has_chores(worker);
 }
 
 static UCS_OUT_OF_LINE unsigned do_chores(ucp_worker_t *worker)
@@ -48,6 +53,17 @@ static UCS_OUT_OF_LINE unsigned do_chores(ucp_worker_t *worker)
         events += poller->poll(worker);
     events += ucp_flushes_progress(worker);
     return events + ucp_eps_progress(worker);
+}
+
+UCS_HOT_INLINE unsigned dispatch(ucp_worker_t *worker)
+{
+    unsigned events = uct_worker_progress(&worker->uct);
+    return unlikely(may_have_chores(worker)) ? events + do_chores(worker) : events;
+}
+
+unsigned ucp_worker_dispatch(ucp_worker_t *worker)
+{
+    return dispatch(worker);
 }
 
 /* Completions go first: what a peer sent before it went is delivered before its going is told. A
@@ -74,12 +90,11 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
     if (unlikely(!worker || worker->fork_generation != ucs_fork_generation()))
         return 0;
     ucp_worker_enter(worker);
+    ucp_count(&worker->polls, 1);
     unsigned events = 0;
     if (likely(!worker->dispatching)) {
         worker->dispatching = true;
-        events = uct_worker_progress(&worker->uct);
-        if (unlikely(has_chores(worker)))
-            events += do_chores(worker);
+        events = dispatch(worker);
         worker->dispatching = false;
         events += run_callbacks(worker);
     }
@@ -89,8 +104,11 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
     if (unlikely(yield))
         worker->idle_polls -= POLLS_BETWEEN_YIELDS;
     ucp_worker_leave(worker);
-    if (unlikely(yield) && ucp_worker_settings(worker)->idle_yield)
+    if (unlikely(yield) && ucp_worker_settings(worker)->idle_yield) {
+        ucp_count(&worker->depth, 1); /* we are not away, however long it takes */
         sched_yield();
+        ucp_count(&worker->depth, -1);
+    }
     return events;
 }
 
@@ -98,7 +116,7 @@ void ucp_worker_leave_guarded(ucp_worker_t *worker)
 {
     if (worker->uct.armed && has_work(worker))
         uct_worker_kick(&worker->uct);
-    if (worker->threaded)
+    if (ucp_worker_guards(worker) & UCP_GUARD_LOCK)
         pthread_mutex_unlock(&worker->lock);
 }
 
@@ -134,7 +152,7 @@ ucs_status_t ucp_worker_get_efd(ucp_worker_h worker, int *fd)
 {
     ucs_status_t status = ucp_call_check(worker, fd, UCP_FEATURE_WAKEUP, __func__);
     if (status == UCS_OK)
-        *fd = worker->uct.epoll_fd;
+        *fd = worker->uct.event_fd;
     return status;
 }
 
@@ -164,10 +182,13 @@ ucs_status_t ucp_worker_arm(ucp_worker_h worker)
 static bool input_comes(ucp_worker_t *worker)
 {
     for (uint64_t deadline = ucs_after(INPUT_WAIT); ucs_now() < deadline; ucs_cpu_relax()) {
-        if (worker->threaded && pthread_mutex_trylock(&worker->lock))
+        bool locks = ucp_worker_guards(worker) & UCP_GUARD_LOCK;
+        if (locks && pthread_mutex_trylock(&worker->lock))
             return false;
+        ucp_worker_enter(worker);
         uct_input_t input = may_sleep(worker) ? uct_worker_input(&worker->uct) : UCT_INPUT_WAITS;
-        if (worker->threaded)
+        ucp_worker_leave(worker);
+        if (locks)
             pthread_mutex_unlock(&worker->lock);
         if (input != UCT_INPUT_NONE)
             return input == UCT_INPUT_WAITS;
@@ -180,7 +201,7 @@ ucs_status_t ucp_worker_wait(ucp_worker_h worker)
     ucs_status_t status = check_wakeup(worker, __func__);
     if (status != UCS_OK || input_comes(worker) || !arm(worker))
         return status;
-    struct pollfd events = {worker->uct.epoll_fd, POLLIN, 0};
+    struct pollfd events = {worker->uct.event_fd, POLLIN, 0};
     while (poll(&events, 1, -1) < 0) {
         if (errno != EINTR) {
             ucs_error("ucp_worker_wait: %s", ucs_errno_text(errno));

@@ -68,12 +68,23 @@ void ucp_request_await_credit(ucp_request_t *request, ucp_credit_t *credit)
     ucs_list_append(&credit->waiting, &request->record.node);
 }
 
+/* Whether only the application can start a request. If so, its endpoint is stirred when that is
+ * back. */
+static bool must_wait(const ucp_request_t *request)
+{
+    if (!ucp_data_must_wait(&request->data, request->worker))
+        return false;
+    ucs_list_remove(&request->ep->stirred_node);
+    ucs_list_append(&request->worker->background.eps, &request->ep->stirred_node);
+    return true;
+}
+
 ucp_request_t *ucp_request_next_with_credit(ucp_credit_t *credit)
 {
     if (ucs_list_empty(&credit->waiting))
         return NULL;
     ucp_request_t *request = ucs_list_first(&credit->waiting, ucp_request_t, record.node);
-    if (!ucp_request_has_credit(request, credit) && !credit->refused)
+    if ((!ucp_request_has_credit(request, credit) && !credit->refused) || must_wait(request))
         return NULL;
     ucs_list_remove(&request->record.node);
     request->abort = NULL;
@@ -233,6 +244,7 @@ void ucp_ep_stir(ucp_ep_t *ep)
 {
     if (!ucs_list_linked(&ep->stirred_node))
         ucs_list_append(&ep->worker->stirred_eps, &ep->stirred_node);
+    uct_pager_alert(&ep->worker->uct.pager);
 }
 
 /* Sends that wait for their receives outlive the endpoint: the link is still there for them. */
@@ -257,7 +269,8 @@ void ucp_ep_advance(ucp_ep_t *ep)
     for (ucp_request_t *request; connected;) {
         if ((request = due_flush(ep))) {
             ucp_flush_proceed(request);
-        } else if (!ep->barrier && !ucs_list_empty(&ep->held)) {
+        } else if (!ep->barrier && !ucs_list_empty(&ep->held) &&
+                   !must_wait(ucs_list_first(&ep->held, ucp_request_t, node))) {
             request = container_of(ucs_list_pop(&ep->held), ucp_request_t, node);
             ucs_list_append(&ep->sending, &request->node);
             request->abort = NULL;
@@ -266,7 +279,7 @@ void ucp_ep_advance(ucp_ep_t *ep)
             break;
         }
     }
-    ep->link = connected && !ep->barrier ? ep->peer->link : NULL;
+    ep->link = connected && !ep->barrier && ucs_list_empty(&ep->held) ? ep->peer->link : NULL;
     if (ep->closer && ucs_list_empty(&ep->held) && ucs_list_empty(&ep->sending))
         finish_closing(ep);
 }

@@ -23,14 +23,16 @@ void ucp_request_pool_init(ucp_worker_t *worker)
 {
     size_t size = UCP_REQUEST_SIZE + worker->context->request_size;
     ucs_pool_init(&worker->requests, ucs_round_up(size, UCS_CACHE_LINE), construct, destruct);
+    ucs_pool_init(&worker->internal_requests, UCP_REQUEST_SIZE, NULL, NULL);
     ucs_list_init(&worker->quarantine);
 }
 
 ucp_request_t *ucp_request_internal(ucp_worker_t *worker, void (*ended)(ucp_request_t *),
                                     void *user_data)
 {
-    ucp_request_t *request = ucp_request_new(worker, &(ucp_request_param_t){0}, UCP_REQUEST_SEND);
+    ucp_request_t *request = ucs_pool_get(&worker->internal_requests);
     if (request) {
+        ucp_request_init(request, worker, UCP_REQUEST_SEND);
         request->flags ^= UCP_REQUEST_STARTING | UCP_REQUEST_INTERNAL;
         request->callback.internal = ended;
         request->user_data = user_data;
@@ -70,8 +72,16 @@ void ucp_request_trace(const ucp_request_t *request, const char *format, ...)
                  step);
 }
 
+static void finish_data(ucp_request_t *request)
+{
+    ucs_status_t status = ucp_data_finish(&request->data);
+    if (unlikely(status != UCS_OK) && request->result == UCS_OK)
+        request->result = status;
+}
+
 void ucp_request_deliver(ucp_request_t *request)
 {
+    finish_data(request); /* if it ended in the background */
     ucs_assert((request->flags & (UCP_REQUEST_ENDED | UCP_REQUEST_DELIVERED)) == UCP_REQUEST_ENDED);
     /* An external request is the caller's to reuse as soon as it shows its result. */
     bool external = request->flags & UCP_REQUEST_EXTERNAL;
@@ -105,17 +115,19 @@ void ucp_request_complete_other(ucp_request_t *request)
     ucs_assert(!(request->flags & UCP_REQUEST_ENDED));
     ucp_trace(request, "ended: %s", ucs_status_string(request->result));
     request->flags |= UCP_REQUEST_ENDED;
-    ucp_data_finish(&request->data);
+    bool waits = ucp_data_must_wait(&request->data, request->worker);
+    if (!waits)
+        finish_data(request);
     if (request->ep)
         ucp_ep_release(request);
 
     if (request->flags & UCP_REQUEST_INTERNAL) {
         if (request->callback.internal)
             request->callback.internal(request);
-        recycle(request);
+        ucs_pool_put(&request->worker->internal_requests, request);
     } else if (request->flags & UCP_REQUEST_STARTING) {
         return;
-    } else if (request->callback.send) {
+    } else if (request->callback.send || waits) {
         ucs_list_append(&request->worker->completed, &request->node);
     } else {
         ucp_request_deliver(request);
@@ -251,12 +263,18 @@ static bool is_spent(const ucp_request_t *request)
 void ucp_request_free(void *handle)
 {
     ucp_request_t *request = UCS_PTR_IS_PTR(handle) ? ucp_request_of(handle) : NULL;
-    if (unlikely(!request || request->worker->guarded || !is_spent(request))) {
-        let_go(handle, false, __func__);
-        return;
+    ucp_worker_t *worker = request ? request->worker : NULL;
+    if (likely(worker && ucp_worker_enter_simply(worker))) {
+        bool spent = is_spent(request);
+        if (likely(spent)) {
+            request->flags |= UCP_REQUEST_RELEASED;
+            recycle(request);
+        }
+        ucp_worker_leave_simply(worker);
+        if (likely(spent))
+            return;
     }
-    request->flags |= UCP_REQUEST_RELEASED;
-    recycle(request);
+    let_go(handle, false, __func__);
 }
 
 void ucp_request_release(void *request)

@@ -161,6 +161,17 @@ static inline bool ucp_request_at_hand(const ucp_worker_t *worker, const ucp_req
     return ucp_request_is_given(param) || worker->requests.free;
 }
 
+UCS_HOT_INLINE void ucp_request_init(ucp_request_t *request, ucp_worker_t *worker,
+                                     ucp_request_kind_t kind)
+{
+    atomic_init(&request->status, UCS_INPROGRESS);
+    request->flags = worker->request_flags;
+    request->kind = kind;
+    request->worker = worker;
+    request->ep = NULL;
+    request->info = (ucp_tag_recv_info_t){0};
+}
+
 /* Null if memory ran out. The caller sets `data` before anything can complete it. */
 UCS_HOT_INLINE ucp_request_t *
 ucp_request_new(ucp_worker_t *worker, const ucp_request_param_t *param, ucp_request_kind_t kind)
@@ -171,14 +182,10 @@ ucp_request_new(ucp_worker_t *worker, const ucp_request_param_t *param, ucp_requ
         external ? ucp_request_of(param->request) : ucs_pool_get(&worker->requests);
     if (unlikely(!request))
         return NULL;
-    atomic_init(&request->status, UCS_INPROGRESS);
-    request->flags = worker->request_flags | (external ? UCP_REQUEST_EXTERNAL : 0);
-    request->kind = kind;
-    request->worker = worker;
-    request->ep = NULL;
+    ucp_request_init(request, worker, kind);
+    request->flags |= external ? UCP_REQUEST_EXTERNAL : 0;
     request->callback.send = given & UCP_OP_ATTR_FIELD_CALLBACK ? param->cb.send : NULL;
     request->user_data = given & UCP_OP_ATTR_FIELD_USER_DATA ? param->user_data : NULL;
-    request->info = (ucp_tag_recv_info_t){0};
     return request;
 }
 

@@ -48,6 +48,19 @@ size_t weft_worker_traffic(ucp_worker_h worker, weft_traffic_t *entries, size_t 
     return count;
 }
 
+void weft_worker_background(ucp_worker_h worker, weft_background_t *report)
+{
+    if (!worker || !report)
+        return;
+    ucp_worker_enter(worker);
+    const ucp_background_t *background = &worker->background;
+    bool takes_lock =
+        ucp_worker_guards(worker) & UCP_GUARD_LOCK && worker->thread_mode != UCS_THREAD_MODE_MULTI;
+    *report = (weft_background_t){background->runs, takes_lock, background->turns,
+                                  background->events, background->busy_ns};
+    ucp_worker_leave(worker);
+}
+
 static void log_counters(const ucp_worker_t *worker)
 {
     weft_traffic_t entries[UCT_TRANSPORTS_MAX * UCP_PROTOCOLS];
@@ -57,6 +70,12 @@ static void log_counters(const ucp_worker_t *worker)
             UCS_LOG_LEVEL_PRINT,
             "stats: worker=%s transport=%s protocol=%s messages=%" PRIu64 " bytes=%" PRIu64,
             worker->name, entry->transport, entry->protocol, entry->messages, entry->bytes);
+    const ucp_background_t *background = &worker->background;
+    if (background->turns)
+        ucs_log_line(UCS_LOG_LEVEL_PRINT,
+                     "background: worker=%s turns=%" PRIu64 " events=%" PRIu64 " busy_us=%" PRIu64,
+                     worker->name, background->turns, background->events,
+                     background->busy_ns / 1000);
 }
 
 /* This runs after the program's own exit handlers, which may yet destroy its workers. It waits for

@@ -10,10 +10,37 @@
 
 #include <pthread.h>
 
+/* An event for the application other than a completion. */
+typedef struct ucp_notice {
+    ucs_list_t node;
+    void (*deliver)(struct ucp_notice *notice);
+} ucp_notice_t;
+
+/* Why calls must take the long way. */
+enum {
+    UCP_GUARD_LOCK = 1,  /* each takes the lock */
+    UCP_GUARD_WATCH = 2, /* the worker can sleep, or is traced */
+    UCP_GUARD_TAKEN = 4, /* the progress thread has it, or has had it since the last call */
+};
+
+/* See background.h. */
+typedef struct {
+    pthread_t thread;
+    bool runs;
+    atomic_bool stopping;
+    atomic_uint waiters;   /* for the worker's lock */
+    ucs_list_t eps;        /* stirred, but their next operation needs the application's code */
+    size_t deferred_bytes; /* of messages that wait for its handlers */
+    ucp_notice_t notice;   /* that the thread has handled events */
+    uint64_t turns, events, busy_ns;
+} ucp_background_t;
+
 struct ucp_worker {
-    bool guarded; /* shared by threads, able to sleep, or traced: calls take the long way */
-    bool threaded;
-    bool dispatching; /* the transports are running, and must not be entered again */
+    _Atomic uint8_t guards;
+    atomic_bool in_simple_call;
+    _Atomic uint32_t depth; /* of the application's other calls, unless they take the lock */
+    _Atomic uint32_t polls; /* its calls of progress */
+    bool dispatching;       /* the transports are running, and must not be entered again */
     bool closing;
     bool may_see_gpu;
     unsigned idle_polls;
@@ -51,6 +78,8 @@ struct ucp_worker {
     unsigned quarantine_length;
 
     ucp_budget_t budget;
+    ucp_background_t background;
+    ucs_pool_t internal_requests; /* which request_init never sees */
 
     ucp_traffic_t traffic[UCT_TRANSPORTS_MAX][UCP_PROTOCOLS];
     ucs_thread_mode_t thread_mode;
@@ -61,12 +90,6 @@ struct ucp_worker {
     ucs_list_t process_node;
     pthread_mutex_t lock; /* recursive, as callbacks may call the library */
 };
-
-/* An event for the application other than a completion. */
-typedef struct ucp_notice {
-    ucs_list_t node;
-    void (*deliver)(struct ucp_notice *notice);
-} ucp_notice_t;
 
 /* Work of a protocol's that no record or descriptor announces. Progress polls it from
  * ucp_poller_start() until it takes its node off the list. */
@@ -80,6 +103,7 @@ static inline void ucp_poller_start(ucp_worker_t *worker, ucp_poller_t *poller)
 {
     if (!ucs_list_linked(&poller->node))
         ucs_list_append(&worker->pollers, &poller->node);
+    uct_pager_alert(&worker->uct.pager);
 }
 
 static inline ucp_worker_t *ucp_worker_of(uct_worker_t *uct)
@@ -92,19 +116,52 @@ static inline const ucs_settings_t *ucp_worker_settings(const ucp_worker_t *work
     return &worker->context->uct.settings;
 }
 
+UCS_HOT_INLINE unsigned ucp_worker_guards(const ucp_worker_t *worker)
+{
+    return atomic_load_explicit(&worker->guards, memory_order_relaxed);
+}
+
+/* Only the application writes these counters, so they need no atomic addition. */
+UCS_HOT_INLINE void ucp_count(_Atomic uint32_t *counter, int step)
+{
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + step,
+                          memory_order_release);
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
+void ucp_worker_enter_guarded(ucp_worker_t *worker);
 void ucp_worker_leave_guarded(ucp_worker_t *worker);
 
 /* Every public call that touches a worker stands between these two. */
 UCS_HOT_INLINE void ucp_worker_enter(ucp_worker_t *worker)
 {
-    if (unlikely(worker->threaded))
-        pthread_mutex_lock(&worker->lock);
+    ucp_count(&worker->depth, 1);
+    if (unlikely(ucp_worker_guards(worker) & (UCP_GUARD_LOCK | UCP_GUARD_TAKEN)))
+        ucp_worker_enter_guarded(worker);
 }
 
 UCS_HOT_INLINE void ucp_worker_leave(ucp_worker_t *worker)
 {
-    if (unlikely(worker->guarded))
+    if (unlikely(ucp_worker_guards(worker)))
         ucp_worker_leave_guarded(worker);
+    ucp_count(&worker->depth, -1);
+}
+
+/* Or between these two, if the worker has no guard and the call makes no other. After false it must
+ * take the long way. */
+UCS_HOT_INLINE void ucp_worker_leave_simply(ucp_worker_t *worker)
+{
+    atomic_store_explicit(&worker->in_simple_call, false, memory_order_release);
+}
+
+UCS_HOT_INLINE bool ucp_worker_enter_simply(ucp_worker_t *worker)
+{
+    atomic_store_explicit(&worker->in_simple_call, true, memory_order_relaxed);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (likely(!ucp_worker_guards(worker)))
+        return true;
+    ucp_worker_leave_simply(worker);
+    return false;
 }
 
 /* Logs which of a call's handle, parameters and feature is missing. */
@@ -129,6 +186,10 @@ static inline bool ucp_worker_is_inherited(const ucp_worker_t *worker)
 {
     return !worker->features;
 }
+
+/* The part of progress that runs no callback, and whether that has work that no event announces. */
+unsigned ucp_worker_dispatch(ucp_worker_t *worker);
+bool ucp_worker_has_chores(const ucp_worker_t *worker);
 
 /* Whether this thread is inside an active-message handler, where progress does nothing. */
 bool ucp_worker_in_handler(ucp_worker_t *worker);

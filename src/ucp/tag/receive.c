@@ -38,14 +38,19 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
     size_t length;
     if (unlikely(!ucp_call_is_simple(worker, UCP_FEATURE_TAG, buffer, count, param, &length) ||
                  param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL ||
-                 !ucs_list_empty(&worker->tag->matcher.unexpected) ||
-                 !ucp_request_at_hand(worker, param)))
+                 !ucp_worker_enter_simply(worker)))
         return receive_any(worker, buffer, count, tag, tag_mask, param);
+    if (unlikely(!ucs_list_empty(&worker->tag->matcher.unexpected) ||
+                 !ucp_request_at_hand(worker, param))) {
+        ucp_worker_leave_simply(worker);
+        return receive_any(worker, buffer, count, tag, tag_mask, param);
+    }
 
     ucp_request_t *request = ucp_request_new(worker, param, UCP_REQUEST_TAG_RECEIVE);
     request->flags ^= UCP_REQUEST_STARTING | UCP_REQUEST_POSTED;
     ucp_data_init_host(&request->data, buffer, length);
     ucp_matcher_post(&worker->tag->matcher, &request->posted, tag, tag_mask);
+    ucp_worker_leave_simply(worker);
     return ucp_request_handle(request);
 }
 

@@ -78,13 +78,18 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
                                   const ucp_request_param_t *param)
 {
     size_t length;
-    if (likely(ucp_call_is_simple(ucp_ep_worker(ep), UCP_FEATURE_TAG, buffer, count, param,
-                                  &length))) {
+    ucp_worker_t *worker = ucp_ep_worker(ep);
+    if (likely(ucp_call_is_simple(worker, UCP_FEATURE_TAG, buffer, count, param, &length) &&
+               ucp_worker_enter_simply(worker))) {
         const ucp_data_t data = ucp_data_of_host((void *)buffer, length);
         if (likely(ucp_eager_allowed(ep, &data, param) && goes_eagerly(ep->peer, &data))) {
             ucp_tag_t header = tag;
-            return ucp_eager_call(ep, UCP_RECORD_TAG, &header, sizeof(header), &data, param);
+            ucs_status_ptr_t result =
+                ucp_eager_call(ep, UCP_RECORD_TAG, &header, sizeof(header), &data, param);
+            ucp_worker_leave_simply(worker);
+            return result;
         }
+        ucp_worker_leave_simply(worker);
     }
     return send_any(ep, buffer, count, tag, param);
 }

@@ -154,6 +154,11 @@ static bool help_peer(ucp_transfer_t *transfer)
 size_t ucp_transfer_run(ucp_transfer_t *transfer)
 {
     ucs_list_remove(&transfer->node);
+    ucp_worker_t *worker = transfer->peer->worker;
+    if (transfer->sending && ucp_data_must_wait(&transfer->request->data, worker)) {
+        enqueue(&worker->bulk->packing, transfer);
+        return 0;
+    }
     uint64_t patience = !transfer->sending && transfer->plan.sender == UCP_MOVE_LINK
                             ? ucp_ring_copy_patience(transfer, false)
                             : 0;
@@ -167,7 +172,7 @@ size_t ucp_transfer_run(ucp_transfer_t *transfer)
         transfer->trial.busy_ns += ucs_now() - start;
     if (transfer->plan.tier == UCP_TIER_STAGED) {
         if (work)
-            ucp_transfers_wake_for_buffer(transfer->peer->worker);
+            ucp_transfers_wake_for_buffer(worker);
         if (help_peer(transfer))
             work = UCP_BYTES_PER_STEP;
     }
@@ -185,6 +190,9 @@ unsigned ucp_transfers_progress(ucp_worker_t *worker)
         ucp_transfer_schedule(transfer);
     }
 
+    while (!worker->uct.in_background && !ucs_list_empty(&bulk->packing))
+        ucp_transfer_schedule(ucs_list_first(&bulk->packing, ucp_transfer_t, node));
+
     /* Each runs once: one that is scheduled again goes behind this mark. */
     ucs_list_t mark;
     ucs_list_append(&bulk->runnable, &mark);
@@ -193,7 +201,7 @@ unsigned ucp_transfers_progress(ucp_worker_t *worker)
         work += ucp_transfer_run(ucs_list_first(&bulk->runnable, ucp_transfer_t, node));
     ucs_list_unlink(&mark);
 
-    if (!bulk->poller.is_busy(worker))
+    if (!bulk->poller.is_busy(worker) && ucs_list_empty(&bulk->packing))
         ucs_list_remove(&bulk->poller.node);
     return count;
 }

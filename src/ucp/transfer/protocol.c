@@ -6,7 +6,9 @@
 
 static bool is_busy(const ucp_worker_t *worker)
 {
-    return !ucs_list_empty(&worker->bulk->runnable) || !ucs_list_empty(&worker->bulk->standing_by);
+    return !ucs_list_empty(&worker->bulk->runnable) ||
+           !ucs_list_empty(&worker->bulk->standing_by) ||
+           (!ucs_list_empty(&worker->bulk->packing) && !worker->uct.in_background);
 }
 
 static void open_worker(ucp_worker_t *worker, void *state)
@@ -16,6 +18,7 @@ static void open_worker(ucp_worker_t *worker, void *state)
     ucs_list_init(&bulk->poller.node);
     ucs_list_init(&bulk->runnable);
     ucs_list_init(&bulk->standing_by);
+    ucs_list_init(&bulk->packing);
     ucs_pool_init(&bulk->transfers, sizeof(ucp_transfer_t), NULL, NULL);
     ucs_pool_init(&bulk->chunks, sizeof(ucp_chunk_t), NULL, NULL);
 }

@@ -51,6 +51,7 @@ ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool 
     worker->bulk->count++;
     request->transfer = transfer;
     request->abort = abort_request;
+    uct_pager_alert(&worker->uct.pager);
     return transfer;
 }
 

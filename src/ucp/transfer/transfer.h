@@ -109,6 +109,7 @@ typedef struct ucp_transfer_worker {
     ucp_poller_t poller;
     ucs_list_t runnable;    /* transfers with chunks to begin */
     ucs_list_t standing_by; /* those that will have some later, by deadline */
+    ucs_list_t packing;     /* those whose next chunk only the application can pack */
     ucs_ids_t ids;
     ucs_pool_t transfers, chunks;
     unsigned count;

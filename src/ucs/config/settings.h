@@ -57,6 +57,7 @@ typedef struct {
     uint64_t connect_timeout_ns;         /* WEFT_CONNECT_TIMEOUT */
     char socket_dir[UCS_SOCKET_DIR_MAX]; /* WEFT_SOCKET_DIR; empty for none */
     bool sm_allow_ptrace;                /* WEFT_SM_ALLOW_PTRACE */
+    bool background;                     /* WEFT_BACKGROUND */
     bool idle_yield;                     /* WEFT_IDLE_YIELD */
     bool stats;                          /* WEFT_STATS */
     ucs_log_level_t log_level;           /* UCX_LOG_LEVEL */

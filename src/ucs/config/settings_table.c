@@ -62,6 +62,8 @@ const ucs_setting_t ucs_settings_table[] = {
      .help = "Lift Yama's ptrace restriction on this process, so that local peers can copy large "
              "messages straight from and to its memory. Every process of the same user can then "
              "trace it."},
+    {"WEFT_BACKGROUND", "y", &ucs_setting_bool, FIELD(background),
+     .help = "Give each worker a thread that moves its data while the application makes no call."},
     {"WEFT_IDLE_YIELD", "y", &ucs_setting_bool, FIELD(idle_yield),
      .help = "Yield the CPU when polling has long found nothing, so that a job with more ranks "
              "than cores keeps moving."},

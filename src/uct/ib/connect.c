@@ -306,6 +306,7 @@ uct_link_t *ib_connect(uct_iface_t *base, uct_handshake_t *handshake)
     link->link.written = &link->messages;
     link->link.lifeline = link->socket.fd;
     link->link.write = ib_write;
+    base->worker->pager.has_deaf = true;
     ucs_list_init(&link->sending);
     ucs_list_init(&link->backlog_node);
     ucs_list_init(&link->waiting_copies);

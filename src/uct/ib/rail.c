@@ -200,7 +200,7 @@ int ib_rail_open(ib_rail_t *rail, ib_port_t *port, uct_worker_t *worker)
         return 0;
     *rail = (ib_rail_t){.worker = worker, .port = port, .sizes = affordable_sizes()};
     rail->sink = ib_port_register(port, &rail->sunk, sizeof(rail->sunk));
-    if (rail->sink && (!worker->may_sleep || open_channel(rail)) && open_cq(rail))
+    if (rail->sink && (!uct_worker_has_sleepers(worker) || open_channel(rail)) && open_cq(rail))
         return 0;
     int error = errno;
     ib_rail_close(rail);

@@ -13,12 +13,14 @@ static UCS_OUT_OF_LINE void report_consumed(sm_link_t *link)
 {
     link->rx_reported = link->rx.position;
     atomic_store_explicit(&link->rx_control->consumed, link->rx.position, memory_order_release);
-    if (!link->peer_may_sleep)
-        return;
-    atomic_thread_fence(memory_order_seq_cst);
+    /* A progress thread that we miss for want of the fence looks again by itself. */
+    if (link->peer_may_sleep)
+        atomic_thread_fence(memory_order_seq_cst);
     atomic_bool *waits = &link->rx_control->writer_waits;
-    if (atomic_load(waits) && atomic_exchange(waits, false))
+    if (atomic_load(waits) && atomic_exchange(waits, false)) {
         sm_wake_peer(link);
+        sm_ring_peer(link, UCT_RING_AT_ONCE);
+    }
 }
 
 static UCS_OUT_OF_LINE void take_any(sm_link_t *link, sm_word_t word)
@@ -183,12 +185,15 @@ unsigned sm_progress(uct_iface_t *base)
         if (unlikely(!ucs_list_empty(&link->link.queue))) {
             uint64_t before = link->tx.position;
             events += uct_link_flush(&link->link) ?: link->tx.position != before;
+            sm_expect_reader(link);
         }
     }
     if (unlikely(atomic_load_explicit(&iface->bell->rung, memory_order_relaxed)))
         events += unpark_ready(iface, atomic_exchange(&iface->bell->rung, 0));
     if (unlikely((iface->until_sweep -= (int)iface->polled_count) < 0))
         events += sweep(iface);
+    if (unlikely(!ucs_list_empty(&iface->urging)) && !events)
+        sm_urge_readers(iface, false);
     return events;
 }
 
@@ -205,17 +210,21 @@ uct_input_t sm_input(uct_iface_t *base)
 bool sm_arm(uct_iface_t *base)
 {
     sm_iface_t *iface = sm_iface(base);
-    atomic_store(&iface->bell->asleep, true);
+    bool in_background = base->worker->in_background, fresh = false;
+    if (!in_background)
+        atomic_store(&iface->bell->asleep, true);
     ucs_list_for_each (sm_link_t, link, &iface->polled, node) {
         if (ucs_list_empty(&link->link.queue))
             continue;
-        atomic_store(&link->tx_control->writer_waits, true);
+        fresh |= !atomic_exchange(&link->tx_control->writer_waits, true);
         atomic_thread_fence(memory_order_seq_cst);
         if (sm_learn_room(link) || !link->tx_full)
             return false;
     }
     atomic_thread_fence(memory_order_seq_cst);
-    return sm_input(base) == UCT_INPUT_NONE;
+    if (!ucs_list_empty(&iface->urging))
+        sm_urge_readers(iface, true);
+    return sm_input(base) == UCT_INPUT_NONE && !(fresh && in_background);
 }
 
 void sm_socket_ready(ucs_watch_t *watch, uint32_t events)

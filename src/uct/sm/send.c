@@ -18,7 +18,7 @@
 
 /* A full socket will wake the peer anyway, and a closed one is noticed elsewhere. If the kernel
  * refuses the byte, only hanging up keeps the peer from sleeping for ever. */
-static UCS_OUT_OF_LINE void send_wake_up(sm_link_t *link)
+UCS_OUT_OF_LINE void sm_send_wake_up(sm_link_t *link)
 {
     int error = ucs_socket_send(link->socket.fd, "", 1);
     if (!error || error == EAGAIN || error == EPIPE || error == ECONNRESET)
@@ -31,7 +31,7 @@ void sm_wake_peer(sm_link_t *link)
 {
     atomic_bool *asleep = &link->peer_bell->asleep;
     if (atomic_load(asleep) && atomic_exchange(asleep, false))
-        send_wake_up(link);
+        sm_send_wake_up(link);
 }
 
 /* Tells a reader that is not looking. Only a reader that can sleep costs us a fence: one that
@@ -246,11 +246,20 @@ static UCS_OUT_OF_LINE bool write_short(sm_link_t *link, unsigned id, const void
     return true;
 }
 
+static UCS_OUT_OF_LINE bool write_work(sm_link_t *link, unsigned id, const void *header,
+                                       size_t header_length, const void *body, size_t body_length)
+{
+    bool whole = write_any(link, id & ~UCT_RECORD_HINTS, header, header_length, body, body_length);
+    sm_expect_reader(link);
+    return whole;
+}
+
 bool sm_write(uct_link_t *base, unsigned id, const void *header, size_t header_length,
               const void *body, size_t body_length)
 {
     sm_link_t *link = sm_link(base);
-    id &= ~UCT_RECORD_HINTS;
+    if (unlikely(id & UCT_RECORD_HINTS))
+        return write_work(link, id, header, header_length, body, body_length);
     /* A tag and a word or two: with the sizes known, this compiles to a few stores and no call. */
     if (likely(header_length == 8 && body_length - 8 <= 8 && fits(link, SM_RECORD_ALIGN))) {
         put_record(link, id, header, 8, body, body_length);

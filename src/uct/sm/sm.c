@@ -184,6 +184,7 @@ static uct_link_t *sm_connect(uct_iface_t *base, uct_handshake_t *handshake)
     link->bell_bit = iface->links_made++ % SM_BELL_BITS;
     link->state = SM_PARKED;
     ucs_list_init(&link->node);
+    ucs_list_init(&link->urge_node);
     sm_poll_link(&link->link);
 
     ucs_service_lock();
@@ -207,6 +208,7 @@ static void sm_disconnect(uct_link_t *base)
     sm_iface(base->iface)->link_count--;
     sm_iface(base->iface)->large_rings -= link->tx.size == SM_RING_LARGE;
     sm_forget_link(link);
+    ucs_list_remove(&link->urge_node);
     unmap(link->segment, link->peer_bell);
     free(link);
 }
@@ -235,6 +237,7 @@ static const char *set_up(sm_iface_t *iface, uct_worker_t *worker)
 {
     const ucs_settings_t *settings = &worker->context->settings;
     ucs_list_init(&iface->polled);
+    ucs_list_init(&iface->urging);
     for (unsigned bit = 0; bit < SM_BELL_BITS; bit++)
         ucs_list_init(&iface->parked[bit]);
 
@@ -244,6 +247,7 @@ static const char *set_up(sm_iface_t *iface, uct_worker_t *worker)
         !ucs_shmem_commit(iface->bell, sizeof(sm_bell_t)))
         return "create shared memory";
     iface->bell->may_sleep = worker->may_sleep;
+    worker->pager.ring = &iface->bell->ring;
     iface->bell->identity_address = (uintptr_t)&worker->identity;
 
     uct_route_t acceptor = socket_route("", worker->identity.worker);

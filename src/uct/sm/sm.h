@@ -22,6 +22,7 @@ typedef struct {
     alignas(UCS_CACHE_LINE) _Atomic uint64_t rung;
     alignas(UCS_CACHE_LINE) atomic_bool asleep;
     bool may_sleep;
+    _Atomic uint8_t ring;      /* what its progress thread wants: a uct_ring_t */
     uint64_t identity_address; /* where a peer can try out cross-memory attach */
 } sm_bell_t;
 
@@ -62,6 +63,11 @@ typedef struct {
     sm_control_t *rx_control;
     ucs_list_t node; /* in the iface's polled links, or parked ones */
 
+    /* See urge.c. */
+    ucs_list_t urge_node;
+    uint64_t work_until; /* the position after the last record that asks work of the peer */
+    uint64_t awaited, awaited_since;
+
     uint64_t rx_swept; /* the position at the last sweep */
     enum {
         SM_POLLED,
@@ -88,6 +94,7 @@ typedef struct {
 typedef struct {
     uct_iface_t iface;
     ucs_list_t polled;
+    ucs_list_t urging; /* links whose peer may have work that it has not seen */
     sm_bell_t *bell;
     int until_sweep; /* in polls of a ring */
 
@@ -126,6 +133,18 @@ bool sm_has_room(uct_link_t *link, size_t body_length);
 uint64_t sm_acknowledged(uct_link_t *link);
 bool sm_learn_room(sm_link_t *link);
 void sm_wake_peer(sm_link_t *link);
+void sm_send_wake_up(sm_link_t *link);
+
+/* urge.c */
+
+/* The link has been written to for the peer's worker, or is full. */
+void sm_expect_reader(sm_link_t *link);
+
+/* Rings for the progress thread of peers that have kept us waiting, or with `at_once` would. */
+void sm_urge_readers(sm_iface_t *iface, bool at_once);
+
+/* Rings for the peer's progress thread, if it wants that at least so much. */
+void sm_ring_peer(sm_link_t *link, uct_ring_t wanted);
 
 /* receive.c */
 unsigned sm_progress(uct_iface_t *iface);

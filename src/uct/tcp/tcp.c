@@ -44,9 +44,13 @@ static void socket_ready(ucs_watch_t *watch, uint32_t events)
         tcp_receive(container_of(watch, tcp_link_t, socket));
 }
 
-static bool uses_epoll(const tcp_iface_t *iface)
+/* Being watched slows each packet, so sockets that are read blind are only while someone listens.
+ */
+static bool needs_epoll(const tcp_iface_t *iface)
 {
-    return iface->link_count > BLIND_LINKS_MAX || iface->iface.worker->may_sleep;
+    const uct_worker_t *worker = iface->iface.worker;
+    return iface->link_count > BLIND_LINKS_MAX || worker->may_sleep || worker->in_background ||
+           atomic_load_explicit(worker->pager.ring, memory_order_relaxed) != UCT_RING_NEVER;
 }
 
 static void watch_for(tcp_link_t *link, uint32_t events)
@@ -56,6 +60,13 @@ static void watch_for(tcp_link_t *link, uint32_t events)
     link->watched_events = events;
     if (!uct_worker_watch(link->link.iface->worker, &link->socket, events) && events)
         tcp_fail(link, errno);
+}
+
+static UCS_OUT_OF_LINE void use_epoll(tcp_iface_t *iface, bool on)
+{
+    iface->uses_epoll = on;
+    ucs_list_for_each (tcp_link_t, link, &iface->links, node)
+        watch_for(link, on ? link->watched_events | EPOLLIN : 0);
 }
 
 static unsigned receive_all(tcp_iface_t *iface)
@@ -91,6 +102,8 @@ static unsigned flush_all(tcp_iface_t *iface)
 static unsigned tcp_progress(uct_iface_t *base)
 {
     tcp_iface_t *iface = tcp_iface(base);
+    if (unlikely(needs_epoll(iface) != iface->uses_epoll))
+        use_epoll(iface, !iface->uses_epoll);
     iface->burst = 0;
     unsigned events = flush_all(iface);
     events += receive_all(iface);
@@ -183,12 +196,11 @@ static uct_link_t *tcp_connect(uct_iface_t *base, uct_handshake_t *handshake)
     ucs_list_init(&link->backlog_node);
     ucs_list_append(&iface->links, &link->node);
 
-    if (++iface->link_count == BLIND_LINKS_MAX + 1) {
-        ucs_list_for_each (tcp_link_t, each, &iface->links, node)
-            watch_for(each, each->watched_events | EPOLLIN);
-    } else if (uses_epoll(iface)) {
+    iface->link_count++;
+    if (iface->uses_epoll)
         watch_for(link, EPOLLIN);
-    }
+    else
+        use_epoll(iface, needs_epoll(iface));
     return &link->link;
 }
 

@@ -55,6 +55,7 @@ typedef struct {
     uct_iface_t iface;
     ucs_list_t links, backlog;
     unsigned link_count;
+    bool uses_epoll;
     tcp_link_t *hot; /* the last to bring data */
     unsigned polls;
     unsigned burst; /* writes since the last progress call */

@@ -36,6 +36,9 @@ enum {
     ON_ANY_MEMORY = ON_ANY_PROTOCOL | ON_GPU,
 };
 
+/* For `env`, in a test that needs a rank to stand still while it makes no call. */
+#define NO_BACKGROUND "WEFT_BACKGROUND=n"
+
 typedef enum {
     GIVEN_ENDPOINTS,
     GIVEN_WORKER,

@@ -1,0 +1,272 @@
+/* The progress thread: when it steps in, and what it does then. */
+#include "ucp/core/background.h"
+
+#include "ucs/clock.h"
+#include "ucs/sys/fd.h"
+#include "ucs/sys/thread.h"
+
+#include <errno.h>
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* While the application polls, the thread looks in at the longer interval, unless it is paged. If
+ * it is paged for nothing all the time, it looks in at the shorter instead. Each look costs the
+ * application some microseconds, so that grows to a sixteenth of the time for which it has lasted.
+ */
+#define BUSY_INTERVAL  (900 * UCS_MICROSECOND)
+#define QUIET_INTERVAL (16 * UCS_MILLISECOND)
+
+/* An application is away if it calls no progress for this long. One that has armed the worker gets
+ * the time to be woken. */
+#define ABSENCE         (40 * UCS_MICROSECOND)
+#define SLEEPER_ABSENCE UCS_MILLISECOND
+
+/* How long the thread polls on after an event. About what it costs to sleep and be woken. */
+#define SPIN (30 * UCS_MICROSECOND)
+
+/* Input may wake the thread for nothing once in QUIET_INTERVAL, or this many times in a row. */
+enum {
+    FALSE_ALARMS = 8
+};
+
+/* The least that may wait in memory for the application, whatever the budget. */
+#define DEFERRED_MIN UCS_MIB
+
+static bool membarrier(int command)
+{
+    return syscall(SYS_membarrier, command, 0, 0) == 0;
+}
+
+/* Taking turns. */
+
+static bool is_in_call(const ucp_worker_t *worker)
+{
+    return ucp_worker_guards(worker) & UCP_GUARD_LOCK
+               ? atomic_load_explicit(&worker->background.waiters, memory_order_relaxed)
+               : atomic_load_explicit(&worker->in_simple_call, memory_order_acquire) ||
+                     atomic_load_explicit(&worker->depth, memory_order_acquire);
+}
+
+bool ucp_background_take(ucp_worker_t *worker)
+{
+    if (is_in_call(worker) || pthread_mutex_trylock(&worker->lock))
+        return false;
+    unsigned guards = atomic_fetch_or(&worker->guards, UCP_GUARD_TAKEN);
+    if (!(guards & (UCP_GUARD_LOCK | UCP_GUARD_TAKEN)) &&
+        (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) || is_in_call(worker))) {
+        atomic_store(&worker->guards, guards);
+        pthread_mutex_unlock(&worker->lock);
+        return false;
+    }
+    worker->uct.in_background = worker->dispatching = true;
+    return true;
+}
+
+void ucp_background_release(ucp_worker_t *worker)
+{
+    worker->uct.in_background = worker->dispatching = false;
+    pthread_mutex_unlock(&worker->lock);
+}
+
+/* The thread may be asleep with no time limit, and must look in again. */
+static void take_back(ucp_worker_t *worker)
+{
+    atomic_fetch_and(&worker->guards, (uint8_t)~UCP_GUARD_TAKEN);
+    while (!ucs_list_empty(&worker->background.eps))
+        ucs_list_append(&worker->stirred_eps, ucs_list_pop(&worker->background.eps));
+    uct_pager_t *pager = &worker->uct.pager;
+    if (pager->timer < 0)
+        return;
+    uint8_t at_once = UCT_RING_AT_ONCE;
+    atomic_compare_exchange_strong(pager->ring, &at_once, UCT_RING_IF_WAITING);
+    uct_pager_set(pager, QUIET_INTERVAL);
+    if (atomic_load(&pager->alerted))
+        uct_pager_set(pager, ABSENCE);
+}
+
+void ucp_worker_enter_guarded(ucp_worker_t *worker)
+{
+    if (pthread_mutex_trylock(&worker->lock)) {
+        worker->background.waiters++;
+        pthread_mutex_lock(&worker->lock);
+        worker->background.waiters--;
+    }
+    unsigned guards = ucp_worker_guards(worker);
+    if (unlikely(guards & UCP_GUARD_TAKEN))
+        take_back(worker);
+    if (!(guards & UCP_GUARD_LOCK))
+        pthread_mutex_unlock(&worker->lock);
+}
+
+/* Serving. */
+
+static void heard(ucp_notice_t *notice)
+{
+}
+
+static bool is_full(const ucp_worker_t *worker)
+{
+    return worker->background.deferred_bytes > ucs_max(worker->budget.limit, DEFERRED_MIN);
+}
+
+unsigned ucp_background_progress(ucp_worker_t *worker)
+{
+    unsigned events = is_full(worker) ? 0 : ucp_worker_dispatch(worker);
+    if (!events)
+        return 0;
+    /* The application must not sleep on what these events would have told it. */
+    if (!ucs_list_linked(&worker->background.notice.node))
+        ucs_list_append(&worker->notices, &worker->background.notice.node);
+    uct_worker_kick(&worker->uct);
+    worker->background.events += events;
+    return events;
+}
+
+bool ucp_background_arm(ucp_worker_t *worker)
+{
+    return !ucp_worker_has_chores(worker) && uct_worker_arm_ifaces(&worker->uct);
+}
+
+/* How the thread waits next. */
+typedef struct {
+    uint64_t timeout;
+    uct_ring_t ring;
+    uint64_t busy_since;         /* zero unless it is paged for nothing all the time */
+    uint64_t false_alarms_until; /* each puts this off by QUIET_INTERVAL */
+} vigil_t;
+
+/* Returns whether there was anything to do. */
+static bool serve(ucp_worker_t *worker)
+{
+    atomic_store(&worker->uct.attention, true); /* it may be a descriptor that woke us */
+    uint64_t start = ucs_now(), last_event = 0, now;
+    do {
+        bool busy = ucp_background_progress(worker);
+        now = ucs_now();
+        last_event = busy ? now : last_event;
+    } while (now - last_event < SPIN && !is_in_call(worker) && !worker->background.stopping);
+    worker->background.turns += last_event != 0;
+    worker->background.busy_ns += last_event ? now - start : 0;
+    return last_event;
+}
+
+static void take_turn(ucp_worker_t *worker, vigil_t *vigil)
+{
+    bool served = serve(worker);
+    vigil->busy_since = 0;
+    if (served)
+        vigil->false_alarms_until = 0;
+    /* Alerts from here on are news. The fence is for peers that did not see us ask for a ring. */
+    atomic_store(&worker->uct.pager.alerted, false);
+    vigil->ring = is_full(worker) ? UCT_RING_NEVER : UCT_RING_AT_ONCE;
+    atomic_store(worker->uct.pager.ring, vigil->ring);
+    atomic_thread_fence(memory_order_seq_cst);
+    if (is_in_call(worker))
+        vigil->timeout = ABSENCE;
+    else if (is_full(worker) || (ucp_background_arm(worker) && ucs_list_empty(&worker->flushes)))
+        vigil->timeout = UINT64_MAX;
+    else if (served || vigil->timeout > QUIET_INTERVAL)
+        vigil->timeout = SPIN;
+    else
+        vigil->timeout = ucs_min(2 * vigil->timeout, QUIET_INTERVAL);
+}
+
+/* Watching. */
+
+static uint32_t polls_of(const ucp_worker_t *worker)
+{
+    return atomic_load_explicit(&worker->polls, memory_order_relaxed);
+}
+
+static bool stays_away(const ucp_worker_t *worker, uint64_t time)
+{
+    uint32_t polls = polls_of(worker);
+    if (is_in_call(worker))
+        return false;
+    struct timespec nap = ucs_timespec(time);
+    nanosleep(&nap, NULL);
+    return polls_of(worker) == polls;
+}
+
+/* The application is there. Input that it reads itself must not wake us each time. */
+static void stand_back(ucp_worker_t *worker, vigil_t *vigil, unsigned paged)
+{
+    uint64_t now = ucs_now();
+    if (paged & UCT_PAGED_INPUT) {
+        vigil->false_alarms_until = ucs_max(vigil->false_alarms_until, now) + QUIET_INTERVAL;
+        atomic_store(&worker->uct.attention, true); /* so that it reads what woke us */
+    }
+    bool listens = vigil->false_alarms_until < now + FALSE_ALARMS * QUIET_INTERVAL;
+    bool quiet = vigil->ring != UCT_RING_NEVER && listens && !worker->uct.pager.has_deaf;
+    bool busy = !quiet || (vigil->busy_since ? paged : paged & UCT_PAGED_ALERT);
+    vigil->ring = listens ? UCT_RING_IF_WAITING : UCT_RING_NEVER;
+    vigil->busy_since = busy ? vigil->busy_since ?: now : 0;
+    vigil->timeout =
+        busy ? ucs_min(ucs_max((now - vigil->busy_since) / 16, BUSY_INTERVAL), QUIET_INTERVAL)
+             : QUIET_INTERVAL;
+}
+
+static void *run(void *argument)
+{
+    ucp_worker_t *worker = argument;
+    /* The first time in a process, this waits for some milliseconds. */
+    if (!(ucp_worker_guards(worker) & UCP_GUARD_LOCK) &&
+        !membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))
+        ucs_warn("nothing moves in the background, as membarrier fails: %s", ucs_errno_text(errno));
+    ucs_thread_be_prompt();
+    vigil_t vigil = {.timeout = QUIET_INTERVAL, .ring = UCT_RING_IF_WAITING};
+    while (!worker->background.stopping) {
+        uint32_t polls = polls_of(worker);
+        unsigned paged = uct_pager_wait(&worker->uct.pager, worker->uct.epoll_fd, vigil.ring,
+                                        vigil.timeout, !vigil.busy_since);
+        bool may_be_needed = paged || vigil.busy_since;
+        bool away;
+        if (paged && worker->uct.armed)
+            away = stays_away(worker, SLEEPER_ABSENCE);
+        else if (ucp_worker_guards(worker) & UCP_GUARD_TAKEN)
+            away = true;
+        else
+            away = (!paged && polls_of(worker) == polls) ||
+                   (may_be_needed && stays_away(worker, ABSENCE));
+
+        if (away && !worker->background.stopping && ucp_background_take(worker)) {
+            take_turn(worker, &vigil);
+            ucp_background_release(worker);
+        } else {
+            stand_back(worker, &vigil, paged);
+        }
+    }
+    return NULL;
+}
+
+ucs_status_t ucp_background_start(ucp_worker_t *worker)
+{
+    ucp_background_t *background = &worker->background;
+    background->notice.deliver = heard;
+    ucs_list_init(&background->notice.node);
+    ucs_list_init(&background->eps);
+    if (!ucp_worker_settings(worker)->background)
+        return UCS_OK;
+    long commands = syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0);
+    if (commands < 0 || !(commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED)) {
+        ucs_diag("there is no membarrier, so every call takes a lock; WEFT_BACKGROUND=n spares it");
+        worker->guards |= UCP_GUARD_LOCK;
+    }
+    int error = ucs_thread_start(&background->thread, "weft-progress", run, worker);
+    background->runs = !error;
+    if (error)
+        ucs_error("cannot start the worker's progress thread: %s", ucs_errno_text(error));
+    return error ? ucs_errno_status(error) : UCS_OK;
+}
+
+void ucp_background_stop(ucp_worker_t *worker)
+{
+    if (worker->background.runs) {
+        worker->background.stopping = true;
+        uct_pager_set(&worker->uct.pager, 1);
+        pthread_join(worker->background.thread, NULL);
+    }
+    if (worker->guards & UCP_GUARD_TAKEN)
+        take_back(worker);
+}
