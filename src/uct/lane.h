@@ -51,6 +51,8 @@ typedef struct {
     uct_prepared_t *prepared;
 } uct_handshake_t;
 
+struct uct_record;
+
 typedef struct {
     /* Writes this worker's section of the address, and returns its length. Default: none. */
     size_t (*address)(uct_iface_t *iface, void *section);
@@ -81,6 +83,11 @@ typedef struct {
 
     /* Whether disconnecting now could lose output that was accepted. Default: no. */
     bool (*lingering)(uct_link_t *link);
+
+    /* Optional. As the link's write(), for a record that has not begun and whose body is the local
+     * sides of a copy's segments. If it returns false, write() goes on with the same bytes. */
+    bool (*write_gathered)(uct_link_t *link, const struct uct_record *record,
+                           const uct_copy_t *body);
 
     /* The link is about as fast as the transport's copier, so bulk data may take either. Then
      * has_room() tells whether a short header and this much body would be written whole now. */

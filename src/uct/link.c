@@ -213,9 +213,19 @@ void uct_link_begin(uct_link_t *link, unsigned id, const uct_arrival_t *record)
     if (link->status != UCS_OK)
         return;
     link->rx_remaining = record->body_length;
-    link->rx_in_bulk = false;
+    link->rx_in_bulk = link->rx_in_pieces = false;
     link->rx_cursor = link->tap ? link->tap->body_begins(link->tap, id, record)
                                 : link->iface->worker->upcalls->body_begins(link, id, record);
+}
+
+void uct_link_fill(uct_link_t *link, const void *data, size_t length)
+{
+    if (link->rx_cursor && link->rx_in_bulk)
+        ucs_bulk_copy(link->rx_cursor, data, length);
+    else if (link->rx_cursor)
+        memmove(link->rx_cursor, data, length);
+    else if (link->rx_in_pieces)
+        link->iface->worker->upcalls->body_piece(link, data, length);
 }
 
 void uct_link_continue(uct_link_t *link, const void *data, size_t length)
@@ -226,13 +236,10 @@ void uct_link_continue(uct_link_t *link, const void *data, size_t length)
         uct_link_violation(link, "more data than it announced");
         return;
     }
-    if (link->rx_cursor) {
-        if (data && link->rx_in_bulk)
-            ucs_bulk_copy(link->rx_cursor, data, length);
-        else if (data)
-            memcpy(link->rx_cursor, data, length);
+    if (data)
+        uct_link_fill(link, data, length);
+    if (link->rx_cursor)
         link->rx_cursor += length;
-    }
     link->rx_remaining -= length;
     if (!link->rx_remaining && link->tap)
         link->tap->body_ends(link->tap);

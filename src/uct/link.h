@@ -3,6 +3,7 @@
  * at once, and queue only the rest. */
 #pragma once
 
+#include "uct/pager.h"
 #include "uct/transport.h"
 
 #include <stdatomic.h>
@@ -78,10 +79,13 @@ struct uct_link {
     /* The body that is arriving in pieces. A null cursor discards the rest. */
     char *rx_cursor;
     size_t rx_remaining;
-    bool rx_in_bulk; /* whoever places the body may ask that it bypass the cache */
+    bool rx_in_bulk;   /* whoever places the body may ask that it bypass the cache */
+    bool rx_in_pieces; /* or, with no cursor and no tap, that body_piece() get it as it comes */
 
     /* Words that both sides can update atomically, or null. Each side hands out its own. */
     _Atomic uint64_t *own_claims, *peer_claims;
+
+    const uct_presence_t *peer_presence; /* if it can be seen from here */
 
     uct_iface_t *iface;
     uct_identity_t peer;
@@ -108,6 +112,13 @@ UCS_HOT_INLINE bool uct_link_try(uct_link_t *link, unsigned id, const void *head
 {
     return likely(ucs_list_empty(&link->queue)) &&
            link->write(link, id, header, header_length, body, body_length);
+}
+
+/* Whether the lane's write_gathered() may be tried, in the place of uct_link_try(). */
+static inline bool uct_link_may_gather(const uct_link_t *link)
+{
+    return link->iface->ops.lane.write_gathered && ucs_list_empty(&link->queue) && !link->tap &&
+           link->status == UCS_OK;
 }
 
 void uct_link_post(uct_link_t *link, uct_record_t *record);
@@ -186,5 +197,8 @@ UCS_HOT_INLINE void uct_link_deliver(uct_link_t *link, unsigned id, const uct_ar
 /* Starts a record whose body is yet to come, in pieces. */
 void uct_link_begin(uct_link_t *link, unsigned id, const uct_arrival_t *record);
 
-/* Takes the next piece. With null `data` the transport has put it at rx_cursor itself. */
+/* Puts the next piece in its place, without yet counting it. */
+void uct_link_fill(uct_link_t *link, const void *data, size_t length);
+
+/* Takes the next piece. With null `data` it is in its place already. */
 void uct_link_continue(uct_link_t *link, const void *data, size_t length);

@@ -13,7 +13,7 @@
 
 bool uct_pager_open(uct_pager_t *pager, bool has_thread)
 {
-    *pager = (uct_pager_t){.alerted = !has_thread, .timer = -1, .ring = &pager->own_ring};
+    *pager = (uct_pager_t){.alerted = !has_thread, .timer = -1, .presence = &pager->unseen};
     if (has_thread)
         pager->timer = ucs_fd_track(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
     return !has_thread || pager->timer >= 0;
@@ -39,7 +39,7 @@ UCS_OUT_OF_LINE void uct_pager_alert_first(uct_pager_t *pager)
 unsigned uct_pager_wait(uct_pager_t *pager, int input, uct_ring_t ring, uint64_t timeout,
                         bool dozes)
 {
-    atomic_store(pager->ring, ring);
+    atomic_store(&pager->presence->ring, ring);
     atomic_store(&pager->dozes, dozes);
     if (dozes && atomic_load(&pager->alerted))
         timeout = ALERT_DELAY;
@@ -48,7 +48,7 @@ unsigned uct_pager_wait(uct_pager_t *pager, int input, uct_ring_t ring, uint64_t
     ppoll(fds, ring == UCT_RING_NEVER ? 1 : 2, timeout == UINT64_MAX ? NULL : &limit, NULL);
 
     atomic_store(&pager->dozes, false);
-    atomic_store(pager->ring, UCT_RING_NEVER);
+    atomic_store(&pager->presence->ring, UCT_RING_NEVER);
     uint64_t expirations;
     if (fds[0].revents)
         (void)!read(pager->timer, &expirations, sizeof(expirations));

@@ -14,12 +14,17 @@ typedef enum {
 } uct_ring_t;
 
 typedef struct {
-    atomic_bool alerted;   /* since the thread last woke; always, if there is no thread */
-    atomic_bool dozes;     /* so that an alert must set the timer */
-    atomic_bool has_deaf;  /* some link's input is announced only while the worker is armed */
-    int timer;             /* a timerfd, or -1 */
-    _Atomic uint8_t *ring; /* uct_ring_t. A transport may move it to where peers see it */
-    _Atomic uint8_t own_ring;
+    _Atomic uint8_t ring; /* uct_ring_t */
+    atomic_bool away;     /* the application is, so any work takes a core from it */
+} uct_presence_t;
+
+typedef struct {
+    atomic_bool alerted;      /* since the thread last woke; always, if there is no thread */
+    atomic_bool dozes;        /* so that an alert must set the timer */
+    atomic_bool has_deaf;     /* some link's input is announced only while the worker is armed */
+    int timer;                /* a timerfd, or -1 */
+    uct_presence_t *presence; /* a transport may move it to where peers see it */
+    uct_presence_t unseen;
 } uct_pager_t;
 
 /* Why the thread woke, as bits. With none, its time was up. */

@@ -16,6 +16,7 @@ typedef struct {
 
     /* A record's body will come in pieces: says where to put it, or null to discard it. */
     void *(*body_begins)(uct_link_t *link, unsigned id, const uct_arrival_t *record);
+    void (*body_piece)(uct_link_t *link, const void *data, size_t length);
     void (*body_ends)(uct_link_t *link);
 
     /* A link is up, whichever side dialled. An older link to that peer has been reported broken. */

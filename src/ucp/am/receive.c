@@ -337,7 +337,7 @@ void *ucp_am_place(ucp_peer_t *peer, const uct_arrival_t *record)
     }
     if (!must_defer(peer->worker) && !can_take(handler_for(peer->worker, own->id), false)) {
         refuse(peer->worker, own->id);
-        peer->inbound = (ucp_inbound_t){dropped, NULL, length};
+        peer->inbound = (ucp_inbound_t){dropped, NULL, .length = length};
         return NULL;
     }
     size_t header_length = record->header_length - sizeof(*own);
@@ -345,7 +345,7 @@ void *ucp_am_place(ucp_peer_t *peer, const uct_arrival_t *record)
     if (!held)
         return ucp_peer_out_of_memory(peer, length);
     keep_header(held, own, own + 1, header_length);
-    peer->inbound = (ucp_inbound_t){collected, held, length};
+    peer->inbound = (ucp_inbound_t){collected, held, .length = length};
     return held + 1;
 }
 

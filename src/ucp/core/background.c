@@ -60,6 +60,7 @@ bool ucp_background_take(ucp_worker_t *worker)
         return false;
     }
     worker->uct.in_background = worker->dispatching = true;
+    worker->uct.pager.presence->away = true;
     return true;
 }
 
@@ -76,10 +77,11 @@ static void take_back(ucp_worker_t *worker)
     while (!ucs_list_empty(&worker->background.eps))
         ucs_list_append(&worker->stirred_eps, ucs_list_pop(&worker->background.eps));
     uct_pager_t *pager = &worker->uct.pager;
+    pager->presence->away = false;
     if (pager->timer < 0)
         return;
     uint8_t at_once = UCT_RING_AT_ONCE;
-    atomic_compare_exchange_strong(pager->ring, &at_once, UCT_RING_IF_WAITING);
+    atomic_compare_exchange_strong(&pager->presence->ring, &at_once, UCT_RING_IF_WAITING);
     uct_pager_set(pager, QUIET_INTERVAL);
     if (atomic_load(&pager->alerted))
         uct_pager_set(pager, ABSENCE);
@@ -160,7 +162,7 @@ static void take_turn(ucp_worker_t *worker, vigil_t *vigil)
     /* Alerts from here on are news. The fence is for peers that did not see us ask for a ring. */
     atomic_store(&worker->uct.pager.alerted, false);
     vigil->ring = is_full(worker) ? UCT_RING_NEVER : UCT_RING_AT_ONCE;
-    atomic_store(worker->uct.pager.ring, vigil->ring);
+    atomic_store(&worker->uct.pager.presence->ring, vigil->ring);
     atomic_thread_fence(memory_order_seq_cst);
     if (is_in_call(worker))
         vigil->timeout = ABSENCE;

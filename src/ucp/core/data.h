@@ -73,6 +73,18 @@ static inline bool ucp_data_has_callbacks(const ucp_data_t *data)
     return data->layout == UCP_DATATYPE_GENERIC && data->generic->packed_size;
 }
 
+static inline bool ucp_data_is_scattered_on_host(const ucp_data_t *data)
+{
+    return data->memory == UCS_MEMORY_TYPE_HOST &&
+           (data->layout == UCP_DATATYPE_IOV || data->layout == UCP_DATA_BLOCKS);
+}
+
+/* Whether its pieces are long enough for a link to take them one by one. */
+static inline bool ucp_data_is_gathered(const ucp_data_t *data)
+{
+    return ucp_data_is_scattered_on_host(data) && data->length >= data->count * 2 * UCS_KIB;
+}
+
 static inline const ucp_blocks_t *ucp_data_blocks(const ucp_data_t *data)
 {
     return data->buffer;

@@ -238,6 +238,7 @@ static ucp_inbound_t stop_filling(ucp_peer_t *peer)
     ucp_inbound_t inbound = peer->inbound;
     peer->inbound.finish = NULL;
     peer->link->rx_cursor = NULL;
+    peer->link->rx_in_pieces = false;
     if (peer->session)
         ucp_session_drop_body(peer->session);
     return inbound;
@@ -262,7 +263,7 @@ void ucp_peers_abandon(ucp_worker_t *worker)
     ucs_map_for_each (ucp_peer_t, peer, &worker->peers) {
         /* A body that was on its way into a caller's buffer must go no further. A put is still
          * applied, as the flush behind it will be answered. */
-        if (peer->inbound.finish && !ucp_peer_is_assembling(peer))
+        if (peer->inbound.finish && !peer->inbound.outlasts_endpoints)
             stop_filling(peer).finish(peer, UCS_ERR_CANCELED);
         destroy_eps(&peer->eps);
         ucp_protocols_call(worker, lose_peer, peer, UCS_ERR_CANCELED);

@@ -13,6 +13,9 @@ typedef struct {
     void (*finish)(ucp_peer_t *peer, ucs_status_t status);
     void *target;
     size_t length;
+    /* For a body that has no one place: takes each piece as it comes. */
+    void (*take)(ucp_peer_t *peer, size_t offset, const void *piece, size_t length);
+    bool outlasts_endpoints; /* it is bound for no buffer that a closing worker gives back */
 } ucp_inbound_t;
 
 struct ucp_peer {
@@ -140,8 +143,11 @@ static inline bool ucp_peer_is_filling(const ucp_peer_t *peer, const void *targe
 /* If so, discards the rest of it without a word. */
 void ucp_peer_drop_inbound(ucp_peer_t *peer, const void *target);
 
-/* Whether the arriving record is being collected in memory of ours, to be handled whole. */
-bool ucp_peer_is_assembling(const ucp_peer_t *peer);
+/* A session may have a body come twice, so there it needs a place. */
+static inline bool ucp_peer_can_take_pieces(const ucp_peer_t *peer)
+{
+    return !peer->session;
+}
 
 /* Gives up the arriving body for want of memory. Nothing may be lost silently, so the link goes. */
 void *ucp_peer_out_of_memory(ucp_peer_t *peer, size_t length);

@@ -35,13 +35,9 @@ static void *assemble(ucp_peer_t *peer, unsigned id, const uct_arrival_t *record
     assembly->record =
         (uct_arrival_t){memcpy(assembly->bytes, record->header, record->header_length),
                         record->header_length, body, record->body_length};
-    peer->inbound = (ucp_inbound_t){assembled, assembly, record->body_length};
+    peer->inbound = (ucp_inbound_t){assembled, assembly, .length = record->body_length,
+                                    .outlasts_endpoints = true};
     return body;
-}
-
-bool ucp_peer_is_assembling(const ucp_peer_t *peer)
-{
-    return peer->inbound.finish == assembled;
 }
 
 static void *(*placers[UCT_RECORD_IDS])(ucp_peer_t *, const uct_arrival_t *);
@@ -50,7 +46,14 @@ static void *body_begins(uct_link_t *link, unsigned id, const uct_arrival_t *rec
 {
     ucp_peer_t *peer = ucp_peer_of(link);
     void *place = placers[id] ? placers[id](peer, record) : NULL;
+    link->rx_in_pieces = peer->inbound.finish && peer->inbound.take;
     return peer->inbound.finish || link->status != UCS_OK ? place : assemble(peer, id, record);
+}
+
+static void body_piece(uct_link_t *link, const void *data, size_t length)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    peer->inbound.take(peer, peer->inbound.length - link->rx_remaining, data, length);
 }
 
 static void body_ends(uct_link_t *link)
@@ -79,6 +82,7 @@ uct_upcalls_t ucp_upcalls = {
             [UCP_RECORD_FAULT] = {sizeof(ucp_refusal_t), ucp_flush_refused},
         },
     .body_begins = body_begins,
+    .body_piece = body_piece,
     .body_ends = body_ends,
     .connected = ucp_peer_connected,
     .unreachable = ucp_peer_unreachable,

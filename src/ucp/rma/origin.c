@@ -63,14 +63,23 @@ static void announce_put(ucp_transfer_t *transfer)
     tell_target(transfer, UCP_RECORD_PUT_RTS, &header, sizeof(header.access) + size);
 }
 
-/* A NIC takes a list of any blocks, but the kernel pins each one's pages. */
-static bool is_worth_a_copier(const ucp_data_t *data, const uct_iface_t *copier)
+/* A NIC takes a list of any blocks. The kernel pins each one's pages, on one core, so short blocks
+ * are quicker through a ring with a core at each end, if the peer has nothing else to do with it.
+ */
+static bool is_worth_a_copier(const ucp_data_t *data, const uct_iface_t *copier,
+                              const uct_link_t *link)
 {
     if (data->layout != UCP_DATA_BLOCKS && !ucp_data_suits_copier(data))
         return false;
-    bool by_kernel = uct_transports[copier->id]->reach != UCT_REACH_NETWORK;
-    size_t pieces = data->layout == UCP_DATA_BLOCKS && by_kernel ? data->count : 1;
-    return data->memory != UCS_MEMORY_TYPE_HOST || data->length >= pieces * UCP_DIRECT_HOST_MIN;
+    if (data->memory != UCS_MEMORY_TYPE_HOST)
+        return true;
+    if (data->layout != UCP_DATA_BLOCKS || !link->peer_presence)
+        return data->length >= UCP_DIRECT_HOST_MIN;
+    const uct_transport_t *transport = uct_transports[copier->id];
+    size_t least = link->peer_presence->away
+                       ? UCP_DIRECT_HOST_MIN
+                       : ucs_min(transport->direct_from(), transport->eager_max);
+    return data->length / data->count >= least;
 }
 
 static ucp_facts_t gather_facts(ucp_transfer_t *transfer)
@@ -93,7 +102,7 @@ static ucp_facts_t gather_facts(ucp_transfer_t *transfer)
 
     uct_iface_t *copier = transfer->copier =
         data->memory == rkey->packed.type ? ucp_peer_direct(peer, data->memory) : NULL;
-    if (!copier || !is_worth_a_copier(data, copier))
+    if (!copier || !is_worth_a_copier(data, copier, peer->link))
         return facts;
     facts.device_buffers = copier->ops.memory.has_buffers;
     const uct_key_t *key = ucp_rkey_for(rkey, copier->id);

@@ -31,7 +31,7 @@ static void free_peer(ucp_peer_t *peer)
 const ucp_protocol_ops_t ucp_rma_ops = {
     .records =
         {
-            [UCP_RECORD_PUT] = {sizeof(ucp_access_t), ucp_target_put, NULL},
+            [UCP_RECORD_PUT] = {sizeof(ucp_access_t), ucp_target_put, ucp_target_place_put},
             [UCP_RECORD_GET] = {sizeof(ucp_get_header_t), ucp_target_get, NULL},
             [UCP_RECORD_ATOMIC] = {sizeof(ucp_atomic_header_t), ucp_target_atomic, NULL},
             [UCP_RECORD_PUT_RTS] = {0, ucp_target_put_rts, NULL},

@@ -35,6 +35,8 @@ typedef struct ucp_rma_peer {
     ucp_peer_t *peer;
     struct ucp_list *list; /* that is open; see origin.h */
     unsigned last_list_length;
+    ucp_data_t arriving_put; /* whose body is coming in pieces */
+    ucs_status_t arriving_status;
     ucp_key_table_t *key_table; /* the last that one of its keys named */
     bool told_keys_are_hidden;
 } ucp_rma_peer_t;

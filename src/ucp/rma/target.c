@@ -2,6 +2,7 @@
 
 #include "ucp/context/atomic.h"
 #include "ucp/context/import.h"
+#include "ucp/rma/rkey.h"
 #include "ucp/transfer/rendezvous.h"
 
 #include <stdlib.h>
@@ -119,12 +120,18 @@ static ucs_status_t reach_by_request(ucp_peer_t *peer, wanted_t wanted,
     return UCS_OK;
 }
 
+static wanted_t wanted_by_put(const uct_arrival_t *record)
+{
+    const ucp_access_t *access = record->header;
+    return (wanted_t){access, (const ucp_block_t *)(access + 1),
+                      record->header_length - sizeof(*access), record->body_length, .put = true};
+}
+
 void ucp_target_put(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
     const ucp_access_t *access = record->header;
-    wanted_t wanted = {access, (const ucp_block_t *)(access + 1),
-                       record->header_length - sizeof(*access), record->body_length, .put = true};
+    wanted_t wanted = wanted_by_put(record);
     ucp_data_t data;
     ucs_status_t status;
     if (!wanted.blocks_size) {
@@ -135,6 +142,38 @@ void ucp_target_put(uct_link_t *link, const uct_arrival_t *record)
     }
     if (status != UCS_OK)
         refuse(peer, access, status);
+}
+
+static void apply_piece(ucp_peer_t *peer, size_t offset, const void *piece, size_t length)
+{
+    ucp_rma_peer_t *rma = peer->rma;
+    if (rma->arriving_status == UCS_OK)
+        rma->arriving_status =
+            ucp_data_unpack(&rma->arriving_put, peer->worker, offset, piece, length);
+}
+
+static void pieces_applied(ucp_peer_t *peer, ucs_status_t status)
+{
+    ucp_rma_peer_t *rma = peer->rma;
+    if (rma->arriving_status != UCS_OK && status == UCS_OK)
+        refuse(peer, &ucp_data_blocks(&rma->arriving_put)->guard, rma->arriving_status);
+    free(rma->arriving_put.buffer);
+}
+
+/* What is bound for a device, or will be refused, is collected first. */
+void *ucp_target_place_put(ucp_peer_t *peer, const uct_arrival_t *record)
+{
+    ucp_data_t *data = &peer->rma->arriving_put;
+    if (!ucp_peer_can_take_pieces(peer) ||
+        reach(peer->worker, wanted_by_put(record), data) != UCS_OK)
+        return NULL;
+    peer->rma->arriving_status = UCS_OK;
+    if (data->memory == UCS_MEMORY_TYPE_HOST)
+        peer->inbound = (ucp_inbound_t){pieces_applied, data, data->length, apply_piece,
+                                        .outlasts_endpoints = true};
+    else
+        free(data->buffer);
+    return NULL;
 }
 
 /* The origin may have taken the put for complete, so its next flush must hear of a failure. */

@@ -211,12 +211,12 @@ void *ucp_stream_place(ucp_peer_t *peer, const uct_arrival_t *record)
     stream_t *stream = stream_for_record(peer, ucp_read_word(record->header));
     ucp_request_t *request = direct_receive(stream, length);
     if (request && ucp_data_is_plain(&request->data)) {
-        peer->inbound = (ucp_inbound_t){received_in_place, stream, length};
+        peer->inbound = (ucp_inbound_t){received_in_place, stream, .length = length};
         return (char *)request->data.buffer + request->info.length;
     }
     segment_t *segment = segment_new(peer, record);
     if (segment)
-        peer->inbound = (ucp_inbound_t){collected, segment, length};
+        peer->inbound = (ucp_inbound_t){collected, segment, .length = length};
     return segment ? segment->bytes : NULL;
 }
 

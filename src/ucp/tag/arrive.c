@@ -89,13 +89,13 @@ void *ucp_tag_place(ucp_peer_t *peer, const uct_arrival_t *record)
     ucp_request_t *request = find_receive(peer->worker, tag);
     if (request && ucp_data_is_plain(&request->data) && length <= request->data.length) {
         match(request, tag, length);
-        peer->inbound = (ucp_inbound_t){received_in_place, request, length};
+        peer->inbound = (ucp_inbound_t){received_in_place, request, .length = length};
         return request->data.buffer;
     }
     ucp_message_t *message = ucp_message_new(peer->worker, tag, length);
     if (!message)
         return ucp_peer_out_of_memory(peer, length);
-    peer->inbound = (ucp_inbound_t){collected, message, length};
+    peer->inbound = (ucp_inbound_t){collected, message, .length = length};
     return message->payload;
 }
 

@@ -57,6 +57,17 @@ static void received_in_place(ucp_peer_t *peer, ucs_status_t status)
     received(peer->inbound.target, peer->inbound.length, status);
 }
 
+static void scatter(ucp_peer_t *peer, size_t offset, const void *piece, size_t length)
+{
+    ucp_transfer_t *transfer = peer->inbound.target;
+    ucs_status_t status = transfer->state == UCP_TRANSFER_FAILED
+                              ? UCS_OK
+                              : ucp_data_unpack(&transfer->request->data, peer->worker,
+                                                peer->bulk->arriving_at + offset, piece, length);
+    if (status != UCS_OK)
+        ucp_transfer_fail(transfer, status); /* it is settled when the body ends */
+}
+
 static void received_in_staging(ucp_peer_t *peer, ucs_status_t status)
 {
     ucp_chunk_resume(peer->inbound.target, status);
@@ -76,7 +87,7 @@ static void *place_in_staging(ucp_transfer_t *transfer, size_t offset, size_t le
     }
     chunk->stage = UCP_CHUNK_STAGE_OUT;
     chunk->holder = UCP_HOLDER_LINK;
-    transfer->peer->inbound = (ucp_inbound_t){received_in_staging, chunk, length};
+    transfer->peer->inbound = (ucp_inbound_t){received_in_staging, chunk, .length = length};
     return chunk->staging;
 }
 
@@ -87,9 +98,15 @@ void *ucp_data_place(ucp_peer_t *peer, const uct_arrival_t *record)
     if (!transfer || transfer->state == UCP_TRANSFER_FAILED)
         return NULL;
     const ucp_data_t *data = &transfer->request->data;
+    if (ucp_data_is_scattered_on_host(data) && ucp_peer_can_take_pieces(peer)) {
+        peer->bulk->arriving_at = header->offset;
+        peer->inbound =
+            (ucp_inbound_t){received_in_place, transfer, record->body_length, .take = scatter};
+        return NULL;
+    }
     if (!ucp_data_is_plain(data))
         return place_in_staging(transfer, header->offset, record->body_length);
-    peer->inbound = (ucp_inbound_t){received_in_place, transfer, record->body_length};
+    peer->inbound = (ucp_inbound_t){received_in_place, transfer, .length = record->body_length};
     /* Not for a ring copy: the direct copies that follow would be slow, and lose their trial. */
     peer->link->rx_in_bulk = transfer->plan.tier == UCP_TIER_LINK &&
                              peer->bulk->accepted >= BULK_MIN && ucs_cpu_shares_slowly();

@@ -87,6 +87,8 @@ static ucs_status_t stage(ucp_chunk_t *chunk)
     ucp_transfer_t *transfer = chunk->transfer;
     ucp_data_t *data = &transfer->request->data;
     ucp_worker_t *worker = transfer->peer->worker;
+    if (transfer->sending && ucp_data_is_gathered(data))
+        return UCS_OK; /* if need be, when it moves */
     if (!stages_by_waiting(chunk, data))
         return start_copy(chunk, data, chunk->offset,
                           chunk->pool ?: ucp_staging_host_pool(transfer), NULL,
@@ -157,15 +159,49 @@ ucs_status_t ucp_chunk_label_data(ucp_chunk_t *chunk)
     return UCS_OK;
 }
 
+/* Returns whether the link took it all. Otherwise it is packed, as only a contiguous body can be
+ * queued. That cannot fail, which matters once the record has begun. */
+static bool try_gathered(ucp_chunk_t *chunk, uct_link_t *link)
+{
+    const uct_copy_t *body = &chunk->copy.uct;
+    if (link->iface->ops.lane.write_gathered(link, &chunk->record, body))
+        return true;
+    char *to = chunk->staging;
+    for (size_t i = 0; i < body->count; i++)
+        to = mempcpy(to, body->segments[i].local, body->segments[i].length);
+    return false;
+}
+
+static ucs_status_t write_scattered(ucp_chunk_t *chunk, ucp_data_t *data)
+{
+    ucp_peer_t *peer = chunk->transfer->peer;
+    struct ucp_import *import = NULL;
+    chunk->copy.uct = (uct_copy_t){.length = chunk->length};
+    ucs_status_t status = ucp_data_list(data, chunk->offset, 0, &chunk->copy);
+    if (status != UCS_OK || (status = ucp_data_enter(data, peer->worker, &import)) != UCS_OK)
+        return status;
+    /* The memory of an imported region is not in this process. */
+    bool gathers = !import && uct_link_may_gather(peer->link);
+    bool written = gathers && try_gathered(chunk, peer->link);
+    ucp_data_leave(data, peer->worker);
+    chunk->transfer->wrote |= written;
+    if (!gathers)
+        status = ucp_data_pack(data, peer->worker, chunk->offset, chunk->staging, &chunk->length);
+    return status == UCS_OK && !written ? write_record(chunk, UCT_RECORD_URGENT) : status;
+}
+
 static ucs_status_t move_by_link(ucp_chunk_t *chunk)
 {
     const ucp_transfer_t *transfer = chunk->transfer;
-    chunk->record = (uct_record_t){
-        .header = &chunk->header,
-        .body = chunk->staging ?: (char *)transfer->request->data.buffer + chunk->offset,
-        .body_length = chunk->length};
+    ucp_data_t *data = &transfer->request->data;
+    chunk->record = (uct_record_t){.header = &chunk->header,
+                                   .body = chunk->staging ?: (char *)data->buffer + chunk->offset,
+                                   .body_length = chunk->length};
     ucs_status_t status = transfer->kind->label(chunk);
-    return status == UCS_OK ? write_record(chunk, UCT_RECORD_URGENT) : status;
+    if (status != UCS_OK)
+        return status;
+    return ucp_data_is_gathered(data) ? write_scattered(chunk, data)
+                                      : write_record(chunk, UCT_RECORD_URGENT);
 }
 
 void ucp_chunk_send_fin(ucp_transfer_t *transfer, const ucp_fin_t *fin, size_t length)

@@ -74,8 +74,12 @@ static size_t chunk_size(const ucp_transfer_t *transfer)
     const ucp_data_t *data = &transfer->request->data;
     if (transfer->plan.tier != UCP_TIER_LINK)
         return transfer->plan.tier == UCP_TIER_DIRECT ? transfer->plan.chunk : SIZE_MAX;
-    if (data->memory == UCS_MEMORY_TYPE_HOST)
-        return ucp_data_is_plain(data) ? UCT_STAGE_SIZE : PACKED_CHUNK;
+    if (data->memory == UCS_MEMORY_TYPE_HOST) {
+        /* Each chunk of a list is a system call, unless the link is a ring, which must hold it. */
+        bool is_ring = transfer->peer->link->iface->ops.lane.rivals_copier;
+        bool is_long = ucp_data_is_plain(data) || (ucp_data_is_scattered_on_host(data) && !is_ring);
+        return is_long ? UCT_STAGE_SIZE : PACKED_CHUNK;
+    }
     /* A few chunks, so that the device and the link work at once. */
     return ucs_min(ucs_max(transfer->length / 4, PACKED_CHUNK), UCT_STAGE_SIZE);
 }
@@ -109,11 +113,18 @@ static size_t begin_chunk(ucp_transfer_t *transfer)
     return length;
 }
 
+/* Behind a queued chunk, the next could not be gathered. */
+static unsigned window_of(const ucp_transfer_t *transfer)
+{
+    return ucp_transfer_move(transfer) && ucp_data_is_gathered(&transfer->request->data)
+               ? 1
+               : windows[ucp_transfer_move(transfer)];
+}
+
 static bool may_begin_chunk(const ucp_transfer_t *transfer)
 {
     return transfer->state == UCP_TRANSFER_MOVING && transfer->next < transfer->length &&
-           transfer->moved < transfer->length &&
-           transfer->chunk_count < windows[ucp_transfer_move(transfer)] &&
+           transfer->moved < transfer->length && transfer->chunk_count < window_of(transfer) &&
            (!transfer->credit || ucp_request_has_credit(transfer->request, transfer->credit));
 }
 

@@ -118,7 +118,8 @@ typedef struct ucp_transfer_worker {
 
 typedef struct ucp_transfer_peer {
     ucs_list_t transfers;
-    size_t accepted; /* bytes of its messages that are now being received */
+    size_t accepted;    /* bytes of its messages that are now being received */
+    size_t arriving_at; /* the offset of the DATA that is being scattered */
     struct ucp_claims *claims;
     ucp_ring_copy_t ring_copy;
     uint64_t one_way_run; /* how long it has streamed device messages, with none back */

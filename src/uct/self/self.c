@@ -52,8 +52,7 @@ static void deliver_queued(uct_link_t *link)
     size_t length = record->body_length;
     uct_link_begin(link, record->id,
                    &(uct_arrival_t){record->header, record->header_length, NULL, length});
-    if (link->rx_cursor)
-        memmove(link->rx_cursor, record->body, length);
+    uct_link_fill(link, record->body, length);
     uct_link_retire(link, link->status);
     uct_link_continue(link, NULL, length);
 }

@@ -186,27 +186,57 @@ uint64_t sm_acknowledged(uct_link_t *base)
     return uct_link_peer_is_gone(base) ? atomic_load(&link->tx_control->read) : link->tx.position;
 }
 
-/* tx_offset is one more than the number of body bytes written. */
-static UCS_OUT_OF_LINE bool write_long(sm_link_t *link, unsigned id, const void *header,
-                                       size_t header_length, const char *body, uint64_t body_length)
+/* From here on, tx_offset is one more than the number of body bytes written. */
+static bool begin_long(sm_link_t *link, unsigned id, const void *header, size_t header_length,
+                       uint64_t body_length)
 {
-    size_t *offset = &link->link.tx_offset;
-    if (!*offset) {
-        if (!make_room(link, sm_record_size(header_length, sizeof(body_length))))
-            return false;
-        put_record(link, id | SM_LONG, header, header_length, &body_length, sizeof(body_length));
-        *offset = 1;
-    }
-    while (*offset <= body_length) {
-        size_t piece = ucs_min(body_length - (*offset - 1), PIECE_MAX);
+    if (!make_room(link, sm_record_size(header_length, sizeof(body_length))))
+        return false;
+    put_record(link, id | SM_LONG, header, header_length, &body_length, sizeof(body_length));
+    link->link.tx_offset = 1;
+    return true;
+}
+
+static bool write_pieces(sm_link_t *link, const char *bytes, size_t length)
+{
+    for (size_t piece; length; bytes += piece, length -= piece) {
+        piece = ucs_min(length, PIECE_MAX);
         if (!make_room(link, sm_record_size(SM_PIECE_GAP, piece)))
             return false;
         static const char blanks[SM_PIECE_GAP];
         size_t gap = SM_PIECE_GAP - link->tx.position % UCS_CACHE_LINE;
-        put_record(link, SM_PIECE, blanks, gap, body + *offset - 1, piece);
-        *offset += piece;
+        put_record(link, SM_PIECE, blanks, gap, bytes, piece);
+        link->link.tx_offset += piece;
     }
+    return true;
+}
+
+static UCS_OUT_OF_LINE bool write_long(sm_link_t *link, unsigned id, const void *header,
+                                       size_t header_length, const char *body, size_t body_length)
+{
+    size_t *offset = &link->link.tx_offset;
+    if ((!*offset && !begin_long(link, id, header, header_length, body_length)) ||
+        !write_pieces(link, body + *offset - 1, body_length - (*offset - 1)))
+        return false;
     *offset = 0;
+    return true;
+}
+
+/* It writes all or nothing, so that a short record is never left half written. */
+bool sm_write_gathered(uct_link_t *base, const uct_record_t *record, const uct_copy_t *body)
+{
+    sm_link_t *link = sm_link(base);
+    size_t overhead = record->header_length + body->count * 2 * UCS_CACHE_LINE;
+    if (!sm_has_room(base, ucs_round_up(body->length + overhead, PIECE_MAX)))
+        return false;
+    begin_long(link, record->id, record->header, record->header_length, body->length);
+    for (size_t i = 0; i < body->count; i++) {
+        if (i + 1 < body->count)
+            __builtin_prefetch(body->segments[i + 1].local);
+        write_pieces(link, body->segments[i].local, body->segments[i].length);
+    }
+    base->tx_offset = 0;
+    sm_expect_reader(link);
     return true;
 }
 

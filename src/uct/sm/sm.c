@@ -170,6 +170,7 @@ static uct_link_t *sm_connect(uct_iface_t *base, uct_handshake_t *handshake)
 
     uct_link_init(&link->link, base, &handshake->peer, "memory");
     link->link.write = sm_write;
+    link->link.peer_presence = &link->peer_bell->presence;
     link->link.written = &link->tx.position;
     link->link.lifeline = link->socket.fd;
     link->peer_may_sleep = link->peer_bell->may_sleep;
@@ -247,7 +248,7 @@ static const char *set_up(sm_iface_t *iface, uct_worker_t *worker)
         !ucs_shmem_commit(iface->bell, sizeof(sm_bell_t)))
         return "create shared memory";
     iface->bell->may_sleep = worker->may_sleep;
-    worker->pager.ring = &iface->bell->ring;
+    worker->pager.presence = &iface->bell->presence;
     iface->bell->identity_address = (uintptr_t)&worker->identity;
 
     uct_route_t acceptor = socket_route("", worker->identity.worker);
@@ -300,6 +301,7 @@ static const uct_ops_t ops = {
     .lane.disconnect = sm_disconnect,
     .lane.backlog = sm_poll_link,
     .lane.acknowledged = sm_acknowledged,
+    .lane.write_gathered = sm_write_gathered,
     .lane.rivals_copier = true,
     .lane.has_room = sm_has_room,
     .copier.who_copies = sm_who_copies,

@@ -22,7 +22,7 @@ typedef struct {
     alignas(UCS_CACHE_LINE) _Atomic uint64_t rung;
     alignas(UCS_CACHE_LINE) atomic_bool asleep;
     bool may_sleep;
-    _Atomic uint8_t ring;      /* what its progress thread wants: a uct_ring_t */
+    uct_presence_t presence;
     uint64_t identity_address; /* where a peer can try out cross-memory attach */
 } sm_bell_t;
 
@@ -129,6 +129,7 @@ UCS_HOT_INLINE void sm_own_ahead(const sm_link_t *link)
 /* send.c */
 bool sm_write(uct_link_t *link, unsigned id, const void *header, size_t header_length,
               const void *body, size_t body_length);
+bool sm_write_gathered(uct_link_t *link, const uct_record_t *record, const uct_copy_t *body);
 bool sm_has_room(uct_link_t *link, size_t body_length);
 uint64_t sm_acknowledged(uct_link_t *link);
 bool sm_learn_room(sm_link_t *link);

@@ -10,7 +10,7 @@
 
 void sm_ring_peer(sm_link_t *link, uct_ring_t wanted)
 {
-    _Atomic uint8_t *ring = &link->peer_bell->ring;
+    _Atomic uint8_t *ring = &link->peer_bell->presence.ring;
     if (atomic_load_explicit(ring, memory_order_relaxed) >= wanted &&
         atomic_exchange(ring, UCT_RING_NEVER))
         sm_send_wake_up(link);

@@ -10,7 +10,7 @@
 enum {
     BURST_MAX = 3,
     SMALL_BODY_MAX = 2048, /* cheaper to copy beside its header than to point at */
-    PARTS_MAX = 64,
+    PARTS_MAX = 256,
 };
 
 /* Records laid out for one system call. */
@@ -111,6 +111,24 @@ bool tcp_write(uct_link_t *base, unsigned id, const void *header, size_t header_
     size_t written = base->tx_offset + batch_write(&batch, link);
     base->tx_offset = written < wire_length(&record) ? written : 0;
     return written == wire_length(&record);
+}
+
+bool tcp_write_gathered(uct_link_t *base, const uct_record_t *record, const uct_copy_t *body)
+{
+    if (body->count >= PARTS_MAX)
+        return false;
+    tcp_link_t *link = tcp_link(base);
+    tcp_frame_t frame = {record->id, record->header_length, body->length};
+    batch_t batch;
+    batch_begin(&batch, link);
+    memcpy(batch.scratch, &frame, sizeof(frame));
+    memcpy(batch.scratch + sizeof(frame), record->header, record->header_length);
+    batch_point_at(&batch, batch.scratch, sizeof(frame) + record->header_length);
+    for (size_t i = 0; i < body->count; i++)
+        batch_point_at(&batch, body->segments[i].local, body->segments[i].length);
+    size_t written = batch_write(&batch, link);
+    base->tx_offset = written < batch.length ? written : 0;
+    return written == batch.length;
 }
 
 unsigned tcp_flush(tcp_link_t *link)

@@ -50,7 +50,8 @@ static bool needs_epoll(const tcp_iface_t *iface)
 {
     const uct_worker_t *worker = iface->iface.worker;
     return iface->link_count > BLIND_LINKS_MAX || worker->may_sleep || worker->in_background ||
-           atomic_load_explicit(worker->pager.ring, memory_order_relaxed) != UCT_RING_NEVER;
+           atomic_load_explicit(&worker->pager.presence->ring, memory_order_relaxed) !=
+               UCT_RING_NEVER;
 }
 
 static void watch_for(tcp_link_t *link, uint32_t events)
@@ -249,6 +250,7 @@ static const uct_ops_t ops = {
     .lane.disconnect = tcp_disconnect,
     .lane.backlog = tcp_backlog,
     .lane.acknowledged = tcp_acknowledged,
+    .lane.write_gathered = tcp_write_gathered,
     .lane.lingering = tcp_lingering,
 };
 

@@ -99,6 +99,7 @@ const char *tcp_device_of(const tcp_iface_t *iface, int socket);
 /* send.c */
 bool tcp_write(uct_link_t *link, unsigned id, const void *header, size_t header_length,
                const void *body, size_t body_length);
+bool tcp_write_gathered(uct_link_t *link, const uct_record_t *record, const uct_copy_t *body);
 unsigned tcp_flush(tcp_link_t *link);
 
 /* spill.c */
