@@ -62,6 +62,7 @@ def all_checks() -> dict[str, Check]:
             if mpi.family == "openmpi":
                 add(mpi_checks.openshmem, mpi=mpi, transport=transport)
             if mpi.prefix:
+                add(mpi_checks.absent_rank, mpi=mpi, transport=transport)
                 add(mpi_checks.mpi4py, mpi=mpi, transport=transport)
     add(gpu_checks.gpu_kv_example)
     add(gpu_checks.gpu_mpi)

@@ -139,6 +139,16 @@ class Workloads(Case):
                 rows = rows_of(self.succeed("-t ucp_fadd -n 100", **settings))
                 self.assertEqual(rows["ucp_fadd 8 B"][:2], ("us", 100))
 
+    def test_nothing_needs_the_target(self) -> None:
+        for transport in ("sm", "tcp"):
+            for arguments, count in {
+                "-t ucp_fadd,overlap --target computing": 2,
+                "-t blocks_get,blocks_put -s 512,32k -O 300 --target passive": 4,
+            }.items():
+                with self.subTest(f"{transport} {arguments}"):
+                    outcome = self.succeed(f"{arguments} -n 2 {PATIENT}", UCX_TLS=transport)
+                    self.assertEqual(len(rows_of(outcome)), count, outcome.out)
+
     def test_a_stall_is_a_result(self) -> None:
         for target in ("passive", "computing"):
             arguments = f"-t blocks_get,ucp_put_bw -s 64 --target {target} --absence 10"
@@ -410,7 +420,9 @@ class Gpu(Case):
         for memory in ("cuda", "host,cuda", "cuda,host"):
             with self.subTest(memory):
                 arguments = f"-t blocks_get,blocks_put -s 100,4k -O 300 -m {memory} -n 1"
-                self.assertEqual(len(rows_of(self.succeed(arguments, **DRIVER))), 4)
+                for target in ("polled", "passive"):
+                    outcome = self.succeed(f"{arguments} --target {target} {PATIENT}", **DRIVER)
+                    self.assertEqual(len(rows_of(outcome)), 4, outcome.out)
 
     def test_a_busy_gpu_is_set_beside_an_idle_one(self) -> None:
         arguments = "--alone --suite gpu-blocks --only tag_bw --pairs 1 --brief -n 1"

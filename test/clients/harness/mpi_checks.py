@@ -107,6 +107,18 @@ def any_source(setting: Setting, mpi: Mpi) -> None:
         run_ranks(setting, [*mpi.launcher(4, hosts), binary], env, traffic, weft_run=False)
 
 
+def absent_rank(setting: Setting, mpi: Mpi, transport: str) -> None:
+    """Sends, a halo exchange and one-sided calls end while a rank provably makes no MPI call."""
+    if setting.on_ucx:
+        raise Skipped("UCX waits for the absent rank")
+    # MPICH does locks and atomics with messages of its own, which only its target can answer.
+    atomics = ["atomics"] if mpi.family == "openmpi" else []
+    command = [*mpi.launcher(8), mpi.compile(setting, ["absent.c", "world.c"]), *atomics]
+    outcome = job.run(setting, command, {**only(transport), "OMPI_MCA_osc": "ucx"})
+    _require_passes(outcome, 8)
+    prove(setting, outcome, Traffic(transport, 2, 8 * MIB, ("rndv", "put", "get")))
+
+
 def spawn(setting: Setting, mpi: Mpi) -> None:
     command = [*mpi.launcher(2), mpi.compile(setting, ["spawn.c", "world.c"])]
     # Open MPI 5 gives another job only its addresses on the network.
