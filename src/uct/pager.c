@@ -11,6 +11,11 @@
  * the thread would. */
 #define ALERT_DELAY (50 * UCS_MICROSECOND)
 
+/* How often the thread looks in while it cannot poll, as in a process that may open no file. */
+enum {
+    BLIND_INTERVAL_US = 10000
+};
+
 bool uct_pager_open(uct_pager_t *pager, bool has_thread)
 {
     *pager = (uct_pager_t){.alerted = !has_thread, .timer = -1, .presence = &pager->unseen};
@@ -45,7 +50,9 @@ unsigned uct_pager_wait(uct_pager_t *pager, int input, uct_ring_t ring, uint64_t
         timeout = ALERT_DELAY;
     struct pollfd fds[] = {{pager->timer, POLLIN, 0}, {input, POLLIN, 0}};
     struct timespec limit = ucs_timespec(timeout);
-    ppoll(fds, ring == UCT_RING_NEVER ? 1 : 2, timeout == UINT64_MAX ? NULL : &limit, NULL);
+    nfds_t count = ring == UCT_RING_NEVER ? 1 : 2;
+    if (ppoll(fds, count, timeout == UINT64_MAX ? NULL : &limit, NULL) < 0)
+        usleep(BLIND_INTERVAL_US);
 
     atomic_store(&pager->dozes, false);
     atomic_store(&pager->presence->ring, UCT_RING_NEVER);

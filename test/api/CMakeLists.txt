@@ -15,7 +15,8 @@ endfunction()
 
 # One test at a time: its ranks poll, and want a core each.
 foreach(setup defaults self sm sm-no_cma tcp tcp-ipv6 tcp-veth
-              sm-get_zcopy sm-put_zcopy sm-am tcp-get_zcopy tcp-put_zcopy tcp-am sm-huge tcp-huge)
+              sm-get_zcopy sm-put_zcopy sm-am tcp-get_zcopy tcp-put_zcopy tcp-am sm-huge tcp-huge
+              sm-passive tcp-passive)
     add_api_test(${setup} ${setup} sanitize --jobs 1)
 endforeach()
 

@@ -200,7 +200,7 @@ TEST(am, a_dropped_rendezvous_completes_its_send, .on = ON_ANY_PROTOCOL)
     }
 }
 
-TEST(am, a_handlers_error_fails_a_rendezvous_send, .on = ON_ANY_PATH)
+TEST(am, a_handlers_error_fails_a_rendezvous_send, .on = ON_ANY_PATH, .needs_calls = true)
 {
     inbox_t inbox = {.verdict = UCS_ERR_REJECTED};
     open_inbox(&inbox, 0);
@@ -366,7 +366,7 @@ TEST(am, the_older_forms_deliver_whole_messages, .on = ON_ANY_PROTOCOL)
 }
 
 TEST(am, an_endpoint_may_be_made_while_a_reply_endpoint_closes, .on = ON_PEERS,
-     .given = GIVEN_WORKER, .weft_only = true)
+     .given = GIVEN_WORKER, .weft_only = true, .unaided = true)
 {
     inbox_t inbox = {0};
     open_inbox(&inbox, 0);
@@ -425,7 +425,7 @@ TEST(am, a_blocking_call_in_a_handler_is_refused_and_harms_nothing, .on = ON_PEE
 }
 
 TEST(am, a_closing_worker_runs_no_handler_and_leaves_no_send_waiting, .on = ON_PEERS,
-     .weft_only = true)
+     .weft_only = true, .unaided = true)
 {
     enum {
         BACKLOG = 48,

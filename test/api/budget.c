@@ -180,7 +180,7 @@ static size_t flood_with_active_messages(bool kept, unsigned flags)
 }
 
 TEST(budget, kept_active_messages_turn_into_offers_until_there_is_room, .on = ON_PEERS,
-     .weft_only = true, .env = TIGHT_BUDGET)
+     .weft_only = true, .env = TIGHT_BUDGET, .needs_calls = true)
 {
     size_t eager_bytes = flood_with_active_messages(true, 0);
     CHECK(eager_bytes >= MIB / 2);

@@ -47,7 +47,8 @@ TEST(cancel, an_unmatched_send_is_neither_received_nor_probed, .on = ON_ANY_MEMO
     }
 }
 
-TEST(cancel, a_send_that_has_not_started_is_simply_dropped, .on = ON_PEERS, .weft_only = true)
+TEST(cancel, a_send_that_has_not_started_is_simply_dropped, .on = ON_PEERS, .weft_only = true,
+     .env = NO_BACKGROUND)
 {
     if (me.rank == 0) {
         completion_t tagged;
@@ -65,7 +66,8 @@ TEST(cancel, a_send_that_has_not_started_is_simply_dropped, .on = ON_PEERS, .wef
 }
 
 /* More in all than a link has claim words, so they must come back. */
-TEST(cancel, on_one_host_it_needs_nothing_of_the_peer, .on = ON_SM, .weft_only = true)
+TEST(cancel, on_one_host_it_needs_nothing_of_the_peer, .on = ON_SM, .weft_only = true,
+     .env = NO_BACKGROUND)
 {
     enum {
         ROUNDS = 6,
@@ -227,7 +229,8 @@ static void check_numbered(kind_t kind, size_t i, bool sent)
 
 /* An idle peer leaves them in every kind of queue: the link's, the endpoint's, and that for credit.
  */
-TEST(cancel, of_queued_sends_exactly_the_others_arrive, .on = ON_PEERS, .weft_only = true)
+TEST(cancel, of_queued_sends_exactly_the_others_arrive, .on = ON_PEERS, .weft_only = true,
+     .env = NO_BACKGROUND)
 {
     char *pattern = buffer_filled(QUEUED + QUEUED_SIZE, 0);
     set_am_handler(ID, note_message, NULL, 0);

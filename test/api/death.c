@@ -279,13 +279,13 @@ static void lose_peers_at_every_step(void)
 }
 
 TEST(death, at_any_step_of_any_exchange_ends_it_once, .on = ON_PEERS, .given = GIVEN_NOTHING,
-     .weft_only = true, .logs = true, .handles_errors = true)
+     .weft_only = true, .logs = true, .handles_errors = true, .unaided = true)
 {
     lose_peers_at_every_step();
 }
 
 TEST(death, at_any_step_without_error_handling_too, .on = ON_PEERS | ON_RNDV,
-     .given = GIVEN_NOTHING, .weft_only = true, .logs = true)
+     .given = GIVEN_NOTHING, .weft_only = true, .logs = true, .unaided = true)
 {
     lose_peers_at_every_step();
 }
@@ -330,7 +330,11 @@ static ucs_status_t reply(void *arg, const void *header, size_t header_length, v
     if (number > script->newest_heard) {
         script->newest_heard = number;
     }
-    forget(ucp_am_send_nbx(param->reply_ep, ID, NULL, 0, answer, SMALL, PLAIN));
+    /* If the progress thread took the message, its sender's death may be known by now. */
+    void *send = ucp_am_send_nbx(param->reply_ep, ID, NULL, 0, answer, SMALL, PLAIN);
+    if (!is_connection_error(refusal(send))) {
+        forget(send);
+    }
     return UCS_OK;
 }
 

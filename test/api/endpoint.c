@@ -121,7 +121,7 @@ TEST(endpoint, an_unused_one_flushes_and_closes, .on = ON_ANY_PATH)
     }
 }
 
-TEST(endpoint, after_a_flush_the_sender_need_not_progress, .on = ON_PEERS)
+TEST(endpoint, after_a_flush_the_sender_need_not_progress, .on = ON_PEERS, .unaided = true)
 {
     /* UCX's flush of a worker waits only for remote memory access. */
     for (int whole_worker = 0; whole_worker < (on_weft() ? 2 : 1); whole_worker++) {
@@ -192,7 +192,8 @@ TEST(endpoint, a_graceful_close_does_not_wait_for_an_unmatched_rendezvous, .on =
     }
 }
 
-TEST(endpoint, a_forced_close_cancels_without_the_peer, .on = ON_PEERS, .handles_errors = true)
+TEST(endpoint, a_forced_close_cancels_without_the_peer, .on = ON_PEERS, .handles_errors = true,
+     .unaided = true)
 {
     ROUND_TRIP(SMALL);
     BARRIER();
@@ -261,7 +262,8 @@ static size_t send_until_stalled(void)
 }
 
 /* MPICH 5 has no barrier between its last send and destroying the worker. */
-TEST(endpoint, a_completed_send_survives_its_worker, .on = ON_PEERS, .weft_only = true)
+TEST(endpoint, a_completed_send_survives_its_worker, .on = ON_PEERS, .weft_only = true,
+     .unaided = true)
 {
     ROUND_TRIP(SMALL);
     BARRIER();
@@ -379,7 +381,7 @@ TEST(endpoint, destroying_a_worker_reclaims_all_that_is_open, .on = ON_PEERS, .w
 
 /* The sender takes the copy on, and then stays away for longer than a closing worker lingers. */
 TEST(endpoint, no_write_lands_in_a_gpu_buffer_after_its_worker_is_destroyed, .on = ON_GPU,
-     .weft_only = true)
+     .weft_only = true, .unaided = true)
 {
     require_two_gpu_ranks_of_one_host();
     const char *scheme = getenv("UCX_RNDV_SCHEME");

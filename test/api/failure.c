@@ -92,7 +92,7 @@ TEST(failure, connecting_to_the_dead_fails, .on = ON_PEERS, .logs = true, .weft_
 }
 
 TEST(failure, what_was_sent_before_the_end_is_delivered, .on = ON_PEERS, .logs = true,
-     .weft_only = true, .handles_errors = true)
+     .weft_only = true, .handles_errors = true, .unaided = true)
 {
     ROUND_TRIP(SMALL);
     BARRIER();
@@ -166,7 +166,7 @@ TEST(failure, remote_access_to_the_dead_fails, .on = ON_PEERS, .logs = true, .we
 }
 
 TEST(failure, a_worker_flush_reports_puts_that_died_with_their_target, .on = ON_PEERS, .logs = true,
-     .weft_only = true, .handles_errors = true)
+     .weft_only = true, .handles_errors = true, .env = NO_BACKGROUND)
 {
     region_t region = region_open(REGION_MAPPED, LARGE);
     ROUND_TRIP(SMALL);
@@ -259,7 +259,7 @@ TEST(failure, a_link_that_goes_silent_with_data_on_it_fails, .on = ON_TCP, .logs
 }
 
 TEST(failure, a_peer_that_only_reads_nothing_is_not_dead, .on = ON_TCP, .weft_only = true,
-     .handles_errors = true, .env = "UCX_KEEPALIVE_INTERVAL=1s")
+     .handles_errors = true, .env = "UCX_KEEPALIVE_INTERVAL=1s", .unaided = true)
 {
     size_t size = 16 * MIB;
     ROUND_TRIP(SMALL);

@@ -90,7 +90,7 @@ TEST(flush, tells_once_of_an_access_that_failed_after_its_request_was_freed, .on
 
 /* As NIXL runs several transfers on an endpoint at once, each with its flush. */
 TEST(flush, that_follows_the_failed_access_is_the_one_to_fail, .on = ON_TCP, .weft_only = true,
-     .logs = true)
+     .logs = true, .unaided = true)
 {
     open_regions();
     for (access_t access = 0; access < ACCESSES; access++) {
@@ -156,7 +156,7 @@ static void write_to_the_departed_and_receive(size_t count)
 }
 
 TEST(flush, after_a_close_the_sender_may_exit_though_the_receiver_is_slow, .on = ON_TCP,
-     .weft_only = true)
+     .weft_only = true, .unaided = true)
 {
     enum {
         COUNT = 200
@@ -177,7 +177,7 @@ TEST(flush, after_a_close_the_sender_may_exit_though_the_receiver_is_slow, .on =
 /* The peer is in its launcher's barrier, and has not called the library since it made its worker.
  */
 TEST(flush, and_close_need_no_call_from_the_peer_for_sends_that_completed, .on = ON_PEERS,
-     .weft_only = true, .wakes_up = true)
+     .weft_only = true, .wakes_up = true, .unaided = true)
 {
     enum {
         COUNT = 7
@@ -370,7 +370,7 @@ TEST(flush, a_close_ends_in_failure_if_an_absent_peer_never_takes_a_freed_rendez
 }
 
 TEST(flush, does_not_wait_for_a_send_that_was_cancelled_and_freed, .on = ON_PEERS,
-     .weft_only = true)
+     .weft_only = true, .unaided = true)
 {
     leave_rank_1_outside_the_library();
     if (me.rank == 0) {
@@ -399,7 +399,7 @@ TEST(flush, that_may_not_wait_succeeds_when_asked_again, .on = ON_PEERS, .weft_o
 }
 
 TEST(flush, that_has_confirmed_the_puts_leaves_a_close_nothing_to_ask, .on = ON_PEERS,
-     .weft_only = true)
+     .weft_only = true, .unaided = true)
 {
     region_t region = region_open(REGION_MAPPED, 16 * KIB);
     if (me.rank == 0) {

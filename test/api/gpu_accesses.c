@@ -78,7 +78,8 @@ ACCESS_TEST(to_what_cannot_be_exported_are_staged_on_the_device)
     CHECK_EQ(traffic("sm", "put") + traffic("sm", "get"), 0);
 }
 
-ACCESS_TEST(to_exportable_pieces_need_nothing_of_a_target_that_has_only_mapped_them)
+ACCESS_TEST(to_exportable_pieces_need_nothing_of_a_target_that_has_only_mapped_them,
+            .unaided = true)
 {
     require_two_gpu_ranks_of_one_host();
     ROUND_TRIP(0);
@@ -109,7 +110,7 @@ static void *start_and_stall(const window_t *window, bool put)
     return request;
 }
 
-ACCESS_TEST(that_are_staged_leave_an_unmapped_window_alone, .logs = true)
+ACCESS_TEST(that_are_staged_leave_an_unmapped_window_alone, .logs = true, .env = NO_BACKGROUND)
 {
     require_two_gpu_ranks_of_one_host();
     window_t window = window_open(FROM_POOL, FROM_POOL, LARGE);
@@ -132,7 +133,8 @@ ACCESS_TEST(that_are_staged_leave_an_unmapped_window_alone, .logs = true)
 }
 
 /* Were the get's buffer used again at once, the target would later write over the put's data. */
-ACCESS_TEST(that_are_staged_end_on_a_forced_close_without_the_target, .handles_errors = true)
+ACCESS_TEST(that_are_staged_end_on_a_forced_close_without_the_target, .handles_errors = true,
+            .env = NO_BACKGROUND)
 {
     require_two_gpu_ranks_of_one_host();
     window_t read = window_open(FROM_POOL, FROM_POOL, LARGE);
@@ -158,7 +160,7 @@ ACCESS_TEST(that_are_staged_end_on_a_forced_close_without_the_target, .handles_e
     window_close(&written);
 }
 
-ACCESS_TEST(that_are_staged_end_when_the_target_dies, .logs = true)
+ACCESS_TEST(that_are_staged_end_when_the_target_dies, .logs = true, .env = NO_BACKGROUND)
 {
     require_two_gpu_ranks_of_one_host();
     window_t window = window_open(FROM_POOL, FROM_POOL, LARGE);
@@ -172,7 +174,8 @@ ACCESS_TEST(that_are_staged_end_when_the_target_dies, .logs = true)
 }
 
 /* As on a forced close, but the worker ends, and another is there to take its buffer. */
-ACCESS_TEST(that_are_staged_may_outlive_their_worker, .handles_errors = true, .logs = true)
+ACCESS_TEST(that_are_staged_may_outlive_their_worker, .handles_errors = true, .logs = true,
+            .env = NO_BACKGROUND)
 {
     require_two_gpu_ranks_of_one_host();
     window_t read = window_open(FROM_POOL, FROM_POOL, LARGE);

@@ -85,10 +85,11 @@ TEST(allocators, a_full_card_stages_through_the_host, .on = ON_GPU, .weft_only =
     ROUND_TRIP(SMALL);
     BARRIER();
     void *ballast = me.rank == 0 ? gpu_alloc(gpu_available() - 128 * MIB) : NULL;
+    uint64_t before = traffic("sm", "rndv_copy"); /* the round trip may have gone that way */
     transfer(&memory, 0, LARGE, 1);
     transfer(&memory, 0, LARGE, 2);
     if (me.rank == 0) {
-        CHECK_EQ(traffic("sm", "rndv_copy"), 2 * LARGE);
+        CHECK_EQ(traffic("sm", "rndv_copy") - before, 2 * LARGE);
         CHECK_EQ(occurrences(log_text(), "no device memory to stage in"), 1);
         gpu_free(ballast);
     }

@@ -49,7 +49,7 @@ static bool sender_copies_window(int sender, char *buffer, int window)
 }
 
 TEST(gpu, the_copier_changes_for_a_stream_but_not_for_messages_in_step, .on = ON_GPU,
-     .weft_only = true, .env = "UCX_RNDV_SCHEME=auto")
+     .weft_only = true, .env = NO_BACKGROUND " UCX_RNDV_SCHEME=auto")
 {
     require_two_gpu_ranks_of_one_host();
     char *buffer = buffer_blank((size_t)WINDOW_MAX * BLOCK);

@@ -104,17 +104,18 @@ static void survive(int victim)
     memory_free(&memory);
 }
 
-RELAY_TEST(ends_when_the_sender_dies, .logs = true)
+RELAY_TEST(ends_when_the_sender_dies, .logs = true, .env = NO_BACKGROUND)
 {
     survive(0);
 }
 
-RELAY_TEST(ends_when_the_receiver_dies, .logs = true)
+RELAY_TEST(ends_when_the_receiver_dies, .logs = true, .env = NO_BACKGROUND)
 {
     survive(1);
 }
 
-RELAY_TEST(a_send_that_is_withdrawn_midway_is_not_received, .logs = true, .handles_errors = true)
+RELAY_TEST(a_send_that_is_withdrawn_midway_is_not_received, .logs = true, .handles_errors = true,
+           .env = NO_BACKGROUND)
 {
     memory_t memory = new_message(LONG, me.rank == 0);
     void *request = start_and_stall(&memory, 2);
@@ -131,7 +132,7 @@ RELAY_TEST(a_send_that_is_withdrawn_midway_is_not_received, .logs = true, .handl
     memory_free(&memory);
 }
 
-RELAY_TEST(a_receiver_may_leave_midway, .logs = true)
+RELAY_TEST(a_receiver_may_leave_midway, .logs = true, .env = NO_BACKGROUND)
 {
     memory_t memory = new_message(LONG, me.rank == 0);
     void *request = start_and_stall(&memory, 2);

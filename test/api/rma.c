@@ -328,7 +328,8 @@ TEST(rma, the_older_forms_put_and_get, .on = ON_ANY_PATH)
     for_each_region_kind(REGION_SIZE, use_the_older_forms);
 }
 
-TEST(rma, allocated_memory_needs_no_help_from_its_owner, .on = ON_SM, .weft_only = true)
+TEST(rma, allocated_memory_needs_no_help_from_its_owner, .on = ON_SM, .weft_only = true,
+     .unaided = true)
 {
     region_t region = region_open(REGION_ALLOCATED, REGION_SIZE);
     ROUND_TRIP(SMALL);

@@ -17,6 +17,8 @@
 #     cuda_to_cuda, host_to_cuda, cuda_to_host
 #                                     the memory of even and of odd ranks
 #     huge                            messages of gigabytes
+#     passive                         a rank that waits for the others makes no call, and pauses for
+#                                     TEST_PAUSE_US on first reaching each check
 #
 # TEST_TIMEOUT is the seconds that a test may take. TEST_NETNS=no stays on this host's loopback
 # interface, where namespaces cannot be made. To run on UCX, put it in LD_LIBRARY_PATH.
@@ -93,6 +95,7 @@ for word in $(echo "$2" | tr - ' '); do
         use_rdma_ports
         ;;
     no_cma) export TEST_DENY_CMA=yes ;;
+    passive) export TEST_PASSIVE=yes ;;
     ipv6) keep_only_ipv6 ;;
     veth) join_two_namespaces "$@" ;;
     get_zcopy | put_zcopy | am)

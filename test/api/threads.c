@@ -236,7 +236,7 @@ static void play_rally(void)
     in_threads(watch_the_rally);
 }
 
-TEST(threads, callbacks_may_call_the_library, .on = ON_PEERS, .threaded = true)
+TEST(threads, callbacks_may_call_the_library, .on = ON_PEERS, .threaded = true, .needs_calls = true)
 {
     play_rally();
 }

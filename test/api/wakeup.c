@@ -123,7 +123,7 @@ TEST(wakeup, none_is_lost_in_thousands_of_jittered_round_trips, .on = ON_PEERS, 
 }
 
 TEST(wakeup, a_sender_asleep_on_a_full_path_wakes_when_it_drains, .on = ON_PEERS, .wakes_up = true,
-     .env = "UCX_RNDV_THRESH=inf")
+     .env = "UCX_RNDV_THRESH=inf", .unaided = true)
 {
     enum {
         COUNT = 4000,
@@ -152,7 +152,8 @@ TEST(wakeup, a_sender_asleep_on_a_full_path_wakes_when_it_drains, .on = ON_PEERS
     }
 }
 
-TEST(wakeup, a_sleeping_target_serves_remote_access, .on = ON_PEERS, .wakes_up = true)
+TEST(wakeup, a_sleeping_target_serves_remote_access, .on = ON_PEERS, .wakes_up = true,
+     .unaided = true)
 {
     region_t region = region_open(REGION_MAPPED, LARGE);
     if (me.rank == 0) {

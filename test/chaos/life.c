@@ -157,6 +157,8 @@ static void play(void)
         }
         me->step++;
         move();
+        if (one_in(24))
+            usleep(200); /* long enough for the progress thread to take over */
         for (unsigned polls = one_in(2) ? random_below(4) : 0; polls; polls--)
             progress();
     }

@@ -61,6 +61,7 @@ static void choose_settings(round_t *round)
         {"UCX_RNDV_SCHEME", "auto", "auto", "auto", "get_zcopy", "put_zcopy", "am"},
         {"UCX_RNDV_THRESH", "auto", "auto", "auto", "64", "8K", "inf"},
         {"WEFT_UNEXPECTED_BUDGET", "128M", "128M", "128M", "2M", "256K", "16K"},
+        {"WEFT_BACKGROUND", "y", "y", "y", "y", "y", "n"},
     };
     for (size_t i = 0; i < sizeof(choices) / sizeof(*choices); i++)
         setenv(choices[i][0], choices[i][1 + roll(round, 6)], 1);

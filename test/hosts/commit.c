@@ -164,7 +164,7 @@ TEST(commit, a_new_connection_takes_tcp_and_says_why, AT_LIMIT)
     BARRIER();
 }
 
-TEST(commit, rings_that_cannot_grow_carry_all_that_they_can, AT_LIMIT)
+TEST(commit, rings_that_cannot_grow_carry_all_that_they_can, AT_LIMIT, .unaided = true)
 {
     start_strictly();
     connect_all();

@@ -44,7 +44,7 @@ static void leave_free(int count)
 }
 
 /* A busy machine can only lower this figure. */
-static void check_service_thread_rests(void)
+static void check_threads_rest(void)
 {
     clock_t before = clock();
     usleep(300 * 1000);
@@ -174,7 +174,7 @@ TEST(limits, a_worker_allowed_no_descriptor_at_all_rests_and_recovers, STAGED)
         use_as_peer(new_endpoint(0));
     } else {
         DOZE_UNTIL(strstr(log_text(), "ulimit -n"));
-        check_service_thread_rests();
+        check_threads_rest();
         CHECK_EQ(occurrences(log_text(), "\n"), 1);
         set_limit(RLIMIT_NOFILE, DESCRIPTORS);
         use_as_peer(new_endpoint(1));
@@ -227,7 +227,7 @@ static void wait_out_descriptors_in_flight(int short_rank)
         send = post_send(buffer_filled(SMALL, 1), SMALL, 1);
     }
     IDLE_BARRIER();
-    check_service_thread_rests();
+    check_threads_rest();
     progress_a_while();
     CHECK(me.rank == 0 || is_pending(send));
     IDLE_BARRIER();

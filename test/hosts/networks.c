@@ -205,7 +205,7 @@ static void check_new_clients_are_refused(server_t *server)
 }
 
 TEST(networks, a_client_behind_nat_gets_in_though_its_listener_closes_on_accepting, STAGED,
-     .ranks = 3, .env = NO_TIMEOUT)
+     .ranks = 3, .env = NO_TIMEOUT, .unaided = true)
 {
     server_t server;
     accept_and_stop_listening(&server, check_new_clients_are_refused);
@@ -219,7 +219,7 @@ static void listen_again(server_t *server)
 }
 
 TEST(networks, a_client_behind_nat_gets_in_though_its_listener_is_replaced, STAGED, .ranks = 3,
-     .env = NO_TIMEOUT)
+     .env = NO_TIMEOUT, .unaided = true)
 {
     server_t server;
     accept_and_stop_listening(&server, listen_again);

@@ -51,6 +51,7 @@ static void make_context(const char *transport)
     setenv("UCX_TLS", transport, 1);
     setenv("UCX_NET_DEVICES", "lo", 1);
     setenv("WEFT_CONNECT_TIMEOUT", "60s", 1);
+    setenv("WEFT_BACKGROUND", "n", 1); /* a stand-in must meet the call that the test means */
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                            .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
     cr_assert_eq(ucp_init(&params, NULL, &context), UCS_OK);

@@ -251,7 +251,7 @@ class Explain(unittest.TestCase):
         self.assertEqual(run(JOB).stderr, "")
         result = run(JOB, WEFT_STATS="y")
         self.assertEqual(
-            re.findall(r"\] (.*)", result.stderr),
+            re.findall(r"\] (?!background: )(.*)", result.stderr),
             [
                 "stats: worker=destroyed transport=sm protocol=eager messages=3 bytes=15",
                 "stats: worker=abandoned transport=sm protocol=eager messages=3 bytes=15",

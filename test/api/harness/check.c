@@ -3,10 +3,23 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
+/* The progress thread gets its chance between any two steps, as it does on a loaded machine. */
+static void pause_once_at(int line)
+{
+    static atomic_bool reached[4096];
+    if (!atomic_exchange_explicit(&reached[line % COUNT_OF(reached)], true, memory_order_relaxed)) {
+        usleep(setup.pause_us);
+    }
+}
+
 void check_reached(const char *file, int line)
 {
-    if (strcmp(file, test->file) == 0) {
-        atomic_store_explicit(&stage->ranks[me.rank].line, line, memory_order_relaxed);
+    if (strcmp(file, test->file) != 0) {
+        return;
+    }
+    atomic_store_explicit(&stage->ranks[me.rank].line, line, memory_order_relaxed);
+    if (setup.passive) {
+        pause_once_at(line);
     }
 }
 

@@ -17,6 +17,12 @@ ReportHook(POST_ALL)(struct criterion_global_stats *stats)
     tests_passed = stats->tests_passed;
 }
 
+static bool is_in_setup(const test_t *candidate)
+{
+    bool stands_still = candidate->env && strstr(candidate->env, NO_BACKGROUND);
+    return (candidate->on & setup.tests) && !(setup.passive && stands_still);
+}
+
 void test_run(const test_t *tested)
 {
     static char report[16 * KIB];
@@ -56,7 +62,7 @@ static int run_directly(const char *prefix)
     static const char *const words[] = {[PASSED] = "PASS", [FAILED] = "FAIL", [SKIPPED] = "SKIP"};
     bool any_failed = false;
     for (const test_t *const *entry = first_test; entry != end_of_tests; entry++) {
-        if (((*entry)->on & setup.tests) && strncmp((*entry)->name, prefix, strlen(prefix)) == 0) {
+        if (is_in_setup(*entry) && strncmp((*entry)->name, prefix, strlen(prefix)) == 0) {
             verdict_t verdict = supervise_in_child(*entry);
             fprintf(stderr, "[%s] %s\n", words[verdict], (*entry)->name);
             tests_passed += verdict == PASSED;
@@ -82,8 +88,7 @@ static void disable_tests_of_other_setups(struct criterion_test_set *tests)
     {
         FOREACH_SET(struct criterion_test * each, suite->tests)
         {
-            const test_t *candidate = each->data->data;
-            each->data->disabled = !(candidate->on & setup.tests);
+            each->data->disabled = !is_in_setup(each->data->data);
         }
     }
 }

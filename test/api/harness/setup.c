@@ -36,6 +36,8 @@ bool setup_read(void)
     setup.on_gpu[0] = strstr(variable("TEST_MEMORY", ""), "cuda_to_") != NULL;
     setup.on_gpu[1] = strstr(variable("TEST_MEMORY", ""), "_to_cuda") != NULL;
     setup.denies_cma = getenv("TEST_DENY_CMA") != NULL;
+    setup.passive = getenv("TEST_PASSIVE") != NULL;
+    setup.pause_us = (unsigned)strtoul(variable("TEST_PAUSE_US", "500"), NULL, 10);
     setup.emulated = getenv("TEST_EMULATOR") != NULL;
     return setup.tests != 0;
 }

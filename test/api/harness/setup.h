@@ -10,6 +10,8 @@ typedef struct {
     const char *far_netns; /* the network namespace of the other ranks, if they have their own */
     bool on_gpu[2];        /* whether the buffers of even and of odd ranks are GPU memory */
     bool denies_cma;
+    bool passive; /* a rank makes no call at a barrier, and pauses on first reaching each check */
+    unsigned pause_us;
     bool emulated; /* under qemu-user, by test/aarch64/emulate.sh */
 } setup_t;
 

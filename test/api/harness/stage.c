@@ -22,7 +22,7 @@ void barrier(bool progressing)
     unsigned entered = ++stage->ranks[me.rank].barriers;
     for (int rank = 0; rank < me.ranks; rank++) {
         while (stage->ranks[rank].barriers < entered && !is_gone(rank)) {
-            if (progressing && me.worker) {
+            if (progressing && me.worker && (!setup.passive || test->needs_calls)) {
                 progress();
             } else {
                 give_way(true);
@@ -103,6 +103,6 @@ void give_way(bool idle)
     }
     idle_polls = idle ? idle_polls + 1 : 0;
     if (idle_polls > IDLE_POLLS_BEFORE_YIELD) {
-        sched_yield();
+        setup.passive ? usleep(100) : sched_yield(); /* long enough to be taken over */
     }
 }

@@ -29,7 +29,7 @@ typedef struct {
 
 extern stage_t *stage;
 
-/* Waits for every living rank, and progresses the worker meanwhile. */
+/* Waits for every living rank, and progresses the worker meanwhile unless the set-up is passive. */
 #define BARRIER() (HERE(), barrier(true))
 
 /* The same without a call into the library, for tests about a peer that is busy elsewhere. */

@@ -156,7 +156,8 @@ static verdict_t write_report(const run_t *run, verdict_t verdict, FILE *report)
 verdict_t test_supervise(const test_t *supervised, FILE *report)
 {
     /* UCX handles no errors over shared memory. */
-    bool beyond_ucx = supervised->weft_only || (supervised->handles_errors && setup.tests == ON_SM);
+    bool beyond_ucx = supervised->weft_only || setup.passive ||
+                      (supervised->handles_errors && setup.tests == ON_SM);
     if (beyond_ucx && !on_weft()) {
         fputs("only Weft promises this\n", report);
         return SKIPPED;
@@ -173,6 +174,9 @@ verdict_t test_supervise(const test_t *supervised, FILE *report)
 
     unsetenv("BXFI_MAP"); /* Criterion's mark on its own test processes */
     apply_environment(supervised->env);
+    if (supervised->unaided && !setup.passive) {
+        apply_environment(NO_BACKGROUND);
+    }
     for (int rank = 0; rank < run.processes; rank++) {
         run.pids[rank] = start_rank(&run, rank);
     }

@@ -36,7 +36,8 @@ enum {
     ON_ANY_MEMORY = ON_ANY_PROTOCOL | ON_GPU,
 };
 
-/* For `env`, in a test that needs a rank to stand still while it makes no call. */
+/* For `env`, in a test that holds only if a rank stands still while it makes no call. Passive
+ * set-ups leave it out. */
 #define NO_BACKGROUND "WEFT_BACKGROUND=n"
 
 typedef enum {
@@ -57,6 +58,15 @@ typedef struct {
     bool handles_errors;
     bool wakes_up;
     bool threaded;
+
+    /* The application's code must run while a rank waits at a barrier: a handler, a callback or a
+     * generic datatype. So it calls progress there in passive set-ups too. */
+    bool needs_calls;
+
+    /* It shows that something is done without the help of a rank that makes no call. That rank's
+     * progress thread would hide a fault, so it runs only in passive set-ups. */
+    bool unaided;
+
     bool logs;      /* the library may log; log_text() has the lines */
     bool weft_only; /* a promise that UCX does not make */
 } test_t;

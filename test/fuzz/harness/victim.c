@@ -322,6 +322,7 @@ void victim_init(const char *transports)
                                        UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64 |
                                        UCP_FEATURE_WAKEUP};
     setenv("UCX_TLS", transports, true);
+    setenv("WEFT_BACKGROUND", "n", true); /* an input must replay exactly */
     CHECK(ucp_init(&params, NULL, &victim.context) == UCS_OK);
     CHECK(ucs_service_acquire() == UCS_OK); /* or each worker would start the thread anew */
     victim.writable = map(writable, UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE);
