@@ -102,14 +102,20 @@ static void copy_pieces(work_t *work, CUcontext context)
 /* What the real kernel takes for granted. */
 static bool fits_grid(const uct_cuda_run_t *run, unsigned blocks, unsigned threads)
 {
-    return run->team >= UCT_CUDA_TEAM_MIN && threads % run->team == 0 && run->share &&
+    return run->team >= UCT_CUDA_TEAM_MIN && !(run->team & (run->team - 1)) &&
+           threads % run->team == 0 && run->share &&
            run->share <= ucs_min(threads / 2, UCT_CUDA_SHARE_MAX) &&
            (blocks - 1) * run->share < run->count && run->count <= UCT_CUDA_RING_PIECES;
 }
 
 static void spin(work_t *work, CUcontext context)
 {
-    const atomic_uint *released = (atomic_uint *)(uintptr_t)work->from;
+    const region_t *region = region_at(work->from);
+    if (!region) {
+        context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+        return;
+    }
+    const atomic_uint *released = (atomic_uint *)(region->bytes + (work->from - region->base));
     unlock();
     for (uint64_t deadline = ucs_after(work->length); !*released && ucs_now() < deadline;)
         usleep(100);

@@ -7,7 +7,6 @@
 
 #include <dlfcn.h>
 #include <stdatomic.h>
-#include <string.h>
 
 /* No driver call of ours is timed, so each is looked up when it is made. */
 #define DRIVER(function)    ((function *)find(#function))
@@ -152,8 +151,9 @@ static void prepare_load(void)
     CALL(cuStreamCreate, &load.stream, CU_STREAM_NON_BLOCKING);
     for (size_t i = 0; i < KERNELS_QUEUED; i++)
         CALL(cuEventCreate, &load.finished[i], CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING);
-    CALL(cuMemHostAlloc, &load.never_set, sizeof(uint32_t), 0);
-    memset(load.never_set, 0, sizeof(uint32_t));
+    /* On the device, as a real kernel's data is. Polling the host would fill the bus. */
+    CALL(cuMemAlloc_v2, &load.never_set, sizeof(uint32_t));
+    gpu_write(load.never_set, &(uint32_t){0}, sizeof(uint32_t));
 }
 
 static void queue_kernel(void *finished)

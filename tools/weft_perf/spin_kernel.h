@@ -1,5 +1,5 @@
 /* A kernel that keeps a GPU busy, and that the tests' stand-in driver can run too. Its arguments
- * are the address of a word in pinned memory, and nanoseconds. It runs until that word is set or
+ * are the address of a word, and nanoseconds. It runs until that word is set or
  * the time is up. */
 #pragma once
 
