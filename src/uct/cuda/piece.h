@@ -22,7 +22,7 @@ typedef struct {
     uint64_t ring;
     uint32_t first, count; /* places in the ring wrap around */
     uint32_t share;        /* pieces that a block fetches at once; it needs two threads for each */
-    uint32_t team;         /* threads that copy one piece; a block is a whole number of teams */
+    uint32_t team;         /* threads for one piece, a power of two; a block has only whole teams */
 } uct_cuda_run_t;
 
 _Static_assert(sizeof(uct_cuda_piece_t) == 32 && sizeof(uct_cuda_run_t) == 24,
