@@ -42,6 +42,9 @@ typedef enum {
     UCP_RECORD_GET,     /* ucp_get_header_t; blocks as the body */
     UCP_RECORD_GET_RTS, /* ucp_get_rts_t */
     UCP_RECORD_ATOMIC,  /* ucp_atomic_header_t */
+
+    UCP_RECORD_LIST_OFFER, /* ucp_list_offer_t; the target's blocks and then the origin's */
+    UCP_RECORD_LIST_DONE,  /* ucp_verdict_t, from a target that claimed the list */
 } ucp_record_id_t;
 
 /* Begins each lane of a session but the first. */
@@ -221,6 +224,15 @@ typedef struct UCS_WIRE {
     uint64_t reply_to;
     ucp_rts_t rts;
 } ucp_get_rts_t;
+
+/* The target may copy a list by itself, if it is the first to claim it. */
+typedef struct UCS_WIRE {
+    ucp_access_t access;
+    uint64_t length;
+    uint32_t generation;
+    uint16_t claim;
+    uint8_t put;
+} ucp_list_offer_t;
 
 typedef struct UCS_WIRE {
     ucp_access_t access;

@@ -43,7 +43,7 @@ static void start(ucp_request_t *request, bool put)
         ucp_rkey_destroy(rkey);
     } else {
         ucp_list_send(ep->peer);
-        ucp_access_move(request, put);
+        ucp_access_move(request, put, NULL);
     }
 }
 

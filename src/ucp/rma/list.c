@@ -2,10 +2,6 @@
 
 #include <stdlib.h>
 
-/* The CPU copies host memory, and the peer's should start soon. A device wants few launches. */
-#define HOST_BYTES_MAX   UCS_MIB
-#define DEVICE_BYTES_MAX (32 * UCS_MIB)
-
 enum {
     CAPACITY_MIN = 16
 };
@@ -59,7 +55,8 @@ void ucp_list_send(ucp_peer_t *peer)
         request->data.buffer = list->blocks.segments->local;
     }
     request->data.count = list->blocks.count;
-    ucp_access_move(request, list->put);
+    bool is_full = request->data.length >= list->bytes_max;
+    ucp_access_move(request, list->put, is_full ? &list->blocks : NULL);
 }
 
 unsigned ucp_lists_progress(ucp_worker_t *worker)
@@ -79,8 +76,11 @@ static UCS_OUT_OF_LINE ucp_list_t *open_list(ucp_ep_t *ep, const ucp_data_t *fir
 {
     ucp_peer_t *peer = ep->peer;
     ucp_list_send(peer);
+    bool on_host = first->memory == UCS_MEMORY_TYPE_HOST && rkey->packed.type == first->memory;
+    size_t bytes_max = on_host ? UCP_HOST_LIST_BYTES : UCP_DEVICE_LIST_BYTES;
     unsigned capacity =
-        ucs_min(ucs_max(4 * (size_t)peer->rma->last_list_length, CAPACITY_MIN), UCP_BLOCKS_MAX);
+        ucs_min(4 * (size_t)peer->rma->last_list_length, bytes_max / first->length + 1);
+    capacity = ucs_min(ucs_max(capacity, CAPACITY_MIN), UCP_BLOCKS_MAX);
     ucp_list_t *list =
         malloc(sizeof(*list) + capacity * (sizeof(uct_segment_t) + sizeof(ucp_request_t *)));
     ucp_request_t *request = list ? ucp_request_internal(ep->worker, ended, list) : NULL;
@@ -89,12 +89,11 @@ static UCS_OUT_OF_LINE ucp_list_t *open_list(ucp_ep_t *ep, const ucp_data_t *fir
         return NULL;
     }
     uct_segment_t *segments = (uct_segment_t *)(list + 1);
-    bool on_host = first->memory == UCS_MEMORY_TYPE_HOST && rkey->packed.type == first->memory;
     *list = (ucp_list_t){.blocks = {.segments = segments},
                          .request = request,
                          .memh = memh,
                          .put = put,
-                         .bytes_max = on_host ? HOST_BYTES_MAX : DEVICE_BYTES_MAX,
+                         .bytes_max = bytes_max,
                          .capacity = capacity,
                          .members = (ucp_request_t **)(segments + capacity)};
     if (memh) {

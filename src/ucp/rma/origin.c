@@ -3,6 +3,7 @@
  * goes through the link. */
 #include "ucp/rma/origin.h"
 
+#include "ucp/rma/turns.h"
 #include "ucp/transfer/chunk.h"
 #include "ucp/transfer/rendezvous.h"
 
@@ -118,27 +119,31 @@ static ucp_facts_t gather_facts(ucp_transfer_t *transfer)
     return facts;
 }
 
-static void take_plan(ucp_transfer_t *transfer, ucp_tier_t first)
+static void take_plan(ucp_transfer_t *transfer, ucp_tier_t first, const ucp_blocks_t *to_offer)
 {
     ucp_facts_t facts = gather_facts(transfer);
     ucp_plan_t plan = ucp_plan(&facts, first);
     bool by_rendezvous = plan.tier == UCP_TIER_STAGED;
     ucp_transfer_plan(transfer, by_rendezvous ? (ucp_plan_t){0} : plan, 0);
     if (plan.tier == UCP_TIER_DIRECT) {
-        ucp_transfer_run(transfer);
+        if (!to_offer || !ucp_list_offer(transfer, to_offer))
+            ucp_transfer_run(transfer);
     } else if (!transfer->sending) {
         ask_to_get(transfer, by_rendezvous);
     } else if (by_rendezvous) {
         announce_put(transfer);
     } else {
         ucp_ep_note_access(transfer->request->ep);
-        ucp_transfer_run(transfer);
+        ucp_turn_take(transfer);
     }
 }
 
 static void refused(ucp_transfer_t *transfer)
 {
-    take_plan(transfer, UCP_TIER_STAGED);
+    /* If it was on offer, the side that claimed it has done with it. */
+    transfer->peer_may_write = false;
+    ucp_claim_close(transfer);
+    take_plan(transfer, UCP_TIER_STAGED, NULL);
 }
 
 static ucs_status_t check_key(ucp_transfer_t *transfer)
@@ -153,9 +158,9 @@ static ucs_status_t check_key(ucp_transfer_t *transfer)
     return UCS_OK;
 }
 
-static const ucp_transfer_kind_t access_kind = {label_put, check_key, refused};
+const ucp_transfer_kind_t ucp_access_kind = {label_put, check_key, refused};
 
-void ucp_access_move(ucp_request_t *request, bool put)
+void ucp_access_move(ucp_request_t *request, bool put, const ucp_blocks_t *to_offer)
 {
     ucp_peer_t *peer = request->ep->peer;
     ucp_trace(request, "%s %zu bytes, with worker %016" PRIx64, put ? "puts" : "gets",
@@ -168,15 +173,15 @@ void ucp_access_move(ucp_request_t *request, bool put)
         return;
     }
     ucp_transfer_t *transfer =
-        ucp_transfer_new(peer, request, put, &access_kind, ucp_access_protocol(put));
+        ucp_transfer_new(peer, request, put, &ucp_access_kind, ucp_access_protocol(put));
     if (transfer)
-        take_plan(transfer, UCP_TIER_DIRECT);
+        take_plan(transfer, UCP_TIER_DIRECT, to_offer);
 }
 
 ucp_transfer_t *ucp_access_await_reply(ucp_request_t *request)
 {
     ucp_transfer_t *transfer =
-        ucp_transfer_new(request->ep->peer, request, false, &access_kind, UCP_PROTOCOLS);
+        ucp_transfer_new(request->ep->peer, request, false, &ucp_access_kind, UCP_PROTOCOLS);
     if (transfer)
         transfer->plan = UCP_PLAN_LINK;
     return transfer;
@@ -191,7 +196,7 @@ void ucp_get_rts_arrived(uct_link_t *link, const uct_arrival_t *record)
     ucp_transfer_t *transfer = ucp_transfer_find(peer, header.reply_to);
     if (!transfer || transfer->state == UCP_TRANSFER_FAILED)
         ucp_peer_tell_verdict(peer, UCP_RECORD_END, header.rts.transfer, UCS_ERR_CONNECTION_RESET);
-    else if (transfer->kind != &access_kind || transfer->sending || transfer->plan.sender ||
+    else if (transfer->kind != &ucp_access_kind || transfer->sending || transfer->plan.sender ||
              transfer->plan.receiver || header.rts.length != transfer->length)
         uct_link_violation(link, "an RTS for no get");
     else

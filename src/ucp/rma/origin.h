@@ -14,8 +14,11 @@ static inline ucp_protocol_t ucp_access_protocol(bool put)
 
 /* origin.c */
 
-/* Moves the data of a started request as one transfer. */
-void ucp_access_move(ucp_request_t *request, bool put);
+extern const ucp_transfer_kind_t ucp_access_kind;
+
+/* Moves the data of a started request as one transfer. The blocks of a list that others will follow
+ * may be offered to the target. */
+void ucp_access_move(ucp_request_t *request, bool put, const ucp_blocks_t *to_offer);
 void ucp_get_rts_arrived(uct_link_t *link, const uct_arrival_t *record);
 
 /* A transfer that only waits for the target's DATA. */
@@ -30,6 +33,11 @@ ucp_transfer_t *ucp_access_await_reply(ucp_request_t *request);
 
 /* Longer accesses gain nothing by a list. */
 #define UCP_LISTED_MAX UCS_MIB
+
+/* A list is full with this much. The CPU copies host memory, and the peer's should start soon. A
+ * device wants few launches. */
+#define UCP_HOST_LIST_BYTES   UCS_MIB
+#define UCP_DEVICE_LIST_BYTES (32 * UCS_MIB)
 
 typedef struct ucp_list {
     ucp_blocks_t blocks;
@@ -51,3 +59,16 @@ void ucp_list_add(ucp_ep_t *ep, ucp_request_t *request, ucp_rkey_t *rkey, uint64
 /* Sends the peer's open list, if it has one. */
 void ucp_list_send(ucp_peer_t *peer);
 unsigned ucp_lists_progress(ucp_worker_t *worker);
+
+/* offer.c */
+
+/* More than a full list has of blocks that are worth a copier. */
+enum {
+    UCP_OFFERED_BLOCKS_MAX = 128
+};
+
+/* For a transfer that is to copy directly, and has not run. Returns false if the caller must run
+ * it.
+ */
+bool ucp_list_offer(ucp_transfer_t *transfer, const ucp_blocks_t *blocks);
+void ucp_list_offer_ended(uct_link_t *link, const uct_arrival_t *record);

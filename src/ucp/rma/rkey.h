@@ -28,6 +28,9 @@ typedef struct ucp_rma_worker {
     ucp_poller_t poller;
     ucs_list_t active_peers; /* that have had an access since the last progress call */
     unsigned open_lists;
+
+    ucp_poller_t turn_poller;
+    ucs_list_t backlogged_peers; /* for which transfers wait their turn */
 } ucp_rma_worker_t;
 
 typedef struct ucp_rma_peer {
@@ -35,6 +38,12 @@ typedef struct ucp_rma_peer {
     ucp_peer_t *peer;
     struct ucp_list *list; /* that is open; see origin.h */
     unsigned last_list_length;
+    uint64_t last_offer; /* a transfer; see offer.c */
+
+    /* See turns.h. */
+    ucs_list_t backlog_node, waiting;
+    uint64_t turn; /* the transfer that has it, unless that has ended */
+
     ucp_data_t arriving_put; /* whose body is coming in pieces */
     ucs_status_t arriving_status;
     ucp_key_table_t *key_table; /* the last that one of its keys named */

@@ -3,6 +3,7 @@
 #include "ucp/context/atomic.h"
 #include "ucp/context/import.h"
 #include "ucp/rma/rkey.h"
+#include "ucp/rma/turns.h"
 #include "ucp/transfer/rendezvous.h"
 
 #include <stdlib.h>
@@ -50,6 +51,7 @@ typedef struct {
     size_t blocks_size;
     size_t length;
     bool put;
+    bool in_place; /* they must be this process's own host memory */
 } wanted_t;
 
 static ucs_status_t check_blocks(const ucp_regions_t *regions, const wanted_t *wanted,
@@ -58,7 +60,7 @@ static ucs_status_t check_blocks(const ucp_regions_t *regions, const wanted_t *w
     ucp_blocks_t *blocks = data->buffer;
     const ucp_region_t *region =
         ucp_region_for(regions, &blocks->guard, 0, ucp_access_protection(wanted->put));
-    if (!region)
+    if (!region || (wanted->in_place && (region->import || region->type != UCS_MEMORY_TYPE_HOST)))
         return UCS_ERR_INVALID_ADDR;
     data->memory = region->type;
     blocks->region = region->address;
@@ -236,7 +238,7 @@ static ucs_status_t serve_long_get(ucp_peer_t *peer, const ucp_get_header_t *get
     } else {
         transfer->far_id = get->access.reply_to;
         ucp_transfer_plan(transfer, UCP_PLAN_LINK, 0);
-        ucp_transfer_run(transfer);
+        ucp_turn_take(transfer);
     }
     return UCS_OK;
 }
@@ -252,6 +254,74 @@ void ucp_target_get(uct_link_t *link, const uct_arrival_t *record)
               copy_checked(peer->worker, &get.access, data, get.length, false));
     else if ((status = serve_long_get(peer, &get, record)) != UCS_OK)
         reply(peer, get.access.reply_to, NULL, 0, status);
+}
+
+/* Lists on offer; see offer.c. The origin copies any that is not claimed here. */
+
+static void offer_ended(ucp_request_t *request)
+{
+    if (request->result != UCS_ERR_CANCELED)
+        ucp_peer_tell_verdict(request->user_data, UCP_RECORD_LIST_DONE,
+                              ucp_data_blocks(&request->data)->guard.reply_to, request->result);
+    free(request->data.buffer);
+}
+
+static ucs_status_t needs_no_key(ucp_transfer_t *transfer)
+{
+    return UCS_OK;
+}
+
+static void leave_to_origin(ucp_transfer_t *transfer)
+{
+    ucp_transfer_abort(transfer, transfer->status);
+}
+
+static const ucp_transfer_kind_t offer_kind = {NULL, needs_no_key, leave_to_origin};
+
+static void claim_and_copy(ucp_transfer_t *transfer, const ucp_list_offer_t *offer)
+{
+    uct_link_t *link = transfer->peer->link;
+    ucp_transfer_plan(
+        transfer,
+        (ucp_plan_t){offer->length, UCP_TIER_DIRECT, UCP_MOVE_COPIER, UCP_MOVE_COPIER, false}, 0);
+    transfer->claim = (ucp_claim_t){&link->peer_claims[offer->claim % UCT_CLAIM_WORDS],
+                                    .generation = offer->generation};
+    bool claimed = ucp_claim_chunk(transfer) == 0;
+    transfer->claim.word = NULL;
+    if (claimed)
+        ucp_transfer_run(transfer);
+    else
+        ucp_transfer_abort(transfer, UCS_ERR_CANCELED);
+}
+
+void ucp_target_list_offer(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    const ucp_list_offer_t offer = *(const ucp_list_offer_t *)record->header;
+    size_t count = record->body_length / (2 * sizeof(ucp_block_t));
+    if (!count || !link->peer_claims || !link->peer_presence) {
+        uct_link_violation(link, "an impossible offer of a list");
+        return;
+    }
+    const ucp_block_t *ours = record->body, *origins = ours + count;
+    wanted_t wanted = {&offer.access, ours, count * sizeof(*ours), offer.length, offer.put, true};
+    uct_iface_t *copier = ucp_peer_direct(peer, UCS_MEMORY_TYPE_HOST);
+    uct_key_t key = {.transport = link->iface->id};
+    ucp_request_t *request;
+    if (peer->worker->uct.in_background ||
+        ucp_peer_who_copies(peer, copier, &key, (uct_segment_t){.length = offer.length}) ==
+            UCT_COPIER_NONE ||
+        reach_by_request(peer, wanted, offer_ended, &request) != UCS_OK)
+        return;
+    for (size_t i = 0; i < count; i++)
+        ucp_data_blocks(&request->data)->segments[i].far = origins[i].address;
+    ucp_transfer_t *transfer =
+        ucp_transfer_new(peer, request, !offer.put, &offer_kind, UCP_PROTOCOLS);
+    if (transfer) {
+        transfer->copier = copier;
+        ucp_key_copy(&transfer->far_key, &key);
+        claim_and_copy(transfer, &offer);
+    }
 }
 
 /* Atomic among all that reach the word through this process, though not towards GPU kernels. One

@@ -49,6 +49,7 @@ void ucp_claim_open(ucp_transfer_t *transfer)
         size_t bit = __builtin_ctzll(~claims->used[group]);
         claims->used[group] |= UCS_BIT(bit);
         transfer->claim.word = &peer->link->own_claims[64 * group + bit];
+        transfer->claim.is_ours = true;
         transfer->claim.generation = ++claims->generation ?: ++claims->generation;
         atomic_store_explicit(transfer->claim.word, word_of(transfer->claim.generation, 0),
                               memory_order_relaxed);
@@ -58,7 +59,7 @@ void ucp_claim_open(ucp_transfer_t *transfer)
 
 void ucp_claim_close(ucp_transfer_t *transfer)
 {
-    if (!transfer->claim.word)
+    if (!transfer->claim.word || !transfer->claim.is_ours)
         return;
     /* After an abort the caller may change the buffer at once, and a reader must see this first. */
     if (transfer->state == UCP_TRANSFER_FAILED)
@@ -83,7 +84,7 @@ ucp_claim_t ucp_rts_claim(const ucp_peer_t *peer, const ucp_rts_t *rts)
 {
     bool claimed = rts->flags & UCP_RTS_CLAIMED && peer->link && peer->link->peer_claims;
     return (ucp_claim_t){claimed ? &peer->link->peer_claims[rts->claim % UCT_CLAIM_WORDS] : NULL,
-                         rts->generation};
+                         .generation = rts->generation};
 }
 
 /* An RTS that a forced close has ended still stands, so that its receive fails and does not wait.
@@ -109,6 +110,11 @@ bool ucp_claim_is_open(const ucp_claim_t *claim)
 {
     atomic_thread_fence(memory_order_acquire);
     return atomic_load(claim->word) >> 32 == claim->generation;
+}
+
+bool ucp_claim_is_untouched(const ucp_claim_t *claim)
+{
+    return claim->word && atomic_load(claim->word) == word_of(claim->generation, 0);
 }
 
 static size_t chunk_count(const ucp_transfer_t *transfer)

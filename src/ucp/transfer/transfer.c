@@ -155,9 +155,8 @@ static void finish(ucp_transfer_t *transfer)
     ucs_status_t status = transfer->status;
     ucs_assert(!transfer->chunk_count);
     ucp_peer_drop_inbound(peer, transfer);
-    if (transfer->sending)
-        ucp_claim_close(transfer);
-    else
+    ucp_claim_close(transfer);
+    if (!transfer->sending)
         peer->bulk->accepted -= transfer->facts.length;
     if (status == UCS_OK)
         book_success(transfer);
@@ -237,8 +236,7 @@ void ucp_transfer_fail(ucp_transfer_t *transfer, ucs_status_t status)
     }
     ucs_list_remove(&transfer->node);
     ucp_chunks_recall(transfer);
-    if (transfer->sending)
-        ucp_claim_close(transfer);
+    ucp_claim_close(transfer);
     if (peer_is_lost)
         transfer->claim.word = NULL; /* it is about to be unmapped */
 }

@@ -46,6 +46,7 @@ typedef enum {
 typedef struct {
     _Atomic uint64_t *word;
     uint32_t generation;
+    bool is_ours; /* to close */
 } ucp_claim_t;
 
 /* How long the sender took over its share, if it could have gone either way. See ring_copy.c. */
@@ -214,7 +215,7 @@ void ucp_end_arrived(uct_link_t *link, const uct_arrival_t *record);
 
 /* claim.c */
 
-/* Gives the sender's transfer a word, if the link has one free. */
+/* Gives the transfer a word of ours, if the link has one free. */
 void ucp_claim_open(ucp_transfer_t *transfer);
 
 /* The word that the receiver shares with the sender of an RTS, if there is one. */
@@ -223,6 +224,7 @@ ucp_claim_t ucp_rts_claim(const ucp_peer_t *peer, const ucp_rts_t *rts);
 /* Ends the RTS, so that the receiver can neither claim from it nor trust what it has read. */
 void ucp_claim_close(ucp_transfer_t *transfer);
 bool ucp_claim_is_open(const ucp_claim_t *claim);
+bool ucp_claim_is_untouched(const ucp_claim_t *claim);
 
 /* Returns the offset of the chunk, or the transfer's length if none is left. */
 size_t ucp_claim_chunk(ucp_transfer_t *transfer);
