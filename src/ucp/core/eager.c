@@ -11,10 +11,9 @@ static void record_sent(uct_record_t *record, ucs_status_t status)
     ucp_request_complete(request, status);
 }
 
+/* Its credit stays spent: the peer may have been told what is left, and holds us to that. */
 static void unbook(ucp_peer_t *peer, ucp_record_id_t id, size_t length)
 {
-    if (id == UCP_RECORD_TAG)
-        peer->tag_credit.left += (int64_t)ucp_credit_cost(length);
     ucp_protocol_t protocol = ucp_eager_protocol(id);
     if (protocol != UCP_PROTOCOLS) {
         peer->traffic[protocol].messages--;

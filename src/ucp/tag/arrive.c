@@ -27,11 +27,9 @@ static UCS_OUT_OF_LINE void take_any(ucp_peer_t *peer, const uct_arrival_t *reco
         match(request, tag, length);
         ucp_request_complete(request,
                              ucp_data_unpack_message(&request->data, worker, record->body, length));
-    } else if ((message = ucp_message_new(worker, tag, length))) {
+    } else if ((message = ucp_message_new(peer, tag, length))) {
         ucs_copy(message->payload, record->body, length);
         ucp_matcher_store(&worker->tag->matcher, message);
-    } else {
-        ucp_peer_out_of_memory(peer, length);
     }
 }
 
@@ -81,20 +79,15 @@ void *ucp_tag_place(ucp_peer_t *peer, const uct_arrival_t *record)
 {
     ucp_tag_t tag = ucp_read_word(record->header);
     size_t length = record->body_length;
-    if (length > UCP_EAGER_LIMIT) {
-        uct_link_violation(peer->link, "an oversized eager message");
-        return NULL;
-    }
-
     ucp_request_t *request = find_receive(peer->worker, tag);
     if (request && ucp_data_is_plain(&request->data) && length <= request->data.length) {
         match(request, tag, length);
         peer->inbound = (ucp_inbound_t){received_in_place, request, .length = length};
         return request->data.buffer;
     }
-    ucp_message_t *message = ucp_message_new(peer->worker, tag, length);
+    ucp_message_t *message = ucp_message_new(peer, tag, length);
     if (!message)
-        return ucp_peer_out_of_memory(peer, length);
+        return NULL;
     peer->inbound = (ucp_inbound_t){collected, message, .length = length};
     return message->payload;
 }
@@ -104,13 +97,18 @@ static void renew_credit(ucp_peer_t *peer)
     size_t bytes = peer->worker->closing
                        ? 0
                        : ucp_allowance_renew(&peer->tag->allowance, &peer->worker->budget, false);
+    peer->tag->credit += bytes;
     if (bytes)
         ucp_peer_grant(peer, UCP_RECORD_TAG_GRANT, 0, bytes);
 }
 
+/* All that the peer has spent has arrived before this, so its figure replaces ours if it is lower.
+ */
 void ucp_tag_asked(uct_link_t *link, const uct_arrival_t *record)
 {
-    ucp_allowance_asked(&ucp_peer_of(link)->tag->allowance, record->header);
+    ucp_tag_peer_t *tag = ucp_peer_of(link)->tag;
+    ucp_allowance_asked(&tag->allowance, record->header);
+    tag->credit = tag->allowance.left = ucs_min(tag->allowance.left, tag->credit);
     renew_credit(ucp_peer_of(link));
 }
 
@@ -132,7 +130,5 @@ void ucp_tag_rts_arrived(uct_link_t *link, const uct_arrival_t *record)
         ucp_rndv_accept(peer, &header.rts, request);
     } else if ((message = ucp_message_new_rndv(peer, header.tag, &header.rts))) {
         ucp_matcher_store(&peer->worker->tag->matcher, message);
-    } else {
-        ucp_peer_out_of_memory(peer, sizeof(header));
     }
 }

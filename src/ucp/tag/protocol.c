@@ -20,6 +20,7 @@ static void close_worker(ucp_worker_t *worker)
 static void add_peer(ucp_peer_t *peer, void *state)
 {
     peer->tag = state;
+    peer->tag->credit = peer->worker->uct.identity.first_credit;
 }
 
 static void lose_peer(ucp_peer_t *peer, ucs_status_t status)

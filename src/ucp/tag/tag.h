@@ -15,6 +15,7 @@ typedef struct ucp_tag_worker {
 
 typedef struct ucp_tag_peer {
     ucp_allowance_t allowance;
+    size_t credit;   /* the most that it can have left, as only stored messages are counted */
     ucs_map_t rndvs; /* that wait for a receive, by the peer's transfer */
 } ucp_tag_peer_t;
 
@@ -32,8 +33,8 @@ void ucp_tag_granted(uct_link_t *link, const uct_arrival_t *record);
 
 /* unexpected.c: messages that came before their receives. */
 
-/* Both return null if memory ran out. */
-ucp_message_t *ucp_message_new(ucp_worker_t *worker, ucp_tag_t tag, size_t length);
+/* Both return null, and break the link, if memory ran out or the peer has no credit for it. */
+ucp_message_t *ucp_message_new(ucp_peer_t *peer, ucp_tag_t tag, size_t length);
 ucp_message_t *ucp_message_new_rndv(ucp_peer_t *peer, ucp_tag_t tag, const ucp_rts_t *rts);
 void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message);
 

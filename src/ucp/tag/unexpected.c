@@ -30,24 +30,28 @@ static ucp_message_t *allocate(ucp_tag_t tag, size_t length, size_t room)
     return message;
 }
 
-ucp_message_t *ucp_message_new(ucp_worker_t *worker, ucp_tag_t tag, size_t length)
+ucp_message_t *ucp_message_new(ucp_peer_t *peer, ucp_tag_t tag, size_t length)
 {
+    if (length > UCP_EAGER_LIMIT || ucp_credit_cost(length) > peer->tag->credit) {
+        uct_link_violation(peer->link, "more eager data than it had credit for");
+        return NULL;
+    }
     ucp_message_t *message = allocate(tag, length, length);
-    if (message)
-        worker->budget.stored += ucp_credit_cost(length);
+    if (!message)
+        return ucp_peer_out_of_memory(peer, length);
+    peer->tag->credit -= ucp_credit_cost(length);
+    peer->worker->budget.stored += ucp_credit_cost(length);
     return message;
 }
 
 ucp_message_t *ucp_message_new_rndv(ucp_peer_t *peer, ucp_tag_t tag, const ucp_rts_t *rts)
 {
     ucp_message_t *message = allocate(tag, rts->length, sizeof(rndv_t));
-    if (!message)
-        return NULL;
-    rndv_t *rndv = message->rndv = (rndv_t *)message->payload;
-    if (!ucs_map_put(&peer->tag->rndvs, rts->transfer, rndv)) {
+    if (!message || !ucs_map_put(&peer->tag->rndvs, rts->transfer, message->payload)) {
         free(message);
-        return NULL;
+        return ucp_peer_out_of_memory(peer, sizeof(rndv_t));
     }
+    rndv_t *rndv = message->rndv = (rndv_t *)message->payload;
     *rndv =
         (rndv_t){.message = message, .peer = ucp_peer_hold(peer), .cancellable = true, .rts = *rts};
     ucs_list_init(&rndv->node);
