@@ -1,6 +1,7 @@
 /* What the other side of a transfer says: its chunks, its staging buffers, and its end. */
 #include "ucp/transfer/chunk.h"
 
+#include "ucp/transfer/rendezvous.h"
 #include "ucs/sys/cpu.h"
 
 /* With this much on its way from one peer, none of it would stay in a core's own cache. */
@@ -18,14 +19,15 @@ static bool holds(const ucp_transfer_t *transfer, size_t offset, size_t length)
 /* DATA. */
 
 /* The transfer that some data is for, or null if it has ended or the data does not fit it. */
-static ucp_transfer_t *destination(ucp_peer_t *peer, const uct_arrival_t *record)
+static ucp_transfer_t *destination(ucp_peer_t *peer, ucp_data_header_t header, size_t length)
 {
-    const ucp_data_header_t *header = record->header;
-    ucp_transfer_t *transfer = ucp_transfer_find(peer, header->transfer);
+    ucp_transfer_t *transfer = ucp_transfer_find(peer, header.transfer);
     peer->bulk->ring_copy.arrivals++;
+    if (transfer && transfer->plan.tier == UCP_TIER_LINK)
+        transfer->peer_may_write = false; /* it is done with any earlier plan */
     if (!transfer || transfer->state == UCP_TRANSFER_FAILED ||
         (!transfer->sending && transfer->plan.sender == UCP_MOVE_LINK &&
-         holds(transfer, header->offset, record->body_length)))
+         holds(transfer, header.offset, length)))
         return transfer;
     uct_link_violation(peer->link, "data that nobody asked for");
     return NULL;
@@ -39,17 +41,22 @@ static void received(ucp_transfer_t *transfer, size_t length, ucs_status_t statu
     ucp_transfer_settle(transfer);
 }
 
+/* A transfer that has failed only counts what comes. */
+static ucs_status_t unpack(ucp_transfer_t *transfer, size_t offset, const void *from, size_t length)
+{
+    if (transfer->state == UCP_TRANSFER_FAILED)
+        return UCS_OK;
+    return ucp_data_unpack(&transfer->request->data, transfer->peer->worker, offset, from, length);
+}
+
+/* Headers are copied before they are checked, as one in a ring is still the peer's to write. */
 void ucp_data_arrived(uct_link_t *link, const uct_arrival_t *record)
 {
-    ucp_peer_t *peer = ucp_peer_of(link);
-    const ucp_data_header_t *header = record->header;
-    ucp_transfer_t *transfer = destination(peer, record);
+    const ucp_data_header_t header = *(const ucp_data_header_t *)record->header;
+    size_t length = record->body_length;
+    ucp_transfer_t *transfer = destination(ucp_peer_of(link), header, length);
     if (transfer)
-        received(transfer, record->body_length,
-                 transfer->state == UCP_TRANSFER_FAILED
-                     ? UCS_OK
-                     : ucp_data_unpack(&transfer->request->data, peer->worker, header->offset,
-                                       record->body, record->body_length));
+        received(transfer, length, unpack(transfer, header.offset, record->body, length));
 }
 
 static void received_in_place(ucp_peer_t *peer, ucs_status_t status)
@@ -60,10 +67,7 @@ static void received_in_place(ucp_peer_t *peer, ucs_status_t status)
 static void scatter(ucp_peer_t *peer, size_t offset, const void *piece, size_t length)
 {
     ucp_transfer_t *transfer = peer->inbound.target;
-    ucs_status_t status = transfer->state == UCP_TRANSFER_FAILED
-                              ? UCS_OK
-                              : ucp_data_unpack(&transfer->request->data, peer->worker,
-                                                peer->bulk->arriving_at + offset, piece, length);
+    ucs_status_t status = unpack(transfer, peer->bulk->arriving_at + offset, piece, length);
     if (status != UCS_OK)
         ucp_transfer_fail(transfer, status); /* it is settled when the body ends */
 }
@@ -81,7 +85,7 @@ static void *place_in_staging(ucp_transfer_t *transfer, size_t offset, size_t le
                              : NULL;
     if (!chunk)
         return NULL;
-    if (ucp_staging_get(chunk) != UCS_OK) {
+    if (ucp_staging_get(chunk) != UCS_OK || chunk->length < length) {
         ucp_chunk_free(chunk);
         return NULL;
     }
@@ -93,24 +97,24 @@ static void *place_in_staging(ucp_transfer_t *transfer, size_t offset, size_t le
 
 void *ucp_data_place(ucp_peer_t *peer, const uct_arrival_t *record)
 {
-    const ucp_data_header_t *header = record->header;
-    ucp_transfer_t *transfer = destination(peer, record);
+    const ucp_data_header_t header = *(const ucp_data_header_t *)record->header;
+    ucp_transfer_t *transfer = destination(peer, header, record->body_length);
     if (!transfer || transfer->state == UCP_TRANSFER_FAILED)
         return NULL;
     const ucp_data_t *data = &transfer->request->data;
     if (ucp_data_is_scattered_on_host(data) && ucp_peer_can_take_pieces(peer)) {
-        peer->bulk->arriving_at = header->offset;
+        peer->bulk->arriving_at = header.offset;
         peer->inbound =
             (ucp_inbound_t){received_in_place, transfer, record->body_length, .take = scatter};
         return NULL;
     }
     if (!ucp_data_is_plain(data))
-        return place_in_staging(transfer, header->offset, record->body_length);
+        return place_in_staging(transfer, header.offset, record->body_length);
     peer->inbound = (ucp_inbound_t){received_in_place, transfer, .length = record->body_length};
     /* Not for a ring copy: the direct copies that follow would be slow, and lose their trial. */
     peer->link->rx_in_bulk = transfer->plan.tier == UCP_TIER_LINK &&
                              peer->bulk->accepted >= BULK_MIN && ucs_cpu_shares_slowly();
-    return (char *)data->buffer + header->offset;
+    return (char *)data->buffer + header.offset;
 }
 
 /* Staging buffers. */
@@ -135,7 +139,7 @@ void ucp_buffer_offered(uct_link_t *link, const uct_arrival_t *record)
         ucp_peer_out_of_memory(transfer->peer, sizeof(*chunk));
         return;
     }
-    chunk->borrowed = true;
+    chunk->is_peers = true;
     chunk->buffer.far = offer.far;
     chunk->buffer.key = offer.key;
     ucp_chunk_resume(chunk, UCS_OK);
@@ -159,24 +163,36 @@ void ucp_buffer_returned(uct_link_t *link, const uct_arrival_t *record)
 
 /* FIN and END. */
 
+static bool expects_fin(const ucp_transfer_t *transfer, size_t bytes)
+{
+    return transfer->kind == &ucp_rndv_kind && transfer->plan.tier != UCP_TIER_LINK &&
+           (transfer->state == UCP_TRANSFER_FAILED || holds(transfer, transfer->moved, bytes));
+}
+
 void ucp_fin_arrived(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
-    const ucp_fin_t *fin = record->header;
-    ucp_transfer_t *transfer = ucp_transfer_find(peer, fin->transfer);
-    uint64_t confirm_to = record->header_length >= sizeof(*fin) ? fin->confirm_to : 0;
-    if (confirm_to && transfer && transfer->sending && transfer->state != UCP_TRANSFER_FAILED)
-        ucp_chunk_send_fin(transfer, &(ucp_fin_t){.transfer = confirm_to}, sizeof(*fin));
-    else if (confirm_to)
-        ucp_peer_tell_verdict(peer, UCP_RECORD_END, confirm_to, UCS_ERR_CONNECTION_RESET);
+    ucp_fin_t fin = {.confirm_to = 0};
+    memcpy(&fin, record->header, offsetof(ucp_fin_t, confirm_to));
+    if (record->header_length >= sizeof(fin))
+        fin.confirm_to = ((const ucp_fin_t *)record->header)->confirm_to;
+    ucp_transfer_t *transfer = ucp_transfer_find(peer, fin.transfer);
+    if (transfer && !expects_fin(transfer, fin.bytes)) {
+        uct_link_violation(link, "a FIN that does not fit its transfer");
+        return;
+    }
+    if (fin.confirm_to && transfer && transfer->sending && transfer->state != UCP_TRANSFER_FAILED)
+        ucp_chunk_send_fin(transfer, &(ucp_fin_t){.transfer = fin.confirm_to}, sizeof(fin));
+    else if (fin.confirm_to)
+        ucp_peer_tell_verdict(peer, UCP_RECORD_END, fin.confirm_to, UCS_ERR_CONNECTION_RESET);
     if (!transfer)
         return;
 
     if (transfer->sending && !transfer->far_id) /* no CTS has said how much is wanted */
-        transfer->length = ucs_min(transfer->length, fin->length);
+        transfer->length = ucs_min(transfer->length, fin.length);
     if (transfer->state == UCP_TRANSFER_CONFIRMING)
         transfer->state = UCP_TRANSFER_MOVING;
-    received(transfer, transfer->plan.tier == UCP_TIER_LINK ? 0 : fin->bytes, UCS_OK);
+    received(transfer, fin.bytes, UCS_OK);
 }
 
 void ucp_end_arrived(uct_link_t *link, const uct_arrival_t *record)
@@ -191,10 +207,9 @@ void ucp_end_arrived(uct_link_t *link, const uct_arrival_t *record)
     transfer->peer_may_write = false;
     if (status == UCS_OK && unanswered)
         transfer->length = 0; /* the receiver wants none of it */
+    else if (status == UCS_ERR_INVALID_ADDR && transfer->protocol == UCP_PROTOCOL_PUT)
+        ucp_transfer_fail(transfer, UCS_OK); /* however a put moves, the flush tells of a refusal */
     else
         ucp_transfer_fail(transfer, status ?: UCS_ERR_IO_ERROR);
-    /* However a put moves, it is for the flush to tell that the target refused it. */
-    if (transfer->protocol == UCP_PROTOCOL_PUT && transfer->status == UCS_ERR_INVALID_ADDR)
-        transfer->status = UCS_OK;
     ucp_transfer_settle(transfer);
 }

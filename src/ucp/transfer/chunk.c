@@ -89,10 +89,12 @@ static ucs_status_t stage(ucp_chunk_t *chunk)
     ucp_worker_t *worker = transfer->peer->worker;
     if (transfer->sending && ucp_data_is_gathered(data))
         return UCS_OK; /* if need be, when it moves */
-    if (!stages_by_waiting(chunk, data))
-        return start_copy(chunk, data, chunk->offset,
-                          chunk->pool ?: ucp_staging_host_pool(transfer), NULL,
-                          (uintptr_t)chunk->staging);
+    if (!stages_by_waiting(chunk, data)) {
+        uct_iface_t *stager = chunk->pool ?: ucp_staging_host_pool(transfer);
+        return stager
+                   ? start_copy(chunk, data, chunk->offset, stager, NULL, (uintptr_t)chunk->staging)
+                   : UCS_ERR_UNSUPPORTED;
+    }
     if (!transfer->sending)
         return ucp_data_unpack(data, worker, chunk->offset, chunk->staging, chunk->length);
     ucs_status_t status =
@@ -246,10 +248,10 @@ bool ucp_chunk_help_peer(ucp_chunk_t *chunk)
     return helps;
 }
 
-static ucs_status_t move_borrowed(ucp_chunk_t *chunk)
+static ucs_status_t move_with_peers_buffer(ucp_chunk_t *chunk)
 {
     if (chunk->move == UCP_MOVE_HOST_BUFFER)
-        return ucp_staging_copy_borrowed(chunk);
+        return ucp_staging_copy_with_peer(chunk);
     const ucp_transfer_t *transfer = chunk->transfer;
     ucp_data_t *data = &transfer->request->data;
     uct_segment_t first = ucp_data_piece(data, chunk->offset, chunk->length);
@@ -261,8 +263,8 @@ static ucs_status_t move_borrowed(ucp_chunk_t *chunk)
 
 static ucs_status_t move(ucp_chunk_t *chunk)
 {
-    if (chunk->borrowed)
-        return move_borrowed(chunk);
+    if (chunk->is_peers)
+        return move_with_peers_buffer(chunk);
     if (chunk->move == UCP_MOVE_COPIER)
         return move_by_copier(chunk);
     return chunk->move == UCP_MOVE_LINK ? move_by_link(chunk) : move_by_peer(chunk);
@@ -281,26 +283,31 @@ static void book(const ucp_chunk_t *chunk)
     transfer->own += chunk->length;
 }
 
-static void end(ucp_chunk_t *chunk, ucs_status_t status)
+/* The peer counts the chunks that it began, and decides what follows a failure. */
+static void end_peers(ucp_chunk_t *chunk, ucs_status_t status)
+{
+    if (status == UCS_OK && chunk->stage != UCP_CHUNK_DONE)
+        status = UCS_ERR_CANCELED;
+    ucp_verdict_at_t done = {{chunk->transfer->far_id, status}, chunk->offset};
+    ucp_peer_tell(chunk->transfer->peer, UCP_RECORD_BUFFER_DONE, &done, sizeof(done));
+    ucp_chunk_free(chunk);
+}
+
+static void end_own(ucp_chunk_t *chunk, ucs_status_t status)
 {
     ucp_transfer_t *transfer = chunk->transfer;
-    bool good = status == UCS_OK && chunk->stage == UCP_CHUNK_DONE;
-    bool has_next_plan = chunk->move != UCP_MOVE_LINK, borrowed = chunk->borrowed;
-    if (borrowed)
-        ucp_peer_tell(transfer->peer, UCP_RECORD_BUFFER_DONE,
-                      &(ucp_verdict_at_t){{transfer->far_id, good ? UCS_OK : status ?: UCS_ERR_CANCELED}, chunk->offset},
-                      sizeof(ucp_verdict_at_t));
-    else if (transfer->state == UCP_TRANSFER_FAILED)
+    bool has_next_plan = chunk->move != UCP_MOVE_LINK;
+    if (transfer->state == UCP_TRANSFER_FAILED)
         transfer->moved += chunk->length; /* it waits for no more than the others */
     else if (transfer->state == UCP_TRANSFER_REPLANNED)
         status = UCS_OK;
-    else if (good)
+    else if (status == UCS_OK && chunk->stage == UCP_CHUNK_DONE)
         book(chunk);
     else
         transfer->next = ucs_min(transfer->next, chunk->offset);
     ucp_chunk_free(chunk);
 
-    if (likely(status == UCS_OK) || borrowed)
+    if (likely(status == UCS_OK))
         return;
     if (has_next_plan)
         ucp_transfer_refuse(transfer, status);
@@ -327,7 +334,7 @@ void ucp_chunk_advance(ucp_chunk_t *chunk, ucs_status_t status)
         chunk->stage += skips_stage(chunk);
         if (status != UCS_OK || chunk->stage == UCP_CHUNK_DONE ||
             transfer->state != UCP_TRANSFER_MOVING) {
-            end(chunk, status);
+            chunk->is_peers ? end_peers(chunk, status) : end_own(chunk, status);
             return;
         }
         status = chunk->stage++ == UCP_CHUNK_MOVE ? move(chunk) : stage(chunk);

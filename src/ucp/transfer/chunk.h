@@ -31,7 +31,7 @@ struct ucp_chunk {
     uint8_t stage; /* the next */
     uint8_t holder;
     uint8_t move;  /* ucp_move_t */
-    bool borrowed; /* the peer began it, and `buffer` is the peer's */
+    bool is_peers; /* the peer began it, and `buffer` is the peer's */
 
     char *staging;     /* null if it has no buffer of ours */
     uct_iface_t *pool; /* that the buffer is from, or null for the heap */
@@ -81,9 +81,10 @@ ucs_status_t ucp_chunk_label_data(ucp_chunk_t *chunk);
 ucs_status_t ucp_staging_get(ucp_chunk_t *chunk);
 void ucp_staging_put(ucp_chunk_t *chunk);
 
-/* The transport that stages a transfer's memory in host buffers, or null for host memory. */
+/* The transport that stages a transfer's memory in host buffers. Null for host memory, or if it
+ * cannot be opened. */
 uct_iface_t *ucp_staging_host_pool(const ucp_transfer_t *transfer);
 
-/* Copies between a borrowed chunk's data and the peer's host buffer. */
-ucs_status_t ucp_staging_copy_borrowed(ucp_chunk_t *chunk);
+/* Copies between our data and the host buffer of a chunk that the peer began. */
+ucs_status_t ucp_staging_copy_with_peer(ucp_chunk_t *chunk);
 void ucp_staging_forget(ucp_peer_t *peer);

@@ -168,7 +168,7 @@ static bool fits_rts(const ucp_transfer_t *transfer, const ucp_cts_t *cts)
     return transfer->sending && transfer->kind == &ucp_rndv_kind && !staging && cts->reply_to &&
            (!transfer->far_id || cts->plan.tier > transfer->plan.tier) &&
            cts->offset < cts->length && cts->length <= transfer->length &&
-           can_follow(transfer, &cts->plan);
+           cts->plan.chunk <= cts->length && can_follow(transfer, &cts->plan);
 }
 
 static void decline(ucp_transfer_t *transfer, ucs_status_t status, size_t offset)
@@ -246,12 +246,12 @@ static bool send_cts(ucp_transfer_t *transfer)
     cts.plan = *plan;
     bool may_help = plan->sender == UCP_MOVE_HOST_BUFFER && transfer->copier &&
                     scheme_of(transfer) != UCS_RNDV_GET && !ucp_peer_is_sibling(transfer->peer);
-    transfer->peer_may_write =
-        (plan->tier == UCP_TIER_DIRECT || may_help) && pack_key(transfer, &cts.key);
-    if (transfer->peer_may_write)
+    if ((plan->tier == UCP_TIER_DIRECT || may_help) && pack_key(transfer, &cts.key)) {
         cts.address = (uintptr_t)transfer->request->data.buffer;
-    else if (plan->tier == UCP_TIER_DIRECT)
+        transfer->peer_may_write = true; /* also under a later plan, until it follows that */
+    } else if (plan->tier == UCP_TIER_DIRECT) {
         return false;
+    }
     ucp_peer_tell(transfer->peer, UCP_RECORD_CTS, &cts,
                   offsetof(ucp_cts_t, key) + ucp_key_size(&cts.key));
     return true;
@@ -367,18 +367,22 @@ void ucp_rndv_accept(ucp_peer_t *peer, const ucp_rts_t *rts, ucp_request_t *requ
 
 void ucp_rndv_declined(uct_link_t *link, const uct_arrival_t *record)
 {
-    const ucp_verdict_at_t *header = record->header;
-    ucp_transfer_t *transfer = ucp_transfer_find(ucp_peer_of(link), header->verdict.subject);
-    if (!transfer || transfer->sending || transfer->kind != &ucp_rndv_kind ||
-        transfer->plan.tier == UCP_TIER_LINK || header->offset >= transfer->length)
+    const ucp_verdict_at_t header = *(const ucp_verdict_at_t *)record->header;
+    ucp_transfer_t *transfer = ucp_transfer_find(ucp_peer_of(link), header.verdict.subject);
+    if (!transfer)
         return;
+    if (transfer->sending || transfer->kind != &ucp_rndv_kind || !transfer->plan.sender ||
+        transfer->plan.tier == UCP_TIER_LINK || header.offset >= transfer->length) {
+        uct_link_violation(link, "a DECLINE of no plan that it was given");
+        return;
+    }
     transfer->peer_may_write = false;
-    if (transfer->state == UCP_TRANSFER_MOVING && header->verdict.status == UCS_OK &&
+    if (transfer->state == UCP_TRANSFER_MOVING && header.verdict.status == UCS_OK &&
         transfer->plan.receiver) {
         ucp_transfer_schedule(transfer); /* it had not begun, so we copy it all */
         return;
     }
-    transfer->next = header->offset;
+    transfer->next = header.offset;
     ucp_transfer_refuse(transfer, UCS_ERR_UNREACHABLE);
     ucp_transfer_settle(transfer);
 }

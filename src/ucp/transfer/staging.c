@@ -82,7 +82,7 @@ void ucp_staging_forget(ucp_peer_t *peer)
         munmap(peer->bulk->staging.segment, UCT_STAGE_SEGMENT_SIZE);
 }
 
-ucs_status_t ucp_staging_copy_borrowed(ucp_chunk_t *chunk)
+ucs_status_t ucp_staging_copy_with_peer(ucp_chunk_t *chunk)
 {
     const ucp_transfer_t *transfer = chunk->transfer;
     ucp_peer_t *peer = transfer->peer;

@@ -158,7 +158,7 @@ static void finish(ucp_transfer_t *transfer)
     ucp_claim_close(transfer);
     if (!transfer->sending)
         peer->bulk->accepted -= transfer->facts.length;
-    if (status == UCS_OK)
+    if (transfer->state != UCP_TRANSFER_FAILED)
         book_success(transfer);
     ucs_list_unlink(&transfer->node);
     ucs_list_unlink(&transfer->peer_node);

@@ -29,8 +29,7 @@ typedef struct {
     /* Runs around each copy with the peer's key. An error ends the transfer. */
     ucs_status_t (*check_key)(ucp_transfer_t *transfer);
 
-    /* This side cannot follow the plan, and has no chunk in flight. Bytes before `next` have moved.
-     */
+    /* This side cannot follow the plan, and has no chunk in flight. All before `next` has moved. */
     void (*refused)(ucp_transfer_t *transfer);
 } ucp_transfer_kind_t;
 
@@ -246,8 +245,7 @@ bool ucp_rts_take_up(ucp_peer_t *peer, const ucp_rts_t *rts);
 bool ucp_ring_copy_choose(ucp_transfer_t *transfer);
 void ucp_ring_copy_learn(const ucp_transfer_t *transfer);
 
-/* Whether the sender may claim a chunk now. If the receiver seems absent, it turns to the copier.
- */
+/* Whether the sender may claim a chunk now. It turns to the copier if the receiver seems away. */
 bool ucp_ring_copy_admits(ucp_transfer_t *transfer);
 
 /* How long the receiver leaves the copying to the sender: at first, or again. Zero to step in. */
