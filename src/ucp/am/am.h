@@ -49,6 +49,10 @@ void ucp_am_granted(uct_link_t *link, const uct_arrival_t *record);
 void ucp_am_resume(ucp_peer_t *peer);
 
 unsigned ucp_am_deliver_deferred(ucp_worker_t *worker);
+
+/* For a peer that has failed: its claim words go with the link, and tell which it has cancelled. */
+void ucp_am_take_up_deferred(ucp_peer_t *peer);
+
 void ucp_am_forget_ep(ucp_ep_t *ep);
 void ucp_am_forget_handlers(ucp_worker_t *worker);
 void ucp_am_discard_data(ucp_worker_t *worker);

@@ -24,6 +24,7 @@ static void add_peer(ucp_peer_t *peer, void *state)
 static void lose_peer(ucp_peer_t *peer, ucs_status_t status)
 {
     ucp_allowance_revoke(&peer->am->allowance, &peer->worker->budget);
+    ucp_am_take_up_deferred(peer);
 }
 
 static void resume_ep(ucp_ep_t *ep)

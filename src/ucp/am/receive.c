@@ -229,6 +229,13 @@ static void defer(ucp_peer_t *peer, held_t *held)
     ucp_poller_start(worker, &worker->am->poller);
 }
 
+/* The sender of a deferred RTS may cancel it until this. Returns whether the message stands. */
+static bool take_up(held_t *held)
+{
+    held->used |= held->sender && !ucp_rts_take_up(held->sender, rts_of(held));
+    return !held->used;
+}
+
 static void deliver_kept(ucp_peer_t *peer, held_t *held)
 {
     const ucp_am_header_t *own = kept_header(held);
@@ -255,7 +262,10 @@ unsigned ucp_am_deliver_deferred(ucp_worker_t *worker)
         ucp_peer_t *peer = held->peer;
         ucs_list_append(&am->data, &held->node);
         worker->background.deferred_bytes -= deferred_size(held);
-        deliver_kept(peer, held);
+        if (take_up(held))
+            deliver_kept(peer, held);
+        else
+            let_go(worker, held, UCS_OK);
         if (!--peer->am->deferred)
             renew(peer, true);
         ucp_peer_release(peer);
@@ -263,6 +273,12 @@ unsigned ucp_am_deliver_deferred(ucp_worker_t *worker)
     if (ucs_list_empty(&am->deferred))
         ucs_list_remove(&am->poller.node);
     return count;
+}
+
+void ucp_am_take_up_deferred(ucp_peer_t *peer)
+{
+    ucs_map_for_each (held_t, held, &peer->am->rndvs)
+        take_up(held);
 }
 
 void ucp_am_forget_ep(ucp_ep_t *ep)
@@ -362,9 +378,9 @@ void ucp_am_rts_arrived(uct_link_t *link, const uct_arrival_t *record)
     if (!ucp_take_keyed(link, record, &header, offsetof(ucp_am_rts_t, rts.key), "a malformed RTS"))
         return;
     renew(peer, false);
-    if (!ucp_rts_take_up(peer, &header.rts))
-        return;
     bool defers = must_defer(peer->worker);
+    if (!defers && !ucp_rts_take_up(peer, &header.rts))
+        return;
     held_t *held = hold(peer->worker, header.rts.length, defers ? record->body_length : 0, peer);
     if (!held) {
         ucp_peer_out_of_memory(peer, sizeof(header));
@@ -382,7 +398,7 @@ void ucp_am_rts_arrived(uct_link_t *link, const uct_arrival_t *record)
 void ucp_am_fetch(ucp_peer_t *peer, uint64_t transfer)
 {
     held_t *held = ucs_map_get(&peer->am->rndvs, transfer);
-    if (held && !held->fetch && ucp_fetch_is_possible(peer, rts_of(held)))
+    if (held && !held->fetch && ucp_fetch_is_possible(peer, rts_of(held)) && take_up(held))
         held->fetch = ucp_fetch_start(peer, rts_of(held));
 }
 

@@ -254,7 +254,8 @@ void *ucp_peer_out_of_memory(ucp_peer_t *peer, size_t length)
 {
     ucs_error("out of memory for %zu bytes from worker %016" PRIx64 ", so its connection is closed",
               length, peer->id);
-    uct_link_break(peer->link, UCS_ERR_NO_MEMORY);
+    if (peer->link) /* a deferred active message may outlast it */
+        uct_link_break(peer->link, UCS_ERR_NO_MEMORY);
     return NULL;
 }
 
