@@ -146,19 +146,23 @@ ucs_status_t ucp_data_pack_all(ucp_data_t *data, ucp_worker_t *worker, void *to)
     return status;
 }
 
+/* Only the application can unpack it. Meanwhile it counts towards stopping the progress thread. */
 typedef struct ucp_deferred {
     struct ucp_deferred *next;
+    ucp_worker_t *worker;
     size_t offset, length;
     char bytes[];
 } deferred_t;
 
-static ucs_status_t defer(ucp_data_t *data, size_t offset, const void *from, size_t length)
+static ucs_status_t defer(ucp_data_t *data, ucp_worker_t *worker, size_t offset, const void *from,
+                          size_t length)
 {
     deferred_t *piece = malloc(sizeof(*piece) + length);
     if (!piece)
         return UCS_ERR_NO_MEMORY;
-    *piece = (deferred_t){.offset = offset, .length = length};
+    *piece = (deferred_t){.worker = worker, .offset = offset, .length = length};
     memcpy(piece->bytes, from, length);
+    worker->background.deferred_bytes += sizeof(*piece) + length;
     *(data->first_deferred ? &data->last_deferred->next : &data->first_deferred) = piece;
     data->last_deferred = piece;
     return UCS_OK;
@@ -169,7 +173,8 @@ static ucs_status_t unpack_deferred(ucp_data_t *data)
     ucs_status_t status = UCS_OK;
     for (deferred_t *piece; (piece = data->first_deferred); free(piece)) {
         data->first_deferred = piece->next;
-        if (status == UCS_OK)
+        piece->worker->background.deferred_bytes -= sizeof(*piece) + piece->length;
+        if (status == UCS_OK && !piece->worker->closing)
             status =
                 data->generic->unpack(data->buffer, piece->offset, piece->bytes, piece->length);
     }
@@ -182,7 +187,7 @@ ucs_status_t ucp_data_unpack_other(ucp_data_t *data, ucp_worker_t *worker, size_
     if (!ucp_data_has_callbacks(data) || !length)
         return copy_range(data, worker, offset, (char *)from, length, false);
     if (ucp_data_must_wait(data, worker))
-        return defer(data, offset, from, length);
+        return defer(data, worker, offset, from, length);
     ucs_status_t status = unpack_deferred(data);
     return status == UCS_OK ? data->generic->unpack(data->buffer, offset, from, length) : status;
 }
