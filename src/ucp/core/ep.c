@@ -333,6 +333,7 @@ static ucs_status_ptr_t close_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
 
     ucp_ep_wake(ep); /* its number is spent, which only a peer can remember */
+    closer->flags |= UCP_REQUEST_FLUSH;
     ep->closer = closer;
     ucs_list_remove(&ep->failure.node);
     ep->forced =

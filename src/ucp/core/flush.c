@@ -295,16 +295,31 @@ static ucs_status_t flush_at_once(ucp_ep_t *ep)
     return status;
 }
 
+/* Gives what a call returns whose flushes are the compound's parts, which may be none. */
+static ucs_status_ptr_t return_flush(ucp_request_t *compound, ucs_status_t status,
+                                     const ucp_request_param_t *param)
+{
+    if (!compound)
+        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+    compound->flags |= UCP_REQUEST_FLUSH;
+    ucp_compound_seal(compound, status);
+    return ucp_request_return(compound, param);
+}
+
 static ucs_status_ptr_t flush_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
 {
     if (ep->status != UCS_OK) {
         ep->faults.status = UCS_OK; /* this tells of them all */
         return UCS_STATUS_PTR(ep->status);
     }
+    bool at_once = param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
+    bool overdue = ucp_call_is_ahead_of_callbacks(ep->worker);
+    if (at_once && overdue)
+        return UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE);
     if (!ucp_ep_needs_flush(ep) && !connecting(ep) &&
         !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL))
-        return NULL;
-    if (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)
+        return overdue ? return_flush(ucp_compound_new(ep->worker, param), UCS_OK, param) : NULL;
+    if (at_once)
         return UCS_STATUS_PTR(flush_at_once(ep));
     ucp_data_t nothing = ucp_data_of_host(NULL, 0);
     ucp_request_t *flush = ucp_ep_request(ep, &nothing, param);
@@ -353,14 +368,13 @@ ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_par
         return UCS_STATUS_PTR(status);
     ucp_worker_enter(worker);
     atomic_thread_fence(memory_order_seq_cst);
-    ucs_status_ptr_t result = UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     ucp_request_t *compound = ucp_compound_new(worker, param);
     if (compound) {
         flush_busy_eps(compound);
-        ucp_compound_seal(compound, worker->orphan_fault);
+        status = worker->orphan_fault;
         worker->orphan_fault = UCS_OK;
-        result = ucp_request_return(compound, param);
     }
+    ucs_status_ptr_t result = return_flush(compound, status, param);
     ucp_worker_leave(worker);
     return result;
 }

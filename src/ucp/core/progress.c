@@ -73,8 +73,10 @@ static unsigned run_callbacks(ucp_worker_t *worker)
     unsigned count = 0;
     for (; count < UCP_CALLBACK_BATCH; count++) {
         if (!ucs_list_empty(&worker->completed)) {
+            worker->calling_back = true;
             ucp_request_deliver(
                 container_of(ucs_list_pop(&worker->completed), ucp_request_t, node));
+            worker->calling_back = false;
         } else if (!ucs_list_empty(&worker->notices)) {
             ucp_notice_t *notice = container_of(ucs_list_pop(&worker->notices), ucp_notice_t, node);
             notice->deliver(notice);

@@ -127,7 +127,8 @@ void ucp_request_complete_other(ucp_request_t *request)
         ucs_pool_put(&request->worker->internal_requests, request);
     } else if (request->flags & UCP_REQUEST_STARTING) {
         return;
-    } else if (request->callback.send || waits) {
+    } else if (request->callback.send || waits ||
+               (request->flags & UCP_REQUEST_FLUSH && ucp_callbacks_are_overdue(request->worker))) {
         ucs_list_append(&request->worker->completed, &request->node);
     } else {
         ucp_request_deliver(request);
@@ -138,6 +139,11 @@ ucs_status_ptr_t ucp_request_return_ended(ucp_request_t *request, const ucp_requ
 {
     ucs_status_t status = request->result;
     bool wants_request = param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+
+    if (request->flags & UCP_REQUEST_FLUSH && ucp_call_is_ahead_of_callbacks(request->worker)) {
+        ucs_list_append(&request->worker->completed, &request->node);
+        return ucp_request_handle(request);
+    }
 
     /* A receive calls back inside its call. A send must not: clients fill it in afterwards. */
     if (wants_request && (request->kind != UCP_REQUEST_SEND || status == UCS_OK)) {
@@ -180,7 +186,7 @@ void ucp_compound_seal(ucp_request_t *compound, ucs_status_t status)
     ucs_assert(compound->children);
     compound->result = compound->result ?: status;
     if (--compound->children == 0)
-        ucp_request_complete(compound, compound->result);
+        ucp_request_complete_other(compound);
 }
 
 static void part_ended(ucp_request_t *part)

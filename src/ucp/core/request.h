@@ -31,7 +31,7 @@ enum {
     UCP_REQUEST_CALLS_BACK_LATER = 1 << 13, /* a receive that, like a send, never does so inline */
     UCP_REQUEST_READING = 1 << 14,          /* a receive that waits on `stream` */
     UCP_REQUEST_QUARANTINED = 1 << 15,      /* released, but kept out of the pool for a while */
-    UCP_REQUEST_FLUSH = 1 << 16,            /* of any kind: a fence and a close have one too */
+    UCP_REQUEST_FLUSH = 1 << 16,            /* of any kind, or a fence or a close */
     UCP_REQUEST_REPORTS = 1 << 17,          /* a flush that tells of failures before it */
     UCP_REQUEST_AWAITED = 1 << 18,          /* a flush waits for it, so the budget gives way */
     UCP_REQUEST_RNDV = 1 << 19,             /* a send that waits for its receive */
@@ -210,6 +210,20 @@ UCS_HOT_INLINE ucp_request_t *ucp_request_new_receive(ucp_worker_t *worker, void
     else if (request)
         ucs_pool_put(&worker->requests, request);
     return NULL;
+}
+
+/* Whether the progress thread has left callbacks to run, or generic datatypes to finish. A flush or
+ * close must not show its result before them, or the application would take them for done. */
+static inline bool ucp_callbacks_are_overdue(const ucp_worker_t *worker)
+{
+    return unlikely(!ucs_list_empty(&worker->completed)) &&
+           (worker->uct.in_background || ucs_list_linked(&worker->background.notice.node));
+}
+
+/* The same for a call. One from a handler or a callback need not wait, as the rest run next. */
+static inline bool ucp_call_is_ahead_of_callbacks(const ucp_worker_t *worker)
+{
+    return ucp_callbacks_are_overdue(worker) && !worker->dispatching && !worker->calling_back;
 }
 
 /* Shows the result to the application, and runs its callback. */

@@ -30,7 +30,7 @@ typedef struct {
     atomic_bool stopping;
     atomic_uint waiters;   /* for the worker's lock */
     ucs_list_t eps;        /* stirred, but their next operation needs the application's code */
-    size_t deferred_bytes; /* of messages that wait for its handlers */
+    size_t deferred_bytes; /* that wait for its handlers and generic datatypes */
     ucp_notice_t notice;   /* that the thread has handled events */
     uint64_t turns, events, busy_ns;
 } ucp_background_t;
@@ -43,6 +43,7 @@ struct ucp_worker {
     bool dispatching;       /* the transports are running, and must not be entered again */
     bool closing;
     bool may_see_gpu;
+    bool calling_back; /* progress is running a request's callback */
     unsigned idle_polls;
     unsigned fork_generation;
     uint32_t request_flags; /* that each starts with */
