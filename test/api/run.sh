@@ -10,6 +10,8 @@
 #     defaults                        the tests that need no particular transport
 #     self, sm, tcp                   UCX_TLS
 #     rc                              UCX_TLS, with TEST_NETNS=no: on a card, or in test/ib/guest.sh
+#     nic                             the same on two stand-in NICs; see test/ib_stand_in
+#     connectx7_ib, broadcom, e810    their model, if it is not a ConnectX-7 on Ethernet
 #     no_cma                          cross-memory attach is denied
 #     ipv6                            the host has no IPv4 address
 #     veth                            rank 0 is in one network namespace and the others in another
@@ -83,6 +85,12 @@ use_rdma_ports() {
     done
 }
 
+use_stand_in_nics() {
+    [ -x "$1/bin/weft_fabric" ] || skip "the verbs transport was not built"
+    [ -n "${IB_STAND_IN-}" ] || exec "$1/bin/weft_fabric" "$0" "$@"
+    [ "$TEST_NETNS" != no ] || UCX_NET_DEVICES=lo,nic0:1,nic1:1
+}
+
 unset UCX_TLS UCX_NET_DEVICES UCX_RNDV_SCHEME UCX_RNDV_THRESH UCX_LOG_FILE
 [ "$TEST_NETNS" != no ] || export UCX_NET_DEVICES=lo
 
@@ -94,6 +102,11 @@ for word in $(echo "$2" | tr - ' '); do
         export TEST_GROUP=tcp TEST_TRANSPORT=rc_verbs UCX_TLS=rc
         use_rdma_ports
         ;;
+    nic)
+        export TEST_GROUP=tcp TEST_TRANSPORT=rc_verbs UCX_TLS=rc
+        use_stand_in_nics "$@"
+        ;;
+    connectx7_ib | broadcom | e810) export IB_STAND_IN_MODEL="$word" ;;
     no_cma) export TEST_DENY_CMA=yes ;;
     passive) export TEST_PASSIVE=yes ;;
     ipv6) keep_only_ipv6 ;;

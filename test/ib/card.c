@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -75,6 +76,39 @@ static bool map_gpu_pages(char *view, uint64_t address, size_t length)
     return true;
 }
 
+/* A stand-in NIC pins nothing, so a view lasts as long as its registration. */
+typedef struct view {
+    struct view *next;
+    const struct ibv_mr *mr;
+    void *start;
+    size_t length;
+} view_t;
+
+static pthread_mutex_t views_lock = PTHREAD_MUTEX_INITIALIZER;
+static view_t *views;
+
+static void keep_view(const struct ibv_mr *mr, void *start, size_t length)
+{
+    view_t *view = malloc(sizeof(*view));
+    pthread_mutex_lock(&views_lock);
+    *view = (view_t){views, mr, start, length};
+    views = view;
+    pthread_mutex_unlock(&views_lock);
+}
+
+static view_t *take_view(const struct ibv_mr *mr)
+{
+    pthread_mutex_lock(&views_lock);
+    view_t **link = &views;
+    while (*link && (*link)->mr != mr)
+        link = &(*link)->next;
+    view_t *view = *link;
+    if (view)
+        *link = view->next;
+    pthread_mutex_unlock(&views_lock);
+    return view;
+}
+
 static struct ibv_mr *register_gpu(struct ibv_pd *pd, uint64_t address, size_t length,
                                    uint64_t iova, unsigned access)
 {
@@ -84,7 +118,10 @@ static struct ibv_mr *register_gpu(struct ibv_pd *pd, uint64_t address, size_t l
     if (view == MAP_FAILED || !map_gpu_pages(view + skew, address, length))
         abort();
     struct ibv_mr *mr = REAL(ibv_reg_mr_iova2)(pd, view + skew, length, iova, access);
-    munmap(view, skew + length); /* the pages are pinned */
+    if (!mr)
+        munmap(view, skew + length);
+    else
+        keep_view(mr, view, skew + length);
     gpu_memory_in_use = mr;
     card_registrations += mr != NULL;
     return mr;
@@ -130,7 +167,12 @@ int ibv_dereg_mr(struct ibv_mr *mr)
     struct ibv_mr *expected = mr;
     atomic_compare_exchange_strong(&gpu_memory_in_use, &expected, NULL);
     card_registrations--;
-    return REAL(ibv_dereg_mr)(mr);
+    view_t *view = take_view(mr);
+    int error = REAL(ibv_dereg_mr)(mr);
+    if (view)
+        munmap(view->start, view->length);
+    free(view);
+    return error;
 }
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
