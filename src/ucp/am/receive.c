@@ -13,19 +13,19 @@ typedef struct ucp_am_handler {
     unsigned flags;
 } handler_t;
 
-/* Stands just before data that the application may keep. For a rendezvous the data is the RTS. */
+/* Stands just before data that the application may keep. For a rendezvous the data is the RTS. The
+ * message's headers follow the data. */
 typedef struct {
     ucs_list_t node;
     void *allocation;
-    size_t length;
+    size_t length, header_length;
     size_t cost;        /* to the budget */
     ucp_peer_t *sender; /* null for eager data */
     ucp_fetch_t *fetch; /* of an RTS that its sender could not leave standing */
     bool in_handler, used;
 
-    /* While it is collected or deferred, its header is kept after the data. */
-    size_t header_length;
-    ucp_peer_t *peer; /* while it is deferred */
+    /* While it is deferred. */
+    ucp_peer_t *peer;
     ucp_ep_t *reply_ep;
 } held_t;
 
@@ -40,20 +40,25 @@ static ucp_am_header_t *kept_header(held_t *held)
     return (ucp_am_header_t *)((char *)(held + 1) + ucs_round_up(room, alignof(max_align_t)));
 }
 
-static held_t *hold(ucp_worker_t *worker, size_t length, size_t header_length, ucp_peer_t *sender)
+/* The caller fills in the data. If memory ran out, breaks the link and returns null. */
+static held_t *hold(ucp_peer_t *peer, const ucp_am_header_t *own, const void *header,
+                    size_t header_length, size_t length, bool rndv)
 {
-    size_t room = (sender ? sizeof(ucp_rts_t) : length) + alignof(max_align_t) +
+    ucp_worker_t *worker = peer->worker;
+    size_t room = (rndv ? sizeof(ucp_rts_t) : length) + alignof(max_align_t) +
                   sizeof(ucp_am_header_t) + header_length;
     size_t alignment = ucs_max(worker->am_alignment, alignof(max_align_t));
     char *allocation = malloc(sizeof(held_t) + alignment + room);
     if (!allocation)
-        return NULL;
+        return ucp_peer_out_of_memory(peer, room);
     held_t *held = held_of((void *)ucs_round_up((uintptr_t)allocation + sizeof(held_t), alignment));
-    *held = (held_t){.allocation = allocation, .length = length};
-    if (sender)
-        held->sender = ucp_peer_hold(sender);
+    *held = (held_t){.allocation = allocation, .length = length, .header_length = header_length};
+    if (rndv)
+        held->sender = ucp_peer_hold(peer);
     else
         held->cost = ucp_credit_cost(length);
+    *kept_header(held) = *own;
+    ucs_copy(kept_header(held) + 1, header, header_length);
     worker->budget.stored += held->cost;
     ucs_list_append(&worker->am->data, &held->node);
     return held;
@@ -181,17 +186,31 @@ static ucs_status_t call_handler(ucp_peer_t *peer, const ucp_am_header_t *own,
                             &param);
 }
 
-static void deliver_held(ucp_peer_t *peer, const ucp_am_header_t *own, const void *header,
-                         size_t header_length, held_t *held)
+/* The sender of an RTS may cancel it until this. Returns whether the message stands. */
+static bool take_up(held_t *held)
 {
+    held->used |= held->sender && !ucp_rts_take_up(held->sender, rts_of(held));
+    return !held->used;
+}
+
+/* So that a flush of the sender's can find an RTS that waits. */
+static void index_rts(held_t *held)
+{
+    if (held->sender && !ucs_map_put(&held->sender->am->rndvs, rts_of(held)->transfer, held))
+        ucp_peer_out_of_memory(held->sender, sizeof(*held));
+}
+
+static void deliver(ucp_peer_t *peer, held_t *held)
+{
+    const ucp_am_header_t *own = kept_header(held);
+    uct_arrival_t message = {own + 1, held->header_length, held + 1, held->length};
     held->in_handler = true;
-    ucs_status_t status = call_handler(
-        peer, own, &(uct_arrival_t){header, header_length, held + 1, held->length}, held);
+    ucs_status_t status = take_up(held) ? call_handler(peer, own, &message, held) : UCS_OK;
     held->in_handler = false;
     if (status != UCS_INPROGRESS || held->used)
         let_go(peer->worker, held, UCS_STATUS_IS_ERR(status) ? status : UCS_OK);
-    else if (held->sender && !ucs_map_put(&peer->am->rndvs, rts_of(held)->transfer, held))
-        ucp_peer_out_of_memory(peer, sizeof(*held));
+    else
+        index_rts(held);
 }
 
 /* Deferring. */
@@ -200,14 +219,6 @@ static void deliver_held(ucp_peer_t *peer, const ucp_am_header_t *own, const voi
 UCS_HOT_INLINE bool must_defer(const ucp_worker_t *worker)
 {
     return unlikely(worker->uct.in_background || !ucs_list_empty(&worker->am->deferred));
-}
-
-static void keep_header(held_t *held, const ucp_am_header_t *own, const void *header, size_t length)
-{
-    ucp_am_header_t *kept = kept_header(held);
-    *kept = *own;
-    ucs_copy(kept + 1, header, length);
-    held->header_length = length;
 }
 
 static size_t deferred_size(const held_t *held)
@@ -220,26 +231,12 @@ static void defer(ucp_peer_t *peer, held_t *held)
     ucp_worker_t *worker = peer->worker;
     held->peer = ucp_peer_hold(peer);
     held->reply_ep = reply_ep_for(peer, kept_header(held)); /* the peer may be gone by then */
-    if (held->sender && !ucs_map_put(&peer->am->rndvs, rts_of(held)->transfer, held))
-        ucp_peer_out_of_memory(peer, sizeof(*held));
+    index_rts(held);
     ucs_list_remove(&held->node);
     ucs_list_append(&worker->am->deferred, &held->node);
     worker->background.deferred_bytes += deferred_size(held);
     peer->am->deferred++;
     ucp_poller_start(worker, &worker->am->poller);
-}
-
-/* The sender of a deferred RTS may cancel it until this. Returns whether the message stands. */
-static bool take_up(held_t *held)
-{
-    held->used |= held->sender && !ucp_rts_take_up(held->sender, rts_of(held));
-    return !held->used;
-}
-
-static void deliver_kept(ucp_peer_t *peer, held_t *held)
-{
-    const ucp_am_header_t *own = kept_header(held);
-    deliver_held(peer, own, own + 1, held->header_length, held);
 }
 
 /* A worker whose handlers keep nothing never refuses, so its small messages are always eager. While
@@ -262,10 +259,7 @@ unsigned ucp_am_deliver_deferred(ucp_worker_t *worker)
         ucp_peer_t *peer = held->peer;
         ucs_list_append(&am->data, &held->node);
         worker->background.deferred_bytes -= deferred_size(held);
-        if (take_up(held))
-            deliver_kept(peer, held);
-        else
-            let_go(worker, held, UCS_OK);
+        deliver(peer, held);
         if (!--peer->am->deferred)
             renew(peer, true);
         ucp_peer_release(peer);
@@ -298,14 +292,22 @@ void ucp_am_forget_handlers(ucp_worker_t *worker)
 
 /* Arriving. */
 
+static void deliver_or_defer(ucp_peer_t *peer, held_t *held)
+{
+    if (must_defer(peer->worker))
+        defer(peer, held);
+    else
+        deliver(peer, held);
+}
+
 void ucp_am_arrived(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
     ucp_worker_t *worker = peer->worker;
     const ucp_am_header_t *own = record->header;
     size_t header_length = record->header_length - sizeof(*own), length = record->body_length;
-    bool defers = must_defer(worker);
-    if (!defers && !(handler_for(worker, own->id).flags & UCP_AM_FLAG_PERSISTENT_DATA) &&
+    if (!must_defer(worker) &&
+        !(handler_for(worker, own->id).flags & UCP_AM_FLAG_PERSISTENT_DATA) &&
         !((uintptr_t)record->body & (worker->am_alignment - 1))) {
         if (call_handler(peer, own, &(uct_arrival_t){own + 1, header_length, record->body, length},
                          NULL) == UCS_INPROGRESS)
@@ -314,17 +316,10 @@ void ucp_am_arrived(uct_link_t *link, const uct_arrival_t *record)
         return;
     }
 
-    held_t *held = hold(worker, length, defers ? header_length : 0, NULL);
-    if (!held) {
-        ucp_peer_out_of_memory(peer, length);
-        return;
-    }
-    ucs_copy(held + 1, record->body, length);
-    if (defers) {
-        keep_header(held, own, own + 1, header_length);
-        defer(peer, held);
-    } else {
-        deliver_held(peer, own, own + 1, header_length, held);
+    held_t *held = hold(peer, own, own + 1, header_length, length, false);
+    if (held) {
+        ucs_copy(held + 1, record->body, length);
+        deliver_or_defer(peer, held);
     }
 }
 
@@ -333,10 +328,8 @@ static void collected(ucp_peer_t *peer, ucs_status_t status)
     held_t *held = peer->inbound.target;
     if (status != UCS_OK)
         let_go(peer->worker, held, status);
-    else if (must_defer(peer->worker))
-        defer(peer, held);
     else
-        deliver_kept(peer, held);
+        deliver_or_defer(peer, held);
 }
 
 static void dropped(ucp_peer_t *peer, ucs_status_t status)
@@ -356,11 +349,9 @@ void *ucp_am_place(ucp_peer_t *peer, const uct_arrival_t *record)
         peer->inbound = (ucp_inbound_t){dropped, NULL, .length = length};
         return NULL;
     }
-    size_t header_length = record->header_length - sizeof(*own);
-    held_t *held = hold(peer->worker, length, header_length, NULL);
+    held_t *held = hold(peer, own, own + 1, record->header_length - sizeof(*own), length, false);
     if (!held)
-        return ucp_peer_out_of_memory(peer, length);
-    keep_header(held, own, own + 1, header_length);
+        return NULL;
     peer->inbound = (ucp_inbound_t){collected, held, .length = length};
     return held + 1;
 }
@@ -378,20 +369,11 @@ void ucp_am_rts_arrived(uct_link_t *link, const uct_arrival_t *record)
     if (!ucp_take_keyed(link, record, &header, offsetof(ucp_am_rts_t, rts.key), "a malformed RTS"))
         return;
     renew(peer, false);
-    bool defers = must_defer(peer->worker);
-    if (!defers && !ucp_rts_take_up(peer, &header.rts))
-        return;
-    held_t *held = hold(peer->worker, header.rts.length, defers ? record->body_length : 0, peer);
-    if (!held) {
-        ucp_peer_out_of_memory(peer, sizeof(header));
-        return;
-    }
-    memcpy(held + 1, &header.rts, record->header_length - sizeof(header.am));
-    if (defers) {
-        keep_header(held, &header.am, record->body, record->body_length);
-        defer(peer, held);
-    } else {
-        deliver_held(peer, &header.am, record->body, record->body_length, held);
+    held_t *held =
+        hold(peer, &header.am, record->body, record->body_length, header.rts.length, true);
+    if (held) {
+        memcpy(held + 1, &header.rts, record->header_length - sizeof(header.am));
+        deliver_or_defer(peer, held);
     }
 }
 
