@@ -103,8 +103,7 @@ static ucs_status_t join_event_set(ucp_worker_t *worker, const ucp_worker_params
     return UCS_OK;
 }
 
-/* Closing our descriptor is not enough while a copy of it lives, as in a child that was just made.
- */
+/* Closing our descriptor is not enough while a copy of it lives, as in a new child. */
 static void leave_event_set(const ucp_worker_t *worker)
 {
     if (worker->event_set >= 0)

@@ -18,8 +18,7 @@ static void cancel(ucp_request_t *request)
             return;
 }
 
-/* A forked child's exit handler may wait for what it cancels. The operation is still the parent's.
- */
+/* A forked child's exit handler may wait for what it cancels. The parent's operation goes on. */
 static void disown(ucp_request_t *request)
 {
     ucs_status_t pending = UCS_INPROGRESS;

@@ -84,8 +84,10 @@ ucs_status_t ucp_data_init_elsewhere(ucp_data_t *data, ucp_worker_t *worker, ucs
                                      const ucp_request_param_t *param, bool to_send)
 {
     ucp_import_t *import = ucp_param_import(param);
+    if (!import && (unsigned)type >= UCS_MEMORY_TYPE_LAST)
+        return ucp_invalid("%d is not a memory type", type);
     if (!import)
-        return ucp_memory_check(worker, type);
+        return ucp_stager(worker, type) ? UCS_OK : UCS_ERR_UNSUPPORTED;
     ucs_status_t status = check_imported(data, import, !to_send);
     if (status != UCS_OK)
         return status;
@@ -179,11 +181,4 @@ uct_iface_t *ucp_stager(ucp_worker_t *worker, ucs_memory_type_t type)
         ucs_error("cannot move %s memory: %s", ucs_memory_type_names[type],
                   id < 0 ? why : "the module for it cannot be used");
     return stager;
-}
-
-ucs_status_t ucp_memory_check(ucp_worker_t *worker, ucs_memory_type_t type)
-{
-    if ((unsigned)type >= UCS_MEMORY_TYPE_LAST)
-        return ucp_invalid("%d is not a memory type", type);
-    return ucp_stager(worker, type) ? UCS_OK : UCS_ERR_UNSUPPORTED;
 }

@@ -171,9 +171,6 @@ ucs_status_t ucp_data_init_other(ucp_data_t *data, ucp_worker_t *worker, const v
                                  size_t count, ucp_datatype_t datatype,
                                  const ucp_request_param_t *param, bool to_send);
 
-/* Logs and fails if this worker cannot move a type of memory. */
-ucs_status_t ucp_memory_check(ucp_worker_t *worker, ucs_memory_type_t type);
-
 /* Completes the data of a buffer that is not in this process's host memory. */
 ucs_status_t ucp_data_init_elsewhere(ucp_data_t *data, ucp_worker_t *worker, ucs_memory_type_t type,
                                      const ucp_request_param_t *param, bool to_send);
@@ -214,7 +211,7 @@ UCS_HOT_INLINE ucs_status_t ucp_data_finish(ucp_data_t *data)
     return unlikely(data->layout == UCP_DATATYPE_GENERIC) ? ucp_data_finish_generic(data) : UCS_OK;
 }
 
-/* The transport that stages a memory type which has passed ucp_memory_check(). */
+/* The transport that stages a memory type. If this worker has none, logs why and returns null. */
 uct_iface_t *ucp_stager(ucp_worker_t *worker, ucs_memory_type_t type);
 
 /* pack.c */

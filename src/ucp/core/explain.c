@@ -118,7 +118,7 @@ static const char *duty_of(const subject_t *subject, uct_transport_id_t id)
         return copies ? "copies directly" : stages ? "stages device memory" : NULL;
     const uct_iface_t *iface = subject->worker->ifaces[id];
     if (copies && settings->rndv_scheme == UCS_RNDV_AUTO && iface && iface->ops.lane.rivals_copier)
-        return "carries the link, and copies directly unless the host refuses, or feeding the link "
+        return "carries the link, and copies directly unless the host refuses, or a ring copy "
                "(rndv_fed) is faster";
     if (copies)
         return "carries the link, and copies directly unless the host refuses";

@@ -4,13 +4,13 @@
 static void open_worker(ucp_worker_t *worker, void *state)
 {
     worker->stream = state;
-    ucs_list_init(&worker->stream->lent);
+    ucs_list_init(&worker->stream->held);
     ucs_list_init(&worker->stream->ready);
 }
 
 static void close_worker(ucp_worker_t *worker)
 {
-    ucp_stream_discard_data(&worker->stream->lent);
+    ucp_stream_discard_data(&worker->stream->held);
 }
 
 static void resume_ep(ucp_ep_t *ep)

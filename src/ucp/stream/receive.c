@@ -99,7 +99,7 @@ void ucp_stream_resume_reading(ucp_ep_t *ep)
 }
 
 /* Gives what has arrived to the receives that wait. */
-static void feed(stream_t *stream)
+static void serve_receives(stream_t *stream)
 {
     for (ucp_request_t *request; (request = first_receive(stream));) {
         ucs_status_t status = UCS_OK;
@@ -165,7 +165,7 @@ static void store(stream_t *stream, segment_t *segment)
     stream->ep->worker->budget.stored += ucp_credit_cost(segment->end);
     if (!ucs_list_linked(&stream->ready_node))
         ucs_list_append(&stream->ep->worker->stream->ready, &stream->ready_node);
-    feed(stream);
+    serve_receives(stream);
 }
 
 void ucp_stream_arrived(uct_link_t *link, const uct_arrival_t *record)
@@ -177,7 +177,7 @@ void ucp_stream_arrived(uct_link_t *link, const uct_arrival_t *record)
     segment_t *segment;
     if (request) {
         if (settle(request, append(request, record->body, length)))
-            feed(stream);
+            serve_receives(stream);
     } else if (stream && (segment = segment_new(peer, record))) {
         memcpy(segment->bytes, record->body, length);
         store(stream, segment);
@@ -190,7 +190,7 @@ static void received_in_place(ucp_peer_t *peer, ucs_status_t status)
     if (status != UCS_OK)
         return; /* the endpoint fails next, and the receive with it */
     first_receive(stream)->info.length += peer->inbound.length;
-    feed(stream);
+    serve_receives(stream);
 }
 
 static void collected(ucp_peer_t *peer, ucs_status_t status)
@@ -244,7 +244,7 @@ bool ucp_stream_cancel(ucp_request_t *request)
         return true;
     settle(request, UCS_ERR_CANCELED);
     if (being_served)
-        feed(stream); /* the next may take smaller elements */
+        serve_receives(stream); /* the next may take smaller elements */
     return true;
 }
 
@@ -288,7 +288,7 @@ static void post(stream_t *stream, ucp_request_t *request, const ucp_request_par
     request->flags |= UCP_REQUEST_READING;
     ucs_list_append(&stream->receives, &request->node);
     if (first)
-        feed(stream);
+        serve_receives(stream);
     if (stream->ep->status != UCS_OK)
         ucp_stream_abort(stream->ep);
 }
@@ -328,7 +328,7 @@ ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
         *length = segment->end - segment->start;
         result = memmove(segment->bytes, segment->bytes + segment->start, *length);
         take(stream, *length);
-        ucs_list_append(&worker->stream->lent, &segment->node);
+        ucs_list_append(&worker->stream->held, &segment->node);
         ucp_stream_resume_reading(ep);
     }
     ucp_worker_leave(worker);

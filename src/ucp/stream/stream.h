@@ -4,7 +4,7 @@
 #include "ucp/core/ep.h"
 
 typedef struct ucp_stream_worker {
-    ucs_list_t lent;  /* segments that the application holds */
+    ucs_list_t held;  /* segments that the application holds */
     ucs_list_t ready; /* streams with data for ucp_stream_worker_poll() */
 } ucp_stream_worker_t;
 

@@ -102,8 +102,7 @@ static void renew_credit(ucp_peer_t *peer)
         ucp_peer_grant(peer, UCP_RECORD_TAG_GRANT, 0, bytes);
 }
 
-/* All that the peer has spent has arrived before this, so its figure replaces ours if it is lower.
- */
+/* All that the peer has spent came before this, so a lower figure than ours is the true one. */
 void ucp_tag_asked(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_tag_peer_t *tag = ucp_peer_of(link)->tag;

@@ -87,8 +87,7 @@ ucp_claim_t ucp_rts_claim(const ucp_peer_t *peer, const ucp_rts_t *rts)
                          .generation = rts->generation};
 }
 
-/* An RTS that a forced close has ended still stands, so that its receive fails and does not wait.
- */
+/* An RTS that a forced close has ended still stands, so that its receive fails. */
 bool ucp_rts_stands(ucp_peer_t *peer, const ucp_rts_t *rts)
 {
     _Atomic uint64_t *word = ucp_rts_claim(peer, rts).word;

@@ -223,8 +223,7 @@ void ucp_rndv_cts_arrived(uct_link_t *link, const uct_arrival_t *record)
 /* The receiver. */
 
 /* A closing worker waits for the writes that it has cleared, but cannot wait for a sibling, which
- * may need this very thread. So a sibling gets only those that end in its call, or can be stopped.
- */
+ * may need this thread. So a sibling gets only those that end in its call, or can be stopped. */
 static bool may_be_written(const ucp_transfer_t *transfer)
 {
     const ucp_data_t *data = &transfer->request->data;

@@ -158,7 +158,7 @@ static void finish(ucp_transfer_t *transfer)
     ucp_claim_close(transfer);
     if (!transfer->sending)
         peer->bulk->accepted -= transfer->facts.length;
-    if (transfer->state != UCP_TRANSFER_FAILED)
+    if (transfer->state != UCP_TRANSFER_FAILED) /* a refused put fails with UCS_OK */
         book_success(transfer);
     ucs_list_unlink(&transfer->node);
     ucs_list_unlink(&transfer->peer_node);

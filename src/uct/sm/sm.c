@@ -17,7 +17,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-/* The descriptors in a greeting. Only the dialler sends a segment. */
+/* The descriptors in a handshake. Only the side that connects sends a segment. */
 enum {
     BELL_FD,
     SEGMENT_FD

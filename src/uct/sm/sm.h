@@ -36,7 +36,7 @@ typedef struct {
     alignas(UCS_CACHE_LINE) _Atomic uint64_t read;
 } sm_control_t;
 
-/* Direction 0 is written by the side that dialled. */
+/* Direction 0 is written by the side that connected. */
 typedef struct {
     sm_control_t control[2];
     sm_rings_t rings[2];
