@@ -243,9 +243,10 @@ static bool send_cts(ucp_transfer_t *transfer)
     cts.offset = transfer->next;
     cts.length = transfer->length;
     cts.plan = *plan;
-    bool may_help = plan->sender == UCP_MOVE_HOST_BUFFER && transfer->copier &&
-                    scheme_of(transfer) != UCS_RNDV_GET && !ucp_peer_is_sibling(transfer->peer);
-    if ((plan->tier == UCP_TIER_DIRECT || may_help) && pack_key(transfer, &cts.key)) {
+    bool may_help = plan->sender == UCP_MOVE_HOST_BUFFER && scheme_of(transfer) != UCS_RNDV_GET &&
+                    !ucp_peer_is_sibling(transfer->peer);
+    if ((plan->tier == UCP_TIER_DIRECT || may_help) && transfer->copier &&
+        pack_key(transfer, &cts.key)) {
         cts.address = (uintptr_t)transfer->request->data.buffer;
         transfer->peer_may_write = true; /* also under a later plan, until it follows that */
     } else if (plan->tier == UCP_TIER_DIRECT) {
