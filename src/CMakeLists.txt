@@ -19,6 +19,10 @@ foreach(target ucs_objects core_objects ucp)
     target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt)
     # Pointers that are stored in pairs as vectors are slower to load back.
     target_compile_options(${target} PRIVATE -fno-tree-slp-vectorize -falign-functions=64)
+    if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+        # `rep stos` takes several times as long as libc to clear a few lines.
+        target_compile_options(${target} PRIVATE -mmemset-strategy=libcall:-1:noalign)
+    endif()
     if(lto AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
         # Fat objects also serve the static libraries below, whose users link without LTO.
         target_compile_options(${target} PRIVATE -flto -ffat-lto-objects)
