@@ -36,14 +36,15 @@ typedef enum {
     UCP_RECORD_FIN,         /* ucp_fin_t */
     UCP_RECORD_END,         /* ucp_verdict_t: the other side is done with a transfer */
 
-    /* Without a list of ucp_block_t, an access is to one block at its own address. */
+    /* Without a list of ucp_block_t, an access is to one block at its own address. The target's
+     * blocks may be followed by as many of the origin's, which pairs them. */
     UCP_RECORD_PUT,     /* ucp_access_t, blocks; body */
     UCP_RECORD_PUT_RTS, /* ucp_put_rts_t; blocks as the body */
     UCP_RECORD_GET,     /* ucp_get_header_t; blocks as the body */
     UCP_RECORD_GET_RTS, /* ucp_get_rts_t */
     UCP_RECORD_ATOMIC,  /* ucp_atomic_header_t */
 
-    UCP_RECORD_LIST_OFFER, /* ucp_list_offer_t; the target's blocks and then the origin's */
+    UCP_RECORD_LIST_OFFER, /* ucp_list_offer_t; paired blocks as the body */
     UCP_RECORD_LIST_DONE,  /* ucp_verdict_t, from a target that claimed the list */
 } ucp_record_id_t;
 

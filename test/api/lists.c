@@ -2,6 +2,7 @@
  * origin. */
 #include "harness/harness.h"
 
+#include <pthread.h>
 #include <signal.h>
 
 #define LIST_TEST(title, ...) TEST(lists, title, .weft_only = true, __VA_ARGS__)
@@ -194,6 +195,35 @@ LIST_TEST(to_unmapped_memory_touch_nothing_and_fail_the_flush, .on = ON_ANY_PATH
     for_each_kind_of_list(WINDOW, use_a_dead_key);
 }
 
+/* An origin that has staged more than its target takes goes on to write the target's memory itself.
+ */
+LIST_TEST(from_a_gpu_leave_host_memory_alone_that_is_unmapped_midway, .on = ON_GPU, .logs = true,
+          .env = NO_BACKGROUND)
+{
+    if (!setup_is("sm") || setup.on_gpu[TARGET]) {
+        skip("this is about host memory of a local peer");
+    }
+    ROUND_TRIP(SMALL);
+    blocks_t blocks = blocks_open(MIB, 8, true);
+    post_range(&blocks, 0, blocks.count);
+    for (int turn = 0; turn < 3; turn++) {
+        IDLE_BARRIER();
+        if (me.rank == turn % 2) {
+            progress_a_while();
+        }
+        if (me.rank == TARGET && turn == TARGET) {
+            CHECK_OK(ucp_mem_unmap(me.context, blocks.handle));
+            blocks.region.memh = NULL;
+        }
+    }
+    IDLE_BARRIER();
+    if (me.rank == 0) {
+        CHECK_STATUS(flush(), UCS_ERR_INVALID_ADDR);
+    }
+    check_arrived(&blocks, 0, 0);
+    blocks_close(&blocks);
+}
+
 static void close_by_force(blocks_t *blocks)
 {
     if (me.rank == 0) {
@@ -354,6 +384,42 @@ LIST_TEST(on_offer_do_not_wait_for_a_target_that_has_stopped, .on = ON_SM)
         check_arrived(&blocks, blocks.count, 0);
         blocks_close(&blocks);
     }
+}
+
+/* NIXL has such a thread. */
+
+static atomic_bool spinning;
+
+static void *spin_on_progress(void *unused)
+{
+    while (spinning) {
+        progress();
+    }
+    return NULL;
+}
+
+static void post_beside_progress(blocks_t *blocks)
+{
+    post_range(blocks, 0, blocks->count);
+    if (me.rank != source_rank(blocks)) {
+        await_block(blocks, blocks->count - 1, false);
+    }
+    IDLE_BARRIER();
+    if (me.rank == 0) {
+        CHECK_OK(flush());
+    }
+    check_arrived(blocks, blocks->count, 0);
+}
+
+TEST(threads, a_list_that_is_left_open_is_sent_by_another_threads_progress, .on = ON_PEERS,
+     .threaded = true, .env = NO_BACKGROUND, .weft_only = true)
+{
+    pthread_t spinner;
+    spinning = true;
+    CHECK_EQ(pthread_create(&spinner, NULL, spin_on_progress, NULL), 0);
+    for_each_kind_of_list(3 * MIB, post_beside_progress);
+    spinning = false;
+    CHECK_EQ(pthread_join(spinner, NULL), 0);
 }
 
 /* Memory. */

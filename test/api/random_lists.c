@@ -193,10 +193,10 @@ static void post(game_t *game, batch_t *batch, access_t *access)
         batch->iov[i] = (ucp_dt_iov_t){batch->buffers[i], batch->lengths[i]};
         batch->keys[i] = key;
     }
-    ucp_request_param_t *param =
-        record_send(&access->completion,
-                    UCP_OP_ATTR_FIELD_DATATYPE | (access->has_handle ? UCP_OP_ATTR_FIELD_MEMH : 0) |
-                        (access->more_follow ? UCP_OP_ATTR_FLAG_MULTI_SEND : 0));
+    ucp_request_param_t *param = record_send(
+        &access->completion, (access->form == CONTIGUOUS ? 0 : UCP_OP_ATTR_FIELD_DATATYPE) |
+                                 (access->has_handle ? UCP_OP_ATTR_FIELD_MEMH : 0) |
+                                 (access->more_follow ? UCP_OP_ATTR_FLAG_MULTI_SEND : 0));
     param->memh = game->handle;
     param->datatype = access->form == IOV ? ucp_dt_make_iov() : BYTES;
     if (access->form == SGL) {
@@ -225,6 +225,7 @@ static void check_each_ended_once(const batch_t *batch)
         const access_t *access = &batch->accesses[i];
         bool calls_back = access->is_awaited && access->request;
         if (calls_back) {
+            CHECK(!is_pending(access->request));
             AWAIT(access->request);
             CHECK_OK(access->completion.status);
         }

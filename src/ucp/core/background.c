@@ -25,6 +25,8 @@
 /* How long the thread polls on after an event. About what it costs to sleep and be woken. */
 #define SPIN (30 * UCS_MICROSECOND)
 
+#define LOCK_SPIN (10 * UCS_MICROSECOND)
+
 /* Input may wake the thread for nothing once in QUIET_INTERVAL, or this many times in a row. */
 enum {
     FALSE_ALARMS = 8
@@ -87,11 +89,20 @@ static void take_back(ucp_worker_t *worker)
         uct_pager_set(pager, ABSENCE);
 }
 
+/* Most calls are over long before a thread could sleep and be woken. */
+static void wait_for_lock(ucp_worker_t *worker)
+{
+    for (uint64_t until = ucs_after(LOCK_SPIN); ucs_now() < until; ucs_cpu_relax())
+        if (!pthread_mutex_trylock(&worker->lock))
+            return;
+    pthread_mutex_lock(&worker->lock);
+}
+
 void ucp_worker_enter_guarded(ucp_worker_t *worker)
 {
     if (pthread_mutex_trylock(&worker->lock)) {
         worker->background.waiters++;
-        pthread_mutex_lock(&worker->lock);
+        wait_for_lock(worker);
         worker->background.waiters--;
     }
     unsigned guards = ucp_worker_guards(worker);

@@ -23,6 +23,12 @@ typedef struct {
     /* At the target, the region's key. Its owner may unmap it at any time, so the blocks are
      * touched only between ucp_data_enter() and ucp_data_leave(). */
     ucp_access_t guard;
+
+    /* Both sides have both addresses of each block, so either can copy it. The origin may do so
+     * only while `live_secret` equals its key's. */
+    bool paired;
+    const _Atomic uint64_t *live_secret;
+    uint64_t secret;
 } ucp_blocks_t;
 
 typedef struct {
@@ -93,6 +99,11 @@ static inline const ucp_blocks_t *ucp_data_blocks(const ucp_data_t *data)
 static inline bool ucp_data_is_guarded(const ucp_data_t *data)
 {
     return data->layout == UCP_DATA_BLOCKS && ucp_data_blocks(data)->guard.secret;
+}
+
+static inline bool ucp_data_is_paired(const ucp_data_t *data)
+{
+    return data->layout == UCP_DATA_BLOCKS && ucp_data_blocks(data)->paired;
 }
 
 /* Whether it can be this side of a direct copy to or from a contiguous buffer. Short pieces of host
@@ -250,6 +261,9 @@ static inline ucs_status_t ucp_data_list(ucp_data_t *data, size_t offset, uint64
     copy->uct.count = 1;
     return UCS_OK;
 }
+
+/* The same for a copy between contiguous `local` memory and the far sides of paired blocks. */
+ucs_status_t ucp_data_list_far(ucp_data_t *data, size_t offset, char *local, ucp_copy_t *copy);
 
 ucs_status_t ucp_data_enter_region(const ucp_data_t *data, ucp_worker_t *worker,
                                    struct ucp_import **import);

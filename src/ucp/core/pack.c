@@ -2,8 +2,14 @@
 #include "ucp/core/data.h"
 
 #include "ucp/context/import.h"
+#include "ucs/memory/bulk_copy.h"
 
 #include <stdlib.h>
+
+/* A list this long is one of a burst that no cache will hold. Its blocks are stored past the cache,
+ * unless they are so short that waiting for each one's stores would cost more. */
+#define UNCACHED_LIST_MIN  UCS_MIB
+#define UNCACHED_PIECE_MIN (16 * UCS_KIB)
 
 static uct_segment_t entry_of(const ucp_data_t *data, size_t index)
 {
@@ -27,6 +33,23 @@ uct_segment_t ucp_data_scattered_piece(ucp_data_t *data, size_t offset, size_t l
     }
 }
 
+static ucs_status_t list_range(ucp_data_t *data, size_t offset, uint64_t far, ucp_copy_t *copy)
+{
+    uct_copy_t *uct = &copy->uct;
+    ucp_data_scattered_piece(data, offset + uct->length - 1, 1);
+    size_t last = data->index;
+    ucp_data_scattered_piece(data, offset, 1);
+    free(copy->list);
+    if (!(uct->segments = copy->list = malloc((last - data->index + 1) * sizeof(*copy->list))))
+        return UCS_ERR_NO_MEMORY;
+    for (size_t done = 0; done < uct->length; done += copy->list[uct->count++].length) {
+        copy->list[uct->count] = ucp_data_scattered_piece(data, offset + done, uct->length - done);
+        if (far != UCP_FAR_OF_BLOCKS)
+            copy->list[uct->count].far = far + done;
+    }
+    return UCS_OK;
+}
+
 ucs_status_t ucp_data_list_scattered(ucp_data_t *data, size_t offset, uint64_t far,
                                      ucp_copy_t *copy)
 {
@@ -41,18 +64,15 @@ ucs_status_t ucp_data_list_scattered(ucp_data_t *data, size_t offset, uint64_t f
             return UCS_OK;
         }
     }
-    ucp_data_scattered_piece(data, offset + uct->length - 1, 1);
-    size_t last = data->index;
-    ucp_data_scattered_piece(data, offset, 1);
-    free(copy->list);
-    if (!(uct->segments = copy->list = malloc((last - data->index + 1) * sizeof(*copy->list))))
-        return UCS_ERR_NO_MEMORY;
-    for (size_t done = 0; done < uct->length; done += copy->list[uct->count++].length) {
-        copy->list[uct->count] = ucp_data_scattered_piece(data, offset + done, uct->length - done);
-        if (far != UCP_FAR_OF_BLOCKS)
-            copy->list[uct->count].far = far + done;
-    }
-    return UCS_OK;
+    return list_range(data, offset, far, copy);
+}
+
+ucs_status_t ucp_data_list_far(ucp_data_t *data, size_t offset, char *local, ucp_copy_t *copy)
+{
+    ucs_status_t status = list_range(data, offset, UCP_FAR_OF_BLOCKS, copy);
+    for (size_t i = 0; i < copy->uct.count; local += copy->list[i++].length)
+        copy->list[i].local = local;
+    return status;
 }
 
 ucs_status_t ucp_data_enter_region(const ucp_data_t *data, ucp_worker_t *worker,
@@ -87,6 +107,7 @@ static ucs_status_t copy_on_device(ucp_data_t *data, ucp_worker_t *worker, size_
 static ucs_status_t copy_on_host(ucp_data_t *data, ucp_import_t *import, size_t offset, char *host,
                                  size_t length, bool packing)
 {
+    bool is_uncached = data->layout == UCP_DATA_BLOCKS && data->length >= UNCACHED_LIST_MIN;
     ucs_status_t status = UCS_OK;
     for (size_t done = 0; done < length && status == UCS_OK;) {
         uct_segment_t piece = ucp_data_piece(data, offset + done, length - done);
@@ -95,6 +116,8 @@ static ucs_status_t copy_on_host(ucp_data_t *data, ucp_import_t *import, size_t 
                                      !packing);
         else if (packing)
             memcpy(host + done, piece.local, piece.length);
+        else if (is_uncached && piece.length >= UNCACHED_PIECE_MIN)
+            ucs_bulk_copy(piece.local, host + done, piece.length);
         else
             memcpy(piece.local, host + done, piece.length);
         done += piece.length;

@@ -16,6 +16,9 @@ enum {
 /* About what it costs to sleep and be woken. */
 #define INPUT_WAIT (20 * UCS_MICROSECOND)
 
+/* Long enough for another thread to post some hundred blocks. */
+#define WAY_TIME (20 * UCS_MICROSECOND)
+
 /* How often a sleeper looks whether the peer's kernel has acknowledged a flush. */
 #define FLUSH_POLL_INTERVAL (10 * UCS_MILLISECOND)
 
@@ -84,7 +87,18 @@ static unsigned run_callbacks(ucp_worker_t *worker)
             break;
         }
     }
+    worker->left_callbacks = count == UCP_CALLBACK_BATCH;
     return count;
+}
+
+/* Two threads that pass the lock back and forth are both several times slower. */
+static UCS_OUT_OF_LINE unsigned leave_and_make_way(ucp_worker_t *worker, unsigned events)
+{
+    worker->is_in_the_way = false;
+    ucp_worker_leave(worker);
+    for (uint64_t until = ucs_after(WAY_TIME); !events && ucs_now() < until;)
+        sched_yield();
+    return events;
 }
 
 unsigned ucp_worker_progress(ucp_worker_h worker)
@@ -101,6 +115,8 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
         events += run_callbacks(worker);
     }
 
+    if (unlikely(worker->is_in_the_way))
+        return leave_and_make_way(worker, events);
     worker->idle_polls = events ? 0 : worker->idle_polls + 1;
     bool yield = worker->idle_polls == POLLS_BEFORE_YIELD;
     if (unlikely(yield))

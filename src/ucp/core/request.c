@@ -266,12 +266,20 @@ static bool is_spent(const ucp_request_t *request)
     return (request->flags & fate) == UCP_REQUEST_DELIVERED;
 }
 
+static bool is_listed(const ucp_request_t *request)
+{
+    unsigned fate = UCP_REQUEST_LISTED | UCP_REQUEST_RELEASED | UCP_REQUEST_EXTERNAL;
+    return (request->flags & fate) == UCP_REQUEST_LISTED;
+}
+
 void ucp_request_free(void *handle)
 {
     ucp_request_t *request = UCS_PTR_IS_PTR(handle) ? ucp_request_of(handle) : NULL;
     ucp_worker_t *worker = request ? request->worker : NULL;
     if (likely(worker && ucp_worker_enter_simply(worker))) {
         bool spent = is_spent(request);
+        if (!spent && (spent = is_listed(request)))
+            *request->slot = NULL;
         if (likely(spent)) {
             request->flags |= UCP_REQUEST_RELEASED;
             recycle(request);

@@ -212,12 +212,13 @@ UCS_HOT_INLINE ucp_request_t *ucp_request_new_receive(ucp_worker_t *worker, void
     return NULL;
 }
 
-/* Whether the progress thread has left callbacks to run, or generic datatypes to finish. A flush or
+/* Whether progress may leave callbacks to run, or generic datatypes to finish, or has. A flush or
  * close must not show its result before them, or the application would take them for done. */
 static inline bool ucp_callbacks_are_overdue(const ucp_worker_t *worker)
 {
     return unlikely(!ucs_list_empty(&worker->completed)) &&
-           (worker->uct.in_background || ucs_list_linked(&worker->background.notice.node));
+           (worker->dispatching || worker->left_callbacks ||
+            ucs_list_linked(&worker->background.notice.node));
 }
 
 /* The same for a call. One from a handler or a callback need not wait, as the rest run next. */

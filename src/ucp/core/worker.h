@@ -41,9 +41,11 @@ struct ucp_worker {
     _Atomic uint32_t depth; /* of the application's other calls, unless they take the lock */
     _Atomic uint32_t polls; /* its calls of progress */
     bool dispatching;       /* the transports are running, and must not be entered again */
+    bool is_in_the_way;     /* this progress call, of another thread that is posting a burst */
     bool closing;
     bool may_see_gpu;
-    bool calling_back; /* progress is running a request's callback */
+    bool calling_back;   /* progress is running a request's callback */
+    bool left_callbacks; /* the last progress call had more than a batch */
     unsigned idle_polls;
     unsigned fork_generation;
     uint32_t request_flags; /* that each starts with */

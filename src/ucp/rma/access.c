@@ -39,7 +39,7 @@ static void start(ucp_request_t *request, bool put)
         request->flags &= ~UCP_REQUEST_KEYED;
         request->result = UCS_OK;
         ucp_ep_release(request);
-        ucp_list_add(ep, request, rkey, address, request->epoch, NULL, put);
+        ucp_list_add(ep, request, rkey, address, request->epoch, &(ucp_request_param_t){0}, put);
         ucp_rkey_destroy(rkey);
     } else {
         ucp_list_send(ep->peer);
@@ -86,6 +86,11 @@ UCS_HOT_INLINE ucs_status_ptr_t access_one(ucp_ep_t *ep, void *buffer, size_t co
                                            uint64_t address, ucp_rkey_t *rkey,
                                            const ucp_request_param_t *param, bool put)
 {
+    ucs_status_ptr_t result;
+    if (ep->worker->rma->open_lists && !(put && count <= UNLISTED_PUT_MAX) &&
+        ucp_list_continue(ep, buffer, count, address, rkey, param, put, &result))
+        return result;
+
     ucp_data_t data;
     bool more_follow = param->op_attr_mask & UCP_OP_ATTR_FLAG_MULTI_SEND;
     ucs_status_t status = ucp_data_init(&data, ep->worker, buffer, count, param, put);
@@ -111,7 +116,7 @@ UCS_HOT_INLINE ucs_status_ptr_t access_one(ucp_ep_t *ep, void *buffer, size_t co
     }
     ucp_request_t *request = ucp_ep_request(ep, &data, param);
     if (listed && likely(request)) {
-        ucp_list_add(ep, request, rkey, address, ucp_ep_begin(ep), ucp_param_region(param), put);
+        ucp_list_add(ep, request, rkey, address, ucp_ep_begin(ep), param, put);
         return ucp_request_return(request, param);
     }
     if (request)

@@ -12,15 +12,14 @@ static bool may_offer(const ucp_transfer_t *transfer)
     ucp_peer_t *peer = transfer->peer;
     uct_link_t *link = peer->link;
     const ucp_data_t *data = &transfer->request->data;
-    if (data->memory != UCS_MEMORY_TYPE_HOST || !link->peer_presence || link->peer_presence->away ||
-        (data->layout == UCP_DATA_BLOCKS && data->count > UCP_OFFERED_BLOCKS_MAX))
+    if (data->memory != UCS_MEMORY_TYPE_HOST || !link->peer_presence || link->peer_presence->away)
         return false;
     const ucp_transfer_t *last = ucp_transfer_find(peer, peer->rma->last_offer);
     return !(last && ucp_claim_is_untouched(&last->claim)) && ucs_list_empty(&link->queue) &&
            link->iface->ops.lane.has_room(link, 0);
 }
 
-static void tell_target(const ucp_transfer_t *transfer, const ucp_blocks_t *blocks)
+static void tell_target(const ucp_transfer_t *transfer, ucp_blocks_t *blocks)
 {
     uct_link_t *link = transfer->peer->link;
     ucp_list_offer_t offer = {.access = transfer->request->atomic.access,
@@ -29,17 +28,11 @@ static void tell_target(const ucp_transfer_t *transfer, const ucp_blocks_t *bloc
                               .claim = transfer->claim.word - link->own_claims,
                               .put = transfer->sending};
     offer.access.reply_to = transfer->id;
-    ucp_block_t body[2 * UCP_OFFERED_BLOCKS_MAX];
-    for (size_t i = 0; i < blocks->count; i++) {
-        const uct_segment_t *block = &blocks->segments[i];
-        body[i] = (ucp_block_t){block->far, block->length};
-        body[blocks->count + i] = (ucp_block_t){(uintptr_t)block->local, block->length};
-    }
-    uct_link_send(link, UCP_RECORD_LIST_OFFER, &offer, sizeof(offer), body,
-                  2 * blocks->count * sizeof(*body));
+    blocks->paired = true;
+    ucp_access_tell(transfer->peer, UCP_RECORD_LIST_OFFER, &offer, sizeof(offer), blocks);
 }
 
-bool ucp_list_offer(ucp_transfer_t *transfer, const ucp_blocks_t *blocks)
+bool ucp_list_offer(ucp_transfer_t *transfer, ucp_blocks_t *blocks)
 {
     if (may_offer(transfer))
         ucp_claim_open(transfer);

@@ -41,12 +41,30 @@ static ucs_status_t label_put(ucp_chunk_t *chunk)
     return UCS_OK;
 }
 
+void ucp_access_tell(ucp_peer_t *peer, ucp_record_id_t id, const void *header, size_t header_length,
+                     const ucp_blocks_t *blocks)
+{
+    size_t count = blocks ? blocks->count : 0, sides = blocks && blocks->paired ? 2 : 1;
+    ucp_block_t body[sides * count + 1];
+    for (size_t i = 0; i < count; i++) {
+        const uct_segment_t *block = &blocks->segments[i];
+        body[i] = (ucp_block_t){block->far, block->length};
+        if (blocks->paired)
+            body[count + i] = (ucp_block_t){(uintptr_t)block->local, block->length};
+    }
+    uct_link_send(peer->link, id, header, header_length, body, sides * count * sizeof(*body));
+}
+
+static ucp_blocks_t *blocks_of(const ucp_transfer_t *transfer)
+{
+    const ucp_data_t *data = &transfer->request->data;
+    return data->layout == UCP_DATA_BLOCKS ? data->buffer : NULL;
+}
+
 static void tell_target(ucp_transfer_t *transfer, ucp_record_id_t id, const void *header,
                         size_t header_length)
 {
-    ucp_block_t blocks[UCP_BLOCKS_MAX];
-    uct_link_send(transfer->peer->link, id, header, header_length, blocks,
-                  list_blocks(&transfer->request->data, 0, transfer->length, blocks));
+    ucp_access_tell(transfer->peer, id, header, header_length, blocks_of(transfer));
 }
 
 static void ask_to_get(ucp_transfer_t *transfer, bool by_rendezvous)
@@ -119,12 +137,15 @@ static ucp_facts_t gather_facts(ucp_transfer_t *transfer)
     return facts;
 }
 
-static void take_plan(ucp_transfer_t *transfer, ucp_tier_t first, const ucp_blocks_t *to_offer)
+static void take_plan(ucp_transfer_t *transfer, ucp_tier_t first, ucp_blocks_t *to_offer)
 {
     ucp_facts_t facts = gather_facts(transfer);
     ucp_plan_t plan = ucp_plan(&facts, first);
     bool by_rendezvous = plan.tier == UCP_TIER_STAGED;
     ucp_transfer_plan(transfer, by_rendezvous ? (ucp_plan_t){0} : plan, 0);
+    ucp_blocks_t *blocks = blocks_of(transfer);
+    if (blocks) /* so that the side with the device can help the other */
+        blocks->paired = by_rendezvous && facts.host_buffers && blocks->live_secret;
     if (plan.tier == UCP_TIER_DIRECT) {
         if (!to_offer || !ucp_list_offer(transfer, to_offer))
             ucp_transfer_run(transfer);
@@ -160,7 +181,7 @@ static ucs_status_t check_key(ucp_transfer_t *transfer)
 
 const ucp_transfer_kind_t ucp_access_kind = {label_put, check_key, refused};
 
-void ucp_access_move(ucp_request_t *request, bool put, const ucp_blocks_t *to_offer)
+void ucp_access_move(ucp_request_t *request, bool put, ucp_blocks_t *to_offer)
 {
     ucp_peer_t *peer = request->ep->peer;
     ucp_trace(request, "%s %zu bytes, with worker %016" PRIx64, put ? "puts" : "gets",

@@ -51,7 +51,6 @@ typedef struct {
     size_t blocks_size;
     size_t length;
     bool put;
-    bool in_place; /* they must be this process's own host memory */
 } wanted_t;
 
 static ucs_status_t check_blocks(const ucp_regions_t *regions, const wanted_t *wanted,
@@ -60,23 +59,29 @@ static ucs_status_t check_blocks(const ucp_regions_t *regions, const wanted_t *w
     ucp_blocks_t *blocks = data->buffer;
     const ucp_region_t *region =
         ucp_region_for(regions, &blocks->guard, 0, ucp_access_protection(wanted->put));
-    if (!region || (wanted->in_place && (region->import || region->type != UCS_MEMORY_TYPE_HOST)))
+    if (!region)
         return UCS_ERR_INVALID_ADDR;
     data->memory = region->type;
     blocks->region = region->address;
     blocks->region_length = region->length;
-    size_t left = wanted->length;
-    for (size_t i = 0; i < blocks->count; i++) {
-        ucp_block_t block = wanted->blocks[i];
+    size_t left = wanted->length, count = 0;
+    for (; left && count < blocks->count; count++) {
+        ucp_block_t block = wanted->blocks[count];
         if (!block.length || block.length > left ||
             !ucp_range_within(block.address, block.length, (uintptr_t)region->address,
                               region->length))
             return UCS_ERR_INVALID_ADDR;
-        blocks->segments[i] =
+        blocks->segments[count] =
             (uct_segment_t){.local = (void *)(uintptr_t)block.address, .length = block.length};
         left -= block.length;
     }
-    return left ? UCS_ERR_INVALID_ADDR : UCS_OK;
+    blocks->paired = 2 * count == blocks->count && !region->import;
+    if (left || (count != blocks->count && !blocks->paired))
+        return UCS_ERR_INVALID_ADDR;
+    for (size_t i = 0; blocks->paired && i < count; i++)
+        blocks->segments[i].far = wanted->blocks[count + i].address;
+    data->count = blocks->count = count;
+    return UCS_OK;
 }
 
 /* Makes the data that an access reaches. On success the caller frees its `buffer`. */
@@ -298,13 +303,11 @@ void ucp_target_list_offer(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
     const ucp_list_offer_t offer = *(const ucp_list_offer_t *)record->header;
-    size_t count = record->body_length / (2 * sizeof(ucp_block_t));
-    if (!count || !link->peer_claims || !link->peer_presence) {
+    if (!link->peer_claims || !link->peer_presence) {
         uct_link_violation(link, "an impossible offer of a list");
         return;
     }
-    const ucp_block_t *ours = record->body, *origins = ours + count;
-    wanted_t wanted = {&offer.access, ours, count * sizeof(*ours), offer.length, offer.put, true};
+    wanted_t wanted = {&offer.access, record->body, record->body_length, offer.length, offer.put};
     uct_iface_t *copier = ucp_peer_direct(peer, UCS_MEMORY_TYPE_HOST);
     uct_key_t key = {.transport = link->iface->id};
     ucp_request_t *request;
@@ -313,8 +316,10 @@ void ucp_target_list_offer(uct_link_t *link, const uct_arrival_t *record)
             UCT_COPIER_NONE ||
         reach_by_request(peer, wanted, offer_ended, &request) != UCS_OK)
         return;
-    for (size_t i = 0; i < count; i++)
-        ucp_data_blocks(&request->data)->segments[i].far = origins[i].address;
+    if (!ucp_data_is_paired(&request->data) || request->data.memory != UCS_MEMORY_TYPE_HOST) {
+        ucp_request_complete(request, UCS_ERR_CANCELED);
+        return;
+    }
     ucp_transfer_t *transfer =
         ucp_transfer_new(peer, request, !offer.put, &offer_kind, UCP_PROTOCOLS);
     if (transfer) {

@@ -115,17 +115,33 @@ static bool key_is_good(ucp_transfer_t *transfer)
     return status == UCS_OK;
 }
 
+/* The side that stages helps the other, by copying between its buffer and the peer's host memory.
+ */
+static ucs_status_t move_staged_by_copier(ucp_chunk_t *chunk, uint64_t far)
+{
+    ucp_transfer_t *transfer = chunk->transfer;
+    ucp_data_t *data = &transfer->request->data;
+    uct_iface_t *copier = ucp_peer_direct(transfer->peer, UCS_MEMORY_TYPE_HOST);
+    if (!ucp_data_is_paired(data)) {
+        ucp_data_t staged = ucp_data_of_host(chunk->staging, chunk->length);
+        return start_copy(chunk, &staged, 0, copier, &transfer->far_key, far);
+    }
+    uct_copy_t *copy = &chunk->copy.uct;
+    *copy = (uct_copy_t){.length = chunk->length, .outbound = transfer->sending, .done = copied};
+    ucs_status_t status = ucp_data_list_far(data, chunk->offset, chunk->staging, &chunk->copy);
+    if (status != UCS_OK)
+        return status;
+    return copier->ops.copier.copy(copier, transfer->peer->link, &transfer->far_key, copy);
+}
+
 static ucs_status_t move_by_copier(ucp_chunk_t *chunk)
 {
     ucp_transfer_t *transfer = chunk->transfer;
     if (!key_is_good(transfer))
         return transfer->status;
     uint64_t far = transfer->far_address + chunk->offset;
-    if (chunk->staging) {
-        ucp_data_t staged = ucp_data_of_host(chunk->staging, chunk->length);
-        return start_copy(chunk, &staged, 0, ucp_peer_direct(transfer->peer, UCS_MEMORY_TYPE_HOST),
-                          &transfer->far_key, far);
-    }
+    if (chunk->staging)
+        return move_staged_by_copier(chunk, far);
     if (!ucp_peer_is_in_reach(transfer->peer, transfer->copier))
         return UCS_ERR_UNREACHABLE;
     ucp_data_t *data = &transfer->request->data;
@@ -328,8 +344,8 @@ void ucp_chunk_advance(ucp_chunk_t *chunk, ucs_status_t status)
     ucp_transfer_t *transfer = chunk->transfer;
     while (status != UCS_INPROGRESS) {
         /* What was read while its owner let go of it may be anything. */
-        if (chunk->move == UCP_MOVE_COPIER && chunk->stage == UCP_CHUNK_STAGE_OUT &&
-            transfer->state == UCP_TRANSFER_MOVING)
+        if (chunk->stage == UCP_CHUNK_STAGE_OUT && transfer->state == UCP_TRANSFER_MOVING &&
+            chunk->move == UCP_MOVE_COPIER)
             key_is_good(transfer);
         chunk->stage += skips_stage(chunk);
         if (status != UCS_OK || chunk->stage == UCP_CHUNK_DONE ||

@@ -25,7 +25,13 @@ static uct_iface_t *copier_for(const ucp_transfer_t *transfer)
     return suitable && id >= 0 ? uct_worker_iface(&peer->worker->uct, id) : NULL;
 }
 
-/* Only a contiguous buffer can have a key. */
+/* A peer that stages can help to copy such blocks, as it knows where they are. */
+static bool is_paired_on_host(const ucp_data_t *data)
+{
+    return ucp_data_is_paired(data) && data->memory == UCS_MEMORY_TYPE_HOST;
+}
+
+/* Otherwise only a contiguous buffer can have a key. */
 static bool pack_key(ucp_transfer_t *transfer, uct_key_t *key)
 {
     const uct_iface_t *copier = transfer->copier;
@@ -35,6 +41,9 @@ static bool pack_key(ucp_transfer_t *transfer, uct_key_t *key)
         return true;
     }
     key->transport = copier->id;
+    key->length = 0;
+    if (is_paired_on_host(data)) /* if their addresses will do */
+        return !copier->ops.copier.keys_need_release;
     unsigned access = transfer->sending ? UCT_ACCESS_READ : UCT_ACCESS_WRITE;
     if (data->layout != UCP_DATATYPE_CONTIG ||
         copier->ops.copier.pack_key(copier->worker->context, data->buffer, transfer->length, access,
@@ -92,9 +101,14 @@ static void allow_direct_copies(ucp_transfer_t *transfer, ucp_rts_t *rts)
     if (is_on_device(transfer))
         peer->bulk->one_way_run = 0;
     rts->key.transport = transfer->copier->id;
-    if (!ucp_data_suits_copier(&transfer->request->data))
+    const ucp_data_t *data = &transfer->request->data;
+    if (!ucp_data_suits_copier(data) && !is_paired_on_host(data))
         return;
-    rts->address = (uintptr_t)transfer->request->data.buffer;
+    rts->address = (uintptr_t)data->buffer;
+    if (is_paired_on_host(data)) {
+        rts->flags |= transfer->claim.word && pack_key(transfer, &rts->key) ? UCP_RTS_PULLABLE : 0;
+        return;
+    }
     if (scheme != UCS_RNDV_GET)
         rts->flags |= UCP_RTS_PUSHABLE;
 
@@ -389,9 +403,13 @@ void ucp_rndv_declined(uct_link_t *link, const uct_arrival_t *record)
 
 /* Both sides. */
 
-/* A sender that was closed by force has let go of its buffer. */
+/* A sender that was closed by force has let go of its buffer, as has a target that unmaps it. */
 static ucs_status_t check_key(ucp_transfer_t *transfer)
 {
+    const ucp_data_t *data = &transfer->request->data;
+    const ucp_blocks_t *blocks = ucp_data_blocks(data);
+    if (ucp_data_is_paired(data) && blocks->live_secret && *blocks->live_secret != blocks->secret)
+        return UCS_ERR_INVALID_ADDR;
     bool withdrawn =
         !transfer->sending && transfer->claim.word && !ucp_claim_is_open(&transfer->claim);
     return withdrawn ? UCS_ERR_CONNECTION_RESET : UCS_OK;
