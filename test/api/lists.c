@@ -205,16 +205,20 @@ LIST_TEST(from_a_gpu_leave_host_memory_alone_that_is_unmapped_midway, .on = ON_G
     }
     ROUND_TRIP(SMALL);
     blocks_t blocks = blocks_open(MIB, 8, true);
-    post_range(&blocks, 0, blocks.count);
-    for (int turn = 0; turn < 3; turn++) {
-        IDLE_BARRIER();
-        if (me.rank == turn % 2) {
-            progress_a_while();
-        }
-        if (me.rank == TARGET && turn == TARGET) {
-            CHECK_OK(ucp_mem_unmap(me.context, blocks.handle));
-            blocks.region.memh = NULL;
-        }
+    post_range(&blocks, 1, blocks.count);
+    void *request = me.rank == 0 ? post(&blocks, 0, PLAIN) : NULL;
+    if (me.rank == 0) {
+        progress();
+    }
+    IDLE_BARRIER();
+    if (me.rank == TARGET) {
+        progress_a_while(); /* it clears the list to be sent */
+        CHECK_OK(ucp_mem_unmap(me.context, blocks.handle));
+        blocks.region.memh = NULL;
+    }
+    IDLE_BARRIER();
+    if (me.rank == 0) {
+        CHECK_STATUS(finish(request), UCS_ERR_INVALID_ADDR);
     }
     IDLE_BARRIER();
     if (me.rank == 0) {
