@@ -2,6 +2,9 @@
  * origin. */
 #include "harness/harness.h"
 
+#include <weft/weft.h>
+
+#include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
 
@@ -95,6 +98,36 @@ static void check_arrived(const blocks_t *blocks, size_t count, size_t shift)
         CHECK_BLANK(copy + 2 * size * count, length - 2 * size * count);
     }
     free(copy);
+}
+
+static uint64_t transfers_so_far(void)
+{
+    __typeof__(weft_worker_traffic) *query = dlsym(RTLD_DEFAULT, "weft_worker_traffic");
+    weft_traffic_t entries[64];
+    uint64_t transfers = 0;
+    for (size_t i = query(me.worker, entries, COUNT_OF(entries)); i--;) {
+        transfers += entries[i].messages;
+    }
+    return transfers;
+}
+
+LIST_TEST(form_with_no_flag_or_handle, .on = ON_PEERS | ON_GPU, .env = NO_BACKGROUND)
+{
+    ROUND_TRIP(SMALL);
+    for (int put = 0; put < 2; put++) {
+        blocks_t blocks = blocks_open(KIB, 2000, put);
+        uint64_t before = transfers_so_far();
+        for (size_t at = 0; me.rank == 0 && at < 2 * KIB * blocks.count; at += 2 * KIB) {
+            uint64_t address = blocks.region.address + at;
+            ucp_rkey_h key = blocks.region.rkey;
+            forget(put ? ucp_put_nbx(me.ep, blocks.memory + at, KIB, address, key, PLAIN)
+                       : ucp_get_nbx(me.ep, blocks.memory + at, KIB, address, key, PLAIN));
+        }
+        CHECK_OK(flush());
+        CHECK(transfers_so_far() - before <= 8);
+        check_arrived(&blocks, blocks.count, 0);
+        blocks_close(&blocks);
+    }
 }
 
 /* Order. */
