@@ -47,7 +47,7 @@ static const call_t calls[] = {
               "stat64 fstat "
               "fstat64 lstat statfs fstatfs access readlink madvise mprotect mlock prctl syscall "
               "getdelim __getdelim getline gethostname getrlimit getrlimit64 uname chmod fchmod "
-              "sched_getaffinity iconv getxattr",
+              "sched_[gs]etaffinity tgkill iconv getxattr",
      RETURNS_MINUS_ONE,
      ENOMEM},
     {.names = "dlopen dlsym getcwd realpath fread fgets", RETURNS_NULL, ENOMEM},

@@ -2,6 +2,7 @@
 #include "ucp/core/background.h"
 
 #include "ucs/clock.h"
+#include "ucs/sys/exit.h"
 #include "ucs/sys/fd.h"
 #include "ucs/sys/thread.h"
 
@@ -35,12 +36,31 @@ enum {
 /* The least that may wait in memory for the application, whatever the budget. */
 #define DEFERRED_MIN UCS_MIB
 
-static bool membarrier(int command)
+/* A process with more threads than this spaces their looks out, so that together they cost no more.
+ */
+enum {
+    FREQUENT_LOOKERS = 16
+};
+
+static atomic_uint thread_count;
+
+static uint64_t quiet_interval(void)
 {
-    return syscall(SYS_membarrier, command, 0, 0) == 0;
+    return QUIET_INTERVAL * ucs_max(thread_count, FREQUENT_LOOKERS) / FREQUENT_LOOKERS;
 }
 
 /* Taking turns. */
+
+/* A sandbox may refuse this at any time, and the application's next call then turns to the lock. */
+static bool membarrier(ucp_worker_t *worker, int command)
+{
+    if (syscall(SYS_membarrier, command, 0, 0) == 0)
+        return true;
+    ucs_diag("membarrier fails (%s), so every call takes a lock; WEFT_BACKGROUND=n spares it",
+             ucs_errno_text(errno));
+    worker->guards |= UCP_GUARD_NEEDS_LOCK;
+    return false;
+}
 
 static bool is_in_call(const ucp_worker_t *worker)
 {
@@ -52,12 +72,13 @@ static bool is_in_call(const ucp_worker_t *worker)
 
 bool ucp_background_take(ucp_worker_t *worker)
 {
-    if (is_in_call(worker) || pthread_mutex_trylock(&worker->lock))
+    if (ucp_worker_guards(worker) & UCP_GUARD_NEEDS_LOCK || is_in_call(worker) ||
+        pthread_mutex_trylock(&worker->lock))
         return false;
     unsigned guards = atomic_fetch_or(&worker->guards, UCP_GUARD_TAKEN);
     if (!(guards & (UCP_GUARD_LOCK | UCP_GUARD_TAKEN)) &&
-        (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) || is_in_call(worker))) {
-        atomic_store(&worker->guards, guards);
+        (!membarrier(worker, MEMBARRIER_CMD_PRIVATE_EXPEDITED) || is_in_call(worker))) {
+        worker->guards &= (uint8_t)~UCP_GUARD_TAKEN;
         pthread_mutex_unlock(&worker->lock);
         return false;
     }
@@ -84,7 +105,7 @@ static void take_back(ucp_worker_t *worker)
         return;
     uint8_t at_once = UCT_RING_AT_ONCE;
     atomic_compare_exchange_strong(&pager->presence->ring, &at_once, UCT_RING_IF_WAITING);
-    uct_pager_set(pager, QUIET_INTERVAL);
+    uct_pager_set(pager, quiet_interval());
     if (atomic_load(&pager->alerted))
         uct_pager_set(pager, ABSENCE);
 }
@@ -108,11 +129,19 @@ void ucp_worker_enter_guarded(ucp_worker_t *worker)
     unsigned guards = ucp_worker_guards(worker);
     if (unlikely(guards & UCP_GUARD_TAKEN))
         take_back(worker);
-    if (!(guards & UCP_GUARD_LOCK))
+    /* A call that began without the lock must end without it, so only the outermost may turn. */
+    if (unlikely(guards & UCP_GUARD_NEEDS_LOCK) && worker->depth == 1)
+        worker->guards ^= UCP_GUARD_NEEDS_LOCK | UCP_GUARD_LOCK;
+    else if (!(guards & UCP_GUARD_LOCK))
         pthread_mutex_unlock(&worker->lock);
 }
 
 /* Serving. */
+
+static bool is_dismissed(const ucp_worker_t *worker)
+{
+    return worker->background.stopping || ucs_exit_has_begun();
+}
 
 static void heard(ucp_notice_t *notice)
 {
@@ -158,7 +187,7 @@ static bool serve(ucp_worker_t *worker)
         bool busy = ucp_background_progress(worker);
         now = ucs_now();
         last_event = busy ? now : last_event;
-    } while (now - last_event < SPIN && !is_in_call(worker) && !worker->background.stopping);
+    } while (now - last_event < SPIN && !is_in_call(worker) && !is_dismissed(worker));
     worker->background.turns += last_event != 0;
     worker->background.busy_ns += last_event ? now - start : 0;
     return last_event;
@@ -217,22 +246,35 @@ static void stand_back(ucp_worker_t *worker, vigil_t *vigil, unsigned paged)
     vigil->busy_since = busy ? vigil->busy_since ?: now : 0;
     vigil->timeout =
         busy ? ucs_min(ucs_max((now - vigil->busy_since) / 16, BUSY_INTERVAL), QUIET_INTERVAL)
-             : QUIET_INTERVAL;
+             : quiet_interval();
+}
+
+static bool try_turn(ucp_worker_t *worker, vigil_t *vigil)
+{
+    if (worker->background.stopping || !ucs_exit_hold())
+        return false;
+    bool taken = ucp_background_take(worker);
+    if (taken) {
+        take_turn(worker, vigil);
+        ucp_background_release(worker);
+    }
+    ucs_exit_release();
+    return taken;
 }
 
 static void *run(void *argument)
 {
     ucp_worker_t *worker = argument;
     /* The first time in a process, this waits for some milliseconds. */
-    if (!(ucp_worker_guards(worker) & UCP_GUARD_LOCK) &&
-        !membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))
-        ucs_warn("nothing moves in the background, as membarrier fails: %s", ucs_errno_text(errno));
+    if (!(ucp_worker_guards(worker) & UCP_GUARD_LOCK))
+        membarrier(worker, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
     ucs_thread_be_prompt();
     vigil_t vigil = {.timeout = QUIET_INTERVAL, .ring = UCT_RING_IF_WAITING};
     while (!worker->background.stopping) {
         uint32_t polls = polls_of(worker);
         unsigned paged = uct_pager_wait(&worker->uct.pager, worker->uct.epoll_fd, vigil.ring,
                                         vigil.timeout, !vigil.busy_since);
+        ucs_thread_follow(&worker->background.maker);
         bool may_be_needed = paged || vigil.busy_since;
         bool away;
         if (paged && worker->uct.armed)
@@ -243,14 +285,21 @@ static void *run(void *argument)
             away = (!paged && polls_of(worker) == polls) ||
                    (may_be_needed && stays_away(worker, ABSENCE));
 
-        if (away && !worker->background.stopping && ucp_background_take(worker)) {
-            take_turn(worker, &vigil);
-            ucp_background_release(worker);
-        } else {
+        if (!away || !try_turn(worker, &vigil))
             stand_back(worker, &vigil, paged);
-        }
     }
     return NULL;
+}
+
+static void forget_threads(void)
+{
+    thread_count = 0;
+}
+
+static void watch_process(void)
+{
+    pthread_atfork(NULL, NULL, forget_threads);
+    ucs_exit_watch();
 }
 
 ucs_status_t ucp_background_start(ucp_worker_t *worker)
@@ -266,10 +315,15 @@ ucs_status_t ucp_background_start(ucp_worker_t *worker)
         ucs_diag("there is no membarrier, so every call takes a lock; WEFT_BACKGROUND=n spares it");
         worker->guards |= UCP_GUARD_LOCK;
     }
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_process);
+    ucs_thread_lead(&background->maker);
     int error = ucs_thread_start(&background->thread, "weft-progress", run, worker);
     background->runs = !error;
+    thread_count += !error;
     if (error)
-        ucs_error("cannot start the worker's progress thread: %s", ucs_errno_text(error));
+        ucs_error("cannot start the worker's progress thread: %s. WEFT_BACKGROUND=n does without",
+                  ucs_errno_text(error));
     return error ? ucs_errno_status(error) : UCS_OK;
 }
 
@@ -279,6 +333,7 @@ void ucp_background_stop(ucp_worker_t *worker)
         worker->background.stopping = true;
         uct_pager_set(&worker->uct.pager, 1);
         pthread_join(worker->background.thread, NULL);
+        thread_count--;
     }
     if (worker->guards & UCP_GUARD_TAKEN)
         take_back(worker);

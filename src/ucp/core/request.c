@@ -241,6 +241,8 @@ static UCS_OUT_OF_LINE void let_go(void *handle, bool keep_callback, const char 
         return;
     ucp_request_t *request = ucp_request_of(handle);
     ucp_worker_t *worker = request->worker;
+    if (unlikely(ucp_worker_is_inherited(worker)))
+        return; /* the fork may have caught the progress thread with a list half changed */
     ucp_worker_enter(worker);
     if (unlikely(request->flags & UCP_REQUEST_RELEASED)) {
         if (!(request->flags & UCP_REQUEST_QUARANTINED))

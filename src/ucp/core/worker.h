@@ -6,6 +6,7 @@
 #include "ucp/session/credit.h"
 #include "ucs/containers/map.h"
 #include "ucs/containers/pool.h"
+#include "ucs/sys/thread.h"
 #include "uct/worker.h"
 
 #include <pthread.h>
@@ -18,9 +19,10 @@ typedef struct ucp_notice {
 
 /* Why calls must take the long way. */
 enum {
-    UCP_GUARD_LOCK = 1,  /* each takes the lock */
-    UCP_GUARD_WATCH = 2, /* the worker can sleep, or is traced */
-    UCP_GUARD_TAKEN = 4, /* the progress thread has it, or has had it since the last call */
+    UCP_GUARD_LOCK = 1,       /* each takes the lock */
+    UCP_GUARD_WATCH = 2,      /* the worker can sleep, or is traced */
+    UCP_GUARD_TAKEN = 4,      /* the progress thread has it, or has had it since the last call */
+    UCP_GUARD_NEEDS_LOCK = 8, /* membarrier has failed, so the next call sets the first of these */
 };
 
 /* See background.h. */
@@ -33,6 +35,7 @@ typedef struct {
     size_t deferred_bytes; /* that wait for its handlers and generic datatypes */
     ucp_notice_t notice;   /* that the thread has handled events */
     uint64_t turns, events, busy_ns;
+    ucs_leader_t maker;
 } ucp_background_t;
 
 struct ucp_worker {
@@ -139,7 +142,7 @@ void ucp_worker_leave_guarded(ucp_worker_t *worker);
 UCS_HOT_INLINE void ucp_worker_enter(ucp_worker_t *worker)
 {
     ucp_count(&worker->depth, 1);
-    if (unlikely(ucp_worker_guards(worker) & (UCP_GUARD_LOCK | UCP_GUARD_TAKEN)))
+    if (unlikely(ucp_worker_guards(worker) & ~UCP_GUARD_WATCH))
         ucp_worker_enter_guarded(worker);
 }
 

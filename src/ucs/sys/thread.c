@@ -41,3 +41,23 @@ void ucs_thread_be_prompt(void)
         syscall(SYS_sched_setattr, 0, &schedule, 0);
     }
 }
+
+void ucs_thread_lead(ucs_leader_t *leader)
+{
+    *leader = (ucs_leader_t){.id = gettid()};
+    sched_getaffinity(0, sizeof(leader->cpus), &leader->cpus);
+}
+
+void ucs_thread_follow(ucs_leader_t *leader)
+{
+    cpu_set_t cpus;
+    if (!sched_getaffinity(leader->id, sizeof(cpus), &cpus) && CPU_EQUAL(&cpus, &leader->cpus))
+        return;
+    /* The number of a thread that has ended may be another process's by now. */
+    if (tgkill(getpid(), leader->id, 0))
+        leader->id = getpid();
+    if (sched_getaffinity(leader->id, sizeof(cpus), &cpus))
+        return;
+    leader->cpus = cpus;
+    sched_setaffinity(0, sizeof(cpus), &cpus);
+}

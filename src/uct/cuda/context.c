@@ -1,6 +1,7 @@
 #include "uct/cuda/context.h"
 
 #include "ucs/log/log.h"
+#include "ucs/sys/exit.h"
 #include "uct/cuda/allocation.h"
 #include "uct/cuda/memops.h"
 #include "uct/cuda/piece.h"
@@ -106,6 +107,8 @@ static CUfunction load_kernel(void)
 
 static void prepare(CUcontext context, unsigned long long id)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, ucs_exit_watch); /* the driver has registered its exit handlers by now */
     uct_cuda_visit_t visit;
     if (uct_cuda_enter(context, &visit))
         return;
