@@ -1,14 +1,17 @@
 /* The least job: two workers exchange a few messages. One is destroyed, and the other is still
- * there when first a forked child exits, and then the process. */
+ * there when first a forked child exits, and then the process. With an argument, the
+ * job calls no progress on that one. */
 #include <ucp/api/ucp.h>
 
 #include <err.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 static ucp_context_h context;
 static ucp_worker_h workers[2];
+static bool neglects_one;
 
 static void check(ucs_status_t status)
 {
@@ -24,7 +27,8 @@ static void complete(ucs_status_ptr_t request)
     }
     while (ucp_request_check_status(request) == UCS_INPROGRESS) {
         ucp_worker_progress(workers[0]);
-        ucp_worker_progress(workers[1]);
+        if (!neglects_one)
+            ucp_worker_progress(workers[1]);
     }
     check(ucp_request_check_status(request));
     ucp_request_free(request);
@@ -47,8 +51,9 @@ static void send_three(ucp_worker_h from, ucp_worker_h to)
     }
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    neglects_one = argc > 1;
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
     check(ucp_init(&params, NULL, &context));
     for (int i = 0; i < 2; i++) {

@@ -54,6 +54,7 @@ class Process(Staged):
         self.expect("ok", "self", "moved host memory")
         self.expect("ok", "sm", "between two processes, by zero copy")
         self.expect("ok", "tcp", "between two processes$")
+        self.expect("ok", "background", "by membarrier")
         self.expect("ok", "network", "near")
         self.expect("note", "rc_verbs", "not tried")
 
@@ -98,6 +99,14 @@ class Trials(Staged):
     def test_cross_memory_attach_is_denied(self) -> None:
         self.examine(LD_PRELOAD=FAULTS, TEST_FAULT="deny")
         self.expect("warning", "sm", "not by zero copy: .*attach .* denied", "seccomp")
+
+    def test_membarrier_is_denied(self) -> None:
+        self.examine(LD_PRELOAD=FAULTS, TEST_FAULT="no_membarrier")
+        self.expect("warning", "background", "moved a message.* by a lock", "seccomp")
+
+    def test_background_progress_is_off(self) -> None:
+        self.examine("--strict", WEFT_BACKGROUND="n")
+        self.expect("note", "background", "WEFT_BACKGROUND=n")
 
     def test_a_copy_loses_data(self) -> None:
         self.examine(LD_PRELOAD=FAULTS, TEST_FAULT="lose")

@@ -258,6 +258,13 @@ class Explain(unittest.TestCase):
             ],
         )
 
+    def test_a_job_logs_what_moved_while_it_made_no_call(self) -> None:
+        self.assertRegex(
+            run(JOB, "away", WEFT_STATS="y").stderr,
+            r"\] background: worker=abandoned turns=[1-9]\d* events=[1-9]\d* busy_us=\d+\n",
+        )
+        self.assertNotIn("background:", run(JOB, WEFT_STATS="y", WEFT_BACKGROUND="n").stderr)
+
 
 class AgainstUcx(unittest.TestCase):
     def setUp(self) -> None:

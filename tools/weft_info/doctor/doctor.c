@@ -54,6 +54,7 @@ bool report_health(const options_t *options)
     static survey_t survey;
     take_survey(&survey, options->timeout_ns);
     try_transports(&survey, options->timeout_ns);
+    try_background(&survey, options->timeout_ns);
     check_settings(&survey);
     check_process(&survey);
     check_rdma(&survey);

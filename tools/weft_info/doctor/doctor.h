@@ -27,9 +27,10 @@ const uct_description_t *surveyed(const survey_t *survey, const char *transport)
 /* Whether it is UCX_TLS that keeps a transport from being used. */
 bool ruled_out_by_tls(const survey_t *survey, const char *transport);
 
-/* These two run the library, in child processes. */
+/* These run the library, in child processes. */
 void take_survey(survey_t *survey, uint64_t timeout_ns);
 void try_transports(const survey_t *survey, uint64_t timeout_ns);
+void try_background(const survey_t *survey, uint64_t timeout_ns);
 
 /* These only read. */
 void check_settings(const survey_t *survey);
