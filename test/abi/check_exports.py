@@ -59,6 +59,8 @@ def loading_problems(library: Path) -> Iterator[str]:
     yield from (f"lacks {tag} {value}" for tag, value in sorted(wanted - entries))
     if not entries & {("RUNPATH", "$ORIGIN"), ("RPATH", "$ORIGIN")}:
         yield "does not search its own folder"
+    if library.stem == "libucp" and "NODELETE" not in section:
+        yield "could be unloaded by dlclose while its threads run"
 
 
 def main() -> int:

@@ -20,10 +20,18 @@ foreach(setup defaults self sm sm-no_cma tcp tcp-ipv6 tcp-veth
     add_api_test(${setup} ${setup} sanitize --jobs 1)
 endforeach()
 
-# The threaded tests again, by themselves, for a build with ThreadSanitizer.
-foreach(setup self sm tcp)
-    add_api_test(${setup}.threads ${setup} threads --direct threads/)
+add_api_test(nic-passive nic-passive "" --jobs 1)
+add_api_test(sm-no_membarrier sm-no_membarrier "" --direct absent/ deferred/)
+
+# For a build with ThreadSanitizer: the tests about threads, and all that the progress thread serves.
+foreach(setup defaults self sm tcp)
+    add_api_test(${setup}.threads ${setup} threads --direct threads/ absent/ deferred/ progress_thread/)
 endforeach()
+if(WEFT_SANITIZE MATCHES thread)
+    foreach(setup sm-passive tcp-passive)
+        add_api_test(${setup}.threads ${setup} threads --direct)
+    endforeach()
+endif()
 
 file(STRINGS gpu_setups.txt gpu_setups)
 foreach(setup ${gpu_setups})
@@ -35,6 +43,7 @@ foreach(setup ${gpu_setups})
 endforeach()
 
 foreach(setup tcp-ipv6 tcp-veth tcp-get_zcopy tcp-put_zcopy sm-huge tcp-huge sm-cuda_to_host
-              tcp-host_to_cuda tcp-cuda_to_host sm-cuda_to_cuda-get_zcopy sm-cuda_to_cuda-put_zcopy)
+              tcp-host_to_cuda tcp-cuda_to_host sm-cuda_to_cuda-get_zcopy sm-cuda_to_cuda-put_zcopy
+              sm-passive tcp-passive sm-cuda_to_cuda-passive tcp-cuda_to_cuda-passive)
     set_property(TEST api.${setup} APPEND PROPERTY LABELS variation)
 endforeach()

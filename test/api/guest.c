@@ -27,6 +27,9 @@ static void use_the_library(void)
 TEST(guest, no_descriptor_or_thread_is_left, .on = ON_PEERS, .given = GIVEN_NOTHING,
      .weft_only = true, .wakes_up = true)
 {
+    if (UNDER_THREAD_SANITIZER) {
+        skip("ThreadSanitizer starts a thread of its own");
+    }
     int descriptors = open_descriptors();
     int threads = running_threads();
     for (int round = 0; round < 3; round++) {
@@ -170,8 +173,9 @@ TEST(guest, a_child_forked_in_mid_transfer_does_no_harm, .on = ON_PEERS, .weft_o
     void *request = me.rank == 0 ? post_send(buffer, LARGE, 1) : post_recv(buffer, LARGE, 1);
 
     run_in_child(do_nothing);
-    if (setup.emulated) {
-        skip("qemu-user aborts when the child of a threaded process starts a thread");
+    if (setup.emulated || UNDER_THREAD_SANITIZER) {
+        skip("qemu-user and ThreadSanitizer abort when the child of a threaded process starts a "
+             "thread");
     }
     run_in_child(talk_to_oneself_on_a_new_context);
 

@@ -355,6 +355,9 @@ static void walk_away(blocks_t *blocks)
 
 LIST_TEST(that_are_left_open_move_with_no_call_at_either_end, .on = ON_PEERS | ON_GPU)
 {
+    if (UNDER_THREAD_SANITIZER) {
+        skip("it watches memory while the progress thread writes it");
+    }
     for_each_kind_of_list(300 * KIB, walk_away);
     for_each_kind_of_list(3 * MIB, walk_away);
 }

@@ -13,6 +13,7 @@
 #     nic                             the same on two stand-in NICs; see test/ib_stand_in
 #     connectx7_ib, broadcom, e810    their model, if it is not a ConnectX-7 on Ethernet
 #     no_cma                          cross-memory attach is denied
+#     no_membarrier                   membarrier is denied
 #     ipv6                            the host has no IPv4 address
 #     veth                            rank 0 is in one network namespace and the others in another
 #     get_zcopy, put_zcopy, am        UCX_RNDV_SCHEME, with a low UCX_RNDV_THRESH
@@ -108,6 +109,7 @@ for word in $(echo "$2" | tr - ' '); do
         ;;
     connectx7_ib | broadcom | e810) export IB_STAND_IN_MODEL="$word" ;;
     no_cma) export TEST_DENY_CMA=yes ;;
+    no_membarrier) export TEST_DENY_MEMBARRIER=yes ;;
     passive) export TEST_PASSIVE=yes ;;
     ipv6) keep_only_ipv6 ;;
     veth) join_two_namespaces "$@" ;;

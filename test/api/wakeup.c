@@ -297,9 +297,10 @@ static sem_t stopped, resumed;
 
 int clock_gettime(clockid_t clock, struct timespec *time)
 {
-    static int (*_Atomic real)(clockid_t, struct timespec *);
+    static __typeof__(clock_gettime) *_Atomic found;
+    __typeof__(clock_gettime) *real = found;
     if (!real) {
-        real = (int (*)(clockid_t, struct timespec *))dlsym(RTLD_NEXT, "clock_gettime");
+        found = real = (__typeof__(real))dlsym(RTLD_NEXT, "clock_gettime");
     }
     if (stops_at_clock) {
         stops_at_clock = false;

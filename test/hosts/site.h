@@ -26,10 +26,6 @@ void cover_file(const char *path, const char *text);
 /* A network, mounts and a boot identity of its own, and none of this machine's RDMA devices. */
 void become_host(void);
 
-/* From now on, a system call fails in every thread of this rank. */
-#define ANY_ARGUMENT (-1)
-void deny_call(int number, int second_argument, int error);
-
 pid_t pid_of(int rank); /* every rank calls this together */
 
 /* Joins two ranks' networks by an interface of this name in each. An address has its prefix length.

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdarg.h>
+#include <sys/prctl.h>
 
 /* The progress thread gets its chance between any two steps, as it does on a loaded machine. */
 static void pause_once_at(int line)
@@ -12,8 +13,17 @@ static void pause_once_at(int line)
     }
 }
 
+static void check_thread_is_the_tests(const char *file, int line)
+{
+    static _Thread_local char name[16];
+    if (!*name && prctl(PR_GET_NAME, name) == 0 && strncmp(name, "weft-", strlen("weft-")) == 0) {
+        check_fail(file, line, "the library runs the application's code on its thread %s", name);
+    }
+}
+
 void check_reached(const char *file, int line)
 {
+    check_thread_is_the_tests(file, line);
     if (strcmp(file, test->file) != 0) {
         return;
     }

@@ -10,7 +10,8 @@ enum {
     EXIT_SKIPPED = 77
 };
 
-/* Notes the test's line, so that a hang, a crash or a failure in a helper can be placed. */
+/* Notes the test's line, so that a hang, a crash or a failure in a helper can be placed. It also
+ * fails on a thread of the library's, so every callback should reach one. */
 #define HERE() check_reached(__FILE__, __LINE__)
 
 #define FAIL(...) check_fail(__FILE__, __LINE__, __VA_ARGS__)

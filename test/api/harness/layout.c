@@ -8,6 +8,7 @@ typedef struct {
 
 static void *start_unpack(void *context, void *buffer, size_t count)
 {
+    HERE();
     reversal_t *reversal = malloc(sizeof(*reversal));
     *reversal = (reversal_t){context, buffer, count};
     reversal->layout->starts++;
@@ -21,6 +22,7 @@ static void *start_pack(void *context, const void *buffer, size_t count)
 
 static size_t packed_size(void *state)
 {
+    HERE();
     return ((reversal_t *)state)->size;
 }
 
@@ -51,6 +53,7 @@ static ucs_status_t unpack(void *state, size_t offset, const void *source, size_
 
 static void finish_reversal(void *state)
 {
+    HERE();
     ((reversal_t *)state)->layout->finishes++;
     free(state);
 }

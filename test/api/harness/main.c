@@ -1,5 +1,6 @@
-/* The program is Criterion's runner. With `--direct PREFIX` it runs the tests whose names begin
- * so without Criterion, which cannot start under ThreadSanitizer. With `--play` it is one rank. */
+/* The program is Criterion's runner. With `--direct [PREFIX...]` it runs the tests whose names
+ * begin so, or all, without Criterion, which cannot start under ThreadSanitizer. With `--play` it
+ * is one rank. */
 #include "harness.h"
 
 #include <criterion/hooks.h>
@@ -57,12 +58,21 @@ static verdict_t supervise_in_child(const test_t *supervised)
     return exited && WEXITSTATUS(status) < RUNNING ? WEXITSTATUS(status) : FAILED;
 }
 
-static int run_directly(const char *prefix)
+static bool is_chosen(const test_t *candidate, char **prefixes)
+{
+    bool chosen = !*prefixes;
+    for (; *prefixes; prefixes++) {
+        chosen |= strncmp(candidate->name, *prefixes, strlen(*prefixes)) == 0;
+    }
+    return chosen;
+}
+
+static int run_directly(char **prefixes)
 {
     static const char *const words[] = {[PASSED] = "PASS", [FAILED] = "FAIL", [SKIPPED] = "SKIP"};
     bool any_failed = false;
     for (const test_t *const *entry = first_test; entry != end_of_tests; entry++) {
-        if (is_in_setup(*entry) && strncmp((*entry)->name, prefix, strlen(prefix)) == 0) {
+        if (is_in_setup(*entry) && is_chosen(*entry, prefixes)) {
             verdict_t verdict = supervise_in_child(*entry);
             fprintf(stderr, "[%s] %s\n", words[verdict], (*entry)->name);
             tests_passed += verdict == PASSED;
@@ -102,8 +112,8 @@ int main(int argc, char **argv)
     if (argc == 5 && strcmp(argv[1], "--play") == 0) {
         return play(argv[2], argv[3], argv[4]);
     }
-    if (argc == 3 && strcmp(argv[1], "--direct") == 0) {
-        return run_directly(argv[2]);
+    if (argc >= 2 && strcmp(argv[1], "--direct") == 0) {
+        return run_directly(argv + 2);
     }
 
     struct criterion_test_set *tests = criterion_initialize();

@@ -45,6 +45,7 @@ bool is_connection_error(ucs_status_t status)
 
 static void on_send(void *request, ucs_status_t status, void *user_data)
 {
+    HERE();
     completion_t *completion = user_data;
     completion->calls++;
     completion->request = request;

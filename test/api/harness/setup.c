@@ -36,6 +36,7 @@ bool setup_read(void)
     setup.on_gpu[0] = strstr(variable("TEST_MEMORY", ""), "cuda_to_") != NULL;
     setup.on_gpu[1] = strstr(variable("TEST_MEMORY", ""), "_to_cuda") != NULL;
     setup.denies_cma = getenv("TEST_DENY_CMA") != NULL;
+    setup.denies_membarrier = getenv("TEST_DENY_MEMBARRIER") != NULL;
     setup.passive = getenv("TEST_PASSIVE") != NULL;
     setup.pause_us = (unsigned)strtoul(variable("TEST_PAUSE_US", "500"), NULL, 10);
     setup.emulated = getenv("TEST_EMULATOR") != NULL;
@@ -47,21 +48,27 @@ bool setup_is(const char *transport)
     return strcmp(setup.transport, transport) == 0;
 }
 
-void deny_cross_memory_attach(void)
+void deny_call(int number, int second_argument, int error)
 {
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, second_argument, 0, second_argument != ANY_ARGUMENT),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
     };
     struct sock_fprog program = {.len = COUNT_OF(filter), .filter = filter};
-
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
         syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) != 0) {
         skip("this kernel takes no seccomp filter");
     }
+}
+
+void deny_cross_memory_attach(void)
+{
+    deny_call(SYS_process_vm_readv, ANY_ARGUMENT, EPERM);
+    deny_call(SYS_process_vm_writev, ANY_ARGUMENT, EPERM);
 }
 
 void setup_enter(int rank)
@@ -70,6 +77,9 @@ void setup_enter(int rank)
         int netns = open(setup.far_netns, O_RDONLY | O_CLOEXEC);
         CHECK_EQ(setns(netns, CLONE_NEWNET), 0);
         close(netns);
+    }
+    if (setup.denies_membarrier) {
+        deny_call(SYS_membarrier, ANY_ARGUMENT, EPERM);
     }
     if (setup.denies_cma) {
         deny_cross_memory_attach();

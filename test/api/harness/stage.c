@@ -1,3 +1,4 @@
+#include "absence.h"
 #include "harness.h"
 
 #include <pthread.h>
@@ -14,11 +15,21 @@ stage_t *stage;
 static bool taking_turns;
 static sem_t turn[2];
 
+/* What a rank does to its window is ordered with its progress thread's accesses by way of the peer,
+ * which ThreadSanitizer cannot see. A query orders the two directly, and makes no progress. */
+static void meet_progress_thread(void)
+{
+    if (UNDER_THREAD_SANITIZER && me.worker) {
+        background();
+    }
+}
+
 void barrier(bool progressing)
 {
     if (me.ranks == 1) {
         return;
     }
+    meet_progress_thread();
     unsigned entered = ++stage->ranks[me.rank].barriers;
     for (int rank = 0; rank < me.ranks; rank++) {
         while (stage->ranks[rank].barriers < entered && !is_gone(rank)) {
@@ -29,6 +40,7 @@ void barrier(bool progressing)
             }
         }
     }
+    meet_progress_thread();
 }
 
 void broadcast(int root, void *data, size_t size, bool progressing)

@@ -6,6 +6,7 @@ atomic_int request_cleanups;
 
 static void init_request(void *request)
 {
+    HERE();
     *(request_area_t *)request = (request_area_t){.initialised = REQUEST_INITIALISED};
     request_inits++;
 }
