@@ -37,6 +37,20 @@ typedef struct {
 
 void weft_worker_background(ucp_worker_h worker, weft_background_t *background);
 
+/* What a worker's connections over one network interface or RDMA port have done. */
+typedef struct {
+    const char *transport; /* "tcp", "rc_verbs" */
+    char device[32];
+    uint64_t opened; /* connections, whichever side made them */
+    uint64_t lost;   /* times that a peer could no longer be reached this way */
+    uint64_t bytes;  /* sent through them, but for RDMA */
+    uint64_t resent; /* the part of that which had been sent before */
+} weft_lane_t;
+
+/* Fills up to `capacity` entries, one for each device that has had a connection, and returns how
+ * many there are. */
+size_t weft_worker_lanes(ucp_worker_h worker, weft_lane_t *entries, size_t capacity);
+
 /* Describes every transport: its devices and capabilities, or why this context cannot use it. */
 void weft_context_print_transports(ucp_context_h context, FILE *stream);
 

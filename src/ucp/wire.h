@@ -7,6 +7,10 @@ typedef enum {
     UCP_RECORD_ACK,    /* uint64_t: how many records have arrived. These two are not counted */
     UCP_RECORD_RESUME, /* ucp_resume_t */
 
+    UCP_RECORD_ADDRESS, /* uct_address_t with no secret, so that the other side can connect too */
+    UCP_RECORD_IDLE,    /* these three are empty; see core/parting.h */
+    UCP_RECORD_AGREE,
+    UCP_RECORD_KEEP,
     UCP_RECORD_FETCH, /* the sender's transfer: a flush waits for its RTS, so take it now */
     UCP_RECORD_OPEN,  /* channel: a listener's client is ready; CLOSE answers if it is late */
     UCP_RECORD_CLOSE, /* channel */
@@ -31,7 +35,9 @@ typedef enum {
     UCP_RECORD_CTS,     /* ucp_cts_t */
     UCP_RECORD_DECLINE, /* ucp_verdict_at_t: the sender stops there; no error if it never began */
     UCP_RECORD_DATA,    /* ucp_data_header_t; body */
-    UCP_RECORD_BUFFER,  /* ucp_buffer_offer_t */
+    UCP_RECORD_STRIPE,  /* ucp_stripe_header_t; body */
+    UCP_RECORD_STRIPE_ACK,  /* ucp_stripe_ack_t */
+    UCP_RECORD_BUFFER,      /* ucp_buffer_offer_t */
     UCP_RECORD_BUFFER_DONE, /* ucp_verdict_at_t */
     UCP_RECORD_FIN,         /* ucp_fin_t */
     UCP_RECORD_END,         /* ucp_verdict_t: the other side is done with a transfer */
@@ -159,6 +165,7 @@ typedef struct UCS_WIRE {
     uint8_t tier;
     uint8_t sender, receiver; /* ucp_move_t */
     uint8_t receiver_waits;   /* and begins only if the sender is slow to, or declines */
+    uint8_t unordered;        /* chunks through the link may come in any order, and so be striped */
 } ucp_plan_t;
 
 #define UCP_PLAN_LINK ((ucp_plan_t){.tier = UCP_TIER_LINK, .sender = UCP_MOVE_LINK})
@@ -194,6 +201,28 @@ typedef struct UCS_WIRE {
     uint64_t offset;
 } ucp_data_header_t;
 
+/* A peer has this many striped chunks on their way at most. */
+enum {
+    UCP_STRIPE_SLOTS = 64
+};
+
+/* A chunk is new if its number is higher than any that has come in its slot. */
+typedef struct UCS_WIRE {
+    uint64_t number;
+    uint32_t lane; /* that this copy is sent on, as the sender counts them */
+    uint8_t slot;
+} ucp_stripe_mark_t;
+
+typedef struct UCS_WIRE {
+    ucp_data_header_t data;
+    ucp_stripe_mark_t mark;
+} ucp_stripe_header_t;
+
+typedef struct UCS_WIRE {
+    ucp_stripe_mark_t mark;
+    uint32_t length;
+} ucp_stripe_ack_t;
+
 typedef struct UCS_WIRE {
     uint64_t region, secret;
     uint64_t reply_to; /* a transfer if a result is due, else the origin's channel */
@@ -219,6 +248,7 @@ typedef struct UCS_WIRE {
     ucp_access_t access;
     uint64_t length;
     uint8_t by_rendezvous; /* GET_RTS answers, and not DATA */
+    uint8_t unordered;     /* as in a plan */
 } ucp_get_header_t;
 
 typedef struct UCS_WIRE {
@@ -249,12 +279,10 @@ static inline size_t ucp_key_size(const uct_key_t *key)
 /* Copies a header that ends in a key into its full-sized structure, if it is well-formed. */
 static inline bool ucp_read_keyed(void *full, size_t key_offset, const void *header, size_t length)
 {
-    const uct_key_t *key = (const void *)((const char *)header + key_offset);
-    if (length < key_offset + offsetof(uct_key_t, bytes) || key->length > UCT_KEY_MAX ||
-        length != key_offset + ucp_key_size(key))
+    if (length < key_offset + offsetof(uct_key_t, bytes) || length > key_offset + sizeof(uct_key_t))
         return false;
-    memcpy(full, header, length);
-    return true;
+    memcpy(full, header, length); /* first, as one in a ring is still the peer's to write */
+    return length == key_offset + ucp_key_size((const void *)((char *)full + key_offset));
 }
 
 static inline uint64_t ucp_read_word(const void *header)

@@ -15,6 +15,7 @@ static uct_input_t unknown_input(uct_iface_t *iface) { return UCT_INPUT_UNKNOWN;
 static size_t no_section(uct_iface_t *iface, void *section) { return 0; }
 static int no_parameters(uct_iface_t *iface, uct_handshake_t *handshake) { return 0; }
 static bool never(uct_link_t *link) { return false; }
+static void nothing_held(uct_link_t *link) {}
 static void nothing_open(uct_iface_t *iface) {}
 static void just_wait(uct_iface_t *iface, uct_handshake_t *handshake) {}
 static void nothing_cached(uct_iface_t *iface, const uct_identity_t *peer) {}
@@ -37,6 +38,8 @@ uct_ops_t uct_ops_with_defaults(const uct_ops_t *listed)
     ops.lane.offer = ops.lane.offer ?: no_parameters;
     ops.lane.agree = ops.lane.agree ?: no_parameters;
     ops.lane.established = ops.lane.established ?: just_wait;
+    ops.lane.drain = ops.lane.drain ?: nothing_held;
+    ops.lane.halt = ops.lane.halt ?: nothing_held;
     ops.lane.lingering = ops.lane.lingering ?: never;
     ops.copier.pack_key = ops.copier.pack_key ?: empty_key;
     ops.copier.forget = ops.copier.forget ?: nothing_cached;

@@ -17,18 +17,22 @@ enum {
     UCT_ROUTES_MAX = 16,
     UCT_HANDSHAKE_FDS = 2,
     UCT_PARAMS_MAX = 160,
+    UCT_RAILS_MAX = 8,
+    UCT_STRIPES_MAX = 32, /* lanes that one worker opens to another */
 };
 
 /* A socket address at which a peer may answer. */
 typedef struct {
     struct sockaddr_storage remote;
     socklen_t length;
-    struct sockaddr_storage source;    /* AF_UNSPEC lets the kernel choose */
-    bool exclusive;                    /* only the peer can be listening there */
+    struct sockaddr_storage source; /* AF_UNSPEC lets the kernel choose */
+    bool exclusive;                 /* only the peer can be listening there */
+    bool is_rail;        /* it is as near as any, and no earlier route leads to the same NIC */
+    bool is_last_resort; /* it may leave by a NIC that the settings do not allow */
     const struct uct_manager *manager; /* null for a plain socket; see wireup/manager.h */
 } uct_route_t;
 
-/* What a transport says of one connection in a greeting. */
+/* What a transport says of one connection in a handshake. */
 typedef struct {
     uint8_t length;
     uint8_t bytes[UCT_PARAMS_MAX];
@@ -39,11 +43,22 @@ typedef struct uct_prepared {
     void (*discard)(struct uct_prepared *prepared);
 } uct_prepared_t;
 
-/* A connected socket whose greeting has passed, with the descriptors that came with it. Whoever
- * keeps a descriptor sets it to -1 here, and whoever keeps the draft, to null. */
+/* A session has one lane at a time for its ordered records, and perhaps more for bulk data. */
+typedef enum {
+    UCT_LANE_FIRST,
+    UCT_LANE_REPLACEMENT, /* of one that has failed */
+    UCT_LANE_RETURN,      /* to the NIC of the first, which works again */
+    UCT_LANE_STRIPE,      /* bulk data, from the side that connected */
+    UCT_LANE_STAND_IN,    /* no lane at all: it queues until there is one */
+} uct_lane_role_t;
+
+/* A connected socket whose handshake has passed, with the descriptors that came with it. Whoever
+ * keeps a descriptor sets it to -1 here, and whoever keeps `prepared`, to null. */
 typedef struct {
     uct_identity_t peer;
     bool initiator; /* by this side */
+    uct_lane_role_t role;
+    char device[UCT_DEVICE_NAME_MAX]; /* on a network, offer() says which of ours the lane uses */
     int socket;
     int sent[UCT_HANDSHAKE_FDS];     /* made by offer() for this connection */
     int received[UCT_HANDSHAKE_FDS]; /* from the peer's offer() */
@@ -80,6 +95,18 @@ typedef struct {
     /* For a link that sets `written`: how much of that is in the peer's ring, kernel or NIC. The
      * rest must get there without the peer's application. It is also asked of a broken link. */
     uint64_t (*acknowledged)(uct_link_t *link);
+
+    /* Before the link is replaced: acknowledges no more input, and delivers all that it has
+     * acknowledged. Default: nothing to do. */
+    void (*drain)(uct_link_t *link);
+
+    /* Optional. How many stripe lanes are worth having on each of so many rails. */
+    unsigned (*per_rail)(const uct_link_t *link, unsigned rails);
+
+    /* A stripe lane may leave the buffers of its first queued record, and of the body that is
+     * arriving, to other threads. This takes them back, and completes that record if it has
+     * left. Default: nothing to do. */
+    void (*halt)(uct_link_t *link);
 
     /* Whether disconnecting now could lose output that was accepted. Default: no. */
     bool (*lingering)(uct_link_t *link);

@@ -23,7 +23,8 @@ void uct_link_init(uct_link_t *link, uct_iface_t *iface, const uct_identity_t *p
                          .written = &uncounted,
                          .iface = iface,
                          .peer = *peer,
-                         .lifeline = -1};
+                         .lifeline = -1,
+                         .nic = iface->worker->nics};
     link->handlers = iface->worker->upcalls->handlers;
     snprintf(link->device, sizeof(link->device), "%s", device);
     ucs_list_init(&link->queue);
@@ -43,28 +44,46 @@ static bool write_tapped(uct_link_t *link, unsigned id, const void *header, size
     return true;
 }
 
-void uct_link_tap(uct_link_t *link, uct_tap_t *tap)
+void uct_link_take_nothing(uct_link_t *link)
 {
     static const uct_handler_t no_handlers[UCT_RECORD_IDS];
+    link->handlers = no_handlers;
+}
+
+void uct_link_tap(uct_link_t *link, uct_tap_t *tap)
+{
     link->tap = tap;
     link->lane_write = link->write;
     link->lane_written = link->written;
-    link->write = write_tapped;
+    if (link->status == UCS_OK)
+        link->write = write_tapped;
     link->written = tap->written;
-    link->handlers = no_handlers;
+    uct_link_take_nothing(link);
 }
 
 void uct_link_break(uct_link_t *link, ucs_status_t status)
 {
+    if (status != UCS_ERR_CONNECTION_RESET)
+        link->outage = UCT_OUTAGE_NONE; /* whatever broke it before, no other lane can help now */
     if (link->status != UCS_OK)
         return;
     uct_worker_t *worker = link->iface->worker;
     link->status = status;
+    link->iface->ops.lane.halt(link);
     link->write = write_nothing;
     link->rx_cursor = NULL;
     ucs_list_remove(&link->node);
     ucs_list_append(&worker->broken_links, &link->node);
     uct_worker_notify(worker);
+}
+
+void uct_link_lose(uct_link_t *link, ucs_status_t status, uct_outage_t outage, const char *cause)
+{
+    if (link->status != UCS_OK)
+        return;
+    uct_link_break(link, status);
+    link->outage = outage;
+    link->cause = cause;
 }
 
 void uct_link_violation(uct_link_t *link, const char *what)
@@ -112,7 +131,6 @@ static uct_record_t *copy_record(uct_link_t *link, const uct_record_t *record)
         ucs_error("out of memory while queueing %zu bytes for worker %016" PRIx64,
                   record->body_length, link->peer.worker);
         uct_link_break(link, UCS_ERR_NO_MEMORY);
-        link->status = UCS_ERR_NO_MEMORY; /* whatever broke it before, a record is now lost */
         return NULL;
     }
     uct_record_copy(copy, record, (char *)(copy + 1), free_copy);
@@ -147,6 +165,10 @@ bool uct_link_back_out(uct_link_t *link, const uct_record_t *record)
 
 bool uct_link_withdraw(uct_link_t *link, uct_record_t *record)
 {
+    if (link->queue.next == &record->node)
+        link->iface->ops.lane.halt(link);
+    if (!ucs_list_linked(&record->node))
+        return false; /* it has just left */
     bool begun = uct_link_has_begun(link, record);
     uct_record_t *copy = begun ? copy_record(link, record) : NULL;
     if (copy)
@@ -168,7 +190,7 @@ bool uct_link_has_delivered(uct_link_t *link, uint64_t position)
 bool uct_link_peer_is_gone(const uct_link_t *link)
 {
     struct pollfd hang_up = {.fd = link->lifeline, .events = POLLRDHUP};
-    return link->status != UCS_OK || poll(&hang_up, 1, 0) > 0;
+    return link->status != UCS_OK || link->role == UCT_LANE_STAND_IN || poll(&hang_up, 1, 0) > 0;
 }
 
 void uct_link_retire(uct_link_t *link, ucs_status_t status)

@@ -58,6 +58,21 @@ typedef struct uct_tap {
     void (*body_ends)(struct uct_tap *tap);
 } uct_tap_t;
 
+/* Whether a link that has broken may be replaced. */
+typedef enum {
+    UCT_OUTAGE_NONE,       /* no: the peer has gone, or one of the workers is at fault */
+    UCT_OUTAGE_CONNECTION, /* at once or never, as when it was reset */
+    UCT_OUTAGE_PATH,       /* perhaps only after a while */
+} uct_outage_t;
+
+/* One of a worker's network interfaces or RDMA ports, and what its lanes have done. */
+typedef struct {
+    uct_transport_id_t transport;
+    char device[UCT_DEVICE_NAME_MAX];
+    uint64_t opened, lost;  /* these and the above are under the service lock */
+    uint64_t bytes, resent; /* the worker's; the second is part of the first */
+} uct_nic_t;
+
 typedef bool uct_write_t(uct_link_t *link, unsigned id, const void *header, size_t header_length,
                          const void *body, size_t body_length);
 
@@ -80,7 +95,7 @@ struct uct_link {
     char *rx_cursor;
     size_t rx_remaining;
     bool rx_in_bulk;   /* whoever places the body may ask that it bypass the cache */
-    bool rx_in_pieces; /* or, with no cursor and no tap, that body_piece() get it as it comes */
+    bool rx_in_pieces; /* or, with no cursor, that body_piece() get it as it comes */
 
     /* Words that both sides can update atomically, or null. Each side hands out its own. */
     _Atomic uint64_t *own_claims, *peer_claims;
@@ -89,17 +104,28 @@ struct uct_link {
 
     uct_iface_t *iface;
     uct_identity_t peer;
-    uint64_t connection; /* see wireup.h */
-    int lifeline;        /* a socket that hangs up when the peer has gone, or -1 */
-    /* Not zero if the connector can replace the link. Both ends have the same. */
-    uint64_t token;
+    int lifeline; /* a socket that hangs up when the peer has gone, or -1 */
+
+    /* From the connector. */
+    uct_lane_role_t role;
+    bool initiator;
+    uint64_t connection;
+    unsigned lane;  /* its number in the connection */
+    uint64_t token; /* not zero if it can be replaced; both ends have the same */
+    uct_nic_t *nic;
+
+    /* Once it has broken. */
+    uct_outage_t outage;
+    const char *cause;   /* in words, which must last */
+    uint64_t round_trip; /* if the transport knows it */
+    bool handed_over;    /* its session goes on without it */
 
     /* With a tap, the transport's own `write` and `written` are here. */
     uct_tap_t *tap;
     uct_write_t *lane_write;
     const uint64_t *lane_written;
 
-    char device[16];
+    char device[UCT_DEVICE_NAME_MAX];
     ucs_list_t node; /* in the worker's live or broken links */
 };
 
@@ -147,6 +173,9 @@ bool uct_link_peer_is_gone(const uct_link_t *link);
 
 void uct_link_tap(uct_link_t *link, uct_tap_t *tap);
 
+/* From now on, any record that comes is a violation. */
+void uct_link_take_nothing(uct_link_t *link);
+
 /* Copies a record, with its header and body side by side in `bytes`. */
 void uct_record_copy(uct_record_t *copy, const uct_record_t *record, char *bytes,
                      void (*sent)(uct_record_t *, ucs_status_t));
@@ -161,6 +190,9 @@ void uct_link_violation(uct_link_t *link, const char *what);
 
 void uct_link_init(uct_link_t *link, uct_iface_t *iface, const uct_identity_t *peer,
                    const char *device);
+
+/* Breaks a link through the fault of neither worker. */
+void uct_link_lose(uct_link_t *link, ucs_status_t status, uct_outage_t outage, const char *cause);
 
 /* Writes queued records one by one, and returns how many it finished. */
 unsigned uct_link_flush(uct_link_t *link);

@@ -112,6 +112,10 @@ struct uct_transport {
     unsigned bandwidth_mb;
     size_t eager_max; /* beyond this a rendezvous beats sending the payload at once */
 
+    /* If it has stripe lanes: a shorter transfer would lose more by their acknowledgements than it
+     * gains. */
+    size_t striped_from;
+
     /* Optional. From this size on it does so already, if it copies host memory directly. */
     size_t (*direct_from)(void);
 

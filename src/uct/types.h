@@ -12,7 +12,7 @@ typedef struct uct_transport uct_transport_t;
 typedef struct uct_iface uct_iface_t;
 typedef struct uct_link uct_link_t;
 
-/* Changes with any change to addresses, greetings, records or keys. All are little-endian. */
+/* Changes with any change to addresses, handshakes, records or keys. All are little-endian. */
 enum {
     UCT_WIRE_VERSION = 4
 };
@@ -20,6 +20,7 @@ enum {
 enum {
     UCT_TRANSPORTS_MAX = 8,
     UCT_DEVICES_MAX = 16,
+    UCT_DEVICE_NAME_MAX = 32,
     UCT_KEY_MAX = 160,
     UCT_REASON_MAX = 256
 };

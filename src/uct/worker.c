@@ -4,6 +4,7 @@
 #include "ucs/log/log.h"
 #include "ucs/sys/fd.h"
 #include "ucs/sys/host.h"
+#include "ucs/sys/socket.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -139,10 +140,14 @@ unsigned uct_worker_bury_links(uct_worker_t *worker)
         while (!ucs_list_empty(&link->queue))
             uct_link_retire(link, link->status);
 
-        for (unsigned id = 0; id < uct_transport_count; id++)
+        bool session_ends = !link->handed_over && link->role != UCT_LANE_STRIPE;
+        for (unsigned id = 0; id < uct_transport_count && session_ends; id++)
             if (worker->ifaces[id])
                 worker->ifaces[id]->ops.copier.forget(worker->ifaces[id], &link->peer);
-        worker->connector->link_ended(worker, link->peer.worker, link->connection);
+        if (!link->handed_over)
+            worker->connector->link_ended(link);
+        if (!session_ends) /* closing it in good order would say that we have gone */
+            ucs_socket_reset_on_close(link->lifeline);
         link->iface->ops.lane.disconnect(link);
     }
     return count;
@@ -153,6 +158,8 @@ unsigned uct_worker_attend(uct_worker_t *worker)
     atomic_exchange(&worker->attention, false);
     unsigned events = worker->connector->report(worker);
     events += uct_worker_poll_descriptors(worker);
+    if (atomic_load(&worker->has_due_alarms))
+        uct_alarms_ring(worker);
     return events + uct_worker_bury_links(worker);
 }
 
@@ -258,12 +265,28 @@ ucs_status_t uct_worker_init(uct_worker_t *worker, const uct_context_t *context,
     };
     ucs_list_init(&worker->links);
     ucs_list_init(&worker->broken_links);
+    ucs_list_init(&worker->due_alarms);
     ucs_timer_init(&worker->alarm, alarm_expired);
 
     ucs_status_t status = ucs_service_acquire();
     if (status == UCS_OK && (status = open_parts(worker)) != UCS_OK)
         uct_worker_cleanup(worker);
     return status;
+}
+
+uct_nic_t *uct_worker_nic(uct_worker_t *worker, uct_transport_id_t id, const char *device)
+{
+    for (uct_nic_t *nic = worker->nics + 1; nic < worker->nics + UCT_NICS_MAX; nic++) {
+        if (!nic->opened) {
+            nic->transport = id;
+            snprintf(nic->device, sizeof(nic->device), "%s", device);
+        }
+        if (nic->transport == id && !strcmp(nic->device, device))
+            return nic;
+    }
+    worker->nics->transport = id;
+    snprintf(worker->nics->device, sizeof(worker->nics->device), "other");
+    return worker->nics;
 }
 
 bool uct_worker_lingering(uct_worker_t *worker)

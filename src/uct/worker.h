@@ -2,15 +2,18 @@
  * something to say. */
 #pragma once
 
+#include "ucs/clock.h"
 #include "ucs/sys/service.h"
+#include "uct/alarm.h"
 #include "uct/context.h"
 #include "uct/link.h"
 #include "uct/pager.h"
 
+struct uct_address;
 struct uct_conn_request;
 
 /* How the protocol layer hears of events. These run inside uct_worker_progress(), except that a
- * worker's link to itself is reported as soon as it is dialled. */
+ * worker's link to itself is reported as soon as it is asked for. */
 typedef struct {
     uct_handler_t handlers[UCT_RECORD_IDS];
 
@@ -19,7 +22,7 @@ typedef struct {
     void (*body_piece)(uct_link_t *link, const void *data, size_t length);
     void (*body_ends)(uct_link_t *link);
 
-    /* A link is up, whichever side dialled. An older link to that peer has been reported broken. */
+    /* A link is up, whichever side connected. One that it replaces has been reported broken. */
     void (*connected)(uct_worker_t *worker, uct_link_t *link);
     void (*unreachable)(uct_worker_t *worker, uint64_t peer, ucs_status_t status);
 
@@ -30,6 +33,13 @@ typedef struct {
     void (*conn_request_changed)(uct_worker_t *worker, struct uct_conn_request *request);
 } uct_upcalls_t;
 
+/* What a transport has found of a link on which the peer's kernel owes it an answer. */
+typedef enum {
+    UCT_DOUBT_NONE,    /* it has come after all */
+    UCT_DOUBT_CUT_OFF, /* nothing at all comes back over that path */
+    UCT_DOUBT_STUCK,   /* the path works, but the connection has long been silent */
+} uct_doubt_t;
+
 /* What makes a worker's links. It builds on the worker, which knows it only by these. */
 typedef struct {
     bool (*create)(uct_worker_t *worker); /* sets worker->wireup, or errno */
@@ -37,12 +47,26 @@ typedef struct {
 
     /* Reports the connections that were made or have failed meanwhile, and returns how many. */
     unsigned (*report)(uct_worker_t *worker);
-    void (*link_ended)(uct_worker_t *worker, uint64_t peer, uint64_t connection);
+    void (*link_ended)(const uct_link_t *link);
 
-    /* For a link that had a token: looks for another to its peer. Either `connected` or
-     * `unreachable` follows, by the deadline. */
-    void (*replace)(uct_worker_t *worker, uint64_t peer, uint64_t deadline);
+    /* The rest are for a link that has a token. This one gives it the way to connect again. */
+    void (*introduce)(const uct_link_t *link, const struct uct_address *peer);
+
+    /* Under the service lock. While a link is in doubt, it is replaced if another can be had. */
+    void (*doubt)(const uct_link_t *link, uct_doubt_t doubt, uint64_t round_trip);
+
+    /* Looks for another in the place of one that was lost, and perhaps had carried nothing. If it
+     * returns true, either `connected` or `unreachable` follows. */
+    bool (*replace)(const uct_link_t *lost, bool fruitless);
+
+    /* Connects the stripe lanes that are missing, up to `most` in all. Each that comes up is
+     * `connected`. */
+    void (*stripe)(const uct_link_t *link, unsigned most);
 } uct_connector_t;
+
+enum {
+    UCT_NICS_MAX = 32
+};
 
 struct uct_worker {
     uct_iface_t *polled[UCT_TRANSPORTS_MAX];
@@ -68,6 +92,9 @@ struct uct_worker {
     ucs_timer_t alarm;
     const uct_connector_t *connector;
     struct uct_wireup *wireup; /* the connector's */
+    ucs_list_t due_alarms;
+    atomic_bool has_due_alarms;
+    uct_nic_t nics[UCT_NICS_MAX]; /* the first stands for any that has no entry */
 };
 
 /* `may_sleep` must be true if the worker will ever be armed. */
@@ -120,6 +147,15 @@ void uct_worker_signal(uct_worker_t *worker);
 
 /* Wakes the worker after a delay, for an event that no descriptor announces. */
 void uct_worker_notify_after(uct_worker_t *worker, uint64_t delay);
+
+/* How long a link may be silent, or a session without one. */
+static inline uint64_t uct_keepalive_time(const uct_worker_t *worker)
+{
+    return 2 * ucs_min(ucs_max(worker->context->settings.keepalive_ns, UCS_SECOND), UINT64_MAX / 4);
+}
+
+/* Finds or makes the entry of a device. Needs the service lock. */
+uct_nic_t *uct_worker_nic(uct_worker_t *worker, uct_transport_id_t id, const char *device);
 
 /* Says that a call left work for progress, which another thread may be sleeping on. */
 UCS_HOT_INLINE void uct_worker_kick(uct_worker_t *worker)

@@ -419,13 +419,12 @@ TEST(endpoint, no_write_lands_in_a_gpu_buffer_after_its_worker_is_destroyed, .on
     }
 }
 
-TEST(endpoint, failover_is_refused_rather_than_pretended, .on = ON_DEFAULTS, .ranks = 1,
-     .given = GIVEN_WORKER, .weft_only = true, .logs = true)
+TEST(endpoint, failover_is_accepted, .on = ON_PEERS, .given = GIVEN_WORKER, .weft_only = true)
 {
-    ucp_ep_params_t params = endpoint_params(stage->ranks[0].address);
+    ucp_ep_params_t params = endpoint_params(stage->ranks[1 - me.rank].address);
     params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
     params.err_mode = UCP_ERR_HANDLING_MODE_FAILOVER;
-    ucp_ep_h ep;
-    CHECK_STATUS(ucp_ep_create(me.worker, &params, &ep), UCS_ERR_UNSUPPORTED);
-    CHECK_LOGGED("UCP_ERR_HANDLING_MODE_FAILOVER");
+    CHECK_OK(ucp_ep_create(me.worker, &params, &me.ep));
+    me.eps[1 - me.rank] = me.ep;
+    ROUND_TRIP(LARGE);
 }

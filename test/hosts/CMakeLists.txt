@@ -11,7 +11,8 @@ add_library(host_tests_base OBJECT ${harness} ledger.c site.c)
 target_link_libraries(host_tests_base PUBLIC PkgConfig::Criterion Threads::Threads
                                                ${CMAKE_DL_LIBS})
 
-add_executable(weft_host_tests commit.c containers.c fallback.c greetings.c impostors.c limits.c links.c networks.c
+add_executable(weft_host_tests cables.c commit.c containers.c fallback.c greetings.c healing.c
+               impostors.c limits.c links.c networks.c
                secrets.c strangers.c ${PROJECT_SOURCE_DIR}/src/ucs/siphash.c
                ${PROJECT_SOURCE_DIR}/src/uct/wireup/proof.c)
 target_include_directories(weft_host_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -27,6 +28,7 @@ function(add_host_test suite program jobs)
 endfunction()
 
 add_host_test(links weft_host_tests 9) # these mostly sleep
+add_host_test(healing weft_host_tests 2 sanitize)
 add_host_test(networks weft_host_tests 2 sanitize)
 add_host_test(strangers weft_host_tests 2 sanitize)
 add_host_test(impostors weft_host_tests 2 sanitize)

@@ -40,6 +40,10 @@ uct_handshake_msg_t hear_reply(int fd)
 {
     uct_handshake_msg_t reply;
     CHECK_EQ(recv(fd, &reply, sizeof(reply), MSG_WAITALL), sizeof(reply));
+    char params[UINT8_MAX];
+    if (reply.params_length) {
+        CHECK_EQ(recv(fd, params, reply.params_length, MSG_WAITALL), reply.params_length);
+    }
     return reply;
 }
 
@@ -54,7 +58,7 @@ dialler_t get_challenged(int fd, const struct sockaddr_storage *door)
     static uint64_t nonces;
     dialler_t dialler = {fd, uct_transcript_begin(address_of(0)->secret, uct_proof_place(door)),
                          .hello = greeting_of_kind(UCT_HANDSHAKE_HELLO)};
-    dialler.hello.hello = (uct_hello_t){address_of(0)->identity.worker, ++nonces};
+    dialler.hello.hello = (uct_hello_t){address_of(0)->identity.worker, ++nonces, 0};
     dialler.hello.proof = uct_transcript_add(&dialler.transcript, &dialler.hello, NULL);
     say(fd, dialler.hello);
     dialler.challenge = hear_reply(fd);

@@ -20,7 +20,7 @@ static void talk_nonsense(uint16_t port, int times)
         await_hang_up(say_to_port(port, &size, sizeof(size)));
 
         uct_handshake_msg_t hello = greeting_of_kind(UCT_HANDSHAKE_HELLO);
-        hello.hello = (uct_hello_t){address_of(0)->identity.worker, (uint64_t)i};
+        hello.hello = (uct_hello_t){address_of(0)->identity.worker, (uint64_t)i, 0};
         uct_transcript_t transcript = uct_transcript_begin(address_of(0)->secret, 0);
         transcript.secret.low ^= (uint64_t)(i % 2) << (i % 64);
         transcript.secret.high ^= (uint64_t) !(i % 2) << (i % 64);

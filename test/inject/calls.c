@@ -76,7 +76,8 @@ static const call_t calls[] = {
 
     /* These fail only on arguments that are wrong, or leave nothing to do about it. */
     {.names = "close shutdown unlink eventfd_read eventfd_write timerfd_settime clock_gettime time "
-              "sched_yield sched_getcpu sysconf sbrk getpid getppid gettid get*uid get*gid "
+              "sched_yield sched_getcpu __sched_cpucount sysconf sbrk getpid getppid gettid "
+              "get*uid get*gid "
               "getauxval getenv secure_getenv getdtablesize dladdr dlerror dl_iterate_phdr "
               "pthread_mutex* pthread_rwlock* pthread_cond* pthread_attr_* pthread_once "
               "pthread_self pthread_equal pthread_join pthread_detach pthread_sigmask sig*set "

@@ -4,7 +4,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(weft_simulation ${sources})
 target_link_libraries(weft_simulation PRIVATE weft_core)
 # What outside.c takes over.
-foreach(symbol ucs_process_id ucs_random uct_connect uct_worker_notify_after)
+foreach(symbol ucs_process_id ucs_random uct_connect ucs_service_schedule ucs_service_cancel)
     target_link_options(weft_simulation PRIVATE LINKER:--wrap=${symbol})
 endforeach()
 

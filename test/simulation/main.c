@@ -1,7 +1,8 @@
 /* weft_simulation SEED [COUNT]
  *
  * In a run, two or three nodes make random calls, and are taken over between them as by their
- * progress threads, while their lanes stall, break and are replaced at any byte. In half of the
+ * progress threads, while their lanes stall, break and are replaced at any byte. Stripe lanes of
+ * unequal speed come and go beside them. In half of the
  * runs a wire is also severed for good, an endpoint closed or a worker destroyed. Then the network
  * heals, all that is waiting is received, and the ledger is audited. A lone seed prints its events.
  */
@@ -38,7 +39,9 @@ static void do_harm(void)
 static void break_a_lane(void)
 {
     node_t *node = any_node(), *peer = any_node();
-    if (node != peer)
+    if (one_in(2))
+        wire_interrupt(&stripes[below(STRIPES_MAX)]);
+    else if (node != peer)
         wire_interrupt(wire_between(node, peer));
 }
 
@@ -51,7 +54,7 @@ static void play(void)
     unsigned break_odds = lanes_heal ? 8 + any_size(10) : 0;
     unsigned background_share = below(4);
     while (steps--) {
-        world.now += below(100) * UCS_MICROSECOND;
+        time_passes(below(one_in(200) ? 1000000 : 100) * UCS_MICROSECOND);
         unsigned choice = below(calls + runs + moves);
         if (harm_odds && one_in(harm_odds))
             do_harm();

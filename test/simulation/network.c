@@ -8,6 +8,7 @@ enum {
 
 size_t pipe_capacity;
 bool lanes_heal;
+wire_t stripes[STRIPES_MAX];
 static wire_t wires[WIRES_MAX];
 static unsigned wire_count;
 
@@ -19,6 +20,7 @@ void network_start(void)
     for (unsigned high = 1; high < world.node_count; high++) {
         for (unsigned low = 0; low < high; low++) {
             wires[wire_count++] = (wire_t){
+                .speed = SIZE_MAX,
                 .pipes = {{.bytes = malloc(pipe_capacity)}, {.bytes = malloc(pipe_capacity)}},
                 .ends = {{.node = &world.nodes[low]}, {.node = &world.nodes[high]}}};
         }
@@ -30,6 +32,10 @@ void network_stop(void)
     for (unsigned i = 0; i < wire_count; i++) {
         free(wires[i].pipes[0].bytes);
         free(wires[i].pipes[1].bytes);
+    }
+    for (wire_t *wire = stripes; wire < stripes + STRIPES_MAX; wire++) {
+        free(wire->pipes[0].bytes);
+        *wire = (wire_t){0};
     }
 }
 
@@ -52,6 +58,24 @@ void wire_dial(wire_t *wire)
     wire->dialled = true;
     wake(wire, 0);
     wake(wire, 1);
+}
+
+static bool is_done_with(const wire_t *wire, unsigned end)
+{
+    return !wire->ends[end].link && (wire->ends[end].connected || !wire->ends[end].node->worker);
+}
+
+void wire_add_stripe(node_t *from, node_t *to)
+{
+    wire_t *wire = &stripes[below(STRIPES_MAX)];
+    if (!to->worker || (wire->dialled && !(is_done_with(wire, 0) && is_done_with(wire, 1))))
+        return;
+    *wire = (wire_t){.is_stripe = true,
+                     .speed = one_in(2) ? SIZE_MAX : 1 + any_size(14),
+                     .pipes[0].bytes = wire->pipes[0].bytes ?: malloc(pipe_capacity),
+                     .ends = {{.node = from}, {.node = to}}};
+    note("a stripe lane leads from %u to %u, at %zu bytes a step", from->id, to->id, wire->speed);
+    wire_dial(wire);
 }
 
 void wire_cut(wire_t *wire)
@@ -94,7 +118,7 @@ static bool deliver(wire_t *wire, unsigned writer, size_t most)
 static bool restore(wire_t *wire)
 {
     for (unsigned end = 0; end < 2; end++)
-        if (wire->severed || !wire->ends[end].seeks_until || !wire->ends[end].node->worker)
+        if (wire->severed || !wire->ends[end].seeks || !wire->ends[end].node->worker)
             return false;
     note("the wire between %u and %u is restored", wire->ends[0].node->id, wire->ends[1].node->id);
     wire->cut = false;
@@ -102,7 +126,7 @@ static bool restore(wire_t *wire)
     for (unsigned end = 0; end < 2; end++) {
         wire->pipes[end] = (pipe_t){.bytes = wire->pipes[end].bytes};
         wire->ends[end].connected = false;
-        wire->ends[end].seeks_until = 0;
+        wire->ends[end].seeks = false;
     }
     wire_dial(wire);
     return true;
@@ -118,14 +142,16 @@ void wire_interrupt(wire_t *wire)
 
 void network_step(void)
 {
-    wire_t *wire = &wires[below(wire_count)];
+    wire_t *wire = &stripes[below(STRIPES_MAX)];
+    if (!wire->dialled || wire->cut || one_in(3))
+        wire = &wires[below(wire_count)];
     if (one_in(4))
         restore(wire);
-    unsigned writer = below(2);
+    unsigned writer = wire->is_stripe ? 0 : below(2);
     pipe_t *pipe = &wire->pipes[writer];
     if (one_in(pipe->stalled ? 8 : 60))
         pipe->stalled = !pipe->stalled;
-    deliver(wire, writer, one_in(2) ? SIZE_MAX : any_size(16));
+    deliver(wire, writer, ucs_min(wire->speed, one_in(2) ? SIZE_MAX : any_size(16)));
 }
 
 void wire_sever(wire_t *wire)
@@ -143,6 +169,11 @@ bool network_deliver_all(void)
         any |= restore(&wires[i / 2]);
         wires[i / 2].pipes[i % 2].stalled = false;
         any |= deliver(&wires[i / 2], i % 2, SIZE_MAX);
+    }
+    for_each_stripe(wire)
+    {
+        wire->pipes[0].stalled = false;
+        any |= deliver(wire, 0, ucs_max(wire->speed, pipe_capacity / 8));
     }
     return any;
 }

@@ -15,16 +15,28 @@ typedef struct wire {
     bool dialled;
     bool cut;       /* what had not arrived is lost, and each end fails once it has read the rest */
     bool severed;   /* for good, by the network and not by an end that hung up */
+    bool is_stripe; /* from its first end to its second */
+    size_t speed;   /* the most that one step delivers */
     unsigned lanes; /* that it has had before this one */
     pipe_t pipes[2]; /* by the end that writes */
     struct {
         node_t *node;
         uct_link_t *link;
-        bool connected;       /* it has had a link for this lane */
-        uint64_t seeks_until; /* it has lost that, and wants another; or zero */
+        bool connected; /* it has had a link for this lane */
+        bool seeks;     /* it has lost that, and wants another */
         _Atomic uint64_t claims[UCT_CLAIM_WORDS];
     } ends[2];
 } wire_t;
+
+enum {
+    STRIPES_MAX = 6
+};
+
+extern wire_t stripes[STRIPES_MAX];
+
+#define for_each_stripe(wire)                                                                      \
+    for (wire_t *wire = stripes; wire < stripes + STRIPES_MAX; wire++)                             \
+        if (wire->dialled)
 
 /* How much a pipe holds. */
 extern size_t pipe_capacity;
@@ -36,6 +48,9 @@ void network_start(void);
 void network_stop(void);
 
 wire_t *wire_between(const node_t *one, const node_t *other);
+
+/* Connects a stripe lane, unless all are in use. */
+void wire_add_stripe(node_t *from, node_t *to);
 void wire_dial(wire_t *wire);
 void wire_cut(wire_t *wire);
 void wire_sever(wire_t *wire);
@@ -59,11 +74,15 @@ void network_step(void);
 /* Ends every stall, and returns whether any bytes then arrived. */
 bool network_deliver_all(void);
 
+/* outside.c: moves the clock on, and runs the timers that are due. */
+void time_passes(uint64_t time);
+
 /* transport.c */
 
 /* Makes the transport like TCP, shared memory or a NIC, as the dice say. */
 void transport_choose(void);
-void transport_replace_link(uct_worker_t *worker, uint64_t peer, uint64_t deadline);
+bool transport_replace_link(const uct_link_t *lost, bool fruitless);
+void transport_add_stripes(const uct_link_t *link, unsigned most);
 
 /* copier.c */
 

@@ -46,6 +46,7 @@ static void start(node_t *node)
     static uct_connector_t connector;
     connector = *node->worker->uct.connector;
     connector.replace = transport_replace_link;
+    connector.stripe = transport_add_stripes;
     node->worker->uct.connector = &connector;
     node->identity = node->worker->uct.identity;
     am_listen(node);
@@ -105,10 +106,6 @@ void nodes_start(void)
 
 static bool is_woken(node_t *node)
 {
-    if (node->alarm && world.now >= node->alarm) {
-        node->alarm = 0;
-        uct_worker_notify(&node->worker->uct);
-    }
     struct pollfd event = {.events = POLLIN};
     MUST(ucp_worker_get_efd(node->worker, &event.fd));
     return poll(&event, 1, 0) > 0;
@@ -140,7 +137,7 @@ unsigned node_run_in_background(node_t *node)
 
 bool nodes_run_freely(void)
 {
-    world.now += 200 * UCS_MICROSECOND;
+    time_passes(200 * UCS_MICROSECOND);
     bool any = network_deliver_all();
     for_each_node (node)
         any |= node_run(node) > 0;
@@ -165,6 +162,8 @@ void node_leave(node_t *node)
     for_each_node (peer)
         if (peer != node)
             wire_cut(wire_between(node, peer));
+    for_each_stripe(wire) if (wire->ends[0].node == node || wire->ends[1].node == node)
+        wire_cut(wire);
 }
 
 void nodes_stop(void)

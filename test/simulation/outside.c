@@ -25,9 +25,25 @@ int usleep(useconds_t duration)
     return 0;
 }
 
-void __wrap_uct_worker_notify_after(uct_worker_t *worker, uint64_t delay)
+static ucs_list_t timers = UCS_LIST_INIT(timers);
+
+void __wrap_ucs_service_schedule(ucs_timer_t *timer, uint64_t deadline)
 {
-    node_with(worker->identity.worker)->alarm = world.now + delay;
+    ucs_timers_add(&timers, timer, deadline);
+}
+
+void __wrap_ucs_service_cancel(ucs_timer_t *timer)
+{
+    ucs_timers_remove(&timers, timer);
+}
+
+void time_passes(uint64_t time)
+{
+    world.now += time;
+    for (ucs_timer_t *due; (due = ucs_timers_soonest(&timers)) && due->deadline <= world.now;) {
+        ucs_timers_remove(&timers, due);
+        due->expired(due);
+    }
 }
 
 bool __wrap_ucs_random(void *bytes, size_t length)

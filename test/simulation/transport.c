@@ -1,6 +1,8 @@
 /* The simulated transport, and its lane: records framed in a pipe of bytes. */
 #include "network.h"
 
+#include "ucp/core/peer.h"
+
 #include <stdlib.h>
 
 typedef struct {
@@ -72,7 +74,7 @@ static unsigned run_lane(sim_link_t *lane)
             return events;
     }
     if (lane->wire->cut)
-        uct_link_break(link, UCS_ERR_CONNECTION_RESET);
+        uct_link_lose(link, UCS_ERR_CONNECTION_RESET, UCT_OUTAGE_CONNECTION, "it was cut");
     return events;
 }
 
@@ -93,7 +95,11 @@ static void connect_end(sim_iface_t *sim, wire_t *wire, unsigned end)
     uct_link_t *link = wire->ends[end].link = &lane->link;
     uct_link_init(link, &sim->iface, &peer, "wire");
     link->write = sim_write;
-    link->token = lanes_heal ? 1 + wire->lanes : 0;
+    link->token = lanes_heal;
+    link->role = wire->is_stripe ? UCT_LANE_STRIPE
+                 : wire->lanes   ? UCT_LANE_REPLACEMENT
+                                 : UCT_LANE_FIRST;
+    link->initiator = !end;
     link->written = &lane->out->written;
     if (uct_transports[sim->iface.id]->reach == UCT_REACH_HOST) {
         link->own_claims = wire->ends[end].claims;
@@ -109,19 +115,47 @@ static bool may_connect(const wire_t *wire, unsigned end)
            (wire->lanes || !wire->ends[end].node->leaving);
 }
 
-void transport_replace_link(uct_worker_t *worker, uint64_t peer, uint64_t deadline)
+bool transport_replace_link(const uct_link_t *lost, bool fruitless)
 {
-    const node_t *node = node_with(worker->identity.worker), *other = node_with(peer);
-    wire_between(node, other)->ends[node->id > other->id].seeks_until = deadline;
-    uct_worker_kick(worker);
+    const sim_link_t *lane = sim_link((uct_link_t *)lost);
+    lane->wire->ends[lane->out - lane->wire->pipes].seeks = true;
+    uct_worker_kick(lost->iface->worker);
+    return true;
+}
+
+void transport_add_stripes(const uct_link_t *link, unsigned most)
+{
+    for (unsigned count = below(4); count--;)
+        wire_add_stripe(node_with(link->iface->worker->identity.worker),
+                        node_with(link->peer.worker));
+}
+
+static unsigned sim_per_rail(const uct_link_t *link, unsigned rails)
+{
+    return 1;
+}
+
+/* Wire-up lets a lane join only a session that stands. */
+static unsigned run_stripe(sim_iface_t *sim, wire_t *wire, unsigned end)
+{
+    if (wire->ends[end].connected)
+        return wire->ends[end].link ? run_lane(sim_link(wire->ends[end].link)) : 0;
+    const ucp_peer_t *peer =
+        ucs_map_get(&sim->node->worker->peers, wire->ends[!end].node->identity.worker);
+    if (peer && peer->session)
+        connect_end(sim, wire, end);
+    else
+        wire_cut(wire);
+    wire->ends[end].connected = true;
+    return 1;
 }
 
 /* The other end has gone, has given up, or never had the lane. */
 static bool seeks_in_vain(const wire_t *wire, unsigned end)
 {
     const node_t *other = wire->ends[!end].node;
-    bool may_ask = wire->ends[!end].link || wire->ends[!end].seeks_until || may_connect(wire, !end);
-    return wire->ends[end].seeks_until && (wire->severed || !other->worker || !may_ask);
+    bool may_ask = wire->ends[!end].link || wire->ends[!end].seeks || may_connect(wire, !end);
+    return wire->ends[end].seeks && (wire->severed || !other->worker || !may_ask);
 }
 
 static unsigned sim_progress(uct_iface_t *iface)
@@ -137,7 +171,7 @@ static unsigned sim_progress(uct_iface_t *iface)
             connect_end(sim, wire, end);
             events++;
         } else if (seeks_in_vain(wire, end)) {
-            wire->ends[end].seeks_until = 0;
+            wire->ends[end].seeks = false;
             iface->worker->upcalls->unreachable(iface->worker, peer->identity.worker,
                                                 UCS_ERR_UNREACHABLE);
             events++;
@@ -145,6 +179,8 @@ static unsigned sim_progress(uct_iface_t *iface)
             events += run_lane(sim_link(wire->ends[end].link));
         }
     }
+    for_each_stripe(wire) for (unsigned end = 0; end < 2; end++) events +=
+        wire->ends[end].node == sim->node ? run_stripe(sim, wire, end) : 0;
     return events;
 }
 
@@ -160,6 +196,14 @@ static bool sim_arm(uct_iface_t *iface)
         uct_link_t *link = wire->ends[end].link;
         idle &= !may_connect(wire, end) && !seeks_in_vain(wire, end) &&
                 !(link && lane_has_work(sim_link(link)));
+    }
+    for_each_stripe(wire)
+    {
+        for (unsigned end = 0; end < 2; end++) {
+            uct_link_t *link = wire->ends[end].link;
+            idle &= wire->ends[end].node != sim->node ||
+                    (wire->ends[end].connected && !(link && lane_has_work(sim_link(link))));
+        }
     }
     return idle;
 }
@@ -248,6 +292,8 @@ void transport_choose(void)
     ops.lane.rivals_copier = kind == COPIER_KERNEL;
     uct_tcp.reach = kind == COPIER_KERNEL ? UCT_REACH_HOST : UCT_REACH_NETWORK;
     uct_tcp.direct_types = kind == COPIER_NONE ? 0 : UCS_BIT(UCS_MEMORY_TYPE_HOST);
+    ops.lane.per_rail = lanes_heal && !one_in(4) ? sim_per_rail : NULL;
+    uct_tcp.striped_from = ops.lane.per_rail ? 2 + any_size(world.size_bits - 6) : 0;
     uct_tcp.eager_max = 64 + any_size(16);
     note("copier %d, eager up to %zu, pipes of %zu", kind, uct_tcp.eager_max, pipe_capacity);
 }

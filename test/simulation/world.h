@@ -27,7 +27,6 @@ typedef struct {
     size_t window_used;
     ucp_mem_h memh;
     bool sleeps, asleep, leaving;
-    uint64_t alarm;
 } node_t;
 
 typedef struct {

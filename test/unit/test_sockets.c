@@ -117,12 +117,12 @@ static ssize_t end_connection(int fd, const void *bytes, size_t length, int flag
     stand_in_for_send = NULL;
     for (struct pollfd input = {fd, POLLIN, 0}; poll(&input, 1, 60000) < 0 && errno == EINTR;)
         continue;
-    shutdown(fd, SHUT_RDWR);
+    shutdown(fd, SHUT_RD);
     errno = failure;
     return -1;
 }
 
-static void check_write_that_ends_in(int error, ucs_status_t status)
+static void check_write_that_ends_in(int error)
 {
     make_workers("tcp");
     connect_workers();
@@ -130,19 +130,20 @@ static void check_write_that_ends_in(int error, ucs_status_t status)
     failure = error;
     stand_in_for_send = end_connection;
     post(0, 2);
-    cr_expect_eq(await_failure(0), status);
-    cr_expect(has_arrived(0, 2));
-    capture_expect(strerror(error));
+    for (int turn = 0; !has_arrived(0, 2) || !has_arrived(1, 2); turn++)
+        progress(turn % 2);
+    cr_expect(sides[0].status == UCS_OK && sides[1].status == UCS_OK);
+    capture_expect("is back");
 }
 
-Test(sockets, a_timeout_that_a_write_meets_comes_after_what_the_peer_had_sent)
+Test(sockets, a_timeout_that_a_write_meets_loses_nothing)
 {
-    check_write_that_ends_in(ETIMEDOUT, UCS_ERR_ENDPOINT_TIMEOUT);
+    check_write_that_ends_in(ETIMEDOUT);
 }
 
-Test(sockets, any_other_cause_that_a_write_meets_is_told_too)
+Test(sockets, nor_does_a_host_that_seems_down)
 {
-    check_write_that_ends_in(EHOSTDOWN, UCS_ERR_UNREACHABLE);
+    check_write_that_ends_in(EHOSTDOWN);
 }
 
 static ssize_t deny_send(int fd, const void *bytes, size_t length, int flags)

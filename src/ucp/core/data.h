@@ -91,6 +91,11 @@ static inline bool ucp_data_is_gathered(const ucp_data_t *data)
     return ucp_data_is_scattered_on_host(data) && data->length >= data->count * 2 * UCS_KIB;
 }
 
+static inline bool ucp_data_takes_any_order(const ucp_data_t *data)
+{
+    return data->layout != UCP_DATATYPE_GENERIC;
+}
+
 static inline const ucp_blocks_t *ucp_data_blocks(const ucp_data_t *data)
 {
     return data->buffer;

@@ -7,7 +7,7 @@
 bool ucp_dormant_allowed(ucp_worker_t *worker, uint64_t id)
 {
     return id != worker->uct.identity.worker && !ucs_map_get(&worker->peers, id) &&
-           !ucs_map_get(&worker->dormant_eps, id);
+           !ucs_map_get(&worker->dormant_eps, id) && !ucs_map_get(&worker->channel_counts, id);
 }
 
 ucs_status_t ucp_dormant_create(ucp_worker_t *worker, const uct_address_t *address, ucp_ep_t **made)

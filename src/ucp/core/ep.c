@@ -212,11 +212,6 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
                                              UCP_ERR_HANDLING_MODE_NONE);
     if ((unsigned)mode > UCP_ERR_HANDLING_MODE_FAILOVER)
         return ucp_invalid("ucp_ep_create: %d is not an error handling mode", mode);
-    if (mode == UCP_ERR_HANDLING_MODE_FAILOVER) {
-        ucs_error("ucp_ep_create: Weft cannot move an endpoint to another link, so it refuses "
-                  "UCP_ERR_HANDLING_MODE_FAILOVER; UCP_ERR_HANDLING_MODE_PEER reports failures");
-        return UCS_ERR_UNSUPPORTED;
-    }
 
     uct_context_prepare_gpu(worker->uct.context, NULL, false);
     ucp_worker_enter(worker);

@@ -10,17 +10,23 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static ucp_peer_t *allocate(const ucp_worker_t *worker)
+/* How many peers with no link and no endpoint are remembered by a number alone. */
+enum {
+    CHANNEL_COUNTS_MAX = 65536
+};
+
+static size_t protocols_size(const ucp_worker_t *worker)
 {
-    size_t size = ucp_state_room(sizeof(ucp_peer_t));
+    size_t size = 0;
     for (const ucp_protocol_ops_t *const *each = worker->protocols; *each; each++)
         size += ucp_state_room((*each)->peer_size);
-    return calloc(1, size);
+    return size;
 }
 
 static void add_to_protocols(ucp_peer_t *peer)
 {
     char *state = (char *)peer + ucp_state_room(sizeof(*peer));
+    memset(state, 0, protocols_size(peer->worker));
     for (const ucp_protocol_ops_t *const *each = peer->worker->protocols; *each; each++) {
         if ((*each)->add_peer)
             (*each)->add_peer(peer, state);
@@ -33,14 +39,17 @@ ucp_peer_t *ucp_peer_get(ucp_worker_t *worker, uint64_t id)
     ucp_peer_t *peer = ucs_map_get(&worker->peers, id);
     if (peer)
         return peer;
-    peer = allocate(worker);
+    peer = malloc(ucp_state_room(sizeof(*peer)) + protocols_size(worker));
     if (!peer || !ucs_map_put(&worker->peers, id, peer)) {
         free(peer);
         return NULL;
     }
     *peer = (ucp_peer_t){
         .worker = worker, .id = id, .references = 1, .next_channel = {0, UCP_CHANNEL_CROSSED}};
+    peer->next_channel[0] = (uintptr_t)ucs_map_get(&worker->channel_counts, id);
+    ucs_map_remove(&worker->channel_counts, id);
     ucs_list_init(&peer->eps);
+    ucp_parting_init(peer);
     add_to_protocols(peer);
     ucp_dormant_adopt(peer);
     return peer;
@@ -49,8 +58,12 @@ ucp_peer_t *ucp_peer_get(ucp_worker_t *worker, uint64_t id)
 void ucp_peer_release(ucp_peer_t *peer)
 {
     ucs_assert(peer->references);
-    if (--peer->references)
+    if (--peer->references) {
+        if (unlikely(peer->parting.state == UCP_PARTING_WISHED) && peer->link)
+            ucp_parting_consider(peer);
         return;
+    }
+    uct_alarm_cancel(&peer->parting.alarm);
     ucs_assert(ucs_list_empty(&peer->eps));
     ucp_protocols_call(peer->worker, free_peer, peer);
     ucs_map_destroy(&peer->channels);
@@ -58,16 +71,25 @@ void ucp_peer_release(ucp_peer_t *peer)
     free(peer);
 }
 
+bool ucp_peer_can_be_forgotten(const ucp_peer_t *peer)
+{
+    return !peer->next_channel[0] || peer->worker->channel_counts.count < CHANNEL_COUNTS_MAX;
+}
+
 void ucp_peer_prune(ucp_peer_t *peer)
 {
     /* A closing worker is walking its table, and frees them all afterwards. */
-    if (peer->status != UCS_OK || peer->link || !ucs_list_empty(&peer->eps) ||
-        peer->worker->closing)
+    if (peer->status != UCS_OK || !ucs_list_empty(&peer->eps) || peer->worker->closing)
         return;
+    if (peer->link) {
+        ucp_parting_consider(peer);
+        return;
+    }
     free(peer->address);
     peer->address = NULL;
-    /* Endpoints pair up by their numbers, so the count must outlast them. */
-    if (peer->next_channel[0])
+    void *count = (void *)(uintptr_t)peer->next_channel[0];
+    if (count && (peer->connect_started || !ucp_peer_can_be_forgotten(peer) ||
+                  !ucs_map_put(&peer->worker->channel_counts, peer->id, count)))
         return;
     peer->status = UCS_ERR_NOT_CONNECTED;
     ucs_map_remove(&peer->worker->peers, peer->id);
@@ -80,10 +102,11 @@ ucs_status_t ucp_peer_at(ucp_worker_t *worker, const uct_address_t *address,
     ucp_peer_t *peer = *found = ucp_peer_get(worker, address->identity.worker);
     if (!peer)
         return UCS_ERR_NO_MEMORY;
-    if (peer->link || peer->connect_started)
+    if (peer->link ? ucp_peer_is_open(peer) : peer->connect_started)
         return UCS_OK;
 
-    ucs_status_t status = uct_reach(&worker->uct, address, shortcut, &peer->transport);
+    uct_transport_id_t transport;
+    ucs_status_t status = uct_reach(&worker->uct, address, shortcut, &transport);
     uct_address_t *copy =
         status == UCS_OK ? realloc(peer->address, address->preamble.length) : NULL;
     if (!copy) {
@@ -91,6 +114,8 @@ ucs_status_t ucp_peer_at(ucp_worker_t *worker, const uct_address_t *address,
         return status ?: UCS_ERR_NO_MEMORY;
     }
     peer->address = memcpy(copy, address, address->preamble.length);
+    if (!peer->link)
+        peer->transport = transport;
     return UCS_OK;
 }
 
@@ -123,6 +148,17 @@ void ucp_peer_prune_departed(ucp_peer_t *peer)
     }
 }
 
+static void lose_link(ucp_peer_t *peer, ucs_status_t status)
+{
+    ucp_protocols_call(peer->worker, lose_peer, peer, status);
+    peer->worker->budget.peers -= peer->link != NULL;
+    if (peer->session)
+        ucp_session_close(peer->session);
+    peer->session = NULL;
+    peer->link = NULL;
+    uct_alarm_cancel(&peer->parting.alarm);
+}
+
 static void fail(ucp_peer_t *peer, ucs_status_t status)
 {
     ucp_worker_t *worker = peer->worker;
@@ -145,13 +181,19 @@ static void fail(ucp_peer_t *peer, ucs_status_t status)
         }
     }
     keep_departed(peer);
-    ucp_protocols_call(worker, lose_peer, peer, status);
-    worker->budget.peers -= peer->link != NULL;
-    if (peer->session)
-        ucp_session_close(peer->session);
-    peer->session = NULL;
-    peer->link = NULL;
+    lose_link(peer, status);
     ucp_peer_release(peer);
+}
+
+/* Nothing was under way, so the protocols can start afresh, and the endpoints wait on. */
+static void part(ucp_peer_t *peer)
+{
+    lose_link(peer, UCS_ERR_NOT_CONNECTED);
+    ucp_protocols_call(peer->worker, free_peer, peer);
+    add_to_protocols(peer);
+    peer->connect_started = false;
+    peer->sent_until = 0;
+    ucp_parting_done(peer);
 }
 
 void ucp_peer_connect(ucp_peer_t *peer, const uct_route_t *shortcut)
@@ -173,6 +215,44 @@ static void use_link(ucp_peer_t *peer, uct_link_t *link)
     }
 }
 
+/* Either side must be able to find a session its next lane. */
+static void exchange_addresses(ucp_peer_t *peer, uct_link_t *link)
+{
+    uct_worker_t *uct = &peer->worker->uct;
+    if (peer->address)
+        uct->connector->introduce(link, peer->address);
+    if (!link->initiator)
+        return;
+    union {
+        uct_address_t address;
+        char room[UCT_ADDRESS_MAX];
+    } own;
+    size_t length = uct_address_pack(uct, true, &own.address);
+    own.address.secret = (ucs_siphash_t){0};
+    uct_address_seal(&own.address, length);
+    uct_link_send(link, UCP_RECORD_ADDRESS, &own, length, NULL, 0);
+}
+
+void ucp_peer_introduced(uct_link_t *link, const uct_arrival_t *record)
+{
+    const uct_address_t *address = record->header;
+    if (!link->token || address->preamble.length != record->header_length ||
+        uct_address_fault(address) || address->identity.worker != link->peer.worker)
+        uct_link_violation(link, "a malformed address");
+    else
+        link->iface->worker->connector->introduce(link, address);
+}
+
+static void begin_with(ucp_peer_t *peer, uct_link_t *link)
+{
+    peer->worker->budget.peers++;
+    ucp_credit_init(&peer->tag_credit, link->peer.first_credit);
+    if (link->token && (peer->session = ucp_session_open(link)))
+        exchange_addresses(peer, link);
+    else if (link->token)
+        uct_link_break(link, UCS_ERR_NO_MEMORY);
+}
+
 void ucp_peer_connected(uct_worker_t *uct, uct_link_t *link)
 {
     ucp_worker_t *worker = ucp_worker_of(uct);
@@ -181,14 +261,14 @@ void ucp_peer_connected(uct_worker_t *uct, uct_link_t *link)
         uct_link_break(link, UCS_ERR_NO_MEMORY);
         return;
     }
-    if (peer->session) {
-        ucp_session_resume(peer->session, link);
-    } else {
-        worker->budget.peers++;
-        ucp_credit_init(&peer->tag_credit, link->peer.first_credit);
-        if (link->token && !(peer->session = ucp_session_open(link)))
-            uct_link_break(link, UCS_ERR_NO_MEMORY);
+    if (link->role == UCT_LANE_STRIPE) {
+        ucp_protocols_call(worker, add_lane, peer, link);
+        return;
     }
+    if (link->role == UCT_LANE_FIRST)
+        begin_with(peer, link);
+    else
+        ucp_session_resume(peer->session, link);
     use_link(peer, link);
     peer->transport = link->iface->id;
     peer->traffic = worker->traffic[peer->transport];
@@ -210,20 +290,36 @@ void ucp_peer_unreachable(uct_worker_t *uct, uint64_t id, ucs_status_t status)
 static bool look_for_another_lane(ucp_peer_t *peer)
 {
     uct_worker_t *uct = &peer->worker->uct;
-    uint64_t deadline, patience = ucp_worker_settings(peer->worker)->keepalive_ns;
-    uct_link_t *stand_in = ucp_session_suspend(peer->session, ucs_now(), patience, &deadline);
-    if (stand_in) {
-        use_link(peer, stand_in);
-        ucp_session_proceed(peer->session);
-        uct->connector->replace(uct, peer->id, deadline);
-    }
-    return stand_in;
+    uct_link_t *lost = peer->link;
+    bool fruitless = ucp_session_is_resuming(peer->session);
+    uct_link_t *stand_in = ucp_session_suspend(peer->session, ucs_now(), uct_keepalive_time(uct));
+    if (!stand_in)
+        return false;
+    use_link(peer, stand_in);
+    ucp_session_proceed(peer->session);
+    if (!uct->connector->replace(lost, fruitless))
+        uct_link_break(stand_in, lost->status);
+    return true;
+}
+
+/* The loss of a stripe lane is no loss to the session, unless a worker was at fault. */
+static void lose_stripe_lane(ucp_peer_t *peer, uct_link_t *link)
+{
+    if (!link->outage && link->status != UCS_ERR_CONNECTION_RESET)
+        uct_link_break(peer->link, link->status);
+    ucp_protocols_call(peer->worker, lose_lane, peer, link);
 }
 
 void ucp_peer_broken(uct_link_t *link)
 {
     ucp_peer_t *peer = link->owner;
-    if (peer && !(peer->session && look_for_another_lane(peer)))
+    if (peer && link->role == UCT_LANE_STRIPE)
+        lose_stripe_lane(peer, link);
+    else if (!peer || (peer->session && look_for_another_lane(peer)))
+        return;
+    else if (!ucp_peer_is_open(peer) && peer->references == 1 && !peer->inbound.finish)
+        part(peer);
+    else
         fail(peer, link->status);
 }
 
@@ -283,6 +379,7 @@ void ucp_peers_destroy(ucp_worker_t *worker)
         ucp_peer_release(peer);
     }
     ucs_map_destroy(&worker->departed);
+    ucs_map_destroy(&worker->channel_counts);
     ucs_map_destroy(&worker->dormant_eps);
     ucp_replies_destroy(worker);
 }

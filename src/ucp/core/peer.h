@@ -1,6 +1,7 @@
 /* Another worker, as this one knows it: the link, and what all endpoints to it share. */
 #pragma once
 
+#include "ucp/core/parting.h"
 #include "ucp/core/paths.h"
 #include "ucp/core/worker.h"
 #include "ucp/session/session.h"
@@ -13,7 +14,8 @@ typedef struct {
     void (*finish)(ucp_peer_t *peer, ucs_status_t status);
     void *target;
     size_t length;
-    /* For a body that has no one place: takes each piece as it comes. */
+    /* For a body that has no one place: takes each piece as it comes. After a lane was lost, the
+     * pieces begin again. */
     void (*take)(ucp_peer_t *peer, size_t offset, const void *piece, size_t length);
     bool outlasts_endpoints; /* it is bound for no buffer that a closing worker gives back */
 } ucp_inbound_t;
@@ -33,6 +35,7 @@ struct ucp_peer {
     uct_address_t *address;       /* kept until the link is up */
 
     ucp_session_t *session; /* if its link can be replaced */
+    ucp_parting_t parting;
 
     ucs_list_t eps;
     ucs_map_t channels;            /* indexes `eps` once there are several */
@@ -63,7 +66,17 @@ static inline bool ucp_peer_is_sibling(const ucp_peer_t *peer)
 ucp_peer_t *ucp_peer_get(ucp_worker_t *worker, uint64_t id);
 void ucp_peer_prune(ucp_peer_t *peer);
 
-/* As above, and makes sure that there is a way to it. */
+/* Endpoints pair up by their numbers, so their count must outlast the peer. This tells whether
+ * there is room for it. */
+bool ucp_peer_can_be_forgotten(const ucp_peer_t *peer);
+
+/* Whether operations may start. */
+static inline bool ucp_peer_is_open(const ucp_peer_t *peer)
+{
+    return peer->link && peer->parting.state != UCP_PARTING_AGREED;
+}
+
+/* As ucp_peer_get(), and makes sure that there is a way to it. */
 ucs_status_t ucp_peer_at(ucp_worker_t *worker, const uct_address_t *address,
                          const uct_route_t *shortcut, ucp_peer_t **peer);
 
@@ -143,18 +156,13 @@ static inline bool ucp_peer_is_filling(const ucp_peer_t *peer, const void *targe
 /* If so, discards the rest of it without a word. */
 void ucp_peer_drop_inbound(ucp_peer_t *peer, const void *target);
 
-/* A session may have a body come twice, so there it needs a place. */
-static inline bool ucp_peer_can_take_pieces(const ucp_peer_t *peer)
-{
-    return !peer->session;
-}
-
 /* Gives up the arriving body for want of memory. Nothing may be lost silently, so the link goes. */
 void *ucp_peer_out_of_memory(ucp_peer_t *peer, size_t length);
 
 void ucp_peer_connected(uct_worker_t *worker, uct_link_t *link);
 void ucp_peer_unreachable(uct_worker_t *worker, uint64_t id, ucs_status_t status);
 void ucp_peer_broken(uct_link_t *link);
+void ucp_peer_introduced(uct_link_t *link, const uct_arrival_t *record);
 
 /* A peer that has failed is kept while it has endpoints that the application has yet to create,
  * with stream data in them. Call this when it has lost one. */

@@ -32,6 +32,10 @@ typedef struct ucp_protocol_ops {
     void (*lose_peer)(ucp_peer_t *peer, ucs_status_t status);
     void (*free_peer)(ucp_peer_t *peer);
 
+    /* A stripe lane is up, or is being reported broken. One protocol has these. */
+    void (*add_lane)(ucp_peer_t *peer, uct_link_t *link);
+    void (*lose_lane)(ucp_peer_t *peer, uct_link_t *link);
+
     /* A connected endpoint was stirred, so what has waited may be able to go. */
     void (*resume_ep)(ucp_ep_t *ep);
     void (*fail_ep)(ucp_ep_t *ep);

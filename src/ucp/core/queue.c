@@ -263,7 +263,8 @@ static void finish_closing(ucp_ep_t *ep)
 
 void ucp_ep_advance(ucp_ep_t *ep)
 {
-    bool connected = ep->status == UCS_OK && ep->peer && ep->peer->link && ucp_sockets_settled(ep);
+    bool connected =
+        ep->status == UCS_OK && ep->peer && ucp_peer_is_open(ep->peer) && ucp_sockets_settled(ep);
     if (connected)
         ucp_protocols_call(ep->worker, resume_ep, ep);
     for (ucp_request_t *request; connected;) {

@@ -74,6 +74,10 @@ static void fetch_asked(uct_link_t *link, const uct_arrival_t *record)
 uct_upcalls_t ucp_upcalls = {
     .handlers =
         {
+            [UCP_RECORD_ADDRESS] = {sizeof(uct_address_t), ucp_peer_introduced},
+            [UCP_RECORD_IDLE] = {0, ucp_parting_asked},
+            [UCP_RECORD_AGREE] = {0, ucp_parting_agreed},
+            [UCP_RECORD_KEEP] = {0, ucp_parting_declined},
             [UCP_RECORD_FETCH] = {sizeof(uint64_t), fetch_asked},
             [UCP_RECORD_OPEN] = {sizeof(ucp_channel_t), ucp_client_opened},
             [UCP_RECORD_CLOSE] = {sizeof(ucp_channel_t), ucp_ep_closed_by_peer},

@@ -61,6 +61,48 @@ void weft_worker_background(ucp_worker_h worker, weft_background_t *report)
     ucp_worker_leave(worker);
 }
 
+static size_t read_lanes(const ucp_worker_t *worker, weft_lane_t *entries, size_t capacity)
+{
+    size_t count = 0;
+    for (const uct_nic_t *nic = worker->uct.nics; nic < worker->uct.nics + UCT_NICS_MAX; nic++) {
+        if (nic->opened && entries && count < capacity) {
+            entries[count] = (weft_lane_t){uct_transports[nic->transport]->name,
+                                           "",
+                                           nic->opened,
+                                           nic->lost,
+                                           nic->bytes,
+                                           nic->resent};
+            memcpy(entries[count].device, nic->device, sizeof(entries->device));
+        }
+        count += nic->opened != 0;
+    }
+    return count;
+}
+
+size_t weft_worker_lanes(ucp_worker_h worker, weft_lane_t *entries, size_t capacity)
+{
+    if (!worker)
+        return 0;
+    ucp_worker_enter(worker);
+    ucs_service_lock();
+    size_t count = read_lanes(worker, entries, capacity);
+    ucs_service_unlock();
+    ucp_worker_leave(worker);
+    return count;
+}
+
+static void log_lanes(const ucp_worker_t *worker)
+{
+    weft_lane_t entries[UCT_NICS_MAX];
+    size_t count = read_lanes(worker, entries, countof(entries));
+    for (const weft_lane_t *lane = entries; lane < entries + count; lane++)
+        ucs_log_line(UCS_LOG_LEVEL_PRINT,
+                     "lanes: worker=%s transport=%s device=%s opened=%" PRIu64 " lost=%" PRIu64
+                     " bytes=%" PRIu64 " resent=%" PRIu64,
+                     worker->name, lane->transport, lane->device, lane->opened, lane->lost,
+                     lane->bytes, lane->resent);
+}
+
 static void log_counters(const ucp_worker_t *worker)
 {
     weft_traffic_t entries[UCT_TRANSPORTS_MAX * UCP_PROTOCOLS];
@@ -70,6 +112,7 @@ static void log_counters(const ucp_worker_t *worker)
             UCS_LOG_LEVEL_PRINT,
             "stats: worker=%s transport=%s protocol=%s messages=%" PRIu64 " bytes=%" PRIu64,
             worker->name, entry->transport, entry->protocol, entry->messages, entry->bytes);
+    log_lanes(worker);
     const ucp_background_t *background = &worker->background;
     if (background->turns)
         ucs_log_line(UCS_LOG_LEVEL_PRINT,

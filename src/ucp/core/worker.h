@@ -74,6 +74,7 @@ struct ucp_worker {
     const ucp_protocol_ops_t *const *protocols;
     ucs_map_t peers, dormant_eps; /* by the other worker's identity */
     ucs_map_t departed;           /* failed peers that left stream data, likewise */
+    ucs_map_t channel_counts;     /* the next channel of each forgotten peer, likewise */
     ucs_list_t loose_eps;         /* with no peer: dormant, not yet answered, or failed */
     ucs_list_t busy_eps;          /* that may have something to flush */
     uint64_t questions;           /* that flushes have asked */

@@ -12,6 +12,7 @@ bool ucp_list_is_due(ucp_peer_t *peer, bool more_follow)
         return true;
     ucp_rma_worker_t *rma = peer->worker->rma;
     ucs_list_append(&rma->active_peers, &peer->rma->node);
+    peer->rma->has_put = false;
     ucp_poller_start(peer->worker, &rma->poller);
     return more_follow;
 }

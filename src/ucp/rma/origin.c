@@ -4,8 +4,8 @@
 #include "ucp/rma/origin.h"
 
 #include "ucp/rma/turns.h"
-#include "ucp/transfer/chunk.h"
 #include "ucp/transfer/rendezvous.h"
+#include "ucp/transfer/stripe.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -69,7 +69,8 @@ static void tell_target(ucp_transfer_t *transfer, ucp_record_id_t id, const void
 
 static void ask_to_get(ucp_transfer_t *transfer, bool by_rendezvous)
 {
-    ucp_get_header_t get = {transfer->request->atomic.access, transfer->length, by_rendezvous};
+    ucp_get_header_t get = {transfer->request->atomic.access, transfer->length, by_rendezvous,
+                            ucp_data_takes_any_order(&transfer->request->data)};
     get.access.reply_to = transfer->id;
     tell_target(transfer, UCP_RECORD_GET, &get, sizeof(get));
 }
@@ -137,11 +138,22 @@ static ucp_facts_t gather_facts(ucp_transfer_t *transfer)
     return facts;
 }
 
+/* Only DATA is striped, and the target must expect that. As that takes a call of progress, the
+ * first list of a burst goes without it. */
+static bool is_put_to_stripe(ucp_transfer_t *transfer)
+{
+    const ucp_data_t *data = &transfer->request->data;
+    return transfer->sending && ucp_data_takes_any_order(data) &&
+           ucp_stripes_expect(transfer->peer, transfer->length) &&
+           (data->layout != UCP_DATA_BLOCKS || transfer->peer->rma->has_put);
+}
+
 static void take_plan(ucp_transfer_t *transfer, ucp_tier_t first, ucp_blocks_t *to_offer)
 {
     ucp_facts_t facts = gather_facts(transfer);
     ucp_plan_t plan = ucp_plan(&facts, first);
-    bool by_rendezvous = plan.tier == UCP_TIER_STAGED;
+    bool by_rendezvous =
+        plan.tier == UCP_TIER_STAGED || (plan.tier == UCP_TIER_LINK && is_put_to_stripe(transfer));
     ucp_transfer_plan(transfer, by_rendezvous ? (ucp_plan_t){0} : plan, 0);
     ucp_blocks_t *blocks = blocks_of(transfer);
     if (blocks) /* so that the side with the device can help the other */
@@ -155,6 +167,7 @@ static void take_plan(ucp_transfer_t *transfer, ucp_tier_t first, ucp_blocks_t *
         announce_put(transfer);
     } else {
         ucp_ep_note_access(transfer->request->ep);
+        transfer->peer->rma->has_put = true;
         ucp_turn_take(transfer);
     }
 }

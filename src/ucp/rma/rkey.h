@@ -38,6 +38,7 @@ typedef struct ucp_rma_peer {
     ucp_peer_t *peer;
     struct ucp_list *list; /* that is open; see origin.h */
     unsigned last_list_length;
+    bool has_put;        /* through the link, since the last progress call */
     uint64_t last_offer; /* a transfer; see offer.c */
 
     /* See turns.h. */

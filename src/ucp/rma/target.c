@@ -5,6 +5,7 @@
 #include "ucp/rma/rkey.h"
 #include "ucp/rma/turns.h"
 #include "ucp/transfer/rendezvous.h"
+#include "ucp/transfer/stripe.h"
 
 #include <stdlib.h>
 
@@ -171,8 +172,7 @@ static void pieces_applied(ucp_peer_t *peer, ucs_status_t status)
 void *ucp_target_place_put(ucp_peer_t *peer, const uct_arrival_t *record)
 {
     ucp_data_t *data = &peer->rma->arriving_put;
-    if (!ucp_peer_can_take_pieces(peer) ||
-        reach(peer->worker, wanted_by_put(record), data) != UCS_OK)
+    if (reach(peer->worker, wanted_by_put(record), data) != UCS_OK)
         return NULL;
     peer->rma->arriving_status = UCS_OK;
     if (data->memory == UCS_MEMORY_TYPE_HOST)
@@ -243,6 +243,8 @@ static ucs_status_t serve_long_get(ucp_peer_t *peer, const ucp_get_header_t *get
     } else {
         transfer->far_id = get->access.reply_to;
         ucp_transfer_plan(transfer, UCP_PLAN_LINK, 0);
+        transfer->plan.unordered = get->unordered;
+        ucp_stripes_expect(peer, transfer->length);
         ucp_turn_take(transfer);
     }
     return UCS_OK;
@@ -288,7 +290,8 @@ static void claim_and_copy(ucp_transfer_t *transfer, const ucp_list_offer_t *off
     uct_link_t *link = transfer->peer->link;
     ucp_transfer_plan(
         transfer,
-        (ucp_plan_t){offer->length, UCP_TIER_DIRECT, UCP_MOVE_COPIER, UCP_MOVE_COPIER, false}, 0);
+        (ucp_plan_t){offer->length, UCP_TIER_DIRECT, UCP_MOVE_COPIER, .receiver = UCP_MOVE_COPIER},
+        0);
     transfer->claim = (ucp_claim_t){&link->peer_claims[offer->claim % UCT_CLAIM_WORDS],
                                     .generation = offer->generation};
     bool claimed = ucp_claim_chunk(transfer) == 0;

@@ -34,9 +34,10 @@ struct ucp_session {
     size_t unacknowledged; /* bytes */
     size_t body_length;    /* of the record that has begun to arrive, or zero */
     char *body;            /* where that goes */
+    bool in_pieces;
 
-    bool awaits_resume; /* from the peer, which until then may be in another session */
-    uint64_t deadline;  /* for a lane, or zero */
+    bool awaits_resume;              /* from the peer, which until then may be in another session */
+    uint64_t outage_began, progress; /* when the last lane broke */
     uct_record_t resume, *cut_off;
     ucp_resume_t resume_header;
 
@@ -118,7 +119,9 @@ static void wrote(uct_tap_t *tap, const uct_record_t *record, uint64_t lane_posi
     ucp_session_t *session = session_of(tap);
     if (record->id == UCP_RECORD_ACK || record->id == UCP_RECORD_RESUME)
         return;
+    session->link->nic->bytes += record->header_length + record->body_length;
     if (unlikely(session->next_resent != &session->kept)) {
+        session->link->nic->resent += record->header_length + record->body_length;
         container_of(session->next_resent, kept_t, node)->lane_position = lane_position;
         session->next_resent = session->next_resent->next;
         return;
@@ -156,7 +159,6 @@ static void take_resume(ucp_session_t *session, const ucp_resume_t *resume)
         end(session, "records that the old one had acknowledged never came");
     } else {
         session->awaits_resume = false;
-        session->deadline = 0;
         session->next_on_lane = resume->next;
         take_ack(session, resume->received);
     }
@@ -212,7 +214,9 @@ static void *body_begins(uct_tap_t *tap, unsigned id, const uct_arrival_t *recor
     if (!session->body_length) {
         session->body_length = record->body_length;
         session->body = upcalls_of(session)->body_begins(session->link, id, record);
+        session->in_pieces = session->link->rx_in_pieces;
     }
+    session->link->rx_in_pieces = session->in_pieces;
     return session->body;
 }
 
@@ -227,9 +231,8 @@ static void deliver(uct_tap_t *tap, unsigned id, const uct_arrival_t *record)
     } else if (!is_new(session, id, record)) {
         session->next_on_lane++;
     } else if (unlikely(session->body_length)) {
-        if (session->body)
-            memcpy(session->body, record->body, record->body_length);
-        body_ends(tap);
+        uct_link_begin(session->link, id, record);
+        uct_link_continue(session->link, record->body, record->body_length);
     } else {
         count(session);
         upcalls_of(session)->handlers[id].receive(session->link, record);
@@ -240,6 +243,7 @@ static void deliver(uct_tap_t *tap, unsigned id, const uct_arrival_t *record)
 void ucp_session_drop_body(ucp_session_t *session)
 {
     session->body = NULL;
+    session->in_pieces = false;
 }
 
 /* Lanes. */
@@ -272,6 +276,8 @@ ucp_session_t *ucp_session_open(uct_link_t *lane)
                          .id = lane->iface->id,
                          .ops.lane = {.disconnect = free_with_session,
                                       .backlog = do_nothing,
+                                      .drain = do_nothing,
+                                      .halt = do_nothing,
                                       .lingering = never}}};
     ucs_list_init(&session->kept);
     ucs_list_init(&session->resume.node);
@@ -324,21 +330,26 @@ static void move_to(ucp_session_t *session, uct_link_t *next)
         uct_link_post(next, container_of(ucs_list_pop(&last->queue), uct_record_t, node));
 }
 
-/* The others are faults of one of the two workers, which no other lane would mend. */
-static bool is_fault_of_lane(ucs_status_t status)
+/* Lanes that come up and break, with nothing to show for it, are one outage. */
+static bool has_time_left(ucp_session_t *session, uint64_t now, uint64_t patience)
 {
-    return status == UCS_ERR_CONNECTION_RESET || status == UCS_ERR_ENDPOINT_TIMEOUT ||
-           status == UCS_ERR_UNREACHABLE;
+    uint64_t progress = session->link->acknowledged + session->received;
+    bool owes_nothing = !session->awaits_resume && session->link->acknowledged == session->sent &&
+                        ucs_list_empty(&session->link->queue);
+    if (progress != session->progress || owes_nothing || !session->outage_began)
+        session->outage_began = now;
+    session->progress = progress;
+    return now - session->outage_began < patience;
 }
 
-uct_link_t *ucp_session_suspend(ucp_session_t *session, uint64_t now, uint64_t patience,
-                                uint64_t *deadline)
+uct_link_t *ucp_session_suspend(ucp_session_t *session, uint64_t now, uint64_t patience)
 {
     uct_link_t *lane = session->link;
-    *deadline = session->deadline = session->deadline ?: now + patience;
-    if (ucp_session_is_suspended(session) || !is_fault_of_lane(lane->status) || now >= *deadline)
+    if (ucp_session_is_suspended(session) || lane->outage == UCT_OUTAGE_NONE)
         return NULL;
     uct_link_has_delivered(lane, session->sent); /* for flushes, should no lane be found */
+    if (!has_time_left(session, now, patience))
+        return NULL;
 
     /* The peer may have the start of this record, so it can no longer be withdrawn. */
     uct_record_t *first = ucs_list_first(&lane->queue, uct_record_t, node);
@@ -355,6 +366,9 @@ uct_link_t *ucp_session_suspend(ucp_session_t *session, uint64_t now, uint64_t p
     }
     session->awaits_resume = true;
     uct_link_init(&session->stand_in, &session->no_transport, &lane->peer, lane->device);
+    session->stand_in.role = UCT_LANE_STAND_IN;
+    session->stand_in.connection = lane->connection;
+    lane->handed_over = true;
     move_to(session, &session->stand_in);
     return session->link;
 }
@@ -370,6 +384,11 @@ void ucp_session_proceed(ucp_session_t *session)
 bool ucp_session_is_suspended(const ucp_session_t *session)
 {
     return session->link == &session->stand_in;
+}
+
+bool ucp_session_is_resuming(const ucp_session_t *session)
+{
+    return session->awaits_resume;
 }
 
 void ucp_session_resume(ucp_session_t *session, uct_link_t *lane)

@@ -24,16 +24,18 @@ ucp_session_t *ucp_session_open(uct_link_t *lane);
 /* For a session whose link is being reported broken. */
 void ucp_session_close(ucp_session_t *session);
 
-/* The session's lane is being reported broken. Returns null if the session cannot go on. Otherwise
- * returns a link that only queues, which stands in for a lane until `*deadline`. The first call of
- * an outage sets that to `patience` from `now`. Follow it with ucp_session_proceed(). */
-uct_link_t *ucp_session_suspend(ucp_session_t *session, uint64_t now, uint64_t patience,
-                                uint64_t *deadline);
+/* The session's lane is being reported broken. Returns null if the session cannot go on, as when
+ * its lanes have carried nothing for as long as `patience`. Otherwise returns a link that only
+ * queues, which stands in for a lane. Follow it with ucp_session_proceed(). */
+uct_link_t *ucp_session_suspend(ucp_session_t *session, uint64_t now, uint64_t patience);
 
 /* Completes the record that the lane broke off in, now that its owner knows of the stand-in. */
 void ucp_session_proceed(ucp_session_t *session);
 
 bool ucp_session_is_suspended(const ucp_session_t *session);
+
+/* Whether it has yet to hear from the peer since it was suspended. */
+bool ucp_session_is_resuming(const ucp_session_t *session);
 
 /* Moves a suspended session to a new lane. */
 void ucp_session_resume(ucp_session_t *session, uct_link_t *lane);

@@ -18,8 +18,7 @@ static bool holds(const ucp_transfer_t *transfer, size_t offset, size_t length)
 
 /* DATA. */
 
-/* The transfer that some data is for, or null if it has ended or the data does not fit it. */
-static ucp_transfer_t *destination(ucp_peer_t *peer, ucp_data_header_t header, size_t length)
+ucp_transfer_t *ucp_data_destination(ucp_peer_t *peer, ucp_data_header_t header, size_t length)
 {
     ucp_transfer_t *transfer = ucp_transfer_find(peer, header.transfer);
     peer->bulk->ring_copy.arrivals++;
@@ -54,7 +53,7 @@ void ucp_data_arrived(uct_link_t *link, const uct_arrival_t *record)
 {
     const ucp_data_header_t header = *(const ucp_data_header_t *)record->header;
     size_t length = record->body_length;
-    ucp_transfer_t *transfer = destination(ucp_peer_of(link), header, length);
+    ucp_transfer_t *transfer = ucp_data_destination(ucp_peer_of(link), header, length);
     if (transfer)
         received(transfer, length, unpack(transfer, header.offset, record->body, length));
 }
@@ -81,16 +80,10 @@ static void received_in_staging(ucp_peer_t *peer, ucs_status_t status)
 static void *place_in_staging(ucp_transfer_t *transfer, size_t offset, size_t length)
 {
     ucp_chunk_t *chunk = transfer->chunk_count < STAGED_ARRIVALS_MAX && length <= UCT_STAGE_SIZE
-                             ? ucp_chunk_new(transfer, offset, length, UCP_MOVE_LINK)
+                             ? ucp_chunk_to_fill(transfer, offset, length)
                              : NULL;
     if (!chunk)
         return NULL;
-    if (ucp_staging_get(chunk) != UCS_OK || chunk->length < length) {
-        ucp_chunk_free(chunk);
-        return NULL;
-    }
-    chunk->stage = UCP_CHUNK_STAGE_OUT;
-    chunk->holder = UCP_HOLDER_LINK;
     transfer->peer->inbound = (ucp_inbound_t){received_in_staging, chunk, .length = length};
     return chunk->staging;
 }
@@ -98,11 +91,11 @@ static void *place_in_staging(ucp_transfer_t *transfer, size_t offset, size_t le
 void *ucp_data_place(ucp_peer_t *peer, const uct_arrival_t *record)
 {
     const ucp_data_header_t header = *(const ucp_data_header_t *)record->header;
-    ucp_transfer_t *transfer = destination(peer, header, record->body_length);
+    ucp_transfer_t *transfer = ucp_data_destination(peer, header, record->body_length);
     if (!transfer || transfer->state == UCP_TRANSFER_FAILED)
         return NULL;
     const ucp_data_t *data = &transfer->request->data;
-    if (ucp_data_is_scattered_on_host(data) && ucp_peer_can_take_pieces(peer)) {
+    if (ucp_data_is_scattered_on_host(data)) {
         peer->bulk->arriving_at = header.offset;
         peer->inbound =
             (ucp_inbound_t){received_in_place, transfer, record->body_length, .take = scatter};
@@ -190,6 +183,8 @@ void ucp_fin_arrived(uct_link_t *link, const uct_arrival_t *record)
 
     if (transfer->sending && !transfer->far_id) /* no CTS has said how much is wanted */
         transfer->length = ucs_min(transfer->length, fin.length);
+    if (fin.confirm_to && transfer->sending) /* it must hear if our answer is taken back */
+        transfer->far_id = transfer->state == UCP_TRANSFER_FAILED ? 0 : fin.confirm_to;
     if (transfer->state == UCP_TRANSFER_CONFIRMING)
         transfer->state = UCP_TRANSFER_MOVING;
     received(transfer, fin.bytes, UCS_OK);

@@ -1,5 +1,7 @@
 #include "ucp/transfer/chunk.h"
 
+#include "ucp/transfer/stripe.h"
+
 #include <stdlib.h>
 
 /* A device copy this short is over before an asynchronous one would have been set up. */
@@ -45,6 +47,20 @@ void ucp_chunk_free(ucp_chunk_t *chunk)
     ucs_list_unlink(&chunk->node);
     chunk->transfer->chunk_count--;
     ucs_pool_put(&chunk->transfer->peer->worker->bulk->chunks, chunk);
+}
+
+ucp_chunk_t *ucp_chunk_to_fill(ucp_transfer_t *transfer, size_t offset, size_t length)
+{
+    ucp_chunk_t *chunk = ucp_chunk_new(transfer, offset, length, UCP_MOVE_LINK);
+    if (!chunk)
+        return NULL;
+    if (ucp_staging_get(chunk) != UCS_OK || chunk->length < length) {
+        ucp_chunk_free(chunk);
+        return NULL;
+    }
+    chunk->stage = UCP_CHUNK_STAGE_OUT;
+    chunk->holder = UCP_HOLDER_LINK;
+    return chunk;
 }
 
 /* Copying. */
@@ -190,27 +206,32 @@ static bool try_gathered(ucp_chunk_t *chunk, uct_link_t *link)
     return false;
 }
 
-static ucs_status_t write_scattered(ucp_chunk_t *chunk, ucp_data_t *data)
+ucs_status_t ucp_chunk_gather(ucp_chunk_t *chunk, uct_link_t *link, bool *written)
 {
-    ucp_peer_t *peer = chunk->transfer->peer;
-    struct ucp_import *import = NULL;
-    chunk->copy.uct = (uct_copy_t){.length = chunk->length};
-    ucs_status_t status = ucp_data_list(data, chunk->offset, 0, &chunk->copy);
-    if (status != UCS_OK || (status = ucp_data_enter(data, peer->worker, &import)) != UCS_OK)
-        return status;
-    /* The memory of an imported region is not in this process. */
-    bool gathers = !import && uct_link_may_gather(peer->link);
-    bool written = gathers && try_gathered(chunk, peer->link);
-    ucp_data_leave(data, peer->worker);
-    chunk->transfer->wrote |= written;
-    if (!gathers)
-        status = ucp_data_pack(data, peer->worker, chunk->offset, chunk->staging, &chunk->length);
-    return status == UCS_OK && !written ? write_record(chunk, UCT_RECORD_URGENT) : status;
+    ucp_worker_t *worker = chunk->transfer->peer->worker;
+    ucp_data_t *data = &chunk->transfer->request->data;
+    if (ucp_data_is_gathered(data) && uct_link_may_gather(link)) {
+        struct ucp_import *import = NULL;
+        chunk->copy.uct = (uct_copy_t){.length = chunk->length};
+        ucs_status_t status = ucp_data_list(data, chunk->offset, 0, &chunk->copy);
+        if (status != UCS_OK || (status = ucp_data_enter(data, worker, &import)) != UCS_OK)
+            return status;
+        /* The memory of an imported region is not in this process. */
+        *written = !import && try_gathered(chunk, link);
+        ucp_data_leave(data, worker);
+        if (!import)
+            return UCS_OK;
+    }
+    return ucp_data_pack(data, worker, chunk->offset, chunk->staging, &chunk->length);
 }
 
 static ucs_status_t move_by_link(ucp_chunk_t *chunk)
 {
-    const ucp_transfer_t *transfer = chunk->transfer;
+    if (chunk->striped) {
+        ucp_stripes_send(chunk);
+        return hand_to(chunk, UCP_HOLDER_STRIPES);
+    }
+    ucp_transfer_t *transfer = chunk->transfer;
     ucp_data_t *data = &transfer->request->data;
     chunk->record = (uct_record_t){.header = &chunk->header,
                                    .body = chunk->staging ?: (char *)data->buffer + chunk->offset,
@@ -218,8 +239,11 @@ static ucs_status_t move_by_link(ucp_chunk_t *chunk)
     ucs_status_t status = transfer->kind->label(chunk);
     if (status != UCS_OK)
         return status;
-    return ucp_data_is_gathered(data) ? write_scattered(chunk, data)
-                                      : write_record(chunk, UCT_RECORD_URGENT);
+    bool written = false;
+    if (ucp_data_is_gathered(data))
+        status = ucp_chunk_gather(chunk, transfer->peer->link, &written);
+    transfer->wrote |= written;
+    return status == UCS_OK && !written ? write_record(chunk, UCT_RECORD_URGENT) : status;
 }
 
 void ucp_chunk_send_fin(ucp_transfer_t *transfer, const ucp_fin_t *fin, size_t length)
@@ -384,11 +408,14 @@ void ucp_chunks_recall(ucp_transfer_t *transfer)
     bool forfeits = transfer->protocol == UCP_PROTOCOL_PUT && peer->worker->closing &&
                     peer->status == UCS_ERR_CANCELED;
     ucs_list_for_each (ucp_chunk_t, chunk, &transfer->chunks, node) {
+        bool is_on_a_lane = chunk->holder == UCP_HOLDER_LINK || chunk->holder == UCP_HOLDER_STRIPES;
         if (chunk->holder == UCP_HOLDER_COPY ||
             (chunk->holder == UCP_HOLDER_PEER && !may_recall_from_peer(transfer)) ||
-            (chunk->holder == UCP_HOLDER_LINK && transfer->state != UCP_TRANSFER_FAILED))
+            (is_on_a_lane && transfer->state != UCP_TRANSFER_FAILED))
             continue;
-        if (chunk->holder == UCP_HOLDER_LINK && transfer->sending)
+        if (chunk->holder == UCP_HOLDER_STRIPES)
+            transfer->sending ? ucp_stripes_withdraw(chunk) : ucp_stripes_stop_filling(chunk);
+        else if (chunk->holder == UCP_HOLDER_LINK && transfer->sending)
             uct_link_withdraw(peer->link, &chunk->record);
         else if (chunk->holder == UCP_HOLDER_LINK)
             ucp_peer_drop_inbound(peer, chunk);

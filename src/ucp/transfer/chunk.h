@@ -21,6 +21,7 @@ typedef enum {
     UCP_HOLDER_COPY,   /* one that is under way, here or on a device, and cannot be stopped */
     UCP_HOLDER_ENGINE, /* until the transfer next runs */
     UCP_HOLDER_LINK,
+    UCP_HOLDER_STRIPES, /* see stripe.h */
     UCP_HOLDER_PEER,
 } ucp_chunk_holder_t;
 
@@ -30,8 +31,10 @@ struct ucp_chunk {
     size_t offset, length;
     uint8_t stage; /* the next */
     uint8_t holder;
-    uint8_t move;  /* ucp_move_t */
-    bool is_peers; /* the peer began it, and `buffer` is the peer's */
+    uint8_t move;        /* ucp_move_t */
+    bool is_peers;       /* the peer began it, and `buffer` is the peer's */
+    bool striped, waits; /* the second, for a lane */
+    struct ucp_stripe_lane *lane;
 
     char *staging;     /* null if it has no buffer of ours */
     uct_iface_t *pool; /* that the buffer is from, or null for the heap */
@@ -42,6 +45,7 @@ struct ucp_chunk {
     uct_record_t record;
     union {
         ucp_data_header_t data;
+        ucp_stripe_header_t stripe;
         ucp_access_t access;
         ucp_channel_t channel;
         ucp_fin_t fin;
@@ -70,6 +74,14 @@ void ucp_chunks_recall(ucp_transfer_t *transfer);
 
 /* Sends a FIN that the transfer's end waits for, as it does for a chunk. */
 void ucp_chunk_send_fin(ucp_transfer_t *transfer, const ucp_fin_t *fin, size_t length);
+
+/* Writes the record of a chunk of scattered host data straight from its pieces, if the link can.
+ * Unless it is then `*written`, they are packed into its staging buffer. */
+ucs_status_t ucp_chunk_gather(ucp_chunk_t *chunk, uct_link_t *link, bool *written);
+
+/* For bytes that will arrive in pieces: in its staging buffer if it has one, or else in their
+ * place. Null if memory ran out. */
+ucp_chunk_t *ucp_chunk_to_fill(ucp_transfer_t *transfer, size_t offset, size_t length);
 
 /* A `label` for DATA records. */
 ucs_status_t ucp_chunk_label_data(ucp_chunk_t *chunk);

@@ -1,5 +1,5 @@
 /* Which transfer runs, and which chunks it begins. */
-#include "ucp/transfer/chunk.h"
+#include "ucp/transfer/stripe.h"
 
 #include <inttypes.h>
 
@@ -74,6 +74,11 @@ static size_t chunk_size(const ucp_transfer_t *transfer)
     const ucp_data_t *data = &transfer->request->data;
     if (transfer->plan.tier != UCP_TIER_LINK)
         return transfer->plan.tier == UCP_TIER_DIRECT ? transfer->plan.chunk : SIZE_MAX;
+    unsigned lanes = ucp_stripes_for(transfer);
+    if (lanes && data->memory == UCS_MEMORY_TYPE_HOST)
+        return ucs_min(
+            ucs_max((transfer->length - 1) / lanes + 1, ucp_striped_from(transfer->peer) / 2),
+            UCT_STAGE_SIZE);
     if (data->memory == UCS_MEMORY_TYPE_HOST) {
         /* Each chunk of a list is a system call, unless the link is a ring, which must hold it. */
         bool is_ring = transfer->peer->link->iface->ops.lane.rivals_copier;
@@ -95,6 +100,7 @@ static size_t begin_chunk(ucp_transfer_t *transfer)
     if (ucp_transfer_is_shared(transfer))
         chunk->offset = transfer->next = ucp_claim_chunk(transfer);
     chunk->length = ucs_min(chunk_size(transfer), transfer->length - chunk->offset);
+    chunk->striped = ucp_stripes_for(transfer);
     ucs_status_t status = chunk->length ? ucp_staging_get(chunk) : UCS_OK;
     size_t length = chunk->length;
     if (unlikely(status != UCS_OK || !length)) {
@@ -113,9 +119,13 @@ static size_t begin_chunk(ucp_transfer_t *transfer)
     return length;
 }
 
-/* Behind a queued chunk, the next could not be gathered. */
 static unsigned window_of(const ucp_transfer_t *transfer)
 {
+    unsigned lanes = ucp_stripes_for(transfer);
+    if (lanes) /* only a device's chunks hold memory while they are on their way */
+        return transfer->request->data.memory == UCS_MEMORY_TYPE_HOST ? UCP_STRIPE_SLOTS
+                                                                      : 4 + 2 * lanes;
+    /* Behind a queued chunk, the next could not be gathered. */
     return ucp_transfer_move(transfer) && ucp_data_is_gathered(&transfer->request->data)
                ? 1
                : windows[ucp_transfer_move(transfer)];
@@ -144,7 +154,7 @@ static size_t begin_chunks(ucp_transfer_t *transfer)
         size_t length = begin_chunk(transfer);
         if (!length)
             break;
-        work += on_host ? length : UCS_KIB;
+        work += on_host && !ucp_stripes_for(transfer) ? length : UCS_KIB;
     }
     return work;
 }
@@ -211,6 +221,8 @@ unsigned ucp_transfers_progress(ucp_worker_t *worker)
     for (size_t work = 0; work < UCP_BYTES_PER_STEP && bulk->runnable.next != &mark; count++)
         work += ucp_transfer_run(ucs_list_first(&bulk->runnable, ucp_transfer_t, node));
     ucs_list_unlink(&mark);
+    if (!ucs_list_empty(&bulk->striping))
+        count += ucp_stripes_progress(worker);
 
     if (!bulk->poller.is_busy(worker) && ucs_list_empty(&bulk->packing))
         ucs_list_remove(&bulk->poller.node);

@@ -1,6 +1,6 @@
 #include "ucp/transfer/rendezvous.h"
 
-#include "ucp/transfer/chunk.h"
+#include "ucp/transfer/stripe.h"
 
 #include <inttypes.h>
 
@@ -221,6 +221,7 @@ void ucp_rndv_cts_arrived(uct_link_t *link, const uct_arrival_t *record)
     if (cts.plan.tier == UCP_TIER_LINK) {
         if (ucp_data_is_plain(&transfer->request->data))
             ucp_paths_doubt_direct(&peer->paths);
+        ucp_stripes_expect(peer, transfer->length);
         ucp_transfer_run(transfer);
     } else if (cts.plan.tier == UCP_TIER_STAGED) {
         if (cts.address && cts.plan.sender == UCP_MOVE_HOST_BUFFER)
@@ -257,6 +258,7 @@ static bool send_cts(ucp_transfer_t *transfer)
     cts.offset = transfer->next;
     cts.length = transfer->length;
     cts.plan = *plan;
+    cts.plan.unordered = ucp_data_takes_any_order(&transfer->request->data);
     bool may_help = plan->sender == UCP_MOVE_HOST_BUFFER && scheme_of(transfer) != UCS_RNDV_GET &&
                     !ucp_peer_is_sibling(transfer->peer);
     if ((plan->tier == UCP_TIER_DIRECT || may_help) && transfer->copier &&

@@ -43,6 +43,8 @@ ucs_status_t ucp_staging_get(ucp_chunk_t *chunk)
         return take_from(chunk, transfer->copier);
     if (chunk->move == UCP_MOVE_HOST_BUFFER)
         return take_from(chunk, ucp_staging_host_pool(transfer));
+    if (chunk->striped && transfer->request->data.memory == UCS_MEMORY_TYPE_HOST)
+        return UCS_OK; /* if it needs one, then only once a lane takes it */
     if (chunk->move == UCP_MOVE_COPIER || ucp_data_is_plain(&transfer->request->data) ||
         take_from(chunk, ucp_staging_host_pool(transfer)) == UCS_OK)
         return UCS_OK;

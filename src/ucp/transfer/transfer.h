@@ -110,6 +110,8 @@ typedef struct ucp_transfer_worker {
     ucs_list_t runnable;    /* transfers with chunks to begin */
     ucs_list_t standing_by; /* those that will have some later, by deadline */
     ucs_list_t packing;     /* those whose next chunk only the application can pack */
+    ucs_list_t striping;    /* peers' stripe lanes that may have something to send */
+    unsigned stripe_lanes;  /* that we have opened */
     ucs_ids_t ids;
     ucs_pool_t transfers, chunks;
     unsigned count;
@@ -122,6 +124,14 @@ typedef struct ucp_transfer_peer {
     size_t arriving_at; /* the offset of the DATA that is being scattered */
     struct ucp_claims *claims;
     ucp_ring_copy_t ring_copy;
+    struct ucp_outbound_stripes *outbound;
+    struct ucp_inbound_stripes *inbound;
+    struct {
+        uint64_t since;
+        size_t bytes;         /* that could have been */
+        uint64_t last_number; /* these two outlast `outbound` */
+        uint32_t last_serial;
+    } striped;
     uint64_t one_way_run; /* how long it has streamed device messages, with none back */
     struct {
         char *segment;    /* the peer's buffers, once it has offered one */
@@ -200,11 +210,15 @@ size_t ucp_transfer_run(ucp_transfer_t *transfer);
 void ucp_transfer_schedule(ucp_transfer_t *transfer);
 void ucp_transfer_stand_by(ucp_transfer_t *transfer, uint64_t delay);
 unsigned ucp_transfers_progress(ucp_worker_t *worker);
+unsigned ucp_stripes_progress(ucp_worker_t *worker);
 
 /* Schedules one transfer that stands by for a staging buffer. */
 void ucp_transfers_wake_for_buffer(ucp_worker_t *worker);
 
 /* arrivals.c: what the other side of a transfer says. */
+
+/* The transfer that some data is for, or null if it has ended or the data does not fit it. */
+ucp_transfer_t *ucp_data_destination(ucp_peer_t *peer, ucp_data_header_t header, size_t length);
 void ucp_data_arrived(uct_link_t *link, const uct_arrival_t *record);
 void *ucp_data_place(ucp_peer_t *peer, const uct_arrival_t *record);
 void ucp_buffer_offered(uct_link_t *link, const uct_arrival_t *record);

@@ -57,6 +57,7 @@ typedef struct {
     uint64_t connect_timeout_ns;         /* WEFT_CONNECT_TIMEOUT */
     char socket_dir[UCS_SOCKET_DIR_MAX]; /* WEFT_SOCKET_DIR; empty for none */
     bool sm_allow_ptrace;                /* WEFT_SM_ALLOW_PTRACE */
+    int tcp_threads;                     /* WEFT_TCP_THREADS, or UCS_NUMBER_AUTO */
     bool background;                     /* WEFT_BACKGROUND */
     bool idle_yield;                     /* WEFT_IDLE_YIELD */
     bool stats;                          /* WEFT_STATS */

@@ -47,8 +47,8 @@ const ucs_setting_t ucs_settings_table[] = {
      .help = "The ports on which workers accept TCP connections. With 0 the kernel picks one. A "
              "range from 0 starts above the privileged ports, if it reaches so far."},
     {"UCX_KEEPALIVE_INTERVAL", "20s", &ucs_setting_duration, FIELD(keepalive_ns),
-     .help = "How often a quiet network link is probed. One that has gone silent is reported as "
-             "failed after about two intervals."},
+     .help = "How often a quiet network link is probed. A peer that no link has reached for two "
+             "intervals is reported as failed."},
     {"WEFT_CONNECT_TIMEOUT", "20s", &ucs_setting_duration, FIELD(connect_timeout_ns),
      .help = "How long a new connection may take to be greeted. A worker whose host has taken the "
              "greeting may only be stopped, and gets 15 times as long."},
@@ -64,6 +64,9 @@ const ucs_setting_t ucs_settings_table[] = {
              "trace it."},
     {"WEFT_BACKGROUND", "y", &ucs_setting_bool, FIELD(background),
      .help = "Give each worker a thread that moves its data while the application makes no call."},
+    {"WEFT_TCP_THREADS", "auto", &ucs_setting_octet, FIELD(tcp_threads),
+     .help = "How many threads of this process may carry bulk data, each over a TCP connection of "
+             "its own. auto takes cores that are idle, and none with WEFT_BACKGROUND=n."},
     {"WEFT_IDLE_YIELD", "y", &ucs_setting_bool, FIELD(idle_yield),
      .help = "Yield the CPU when polling has long found nothing, so that a job with more ranks "
              "than cores keeps moving."},

@@ -6,9 +6,11 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <linux/filter.h>
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/un.h>
@@ -98,10 +100,30 @@ void ucs_socket_expect_acks(int fd, uint64_t interval_ns)
         ucs_socket_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)ms);
 }
 
+void ucs_socket_reset_on_close(int fd)
+{
+    if (fd >= 0)
+        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+                   sizeof(struct linger));
+}
+
+void ucs_socket_deafen(int fd)
+{
+    struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+    struct sock_fprog program = {1, &drop};
+    setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
+}
+
 bool ucs_socket_delivered(int fd)
 {
     int unacknowledged;
     return ioctl(fd, SIOCOUTQ, &unacknowledged) == 0 && !unacknowledged;
+}
+
+bool ucs_socket_has_ended(int fd)
+{
+    struct pollfd ended = {.fd = fd};
+    return poll(&ended, 1, 0) > 0 && ended.revents & POLLHUP;
 }
 
 int ucs_socket_error(int fd)
@@ -133,6 +155,21 @@ void ucs_socket_ends(int fd, struct sockaddr_storage *local, struct sockaddr_sto
 uint16_t ucs_socket_port(const struct sockaddr_storage *address)
 {
     return ntohs(((const struct sockaddr_in *)address)->sin_port); /* in the same place for both */
+}
+
+/* An IPv4 address in the form in which an IPv6 socket shows it. */
+static struct in6_addr as_ipv6(const void *address)
+{
+    const struct sockaddr_in *v4 = address;
+    if (v4->sin_family == AF_INET6)
+        return ((const struct sockaddr_in6 *)address)->sin6_addr;
+    return (struct in6_addr){.s6_addr32 = {0, 0, htonl(0xffff), v4->sin_addr.s_addr}};
+}
+
+bool ucs_socket_same_host(const void *one, const void *other)
+{
+    struct in6_addr first = as_ipv6(one), second = as_ipv6(other);
+    return IN6_ARE_ADDR_EQUAL(&first, &second);
 }
 
 socklen_t ucs_socket_ip_length(int family)

@@ -34,8 +34,17 @@ void ucs_socket_keep_alive(int fd, uint64_t interval_ns);
 /* The same for a connection with unacknowledged data, of which the peer must always have room. */
 void ucs_socket_expect_acks(int fd, uint64_t interval_ns);
 
+/* Closing it will drop what is unsent, and reset the connection. It may be -1. */
+void ucs_socket_reset_on_close(int fd);
+
+/* From now on it takes no packet, and so acknowledges none. What has arrived can still be read. */
+void ucs_socket_deafen(int fd);
+
 /* Whether the peer's kernel has all that was written. */
 bool ucs_socket_delivered(int fd);
+
+/* Whether it was reset, or has timed out. The error is left for whoever reads it. */
+bool ucs_socket_has_ended(int fd);
 
 /* Takes the socket's pending errno. */
 int ucs_socket_error(int fd);
@@ -48,6 +57,9 @@ void ucs_socket_ends(int fd, struct sockaddr_storage *local, struct sockaddr_sto
 
 /* The port of an IPv4 or IPv6 address. */
 uint16_t ucs_socket_port(const struct sockaddr_storage *address);
+
+/* Whether two IP addresses are the same but for their ports. */
+bool ucs_socket_same_host(const void *one, const void *other);
 
 /* The length of an IPv4 or IPv6 address, or zero for any other family. */
 socklen_t ucs_socket_ip_length(int family);

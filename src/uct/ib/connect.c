@@ -66,6 +66,7 @@ static void write_params(const ib_link_t *link, uct_handshake_t *handshake)
         params.rails[i].rdma_qp = rdma->qp ? rdma->qp->qp_num : 0;
         params.rails[i].peer_rail = rdma->peer_rail;
     }
+    snprintf(handshake->device, sizeof(handshake->device), "%s", link->rail->port->device.name);
     handshake->own_params.length = sizeof(params);
     memcpy(handshake->own_params.bytes, &params, sizeof(params));
 }

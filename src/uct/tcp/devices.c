@@ -141,6 +141,13 @@ static bool listen_on(uct_worker_t *worker, tcp_device_t *device)
     return false;
 }
 
+/* An alias, such as eth0:1, is the interface before its colon. */
+static bool is_same_nic(const tcp_device_t *one, const tcp_device_t *other)
+{
+    size_t length = strcspn(one->name, ":");
+    return length == strcspn(other->name, ":") && !strncmp(one->name, other->name, length);
+}
+
 ucs_status_t tcp_listen(tcp_iface_t *iface, uct_worker_t *worker)
 {
     int found = scan(worker->context, iface->locals, countof(iface->locals));
@@ -162,6 +169,9 @@ ucs_status_t tcp_listen(tcp_iface_t *iface, uct_worker_t *worker)
         tcp_device_t *device = &iface->devices[iface->device_count];
         *device = iface->locals[i];
         if (listen_on(worker, device)) {
+            iface->locals[i].endpoint.port = device->endpoint.port;
+            while (!is_same_nic(&iface->devices[device->endpoint.nic], device))
+                device->endpoint.nic++;
             iface->device_count++;
         } else if (errno != EADDRNOTAVAIL && errno != EAFNOSUPPORT) { /* gone, or not ready yet */
             ucs_error("tcp: cannot listen on %s: %s", device->name,
@@ -198,13 +208,12 @@ static const tcp_device_t *find_local(const tcp_iface_t *iface, const tcp_endpoi
     return NULL;
 }
 
-const char *tcp_device_of(const tcp_iface_t *iface, int socket)
+const tcp_device_t *tcp_device_of(const tcp_iface_t *iface, int socket)
 {
     struct sockaddr_storage address = {0};
     ucs_socket_ends(socket, &address, NULL);
     tcp_endpoint_t endpoint = to_endpoint(&address);
-    const tcp_device_t *device = find_local(iface, &endpoint);
-    return device ? device->name : "any";
+    return find_local(iface, &endpoint);
 }
 
 static bool on_subnet(const tcp_device_t *device, const tcp_endpoint_t *endpoint)
@@ -247,6 +256,17 @@ static nearness_t judge(const tcp_iface_t *iface, const tcp_endpoint_t *endpoint
     return nearness;
 }
 
+/* The kernel would send to it by that interface, whatever address we start from. */
+static bool is_behind_forbidden_nic(const tcp_iface_t *iface, const tcp_endpoint_t *endpoint)
+{
+    for (const tcp_device_t *local = iface->locals; local < iface->locals + iface->local_count;
+         local++)
+        if (!local->allowed && local->endpoint.version == endpoint->version &&
+            on_subnet(local, endpoint))
+            return true;
+    return false;
+}
+
 unsigned tcp_routes(uct_iface_t *base, const uct_identity_t *peer, const void *section,
                     size_t length, uct_route_t *routes, uct_reason_t why)
 {
@@ -257,14 +277,19 @@ unsigned tcp_routes(uct_iface_t *base, const uct_identity_t *peer, const void *s
     const tcp_endpoint_t *endpoints = section;
     size_t offered = ucs_min(length / sizeof(*endpoints), UCT_ROUTES_MAX);
 
-    unsigned count = 0;
+    unsigned count = 0, rails = 0; /* the second has a bit for each of the peer's NICs */
     for (nearness_t wanted = ON_LOOPBACK; wanted < NO_WAY; wanted++) {
+        bool nearest = !count;
         for (size_t i = 0; i < offered; i++) {
             const tcp_device_t *from = NULL;
             if (judge(iface, &endpoints[i], same_network, &from) != wanted || !from)
                 continue;
             uct_route_t *route = &routes[count++];
-            *route = (uct_route_t){0};
+            unsigned rail = same_network ? 1 : 1U << endpoints[i].nic % UCT_DEVICES_MAX;
+            *route = (uct_route_t){.is_rail = nearest && !(rails & rail),
+                                   .is_last_resort = wanted == ROUTED &&
+                                                     is_behind_forbidden_nic(iface, &endpoints[i])};
+            rails |= rail;
             route->length = to_sockaddr(&endpoints[i], endpoints[i].port, &route->remote);
             if (narrowed && !same_network)
                 to_sockaddr(&from->endpoint, 0, &route->source);

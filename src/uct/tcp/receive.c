@@ -2,6 +2,8 @@
  * bodies go from the socket straight to where the protocol wants them. */
 #include "uct/tcp/tcp.h"
 
+#include "ucs/sys/socket.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
@@ -9,6 +11,8 @@
 #define BULKY_BODY      (16 * UCS_KIB)
 #define BULKY_READ_SIZE 256
 
+/* So that other links, and other records of this one, need not wait long. */
+#define BYTES_PER_POLL (256 * UCS_KIB)
 enum {
     READS_PER_POLL = 16
 };
@@ -66,6 +70,14 @@ static void keep_partial(tcp_link_t *link, const char *bytes, size_t length)
     link->partial_length = length;
 }
 
+static ssize_t read_parts(tcp_link_t *link, struct iovec *parts, size_t count)
+{
+    if (likely(link->spill))
+        return tcp_spill_receive(link->spill, parts, count);
+    return recvmsg(link->socket.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count},
+                   MSG_DONTWAIT);
+}
+
 /* Returns the bytes that one system call brought, and whether it filled all that it was given. */
 static size_t read_once(tcp_link_t *link, bool *filled)
 {
@@ -77,11 +89,10 @@ static size_t read_once(tcp_link_t *link, bool *filled)
         link->bulky && direct == base->rx_remaining ? BULKY_READ_SIZE : TCP_SCRATCH_SIZE - kept;
 
     struct iovec parts[] = {{base->rx_cursor, direct}, {scratch + kept, ahead}};
-    ssize_t got = direct ? tcp_spill_receive(link->spill, parts, 2)
-                         : tcp_spill_receive(link->spill, &parts[1], 1);
+    ssize_t got = direct ? read_parts(link, parts, 2) : read_parts(link, &parts[1], 1);
     if (got <= 0) {
         if (got == 0 || (errno != EAGAIN && errno != EINTR))
-            tcp_fail(link, got ? errno : ECONNRESET);
+            tcp_fail(link, got ? errno : EPIPE);
         *filled = false;
         return 0;
     }
@@ -99,10 +110,57 @@ static size_t read_once(tcp_link_t *link, bool *filled)
 unsigned tcp_receive(tcp_link_t *link)
 {
     unsigned reads = 0;
-    bool more = true;
-    while (more && reads < READS_PER_POLL && link->link.status == UCS_OK && read_once(link, &more))
-        reads++;
-    if (reads)
+    size_t bytes = 0;
+    for (bool more = true; more && reads < READS_PER_POLL && bytes < BYTES_PER_POLL; reads++) {
+        size_t got = link->link.status == UCS_OK ? read_once(link, &more) : 0;
+        if (!got)
+            break;
+        bytes += got;
+    }
+    if (reads && link->spill)
         tcp_iface(link->link.iface)->hot = link;
     return reads;
+}
+
+void tcp_drain(uct_link_t *base)
+{
+    tcp_link_t *link = tcp_link(base);
+    ucs_socket_deafen(link->socket.fd);
+    tcp_spill_stop(link->spill);
+    while (tcp_receive(link))
+        continue;
+}
+
+void tcp_unload_input(tcp_link_t *link)
+{
+    int error;
+    link->carried += tcp_porter_unload(link->porter, &error);
+    if (error)
+        tcp_give_up(link, error);
+}
+
+/* Headers are read here, and only bodies that have a place by the porter. */
+unsigned tcp_receive_ported(tcp_link_t *link)
+{
+    uct_link_t *base = &link->link;
+    if (tcp_porter_is_busy(link->porter) || base->status != UCS_OK)
+        return 0;
+    tcp_unload_input(link);
+    size_t carried = link->carried;
+    link->carried = 0;
+    uct_link_continue(base, NULL, carried);
+
+    bool more = true;
+    for (unsigned reads = 0; reads < READS_PER_POLL && more && base->status == UCS_OK; reads++) {
+        if (base->rx_cursor && base->rx_remaining >= BULKY_BODY && !atomic_load(&link->cause)) {
+            tcp_porter_load(link->porter, &(struct iovec){base->rx_cursor, base->rx_remaining}, 1);
+            return 1;
+        }
+        read_once(link, &more);
+    }
+    if (!more && base->status == UCS_OK && !(base->rx_cursor && base->rx_remaining))
+        tcp_porter_load(link->porter, NULL, 0);
+    else if (!more && base->status == UCS_OK)
+        tcp_porter_load(link->porter, &(struct iovec){base->rx_cursor, base->rx_remaining}, 1);
+    return 1;
 }

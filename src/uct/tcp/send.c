@@ -3,6 +3,7 @@
  * written is ever held back. */
 #include "uct/tcp/tcp.h"
 
+#include "ucs/log/assert.h"
 #include "ucs/sys/fd.h"
 
 #include <errno.h>
@@ -85,6 +86,7 @@ static size_t batch_write(batch_t *batch, tcp_link_t *link)
         return 0;
     }
     link->written += sent;
+    tcp_pulse_watch(link);
     return sent;
 }
 
@@ -97,6 +99,8 @@ bool tcp_write(uct_link_t *base, unsigned id, const void *header, size_t header_
                const void *body, size_t body_length)
 {
     tcp_link_t *link = tcp_link(base);
+    if (unlikely(link->porter))
+        return false;
     if (!(id & UCT_RECORD_URGENT) && tcp_iface(base->iface)->burst++ >= BURST_MAX)
         return false;
 
@@ -115,9 +119,9 @@ bool tcp_write(uct_link_t *base, unsigned id, const void *header, size_t header_
 
 bool tcp_write_gathered(uct_link_t *base, const uct_record_t *record, const uct_copy_t *body)
 {
-    if (body->count >= PARTS_MAX)
-        return false;
     tcp_link_t *link = tcp_link(base);
+    if (body->count >= PARTS_MAX || link->porter)
+        return false;
     tcp_frame_t frame = {record->id, record->header_length, body->length};
     batch_t batch;
     batch_begin(&batch, link);
@@ -131,11 +135,53 @@ bool tcp_write_gathered(uct_link_t *base, const uct_record_t *record, const uct_
     return written == batch.length;
 }
 
+void tcp_unload_output(tcp_link_t *link)
+{
+    uct_link_t *base = &link->link;
+    int error;
+    size_t sent = tcp_porter_unload(link->porter, &error);
+    link->written += sent;
+    base->tx_offset += sent;
+    link->blocked = error;
+    if (sent) {
+        tcp_pulse_watch(link);
+        if (base->tx_offset == wire_length(ucs_list_first(&base->queue, uct_record_t, node))) {
+            base->tx_offset = 0;
+            uct_link_retire(base, UCS_OK);
+        }
+    }
+    if (error)
+        write_failed(link, error);
+}
+
+static unsigned flush_by_porter(tcp_link_t *link)
+{
+    uct_link_t *base = &link->link;
+    if (tcp_porter_is_busy(link->porter))
+        return 0;
+    tcp_unload_output(link);
+    if (base->status != UCS_OK || ucs_list_empty(&base->queue) || atomic_load(&link->cause))
+        return 1;
+    const uct_record_t *record = ucs_list_first(&base->queue, uct_record_t, node);
+    ucs_assert(record->header_length <= sizeof(link->head.header));
+    link->head.frame = (tcp_frame_t){record->id, record->header_length, record->body_length};
+    memcpy(link->head.header, record->header, record->header_length);
+    batch_t batch;
+    batch_begin(&batch, link);
+    batch_point_at(&batch, (char *)&link->head, sizeof(tcp_frame_t) + record->header_length);
+    batch_point_at(&batch, record->body, record->body_length);
+    tcp_porter_load(link->porter, batch.parts, batch.part_count);
+    tcp_pulse_watch(link);
+    return 1;
+}
+
 unsigned tcp_flush(tcp_link_t *link)
 {
     uct_link_t *base = &link->link;
     if (base->status != UCS_OK || ucs_list_empty(&base->queue))
         return 0;
+    if (unlikely(link->porter))
+        return flush_by_porter(link);
     batch_t batch;
     batch_begin(&batch, link);
     for (ucs_list_t *node = base->queue.next; node != &base->queue; node = node->next)

@@ -150,12 +150,17 @@ ssize_t tcp_spill_receive(tcp_spill_t *spill, struct iovec *parts, size_t count)
     return got;
 }
 
-void tcp_spill_end(tcp_spill_t *spill)
+void tcp_spill_stop(tcp_spill_t *spill)
 {
     ucs_service_lock();
     ucs_service_cancel(&spill->timer);
     ucs_service_unwatch(&spill->socket);
     ucs_service_unlock();
+}
+
+void tcp_spill_end(tcp_spill_t *spill)
+{
+    tcp_spill_stop(spill);
     ucs_list_for_each (piece_t, piece, &spill->pieces, node)
         free_piece(spill, piece);
     free(spill);
@@ -168,7 +173,7 @@ static void discard(uct_prepared_t *prepared)
 
 void tcp_spill_start(uct_iface_t *iface, uct_handshake_t *handshake)
 {
-    tcp_spill_t *spill = malloc(sizeof(*spill));
+    tcp_spill_t *spill = handshake->role == UCT_LANE_STRIPE ? NULL : malloc(sizeof(*spill));
     if (!spill)
         return;
     *spill = (tcp_spill_t){.reading = ATOMIC_FLAG_INIT,

@@ -22,20 +22,30 @@ enum {
     POLLS_PER_EPOLL = 4
 };
 
+/* A peer closes its socket in good order only when it leaves, which is EPIPE here. */
 void tcp_fail(tcp_link_t *link, int error)
 {
     error = atomic_load(&link->cause) ?: error;
-    if (error != ECONNRESET && error != EPIPE)
+    ucs_status_t status = ucs_errno_status(error);
+    bool was_reset = error == ECONNRESET || error == ECONNABORTED;
+    if (was_reset || status == UCS_ERR_ENDPOINT_TIMEOUT || status == UCS_ERR_UNREACHABLE) {
+        link->link.round_trip = tcp_round_trip(link);
+        uct_link_lose(&link->link, status, UCT_OUTAGE_CONNECTION,
+                      was_reset ? "the connection was reset" : "the connection timed out");
+        return;
+    }
+    if (error != EPIPE)
         ucs_warn("tcp: lost the connection to worker %016" PRIx64 " on %s: %s",
                  link->link.peer.worker, link->link.device, ucs_errno_text(error));
-    uct_link_break(&link->link, ucs_errno_status(error));
+    uct_link_break(&link->link, status);
 }
 
 void tcp_give_up(tcp_link_t *link, int error)
 {
     int none = 0;
     if (atomic_compare_exchange_strong(&link->cause, &none, error))
-        shutdown(link->socket.fd, SHUT_RDWR);
+        shutdown(link->socket.fd, SHUT_RD); /* a FIN would say that we have gone */
+    uct_worker_notify(link->link.iface->worker);
 }
 
 static void socket_ready(ucs_watch_t *watch, uint32_t events)
@@ -82,7 +92,7 @@ static unsigned receive_all(tcp_iface_t *iface)
     }
     if (iface->hot)
         events = tcp_receive(iface->hot);
-    if (!iface->hot || ++iface->polls % POLLS_PER_EPOLL == 0)
+    if (!iface->hot || iface->stripe_count || ++iface->polls % POLLS_PER_EPOLL == 0)
         events += uct_worker_poll_descriptors(iface->iface.worker);
     return events;
 }
@@ -108,6 +118,8 @@ static unsigned tcp_progress(uct_iface_t *base)
     iface->burst = 0;
     unsigned events = flush_all(iface);
     events += receive_all(iface);
+    ucs_list_for_each (tcp_link_t, link, &iface->ported, node)
+        events += tcp_receive_ported(link);
     iface->burst = 0;
     return events;
 }
@@ -115,10 +127,15 @@ static unsigned tcp_progress(uct_iface_t *base)
 static bool tcp_arm(uct_iface_t *base)
 {
     ucs_list_for_each (tcp_link_t, link, &tcp_iface(base)->backlog, backlog_node) {
-        if (!link->blocked)
+        if (link->porter && tcp_porter_is_busy(link->porter))
+            continue;
+        if (link->porter || !link->blocked)
             return false;
         watch_for(link, EPOLLIN | EPOLLOUT);
     }
+    ucs_list_for_each (tcp_link_t, link, &tcp_iface(base)->ported, node)
+        if (!tcp_porter_is_busy(link->porter))
+            return false;
     return !atomic_load(&tcp_iface(base)->has_spilled);
 }
 
@@ -141,67 +158,93 @@ static uint64_t tcp_acknowledged(uct_link_t *base)
 /* If the peer writes to a socket that we have closed, the reset drops what it has not yet had. */
 static bool tcp_lingering(uct_link_t *link)
 {
-    return !uct_link_has_delivered(link, *link->written);
+    return link->role != UCT_LANE_STRIPE && !uct_link_has_delivered(link, *link->written);
 }
 
-static uint64_t pulse_interval(const tcp_link_t *link)
+static unsigned tcp_per_rail(const uct_link_t *link, unsigned rails)
 {
-    return ucs_max(link->link.iface->worker->context->settings.keepalive_ns, UCS_SECOND);
+    return ucs_max(tcp_porters_allowed(link->iface->worker, &link->peer) / rails, 1);
 }
 
-/* The kernel's keep-alive covers only an idle connection, and it retransmits for a quarter of an
- * hour. TCP_USER_TIMEOUT would also drop a peer that is merely not reading. */
-static void take_pulse(ucs_timer_t *timer)
+static void tcp_halt(uct_link_t *base)
 {
-    tcp_link_t *link = container_of(timer, tcp_link_t, pulse);
-    struct tcp_info info = {0};
-    socklen_t length = sizeof(info);
-    getsockopt(link->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &length);
-    bool awaits_ack = info.tcpi_probes ||
-                      (info.tcpi_unacked && info.tcpi_last_data_sent < info.tcpi_last_ack_recv);
-    if (link->awaits_ack && awaits_ack &&
-        info.tcpi_last_ack_recv >= pulse_interval(link) / UCS_MILLISECOND) {
-        tcp_give_up(link, ETIMEDOUT);
-        return;
-    }
-    link->awaits_ack = awaits_ack;
-    ucs_service_schedule(timer, ucs_after(pulse_interval(link)));
+    tcp_link_t *link = tcp_link(base);
+    if (link->porter)
+        base->initiator ? tcp_unload_output(link) : tcp_unload_input(link);
+}
+
+/* The parameter is the port at which we listen on the lane's address, for the peer's probes. */
+static int tcp_offer(uct_iface_t *base, uct_handshake_t *handshake)
+{
+    const tcp_device_t *device = tcp_device_of(tcp_iface(base), handshake->socket);
+    uint16_t port = device ? device->endpoint.port : 0;
+    snprintf(handshake->device, sizeof(handshake->device), "%s", device ? device->name : "any");
+    handshake->own_params.length = sizeof(port);
+    memcpy(handshake->own_params.bytes, &port, sizeof(port));
+    return 0;
+}
+
+/* The port that we connected to is sure to be open. */
+static uint16_t port_to_probe(const uct_handshake_t *handshake)
+{
+    uint16_t port;
+    memcpy(&port, handshake->peer_params.bytes, sizeof(port));
+    if (port && !handshake->initiator)
+        return port;
+    struct sockaddr_storage near, far = {0};
+    ucs_socket_ends(handshake->socket, &near, &far);
+    return ucs_socket_port(&far);
+}
+
+static void start_reading(tcp_iface_t *iface, tcp_link_t *link)
+{
+    ucs_list_append(&iface->links, &link->node);
+    iface->link_count++;
+    iface->stripe_count += !link->spill;
+    if (iface->uses_epoll)
+        watch_for(link, EPOLLIN);
+    else
+        use_epoll(iface, needs_epoll(iface));
 }
 
 static uct_link_t *tcp_connect(uct_iface_t *base, uct_handshake_t *handshake)
 {
     tcp_iface_t *iface = tcp_iface(base);
+    uct_worker_t *worker = base->worker;
+    bool is_stripe = handshake->role == UCT_LANE_STRIPE;
     tcp_link_t *link = calloc(1, sizeof(*link));
-    if (!link || !(link->spill = tcp_spill_adopt(handshake))) {
+    if (!link || (!is_stripe && !(link->spill = tcp_spill_adopt(handshake)))) {
         free(link);
         errno = ENOMEM;
         return NULL;
     }
+    tcp_pulse_init(link, port_to_probe(handshake));
     int socket = handshake->socket;
     handshake->socket = -1;
     ucs_socket_set(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-    ucs_socket_keep_alive(socket, base->worker->context->settings.keepalive_ns);
+    ucs_socket_keep_alive(socket, worker->context->settings.keepalive_ns);
+    /* Nothing between two processes of a host can be congested, and pacing only costs time. */
+    if (handshake->peer.host == worker->identity.host)
+        setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 
-    uct_link_init(&link->link, base, &handshake->peer, tcp_device_of(iface, socket));
+    uct_link_init(&link->link, base, &handshake->peer, handshake->device);
     link->link.write = tcp_write;
     link->link.written = &link->written;
     link->link.lifeline = socket;
-    /* Nothing between two processes of a host can be congested, and pacing only costs time. */
-    if (handshake->peer.host == base->worker->identity.host)
-        setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     link->socket = (ucs_watch_t){socket, socket_ready};
-    ucs_timer_init(&link->pulse, take_pulse);
-    ucs_service_lock();
-    ucs_service_schedule(&link->pulse, ucs_after(pulse_interval(link)));
-    ucs_service_unlock();
     ucs_list_init(&link->backlog_node);
-    ucs_list_append(&iface->links, &link->node);
+    if (is_stripe && tcp_porters_allowed(worker, &handshake->peer))
+        link->porter = tcp_porter_start(worker, socket, handshake->initiator);
 
-    iface->link_count++;
-    if (iface->uses_epoll)
-        watch_for(link, EPOLLIN);
-    else
-        use_epoll(iface, needs_epoll(iface));
+    if (is_stripe && handshake->initiator) {
+        ucs_list_append(&iface->outbound, &link->node);
+        watch_for(link, EPOLLIN); /* for its end */
+    } else if (link->porter) {
+        link->bulky = true;
+        ucs_list_append(&iface->ported, &link->node);
+    } else {
+        start_reading(iface, link);
+    }
     return &link->link;
 }
 
@@ -209,10 +252,14 @@ static void tcp_disconnect(uct_link_t *base)
 {
     tcp_link_t *link = tcp_link(base);
     tcp_iface_t *iface = tcp_iface(base->iface);
-    ucs_service_lock();
-    ucs_service_cancel(&link->pulse);
-    ucs_service_unlock();
-    tcp_spill_end(link->spill);
+    bool was_read = link->spill || !(link->porter || base->initiator);
+    iface->link_count -= was_read;
+    iface->stripe_count -= was_read && !link->spill;
+    tcp_pulse_end(link);
+    if (link->porter)
+        tcp_porter_stop(link->porter);
+    if (link->spill)
+        tcp_spill_end(link->spill);
     watch_for(link, 0);
     /* Closing with unread input would reset the connection rather than end it. */
     recv(link->socket.fd, NULL, INT32_MAX, MSG_DONTWAIT | MSG_TRUNC);
@@ -222,7 +269,7 @@ static void tcp_disconnect(uct_link_t *base)
     ucs_list_remove(&link->backlog_node);
     if (iface->hot == link)
         iface->hot = NULL;
-    if (--iface->link_count == 0)
+    if (!iface->link_count && ucs_list_empty(&iface->ported) && ucs_list_empty(&iface->outbound))
         uct_iface_poll(&iface->iface, false);
     free(link->partial);
     free(link);
@@ -233,6 +280,8 @@ static ucs_status_t tcp_open(uct_iface_t *base)
     tcp_iface_t *iface = tcp_iface(base);
     ucs_list_init(&iface->links);
     ucs_list_init(&iface->backlog);
+    ucs_list_init(&iface->ported);
+    ucs_list_init(&iface->outbound);
     return tcp_listen(iface, base->worker);
 }
 
@@ -245,12 +294,16 @@ static const uct_ops_t ops = {
     .describe.imagine_neighbour = tcp_imagine_neighbour,
     .lane.address = tcp_address,
     .lane.routes = tcp_routes,
+    .lane.offer = tcp_offer,
     .lane.established = tcp_spill_start,
     .lane.connect = tcp_connect,
     .lane.disconnect = tcp_disconnect,
     .lane.backlog = tcp_backlog,
     .lane.acknowledged = tcp_acknowledged,
     .lane.write_gathered = tcp_write_gathered,
+    .lane.drain = tcp_drain,
+    .lane.per_rail = tcp_per_rail,
+    .lane.halt = tcp_halt,
     .lane.lingering = tcp_lingering,
 };
 
@@ -262,5 +315,6 @@ const uct_transport_t uct_tcp = {
     .latency_ns = 5000,
     .bandwidth_mb = 2500,
     .eager_max = 512 * UCS_KIB,
+    .striped_from = 256 * UCS_KIB,
     .ops = &ops,
 };

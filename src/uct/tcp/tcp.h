@@ -1,7 +1,8 @@
-/* TCP over IPv4 and IPv6: one framed connection for each pair of workers, used both ways. */
+/* TCP over IPv4 and IPv6. Two workers share one framed connection for their ordered records. One
+ * that has bulk data to send opens more, its stripe lanes. */
 #pragma once
 
-#include "uct/worker.h"
+#include "uct/tcp/porter.h"
 
 #include <net/if.h>
 
@@ -19,6 +20,7 @@ typedef struct UCS_WIRE {
     uint8_t version; /* 4 or 6 */
     uint16_t port;
     uint8_t ip[16];
+    uint8_t nic; /* the same for all of a worker's addresses on one interface */
 } tcp_endpoint_t;
 
 typedef struct {
@@ -30,18 +32,38 @@ typedef struct {
 
 typedef struct tcp_spill tcp_spill_t;
 
+enum {
+    TCP_PROBES = 5
+};
+
+/* See pulse.c. All but the first is the service thread's. */
+typedef struct {
+    atomic_bool beats;
+    uint16_t port; /* at which the peer listens */
+    ucs_timer_t timer;
+    uint64_t last_beat, interval;
+    uint64_t silence, next_step; /* the second is a length of the first */
+    uct_doubt_t doubt;
+    unsigned probe_count;
+    int probes[TCP_PROBES];
+} tcp_pulse_t;
+
 typedef struct {
     uct_link_t link;
     ucs_watch_t socket;
     uint32_t watched_events;
     ucs_list_t node, backlog_node;
-    bool blocked;     /* the socket took no more at the last write */
-    uint64_t written; /* bytes */
-    tcp_spill_t *spill;
+    bool blocked;       /* the socket took no more at the last write */
+    uint64_t written;   /* bytes */
+    tcp_spill_t *spill; /* null for a stripe lane, whose sender waits for our worker anyway */
+    tcp_pulse_t pulse;
 
-    /* For the service thread, which notices a peer that has stopped acknowledging. */
-    ucs_timer_t pulse;
-    bool awaits_ack; /* it did at the last pulse */
+    tcp_porter_t *porter;
+    size_t carried; /* by it into the arriving body, and not yet counted */
+    struct UCS_WIRE {
+        tcp_frame_t frame;
+        char header[64];
+    } head; /* of the record that it is sending */
 
     atomic_int cause; /* the errno for which the socket was given up, or zero */
 
@@ -53,8 +75,9 @@ typedef struct {
 
 typedef struct {
     uct_iface_t iface;
-    ucs_list_t links, backlog;
-    unsigned link_count;
+    ucs_list_t links, backlog;   /* the first are read by progress */
+    ucs_list_t ported, outbound; /* stripe lanes that porters read, and those that only send */
+    unsigned link_count, stripe_count; /* among `links` */
     bool uses_epoll;
     tcp_link_t *hot; /* the last to bring data */
     unsigned polls;
@@ -94,7 +117,22 @@ size_t tcp_address(uct_iface_t *iface, void *section);
 void tcp_imagine_neighbour(void *section, size_t length);
 unsigned tcp_routes(uct_iface_t *iface, const uct_identity_t *peer, const void *section,
                     size_t length, uct_route_t *routes, uct_reason_t why);
-const char *tcp_device_of(const tcp_iface_t *iface, int socket);
+
+/* The address of ours that a socket uses, or null if it was not there when the worker began. */
+const tcp_device_t *tcp_device_of(const tcp_iface_t *iface, int socket);
+
+/* pulse.c */
+void tcp_pulse_init(tcp_link_t *link, uint16_t port);
+void tcp_pulse_start(tcp_link_t *link);
+void tcp_pulse_end(tcp_link_t *link);
+uint64_t tcp_round_trip(const tcp_link_t *link);
+
+/* After each write. */
+static inline void tcp_pulse_watch(tcp_link_t *link)
+{
+    if (unlikely(!atomic_load_explicit(&link->pulse.beats, memory_order_relaxed)))
+        tcp_pulse_start(link);
+}
 
 /* send.c */
 bool tcp_write(uct_link_t *link, unsigned id, const void *header, size_t header_length,
@@ -102,11 +140,15 @@ bool tcp_write(uct_link_t *link, unsigned id, const void *header, size_t header_
 bool tcp_write_gathered(uct_link_t *link, const uct_record_t *record, const uct_copy_t *body);
 unsigned tcp_flush(tcp_link_t *link);
 
+/* Takes back the porter's load, and completes its record if that has left. */
+void tcp_unload_output(tcp_link_t *link);
+
 /* spill.c */
 
-/* Leaves a tcp_spill_t as the handshake's draft, if there is memory for one. */
+/* Leaves a tcp_spill_t as what the handshake has prepared, if there is memory for one. */
 void tcp_spill_start(uct_iface_t *iface, uct_handshake_t *handshake);
 tcp_spill_t *tcp_spill_adopt(uct_handshake_t *handshake);
+void tcp_spill_stop(tcp_spill_t *spill); /* what it has can still be read */
 void tcp_spill_end(tcp_spill_t *spill);
 
 /* Reads the connection as a recvmsg() that does not wait would, but for what was spilled first. */
@@ -114,3 +156,8 @@ ssize_t tcp_spill_receive(tcp_spill_t *spill, struct iovec *parts, size_t count)
 
 /* receive.c */
 unsigned tcp_receive(tcp_link_t *link);
+void tcp_drain(uct_link_t *link);
+
+/* For a link with a porter: takes back its load, or sees to what it has brought. */
+void tcp_unload_input(tcp_link_t *link);
+unsigned tcp_receive_ported(tcp_link_t *link);

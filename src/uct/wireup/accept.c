@@ -44,6 +44,11 @@ static void refuse(uct_worker_t *worker, int socket, int cause)
     uct_handshake_refuse(socket, cause);
 }
 
+static uct_connection_t *session_named(const uct_worker_t *worker, const uct_exchange_t *exchange)
+{
+    return ucs_map_get(&worker->wireup->sessions, exchange->hello.session);
+}
+
 bool uct_welcome(uct_worker_t *worker, uct_exchange_t *exchange)
 {
     const uct_handshake_msg_t *request = &exchange->received;
@@ -52,30 +57,42 @@ bool uct_welcome(uct_worker_t *worker, uct_exchange_t *exchange)
     uct_handshake_msg_t welcome = {.kind = UCT_HANDSHAKE_WELCOME,
                                    .serial = worker->wireup->last_serial};
 
+    const uct_connection_t *session = session_named(worker, exchange);
+    const char *device = handshake->role == UCT_LANE_RETURN ? session->home.nic->device : NULL;
+
     uct_mail_t *mail = uct_mail_create();
-    int error = mail ? 0 : ENOMEM;
-    if (!error)
-        error = iface->ops.lane.offer(iface, handshake);
+    int error = mail ? uct_offer(iface, handshake, device) : ENOMEM;
     if (!error)
         error = uct_handshake_send(worker, exchange, welcome);
 
     if (error) {
-        refuse(worker, handshake->socket, error);
+        /* A session's lanes are asked for again and again, while a port is down. */
+        if (session)
+            uct_handshake_refuse(handshake->socket, error);
+        else
+            refuse(worker, handshake->socket, error);
         uct_mail_free(mail);
         uct_handshake_close(handshake);
-    } else {
-        uct_connection_open(worker, mail, request->transport, handshake, request->serial);
+        return false;
     }
-    return !error;
+    uct_connection_t *connection = uct_connection_open(worker, mail, request->transport, exchange);
+    if (connection && !session)
+        connection->is_server = exchange->through_listener;
+    return true;
 }
 
 /* A listener may hand its clients to other workers, and its port may be their only way in. */
 static uct_worker_t *addressee(const uct_acceptor_t *acceptor, const uct_exchange_t *exchange)
 {
     uint64_t wanted = exchange->hello.worker;
-    if (wanted == acceptor->worker->identity.worker)
-        return acceptor->worker;
-    return acceptor->listener ? uct_worker_with_identity(wanted) : NULL;
+    uct_worker_t *worker = acceptor->worker;
+    if (wanted != worker->identity.worker)
+        worker = acceptor->listener ? uct_worker_with_identity(wanted) : NULL;
+    if (!worker)
+        return NULL;
+    bool is_open = exchange->hello.session ? session_named(worker, exchange) != NULL
+                                           : !worker->wireup->stopped;
+    return is_open ? worker : NULL;
 }
 
 /* The steps below return zero once the socket is dealt with, EAGAIN while more is to come, and
@@ -98,7 +115,10 @@ static int take_hello(const uct_acceptor_t *acceptor, uct_exchange_t *exchange)
     uct_worker_t *worker = addressee(acceptor, exchange);
     if (!worker)
         return ESTALE;
-    exchange->transcript = uct_transcript_begin(worker->wireup->secret, acceptor->place);
+    const uct_connection_t *session = session_named(worker, exchange);
+    exchange->transcript =
+        uct_transcript_begin(session ? session->key : worker->wireup->secret, acceptor->place);
+    exchange->through_listener = acceptor->listener;
     int error = uct_handshake_verify(exchange, UCT_HANDSHAKE_HELLO);
     if (error)
         return error;
@@ -118,6 +138,22 @@ static bool can_be_served(const uct_worker_t *worker, const uct_handshake_msg_t 
            worker->ifaces[request->transport];
 }
 
+static int take_later_lane(uct_worker_t *worker, uct_exchange_t *exchange)
+{
+    const uct_handshake_msg_t *request = &exchange->received;
+    uct_connection_t *connection = session_named(worker, exchange);
+    uct_lane_role_t role = request->role;
+    if (request->from.worker != connection->peer || role == UCT_LANE_FIRST ||
+        role > UCT_LANE_STRIPE || uct_transports[request->transport]->reach != UCT_REACH_NETWORK ||
+        (role == UCT_LANE_STRIPE && !worker->ifaces[request->transport]->ops.lane.per_rail))
+        return ESTALE;
+    exchange->handshake.role = role;
+    if (role == UCT_LANE_STRIPE ||
+        (request->serial > connection->last_stale_serial && uct_heal_yields_to(connection)))
+        uct_welcome(worker, exchange);
+    return 0;
+}
+
 static int take_request(const uct_acceptor_t *acceptor, uct_exchange_t *exchange)
 {
     const uct_handshake_msg_t *request = &exchange->received;
@@ -127,9 +163,13 @@ static int take_request(const uct_acceptor_t *acceptor, uct_exchange_t *exchange
     uct_worker_t *worker = addressee(acceptor, exchange); /* it may have gone since the hello */
     if (!worker || !can_be_served(worker, request))
         return ESTALE;
+    if (exchange->hello.session)
+        return take_later_lane(worker, exchange);
     const uct_connection_t *connection =
         ucs_map_get(&worker->wireup->connections, request->from.worker);
-    bool stale = connection && request->serial <= connection->last_stale_serial;
+    /* If its lane has broken, the peer may never have had our welcome, and asks again. */
+    bool stale =
+        connection && !connection->search && request->serial <= connection->last_stale_serial;
     if (!stale && !uct_outgoing_crossed(worker, exchange))
         uct_welcome(worker, exchange);
     return 0;

@@ -225,8 +225,9 @@ void uct_acceptor_release(uct_acceptor_t *acceptor)
         close_acceptor(acceptor);
 }
 
-void uct_acceptors_close_all(uct_wireup_t *wireup)
+void uct_acceptors_close_all(uct_wireup_t *wireup, bool only_listeners)
 {
     ucs_list_for_each (uct_acceptor_t, acceptor, &wireup->acceptors, node)
-        close_acceptor(acceptor);
+        if (acceptor->listener || !only_listeners)
+            close_acceptor(acceptor);
 }

@@ -25,8 +25,13 @@ size_t uct_address_pack(uct_worker_t *worker, bool network_only, uct_address_t *
         section->length = iface->ops.lane.address(iface, section->bytes);
         length += sizeof(*section) + section->length;
     }
-    uct_preamble_write(&address->preamble, magic, length);
+    uct_address_seal(address, length);
     return length;
+}
+
+void uct_address_seal(uct_address_t *address, size_t length)
+{
+    uct_preamble_write(&address->preamble, magic, length);
 }
 
 void uct_address_imagine(uct_worker_t *worker, uct_distance_t distance, uct_address_t *address)

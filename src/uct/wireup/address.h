@@ -10,7 +10,7 @@ enum {
 };
 
 /* Each section is a uct_section_t and its bytes. */
-typedef struct UCS_WIRE {
+typedef struct UCS_WIRE uct_address {
     uct_preamble_t preamble;
     uct_identity_t identity;
     ucs_siphash_t secret; /* see proof.h */
@@ -19,6 +19,9 @@ typedef struct UCS_WIRE {
 
 /* Writes at most UCT_ADDRESS_MAX bytes, and returns how many. */
 size_t uct_address_pack(uct_worker_t *worker, bool network_only, uct_address_t *address);
+
+/* For one whose bytes have been changed. */
+void uct_address_seal(uct_address_t *address, size_t length);
 
 typedef enum {
     UCT_DISTANCE_SELF,

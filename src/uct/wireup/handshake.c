@@ -24,11 +24,19 @@ void uct_handshake_close(uct_handshake_t *handshake)
     if (handshake->prepared)
         handshake->prepared->discard(handshake->prepared);
     handshake->prepared = NULL;
+    if (handshake->role != UCT_LANE_FIRST) /* the peer may have taken the lane; see heal.c */
+        ucs_socket_reset_on_close(handshake->socket);
     ucs_fd_close(&handshake->socket);
     for (int i = 0; i < UCT_HANDSHAKE_FDS; i++) {
         ucs_fd_close(&handshake->sent[i]);
         ucs_fd_close(&handshake->received[i]);
     }
+}
+
+int uct_offer(uct_iface_t *iface, uct_handshake_t *handshake, const char *device)
+{
+    int error = iface->ops.lane.offer(iface, handshake);
+    return !error && device && strcmp(handshake->device, device) != 0 ? ENETDOWN : error;
 }
 
 static bool is_between_workers(uct_handshake_kind_t kind)

@@ -18,6 +18,7 @@ typedef enum {
 typedef struct UCS_WIRE {
     uint64_t worker; /* the one that is wanted */
     uint64_t nonce;
+    uint64_t session; /* that the lane is to join, or zero */
 } uct_hello_t;
 
 /* The magic number and the version keep their places in every version. */
@@ -25,7 +26,8 @@ typedef struct UCS_WIRE uct_handshake_msg {
     char magic[8];
     uint8_t version;
     uint8_t kind;
-    uct_transport_id_t transport; /* in a request */
+    uct_transport_id_t transport; /* these two in a request */
+    uint8_t role;                 /* uct_lane_role_t */
     union UCS_WIRE {
         uct_hello_t hello;
         uint64_t nonce;    /* in a challenge */
@@ -47,12 +49,16 @@ typedef struct {
 
     /* On the side that accepts. */
     uct_hello_t hello;
-    bool challenged;
+    bool challenged, through_listener;
     uct_ends_t ends; /* of a socket that a manager brought */
 } uct_exchange_t;
 
 void uct_exchange_init(uct_exchange_t *exchange, int socket);
 void uct_handshake_close(uct_handshake_t *handshake);
+
+/* The transport's offer(), which fails with ENETDOWN if that is not on `device`, if one is given.
+ */
+int uct_offer(uct_iface_t *iface, uct_handshake_t *handshake, const char *device);
 
 /* The errors of wire-up are errnos. This is added to one that the peer met, and refused us for. */
 enum {

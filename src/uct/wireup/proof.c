@@ -30,3 +30,9 @@ ucs_siphash_t uct_transcript_add(uct_transcript_t *transcript, const uct_handsha
     transcript->latest = ucs_siphash(transcript->secret, &said, sizeof(*msg) + msg->params_length);
     return transcript->latest;
 }
+
+void uct_transcript_derive(const uct_transcript_t *transcript, uint64_t *token, ucs_siphash_t *key)
+{
+    *key = ucs_siphash(transcript->secret, &transcript->latest, sizeof(transcript->latest));
+    *token = ucs_siphash(*key, "token", sizeof("token")).low | 1;
+}

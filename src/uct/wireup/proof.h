@@ -11,7 +11,11 @@
  * and is good on no other socket and at no other step. Neither side says who it is, or passes
  * descriptors, until it has had such a hash from the other.
  *
- * A hello can be replayed, but all that it gets is a challenge. */
+ * A hello can be replayed, but all that it gets is a challenge.
+ *
+ * From the last hash of a session's first lane, both ends derive a token and a key. Each later lane
+ * names the token in its hello, and uses the key in the secret's place. So either end can connect,
+ * and a worker that has restarted or given the session up is never taken for the peer. */
 #pragma once
 
 #include "ucs/siphash.h"
@@ -34,3 +38,6 @@ uct_transcript_t uct_transcript_begin(ucs_siphash_t secret, uint64_t place);
 /* Adds a message and its parameters, and returns the proof that it should carry. */
 ucs_siphash_t uct_transcript_add(uct_transcript_t *transcript, const struct uct_handshake_msg *msg,
                                  const void *params);
+
+/* The token is never zero. */
+void uct_transcript_derive(const uct_transcript_t *transcript, uint64_t *token, ucs_siphash_t *key);

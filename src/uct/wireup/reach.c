@@ -81,14 +81,13 @@ static uct_transport_id_t quickest(uct_transport_set_t candidates)
     return best;
 }
 
-unsigned uct_find_ways(uct_worker_t *worker, const uct_address_t *peer, const uct_route_t *shortcut,
-                       uct_way_t ways[static UCT_WAYS_MAX])
+unsigned uct_list_ways(uct_worker_t *worker, const uct_address_t *peer, const uct_route_t *shortcut,
+                       uct_way_t ways[static UCT_WAYS_MAX], char *reasons)
 {
     uct_transport_set_t untried = 0;
     for (unsigned id = 0; id < uct_transport_count; id++)
         untried |= uct_transports[id]->links << id;
 
-    char reasons[UCT_TRANSPORTS_MAX * (UCT_REASON_MAX + 32)] = "";
     unsigned count = 0;
     while (untried) {
         uct_transport_id_t id = quickest(untried);
@@ -101,10 +100,18 @@ unsigned uct_find_ways(uct_worker_t *worker, const uct_address_t *peer, const uc
         bool has_shortcut = shortcut && uct_transports[id]->serves_listeners;
         for (unsigned i = 0; i < found && count < UCT_WAYS_MAX; i++)
             ways[count++] = (uct_way_t){id, routes[i], .through_listener = has_shortcut && !i};
-        if (!count)
-            ucs_append(reasons, sizeof(reasons), "%s%s: %s", *reasons ? "; " : "",
+        if (!count && reasons)
+            ucs_append(reasons, UCT_REASONS_MAX, "%s%s: %s", *reasons ? "; " : "",
                        uct_transports[id]->name, against ?: why);
     }
+    return count;
+}
+
+unsigned uct_find_ways(uct_worker_t *worker, const uct_address_t *peer, const uct_route_t *shortcut,
+                       uct_way_t ways[static UCT_WAYS_MAX])
+{
+    char reasons[UCT_REASONS_MAX] = "";
+    unsigned count = uct_list_ways(worker, peer, shortcut, ways, reasons);
     if (!count)
         ucs_error("no path to worker %016" PRIx64 ": %s", peer->identity.worker, reasons);
     return count;

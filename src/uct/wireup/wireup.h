@@ -1,4 +1,4 @@
-/* Makes the one link between two workers. It never blocks, and the service thread does the
+/* Makes the lanes between two workers. It never blocks, and the service thread does the
  * talking, so it needs no call from the peer's application. Results reach the worker as upcalls.
  *
  * Outgoing connections have serial numbers, so that a request left over from an attempt that lost
@@ -35,5 +35,5 @@ uct_acceptor_t *uct_acceptor_open(uct_worker_t *worker, struct sockaddr_storage 
 /* Clients of other hosts that are still on their way in keep the port open a moment longer. */
 void uct_acceptor_close(uct_acceptor_t *acceptor);
 
-/* Closes every acceptor, and drops every outgoing connection and connection request. */
+/* Makes and takes no more connections. Those that are open can still heal. */
 void uct_wireup_stop(uct_worker_t *worker);

@@ -17,7 +17,7 @@ STATS_LINE = re.compile(
     r"weft\[(?P<process>[^\]]+)\] stats: worker=.* transport=(?P<transport>\S+) "
     r"protocol=(?P<protocol>\S+) messages=\d+ bytes=(?P<bytes>\d+)"
 )
-CACHE_STATS_LINE = re.compile(r"weft\[[^\]]+\] cuda_ipc cache: hits=\d+ opens=\d+ evictions=\d+")
+OTHER_STATS_LINE = re.compile(r"weft\[[^\]]+\] (cuda_ipc cache: hits|(lanes|background): worker)=.*")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def prove(setting: Setting, outcome: Outcome, traffic: Traffic, excused: str | N
             paths[stats["transport"], stats["protocol"]] += int(stats["bytes"])
             if stats["transport"] == traffic.transport:
                 sent[stats["process"]] += int(stats["bytes"])
-        elif not CACHE_STATS_LINE.fullmatch(line) and not (excused and re.search(excused, line)):
+        elif not OTHER_STATS_LINE.fullmatch(line) and not (excused and re.search(excused, line)):
             noise.append(line)
     for (transport, protocol), count in sorted(paths.items()):
         print(f"  {transport} {protocol}: {count:,} bytes")

@@ -1,0 +1,396 @@
+/* Finding a session another lane: when its own has broken or gone silent, and later, to return to
+ * the NIC that it began on.
+ *
+ * A lane that is only silent is kept until another is up, and the search ends if it answers. Both
+ * sides may search at once, and either may drop a new lane at any point: that resets it, so the
+ * other searches again. Only a lane that is closed in good order says that the peer has gone. */
+#include "uct/wireup/state.h"
+
+#include "ucs/clock.h"
+#include "ucs/log/log.h"
+#include "ucs/sys/socket.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define STAGGER (15 * UCS_MILLISECOND)
+
+/* The kernel repeats a SYN after a second and then ever more rarely, so each is sent afresh. */
+#define RETRY_MIN (60 * UCS_MILLISECOND)
+#define RETRY_MAX (480 * UCS_MILLISECOND)
+
+/* A reset came over a path that works, so a peer that lives is soon found. Sooner still, if nothing
+ * listens at the address that it had: then only a firewall could have hidden it. */
+#define PATIENCE_AFTER_RESET   UCS_SECOND
+#define PATIENCE_AFTER_REFUSAL (200 * UCS_MILLISECOND)
+
+/* An outage is worth a line once it has lasted this long, though no other lane has been found. */
+#define NEWS_AFTER UCS_SECOND
+
+/* A NIC that fails twice in this time is not trusted for a while. */
+#define PROBATION (10 * UCS_SECOND)
+
+#define RETURN_DELAY_MIN (500 * UCS_MILLISECOND)
+#define RETURN_DELAY_MAX (4 * UCS_SECOND)
+#define RETURN_IN_VAIN   (300 * UCS_SECOND) /* after lanes that came up, and carried nothing */
+
+typedef struct {
+    const char *cause;
+    ucs_status_t status; /* UCS_OK while the lane stands */
+    bool path_may_work;
+} loss_t;
+
+typedef struct uct_search {
+    uct_goal_t goal;
+    uct_connection_t *connection;
+    uct_mail_t *mail; /* made at the start, so that the result can always be told */
+    ucs_timer_t timer;
+    loss_t loss;
+    uint64_t round_trip;
+
+    /* Time for which this process stood still does not count. */
+    uint64_t age, last_look, patience;
+
+    unsigned count;
+    uct_attempt_t attempts[];
+} search_t;
+
+#define for_each_attempt(attempt, search)                                                          \
+    for (uct_attempt_t *attempt = (search)->attempts;                                              \
+         attempt < (search)->attempts + (search)->count; attempt++)
+
+static bool is_returning(const search_t *search)
+{
+    return search->goal.role == UCT_LANE_RETURN;
+}
+
+void uct_search_end(uct_connection_t *connection)
+{
+    search_t *search = connection->search;
+    if (!search)
+        return;
+    for_each_attempt(attempt, search) uct_attempt_hang_up(attempt);
+    ucs_service_cancel(&search->timer);
+    uct_mail_free(search->mail);
+    free(search);
+    connection->search = NULL;
+}
+
+static bool means_absent(int error)
+{
+    return error == ECONNREFUSED || error == ESTALE || error == EKEYREJECTED || error == EPROTO;
+}
+
+/* A peer that has simply gone is the application's business, and no reason to print. */
+static void give_up(search_t *search)
+{
+    uct_connection_t *connection = search->connection;
+    char reasons[2048] = "";
+    uct_attempts_explain(search->attempts, search->count, reasons, sizeof(reasons));
+    ucs_log_line(
+        search->loss.status == UCS_ERR_CONNECTION_RESET ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
+        "%s: lost the connection to worker %016" PRIx64 " on %s (%s), and found no other%s%s",
+        uct_transports[connection->lane.nic->transport]->name, connection->peer,
+        connection->lane.nic->device, search->loss.cause, *reasons ? ": " : "", reasons);
+    uct_mail_t *mail = search->mail;
+    search->mail = NULL;
+    mail->status = search->loss.status;
+    mail->connection = connection->number;
+    mail->handshake.role = UCT_LANE_REPLACEMENT;
+    mail->handshake.peer.worker = connection->peer;
+    uct_mail_post(connection->worker, mail);
+    uct_connection_seal(connection);
+}
+
+static uint64_t retry_interval(const search_t *search, const uct_attempt_t *attempt)
+{
+    if (is_returning(search))
+        return ucs_min(RETRY_MAX << attempt->retries / 32, 32 * RETRY_MAX);
+    return ucs_min(RETRY_MIN << ucs_min(attempt->retries, 8), RETRY_MAX);
+}
+
+static uint64_t step_deadline(const search_t *search, const uct_attempt_t *attempt)
+{
+    uint64_t wait =
+        attempt->state == UCT_ATTEMPT_CONNECTING ? retry_interval(search, attempt) : RETRY_MAX;
+    return ucs_after(wait + 2 * search->round_trip);
+}
+
+static void shorten_patience(search_t *search, uint64_t patience)
+{
+    if (search->loss.status != UCS_OK)
+        search->patience =
+            ucs_min(search->patience, search->age + patience + 8 * search->round_trip);
+}
+
+static bool leads_to(const uct_way_t *way, const uct_lane_place_t *place)
+{
+    return way->transport == place->nic->transport &&
+           (uct_transports[way->transport]->connects_through ||
+            ucs_socket_same_host(&way->route.remote, &place->far));
+}
+
+static void fail(search_t *search, uct_attempt_t *attempt, int error)
+{
+    uct_attempt_hang_up(attempt);
+    /* A process that is dying resets what its port has taken, and refuses a moment later. */
+    uint64_t delay = error == ECONNRESET && !attempt->retries ? UCS_MILLISECOND
+                                                              : retry_interval(search, attempt);
+    attempt->due = ucs_after(error == ETIMEDOUT ? 0 : delay);
+    attempt->error = error;
+    attempt->retries += attempt->retries < UINT8_MAX;
+    attempt->timeouts = 0;
+    if (means_absent(error) && !attempt->way.through_listener &&
+        ucs_socket_same_host(&attempt->way.route.remote, &search->connection->lane.far))
+        shorten_patience(search, PATIENCE_AFTER_REFUSAL);
+    if (attempt + 1 < search->attempts + search->count && !attempt[1].state && !attempt[1].retries)
+        attempt[1].due = 0;
+}
+
+/* Returns ETIMEDOUT, unless the peer is probably stopped, and so gets more time. Now and then it
+ * is asked afresh, as the path may have died meanwhile. */
+static int time_out(search_t *search, uct_attempt_t *attempt)
+{
+    uint64_t limit = search->goal.worker->context->settings.connect_timeout_ns;
+    if (!uct_attempt_is_heard(attempt) || search->age / UCT_STOPPED_PEER_TIMEOUTS > limit)
+        return ETIMEDOUT;
+    search->patience =
+        ucs_max(search->patience, search->age + PATIENCE_AFTER_RESET + 8 * search->round_trip);
+    if (attempt->state == UCT_ATTEMPT_REQUESTED || ++attempt->timeouts > 16)
+        return ETIMEDOUT;
+    attempt->due = step_deadline(search, attempt);
+    return 0;
+}
+
+static bool has_requested(search_t *search)
+{
+    for_each_attempt(attempt, search) if (attempt->state == UCT_ATTEMPT_REQUESTED) return true;
+    return false;
+}
+
+static bool is_hopeless(search_t *search)
+{
+    if (search->loss.status == UCS_OK || is_returning(search))
+        return false;
+    /* A listener's client may be behind a firewall, and on its way to us. */
+    bool all_absent = search->count && !search->connection->is_server;
+    for_each_attempt(attempt, search) all_absent &= means_absent(attempt->error);
+    return all_absent || search->age >= search->patience;
+}
+
+static bool look_for_replacement(uct_connection_t *connection, loss_t loss);
+
+/* Starts and expires attempts as they fall due. It may end the search. */
+static void advance(search_t *search)
+{
+    if (is_returning(search) && search->loss.status != UCS_OK && !has_requested(search)) {
+        if (!look_for_replacement(search->connection, search->loss))
+            give_up(search);
+        return;
+    }
+    uint64_t now = ucs_now();
+    search->age += ucs_min(now - search->last_look, 2 * RETRY_MIN);
+    search->last_look = now;
+    uint64_t next = is_returning(search) ? UINT64_MAX : now + RETRY_MIN;
+    for_each_attempt(attempt, search)
+    {
+        if (attempt->state == UCT_ATTEMPT_WAITING && has_requested(search))
+            continue;
+        int error = 0;
+        if (attempt->due <= now && attempt->state != UCT_ATTEMPT_WAITING)
+            error = time_out(search, attempt);
+        else if (attempt->due <= now && !(error = uct_attempt_start(attempt)))
+            attempt->due = step_deadline(search, attempt);
+        if (error)
+            fail(search, attempt, error);
+        next = ucs_min(next, attempt->due);
+    }
+    if (is_hopeless(search)) {
+        give_up(search);
+        return;
+    }
+    if (!is_returning(search) && search->age >= NEWS_AFTER &&
+        search->loss.status != UCS_ERR_CONNECTION_RESET)
+        uct_news_lost(search->connection, search->connection->lane.nic, search->loss.cause, NULL);
+    ucs_service_schedule(&search->timer, next);
+}
+
+static void timer_expired(ucs_timer_t *timer)
+{
+    advance(container_of(timer, search_t, timer));
+}
+
+static void stepped(uct_attempt_t *attempt, int error)
+{
+    search_t *search = container_of(attempt->goal, search_t, goal);
+    if (!error) {
+        uct_mail_t *mail = search->mail;
+        search->mail = NULL;
+        uct_connection_open(search->goal.worker, mail, attempt->way.transport, &attempt->exchange);
+        return;
+    }
+    if (error == EAGAIN)
+        attempt->due = step_deadline(search, attempt);
+    else
+        fail(search, attempt, error);
+
+    /* The peer takes each request, so two on their way would have the ends choose differently. */
+    for_each_attempt(other, search)
+    {
+        if (attempt->state == UCT_ATTEMPT_REQUESTED && other != attempt && other->state) {
+            uct_attempt_hang_up(other);
+            other->due = 0;
+        }
+    }
+    advance(search);
+}
+
+/* Makes the attempts for the ways that do, or do not, lead to a place. */
+static void add_attempts(search_t *search, const uct_way_t *ways, unsigned count,
+                         const uct_lane_place_t *place, bool to_it, uint64_t start)
+{
+    for (const uct_way_t *way = ways; way < ways + count; way++) {
+        if (leads_to(way, place) != to_it)
+            continue;
+        uct_attempt_t *attempt = &search->attempts[search->count];
+        uct_attempt_init(attempt, &search->goal, way);
+        attempt->due = start + search->count++ * STAGGER;
+    }
+}
+
+/* Null if memory ran out. */
+static search_t *begin(uct_connection_t *connection, uct_lane_role_t role, bool same_way_first)
+{
+    uct_way_t ways[UCT_WAYS_MAX];
+    unsigned count = uct_connection_ways(connection, ways);
+    uct_mail_t *mail = uct_mail_create();
+    search_t *search = mail ? malloc(sizeof(*search) + count * sizeof(uct_attempt_t)) : NULL;
+    if (!search) {
+        uct_mail_free(mail);
+        return NULL;
+    }
+    uint64_t now = ucs_now();
+    *search = (search_t){.goal = uct_connection_goal(connection, role, stepped),
+                         .connection = connection,
+                         .mail = mail,
+                         .round_trip = connection->round_trip,
+                         .last_look = now,
+                         .patience = UINT64_MAX};
+    ucs_timer_init(&search->timer, timer_expired);
+    if (role == UCT_LANE_RETURN) {
+        search->goal.device = connection->home.nic->device;
+        add_attempts(search, ways, count, &connection->home, true, now + connection->return_delay);
+    } else {
+        add_attempts(search, ways, count, &connection->lane, same_way_first, now);
+        add_attempts(search, ways, count, &connection->lane, !same_way_first, now);
+    }
+    uct_search_end(connection);
+    return connection->search = search;
+}
+
+static void head_home(uct_connection_t *connection)
+{
+    uct_search_end(connection);
+    if (connection->initiator && connection->lane.nic != connection->home.nic &&
+        begin(connection, UCT_LANE_RETURN, true))
+        advance(connection->search);
+}
+
+static search_t *begin_replacement(uct_connection_t *connection, bool path_may_work)
+{
+    bool again = ucs_now() < connection->probation_ends;
+    connection->probation_ends = ucs_after(PROBATION);
+    uint64_t delay = connection->return_delay;
+    if (connection->lane.nic == connection->home.nic)
+        connection->return_delay = connection->fruitless ? ucs_min(8 * delay, RETURN_IN_VAIN)
+                                   : again               ? ucs_min(2 * delay, RETURN_DELAY_MAX)
+                                                         : 0;
+    connection->return_delay = ucs_max(connection->return_delay, RETURN_DELAY_MIN);
+
+    /* A transport that only shakes hands on sockets chooses among its own ports. */
+    bool has_other_ports = uct_transports[connection->lane.nic->transport]->connects_through;
+    return begin(connection, UCT_LANE_REPLACEMENT,
+                 has_other_ports ? !connection->fruitless : path_may_work && !again);
+}
+
+/* False if memory ran out. */
+static bool look_for_replacement(uct_connection_t *connection, loss_t loss)
+{
+    search_t *search = connection->search;
+    /* A peer that takes a new lane resets the old one, which may overtake its welcome. */
+    bool goes_on = search && (!is_returning(search) || (loss.status && has_requested(search)));
+    if (!goes_on && !(search = begin_replacement(connection, loss.path_may_work)))
+        return false;
+    search->loss = (loss_t){search->loss.cause ?: loss.cause, loss.status, loss.path_may_work};
+    if (loss.status != UCS_OK) {
+        for_each_attempt(attempt, search) attempt->error = 0;
+        search->patience = uct_keepalive_time(connection->worker);
+        if (loss.path_may_work)
+            shorten_patience(search, PATIENCE_AFTER_RESET);
+    }
+    advance(search);
+    return true;
+}
+
+static uct_connection_t *connection_with_lane(const uct_link_t *link)
+{
+    uct_connection_t *connection = uct_connection_of(link);
+    return connection && connection->session && connection->lane.number == link->lane ? connection
+                                                                                      : NULL;
+}
+
+void uct_heal_doubt(const uct_link_t *link, uct_doubt_t doubt, uint64_t round_trip)
+{
+    static const char silent[] = "nothing comes back over it";
+    uct_connection_t *connection = uct_connection_of(link);
+    if (connection && link->role == UCT_LANE_STRIPE && doubt == UCT_DOUBT_CUT_OFF)
+        uct_news_lost(connection, link->nic, silent, NULL);
+    if (link->role == UCT_LANE_STRIPE || !(connection = connection_with_lane(link)))
+        return;
+    connection->round_trip = round_trip;
+    if (connection->search && connection->search->loss.status != UCS_OK)
+        return; /* the link has broken since */
+    if (doubt == UCT_DOUBT_NONE) {
+        uct_news_back(connection, link->nic);
+        head_home(connection);
+    } else {
+        look_for_replacement(connection, (loss_t){silent, UCS_OK, doubt == UCT_DOUBT_STUCK});
+    }
+}
+
+bool uct_heal_replace(const uct_link_t *lost, bool fruitless)
+{
+    ucs_service_lock();
+    uct_connection_t *connection = uct_connection_of(lost);
+    bool hopeful = connection && connection->session;
+    if (hopeful && connection->lane.number == lost->lane) { /* else the next is in the mail */
+        connection->round_trip = lost->round_trip;
+        connection->fruitless = fruitless;
+        hopeful = look_for_replacement(
+            connection, (loss_t){lost->cause, lost->status, lost->outage == UCT_OUTAGE_CONNECTION});
+    }
+    ucs_service_unlock();
+    return hopeful;
+}
+
+bool uct_heal_yields_to(uct_connection_t *connection)
+{
+    return !connection->search || !has_requested(connection->search) ||
+           connection->peer < connection->worker->identity.worker;
+}
+
+void uct_heal_moved(uct_connection_t *connection, const uct_lane_place_t *left,
+                    uct_lane_role_t role)
+{
+    const search_t *search = connection->search;
+    uct_nic_t *nic = connection->lane.nic;
+    bool was_lost = search && !is_returning(search);
+    const char *cause = was_lost ? search->loss.cause : "the peer has lost it";
+    if (role == UCT_LANE_REPLACEMENT &&
+        (nic != left->nic || (was_lost && search->loss.status != UCS_OK)))
+        uct_news_lost(connection, left->nic, cause, nic != left->nic ? nic : NULL);
+    uct_news_back(connection, nic);
+    connection->fruitless = false;
+    head_home(connection);
+}
