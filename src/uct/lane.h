@@ -58,7 +58,7 @@ typedef struct {
     uct_identity_t peer;
     bool initiator; /* by this side */
     uct_lane_role_t role;
-    char device[UCT_DEVICE_NAME_MAX]; /* on a network, offer() says which of ours the lane uses */
+    char device[UCT_DEVICE_NAME_MAX]; /* on a network: the one wanted, if any; offer() says which */
     int socket;
     int sent[UCT_HANDSHAKE_FDS];     /* made by offer() for this connection */
     int received[UCT_HANDSHAKE_FDS]; /* from the peer's offer() */

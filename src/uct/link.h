@@ -118,6 +118,7 @@ struct uct_link {
     uct_outage_t outage;
     const char *cause;   /* in words, which must last */
     uint64_t round_trip; /* if the transport knows it */
+    bool never_worked;   /* so that its like is not the first to be tried next */
     bool handed_over;    /* its session goes on without it */
 
     /* With a tap, the transport's own `write` and `written` are here. */
@@ -170,6 +171,12 @@ bool uct_link_has_delivered(uct_link_t *link, uint64_t position);
 
 /* Asks the kernel, which knows of a local peer's death before progress has heard. */
 bool uct_link_peer_is_gone(const uct_link_t *link);
+
+/* Then only an answer shows that the peer lives. */
+static inline bool uct_link_lacks_lifeline(const uct_link_t *link)
+{
+    return link->lifeline < 0 && uct_transports[link->iface->id]->connects_through;
+}
 
 void uct_link_tap(uct_link_t *link, uct_tap_t *tap);
 

@@ -21,7 +21,6 @@ typedef struct {
 typedef struct {
     atomic_bool alerted;      /* since the thread last woke; always, if there is no thread */
     atomic_bool dozes;        /* so that an alert must set the timer */
-    atomic_bool has_deaf;     /* some link's input is announced only while the worker is armed */
     int timer;                /* a timerfd, or -1 */
     uct_presence_t *presence; /* a transport may move it to where peers see it */
     uct_presence_t unseen;

@@ -20,6 +20,17 @@ typedef struct {
     char detail[96];
 } uct_device_t;
 
+/* The NICs that carry one device's memory, or the host's. */
+typedef struct {
+    char memory[16]; /* such as "host" or "cuda0" */
+    char nics[128];
+    char path[96];
+} uct_placement_t;
+
+enum {
+    UCT_PLACEMENTS_MAX = 17
+};
+
 /* For `weft_info` and the calls that print. All but the first do nothing by default. */
 typedef struct {
     /* Lists the devices that the settings allow. Returns how many, or none with the reason. */
@@ -27,6 +38,9 @@ typedef struct {
 
     /* Adds lines on one of those, for what is too slow to find out unasked. */
     void (*print_device)(const uct_context_t *context, unsigned device, FILE *stream);
+
+    /* Optional, for a transport that chooses among NICs. Returns how many it filled in. */
+    unsigned (*placements)(const uct_context_t *context, uct_placement_t *placements);
 
     /* Prints what copying has shown of the ways to a peer, as lines that begin with `prefix`. */
     void (*print_peer)(uct_iface_t *iface, const uct_identity_t *peer, const char *prefix,

@@ -68,6 +68,10 @@ typedef struct uct_copy {
     const void *region;
     size_t region_length;
 
+    /* Null, or this copier's key to such a range, which allows local reads and writes. It spares
+     * even that look-up, and is read only during the call. */
+    const uct_key_t *region_key;
+
     void (*done)(struct uct_copy *copy, ucs_status_t status);
 
     /* The transport's, while the copy is in flight. */

@@ -14,7 +14,7 @@ function(add_api_test name setup labels)
 endfunction()
 
 # One test at a time: its ranks poll, and want a core each.
-foreach(setup defaults self sm sm-no_cma tcp tcp-ipv6 tcp-veth
+foreach(setup defaults self sm sm-no_cma tcp nic tcp-ipv6 tcp-veth
               sm-get_zcopy sm-put_zcopy sm-am tcp-get_zcopy tcp-put_zcopy tcp-am sm-huge tcp-huge
               sm-passive tcp-passive)
     add_api_test(${setup} ${setup} sanitize --jobs 1)

@@ -1,7 +1,9 @@
 /* What a flush and a graceful close wait for, and what they report. Rank 0 sends. */
 #include "harness/harness.h"
 
+#include <linux/capability.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 
 enum {
@@ -15,6 +17,12 @@ static region_t gone, good;
 /* Over shared memory the origin would see the unmapping itself, and refuse the call. */
 static void open_regions(void)
 {
+    /* Over verbs it would too, unless it is kept from looking, as on another host. */
+    if (setup_is("rc_verbs")) {
+        drop_capability(CAP_SYS_PTRACE);
+        CHECK_EQ(prctl(PR_SET_DUMPABLE, 0), 0);
+        BARRIER();
+    }
     gone = region_open(REGION_MAPPED, 16 * KIB);
     good = region_open(REGION_MAPPED, 16 * KIB);
     if (me.rank == TARGET) {

@@ -113,4 +113,5 @@ Test(topology, copies_between_two_gpus_of_one_process)
     use_gpu(0);
     buffer_t far = allocate_with_key(64, 1);
     expect_path(1, &far, UCT_COPIER_LOCAL);
+    cr_assert_eq(spy.kernels, 0, "a kernel would need peer access, which nobody has enabled");
 }

@@ -5,6 +5,7 @@
 #include "stand_in.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -21,13 +22,20 @@ void *cuda_stand_in_bytes(uint64_t address)
     return region ? region->bytes + (address - region->base) : NULL;
 }
 
-/* No host has these buses, so the GPUs are at an unknown distance from everything. */
+/* No host has the default buses, so those GPUs are at an unknown distance from everything. */
 CUresult cuDeviceGetPCIBusId(char *text, int size, CUdevice device)
 {
     CUresult result = check_device(device);
-    if (!result)
+    if (result)
+        return result;
+    const char *id = getenv("CUDA_STAND_IN_BUS_IDS");
+    for (int skipped = 0; id && skipped < gpu_number(device); skipped++)
+        id = strchr(id, ',') ? strchr(id, ',') + 1 : NULL;
+    if (id)
+        snprintf(text, size, "%.*s", (int)strcspn(id, ","), id);
+    else
         snprintf(text, size, "FFFF:%02X:00.0", gpu_number(device));
-    return result;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t size,

@@ -18,9 +18,9 @@ enum {
     GPU_PAGE = 2 << 20,
 };
 
-atomic_uint card_gpu_registrations;
+atomic_uint card_gpu_registrations, card_gpu_regions;
 atomic_int card_registrations;
-atomic_size_t card_writable_bytes;
+atomic_size_t card_registered_bytes, card_writable_bytes;
 atomic_bool card_ready_for_forks;
 atomic_size_t card_staged_bytes;
 
@@ -93,6 +93,7 @@ static void keep_view(const struct ibv_mr *mr, void *start, size_t length)
     pthread_mutex_lock(&views_lock);
     *view = (view_t){views, mr, start, length};
     views = view;
+    card_gpu_regions++;
     pthread_mutex_unlock(&views_lock);
 }
 
@@ -105,6 +106,7 @@ static view_t *take_view(const struct ibv_mr *mr)
     view_t *view = *link;
     if (view)
         *link = view->next;
+    card_gpu_regions -= view != NULL;
     pthread_mutex_unlock(&views_lock);
     return view;
 }
@@ -134,6 +136,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
         return register_gpu(pd, (uintptr_t)addr, length, iova, access);
     struct ibv_mr *mr = REAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access);
     card_registrations += mr != NULL;
+    card_registered_bytes += mr ? length : 0;
     card_writable_bytes += mr && access & IBV_ACCESS_REMOTE_WRITE ? length : 0;
     return mr;
 }
@@ -154,7 +157,8 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
 {
     stand_in_dma_buf_t buffer;
     errno = EOPNOTSUPP;
-    if (!card_is("dma_buf") || pread(fd, &buffer, sizeof(buffer), 0) != sizeof(buffer))
+    if (!(card_is("dma_buf") || card_is("no_loopback")) ||
+        pread(fd, &buffer, sizeof(buffer), 0) != sizeof(buffer))
         return NULL;
     errno = EINVAL;
     if (offset + length > buffer.length || (offset ^ iova) % sysconf(_SC_PAGESIZE))
@@ -179,6 +183,12 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_
 {
     errno = EOPNOTSUPP;
     return card_is("no_srq") ? NULL : REAL(ibv_create_srq)(pd, srq_init_attr);
+}
+
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+{
+    bool to_itself = attr_mask & IBV_QP_DEST_QPN && attr->dest_qp_num == qp->qp_num;
+    return to_itself && card_is("no_loopback") ? EINVAL : REAL(ibv_modify_qp)(qp, attr, attr_mask);
 }
 
 static int poll_with_faults(struct ibv_cq *cq, int count, struct ibv_wc *completions)

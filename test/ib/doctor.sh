@@ -31,19 +31,19 @@ await() {
     fail "$1 never held $2"
 }
 
-[[ $(cat /sys/class/infiniband/rxe?/parent 2>/dev/null | xargs) == "veth0 veth1" ]] ||
+[[ $(cat /sys/class/infiniband/nic?/parent 2>/dev/null | xargs) == "veth0 veth1" ]] ||
     fail "this takes links down, so it runs only in the guest"
 
-expect_findings both_ports_work 0 'ok +rc_verbs .* on rxe0:1' 'ok +rc_verbs .* on rxe1:1'
+expect_findings both_ports_work 0 'ok +rc_verbs .* on nic0:1' 'ok +rc_verbs .* on nic1:1'
 
 ulimit -l 64
 ip address flush dev veth1
-await rxe1/ports/1/gids/1 '^[0:]*$'
+await nic1/ports/1/gids/1 '^[0:]*$'
 expect_findings little_locked_memory_and_a_port_with_no_address 1 \
-    'failure +locked_memory .*64K' 'warning +gid +rxe1:1' 'ok +gid +rxe0:1'
+    'failure +locked_memory .*64K' 'warning +gid +nic1:1' 'ok +gid +nic0:1'
 
 for rail in 0 1; do
     ip link set veth$rail down
-    await rxe$rail/ports/1/state DOWN
+    await nic$rail/ports/1/state DOWN
 done
-expect_findings every_port_is_down 1 'failure +rdma +rxe0:1 is down' 'failure +rdma +rxe1:1 is down'
+expect_findings every_port_is_down 1 'failure +rdma +nic0:1 is down' 'failure +rdma +nic1:1 is down'

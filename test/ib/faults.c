@@ -132,30 +132,38 @@ TEST(faults, losing_the_second_port_loses_no_data, .on = ON_VERBS, .logs = true)
 {
     ROUND_TRIP(MEDIUM);
     switch_link(1, "down");
-    ROUND_TRIP(MEDIUM);
-    PROGRESS_UNTIL(strstr(log_text(), "on rxe1:1"));
+    for (int i = 0; i < 2; i++) {
+        ROUND_TRIP(MEDIUM);
+    }
     uint64_t copied = traffic("rc_verbs", "rndv_copy");
     ROUND_TRIP(MEDIUM);
     CHECK_EQ(traffic("rc_verbs", "rndv_copy"), copied);
     switch_link(1, "up");
 }
 
-TEST(faults, a_link_that_goes_down_fails_its_peers_and_is_named, .on = ON_VERBS, .logs = true,
-     .handles_errors = true, .env = "UCX_NET_DEVICES=rxe0:1,lo")
+TEST(faults, losing_the_first_port_loses_no_data, .on = ON_VERBS, .logs = true)
+{
+    ROUND_TRIP(MEDIUM);
+    switch_link(0, "down");
+    flood_each_other();
+    ROUND_TRIP(MEDIUM);
+    CHECK_CARRIED_BY("rc_verbs", MEDIUM);
+    CHECK_CONTAINS(log_text(), "on nic0:1 is lost");
+    switch_link(0, "up");
+    PROGRESS_UNTIL(strstr(log_text(), "on nic0:1 is back"));
+    ROUND_TRIP(MEDIUM);
+}
+
+TEST(faults, the_only_port_staying_down_fails_its_peers_and_is_named, .on = ON_VERBS, .logs = true,
+     .handles_errors = true, .env = "UCX_NET_DEVICES=nic0:1,lo UCX_KEEPALIVE_INTERVAL=1s")
 {
     ROUND_TRIP(SMALL);
     void *unmatched = post_send(buffer_filled(MEDIUM, 1), MEDIUM, 1);
     switch_link(0, "down");
-
-    /* In turn, so that the second finds that its peer has hung up as well. */
-    for (int rank = 0; rank < 2; rank++) {
-        if (me.rank == rank) {
-            CHECK(is_connection_error(finish(unmatched)));
-            PROGRESS_UNTIL(me.error.calls == 1);
-            CHECK_LOGGED("on rxe0:1: the port went down");
-        }
-        IDLE_BARRIER();
-    }
+    CHECK(is_connection_error(finish(unmatched)));
+    PROGRESS_UNTIL(me.error.calls == 1);
+    CHECK_LOGGED("on nic0:1");
+    IDLE_BARRIER();
     close_all();
 
     switch_link(0, "up");

@@ -36,10 +36,8 @@ Test(gid, a_named_vlan_beats_its_bond)
     cr_expect_gt(ib_gid_merit(&vlan, true), ib_gid_merit(&bond, false));
 }
 
-Test(gid, likeness_is_the_common_prefix)
+Test(gid, a_subnet_is_taken_for_a_24_or_a_64)
 {
-    struct ibv_gid_entry one = entry("::ffff:192.0.2.1", IBV_GID_TYPE_ROCE_V2);
-    struct ibv_gid_entry other = entry("::ffff:192.0.2.129", IBV_GID_TYPE_ROCE_V2);
-    cr_expect_eq(ib_gid_likeness(one.gid.raw, other.gid.raw), 96 + 24);
-    cr_expect_eq(ib_gid_likeness(one.gid.raw, one.gid.raw), 128);
+    cr_expect_eq(ib_gid_subnet_bytes(entry("::ffff:192.0.2.1", IBV_GID_TYPE_ROCE_V2).gid.raw), 15);
+    cr_expect_eq(ib_gid_subnet_bytes(entry("2001:db8::1", IBV_GID_TYPE_ROCE_V2).gid.raw), 8);
 }

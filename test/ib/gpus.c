@@ -118,11 +118,36 @@ TEST(gpus, the_setting_turns_it_off, ON_GPUS("TEST_CARD=dma_buf UCX_IB_GPU_DIREC
 TEST(gpus, a_failed_self_test_stages_and_says_so_once, ON_GPUS("TEST_CARD=faulty"), .logs = true)
 {
     check_staged();
-    static const char *const parts[] = {
-        "rxe0:1, rxe1:1", "GPU FFFF:00:00.0", "status 4", "0x51", "ACS", "IOMMU", "peer-memory"};
+    static const char *const parts[] = {"nic0:1", "GPU FFFF:00:00.0", "status 4", "0x51", "ACS",
+                                        "IOMMU",  "peer-memory"};
     CHECK_EQ(occurrences(log_text(), "\n"), 1);
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         CHECK_CONTAINS(log_text(), parts[i]);
+    }
+}
+
+TEST(gpus, a_self_test_that_cannot_be_made_stages, ON_GPUS("TEST_CARD=no_loopback"), .logs = true)
+{
+    check_staged();
+}
+
+TEST(gpus, the_setting_forces_it_then, ON_GPUS("TEST_CARD=no_loopback UCX_IB_GPU_DIRECT_RDMA=yes"))
+{
+    check_direct();
+}
+
+TEST(gpus, but_not_after_a_fault, ON_GPUS("TEST_CARD=faulty UCX_IB_GPU_DIRECT_RDMA=y"),
+     .logs = true)
+{
+    check_staged();
+}
+
+TEST(gpus, freed_memory_loses_its_registration, ON_GPUS("TEST_CARD=dma_buf"))
+{
+    ROUND_TRIP(MEDIUM);
+    CHECK(card_gpu_registrations > 0);
+    while (card_gpu_regions) { /* with no call */
+        usleep(10000);
     }
 }
 
@@ -135,7 +160,8 @@ TEST(gpus, each_cards_distance_to_each_gpu_is_shown, ON_GPUS("CUDA_STAND_IN_GPUS
     CHECK_EQ(occurrences(text, "to cuda1: "), 2);
 }
 
-TEST(gpus, each_dask_set_up_selects_its_paths, ON_GPUS("TEST_CARD=dma_buf"), .given = GIVEN_NOTHING)
+TEST(rdmacm_gpus, each_dask_set_up_selects_its_paths, ON_GPUS("TEST_CARD=dma_buf"),
+     .given = GIVEN_NOTHING)
 {
     static const struct {
         const char *tls, *listeners, *small, *large;
@@ -149,8 +175,8 @@ TEST(gpus, each_dask_set_up_selects_its_paths, ON_GPUS("TEST_CARD=dma_buf"), .gi
         setenv("UCX_TLS", set_ups[i].tls, 1);
         setenv("UCX_SOCKADDR_TLS_PRIORITY", set_ups[i].listeners, 1);
         server_t server;
-        start_with_server(&server, RXE0);
-        CHECK_EQ(connect_to_server(&server, RXE0) > 0, strcmp(set_ups[i].listeners, "tcp") == 0);
+        start_with_server(&server, NIC0);
+        CHECK_EQ(connect_to_server(&server, NIC0) > 0, strcmp(set_ups[i].listeners, "tcp") == 0);
         ROUND_TRIP(MEDIUM);
         CHECK_CARRIED_BY(set_ups[i].large, MEDIUM);
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a command in an emulated machine that has two soft-RoCE devices, rxe0 and rxe1, and no
+# Runs a command in an emulated machine that has two soft-RoCE devices, nic0 and nic1, and no
 # network to the outside. The command sees this host's files, read-only; what it writes to /tmp and
 # /dev/shm ends with the guest. Its input is empty.
 #

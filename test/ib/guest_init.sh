@@ -4,7 +4,7 @@
 set -euo pipefail
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 
-# rxeN lies on vethN. Taking down either that or peerN, the other end, cuts its link. Like separate
+# nicN lies on vethN. Taking down either that or peerN, the other end, cuts its link. Like separate
 # rails, each device reaches only itself.
 add_devices() {
     ip -batch - <<'END'
@@ -19,8 +19,8 @@ link set peer1 up
 link set veth0 up
 link set veth1 up
 END
-    rdma link add rxe0 type rxe netdev veth0
-    rdma link add rxe1 type rxe netdev veth1
+    rdma link add nic0 type rxe netdev veth0
+    rdma link add nic1 type rxe netdev veth1
 }
 
 # Prints the device of the serial port that guest.sh numbered so.

@@ -3,13 +3,14 @@
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
 static const char *port_file(int device, const char *name)
 {
     char path[128];
-    snprintf(path, sizeof(path), "/sys/class/infiniband/rxe%d/ports/1/%s", device, name);
+    snprintf(path, sizeof(path), "/sys/class/infiniband/nic%d/ports/1/%s", device, name);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     CHECK(fd >= 0);
     const char *text = file_text(fd);
@@ -17,10 +18,14 @@ static const char *port_file(int device, const char *name)
     return text;
 }
 
-uint64_t packets_sent(int device)
+uint64_t bytes_sent(int device)
 {
+    const uint64_t packet = 1024;
+    if (nic_bytes_sent) {
+        return nic_bytes_sent(0, device);
+    }
     usleep(20000); /* The kernel keeps showing a reading for 10 ms. */
-    return strtoull(port_file(device, "hw_counters/sent_pkts"), NULL, 10);
+    return packet * strtoull(port_file(device, "hw_counters/sent_pkts"), NULL, 10);
 }
 
 static uint64_t tcp_connects(void)
@@ -72,6 +77,10 @@ int run(const char *const command[])
 
 void set_link(int device, const char *state)
 {
+    if (nic_change) {
+        nic_change(0, device, strcmp(state, "up") == 0 ? NIC_UP : NIC_DOWN);
+        return;
+    }
     char interface[16];
     snprintf(interface, sizeof(interface), "veth%d", device);
     CHECK_EQ(run((const char *[]){"ip", "link", "set", interface, state, NULL}), 0);
@@ -84,4 +93,68 @@ void limit_locked_memory(size_t bytes)
 {
     drop_capability(CAP_IPC_LOCK);
     CHECK_EQ(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){bytes, bytes}), 0);
+}
+
+char *shared_memory(size_t size)
+{
+    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK(memory != MAP_FAILED);
+    return memory;
+}
+
+void start_on_own_host(void)
+{
+    setenv("IB_STAND_IN_HOST", me.rank == 0 ? "0" : "1", 1);
+    start_worker();
+    connect_all();
+}
+
+/* What each port of a host sends while a large message goes each way. */
+static void measure_round_trip(unsigned host, uint64_t sent[static 2])
+{
+    BARRIER();
+    uint64_t before[] = {nic_bytes_sent(host, 0), nic_bytes_sent(host, 1)};
+    BARRIER();
+    ROUND_TRIP(MEDIUM);
+    BARRIER();
+    for (int nic = 0; nic < 2; nic++) {
+        sent[nic] = nic_bytes_sent(host, nic) - before[nic];
+    }
+}
+
+void warm_both_ports(void)
+{
+    bool shares_host = !getenv("IB_STAND_IN_HOST");
+    for (int rank = 0; rank < 2; rank++) {
+        for (bool warm = false; !warm; usleep(1000)) {
+            uint64_t sent[2];
+            measure_round_trip(shares_host ? 0 : rank, sent);
+            uint64_t least = shares_host ? 3 * MEDIUM / 4 : MEDIUM / 4;
+            warm = sent[0] > least && sent[1] > least;
+            BROADCAST(0, warm);
+        }
+    }
+}
+
+/* The first messages may be copied, while paths that do not work are tried. */
+void check_carries(unsigned nic)
+{
+    for (bool direct = false; !direct;) {
+        uint64_t sent[2], copied = traffic("rc_verbs", "rndv_copy");
+        measure_round_trip(0, sent);
+        CHECK(sent[nic] >= MEDIUM && sent[!nic] < SMALL);
+        direct = traffic("rc_verbs", "rndv_copy") == copied;
+        BROADCAST(0, direct);
+    }
+}
+
+void check_recovery(unsigned nic)
+{
+    ROUND_TRIP(SMALL);
+    check_carries(nic);
+    if (me.rank == 0) {
+        CHECK_CONTAINS(log_text(), "on nic0:1 is lost");
+    }
+    CHECK_EQ(me.error.calls, 0);
+    BARRIER();
 }

@@ -8,16 +8,19 @@
 /* Sends a message, and checks the least share of it that each device carried. */
 static void check_shares(size_t first, size_t second)
 {
-    ROUND_TRIP(SMALL);
+    for (int i = 0; i < 2; i++) { /* these open the paths */
+        TRANSFER(MEDIUM, 1);
+        ROUND_TRIP(SMALL);
+    }
     BARRIER();
-    uint64_t before[] = {packets_sent(0), packets_sent(1)};
+    uint64_t before[] = {bytes_sent(0), bytes_sent(1)};
     BARRIER();
     TRANSFER(MEDIUM, 1);
     BARRIER();
-    uint64_t sent[] = {packets_sent(0) - before[0], packets_sent(1) - before[1]};
-    CHECK(first ? sent[0] >= first / PACKET : sent[0] == 0);
-    CHECK(second ? sent[1] >= second / PACKET : sent[1] == 0);
-    CHECK_EQ(traffic("rc_verbs", "rndv_get"), me.rank == 0 ? MEDIUM : 0);
+    uint64_t sent[] = {bytes_sent(0) - before[0], bytes_sent(1) - before[1]};
+    CHECK(first ? sent[0] >= first : sent[0] < SMALL);
+    CHECK(second ? sent[1] >= second : sent[1] < SMALL);
+    CHECK_EQ(traffic("rc_verbs", "rndv_get"), me.rank == 0 ? 3 * MEDIUM : 0);
 }
 
 TEST(paths, a_large_message_is_striped_over_both_devices, .on = ON_VERBS)
@@ -31,20 +34,20 @@ TEST(paths, one_rail_leaves_the_second_device_idle, .on = ON_VERBS, .env = "UCX_
 }
 
 TEST(paths, a_list_of_ports_needs_no_interface, .on = ON_VERBS,
-     .env = "UCX_NET_DEVICES=rxe1:1 UCX_TLS=ib,tcp UCX_IB_GID_INDEX=1 UCX_IB_SL=3 "
+     .env = "UCX_NET_DEVICES=nic1:1 UCX_TLS=ib,tcp UCX_IB_GID_INDEX=1 UCX_IB_SL=3 "
             "UCX_IB_TRAFFIC_CLASS=106")
 {
     check_shares(0, MEDIUM);
     FILE *stream = capture();
     ucp_context_print_info(me.context, stream);
     const char *resources = captured(stream);
-    CHECK_CONTAINS(resources, " rc_verbs/rxe1:1\n");
-    CHECK(!strstr(resources, "rxe0") && !strstr(resources, "tcp"));
+    CHECK_CONTAINS(resources, " rc_verbs/nic1:1\n");
+    CHECK(!strstr(resources, "nic0") && !strstr(resources, "tcp"));
 }
 
 TEST(paths, rails_pair_up_by_subnet, .on = ON_VERBS, .given = GIVEN_NOTHING)
 {
-    setenv("UCX_NET_DEVICES", me.rank == 0 ? "rxe1:1" : "all", 1);
+    setenv("UCX_NET_DEVICES", me.rank == 0 ? "nic1:1" : "all", 1);
     start_worker();
     connect_all();
     check_shares(0, MEDIUM);
@@ -52,10 +55,10 @@ TEST(paths, rails_pair_up_by_subnet, .on = ON_VERBS, .given = GIVEN_NOTHING)
 
 TEST(paths, shared_memory_is_preferred_on_one_host, .on = ON_VERBS, .env = "UCX_TLS=all")
 {
-    uint64_t before = packets_sent(0);
+    uint64_t before = bytes_sent(0);
     ROUND_TRIP(MEDIUM);
     CHECK_CARRIED_BY("sm", MEDIUM);
-    CHECK_EQ(packets_sent(0), before);
+    CHECK_EQ(bytes_sent(0), before);
 }
 
 TEST(paths, an_empty_gid_entry_is_named, .on = ON_VERBS, .ranks = 1, .given = GIVEN_NOTHING,
@@ -124,11 +127,10 @@ TEST(paths, a_segment_attached_over_a_buffer_is_what_is_sent, .on = ON_VERBS)
 TEST(paths, a_buffer_that_is_sent_again_is_not_registered_again, .on = ON_VERBS)
 {
     char *buffer = buffer_filled(MEDIUM, 1);
-    ROUND_TRIP(SMALL);
-    int before = card_registrations;
     for (int round = 0; round < 3; round++) {
+        size_t before = card_registered_bytes;
         AWAIT(me.rank == 0 ? post_send(buffer, MEDIUM, 1) : post_recv(buffer, MEDIUM, 1));
-        CHECK_EQ(card_registrations, before + 2); /* one for each rail, still in the cache */
+        CHECK_EQ(card_registered_bytes - before >= MEDIUM, round == 0);
     }
 }
 

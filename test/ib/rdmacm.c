@@ -5,7 +5,7 @@
 
 #define MANAGED(priority)                                                                          \
     .on = ON_VERBS, .given = GIVEN_NOTHING, .handles_errors = true,                                \
-    .env = "UCX_NET_DEVICES=rxe0:1,lo UCX_SOCKADDR_TLS_PRIORITY=" priority
+    .env = "UCX_NET_DEVICES=nic0:1,lo UCX_SOCKADDR_TLS_PRIORITY=" priority
 
 static server_t server;
 
@@ -37,7 +37,7 @@ TEST(rdmacm, a_wildcard_listener_takes_calls_by_both_managers, MANAGED("tcp,*"))
 {
     use_on_client("rdmacm,tcp");
     start_with_server(&server, "0.0.0.0");
-    CHECK_EQ(connect_at(RXE1), 0);
+    CHECK_EQ(connect_at(NIC1), 0);
     if (me.rank == 1) {
         close(call_port(server.port));
     }
@@ -46,75 +46,75 @@ TEST(rdmacm, a_wildcard_listener_takes_calls_by_both_managers, MANAGED("tcp,*"))
 TEST(rdmacm, a_tcp_link_gets_a_socket_of_its_own, MANAGED("rdmacm UCX_TLS=tcp"))
 {
     setup.transport = "tcp";
-    start_with_server(&server, RXE0);
-    CHECK(connect_at(RXE0) > 0);
+    start_with_server(&server, NIC0);
+    CHECK(connect_at(NIC0) > 0);
 }
 
 TEST(rdmacm, a_client_that_prefers_tcp_uses_it, MANAGED("sockcm,rdmacm"))
 {
-    start_with_server(&server, RXE0);
-    CHECK(connect_at(RXE0) > 0);
+    start_with_server(&server, NIC0);
+    CHECK(connect_at(NIC0) > 0);
 }
 
 TEST(rdmacm, a_client_falls_back_if_the_listener_is_only_on_tcp, MANAGED("tcp UCX_LOG_LEVEL=diag"),
      .logs = true)
 {
     use_on_client("rdmacm");
-    start_with_server(&server, RXE0);
-    CHECK(connect_at(RXE0) > 0);
+    start_with_server(&server, NIC0);
+    CHECK(connect_at(NIC0) > 0);
     if (me.rank == 1) {
-        CHECK_LOGGED("passing over rdmacm for " RXE0);
+        CHECK_LOGGED("passing over rdmacm for " NIC0);
     }
 }
 
 TEST(rdmacm, a_client_falls_back_if_the_listener_is_only_on_rdmacm, MANAGED("^tcp"))
 {
     use_on_client("tcp,rdmacm");
-    start_with_server(&server, RXE0);
-    CHECK_EQ(connect_at(RXE0), 1);
+    start_with_server(&server, NIC0);
+    CHECK_EQ(connect_at(NIC0), 1);
 }
 
 TEST(rdmacm, an_address_with_no_device_gets_tcp, MANAGED("rdmacm UCX_LOG_LEVEL=diag"), .logs = true)
 {
-    start_with_server(&server, NO_RXE);
-    CHECK(connect_at(NO_RXE) > 0);
+    start_with_server(&server, NO_NIC);
+    CHECK(connect_at(NO_NIC) > 0);
     CHECK_LOGGED("rdmacm has no device for that address");
 }
 
 TEST(rdmacm, without_tcp_such_an_address_is_an_error, MANAGED("^tcp"), .ranks = 1, .logs = true)
 {
     start_worker();
-    setup.host = NO_RXE;
+    setup.host = NO_NIC;
     CHECK(listen_on(&server, 0) != UCS_OK);
     CHECK_LOGGED("UCX_SOCKADDR_TLS_PRIORITY");
-    check_call_fails(NO_RXE, 1, UCS_ERR_UNREACHABLE);
+    check_call_fails(NO_NIC, 1, UCS_ERR_UNREACHABLE);
     CHECK_LOGGED("UCX_SOCKADDR_TLS_PRIORITY");
 
-    setup.host = RXE0;
+    setup.host = NIC0;
     CHECK_OK(listen_on(&server, 0));
     server_t second;
     CHECK_STATUS(listen_on(&second, server.port), UCS_ERR_BUSY);
     ucp_listener_destroy(server.listener);
-    check_call_fails(RXE0, server.port, UCS_ERR_NOT_CONNECTED);
+    check_call_fails(NIC0, server.port, UCS_ERR_NOT_CONNECTED);
 }
 
 TEST(rdmacm, a_listener_on_loopback_is_not_open_to_the_fabric, MANAGED("rdmacm"), .ranks = 1)
 {
     start_with_server(&server, "127.0.0.1");
-    check_call_fails(RXE0, server.port, UCS_ERR_NOT_CONNECTED);
+    check_call_fails(NIC0, server.port, UCS_ERR_NOT_CONNECTED);
     CHECK_EQ(server.requests, 0);
 }
 
 TEST(rdmacm, a_stranger_never_reaches_the_handler, MANAGED("^tcp UCX_LOG_LEVEL=diag"), .logs = true)
 {
-    start_with_server(&server, RXE0);
+    start_with_server(&server, NIC0);
     if (me.rank == 0) {
         char port[8];
         snprintf(port, sizeof(port), "%u", server.port);
-        CHECK(run((const char *[]){"rping", "-c", "-C1", "-a", RXE0, "-p", port, NULL}) != 0);
+        CHECK(run((const char *[]){"rping", "-c", "-C1", "-a", NIC0, "-p", port, NULL}) != 0);
         CHECK_LOGGED("refused a client that is not Weft");
     }
-    CHECK_EQ(connect_at(RXE0), 0);
+    CHECK_EQ(connect_at(NIC0), 0);
     CHECK_EQ(server.requests, 0);
 }
 
@@ -132,7 +132,7 @@ TEST(rdmacm, a_crowd_of_callers_is_heard_and_answered, MANAGED("^tcp"))
     ucp_conn_request_h crowd[CROWD] = {0};
     ucp_listener_params_t params = {.field_mask = UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
                                     .conn_handler = {join_crowd, crowd}};
-    setup.host = RXE0;
+    setup.host = NIC0;
     start_worker();
     CHECK_OK(me.rank == 0 ? listen_with(&server, 0, params) : UCS_OK);
     BROADCAST(0, server.port);
@@ -155,8 +155,8 @@ TEST(rdmacm, a_crowd_of_callers_is_heard_and_answered, MANAGED("^tcp"))
 
 TEST(rdmacm, a_living_child_does_not_hide_its_parents_death, MANAGED("^tcp"), .logs = true)
 {
-    start_with_server(&server, RXE0);
-    CHECK_EQ(connect_at(RXE0), 0);
+    start_with_server(&server, NIC0);
+    CHECK_EQ(connect_at(NIC0), 0);
     if (me.rank == 1) {
         if (fork() == 0) {
             for (int tick = 0; tick < 30000 && !is_gone(0); tick++) {
@@ -175,8 +175,8 @@ TEST(rdmacm, a_stopped_peer_is_not_dead, MANAGED("^tcp UCX_KEEPALIVE_INTERVAL=1s
     enum {
         COUNT = 200
     };
-    start_with_server(&server, RXE0);
-    CHECK_EQ(connect_at(RXE0), 0);
+    start_with_server(&server, NIC0);
+    CHECK_EQ(connect_at(NIC0), 0);
     pid_t client = getpid();
     BROADCAST(1, client);
     if (me.rank == 0) {

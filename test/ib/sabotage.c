@@ -121,9 +121,9 @@ static void fail_call(const char *function, unsigned call, int error)
 
 TEST(sabotage, any_call_may_fail, .on = ON_VERBS, .ranks = 1, .given = GIVEN_NOTHING,
      .handles_errors = true, .wakes_up = true, .logs = true,
-     .env = "UCX_NET_DEVICES=rxe0:1,lo UCX_SOCKADDR_TLS_PRIORITY=^tcp")
+     .env = "UCX_NET_DEVICES=nic0:1,lo UCX_SOCKADDR_TLS_PRIORITY=^tcp")
 {
-    setup.host = RXE0;
+    setup.host = NIC0;
 
     /* Small buffers are quick to pin. */
     limit_locked_memory(MIB);
@@ -147,8 +147,8 @@ TEST(sabotage, any_call_may_fail, .on = ON_VERBS, .ranks = 1, .given = GIVEN_NOT
     }
 }
 
-TEST(slow, a_peer_whose_card_goes_silent_is_reported, .on = ON_VERBS, .handles_errors = true,
-     .logs = true, .given = GIVEN_WORKER)
+TEST(slow, a_peer_whose_card_goes_silent_is_dialled_again, .on = ON_VERBS, .handles_errors = true,
+     .logs = true, .given = GIVEN_WORKER, .env = "UCX_LOG_LEVEL=diag")
 {
     saboteur_counts_retries = true;
     IDLE_BARRIER();
@@ -159,10 +159,10 @@ TEST(slow, a_peer_whose_card_goes_silent_is_reported, .on = ON_VERBS, .handles_e
         saboteur_go_deaf();
     }
     IDLE_BARRIER();
+    ROUND_TRIP(MEDIUM);
+    CHECK_EQ(me.error.calls, 0);
     if (me.rank == 0) {
-        CHECK_STATUS(finish(post_send(buffer_filled(MEDIUM, 1), MEDIUM, 1)),
-                     UCS_ERR_ENDPOINT_TIMEOUT);
-        CHECK_LOGGED("on rxe0:1: completion status 12");
+        CHECK_LOGGED("on nic0:1 ended with completion status 12");
     }
-    PROGRESS_UNTIL(me.error.calls == 1);
+    BARRIER();
 }

@@ -26,7 +26,7 @@ bool saboteur_stand_down(void);
 /* The functions that can fail and were called since the last aim. Returns how many. */
 unsigned saboteur_tally(saboteur_tally_t tally[static SABOTEUR_FUNCTIONS_MAX]);
 
-/* Soft-RoCE takes seven retries for endless ones. If this is set, new queue pairs get two. */
+/* If this is set, new queue pairs give up after two retries. */
 extern atomic_bool saboteur_counts_retries;
 
 /* Has every queue pair of this process drop its packets, with no word to either side. */

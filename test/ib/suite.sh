@@ -1,15 +1,21 @@
 #!/usr/bin/env bash
-# Runs one part of the verbs tests. The first two each boot the soft-RoCE guest once.
+# Runs one part of the verbs tests. On stand-in NICs:
 #
-#     suite.sh BUILD_DIR api        the API suite with UCX_TLS=rc, and Open MPI
-#     suite.sh BUILD_DIR verbs      the tests of this folder, and the doctor
-#     suite.sh BUILD_DIR hardware   the whole API suite on this host's own cards and GPU
+#     suite.sh BUILD_DIR nics       the tests of this folder
+#     suite.sh BUILD_DIR scale      a worker with thousands of peers
+#     suite.sh BUILD_DIR seeds      the API suite on each model, with each scheme and with GPU memory
 #
-# The emulator is slow, so both run a cut unless WEFT_TEST_FULL=1. On hardware, set TEST_HOST to an
-# IP address of a card to try listeners over rdmacm too.
+# In the soft-RoCE guest, which each boots once. It is slow, so they run a cut unless WEFT_TEST_FULL=1:
+#
+#     suite.sh BUILD_DIR api        the API suite with UCX_TLS=rc, Open MPI and NIXL
+#     suite.sh BUILD_DIR verbs      the tests of this folder, the doctor, and tools/rdma_report.sh
+#
+# On this host's own NICs and GPU. Set TEST_HOST to a NIC's IP address to try rdmacm too:
+#
+#     suite.sh BUILD_DIR hardware   the whole API suite
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
-if [[ $# -ne 2 || ! $2 =~ ^(api|verbs|hardware)$ ]]; then
+if [[ $# -ne 2 || ! $2 =~ ^(nics|scale|seeds|api|verbs|hardware)$ ]]; then
     sed -n '2,/^set/s/^# \{0,1\}//p' "$0" >&2
     exit 2
 fi
@@ -93,7 +99,7 @@ rdmacm_alone() {
 # Open MPI takes UCX unasked only on cards of certain names, so one device gets such a name.
 # Debian rules UCX out, so the choice between it and Open MPI's own transport is handed back.
 open_mpi() {
-    rdma dev set rxe0 name mlx5_0
+    rdma dev set nic0 name mlx5_0
     local output
     output=$(LD_LIBRARY_PATH=$build/lib UCX_TLS=rc WEFT_STATS=y OMPI_MCA_pml=ucx,ob1 \
         mpiexec.openmpi -n 2 --allow-run-as-root --oversubscribe "$mpi_program" 2>&1) ||
@@ -127,15 +133,48 @@ part_verbs() {
     export TEST_SUITE=weft_ib_tests
     tests rc paths/
     if [[ -d $stand_in ]]; then
-        LD_LIBRARY_PATH=$stand_in tests rc gpus/
+        LD_LIBRARY_PATH=$stand_in tests rc gpus/ rdmacm_gpus/
     else
         echo "Skipped: GPUDirect RDMA, as the stand-in CUDA driver was not built"
     fi
-    tests rc rdmacm/ sabotage/ faults/ cards/
+    tests rc rdmacm/ sabotage/ faults/
     [[ ${WEFT_TEST_FULL-} != 1 ]] || tests rc slow/
     "$here/doctor.sh" "$build"
     # Not verbs, but the one kernel whose limit on memory a test may set.
     TEST_SUITE=weft_host_tests tests defaults commit/
+}
+
+# own_tests PREFIX...: this folder's tests, on stand-in NICs.
+own_tests() {
+    local prefix shims=$build/lib/libweft_test_saboteur.so:$build/lib/libweft_test_card.so
+    for prefix in "$@"; do
+        LD_LIBRARY_PATH=$stand_in LD_PRELOAD=$shims TEST_SUITE=weft_ib_tests \
+            "$here/../api/run.sh" "$build" nic --direct "$prefix"
+    done
+}
+
+part_nics() {
+    own_tests paths/ faults/ nics/ ports/ lifelines/ counts/
+    if [[ -d $stand_in ]]; then
+        own_tests gpus/ layouts/
+    else
+        echo "Skipped: GPUDirect RDMA, as the stand-in CUDA driver was not built"
+    fi
+}
+
+part_scale() {
+    own_tests scale/
+}
+
+part_seeds() {
+    local setup seed=${IB_STAND_IN_SEED:-1}
+    for setup in nic-{e810,broadcom,connectx7_ib,put_zcopy,get_zcopy,am}; do
+        echo "$setup, with IB_STAND_IN_SEED=$((++seed))"
+        IB_STAND_IN_SEED=$seed "$here/../api/run.sh" "$build" "$setup" --jobs 1
+    done
+    [[ -d $stand_in ]] || return 0
+    LD_LIBRARY_PATH=$stand_in LD_PRELOAD=$build/lib/libweft_test_card.so TEST_CARD=dma_buf \
+        "$here/../api/run.sh" "$build" nic-cuda_to_cuda --jobs 1
 }
 
 part_hardware() {
@@ -154,7 +193,7 @@ part_hardware() {
     echo "All passed"
 }
 
-if [[ -z ${TEST_IN_GUEST-} && $part != hardware ]]; then
+if [[ -z ${TEST_IN_GUEST-} && $part =~ ^(api|verbs)$ ]]; then
     if [[ $part == api ]] && type -P mpicc.openmpi >/dev/null; then
         mpicc.openmpi -O1 "$here"/../clients/mpi/{collectives,world,check}.c -o "$mpi_program"
     fi

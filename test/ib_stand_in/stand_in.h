@@ -43,11 +43,13 @@ typedef struct {
     /* Of the queue pairs that were connected: the last one's, and the last digits of all. */
     atomic_uint traffic_class, flow_labels;
 
+    atomic_ulong busy_queue_pairs; /* those that have had RDMA, by the last digits of their ids */
+
     /* Queue pairs of a shared receive queue, destroyed before the NIC said that it was done. */
     atomic_uint hasty_ends;
 
     /* A test sets these. */
-    atomic_bool withholds_completions, fails_polls, ignores_lock_limit, refuses_resize;
+    atomic_bool ignores_lock_limit, refuses_resize;
     atomic_bool does_no_work; /* RDMA ends at once and moves nothing; a send waits for a poll */
 } nic_process_t;
 

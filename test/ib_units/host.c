@@ -1,9 +1,10 @@
 #include "host.h"
 
-#include <criterion/criterion.h>
 #include <hwloc.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 enum {
@@ -130,7 +131,8 @@ void host_begin(void)
     cpu_set_t only;
     CPU_ZERO(&only);
     CPU_SET(first_cpu, &only);
-    cr_assert_eq(sched_setaffinity(0, sizeof(only), &only), 0);
+    if (sched_setaffinity(0, sizeof(only), &only))
+        abort();
 
     open_objects[depth++] = (object_t){"", .children = fdopen(memfd_create("host", 0), "w")};
     fputs("<?xml version=\"1.0\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n"

@@ -54,17 +54,34 @@ Test(bounds, the_least_recently_used_goes_first)
     card_close(&card);
 }
 
-Test(bounds, bytes_are_bounded_and_an_oversized_buffer_evicts_nothing)
+Test(bounds, host_bytes_are_bounded_and_an_oversized_buffer_evicts_nothing)
 {
-    card_open(&card, SIZE_MAX, 400);
-    for (uint64_t id = 1; id <= 4; id++)
-        card_hits_gpu(&card, id * GPU, 100, id);
-    cr_expect_not(card_hits_gpu(&card, 5 * GPU, 401, 5));
-    cr_expect_not(card_hits_gpu(&card, 5 * GPU, 401, 5));
+    require_userfaultfd();
+    size_t page = getpagesize();
+    char *pages = map_pages(NULL, 12);
+    card_open(&card, SIZE_MAX, 4 * page);
+    for (size_t i = 0; i < 4; i++)
+        card_hits(&card, pages + i * page, page);
+    cr_expect_not(card_hits(&card, pages + 4 * page, 5 * page));
+    cr_expect_not(card_hits(&card, pages + 4 * page, 5 * page));
     cr_expect_eq(card.regions, 4);
-    card_hits_gpu(&card, 6 * GPU, 201, 6);
+    card_hits(&card, pages + 9 * page, 3 * page);
     cr_expect_eq(card.regions, 2);
-    cr_expect(card_hits_gpu(&card, 4 * GPU, 100, 4));
+    card_hits_gpu(&card, GPU, 100 * page, 1);
+    cr_expect(card_hits_gpu(&card, GPU, 100 * page, 1));
+    cr_expect(card_hits(&card, pages + 3 * page, page));
+    card_close(&card);
+}
+
+Test(bounds, an_idle_cache_empties_so_that_sweeps_can_end)
+{
+    require_userfaultfd();
+    card_open(&card, SIZE_MAX, SIZE_MAX);
+    card_hits(&card, map_pages(NULL, 1), 8);
+    for (int sweep = 0; sweep < 8; sweep++)
+        cr_expect(uct_ib_rcache_sweep(card.cache));
+    cr_expect_not(uct_ib_rcache_sweep(card.cache));
+    cr_expect_eq(card.regions, 0);
     card_close(&card);
 }
 

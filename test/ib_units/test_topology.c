@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 static bus_id_t gpus[8], cards[8];
+static unsigned turn;
 
 /* A host bridge, its root port, and the upstream port of a switch. */
 enum {
@@ -53,7 +54,7 @@ static const char *ranking(const char *listed, const char *gpu)
     unsigned count = strlen(listed), order[countof(cards)];
     for (unsigned i = 0; i < count; i++)
         ids[i] = cards[listed[i] - '0'];
-    uct_ib_rank_nics(ids, count, gpu, order);
+    uct_ib_rank_nics(ids, count, gpu, turn, order);
     for (unsigned i = 0; i < count; i++)
         digits[i] = listed[order[i]];
     digits[count] = '\0';
@@ -71,7 +72,6 @@ Test(topology, eight_gpus_each_get_their_own_of_eight_cards)
             cr_expect_eq(distance, place < 2   ? UCT_IB_DISTANCE_SWITCH
                                    : place < 4 ? UCT_IB_DISTANCE_NUMA_NODE
                                                : UCT_IB_DISTANCE_HOST);
-            cr_expect_eq(uct_ib_distance_allows_gpudirect(distance), place < 2);
         }
     }
     cr_expect_str_eq(ranking("01234567", gpus[5]), "54761230");
@@ -100,6 +100,13 @@ Test(topology, a_thread_prefers_the_cards_of_its_socket)
                      card < 4 ? UCT_IB_DISTANCE_NUMA_NODE : UCT_IB_DISTANCE_HOST);
         cr_expect_eq(uct_ib_numa_node(cards[card]), (int)card / 4);
     }
+}
+
+Test(topology, processes_take_the_cards_of_their_socket_in_turn)
+{
+    describe_server(2);
+    turn = 6;
+    cr_expect_str_eq(ranking("01234567", NULL), "23016745");
 }
 
 Test(topology, every_distance_in_one_host)
@@ -135,7 +142,6 @@ Test(topology, every_distance_in_one_host)
                      uct_ib_distance_text(distance));
         cr_expect_eq(uct_ib_distance(cards[distance], NULL),
                      ucs_max(distance, UCT_IB_DISTANCE_NUMA_NODE));
-        cr_expect_eq(uct_ib_distance_allows_gpudirect(distance), "1100001"[distance] == '1');
         for (uct_ib_distance_t nearer = 0; nearer < distance; nearer++)
             cr_expect_str_neq(uct_ib_distance_text(nearer), uct_ib_distance_text(distance));
     }

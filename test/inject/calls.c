@@ -75,7 +75,8 @@ static const call_t calls[] = {
     {.names = "cu[A-Z]*", RETURNS_ERROR, CUDA_OUT_OF_MEMORY},
 
     /* These fail only on arguments that are wrong, or leave nothing to do about it. */
-    {.names = "close shutdown unlink eventfd_read eventfd_write timerfd_settime clock_gettime time "
+    {.names = "close shutdown unlink munlock msync eventfd_read eventfd_write timerfd_settime "
+              "clock_gettime time "
               "sched_yield sched_getcpu __sched_cpucount sysconf sbrk getpid getppid gettid "
               "get*uid get*gid "
               "getauxval getenv secure_getenv getdtablesize dladdr dlerror dl_iterate_phdr "

@@ -3,6 +3,9 @@
 #include "library.h"
 #include "reports.h"
 
+#include "ucp/core/worker.h"
+#include "uct/describe.h"
+
 static void explain(const options_t *options, ucp_worker_h worker, uct_distance_t distance,
                     ucp_explanation_t *explanation)
 {
@@ -15,6 +18,31 @@ static void explain(const options_t *options, ucp_worker_h worker, uct_distance_
             explanation->rows[kept++] = *row;
     }
     explanation->row_count = kept;
+}
+
+/* Describing the GPU's transports starts its driver, so all are described before any is asked. */
+static unsigned place_memory(ucp_worker_h worker, const char *link, uct_placement_t *placements)
+{
+    const uct_context_t *context = worker->uct.context;
+    uct_description_t each;
+    uct_describe_ops_t ops = {0};
+    if (!link || strcmp(link, "rc_verbs") != 0)
+        return 0;
+    for (unsigned id = 0; uct_context_describe(context, id, &each); id++)
+        if (each.ops.placements)
+            ops = each.ops;
+    return ops.placements ? ops.placements(context, placements) : 0;
+}
+
+static json_t *json_placements(ucp_worker_h worker, const char *link)
+{
+    uct_placement_t all[UCT_PLACEMENTS_MAX];
+    json_t *nics = json_object();
+    for (unsigned i = 0, count = place_memory(worker, link, all); i < count; i++)
+        json_object_set_new(
+            nics, all[i].memory,
+            JSON_OF({"ports", json_text(all[i].nics)}, {"path", json_text(all[i].path)}));
+    return nics;
 }
 
 static json_t *json_row(const ucp_row_t *row)
@@ -41,7 +69,7 @@ json_t *json_paths(const options_t *options, ucp_worker_h worker, uct_distance_t
             JSON_OF({"used", json_boolean(ruling->used)}, {"reason", json_text(ruling->reason)}));
     }
     return JSON_OF({"link", json_text(explanation.link)}, {"rows", rows},
-                   {"transports", transports});
+                   {"transports", transports}, {"nics", json_placements(worker, explanation.link)});
 }
 
 void print_paths(const options_t *options, ucp_worker_h worker, uct_distance_t distance,
@@ -62,6 +90,9 @@ void print_paths(const options_t *options, ucp_worker_h worker, uct_distance_t d
     if (explanation.link && !explanation.row_count)
         printf("%sThat memory cannot be moved here.\n", indented);
     ucp_explanation_print(&explanation, indented, stdout);
+    uct_placement_t all[UCT_PLACEMENTS_MAX];
+    for (unsigned i = 0, count = place_memory(worker, explanation.link, all); i < count; i++)
+        printf("%s%-10s goes by %s: %s\n", indented, all[i].memory, all[i].nics, all[i].path);
 }
 
 bool report_paths(const options_t *options)

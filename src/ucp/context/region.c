@@ -119,12 +119,9 @@ static ucs_status_t find_memory(ucp_region_t *region, const ucp_mem_map_params_t
     return status;
 }
 
-static uct_key_t *make_checked_key(const ucp_region_t *region)
+static uct_key_t *make_checked_key(const ucp_region_t *region, unsigned access)
 {
     const uct_context_t *context = &region->context->uct;
-    unsigned access = UCT_ACCESS_EXACT |
-                      (region->protection & UCP_MEM_MAP_PROT_REMOTE_READ ? UCT_ACCESS_READ : 0) |
-                      (region->protection & UCP_MEM_MAP_PROT_REMOTE_WRITE ? UCT_ACCESS_WRITE : 0);
     ucs_for_each_bit (id, context->direct) {
         if (uct_transports[id]->reach != UCT_REACH_NETWORK ||
             !(context->direct_types[id] & UCS_BIT(region->type)))
@@ -151,21 +148,46 @@ static void revoke_checked_key(const ucp_region_t *region, uct_key_t *key)
 }
 
 /* Registering is slow, so it takes no lock: of two threads that race, one gives its key up. */
-const uct_key_t *ucp_region_checked_key(ucp_region_t *region)
+static const uct_key_t *key_in(ucp_region_t *region, uct_key_t *_Atomic *slot, unsigned access)
 {
-    uct_key_t *known = atomic_load(&region->checked_key);
+    uct_key_t *known = atomic_load(slot);
     if (known)
         return known;
-    uct_key_t *made = make_checked_key(region);
-    if (atomic_compare_exchange_strong(&region->checked_key, &known, made))
+    uct_key_t *made = make_checked_key(region, access);
+    if (atomic_compare_exchange_strong(slot, &known, made))
         return made;
     revoke_checked_key(region, made);
     return known;
 }
 
+const uct_key_t *ucp_region_checked_key(ucp_region_t *region)
+{
+    return key_in(region, &region->checked_key,
+                  UCT_ACCESS_EXACT |
+                      (region->protection & UCP_MEM_MAP_PROT_REMOTE_READ ? UCT_ACCESS_READ : 0) |
+                      (region->protection & UCP_MEM_MAP_PROT_REMOTE_WRITE ? UCT_ACCESS_WRITE : 0));
+}
+
+const uct_key_t *ucp_region_key_for(ucp_regions_t *regions, uint64_t id, const void *buffer,
+                                    size_t length, bool for_peer)
+{
+    ucp_region_t *region = ucs_ids_get(&regions->ids, id);
+    if (!region || region->import ||
+        !ucp_range_within((uintptr_t)buffer, length, (uintptr_t)region->address, region->length))
+        return NULL;
+    if (!for_peer && region->checked_key && region->protection & UCP_MEM_MAP_PROT_REMOTE_WRITE)
+        return region->checked_key;
+    if (region->has_no_own_key || !(region->protection & UCP_MEM_MAP_PROT_REMOTE_READ))
+        return NULL;
+    const uct_key_t *key = key_in(region, &region->own_key, UCT_ACCESS_READ);
+    region->has_no_own_key = !key;
+    return key;
+}
+
 static void release(ucp_region_t *region)
 {
     revoke_checked_key(region, region->checked_key);
+    revoke_checked_key(region, region->own_key);
     const uct_memory_ops_t *device;
     if (region->allocated && region->type == UCS_MEMORY_TYPE_HOST)
         munmap(region->address, region->length);
@@ -194,17 +216,61 @@ static void publish(ucp_regions_t *regions, ucp_region_t *region, uint64_t secre
         atomic_store(&regions->key_table[index], secret);
 }
 
-static ucs_status_t enrol(ucp_regions_t *regions, ucp_region_t *region)
+static bool overlaps_locked(const ucp_region_t *region, const ucp_region_t *other)
+{
+    uintptr_t page = sysconf(_SC_PAGESIZE), start = (uintptr_t)region->address & -page,
+              end = ucs_round_up((uintptr_t)region->address + region->length, page);
+    return other && other->locked && (uintptr_t)other->address < end &&
+           start < (uintptr_t)other->address + other->length;
+}
+
+/* Locks do not nest. So pages that the application has locked are left that way, and those that
+ * another region shares are locked again. msync() tells of locked pages, and changes nothing. */
+static ucs_status_t lock_pages(const ucp_regions_t *regions, ucp_region_t *region)
+{
+    size_t skew = (uintptr_t)region->address % sysconf(_SC_PAGESIZE);
+    bool by_others =
+        msync((char *)region->address - skew, skew + region->length, MS_ASYNC | MS_INVALIDATE) &&
+        errno == EBUSY;
+    for (uint32_t i = 0; by_others && i < regions->ids.capacity; i++)
+        by_others = !overlaps_locked(region, regions->ids.slots[i].object);
+    if (mlock(region->address, region->length)) {
+        ucs_error("ucp_mem_map: cannot lock %zu bytes: %s (see `ulimit -l`)", region->length,
+                  ucs_errno_text(errno));
+        return UCS_ERR_NO_MEMORY;
+    }
+    region->locked = !by_others;
+    return UCS_OK;
+}
+
+static void unlock_pages(const ucp_regions_t *regions, ucp_region_t *region)
+{
+    if (!region->locked)
+        return;
+    region->locked = false;
+    munlock(region->address, region->length);
+    for (uint32_t i = 0; i < regions->ids.capacity; i++) {
+        const ucp_region_t *other = regions->ids.slots[i].object;
+        if (overlaps_locked(region, other))
+            mlock(other->address, other->length);
+    }
+}
+
+static ucs_status_t enrol(ucp_regions_t *regions, ucp_region_t *region, bool locks)
 {
     ucs_status_t status = UCS_OK;
     pthread_rwlock_wrlock(&regions->lock);
     if (regions->ids.first_free >= UCP_REGIONS_MAX) {
         ucs_error("ucp_mem_map: a context holds at most %d regions", UCP_REGIONS_MAX);
         status = UCS_ERR_EXCEEDS_LIMIT;
-    } else if (!(region->id = ucs_ids_add(&regions->ids, region))) {
-        status = UCS_ERR_NO_MEMORY;
-    } else {
+    } else if (locks && region->type == UCS_MEMORY_TYPE_HOST && region->length && !region->import) {
+        status = lock_pages(regions, region);
+    }
+    if (status == UCS_OK && (region->id = ucs_ids_add(&regions->ids, region))) {
         publish(regions, region, region->secret);
+    } else if (status == UCS_OK) {
+        unlock_pages(regions, region);
+        status = UCS_ERR_NO_MEMORY;
     }
     pthread_rwlock_unlock(&regions->lock);
     return status;
@@ -219,6 +285,9 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
         return ucp_fork_refusal(__func__);
     if (!names_exported_handle(params) && !(params->field_mask & UCP_MEM_MAP_PARAM_FIELD_LENGTH))
         return ucp_invalid("ucp_mem_map needs a length (UCP_MEM_MAP_PARAM_FIELD_LENGTH)");
+    unsigned flags = ucp_field(params, UCP_MEM_MAP_PARAM_FIELD_FLAGS, flags, 0);
+    if (flags & UCP_MEM_MAP_LOCK && flags & UCP_MEM_MAP_NONBLOCK)
+        return ucp_invalid("ucp_mem_map: LOCK and NONBLOCK exclude each other");
     uint64_t secret;
     if (!ucs_random(&secret, sizeof(secret))) {
         ucs_error("ucp_mem_map: %s", ucs_errno_text(errno));
@@ -236,7 +305,8 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
         .gate_fd = -1,
         .fd = -1,
     };
-    ucs_status_t status = find_memory(region, params) ?: enrol(&context->regions, region);
+    ucs_status_t status =
+        find_memory(region, params) ?: enrol(&context->regions, region, flags & UCP_MEM_MAP_LOCK);
     if (status != UCS_OK) {
         release(region);
         return status;
@@ -260,6 +330,7 @@ ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h region)
     pthread_rwlock_wrlock(&regions->lock);
     publish(regions, region, 0);
     ucs_ids_remove(&regions->ids, region->id);
+    unlock_pages(regions, region);
     pthread_rwlock_unlock(&regions->lock);
     release(region);
     return UCS_OK;
@@ -272,6 +343,8 @@ void ucp_regions_destroy(ucp_regions_t *regions)
         if (region) {
             ucp_export_withdraw(region);
             publish(regions, region, 0);
+            if (region->locked)
+                munlock(region->address, region->length);
             release(region);
         }
     }

@@ -30,7 +30,10 @@ typedef struct ucp_mem {
     bool published; /* in the key table */
     int fd;         /* of allocated memory that local peers can map, or -1 */
     uct_key_t
-        *_Atomic checked_key; /* made when the first key is packed, and revoked by unmapping */
+        *_Atomic checked_key;   /* made when the first key is packed, and revoked by unmapping */
+    uct_key_t *_Atomic own_key; /* for this side's transfers; it lets peers only read */
+    atomic_bool has_no_own_key;
+    bool locked; /* in memory, by us */
 } ucp_region_t;
 
 typedef struct {
@@ -49,6 +52,11 @@ void ucp_regions_destroy(ucp_regions_t *regions);
 
 /* A key that a transport's hardware checks, so that it serves peers on any host. Null for none. */
 const uct_key_t *ucp_region_checked_key(ucp_region_t *region);
+
+/* Such a key that is to serve for a transfer with the region's handle, if that holds the buffer.
+ * With `for_peer`, it allows no writes. The caller holds the lock while it uses the key. */
+const uct_key_t *ucp_region_key_for(ucp_regions_t *regions, uint64_t id, const void *buffer,
+                                    size_t length, bool for_peer);
 
 static inline bool ucp_range_within(uint64_t address, size_t length, uint64_t start, size_t size)
 {

@@ -240,7 +240,7 @@ static void stand_back(ucp_worker_t *worker, vigil_t *vigil, unsigned paged)
         atomic_store(&worker->uct.attention, true); /* so that it reads what woke us */
     }
     bool listens = vigil->false_alarms_until < now + FALSE_ALARMS * QUIET_INTERVAL;
-    bool quiet = vigil->ring != UCT_RING_NEVER && listens && !worker->uct.pager.has_deaf;
+    bool quiet = vigil->ring != UCT_RING_NEVER && listens;
     bool busy = !quiet || (vigil->busy_since ? paged : paged & UCT_PAGED_ALERT);
     vigil->ring = listens ? UCT_RING_IF_WAITING : UCT_RING_NEVER;
     vigil->busy_since = busy ? vigil->busy_since ?: now : 0;

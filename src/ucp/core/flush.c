@@ -101,7 +101,7 @@ void ucp_flush_proceed(ucp_request_t *flush)
     flush->flags &= ~UCP_REQUEST_FLUSH_DUE;
     flush->flush.position = ep->sent_until;
     if (ep->needs_life) /* one that has gone never answers, and the flush fails with the link */
-        ep->needs_answer |= uct_link_peer_is_gone(link);
+        ep->needs_answer |= uct_link_peer_is_gone(link) || uct_link_lacks_lifeline(link);
     ep->needs_life = false;
     if (ep->needs_answer) {
         ep->needs_answer = false; /* a later put that is still on its way sets it again */

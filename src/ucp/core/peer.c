@@ -291,7 +291,7 @@ static bool look_for_another_lane(ucp_peer_t *peer)
 {
     uct_worker_t *uct = &peer->worker->uct;
     uct_link_t *lost = peer->link;
-    bool fruitless = ucp_session_is_resuming(peer->session);
+    bool fruitless = lost->never_worked || ucp_session_is_resuming(peer->session);
     uct_link_t *stand_in = ucp_session_suspend(peer->session, ucs_now(), uct_keepalive_time(uct));
     if (!stand_in)
         return false;

@@ -40,6 +40,7 @@ enum {
     UCP_REQUEST_TRACED = 1 << 22,
     UCP_REQUEST_TRUNCATED = 1 << 23, /* a receive that is too short for its rendezvous */
     UCP_REQUEST_LISTED = 1 << 24,    /* another request does its work, and has it in `slot` */
+    UCP_REQUEST_HAS_REGION = 1 << 25,
 };
 
 /* Also says which signature the callback has. */
@@ -77,6 +78,7 @@ struct ucp_request {
     void *user_data;
     ucp_tag_recv_info_t info; /* any kind of receive keeps its length here */
     ucp_data_t data;
+    uint64_t region; /* with UCP_REQUEST_HAS_REGION: the id of the caller's memory handle */
 
     union {
         size_t children; /* the parts of a compound operation that have not ended */
@@ -172,6 +174,15 @@ UCS_HOT_INLINE void ucp_request_init(ucp_request_t *request, ucp_worker_t *worke
     request->info = (ucp_tag_recv_info_t){0};
 }
 
+/* An id, as the handle may be unmapped before the request has ended. */
+UCS_HOT_INLINE void ucp_request_note_region(ucp_request_t *request, const ucp_region_t *region)
+{
+    if (unlikely(region)) {
+        request->flags |= UCP_REQUEST_HAS_REGION;
+        request->region = region->id;
+    }
+}
+
 /* Null if memory ran out. The caller sets `data` before anything can complete it. */
 UCS_HOT_INLINE ucp_request_t *
 ucp_request_new(ucp_worker_t *worker, const ucp_request_param_t *param, ucp_request_kind_t kind)
@@ -186,6 +197,7 @@ ucp_request_new(ucp_worker_t *worker, const ucp_request_param_t *param, ucp_requ
     request->flags |= external ? UCP_REQUEST_EXTERNAL : 0;
     request->callback.send = given & UCP_OP_ATTR_FIELD_CALLBACK ? param->cb.send : NULL;
     request->user_data = given & UCP_OP_ATTR_FIELD_USER_DATA ? param->user_data : NULL;
+    ucp_request_note_region(request, ucp_param_region(param));
     return request;
 }
 

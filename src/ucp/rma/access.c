@@ -196,6 +196,7 @@ static ucs_status_ptr_t access_many(ucp_ep_t *ep, const ucp_dt_local_sgl_t *loca
             ucp_request_t *part = status == UCS_OK ? ucp_compound_add(compound) : NULL;
             if (part) {
                 part->data = data;
+                ucp_request_note_region(part, bytes.memh);
                 aim(ep, part, remote->rkeys[i], remote->remote_addrs[i] + block * length);
                 ucp_ep_submit(ep, part, put ? start_put : start_get);
             } else if (status == UCS_OK) {

@@ -86,12 +86,14 @@ static void announce_put(ucp_transfer_t *transfer)
 /* A NIC takes a list of any blocks. The kernel pins each one's pages, on one core, so short blocks
  * are quicker through a ring with a core at each end, if the peer has nothing else to do with it.
  */
-static bool is_worth_a_copier(const ucp_data_t *data, const uct_iface_t *copier,
+static bool is_worth_a_copier(const ucp_request_t *request, const uct_iface_t *copier,
                               const uct_link_t *link)
 {
+    const ucp_data_t *data = &request->data;
     if (data->layout != UCP_DATA_BLOCKS && !ucp_data_suits_copier(data))
         return false;
-    if (data->memory != UCS_MEMORY_TYPE_HOST)
+    if (data->memory != UCS_MEMORY_TYPE_HOST ||
+        (request->flags & UCP_REQUEST_HAS_REGION && copier->ops.copier.has_exact_keys))
         return true;
     if (data->layout != UCP_DATA_BLOCKS || !link->peer_presence)
         return data->length >= UCP_DIRECT_HOST_MIN;
@@ -122,7 +124,7 @@ static ucp_facts_t gather_facts(ucp_transfer_t *transfer)
 
     uct_iface_t *copier = transfer->copier =
         data->memory == rkey->packed.type ? ucp_peer_direct(peer, data->memory) : NULL;
-    if (!copier || !is_worth_a_copier(data, copier, peer->link))
+    if (!copier || !is_worth_a_copier(transfer->request, copier, peer->link))
         return facts;
     facts.device_buffers = copier->ops.memory.has_buffers;
     const uct_key_t *key = ucp_rkey_for(rkey, copier->id);

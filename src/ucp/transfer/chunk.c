@@ -70,6 +70,25 @@ static void copied(uct_copy_t *copy, ucs_status_t status)
     ucp_chunk_resume(container_of(copy, ucp_chunk_t, copy.uct), status);
 }
 
+/* A memory handle of the caller's stands for the registration that a NIC needs. */
+static ucs_status_t copy_directly(const ucp_transfer_t *transfer, uct_iface_t *iface,
+                                  const uct_key_t *key, uct_copy_t *copy)
+{
+    const ucp_request_t *request = transfer->request;
+    bool is_list = copy->count > 1;
+    if (!(request->flags & UCP_REQUEST_HAS_REGION) || !iface->ops.copier.has_exact_keys ||
+        (is_list && !copy->region_length))
+        return iface->ops.copier.copy(iface, transfer->peer->link, key, copy);
+    ucp_regions_t *regions = &request->worker->context->regions;
+    pthread_rwlock_rdlock(&regions->lock);
+    copy->region_key =
+        ucp_region_key_for(regions, request->region, is_list ? copy->region : copy->segments->local,
+                           is_list ? copy->region_length : copy->length, false);
+    ucs_status_t status = iface->ops.copier.copy(iface, transfer->peer->link, key, copy);
+    pthread_rwlock_unlock(&regions->lock);
+    return status;
+}
+
 /* With a key by the transport's copier, and without one by its staging. */
 static ucs_status_t start_copy(ucp_chunk_t *chunk, ucp_data_t *data, size_t offset,
                                uct_iface_t *iface, const uct_key_t *key, uint64_t far)
@@ -83,8 +102,7 @@ static ucs_status_t start_copy(ucp_chunk_t *chunk, ucp_data_t *data, size_t offs
     ucs_status_t status = ucp_data_list(data, offset, far, &chunk->copy);
     if (status != UCS_OK || (status = ucp_data_enter(data, worker, NULL)) != UCS_OK)
         return status;
-    status = key ? iface->ops.copier.copy(iface, transfer->peer->link, key, copy)
-                 : iface->ops.memory.stage(iface, copy);
+    status = key ? copy_directly(transfer, iface, key, copy) : iface->ops.memory.stage(iface, copy);
     ucp_data_leave(data, worker);
     return status;
 }

@@ -25,6 +25,24 @@ static uct_iface_t *copier_for(const ucp_transfer_t *transfer)
     return suitable && id >= 0 ? uct_worker_iface(&peer->worker->uct, id) : NULL;
 }
 
+/* The key of the sender's memory handle, which stays the handle's to release. */
+static bool borrow_key(const ucp_transfer_t *transfer, uct_key_t *key)
+{
+    const ucp_request_t *request = transfer->request;
+    if (!(request->flags & UCP_REQUEST_HAS_REGION) ||
+        !transfer->copier->ops.copier.has_exact_keys || !transfer->sending ||
+        request->data.layout != UCP_DATATYPE_CONTIG)
+        return false;
+    ucp_regions_t *regions = &request->worker->context->regions;
+    pthread_rwlock_rdlock(&regions->lock);
+    const uct_key_t *kept =
+        ucp_region_key_for(regions, request->region, request->data.buffer, transfer->length, true);
+    if (kept)
+        ucp_key_copy(key, kept);
+    pthread_rwlock_unlock(&regions->lock);
+    return kept;
+}
+
 /* A peer that stages can help to copy such blocks, as it knows where they are. */
 static bool is_paired_on_host(const ucp_data_t *data)
 {
@@ -40,6 +58,8 @@ static bool pack_key(ucp_transfer_t *transfer, uct_key_t *key)
         ucp_key_copy(key, &transfer->own_key);
         return true;
     }
+    if (borrow_key(transfer, key))
+        return true;
     key->transport = copier->id;
     key->length = 0;
     if (is_paired_on_host(data)) /* if their addresses will do */

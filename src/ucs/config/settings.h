@@ -48,24 +48,24 @@ typedef struct {
     bool cuda_ipc_cache;           /* UCX_CUDA_IPC_CACHE */
     size_t cuda_ipc_cache_regions; /* UCX_CUDA_IPC_CACHE_MAX_REGIONS */
     size_t max_rndv_rails;         /* UCX_MAX_RNDV_RAILS */
-    int ib_gid_index;         /* UCX_IB_GID_INDEX; this and the next three may be UCS_NUMBER_AUTO */
-    int ib_service_level;     /* UCX_IB_SL */
-    int ib_traffic_class;     /* UCX_IB_TRAFFIC_CLASS */
-    int ib_partition;         /* UCX_IB_PKEY */
-    bool ib_gpu_direct;       /* UCX_IB_GPU_DIRECT_RDMA */
-    size_t unexpected_budget; /* WEFT_UNEXPECTED_BUDGET */
-    uint64_t connect_timeout_ns;         /* WEFT_CONNECT_TIMEOUT */
-    char socket_dir[UCS_SOCKET_DIR_MAX]; /* WEFT_SOCKET_DIR; empty for none */
-    bool sm_allow_ptrace;                /* WEFT_SM_ALLOW_PTRACE */
-    int tcp_threads;                     /* WEFT_TCP_THREADS, or UCS_NUMBER_AUTO */
-    bool background;                     /* WEFT_BACKGROUND */
-    bool idle_yield;                     /* WEFT_IDLE_YIELD */
-    bool stats;                          /* WEFT_STATS */
-    ucs_log_level_t log_level;           /* UCX_LOG_LEVEL */
-    char log_file[UCS_LOG_FILE_MAX];     /* UCX_LOG_FILE, unexpanded */
-    bool warn_misspelt;                  /* UCX_WARN_UNUSED_ENV_VARS */
-    size_t seg_size;                     /* UCX_SEG_SIZE; only printed back */
-    ucs_name_list_t sockaddr_tls;        /* UCX_SOCKADDR_TLS_PRIORITY */
+    int ib_gid_index;     /* UCX_IB_GID_INDEX; this and the next three may be UCS_NUMBER_AUTO */
+    int ib_service_level; /* UCX_IB_SL */
+    int ib_traffic_class; /* UCX_IB_TRAFFIC_CLASS */
+    int ib_partition;     /* UCX_IB_PKEY */
+    ucs_ternary_auto_value_t ib_gpu_direct; /* UCX_IB_GPU_DIRECT_RDMA */
+    size_t unexpected_budget;               /* WEFT_UNEXPECTED_BUDGET */
+    uint64_t connect_timeout_ns;            /* WEFT_CONNECT_TIMEOUT */
+    char socket_dir[UCS_SOCKET_DIR_MAX];    /* WEFT_SOCKET_DIR; empty for none */
+    bool sm_allow_ptrace;                   /* WEFT_SM_ALLOW_PTRACE */
+    int tcp_threads;                        /* WEFT_TCP_THREADS, or UCS_NUMBER_AUTO */
+    bool background;                        /* WEFT_BACKGROUND */
+    bool idle_yield;                        /* WEFT_IDLE_YIELD */
+    bool stats;                             /* WEFT_STATS */
+    ucs_log_level_t log_level;              /* UCX_LOG_LEVEL */
+    char log_file[UCS_LOG_FILE_MAX];        /* UCX_LOG_FILE, unexpanded */
+    bool warn_misspelt;                     /* UCX_WARN_UNUSED_ENV_VARS */
+    size_t seg_size;                        /* UCX_SEG_SIZE; only printed back */
+    ucs_name_list_t sockaddr_tls;           /* UCX_SOCKADDR_TLS_PRIORITY */
 } ucs_settings_t;
 
 /* Every function below that returns an error has logged why. */

@@ -37,12 +37,12 @@ const ucs_setting_t ucs_settings_table[] = {
      .help = "The InfiniBand service level, or on RoCE the Ethernet priority. auto means 0."},
     {"UCX_IB_TRAFFIC_CLASS", "auto", &ucs_setting_octet, FIELD(ib_traffic_class),
      .help = "The traffic class of RDMA packets: on RoCE v2, the DSCP value times 4 plus the ECN "
-             "bits. auto means 0."},
+             "bits. auto means 106 there, which is DSCP 26, and otherwise 0."},
     {"UCX_IB_PKEY", "auto", &ucs_setting_partition, FIELD(ib_partition),
      .help = "The InfiniBand partition. auto means the first of which a port is a full member."},
-    {"UCX_IB_GPU_DIRECT_RDMA", "y", &ucs_setting_bool_or_try, FIELD(ib_gpu_direct),
-     .help = "Let RDMA NICs read and write GPU memory, where the PCIe path allows it and a "
-             "self-test passes. Otherwise it is staged through the host."},
+    {"UCX_IB_GPU_DIRECT_RDMA", "try", &ucs_setting_ternary, FIELD(ib_gpu_direct),
+     .help = "Let RDMA NICs read and write GPU memory, which is otherwise staged through the host. "
+             "With try a self-test must pass. With y it must only not find a fault."},
     {"UCX_TCP_PORT_RANGE", "0", &ucs_setting_port_range, FIELD(tcp_port_first),
      .help = "The ports on which workers accept TCP connections. With 0 the kernel picks one. A "
              "range from 0 starts above the privileged ports, if it reaches so far."},

@@ -16,9 +16,9 @@ typedef struct {
     void (*print)(const void *value, char *text);
 } ucs_setting_type_t;
 
-extern const ucs_setting_type_t ucs_setting_bool, ucs_setting_bool_or_try, ucs_setting_proto_info,
-    ucs_setting_log_level, ucs_setting_rndv_scheme, ucs_setting_count, ucs_setting_size,
-    ucs_setting_size_or_auto, ucs_setting_size_by_distance, ucs_setting_duration,
+extern const ucs_setting_type_t ucs_setting_bool, ucs_setting_bool_or_try, ucs_setting_ternary,
+    ucs_setting_proto_info, ucs_setting_log_level, ucs_setting_rndv_scheme, ucs_setting_count,
+    ucs_setting_size, ucs_setting_size_or_auto, ucs_setting_size_by_distance, ucs_setting_duration,
     ucs_setting_port_range, ucs_setting_transports, ucs_setting_connection_managers,
     ucs_setting_devices, ucs_setting_socket_dir, ucs_setting_log_file, ucs_setting_service_level,
     ucs_setting_octet, ucs_setting_partition;

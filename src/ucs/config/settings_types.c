@@ -75,6 +75,22 @@ static bool parse_bool_or_try(char *text, void *value)
 const ucs_setting_type_t ucs_setting_bool_or_try = {"y or n (try and auto mean y)",
                                                     parse_bool_or_try, print_bool};
 
+static bool parse_ternary(char *text, void *value)
+{
+    const choice_t *choice = find_choice(bool_choices, text);
+    *(ucs_ternary_auto_value_t *)value = !choice ? UCS_TRY : choice->value ? UCS_YES : UCS_NO;
+    return choice || ucs_is_word(text, "try") || ucs_is_word(text, "auto");
+}
+
+static void print_ternary(const void *value, char *text)
+{
+    ucs_ternary_auto_value_t ternary = *(const ucs_ternary_auto_value_t *)value;
+    print_text(ternary == UCS_TRY ? "try" : ternary == UCS_YES ? "y" : "n", text);
+}
+
+const ucs_setting_type_t ucs_setting_ternary = {"y, n or try (auto means try)", parse_ternary,
+                                                print_ternary};
+
 /* To UCX any other word is a pattern that filters what it prints. Weft prints everything. */
 static bool parse_proto_info(char *text, void *value)
 {

@@ -76,24 +76,46 @@ static int above_standard_streams(int fd)
     return higher;
 }
 
+bool ucs_fd_adopt(int fd)
+{
+    ucs_fd_watch_forks();
+    lock_registry();
+    bool has_room = make_room(fd);
+    if (has_room) {
+        tracked[fd] = true;
+        count++;
+    }
+    unlock_registry();
+    return has_room;
+}
+
 int ucs_fd_track(int fd)
 {
     if (fd >= 0 && fd <= STDERR_FILENO)
         fd = above_standard_streams(fd);
-    if (fd < 0)
+    if (fd < 0 || ucs_fd_adopt(fd))
         return fd;
-    ucs_fd_watch_forks();
-    lock_registry();
-    if (make_room(fd)) {
-        tracked[fd] = true;
-        count++;
-    } else {
-        close(fd);
-        fd = -1;
-        errno = ENOMEM;
+    close(fd);
+    errno = ENOMEM;
+    return -1;
+}
+
+static void untrack(int fd)
+{
+    tracked[fd] = false;
+    if (--count == 0) {
+        free(tracked);
+        tracked = NULL;
+        capacity = 0;
     }
+}
+
+void ucs_fd_disown(int fd)
+{
+    lock_registry();
+    if ((size_t)fd < capacity && tracked[fd])
+        untrack(fd);
     unlock_registry();
-    return fd;
 }
 
 void ucs_fd_close(int *fd)
@@ -102,16 +124,19 @@ void ucs_fd_close(int *fd)
         return;
     int error = errno;
     lock_registry();
-    tracked[*fd] = false;
     close(*fd);
-    if (--count == 0) {
-        free(tracked);
-        tracked = NULL;
-        capacity = 0;
-    }
+    untrack(*fd);
     unlock_registry();
     *fd = -1;
     errno = error;
+}
+
+bool ucs_fd_holds_share(unsigned parts)
+{
+    lock_registry();
+    size_t held = count;
+    unlock_registry();
+    return held * parts >= (size_t)getdtablesize();
 }
 
 ssize_t ucs_read_file(const char *path, void *buffer, size_t size)

@@ -14,6 +14,14 @@ int ucs_fd_track(int fd);
 /* Closes a registered descriptor unless it is -1, and sets it to -1. Keeps errno. */
 void ucs_fd_close(int *fd);
 
+/* The same registry, for a descriptor that another library opens and closes. False if memory ran
+ * out. */
+bool ucs_fd_adopt(int fd);
+void ucs_fd_disown(int fd);
+
+/* Whether the registered descriptors are at least 1/`parts` of all that the process may have. */
+bool ucs_fd_holds_share(unsigned parts);
+
 /* Reads up to `size` bytes of a small file, such as one in /proc. Returns how many, or -1. */
 ssize_t ucs_read_file(const char *path, void *buffer, size_t size);
 

@@ -1,22 +1,16 @@
-/* Failed completions, ports and sockets, as a status and in words. */
-#include "uct/ib/ib.h"
+/* A link's failures, as a status and in words. */
+#include "uct/ib/path.h"
 
 #include "ucs/log/log.h"
-#include "ucs/sys/fd.h"
+#include "uct/ib/choice.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <poll.h>
-
-static const char port_down[] =
-    "the port went down; check its cable, its switch and the kernel's log";
 
 static const char *likely_cause(enum ibv_wc_status status)
 {
     switch (status) {
     case IBV_WC_RETRY_EXC_ERR:
-        return "the peer's port does not answer; check the cables and switches, and that both "
-               "sides agree on UCX_IB_GID_INDEX and UCX_IB_PKEY";
+        return "the peer has died, or its port does not answer; check the cables and switches";
     case IBV_WC_LOC_PROT_ERR:
     case IBV_WC_LOC_ACCESS_ERR:
         return "the NIC could not reach our memory; for a GPU's, check PCIe ACS, the IOMMU and "
@@ -42,95 +36,69 @@ void ib_completion_text(const struct ibv_wc *completion, uct_reason_t text)
              likely_cause(completion->status));
 }
 
-/* The NIC may notice before the service thread does. */
-static bool peer_has_gone(const ib_link_t *link)
-{
-    int hang_up = atomic_load(&link->hang_up);
-    if (hang_up)
-        return hang_up == ECONNRESET || hang_up == EPIPE;
-    return poll(&(struct pollfd){link->socket.fd, POLLRDHUP, 0}, 1, 0) > 0;
-}
-
+/* The peer counts on our having all that our NIC has acknowledged. So the link stops first, and
+ * breaks only when that has been delivered. */
 void ib_link_fail(ib_link_t *link, ucs_status_t status, const char *cause)
 {
-    if (link->link.status != UCS_OK)
+    if (link->state >= IB_LINK_FAILED || link->link.status != UCS_OK)
         return;
-    if (peer_has_gone(link)) {
-        /* A peer that lost the same network may hang up before we hear of our own port. */
-        bool up = ib_port_is_up(link->rail->port);
-        status = up ? UCS_ERR_CONNECTION_RESET : UCS_ERR_UNREACHABLE;
-        cause = up ? NULL : port_down;
+    link->outage = status == UCS_ERR_CONNECTION_RESET ? UCT_OUTAGE_CONNECTION : UCT_OUTAGE_PATH;
+    if (status == UCS_ERR_NO_MEMORY) {
+        ucs_error("rc_verbs: closing the connection to worker %016" PRIx64 ": %s",
+                  link->link.peer.worker, cause);
+        link->outage = UCT_OUTAGE_NONE;
+    } else if (!cause || (link->state == IB_LINK_OPEN && ib_socket_has_hung_up(link))) {
+        status = UCS_ERR_CONNECTION_RESET;
+        link->outage = UCT_OUTAGE_NONE;
     }
-    if (cause)
-        ucs_error("rc_verbs: lost the connection to worker %016" PRIx64 " on %s: %s",
-                  link->link.peer.worker, link->rail->port->device.name, cause);
-    uct_link_break(&link->link, status);
+    link->cause = cause;
+    link->link.never_worked = link->state != IB_LINK_OPEN;
+    ib_link_stop(link);
+    link->state = IB_LINK_FAILED;
+    link->verdict = status;
+    ucs_service_lock();
+    link->news.failed = true;
+    ib_announce(link);
+    ucs_service_unlock();
 }
 
 void ib_work_failed(ib_link_t *link, const struct ibv_wc *completion)
 {
-    uct_reason_t cause;
-    ib_completion_text(completion, cause);
+    if (link->state == IB_LINK_TRYING && link->dialled)
+        return; /* its trial fails too */
+    uct_reason_t text;
+    ib_completion_text(completion, text);
+    if (link->state < IB_LINK_FAILED)
+        ucs_diag("rc_verbs: a message on %s ended with %s", link->rail->port->device.name, text);
     bool silence = completion->status == IBV_WC_RETRY_EXC_ERR;
-    ib_link_fail(link, silence ? UCS_ERR_ENDPOINT_TIMEOUT : UCS_ERR_IO_ERROR, cause);
-}
-
-/* It is for the protocol to report a refused key, as only it knows if that was a mistake. */
-void ib_rdma_qp_failed(ib_link_t *link, const ib_rail_t *rail, const struct ibv_wc *completion)
-{
-    ib_rdma_qp_t *rdma = &link->rdma_qps[ib_rail_index(link->iface, rail)];
-    if (rdma->state != IB_QP_OPEN)
-        return;
-    bool refusal =
-        completion->status == IBV_WC_REM_ACCESS_ERR || completion->status == IBV_WC_WR_FLUSH_ERR;
-    if (refusal)
-        ib_rdma_qp_suspend(rdma);
-    else
-        ib_rdma_qp_end(rdma);
-    if (link->link.status != UCS_OK || peer_has_gone(link))
-        return;
-    uct_reason_t cause;
-    ib_completion_text(completion, cause);
-    ucs_log_line(refusal ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
-                 "rc_verbs: %s RDMA to worker %016" PRIx64 " on %s, after %s",
-                 refusal ? "restarting" : "no more", link->link.peer.worker,
-                 rail->port->device.name, cause);
-}
-
-/* The port may have come back since the event. */
-static bool is_down(const ib_port_t *port)
-{
-    return atomic_load(&port->down) && !ib_port_is_up(port);
+    if (silence && link->state == IB_LINK_OPEN)
+        ib_pair_fails(link->iface->domain, link->rail->port->index, link->peer.ports->index);
+    ib_link_fail(link, silence ? UCS_ERR_ENDPOINT_TIMEOUT : UCS_ERR_UNREACHABLE,
+                 likely_cause(completion->status));
 }
 
 void ib_link_check(ib_link_t *link)
 {
-    int hang_up = link->hang_up_seen;
-    if (hang_up)
-        ib_link_fail(link, ucs_errno_status(hang_up), ucs_errno_text(hang_up));
-    if (is_down(link->rail->port))
-        ib_link_fail(link, UCS_ERR_UNREACHABLE, port_down);
-    if (link->drained_seen)
-        ib_link_fail(link, UCS_ERR_IO_ERROR,
-                     "the NIC stopped the connection; the kernel's log may say more");
-    for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
-        const ib_rail_t *rail = &link->iface->rails[i];
-        if (rail != link->rail && !link->rdma_qps[i].qp)
-            continue;
-        bool lost = ib_rail_is_lost(link->iface, i);
-        if (lost && (rail == link->rail || link->rdma_qps[i].in_flight)) {
-            uct_reason_t cause;
-            snprintf(cause, sizeof(cause),
-                     "the queues of %s have failed; the kernel's log may say more",
-                     rail->port->device.name);
-            ib_link_fail(link, UCS_ERR_IO_ERROR, cause);
-        }
-        if (link->rdma_qps[i].state == IB_QP_ENDED || link->link.status != UCS_OK ||
-            !(lost || is_down(rail->port)))
-            continue;
-        ucs_warn("rc_verbs: no more RDMA to worker %016" PRIx64 " on %s, which %s",
-                 link->link.peer.worker, rail->port->device.name,
-                 lost ? "has failed" : "went down");
-        ib_rdma_qp_end(&link->rdma_qps[i]);
+    if (link->state >= IB_LINK_LEAVING) {
+        ib_link_check_closed(link);
+        return;
     }
+    if (link->seen.failed && link->outage)
+        uct_link_lose(&link->link, link->verdict, link->outage, link->cause);
+    else if (link->seen.failed)
+        uct_link_break(&link->link, link->verdict);
+    if (link->link.status != UCS_OK)
+        return;
+    const char *trouble = ib_rail_trouble(link->rail, link->moves);
+    if (!trouble && link->seen.drained)
+        trouble = "the NIC stopped the connection; the kernel's log may say more";
+    if (trouble && link->state == IB_LINK_OPEN)
+        ib_link_fail(link, UCS_ERR_UNREACHABLE, trouble);
+    ib_socket_check(link);
+    if (link->state == IB_LINK_OPEN)
+        ib_paths_check(link);
+    else if (link->state == IB_LINK_TRYING && link->dialled && ucs_now() >= link->deadline)
+        ib_trial_failed(link);
+    else if (link->state == IB_LINK_TRYING && link->dialled)
+        ib_check_at(link, link->deadline);
 }

@@ -14,10 +14,9 @@ unsigned ib_gid_merit(const struct ibv_gid_entry *entry, bool named)
     return 16 * named + 8 * version_2 + 4 * !link_local + 2 * v4 + 1;
 }
 
-unsigned ib_gid_likeness(const uint8_t one[static 16], const uint8_t other[static 16])
+size_t ib_gid_subnet_bytes(const uint8_t gid[static 16])
 {
-    for (unsigned i = 0; i < 16; i++)
-        if (one[i] != other[i])
-            return 8 * i + __builtin_clz(one[i] ^ other[i]) - 24;
-    return 128;
+    struct in6_addr ip;
+    memcpy(&ip, gid, sizeof(ip));
+    return IN6_IS_ADDR_V4MAPPED(&ip) ? 15 : 8;
 }

@@ -8,5 +8,5 @@
 /* Higher is better. `named` says that UCX_NET_DEVICES lists the entry's interface. */
 unsigned ib_gid_merit(const struct ibv_gid_entry *entry, bool named);
 
-/* How many leading bits two addresses share: most of them, if they are on one subnet. */
-unsigned ib_gid_likeness(const uint8_t one[static 16], const uint8_t other[static 16]);
+/* How many leading bytes name its subnet, if that is a /24 or a /64. This only orders trials. */
+size_t ib_gid_subnet_bytes(const uint8_t gid[static 16]);

@@ -1,17 +1,30 @@
 /* The transport's operations, and its progress. */
-#include "uct/ib/ib.h"
-
+#include "uct/ib/choice.h"
+#include "uct/ib/describe.h"
 #include "uct/ib/key.h"
+#include "uct/ib/path.h"
+
+#include <stdlib.h>
+
+enum {
+    POLLS_PER_URGE = 8,
+    PARKED_CALLS = 2, /* of progress, between which the mail is read */
+};
+
+typedef struct ib_parked {
+    struct ibv_wc completion;
+    unsigned calls_left;
+} parked_t;
 
 static UCS_OUT_OF_LINE void fail_rail(ib_iface_t *iface, ib_rail_t *rail)
 {
     if (!atomic_exchange(&rail->failed, true))
-        ib_announce(iface);
+        ib_announce_to_all(iface);
 }
 
 UCS_HOT_INLINE bool has_completions(ib_iface_t *iface, ib_rail_t *rail)
 {
-    if (rail->next < rail->count)
+    if (rail->count)
         return true;
     int count = ibv_poll_cq(rail->cq, IB_POLL_BATCH, rail->batch);
     if (likely(count == 0))
@@ -20,103 +33,122 @@ UCS_HOT_INLINE bool has_completions(ib_iface_t *iface, ib_rail_t *rail)
         fail_rail(iface, rail);
         return false;
     }
-    rail->next = 0;
     rail->count = count;
     return true;
 }
 
-/* A peer may send as soon as it is greeted, before this worker has read of the link in its mail.
- * The greeting and the mail go out under one lock, so the mail is there once the lock is free. */
-static UCS_OUT_OF_LINE bool wait_for_mail(ib_rail_t *rail)
-{
-    if (rail->stalled)
-        return false;
-    ucs_service_lock();
-    ucs_service_unlock();
-    return rail->stalled = true;
-}
-
 UCS_HOT_INLINE void send_ended(ib_link_t *link, const struct ibv_wc *completion)
 {
-    if (unlikely(completion->status != IBV_WC_SUCCESS))
+    uint32_t number = completion->wr_id / IB_WORK_KINDS;
+    if (likely(completion->status == IBV_WC_SUCCESS))
+        link->delivered = number;
+    else
         ib_work_failed(link, completion);
-    ib_sent(link, completion->wr_id / IB_WORK_KINDS);
+    ib_sent(link, number);
+    if (unlikely(link->state == IB_LINK_LEAVING))
+        ib_check_at(link, 0);
 }
 
-static unsigned handle_completions(ib_iface_t *iface, unsigned index)
+UCS_HOT_INLINE void dispatch(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *completion)
 {
-    ib_rail_t *rail = &iface->rails[index];
-    unsigned first = rail->next;
-    for (; rail->next < rail->count; rail->next++) {
-        const struct ibv_wc *completion = &rail->batch[rail->next];
-        ib_link_t *link = ucs_map_get(&iface->links_by_qp[index], completion->qp_num);
-        if (unlikely(!link) && wait_for_mail(rail))
-            break;
-        rail->stalled = false;
-        ib_work_t kind = completion->wr_id % IB_WORK_KINDS;
-        if (likely(kind == IB_WORK_RECEIVE))
-            ib_received(rail, link, completion);
-        else if (link && kind == IB_WORK_PIECE)
-            ib_piece_ended(rail, link, completion);
-        else if (link)
-            send_ended(link, completion);
+    ib_work_t kind = completion->wr_id % IB_WORK_KINDS;
+    if (likely(kind == IB_WORK_RECEIVE))
+        ib_received(rail, link, completion);
+    else if (link && kind == IB_WORK_SEND)
+        send_ended(link, completion);
+    else if (link)
+        ib_trial_ended(link, completion);
+}
+
+/* A peer may send as soon as it is welcomed, before this worker has read of the link in its mail.
+ * The welcome and the mail go out under one lock, so the mail is there once the lock is free. */
+static UCS_OUT_OF_LINE void park(ib_iface_t *iface, ib_rail_t *rail,
+                                 const struct ibv_wc *completion)
+{
+    if (rail->parked_count == rail->parked_capacity) {
+        size_t capacity = 2 * rail->parked_capacity + IB_POLL_BATCH;
+        parked_t *larger = reallocarray(rail->parked, capacity, sizeof(*larger));
+        if (!larger) {
+            fail_rail(iface, rail);
+            return;
+        }
+        rail->parked = larger;
+        rail->parked_capacity = capacity;
     }
-    iface->stirred |= !ucs_list_empty(&iface->backlog);
-    return rail->next - first + rail->stalled;
+    rail->parked[rail->parked_count++] = (parked_t){*completion, PARKED_CALLS};
+    iface->has_parked = true;
+    ucs_service_lock();
+    ucs_service_unlock();
 }
 
-/* Handles all that was complete when it began. Returns false if some must wait for the mail. */
-static bool catch_up(ib_iface_t *iface)
+/* One whose link is still unknown once the mail has been read belongs to none. */
+static UCS_OUT_OF_LINE unsigned unpark(ib_iface_t *iface, bool is_next_call)
 {
+    iface->has_parked = false;
+    iface->stirred = true;
+    if (is_next_call && ucs_list_empty(&iface->links))
+        iface->has_news = true; /* which ends the polling */
     ucs_for_each_bit (index, iface->polled_rails) {
         ib_rail_t *rail = &iface->rails[index];
-        for (long left = rail->cq->cqe + IB_POLL_BATCH;
-             left > 0 && !rail->stalled && has_completions(iface, rail);)
-            left -= handle_completions(iface, index);
-        if (rail->stalled)
-            return false;
+        size_t kept = 0;
+        for (size_t i = 0; i < rail->parked_count; i++) {
+            parked_t *parked = &rail->parked[i];
+            ib_link_t *link = ucs_map_get(&rail->links, parked->completion.qp_num);
+            if (link || !(parked->calls_left -= is_next_call))
+                dispatch(rail, link, &parked->completion);
+            else
+                rail->parked[kept++] = *parked;
+        }
+        rail->parked_count = kept;
+        iface->has_parked |= kept > 0;
     }
-    return true;
+    return 1;
 }
 
-/* What a peer sent before it went is delivered before its going is told. */
-static UCS_OUT_OF_LINE unsigned read_news(ib_iface_t *iface)
+static unsigned handle_completions(ib_iface_t *iface, ib_rail_t *rail)
 {
-    atomic_exchange(&iface->news, false);
-    ucs_list_for_each (ib_link_t, link, &iface->links, node) {
-        link->hang_up_seen = atomic_load(&link->hang_up);
-        link->drained_seen = atomic_load(&link->drained);
-    }
-    ucs_list_for_each (ib_link_t, link, &iface->closing, node)
-        link->drained_seen = atomic_load(&link->drained);
-    if (!catch_up(iface)) {
-        atomic_store(&iface->news, true);
-        return 1;
-    }
-    ucs_list_for_each (ib_link_t, link, &iface->links, node)
-        ib_link_check(link);
-    ucs_list_for_each (ib_link_t, link, &iface->closing, node) {
-        if (link->drained_seen)
-            ib_link_destroy(link);
+    unsigned count = rail->count;
+    for (const struct ibv_wc *each = rail->batch; each < rail->batch + count; each++) {
+        ib_link_t *link;
+        if (each->wr_id % IB_WORK_KINDS == IB_WORK_PIECE)
+            ib_path_completed(rail, each);
+        else if (likely(link = ucs_map_get(&rail->links, each->qp_num)))
+            dispatch(rail, link, each);
         else
-            ib_link_destroy_rdma_qps(link);
+            park(iface, rail, each);
     }
-    if (ucs_list_empty(&iface->links) && ucs_list_empty(&iface->closing))
-        uct_iface_poll(&iface->iface, false);
-    return 1;
+    rail->count = 0;
+    iface->stirred |= !ucs_list_empty(&iface->backlog);
+    return count;
+}
+
+void ib_catch_up(ib_iface_t *iface)
+{
+    if (iface->has_parked)
+        unpark(iface, false);
+    ucs_for_each_bit (index, iface->polled_rails) {
+        ib_rail_t *rail = &iface->rails[index];
+        ucs_service_lock();
+        long left = rail->cq_entries + IB_POLL_BATCH;
+        ucs_service_unlock();
+        while (left > 0 && has_completions(iface, rail))
+            left -= handle_completions(iface, rail);
+    }
 }
 
 static unsigned ib_progress(uct_iface_t *base)
 {
     ib_iface_t *iface = ib_iface(base);
-    unsigned events = 0;
+    unsigned events = unlikely(iface->has_parked) ? unpark(iface, true) : 0;
     ucs_for_each_bit (index, iface->polled_rails)
         if (has_completions(iface, &iface->rails[index]))
-            events += handle_completions(iface, index);
-    if (unlikely(atomic_load_explicit(&iface->news, memory_order_relaxed)))
-        events += read_news(iface);
+            events += handle_completions(iface, &iface->rails[index]);
+    if (unlikely(atomic_load_explicit(&iface->has_news, memory_order_relaxed)))
+        events += ib_news_read(iface);
     if (unlikely(iface->stirred))
         events += ib_flush_backlog(iface);
+    if (unlikely(!ucs_list_empty(&iface->urging)) && ++iface->polls % POLLS_PER_URGE == 0)
+        ib_urge(iface, false);
     return events;
 }
 
@@ -133,92 +165,72 @@ static uct_input_t ib_input(uct_iface_t *base)
 static bool ib_arm(uct_iface_t *base)
 {
     ib_iface_t *iface = ib_iface(base);
-    if (iface->stirred || atomic_load(&iface->news))
+    ib_urge(iface, true);
+    if (iface->stirred || iface->has_news || iface->has_parked || !ucs_list_empty(&iface->urging))
         return false;
-    ucs_for_each_bit (index, iface->polled_rails) {
-        ib_rail_t *rail = &iface->rails[index];
-        if (!rail->armed && ibv_req_notify_cq(rail->cq, 0) && !ib_rail_is_lost(iface, index))
+    ucs_for_each_bit (index, iface->polled_rails)
+        if (!ib_rail_arm(&iface->rails[index]) && !ib_rail_is_lost(&iface->rails[index]))
             return false;
-        rail->armed = true;
-    }
     return ib_input(base) == UCT_INPUT_NONE;
 }
 
+static bool lists_fabric(const void *section, size_t length, uint16_t fabric)
+{
+    for (size_t at = 0; at + sizeof(fabric) <= length; at += sizeof(fabric))
+        if (!memcmp((const char *)section + at, &fabric, sizeof(fabric)))
+            return true;
+    return false;
+}
+
+/* The fabrics of the ports that have ever been up. */
 static size_t ib_address(uct_iface_t *iface, void *section)
 {
-    memcpy(section, &ib_iface(iface)->domain->ports->fabric, sizeof(ib_fabric_t));
-    return sizeof(ib_fabric_t);
+    ib_domain_t *domain = ib_iface(iface)->domain;
+    size_t length = 0;
+    for (unsigned i = 0; i < domain->port_count; i++) {
+        ib_port_ref_t port = ib_port_near_end(&domain->ports[i]).ref;
+        uint16_t fabric = port.fabric;
+        if (port.queue_pairs && !lists_fabric(section, length, fabric)) {
+            memcpy((char *)section + length, &fabric, sizeof(fabric));
+            length += sizeof(fabric);
+        }
+    }
+    return length;
 }
 
 static unsigned ib_routes(uct_iface_t *iface, const uct_identity_t *peer, const void *section,
                           size_t length, uct_route_t *routes, uct_reason_t why)
 {
-    const ib_port_t *port = ib_iface(iface)->domain->ports;
+    uint16_t own[IB_PORTS_MAX];
     routes[0] = (uct_route_t){0};
-    if (length == sizeof(port->fabric) && !memcmp(section, &port->fabric, length))
-        return 1;
+    for (size_t i = ib_address(iface, own) / sizeof(*own); i--;)
+        if (lists_fabric(section, length, own[i]))
+            return 1;
     snprintf(why, UCT_REASON_MAX,
              "the peer's ports are not on the fabric of %.32s (see UCX_NET_DEVICES on both sides)",
-             port->device.name);
+             ib_iface(iface)->domain->ports->device.name);
     return 0;
-}
-
-static void hear_event(ib_listener_t *listener, const struct ibv_async_event *event)
-{
-    ib_iface_t *iface = container_of(listener, ib_iface_t, listener);
-    switch (event->event_type) {
-    case IBV_EVENT_QP_LAST_WQE_REACHED: {
-        ib_link_t *link = event->element.qp->qp_context;
-        if (link && link->iface == iface)
-            ib_link_drained(link);
-        break;
-    }
-    case IBV_EVENT_CQ_ERR:
-        for (unsigned i = 0; i < IB_RAILS_MAX; i++)
-            if (iface->rails[i].cq == event->element.cq)
-                fail_rail(iface, &iface->rails[i]);
-        break;
-    case IBV_EVENT_SRQ_ERR:
-        for (unsigned i = 0; i < IB_RAILS_MAX; i++)
-            if (iface->rails[i].inbox.srq == event->element.srq)
-                fail_rail(iface, &iface->rails[i]);
-        break;
-    case IBV_EVENT_DEVICE_FATAL:
-    case IBV_EVENT_PORT_ERR:
-    case IBV_EVENT_PORT_ACTIVE:
-        ib_announce(iface);
-        break;
-    default:
-        break;
-    }
 }
 
 static ucs_status_t ib_open(uct_iface_t *base)
 {
     ib_iface_t *iface = ib_iface(base);
     iface->domain = ib_domain(base->worker->context);
-    iface->listener.hear = hear_event;
-    ucs_list_init(&iface->listener.node);
     ucs_list_init(&iface->links);
-    ucs_list_init(&iface->closing);
     ucs_list_init(&iface->backlog);
+    ucs_list_init(&iface->urging);
+    ib_news_open(iface);
     return UCS_OK;
 }
 
 static void ib_close(uct_iface_t *base)
 {
     ib_iface_t *iface = ib_iface(base);
-    ucs_service_lock();
-    ib_domain_stop_listening(iface->domain, &iface->listener);
-    ucs_service_unlock();
-
     iface->ending = true;
-    ucs_list_for_each (ib_link_t, link, &iface->closing, node)
-        ib_link_destroy(link);
-    for (unsigned i = 0; i < IB_RAILS_MAX; i++) {
+    ib_links_destroy(iface);
+    ib_news_close(iface);
+    for (unsigned i = 0; i < IB_PORTS_MAX; i++)
         ib_rail_close(&iface->rails[i]);
-        ucs_map_destroy(&iface->links_by_qp[i]);
-    }
     ib_domain_tidy(iface->domain);
 }
 
@@ -233,12 +245,14 @@ const uct_ops_t uct_rc_verbs_ops = {
     .detach = ib_detach,
     .describe.devices = ib_devices,
     .describe.print_device = ib_print_device,
+    .describe.placements = ib_placements,
     .lane.address = ib_address,
     .lane.routes = ib_routes,
     .lane.offer = ib_offer,
     .lane.agree = ib_agree,
     .lane.connect = ib_connect,
     .lane.disconnect = ib_disconnect,
+    .lane.drain = ib_drain,
     .lane.backlog = ib_backlog,
     .lane.acknowledged = ib_acknowledged,
     .lane.lingering = ib_lingering,

@@ -1,154 +1,146 @@
 /* InfiniBand and RoCE, over reliable connections.
  *
- * A link is one queue pair for records, and one more on each rail for RDMA. They are apart
- * because an access that the peer's NIC refuses ends the queue pair that made it, and because a
- * record should not wait behind a long read. The socket that carried the greeting stays open and
- * silent: its hang-up is the peer's death. */
+ * A link is one queue pair, for records. RDMA takes paths (see path.h), which are opened when they
+ * are first needed. They are apart because an access that the peer's NIC refuses ends the queue
+ * pair that made it, and because a record should not wait behind a long read. */
 #pragma once
 
+#include "ucs/clock.h"
 #include "ucs/containers/map.h"
 #include "uct/ib/domain.h"
-#include "uct/worker.h"
+#include "uct/ib/rail.h"
+
+/* How long a new connection has to show that it works. The second allows for two lost packets. */
+#define IB_QUICK_TRIAL (250 * UCS_MILLISECOND)
+#define IB_FULL_TRIAL  (2500 * UCS_MILLISECOND)
 
 enum {
     IB_INLINE_MAX = 128,
-    IB_CHAIN_MAX = 16,
-    IB_POLL_BATCH = 16,
-    IB_RDMA_DEPTH = 16,     /* pieces in flight on a queue pair */
-    IB_PIECE_SEGMENTS = 64, /* work requests for data in one piece */
-    /* Receives beyond the window, for messages that only return credit. */
-    IB_CREDIT_MESSAGES = 4,
+    IB_TRIAL_REQUESTS = 2,
 };
 
-/* The low bits of a work request's id. A failed completion does not tell its opcode. */
-typedef enum {
-    IB_WORK_PIECE,   /* the rest is the address of its copy */
-    IB_WORK_SEND,    /* the rest is its number */
-    IB_WORK_RECEIVE, /* the rest is the index of its buffer */
-    IB_WORK_KINDS = 4
-} ib_work_t;
+/* A message's immediate data: the credit that it returns, and these. An empty one does no more. */
+enum {
+    IB_CREDIT_MASK = 0xffff,
+    IB_MARK_PATH = 1 << 16,     /* it is an ib_path_message_t, and no part of a record */
+    IB_MARK_WORK = 1 << 17,     /* the sender will page our thread unless it hears from us */
+    IB_MARK_FAREWELL = 1 << 18, /* the sender has closed the link */
+};
 
-/* A record is a frame, a header and a body, cut into as many messages as it takes. Each message's
- * immediate data returns credit and, in its upper half, counts steps. An empty one does no more. */
+/* A record is a frame, a header and a body, cut into as many messages as it takes. */
 typedef struct UCS_WIRE {
     uint64_t id : 8;
     uint64_t header_length : 16;
     uint64_t body_length : 40;
 } ib_frame_t;
 
-/* How much a rail sets aside, all of which counts as locked memory. */
-typedef struct {
-    unsigned segment; /* the bytes of a buffer */
-    unsigned receives, sends;
-    unsigned window;      /* messages that one peer may have in our buffers */
-    unsigned depth;       /* of a link's send queue */
-    unsigned completions; /* beyond those of the shared receives */
-} ib_sizes_t;
-
-/* Registered buffers of one size. */
-typedef struct {
-    char *bytes;
-    size_t segment;
-    unsigned count;
-    struct ibv_mr *mr;
-} ib_slab_t;
-
-/* Receive buffers: a rail's, or on a NIC without shared receive queues, a link's. */
-typedef struct {
-    ib_slab_t slab;
-    struct ibv_srq *srq;
-    struct ibv_qp *qp;
-    unsigned spent_count, batch;
-    uint16_t spent[IB_CHAIN_MAX];
-} ib_inbox_t;
-
-typedef struct {
-    ucs_list_t node; /* among the rail's free ones, or those that a link is sending */
-    char *bytes;
-    uint32_t number; /* of its send */
-} ib_buffer_t;
-
-/* What a worker has on one port. */
-typedef struct {
-    uct_worker_t *worker;
-    ib_port_t *port;
-    const ib_sizes_t *sizes;
-    struct ibv_cq *cq;
-    int cq_room;         /* requests that may still be posted: a failure completes them all */
-    int cq_low;          /* with less room than this, every send is signalled */
-    atomic_bool failed;  /* one of its queues has, for good */
-    struct ibv_mr *sink; /* for reads that are made only to flush */
-    char sunk;
-
-    struct ibv_comp_channel *channel;
-    ucs_watch_t channel_watch;
-    bool armed;
-
-    /* Taken from the queue, and not yet handled. */
-    unsigned next, count;
-    bool stalled; /* the next is for a link that may still be in the mail */
-    struct ibv_wc batch[IB_POLL_BATCH];
-
-    /* Only on a rail that carries records. */
-    ib_inbox_t inbox;
-    ib_slab_t outbox;
-    ib_buffer_t *buffers;
-    ucs_list_t free_buffers;
-    unsigned free_count;
-} ib_rail_t;
-
-/* See rdma_qp.c for the last three. */
 typedef enum {
-    IB_QP_ENDED,
-    IB_QP_OPEN,
-    IB_QP_DRAINING,
-    IB_QP_STOPPED,
-    IB_QP_JOINED,
-} ib_qp_state_t;
+    IB_WORD_TRIAL,
+    IB_WORD_PARTING, /* the link works, and only the socket is being closed */
+    IB_WORD_LOST,    /* the link has failed, and its session looks for another */
+} ib_word_t;
 
-typedef struct {
-    struct ibv_qp *qp; /* null if this rail does not lead to the peer */
-    ib_qp_state_t state;
-    unsigned in_flight, oldest;            /* pieces */
-    unsigned requests, depth;              /* work requests: those posted, and the most */
-    uint8_t piece_requests[IB_RDMA_DEPTH]; /* a ring, from `oldest` */
-    uint8_t peer_rail;
-    ib_far_end_t far;
-} ib_rdma_qp_t;
+/* One end of a link: in the handshake, and later on its socket. */
+typedef struct UCS_WIRE {
+    uint8_t word; /* an ib_word_t; unless it is a trial, nothing else is valid */
+    bool joined;  /* in an answer: the queue pair is connected */
+    bool has_thread;
+    uint8_t wanted; /* in a later trial: the port to answer on */
+    uint32_t qp, first_packet;
+    uint16_t max_message, credits;
+    ib_address_t address;
+    ib_landmark_t landmark;
+    uint8_t port_count;
+    ib_port_ref_t ports[IB_PORTS_MAX]; /* that of the queue pair, and then the others, best first */
+} ib_params_t;
 
+typedef enum {
+    IB_LINK_ASKING, /* for the peer's end of another queue pair */
+    IB_LINK_TRYING,
+    IB_LINK_OPEN,
+    IB_LINK_FAILED,  /* it is stopped, and breaks once its input has been delivered */
+    IB_LINK_LEAVING, /* closed, but its farewell is on its way */
+    IB_LINK_CLOSED,
+} ib_link_state_t;
+
+/* What other threads tell a link. */
 typedef struct {
+    bool failed;
+    bool drained; /* its queue pair has stopped, and holds no shared buffer */
+    bool spoke;   /* the peer has, on the socket */
+    bool hung_up;
+    int socket_error;
+} ib_news_t;
+
+typedef struct ib_link {
     uct_link_t link;
     struct ib_iface *iface;
     ib_rail_t *rail;
-    struct ibv_qp *qp;
+    struct ibv_qp *qp; /* may be null unless it has been open */
 
-    uint32_t posted, signalled, completed; /* numbers of sends */
-    unsigned depth, max_inline, max_message;
+    /* Sending. */
+    uint32_t posted, signalled, completed, delivered, last_message; /* numbers of sends */
+    unsigned depth;                                                 /* zero unless it is open */
+    unsigned max_inline, max_message;
     unsigned credits, owed, window;
-    unsigned peer_window;       /* the most credits that it has had */
-    uint64_t messages;          /* sends that took a credit */
-    uint16_t steps, peer_steps; /* in mending RDMA queue pairs */
-    bool has_news;              /* of those, for the peer */
-    ucs_list_t sending;         /* buffers, oldest first */
+    unsigned peer_window; /* the most credits that it has had */
+    uint64_t messages;    /* sends that took a credit */
+    ucs_list_t sending;   /* buffers, oldest first */
+    unsigned sending_count;
     ucs_list_t backlog_node;
 
+    /* Receiving. */
     ib_inbox_t *inbox;
     char *partial; /* the start of a record whose header is longer than a message */
     size_t partial_length;
 
-    bool peer_ready; /* its queue pairs take packets */
-    ib_rdma_qp_t rdma_qps[IB_RAILS_MAX];
-    ucs_list_t waiting_copies, running_copies;
+    /* See urge.c. */
+    struct {
+        ucs_list_t node;
+        bool peer_has_thread, paged, owes_answer;
+        uint32_t posted_when_asked;
+        uint64_t work_until, last_read, awaited_since, asked_since;
+    } urge;
 
-    uct_prepared_t prepared;
+    /* RDMA. */
+    ucs_list_t paths;
+    unsigned path_changes;
+    bool has_path_news; /* for the peer */
+    ucs_list_t waiting_copies;
+
+    ib_link_state_t state;
+    uct_outage_t outage;
+    const char *cause;
+    ucs_status_t verdict;           /* these three once it has failed */
+    uint64_t deadline;              /* of its trial or its closing */
+    unsigned queue_depth, reserved; /* the second is of its rail's room for links */
+    unsigned moves;                 /* of its port, when it was connected */
     uint32_t first_packet;
+    bool is_lean, dialled, replaces, is_return;
+    ib_params_t peer;
+
+    /* The dialler's trials, as ports of ours and of the peer's. */
+    struct {
+        uint16_t failed[IB_PORTS_MAX];
+        uint8_t count, best_own, best_far, far;
+        bool is_last;
+    } trials;
+
+    /* See socket.c. */
     ucs_watch_t socket;
-    atomic_int hang_up;  /* an errno, once the socket has ended */
-    int hang_up_seen;    /* the same, as it was before the queues were last emptied */
-    atomic_bool drained; /* its queue pair has stopped, and holds no shared buffer */
-    bool drained_seen;
-    ucs_timer_t drain_timer;
-    ucs_list_t node; /* among the iface's live or closing links */
+    bool has_lifeline;
+    ib_params_t heard;
+    unsigned heard_length;
+
+    /* Under the service lock. */
+    ib_news_t news;
+    ucs_list_t news_node;
+    ucs_timer_t timer;
+
+    ib_news_t seen; /* the news, as it was before the queues were last emptied */
+    ucs_list_t check_node;
+    ucs_list_t node;
+    uct_prepared_t prepared;
     ib_inbox_t own_inbox;
 } ib_link_t;
 
@@ -166,15 +158,23 @@ typedef struct {
 typedef struct ib_iface {
     uct_iface_t iface;
     ib_domain_t *domain;
-    unsigned polled_rails; /* as bits */
-    bool ending;           /* the worker is, and wants no more completions */
-    bool stirred;          /* something in the backlog may be able to go */
-    atomic_bool news;      /* of a socket or a port */
-    ucs_list_t links, closing, backlog;
-    ucs_map_t links_by_qp[IB_RAILS_MAX];
+    ib_ports_t polled_rails;
+    bool ending;  /* the worker is, and wants no more completions */
+    bool stirred; /* something in the backlog may be able to go */
+    bool has_parked;
+    atomic_bool has_news, all_have_news, keepalive_due;
+    unsigned polls;
+    ucs_list_t links, backlog, urging, checking;
+    atomic_uint link_count; /* with those that are still being connected */
+    uint32_t last_path;
+
+    /* Under the service lock. */
+    ucs_list_t news;
+    ucs_timer_t keepalive;
     ib_listener_t listener;
+
     ib_chain_t chain;
-    ib_rail_t rails[IB_RAILS_MAX];
+    ib_rail_t rails[IB_PORTS_MAX];
 } ib_iface_t;
 
 static inline ib_link_t *ib_link(uct_link_t *link)
@@ -187,45 +187,54 @@ static inline ib_iface_t *ib_iface(uct_iface_t *iface)
     return container_of(iface, ib_iface_t, iface);
 }
 
-static inline unsigned ib_rail_index(const ib_iface_t *iface, const ib_rail_t *rail)
-{
-    return rail - iface->rails;
-}
+/* ib.c */
 
-/* What is posted on such a rail may never complete, not even with an error. */
-static inline bool ib_rail_is_lost(const ib_iface_t *iface, unsigned index)
-{
-    return atomic_load(&iface->rails[index].failed) ||
-           atomic_load(&iface->domain->ports[index].dead);
-}
+/* Handles all that was complete when it began. */
+void ib_catch_up(ib_iface_t *iface);
 
-/* Has progress look at the sockets and ports. Safe on any thread. */
-static inline void ib_announce(ib_iface_t *iface)
-{
-    atomic_store(&iface->news, true);
-    uct_worker_notify(iface->iface.worker);
-}
+/* news.c: what happens to a link outside progress is noted, and then checked in progress. */
+void ib_news_open(ib_iface_t *iface);
+void ib_news_close(ib_iface_t *iface);
+unsigned ib_news_read(ib_iface_t *iface);
+void ib_link_news_open(ib_link_t *link);
+void ib_link_news_close(ib_link_t *link);
+void ib_announce_to_all(ib_iface_t *iface); /* on any thread */
+void ib_announce(ib_link_t *link);          /* under the service lock, which the next two take */
+void ib_check_at(ib_link_t *link, uint64_t deadline); /* or sooner; zero for at once */
+void ib_start_keepalive(ib_iface_t *iface);
 
-/* rail.c. What returns an int returns zero or an errno. */
-int ib_rail_open(ib_rail_t *rail, ib_port_t *port, uct_worker_t *worker);
-int ib_rail_stock(ib_rail_t *rail);
-void ib_rail_close(ib_rail_t *rail);
-int ib_inbox_open(ib_inbox_t *inbox, const ib_rail_t *rail, struct ibv_qp *qp, unsigned count);
-int ib_inbox_refill(ib_inbox_t *inbox);
-void ib_inbox_close(ib_inbox_t *inbox);
-
-/* connect.c */
+/* connect.c. What returns an int returns zero or an errno. */
 int ib_offer(uct_iface_t *iface, uct_handshake_t *handshake);
 int ib_agree(uct_iface_t *iface, uct_handshake_t *handshake);
 uct_link_t *ib_connect(uct_iface_t *iface, uct_handshake_t *handshake);
+void ib_link_hear(ib_link_t *link, const ib_params_t *params);
+void ib_trial_ended(ib_link_t *link, const struct ibv_wc *completion);
+void ib_trial_failed(ib_link_t *link);
+void ib_link_prove(ib_link_t *link);
+void ib_link_drop_qp(ib_link_t *link);
+
+/* socket.c */
+void ib_socket_open(ib_link_t *link, int socket);
+void ib_socket_say(ib_link_t *link, const ib_params_t *params);
+void ib_socket_settle(ib_link_t *link);
+void ib_socket_check(ib_link_t *link);
+bool ib_socket_has_hung_up(const ib_link_t *link);
+void ib_socket_close(ib_link_t *link);
+
+/* close.c */
+void ib_link_stop(ib_link_t *link);
+void ib_drain(uct_link_t *link);
 void ib_disconnect(uct_link_t *link);
-void ib_link_drained(ib_link_t *link);
-void ib_link_destroy_rdma_qps(ib_link_t *link);
+void ib_link_check_closed(ib_link_t *link);
 void ib_link_destroy(ib_link_t *link);
+void ib_links_destroy(ib_iface_t *iface);
 
 /* send.c */
 bool ib_write(uct_link_t *link, unsigned id, const void *header, size_t header_length,
               const void *body, size_t body_length);
+bool ib_send_whole(ib_link_t *link, unsigned mark, const void *bytes, size_t length);
+bool ib_send_empty(ib_link_t *link, unsigned mark, unsigned send_flags);
+void ib_probe(ib_link_t *link);
 void ib_backlog(uct_link_t *link);
 unsigned ib_flush_backlog(ib_iface_t *iface);
 uint64_t ib_acknowledged(uct_link_t *link);
@@ -235,21 +244,12 @@ void ib_sent(ib_link_t *link, uint32_t number);
 /* receive.c. The link is null if it has gone. */
 void ib_received(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *completion);
 
-/* rdma_qp.c */
-void ib_rdma_qp_end(ib_rdma_qp_t *rdma);
-void ib_rdma_qp_suspend(ib_rdma_qp_t *rdma);
-void ib_rdma_qps_mend(ib_link_t *link);
+/* urge.c */
+void ib_expect_reader(ib_link_t *link);
+void ib_owe_answer(ib_link_t *link);
+void ib_urge(ib_iface_t *iface, bool answer_now);
 
-/* copy.c */
-uct_copier_t ib_who_copies(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key,
-                           const void *local, size_t length);
-ucs_status_t ib_copy(uct_iface_t *iface, uct_link_t *link, const uct_key_t *key, uct_copy_t *copy);
-void ib_piece_ended(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *completion);
-void ib_copies_advance(ib_link_t *link);
-void ib_copies_abandon(ib_link_t *link);
-
-/* failure.c: each tells the user, unless the peer has simply gone. */
+/* failure.c. A cause must last. Without one, the peer has ended the link, and is not looked for. */
 void ib_link_fail(ib_link_t *link, ucs_status_t status, const char *cause);
 void ib_work_failed(ib_link_t *link, const struct ibv_wc *completion);
-void ib_rdma_qp_failed(ib_link_t *link, const ib_rail_t *rail, const struct ibv_wc *completion);
 void ib_link_check(ib_link_t *link);

@@ -5,11 +5,30 @@
 #include "uct/ib/topology.h"
 
 #include <infiniband/verbs.h>
+#include <pthread.h>
 #include <stdatomic.h>
 
-/* Ports can talk only if they are on one fabric: Ethernet, or the subnet with this prefix. */
-typedef uint64_t ib_fabric_t;
-#define IB_FABRIC_ETHERNET ((ib_fabric_t)0)
+enum {
+    IB_PORTS_MAX = UCT_DEVICES_MAX,
+    IB_PATH_QPS_MAX = 8,
+    IB_FABRIC_ETHERNET = 0,
+};
+
+/* Some of a context's ports, as bits. */
+typedef unsigned ib_ports_t;
+
+/* What a peer needs in order to choose a port of its own for this one. */
+typedef struct UCS_WIRE {
+    uint8_t index;       /* among its owner's */
+    uint8_t queue_pairs; /* that it takes to fill it */
+    uint16_t fabric;     /* Ethernet, or a hash of a subnet prefix; only equals can talk */
+    uint16_t subnet;     /* a hash; equals probably have a route between them */
+} ib_port_ref_t;
+
+static inline uint32_t ib_network_of(ib_port_ref_t ref)
+{
+    return (uint32_t)ref.fabric << 16 | ref.subnet;
+}
 
 /* How packets find a port. */
 typedef struct UCS_WIRE {
@@ -20,58 +39,55 @@ typedef struct UCS_WIRE {
     uint8_t routed; /* packets to and from it carry a global route header */
 } ib_address_t;
 
+/* Our end of a connection, which the network's owners may change at any time. */
 typedef struct {
-    uct_device_t device;
-    struct ibv_context *verbs;
-    struct ibv_pd *pd;
-    uint8_t number;
-    char bus_id[UCT_IB_BUS_ID_SIZE];
-
-    ib_fabric_t fabric;
     ib_address_t address;
+    ib_port_ref_t ref;
     uint8_t gid_index, service_level, traffic_class;
     uint16_t partition_index;
-
-    unsigned gigabits;
-    unsigned reads; /* how many RDMA reads it starts at once */
-    unsigned max_completions, max_shared_receives;
-    atomic_bool down;
-    atomic_bool dead; /* its NIC has failed or gone, for good */
-} ib_port_t;
-
-/* Opens every port that is up and that the settings allow. Returns how many, or none with the
- * reason. */
-unsigned ib_ports_open(const ucs_settings_t *settings, ib_port_t ports[static UCT_DEVICES_MAX],
-                       uct_reason_t why);
-void ib_port_close(ib_port_t *port);
-bool ib_port_is_up(const ib_port_t *port);
-
-/* Each returns null with errno on failure. The memory is for this side's own use. */
-struct ibv_mr *ib_port_register(const ib_port_t *port, void *address, size_t length);
-struct ibv_cq *ib_port_create_cq(const ib_port_t *port, int entries,
-                                 struct ibv_comp_channel *channel);
-struct ibv_srq *ib_port_create_srq(const ib_port_t *port, unsigned receives);
-
-/* A reliable queue pair in its initial state, or null with errno. `attributes` comes back with
- * the capacities that it got. */
-struct ibv_qp *ib_port_create_qp(const ib_port_t *port, struct ibv_qp_init_attr *attributes);
-
-/* Fails all that is posted to a queue pair, and takes it back to its initial state. */
-void ib_qp_stop(struct ibv_qp *qp);
-int ib_port_reset_qp(const ib_port_t *port, struct ibv_qp *qp);
+    unsigned moves; /* rises when the address changes, which ends the queue pairs that had it */
+} ib_near_end_t;
 
 typedef struct {
-    ib_address_t address;
-    uint32_t qp;
-    uint32_t first_packet;
-} ib_far_end_t;
+    unsigned ports, reads_started, reads_served, requests, completions, shared_receives;
+} ib_limits_t;
 
-/* Makes a queue pair ready to receive and send. Returns zero or an errno. */
-int ib_port_connect_qp(const ib_port_t *port, struct ibv_qp *qp, uint32_t first_packet,
-                       const ib_far_end_t *far);
+typedef struct {
+    uct_device_t device;
+    char nic[IBV_SYSFS_NAME_MAX];
+    uint8_t number, index;
+    char bus_id[UCT_IB_BUS_ID_SIZE];
+    unsigned bonded_ports;
+    ib_limits_t limits;
 
-/* A failed completion, with its likely cause. */
-void ib_completion_text(const struct ibv_wc *completion, uct_reason_t text);
+    /* These two are null until the port is first needed. */
+    struct ibv_context *verbs;
+    struct ibv_pd *pd;
+    atomic_bool in_use;
+
+    /* As last seen. The NIC's events keep them true while it is open and a worker listens. */
+    atomic_bool up;
+    atomic_bool dead; /* its NIC has failed or gone, for good */
+    atomic_uint gigabits, network;
+    pthread_mutex_t lock;
+    ib_near_end_t near;
+} ib_port_t;
+
+/* Lists the ports that the settings allow, and leaves in `why` a reason for any that is not up. */
+unsigned ib_ports_survey(const ucs_settings_t *settings, ib_port_t ports[static IB_PORTS_MAX],
+                         uct_reason_t why);
+
+/* One thread at a time. The first returns zero or an errno. */
+int ib_port_open(ib_port_t *port, const ucs_settings_t *settings);
+void ib_port_refresh(ib_port_t *port, const ucs_settings_t *settings);
+void ib_port_close(ib_port_t *port);
+
+ib_near_end_t ib_port_near_end(ib_port_t *port);
+
+/* Asks the NIC, which knows before its event has been read. */
+bool ib_port_is_active(const ib_port_t *port);
+
+extern const char ib_port_down[]; /* in words */
 
 /* strerror(), naming the limit that is the usual cause. */
 const char *ib_errno_text(int error);

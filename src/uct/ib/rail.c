@@ -1,7 +1,6 @@
-/* A worker's queues and buffers on one port. They are made for the first peer that needs them, as
- * large as the limit on locked memory leaves room for. */
-#include "uct/ib/ib.h"
+#include "uct/ib/rail.h"
 
+#include "ucs/clock.h"
 #include "ucs/log/log.h"
 
 #include <errno.h>
@@ -13,6 +12,15 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+/* After a queue could not grow, for want of locked memory or of a driver that can do it. */
+#define GROWTH_PAUSE UCS_SECOND
+
+typedef struct ib_outbox {
+    struct ib_outbox *next;
+    ib_slab_t slab;
+    ib_buffer_t buffers[];
+} ib_outbox_t;
 
 /* A full segment holds 8 KiB of payload with its headers. These lock 10.3 MiB, 1 MiB and 28 KiB. */
 static const ib_sizes_t all_sizes[] = {
@@ -56,16 +64,16 @@ static void slab_close(ib_slab_t *slab)
     *slab = (ib_slab_t){0};
 }
 
-static int slab_open(ib_slab_t *slab, const ib_rail_t *rail, unsigned count)
+static int slab_open(ib_slab_t *slab, const ib_rail_t *rail, unsigned count, size_t segment)
 {
-    size_t size = (size_t)count * rail->sizes->segment;
+    size_t size = count * segment;
     void *bytes = uct_ib_numa_alloc(size, uct_ib_numa_node(rail->port->bus_id));
     if (!bytes)
         return ENOMEM;
     madvise(bytes, size, MADV_DONTFORK);
     madvise(bytes, size, MADV_HUGEPAGE);
-    *slab = (ib_slab_t){.bytes = bytes, .segment = rail->sizes->segment, .count = count};
-    slab->mr = ib_port_register(rail->port, bytes, size);
+    *slab = (ib_slab_t){.bytes = bytes, .segment = segment, .count = count};
+    slab->mr = ib_port_register(rail->port, bytes, size, 0);
     return slab->mr ? 0 : errno;
 }
 
@@ -89,12 +97,13 @@ int ib_inbox_refill(ib_inbox_t *inbox)
                       : ibv_post_recv(inbox->qp, requests, &refused);
 }
 
-int ib_inbox_open(ib_inbox_t *inbox, const ib_rail_t *rail, struct ibv_qp *qp, unsigned count)
+int ib_inbox_open(ib_inbox_t *inbox, const ib_rail_t *rail, struct ibv_qp *qp, unsigned count,
+                  size_t segment)
 {
     /* A link's own inbox has no buffer to spare, so each goes back at once. */
     inbox->qp = qp;
     inbox->batch = qp ? 1 : ucs_max(ucs_min(count / 16, IB_CHAIN_MAX), 1);
-    int error = slab_open(&inbox->slab, rail, count);
+    int error = slab_open(&inbox->slab, rail, count, segment);
     for (unsigned index = 0; index < count && !error; index++) {
         inbox->spent[inbox->spent_count++] = index;
         if (inbox->spent_count == IB_CHAIN_MAX || index + 1 == count)
@@ -111,39 +120,68 @@ void ib_inbox_close(ib_inbox_t *inbox)
     *inbox = (ib_inbox_t){0};
 }
 
+static int add_outbox(ib_rail_t *rail, unsigned count)
+{
+    ib_outbox_t *outbox = calloc(1, sizeof(*outbox) + count * sizeof(ib_buffer_t));
+    if (!outbox)
+        return ENOMEM;
+    int error = slab_open(&outbox->slab, rail, count, rail->sizes->segment);
+    if (error) {
+        slab_close(&outbox->slab);
+        free(outbox);
+        return error;
+    }
+    for (unsigned i = 0; i < count; i++) {
+        ib_buffer_t *buffer = &outbox->buffers[i];
+        buffer->bytes = outbox->slab.bytes + i * outbox->slab.segment;
+        buffer->key = outbox->slab.mr->lkey;
+        ucs_list_append(&rail->free_buffers, &buffer->node);
+    }
+    outbox->next = rail->outboxes;
+    rail->outboxes = outbox;
+    rail->buffer_count += count;
+    rail->free_count += count;
+    return 0;
+}
+
+bool ib_rail_add_buffers(ib_rail_t *rail)
+{
+    if (ucs_now() < rail->outboxes_full_until)
+        return false;
+    int error = add_outbox(rail, rail->sizes->sends / 4);
+    rail->outboxes_full_until = error ? ucs_after(GROWTH_PAUSE) : 0;
+    return !error;
+}
+
 static void unstock(ib_rail_t *rail)
 {
     ib_inbox_close(&rail->inbox);
-    slab_close(&rail->outbox);
-    free(rail->buffers);
-    rail->buffers = NULL;
+    for (ib_outbox_t *outbox; (outbox = rail->outboxes); free(outbox)) {
+        rail->outboxes = outbox->next;
+        slab_close(&outbox->slab);
+    }
+    rail->buffer_count = rail->free_count = 0;
 }
 
 static int stock(ib_rail_t *rail)
 {
     const ib_sizes_t *sizes = rail->sizes;
-    if (!(rail->buffers = calloc(sizes->sends, sizeof(*rail->buffers))))
-        return ENOMEM;
-    int error = slab_open(&rail->outbox, rail, sizes->sends);
+    ucs_list_init(&rail->free_buffers);
+    int error = add_outbox(rail, sizes->sends);
     if (error)
         return error;
-    ucs_list_init(&rail->free_buffers);
-    for (rail->free_count = 0; rail->free_count < sizes->sends; rail->free_count++) {
-        ib_buffer_t *buffer = &rail->buffers[rail->free_count];
-        buffer->bytes = rail->outbox.bytes + rail->free_count * rail->outbox.segment;
-        ucs_list_append(&rail->free_buffers, &buffer->node);
-    }
-
-    if (rail->port->max_shared_receives < sizes->receives)
-        return 0;
-    if (!(rail->inbox.srq = ib_port_create_srq(rail->port, sizes->receives)))
-        return errno == EOPNOTSUPP || errno == ENOSYS ? 0 : errno;
-    return ib_inbox_open(&rail->inbox, rail, NULL, sizes->receives);
+    bool shares = rail->port->limits.shared_receives >= sizes->receives;
+    if (shares && (rail->inbox.srq = ib_port_create_srq(rail->port, sizes->receives)))
+        return ib_inbox_open(&rail->inbox, rail, NULL, sizes->receives, sizes->segment);
+    if (shares && errno != EOPNOTSUPP && errno != ENOSYS)
+        return errno;
+    rail->link_room += (int)sizes->receives;
+    return 0;
 }
 
 int ib_rail_stock(ib_rail_t *rail)
 {
-    if (rail->buffers)
+    if (rail->outboxes)
         return 0;
     int error;
     while ((error = stock(rail))) {
@@ -159,6 +197,19 @@ int ib_rail_stock(ib_rail_t *rail)
     return 0;
 }
 
+/* A polling application is spared the interrupts of ordinary messages. */
+static void listen_for_pages(ib_rail_t *rail)
+{
+    if (rail->worker->pager.timer >= 0)
+        ibv_req_notify_cq(rail->cq, true);
+}
+
+bool ib_rail_arm(ib_rail_t *rail)
+{
+    rail->armed = rail->armed || !ibv_req_notify_cq(rail->cq, false);
+    return rail->armed;
+}
+
 static void channel_rang(ucs_watch_t *watch, uint32_t events)
 {
     ib_rail_t *rail = container_of(watch, ib_rail_t, channel_watch);
@@ -167,6 +218,7 @@ static void channel_rang(ucs_watch_t *watch, uint32_t events)
     if (!ibv_get_cq_event(rail->channel, &cq, &unused)) {
         ibv_ack_cq_events(cq, 1);
         rail->armed = false;
+        listen_for_pages(rail);
     } else if (events & (EPOLLERR | EPOLLHUP)) { /* the NIC has gone, and it would ring for ever */
         uct_worker_watch(rail->worker, watch, 0);
     }
@@ -185,23 +237,86 @@ static bool open_cq(ib_rail_t *rail)
 {
     for (;; rail->sizes++) {
         const ib_sizes_t *sizes = rail->sizes;
-        size_t entries = ucs_min(sizes->receives + sizes->completions, rail->port->max_completions);
-        rail->cq = ib_port_create_cq(rail->port, (int)entries, rail->channel);
-        rail->cq_room = (int)entries - (int)sizes->receives;
+        rail->cq_entries =
+            (int)ucs_min(sizes->receives + sizes->completions, rail->port->limits.completions);
+        rail->cq = ib_port_create_cq(rail->port, rail->cq_entries, rail->channel);
+        int spare = rail->cq_entries - (int)sizes->receives;
+        rail->link_room = spare / 8;
+        rail->cq_room = spare - spare / 8;
         rail->cq_low = rail->cq_room / 2;
         if (rail->cq || errno != ENOMEM || sizes == smallest)
             return rail->cq;
     }
 }
 
+/* Returns how many entries it has added, which are at least `least`, or none. */
+static int grow(ib_rail_t *rail, int least)
+{
+    int entries = (int)ucs_min(rail->cq_entries + ucs_max(least, rail->cq_entries / 2),
+                               rail->port->limits.completions);
+    int added = entries - rail->cq_entries;
+    errno = ENOBUFS;
+    if (added < least || !ib_cq_resize(rail->cq, entries))
+        return 0;
+    rail->cq_entries = entries;
+    return added;
+}
+
+bool ib_rail_reserve(ib_rail_t *rail, int entries)
+{
+    if (rail->link_room < entries)
+        rail->link_room += grow(rail, entries);
+    if (rail->link_room < entries)
+        return false;
+    rail->link_room -= entries;
+    return true;
+}
+
+bool ib_rail_grow_cq(ib_rail_t *rail)
+{
+    if (ucs_now() < rail->cq_full_until)
+        return false;
+    ucs_service_lock();
+    int added = grow(rail, rail->cq_low);
+    ucs_service_unlock();
+    rail->cq_room += added;
+    rail->cq_full_until = added ? 0 : ucs_after(GROWTH_PAUSE);
+    return added;
+}
+
+void ib_rail_prepare_read(const ib_rail_t *rail, ib_landmark_t far, struct ibv_send_wr *request,
+                          struct ibv_sge *part)
+{
+    *part = (struct ibv_sge){(uintptr_t)&rail->landmark_byte, 1, rail->landmark->lkey};
+    *request = (struct ibv_send_wr){.sg_list = part,
+                                    .num_sge = 1,
+                                    .opcode = IBV_WR_RDMA_READ,
+                                    .send_flags = IBV_SEND_SIGNALED,
+                                    .wr.rdma = {far.address, far.key}};
+}
+
+const char *ib_rail_trouble(const ib_rail_t *rail, unsigned moves)
+{
+    if (ib_rail_is_lost(rail))
+        return "the NIC or its queues have failed; the kernel's log may say more";
+    if (!rail->port->up)
+        return ib_port_down;
+    return ib_port_near_end(rail->port).moves != moves ? "the port's address has changed" : NULL;
+}
+
 int ib_rail_open(ib_rail_t *rail, ib_port_t *port, uct_worker_t *worker)
 {
     if (rail->cq)
         return 0;
-    *rail = (ib_rail_t){.worker = worker, .port = port, .sizes = affordable_sizes()};
-    rail->sink = ib_port_register(port, &rail->sunk, sizeof(rail->sunk));
-    if (rail->sink && (!uct_worker_has_sleepers(worker) || open_channel(rail)) && open_cq(rail))
+    rail->worker = worker;
+    rail->port = port;
+    rail->sizes = affordable_sizes();
+    rail->landmark = ib_port_register(port, &rail->landmark_byte, 1, IBV_ACCESS_REMOTE_READ);
+    if (rail->landmark && (!uct_worker_has_sleepers(worker) || open_channel(rail)) &&
+        open_cq(rail)) {
+        listen_for_pages(rail);
         return 0;
+    }
     int error = errno;
     ib_rail_close(rail);
     return error;
@@ -210,13 +325,19 @@ int ib_rail_open(ib_rail_t *rail, ib_port_t *port, uct_worker_t *worker)
 void ib_rail_close(ib_rail_t *rail)
 {
     unstock(rail);
-    if (rail->sink)
-        ibv_dereg_mr(rail->sink);
     if (rail->cq)
         ibv_destroy_cq(rail->cq);
+    if (rail->landmark)
+        ibv_dereg_mr(rail->landmark);
     if (rail->channel) {
         uct_worker_watch(rail->worker, &rail->channel_watch, 0);
         ibv_destroy_comp_channel(rail->channel);
     }
-    *rail = (ib_rail_t){0};
+    free(rail->parked);
+    rail->parked = NULL;
+    ucs_map_destroy(&rail->links);
+    ucs_map_destroy(&rail->rdma_qps);
+    rail->cq = NULL;
+    rail->landmark = NULL;
+    rail->channel = NULL;
 }

@@ -9,13 +9,19 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* How many sweeps an idle region outlasts. Nothing tells of freed GPU memory. */
+enum {
+    HOST_SWEEPS = 8,
+    GPU_SWEEPS = 1
+};
+
 typedef struct {
     uct_ib_region_t region;
     uct_ib_range_t range;
     ucs_list_t node; /* idle or retired, while it has no users */
     unsigned users;
     bool cached;
-    bool used_since_sweep;
+    unsigned idle_sweeps;
 } entry_t;
 
 struct uct_ib_rcache {
@@ -56,6 +62,11 @@ static bool contains(uct_ib_range_t outer, uct_ib_range_t inner)
     return outer.start <= inner.start && inner.end <= outer.end;
 }
 
+static size_t host_bytes(const entry_t *entry)
+{
+    return entry->region.allocation_id == UCT_IB_HOST_MEMORY ? entry->region.length : 0;
+}
+
 static size_t first_ending_after(const uct_ib_rcache_t *cache, uintptr_t address)
 {
     size_t low = 0, high = cache->count;
@@ -80,14 +91,14 @@ static void enter_idle(uct_ib_rcache_t *cache, entry_t *entry)
 {
     ucs_list_append(&cache->idle, &entry->node);
     cache->idle_count++;
-    cache->idle_bytes += entry->region.length;
+    cache->idle_bytes += host_bytes(entry);
 }
 
 static void leave_idle(uct_ib_rcache_t *cache, entry_t *entry)
 {
     ucs_list_remove(&entry->node);
     cache->idle_count--;
-    cache->idle_bytes -= entry->region.length;
+    cache->idle_bytes -= host_bytes(entry);
 }
 
 /* An entry in use stays registered until it is put back. */
@@ -97,7 +108,7 @@ static void uncache(uct_ib_rcache_t *cache, entry_t *entry)
     cache->count--;
     memmove(&cache->sorted[index], &cache->sorted[index + 1],
             (cache->count - index) * sizeof(*cache->sorted));
-    cache->bytes -= entry->region.length;
+    cache->bytes -= host_bytes(entry);
     entry->cached = false;
     if (!entry->users) {
         leave_idle(cache, entry);
@@ -167,7 +178,7 @@ static bool reserve_slot(uct_ib_rcache_t *cache)
 static void admit(uct_ib_rcache_t *cache, entry_t *entry)
 {
     uncache_range(cache, entry->range, entry);
-    size_t length = entry->region.length;
+    size_t length = host_bytes(entry);
     if (find_container(cache, entry->range) ||
         !fits(cache, cache->count - cache->idle_count, cache->bytes - cache->idle_bytes, length) ||
         !reserve_slot(cache))
@@ -204,7 +215,7 @@ static entry_t *reuse(uct_ib_rcache_t *cache, uct_ib_range_t range, uint64_t all
     }
     if (entry->users++ == 0)
         leave_idle(cache, entry);
-    entry->used_since_sweep = true;
+    entry->idle_sweeps = 0;
     return entry;
 }
 
@@ -218,7 +229,6 @@ static int add(uct_ib_rcache_t *cache, uct_ib_range_t range, uint64_t allocation
         .region = {(void *)range.start, range.end - range.start, allocation_id, NULL},
         .range = range,
         .users = 1,
-        .used_since_sweep = true,
     };
     size_t room = entry->region.length;
     int error;
@@ -255,7 +265,8 @@ int uct_ib_rcache_get(uct_ib_rcache_t *cache, const void *address, size_t length
         return EINVAL;
 
     pthread_mutex_lock(&cache->lock);
-    bool cacheable = fits(cache, 0, 0, range.end - range.start) && (!host || start_monitor(cache));
+    bool cacheable =
+        fits(cache, 0, 0, host ? range.end - range.start : 0) && (!host || start_monitor(cache));
     entry_t *entry = cacheable ? reuse(cache, range, allocation_id) : NULL;
     unlock_and_deregister(cache);
 
@@ -291,11 +302,11 @@ bool uct_ib_rcache_sweep(uct_ib_rcache_t *cache)
         uct_ib_monitor_settle();
     uncache_losses(cache);
     ucs_list_for_each (entry_t, entry, &cache->idle, node) {
-        if (entry->region.allocation_id != UCT_IB_HOST_MEMORY && !entry->used_since_sweep)
+        bool on_host = entry->region.allocation_id == UCT_IB_HOST_MEMORY;
+        if (++entry->idle_sweeps > (on_host ? HOST_SWEEPS : GPU_SWEEPS))
             uncache(cache, entry);
-        entry->used_since_sweep = false;
     }
-    bool any_left = cache->count > 0;
+    bool any_left = cache->idle_count > 0;
     unlock_and_deregister(cache);
     return any_left;
 }

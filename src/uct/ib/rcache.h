@@ -32,7 +32,7 @@ typedef struct {
     void *owner;
 
     size_t max_regions; /* zero turns off the cache, and leaves the monitor unstarted */
-    size_t max_bytes;
+    size_t max_bytes;   /* of host memory */
 } uct_ib_rcache_params_t;
 
 /* Null if memory ran out. The monitor starts with the first request for host memory. */
@@ -50,8 +50,8 @@ int uct_ib_rcache_get(uct_ib_rcache_t *cache, const void *address, size_t length
 void uct_ib_rcache_put(uct_ib_rcache_t *cache, const uct_ib_region_t *region);
 
 /* A region keeps freed memory from being reused, so call this about once a second. It drops the
- * regions that were unmapped, and the GPU regions that were not used since the last sweep. Returns
- * whether any region is left. */
+ * regions that were unmapped, the GPU regions that were not used since the last sweep, and the
+ * others after eight. Returns whether any idle region is left. */
 bool uct_ib_rcache_sweep(uct_ib_rcache_t *cache);
 
 /* Drops every idle region, for an owner that will sweep no more. */

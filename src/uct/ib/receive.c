@@ -1,5 +1,5 @@
 /* Reading records from the buffers that their messages landed in. */
-#include "uct/ib/ib.h"
+#include "uct/ib/path.h"
 
 #include <endian.h>
 #include <stdlib.h>
@@ -33,6 +33,7 @@ static UCS_OUT_OF_LINE void collect_header(ib_link_t *link, const char *bytes, s
     char *longer = realloc(link->partial, link->partial_length + length);
     if (!longer) {
         ib_link_fail(link, UCS_ERR_NO_MEMORY, "this process is out of memory");
+        uct_link_break(&link->link, UCS_ERR_NO_MEMORY); /* what follows has a gap before it */
         return;
     }
     memcpy(longer + link->partial_length, bytes, length);
@@ -45,11 +46,14 @@ static UCS_OUT_OF_LINE void collect_header(ib_link_t *link, const char *bytes, s
     }
 }
 
-UCS_HOT_INLINE void take_message(ib_link_t *link, const char *bytes, size_t length)
+UCS_HOT_INLINE void take_message(ib_link_t *link, uint32_t immediate, const char *bytes,
+                                 size_t length)
 {
     if (++link->owed == link->window / 2)
         ib_backlog(&link->link);
-    if (link->link.rx_remaining)
+    if (unlikely(immediate & IB_MARK_PATH))
+        ib_paths_hear(link, bytes, length);
+    else if (link->link.rx_remaining)
         uct_link_continue(&link->link, bytes, length);
     else if (unlikely(link->partial) || unlikely(!begin_record(&link->link, bytes, length)))
         collect_header(link, bytes, length);
@@ -57,13 +61,15 @@ UCS_HOT_INLINE void take_message(ib_link_t *link, const char *bytes, size_t leng
 
 UCS_HOT_INLINE void take_immediate(ib_link_t *link, uint32_t immediate)
 {
-    link->credits += immediate & UINT16_MAX;
+    link->credits += immediate & IB_CREDIT_MASK;
     link->peer_window = ucs_max(link->peer_window, link->credits);
-    link->peer_ready = true;
-    if (unlikely(immediate >> 16 != link->peer_steps)) {
-        link->peer_steps = immediate >> 16;
-        ib_rdma_qps_mend(link);
-    }
+    link->urge.paged &= !(immediate & IB_CREDIT_MASK);
+    if (unlikely(link->state == IB_LINK_TRYING))
+        ib_link_prove(link);
+    if (unlikely(immediate & IB_MARK_WORK))
+        ib_owe_answer(link);
+    if (unlikely(immediate & IB_MARK_FAREWELL))
+        ib_link_fail(link, UCS_ERR_CONNECTION_RESET, NULL);
 }
 
 void ib_received(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *completion)
@@ -72,11 +78,12 @@ void ib_received(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *completi
     size_t index = completion->wr_id / IB_WORK_KINDS;
     if (link && unlikely(completion->status != IBV_WC_SUCCESS))
         ib_work_failed(link, completion);
-    bool live = link && link->link.status == UCS_OK;
+    bool live = link && link->link.status == UCS_OK && completion->status == IBV_WC_SUCCESS;
     if (likely(live)) {
-        take_immediate(link, be32toh(completion->imm_data));
+        uint32_t immediate = be32toh(completion->imm_data);
+        take_immediate(link, immediate);
         if (likely(completion->byte_len))
-            take_message(link, inbox->slab.bytes + index * inbox->slab.segment,
+            take_message(link, immediate, inbox->slab.bytes + index * inbox->slab.segment,
                          completion->byte_len);
     } else if (!inbox->srq) {
         return;
@@ -85,5 +92,5 @@ void ib_received(ib_rail_t *rail, ib_link_t *link, const struct ibv_wc *completi
     inbox->spent[inbox->spent_count++] = index;
     int error = inbox->spent_count == inbox->batch ? ib_inbox_refill(inbox) : 0;
     if (unlikely(error) && live)
-        ib_link_fail(link, UCS_ERR_IO_ERROR, ib_errno_text(error));
+        ib_link_fail(link, UCS_ERR_UNREACHABLE, ib_errno_text(error));
 }

@@ -160,12 +160,6 @@ const char *uct_ib_distance_text(uct_ib_distance_t distance)
     return texts[distance];
 }
 
-bool uct_ib_distance_allows_gpudirect(uct_ib_distance_t distance)
-{
-    /* Many CPUs forward traffic between their ports slowly, and some not at all. */
-    return distance < UCT_IB_DISTANCE_HOST_BRIDGE || distance == UCT_IB_DISTANCE_UNKNOWN;
-}
-
 /* The vendor tells a GPU from the management console's display adapter. */
 static bool is_same_kind(hwloc_obj_t a, hwloc_obj_t b)
 {
@@ -184,7 +178,8 @@ static unsigned count_rivals(hwloc_obj_t gpu, hwloc_obj_t nic)
     return rivals;
 }
 
-void uct_ib_rank_nics(const char *const *nics, unsigned count, const char *gpu, unsigned *order)
+void uct_ib_rank_nics(const char *const *nics, unsigned count, const char *gpu, unsigned turn,
+                      unsigned *order)
 {
     if (count == 0)
         return;
@@ -199,8 +194,9 @@ void uct_ib_rank_nics(const char *const *nics, unsigned count, const char *gpu, 
         for (unsigned nic = 0; nic < count; nic++)
             if (distances[nic] == distance)
                 ties[tied++] = nic;
-        bool shared = gpu && tied > 1 && distance != UCT_IB_DISTANCE_UNKNOWN;
-        unsigned first = shared ? count_rivals(find_device(gpu), find_device(nics[*ties])) : 0;
+        unsigned first = 0;
+        if (tied > 1 && distance != UCT_IB_DISTANCE_UNKNOWN)
+            first = (gpu ? count_rivals(find_device(gpu), find_device(nics[*ties])) : turn) % tied;
         for (unsigned i = 0; i < tied; i++)
             *order++ = ties[(first + i) % tied];
     }

@@ -33,14 +33,12 @@ uct_ib_distance_t uct_ib_distance(const char *nic, const char *gpu);
 /* A few words, such as "same PCIe switch". */
 const char *uct_ib_distance_text(uct_ib_distance_t distance);
 
-/* Whether a NIC should reach a GPU's memory directly over such a path. An unknown path is given
- * the benefit of the doubt, and left to a trial. */
-bool uct_ib_distance_allows_gpudirect(uct_ib_distance_t distance);
-
 /* Fills `order` with the indices of the NICs, nearest first to `gpu` as in uct_ib_distance().
  * GPUs that are equally near to several NICs each begin with another of them, and all processes
- * that list the same NICs agree on which. Other ties keep the order given. */
-void uct_ib_rank_nics(const char *const *nics, unsigned count, const char *gpu, unsigned *order);
+ * that list the same NICs agree on which. NICs that are equally near to the CPUs begin at `turn`.
+ * Those at an unknown distance keep the order given. */
+void uct_ib_rank_nics(const char *const *nics, unsigned count, const char *gpu, unsigned turn,
+                      unsigned *order);
 
 /* The kernel's number for a NIC's NUMA node, or UCT_IB_ANY_NODE if it has no one node. */
 int uct_ib_numa_node(const char *nic);

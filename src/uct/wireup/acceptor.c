@@ -64,6 +64,12 @@ static void cannot_accept(uct_acceptor_t *acceptor, int error)
 static void socket_ready(ucs_watch_t *watch, uint32_t events)
 {
     uct_acceptor_t *acceptor = container_of(watch, uct_acceptor_t, watch);
+    uint64_t later = uct_pace_handshake(acceptor->worker, false);
+    if (later) {
+        ucs_service_unwatch(watch);
+        ucs_service_schedule(&acceptor->pause, later);
+        return;
+    }
     ucs_service_keep_spare(true); /* another thread may have taken the freed number */
     int socket = accept_socket(acceptor);
     if (socket >= 0)

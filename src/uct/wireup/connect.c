@@ -86,6 +86,9 @@ static uint64_t deadline(const uct_attempt_t *attempt)
 
 static int start(uct_attempt_t *attempt)
 {
+    if (uct_transports[attempt->way.transport]->connects_through &&
+        (outgoing_of(attempt)->next_start = uct_pace_handshake(attempt->goal->worker, true)))
+        return 0;
     outgoing_of(attempt)->next_start = ucs_after(STAGGER);
     attempt->due = deadline(attempt);
     return uct_attempt_start(attempt);

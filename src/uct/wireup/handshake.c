@@ -35,6 +35,7 @@ void uct_handshake_close(uct_handshake_t *handshake)
 
 int uct_offer(uct_iface_t *iface, uct_handshake_t *handshake, const char *device)
 {
+    snprintf(handshake->device, sizeof(handshake->device), "%s", device ?: "");
     int error = iface->ops.lane.offer(iface, handshake);
     return !error && device && strcmp(handshake->device, device) != 0 ? ENETDOWN : error;
 }

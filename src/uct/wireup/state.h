@@ -101,6 +101,7 @@ typedef struct uct_wireup {
         unsigned unsaid;
     } news;
     uint64_t last_serial, last_connection, last_nonce;
+    uint64_t next_paced[2]; /* incoming, and outgoing */
     uint64_t quiet_until[UCT_COMPLAINTS];
     uct_incoming_t incoming[UCT_INCOMING_MAX];
     ucs_list_t overflow; /* of challenged sockets that have given up their slot */
@@ -126,6 +127,9 @@ int uct_route_connect(const uct_route_t *route);
 /* How long to wait before trying a route again after an error, or zero to give it up. */
 uint64_t uct_route_retry_delay(const uct_worker_t *worker, const uct_route_t *route, int error,
                                unsigned retries);
+
+/* pace.c: zero if a handshake may begin now, or else when to ask again. */
+uint64_t uct_pace_handshake(uct_worker_t *worker, bool outgoing);
 
 /* fallback.c: whether a transport is the one that serves when the others fail. */
 bool uct_is_last_resort(uct_transport_id_t id);

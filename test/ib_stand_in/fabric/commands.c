@@ -132,7 +132,7 @@ static int modify_qp(queue_t *qp, const command_t *command)
 {
     enum ibv_qp_state next = command->qp.state;
     if (next == IBV_QPS_ERR) {
-        qp_fail(qp);
+        qp_stop(qp);
         return 0;
     }
     if (next != qp->state + 1)

@@ -170,7 +170,8 @@ static int serve_rdma(queue_t *far, const request_t *request, void *payload)
     }
     if (reads) {
         memory_settle(far->client->port, region->address != region->iova);
-        memory_read(far->client, region, request->remote, payload, request->length);
+        if (!memory_read(far->client, region, request->remote, payload, request->length))
+            return DROPPED;
     } else if (request->length) {
         memory_write(far->client, region, request->remote, payload, request->length, true);
     }
@@ -201,8 +202,9 @@ static int execute(queue_t *qp, request_t *request)
         return DROPPED;
 
     void *payload = local ? scratch(request->length) : request->inlined;
-    if (local && !reads)
-        memory_read(qp->client, local, request->local, payload, request->length);
+    if (local && !reads &&
+        !memory_read(qp->client, local, request->local, payload, request->length))
+        return DROPPED;
     int status = request->opcode == IBV_WR_SEND_WITH_IMM ? receive(far, request, payload)
                                                          : serve_rdma(far, request, payload);
     if (status != IBV_WC_SUCCESS)
@@ -217,6 +219,14 @@ static void acknowledge(queue_t *qp)
 {
     while (qp->ring->consumed < qp->executed)
         end_send(qp, IBV_WC_SUCCESS);
+}
+
+/* A command takes longer than an acknowledgement that is on its way. */
+void qp_stop(queue_t *qp)
+{
+    if (far_port(qp))
+        acknowledge(qp);
+    qp_fail(qp);
 }
 
 static void fail_oldest(queue_t *qp, enum ibv_wc_status status)

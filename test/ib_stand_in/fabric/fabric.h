@@ -66,11 +66,13 @@ uint64_t engine_run(void); /* returns when it next has work */
 void event_raise(client_t *client, enum ibv_event_type type, uint32_t object);
 void qp_wake(queue_t *qp);
 void qp_fail(queue_t *qp);
+void qp_stop(queue_t *qp);
 
-/* memory.c. An address is an iova, in a region that holds the range. */
+/* memory.c. An address is an iova, in a region that holds the range. Reading fails only if the
+ * process has died. */
 const region_t *region_find(const client_t *client, uint32_t key, uint64_t address, size_t length,
                             unsigned access);
-void memory_read(const client_t *client, const region_t *region, uint64_t address, void *to,
+bool memory_read(const client_t *client, const region_t *region, uint64_t address, void *to,
                  size_t length);
 void memory_write(const client_t *client, const region_t *region, uint64_t address, void *from,
                   size_t length, bool may_be_late);

@@ -5,6 +5,7 @@
 
 #include "ucs/clock.h"
 
+#include <errno.h>
 #include <sys/uio.h>
 
 #define LATENESS_MAX (2 * UCS_MILLISECOND)
@@ -78,11 +79,12 @@ uint64_t memory_settle_overdue(uint64_t now)
     return next;
 }
 
-void memory_read(const client_t *client, const region_t *region, uint64_t address, void *to,
+bool memory_read(const client_t *client, const region_t *region, uint64_t address, void *to,
                  size_t length)
 {
-    process_vm_readv(client->pid, &(struct iovec){to, length}, 1,
-                     &(struct iovec){host_address(region, address), length}, 1, 0);
+    struct iovec from = {host_address(region, address), length};
+    return process_vm_readv(client->pid, &(struct iovec){to, length}, 1, &from, 1, 0) >= 0 ||
+           errno != ESRCH;
 }
 
 void memory_write(const client_t *client, const region_t *region, uint64_t address, void *from,

@@ -53,6 +53,8 @@ static int post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_se
     bool idle = process.does_no_work;
     int error = 0;
     count(&process.posts, 1);
+    if (wr->opcode != IBV_WR_SEND_WITH_IMM)
+        process.busy_queue_pairs |= UCS_BIT(qp->queue.id % 64);
     for (; wr; wr = wr->next) {
         size_t length = wr->num_sge ? wr->sg_list->length : 0;
         if ((error = objection(qp, wr, length)))
@@ -122,8 +124,6 @@ static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *completions)
 {
     context_t *context = context_of(cq->context);
     queue_t *queue = &((cq_t *)cq)->queue;
-    if (process.fails_polls || process.withholds_completions)
-        return process.fails_polls ? -1 : 0;
     if (context->unrung) {
         ring_doorbell(context->unrung);
         context->unrung = NULL;
