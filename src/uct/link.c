@@ -36,11 +36,12 @@ static bool write_tapped(uct_link_t *link, unsigned id, const void *header, size
 {
     if (!link->lane_write(link, id, header, header_length, body, body_length))
         return false;
-    uct_link_wrote(link, &(uct_record_t){.id = id & ~UCT_RECORD_HINTS,
-                                         .header_length = header_length,
-                                         .header = header,
-                                         .body = body,
-                                         .body_length = body_length});
+    uct_record_t record = {.id = id & ~UCT_RECORD_HINTS,
+                           .header_length = header_length,
+                           .header = header,
+                           .body = body,
+                           .body_length = body_length};
+    link->tap->wrote(link->tap, &record, *link->lane_written);
     return true;
 }
 
@@ -165,10 +166,12 @@ bool uct_link_back_out(uct_link_t *link, const uct_record_t *record)
 
 bool uct_link_withdraw(uct_link_t *link, uct_record_t *record)
 {
-    if (link->queue.next == &record->node)
+    if (record->is_borrowed)
+        link->tap->release(link->tap, record);
+    else if (link->queue.next == &record->node)
         link->iface->ops.lane.halt(link);
     if (!ucs_list_linked(&record->node))
-        return false; /* it has just left */
+        return false; /* it has left */
     bool begun = uct_link_has_begun(link, record);
     uct_record_t *copy = begun ? copy_record(link, record) : NULL;
     if (copy)

@@ -26,6 +26,7 @@ enum {
 typedef struct uct_record {
     ucs_list_t node;
     uint8_t id;
+    bool is_borrowed; /* by the tap; it has been written */
     uint16_t header_length;
     const void *header;
     const void *body;
@@ -56,6 +57,14 @@ typedef struct uct_tap {
     void (*deliver)(struct uct_tap *tap, unsigned id, const uct_arrival_t *record);
     void *(*body_begins)(struct uct_tap *tap, unsigned id, const uct_arrival_t *record);
     void (*body_ends)(struct uct_tap *tap);
+
+    /* In the place of wrote(), a transport may offer it a record that has left the queue. While it
+     * then `owes_records`, progress must have it complete them, and say if there is time to spare.
+     */
+    bool (*borrows)(struct uct_tap *tap, uct_record_t *record);
+    unsigned (*give_back)(struct uct_tap *tap, bool is_idle);
+    void (*release)(struct uct_tap *tap, uct_record_t *record); /* without completing it */
+    bool owes_records;
 } uct_tap_t;
 
 /* Whether a link that has broken may be replaced. */
@@ -160,7 +169,7 @@ void uct_link_send(uct_link_t *link, unsigned id, const void *header, size_t hea
 
 static inline bool uct_link_has_begun(const uct_link_t *link, const uct_record_t *posted)
 {
-    return link->tx_offset && link->queue.next == &posted->node;
+    return posted->is_borrowed || (link->tx_offset && link->queue.next == &posted->node);
 }
 
 /* Takes a posted record back without calling `sent`. Returns false if it had begun, as above. */
@@ -207,11 +216,20 @@ unsigned uct_link_flush(uct_link_t *link);
 /* Removes the first queued record, which is written, and completes it. */
 void uct_link_retire(uct_link_t *link, ucs_status_t status);
 
-/* For one that writes queued records other than by `write`: call it as each is finished. */
-static inline void uct_link_wrote(uct_link_t *link, const uct_record_t *record)
+/* For one that writes queued records other than by `write`: call it as each has left the queue.
+ * Returns whether the record can be completed now. */
+static inline bool uct_link_wrote(uct_link_t *link, uct_record_t *record)
 {
+    if (link->tap && link->tap->borrows(link->tap, record))
+        return false;
     if (link->tap)
         link->tap->wrote(link->tap, record, *link->lane_written);
+    return true;
+}
+
+static inline bool uct_link_is_owed_records(const uct_link_t *link)
+{
+    return link->tap && link->tap->owes_records;
 }
 
 UCS_HOT_INLINE bool uct_handlers_admit(const uct_handler_t *handlers, unsigned id,

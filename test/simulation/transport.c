@@ -61,11 +61,30 @@ static void hand_up(sim_link_t *lane, size_t length)
     pipe_consume(lane->wire, lane->in, length);
 }
 
+/* As TCP does, it writes past the tap, and offers it the records. */
+static unsigned flush_lending(uct_link_t *link)
+{
+    unsigned count = 0;
+    for (; link->status == UCS_OK && !ucs_list_empty(&link->queue) && count < 64; count++) {
+        uct_record_t *record = ucs_list_first(&link->queue, uct_record_t, node);
+        if (!sim_write(link, record->id, record->header, record->header_length, record->body,
+                       record->body_length))
+            break;
+        ucs_list_remove(&record->node);
+        if (uct_link_wrote(link, record))
+            record->sent(record, UCS_OK);
+    }
+    return count;
+}
+
 static unsigned run_lane(sim_link_t *lane)
 {
     uct_link_t *link = &lane->link;
     uint64_t written = lane->out->written;
-    unsigned events = uct_link_flush(link);
+    bool lends = link->tap && link->tap->borrows && one_in(2);
+    unsigned events = lends ? flush_lending(link) : uct_link_flush(link);
+    if (uct_link_is_owed_records(link))
+        events += 1 + link->tap->give_back(link->tap, one_in(4));
     events += lane->out->written != written;
     for (size_t length; link->status == UCS_OK && (length = readable(lane));) {
         hand_up(lane, length);
@@ -80,7 +99,7 @@ static unsigned run_lane(sim_link_t *lane)
 
 static bool lane_has_work(const sim_link_t *lane)
 {
-    return lane->wire->cut || readable(lane) ||
+    return lane->wire->cut || readable(lane) || uct_link_is_owed_records(&lane->link) ||
            (!ucs_list_empty(&lane->link.queue) && pipe_room(lane->out));
 }
 

@@ -254,6 +254,8 @@ void ucp_ep_fail(ucp_ep_t *ep, ucs_status_t status)
 {
     if (ep->status != UCS_OK)
         return;
+    if (ep->peer && ep->peer->session) /* sends that have left do not fail */
+        ucp_session_give_back_all(ep->peer->session);
     ep->status = status;
     ep->link = NULL;
     if (status != UCS_ERR_CANCELED)

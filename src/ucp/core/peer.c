@@ -163,6 +163,8 @@ static void fail(ucp_peer_t *peer, ucs_status_t status)
 {
     ucp_worker_t *worker = peer->worker;
     ucs_diag("worker %016" PRIx64 " is gone: %s", peer->id, ucs_status_string(status));
+    if (peer->session)
+        ucp_session_give_back_all(peer->session);
     peer->status = status;
     ucs_map_remove(&worker->peers, peer->id);
 
@@ -247,7 +249,7 @@ static void begin_with(ucp_peer_t *peer, uct_link_t *link)
 {
     peer->worker->budget.peers++;
     ucp_credit_init(&peer->tag_credit, link->peer.first_credit);
-    if (link->token && (peer->session = ucp_session_open(link)))
+    if (link->token && (peer->session = ucp_session_open(&peer->worker->sessions, link)))
         exchange_addresses(peer, link);
     else if (link->token)
         uct_link_break(link, UCS_ERR_NO_MEMORY);
@@ -296,7 +298,7 @@ static bool look_for_another_lane(ucp_peer_t *peer)
     if (!stand_in)
         return false;
     use_link(peer, stand_in);
-    ucp_session_proceed(peer->session);
+    ucp_session_give_back_all(peer->session);
     if (!uct->connector->replace(lost, fruitless))
         uct_link_break(stand_in, lost->status);
     return true;
@@ -382,4 +384,5 @@ void ucp_peers_destroy(ucp_worker_t *worker)
     ucs_map_destroy(&worker->channel_counts);
     ucs_map_destroy(&worker->dormant_eps);
     ucp_replies_destroy(worker);
+    ucp_pages_destroy(&worker->sessions.pages);
 }

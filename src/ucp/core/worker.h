@@ -4,6 +4,7 @@
 #include "ucp/core/protocol.h"
 #include "ucp/core/traffic.h"
 #include "ucp/session/credit.h"
+#include "ucp/session/session.h"
 #include "ucs/containers/map.h"
 #include "ucs/containers/pool.h"
 #include "ucs/sys/thread.h"
@@ -85,6 +86,7 @@ struct ucp_worker {
     unsigned quarantine_length;
 
     ucp_budget_t budget;
+    ucp_sessions_t sessions;
     ucp_background_t background;
     ucs_pool_t internal_requests; /* which request_init never sees */
 

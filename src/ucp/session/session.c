@@ -1,33 +1,35 @@
 #include "ucp/session/session.h"
 
-#include "ucp/session/credit.h"
 #include "ucs/log/assert.h"
 #include "ucs/log/log.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* The receiver acknowledges once this much has gathered. */
-#define ACKNOWLEDGED_EVERY (128 * UCS_KIB)
+/* The receiver acknowledges once this much has gathered, counting each record as at least the
+ * least.
+ */
+#define ACKNOWLEDGED_EVERY (512 * UCS_KIB)
+#define RECORD_COST        512
 
-/* A copy of a record that the peer may not have. */
-typedef struct {
-    uct_record_t record; /* its node is linked while it waits to be written again */
-    ucs_list_t node;
-    uint64_t lane_position; /* of its end in the lane's output, or UINT64_MAX if it is not there */
-    char bytes[];
-} kept_t;
+/* A shorter record is copied sooner than it would be kept track of. */
+#define BORROWED_MIN (16 * UCS_KIB)
+
+/* When the sessions keep too much though their lanes have been asked, they are asked again once
+ * they keep this much more. */
+#define TRIM_STEP (16 * UCS_MIB)
 
 struct ucp_session {
     uct_tap_t tap;
     uct_link_t *link; /* the lane, or the stand-in */
     uint64_t id;
+    ucp_sessions_t *all;
+    ucs_list_t node;
 
-    uint64_t sent; /* records */
-    ucs_list_t kept;
-    uint64_t first_kept;
-    size_t kept_bytes;
-    ucs_list_t *next_resent; /* among the kept, or their head once all are on this lane */
+    /* Records on this lane are the kept ones, and then the borrowed ones from `uncopied` on. */
+    uint64_t sent, next_to_write; /* the second is lower while the lane repeats */
+    ucp_kept_t kept;
+    ucs_list_t borrowed, *uncopied;
 
     uint64_t received;     /* whole */
     uint64_t next_on_lane; /* lower while the lane repeats what we have */
@@ -38,7 +40,7 @@ struct ucp_session {
 
     bool awaits_resume;              /* from the peer, which until then may be in another session */
     uint64_t outage_began, progress; /* when the last lane broke */
-    uct_record_t resume, *cut_off;
+    uct_record_t resume;
     ucp_resume_t resume_header;
 
     uct_iface_t no_transport;
@@ -55,79 +57,139 @@ static const uct_upcalls_t *upcalls_of(const ucp_session_t *session)
     return session->no_transport.worker->upcalls;
 }
 
-static size_t cost_of(size_t header_length, size_t body_length)
-{
-    return ucp_credit_cost(header_length + body_length);
-}
-
 /* Sending. */
 
-static void forget_oldest(ucp_session_t *session)
+static bool is_counted(const uct_record_t *record)
 {
-    kept_t *oldest = container_of(ucs_list_pop(&session->kept), kept_t, node);
-    session->kept_bytes -= cost_of(oldest->record.header_length, oldest->record.body_length);
-    session->first_kept++;
-    free(oldest);
+    return record->id != UCP_RECORD_ACK && record->id != UCP_RECORD_RESUME;
 }
 
-/* One that waits in the lane's queue must still be written, as the peer counts it. */
-static void forget_before(ucp_session_t *session, uint64_t number)
+static UCS_OUT_OF_LINE void run_out_of_memory(ucp_session_t *session)
 {
-    while (session->first_kept < number && session->kept.next != session->next_resent)
-        forget_oldest(session);
+    if (session->id)
+        ucs_error("out of memory to keep what was sent to worker %016" PRIx64,
+                  session->link->peer.worker);
+    uct_link_break(session->link, UCS_ERR_NO_MEMORY);
+    session->id = 0; /* it has a gap, so it cannot go on */
 }
 
 /* The peer reads a lane to its end before it takes the next, so it will have these records. */
 static uint64_t acknowledged_by_lane(uct_tap_t *tap)
 {
     ucp_session_t *session = session_of(tap);
-    uint64_t count = session->first_kept;
+    uct_link_t *lane = session->link;
     if (session->awaits_resume)
-        return count;
-    uint64_t position = session->link->iface->ops.lane.acknowledged(session->link);
-    ucs_list_for_each (kept_t, kept, &session->kept, node) {
-        if (kept->lane_position > position)
-            return count;
-        count++;
-    }
-    return count;
+        return lane->acknowledged;
+    return ucp_kept_delivered(&session->kept, lane->iface->ops.lane.acknowledged(lane));
 }
 
-static void was_resent(uct_record_t *record, ucs_status_t status)
+static void trim(ucp_session_t *session)
 {
+    uct_link_has_delivered(session->link, session->sent);
+    ucp_kept_forget_before(&session->kept, session->link->acknowledged);
+}
+
+static UCS_OUT_OF_LINE void trim_all(ucp_sessions_t *all)
+{
+    ucs_list_for_each (ucp_session_t, session, &all->sessions, node)
+        trim(session);
+    all->trimmed_to = all->pages.bytes_in_use;
 }
 
 static void keep(ucp_session_t *session, const uct_record_t *record, uint64_t lane_position)
 {
-    kept_t *kept = malloc(sizeof(*kept) + record->header_length + record->body_length);
-    if (!kept) {
-        ucs_error("out of memory to keep %zu bytes for worker %016" PRIx64, record->body_length,
-                  session->link->peer.worker);
-        uct_link_break(session->link, UCS_ERR_NO_MEMORY);
-        session->id = 0; /* it has a gap, so it cannot go on */
-        return;
+    ucp_sessions_t *all = session->all;
+    all->trimmed_to = ucs_min(all->trimmed_to, all->pages.bytes_in_use);
+    if (unlikely(all->pages.bytes_in_use >
+                 ucs_max(UCP_WORKER_KEPT_MAX, all->trimmed_to + TRIM_STEP)))
+        trim_all(all);
+    else if (unlikely(session->kept.bytes > UCP_SESSION_KEPT_MAX))
+        trim(session);
+    if (unlikely(!session->id || !ucp_kept_add(&session->kept, record, lane_position)))
+        run_out_of_memory(session);
+}
+
+static void count_written(ucp_session_t *session, const uct_record_t *record)
+{
+    uct_nic_t *nic = session->link->nic;
+    size_t length = record->header_length + record->body_length;
+    nic->bytes += length;
+    if (unlikely(session->next_to_write++ < session->sent))
+        nic->resent += length;
+    else
+        session->sent++;
+}
+
+/* A long record that was queued is not copied at once. Its owner has a request for it, and waits a
+ * little longer: while the sender is busy, the acknowledgement mostly comes first. */
+
+static bool has_uncopied(const ucp_session_t *session)
+{
+    return session->uncopied != &session->borrowed;
+}
+
+static void copy_one(ucp_session_t *session)
+{
+    keep(session, container_of(session->uncopied, uct_record_t, node),
+         *session->link->lane_written);
+    session->uncopied = session->uncopied->next;
+}
+
+static void copy_all(ucp_session_t *session)
+{
+    while (unlikely(has_uncopied(session)))
+        copy_one(session);
+}
+
+static bool borrows(uct_tap_t *tap, uct_record_t *record)
+{
+    ucp_session_t *session = session_of(tap);
+    if (!is_counted(record) || (record->body_length < BORROWED_MIN && !has_uncopied(session)))
+        return false;
+    count_written(session, record);
+    record->is_borrowed = true;
+    ucs_list_append(&session->borrowed, &record->node);
+    if (!has_uncopied(session))
+        session->uncopied = &record->node;
+    tap->owes_records = true;
+    return true;
+}
+
+static void release(uct_tap_t *tap, uct_record_t *record)
+{
+    copy_all(session_of(tap));
+    record->is_borrowed = false;
+    ucs_list_remove(&record->node);
+}
+
+static unsigned give_back(uct_tap_t *tap, bool is_idle)
+{
+    ucp_session_t *session = session_of(tap);
+    if (is_idle && has_uncopied(session))
+        copy_one(session);
+    unsigned count = 0;
+    for (; session->borrowed.next != session->uncopied; count++) {
+        uct_record_t *record = container_of(ucs_list_pop(&session->borrowed), uct_record_t, node);
+        record->is_borrowed = false;
+        record->sent(record, UCS_OK);
     }
-    uct_record_copy(&kept->record, record, kept->bytes, was_resent);
-    kept->lane_position = lane_position;
-    ucs_list_append(&session->kept, &kept->node);
-    session->kept_bytes += cost_of(record->header_length, record->body_length);
-    session->sent++;
+    tap->owes_records = has_uncopied(session);
+    return count;
+}
+
+void ucp_session_give_back_all(ucp_session_t *session)
+{
+    copy_all(session);
+    give_back(&session->tap, false);
 }
 
 static void wrote(uct_tap_t *tap, const uct_record_t *record, uint64_t lane_position)
 {
     ucp_session_t *session = session_of(tap);
-    if (record->id == UCP_RECORD_ACK || record->id == UCP_RECORD_RESUME)
+    if (unlikely(!is_counted(record)))
         return;
-    session->link->nic->bytes += record->header_length + record->body_length;
-    if (unlikely(session->next_resent != &session->kept)) {
-        session->link->nic->resent += record->header_length + record->body_length;
-        container_of(session->next_resent, kept_t, node)->lane_position = lane_position;
-        session->next_resent = session->next_resent->next;
-        return;
-    }
-    if (unlikely(session->kept_bytes > UCP_SESSION_KEPT_MAX))
-        forget_before(session, acknowledged_by_lane(tap));
+    copy_all(session);
+    count_written(session, record);
     keep(session, record, lane_position);
 }
 
@@ -140,7 +202,13 @@ static void take_ack(ucp_session_t *session, uint64_t count)
         return;
     }
     session->link->acknowledged = ucs_max(session->link->acknowledged, count);
-    forget_before(session, count);
+    ucp_kept_t *kept = &session->kept;
+    ucp_kept_forget_before(kept, count);
+    uint64_t number = kept->end.number;
+    for (; number < count && has_uncopied(session); number++)
+        session->uncopied = session->uncopied->next;
+    if (number > kept->end.number)
+        ucp_kept_clear(kept, number);
 }
 
 static void end(ucp_session_t *session, const char *why)
@@ -185,9 +253,9 @@ static bool count(ucp_session_t *session)
     return first_time;
 }
 
-static void acknowledge_if_due(ucp_session_t *session, size_t cost)
+static void acknowledge_if_due(ucp_session_t *session, size_t length)
 {
-    if ((session->unacknowledged += cost) < ACKNOWLEDGED_EVERY)
+    if ((session->unacknowledged += ucs_max(length, RECORD_COST)) < ACKNOWLEDGED_EVERY)
         return;
     session->unacknowledged = 0;
     uct_link_send(session->link, UCP_RECORD_ACK, &session->received, sizeof(session->received),
@@ -236,7 +304,7 @@ static void deliver(uct_tap_t *tap, unsigned id, const uct_arrival_t *record)
     } else {
         count(session);
         upcalls_of(session)->handlers[id].receive(session->link, record);
-        acknowledge_if_due(session, cost_of(record->header_length, record->body_length));
+        acknowledge_if_due(session, record->header_length + record->body_length);
     }
 }
 
@@ -262,48 +330,67 @@ static bool never(uct_link_t *stand_in)
     return false;
 }
 
-ucp_session_t *ucp_session_open(uct_link_t *lane)
+ucp_session_t *ucp_session_open(ucp_sessions_t *all, uct_link_t *lane)
 {
     ucp_session_t *session = malloc(sizeof(*session));
     if (!session)
         return NULL;
-    *session = (ucp_session_t){
-        .tap = {&session->sent, wrote, acknowledged_by_lane, deliver, body_begins, body_ends},
-        .link = lane,
-        .id = lane->token,
-        .next_resent = &session->kept,
-        .no_transport = {.worker = lane->iface->worker,
-                         .id = lane->iface->id,
-                         .ops.lane = {.disconnect = free_with_session,
-                                      .backlog = do_nothing,
-                                      .drain = do_nothing,
-                                      .halt = do_nothing,
-                                      .lingering = never}}};
-    ucs_list_init(&session->kept);
+    *session =
+        (ucp_session_t){.tap = {&session->sent, wrote, acknowledged_by_lane, deliver, body_begins,
+                                body_ends, borrows, .release = release, .give_back = give_back},
+                        .link = lane,
+                        .id = lane->token,
+                        .all = all,
+                        .kept.pages = &all->pages,
+                        .uncopied = &session->borrowed,
+                        .no_transport = {.worker = lane->iface->worker,
+                                         .id = lane->iface->id,
+                                         .ops.lane = {.disconnect = free_with_session,
+                                                      .backlog = do_nothing,
+                                                      .drain = do_nothing,
+                                                      .halt = do_nothing,
+                                                      .lingering = never}}};
+    ucs_list_init(&session->borrowed);
+    ucs_list_append(&all->sessions, &session->node);
     ucs_list_init(&session->resume.node);
     uct_link_tap(lane, &session->tap);
     return session;
 }
 
-/* Takes our own records out of the link's queue. */
-static void stop_resending(ucp_session_t *session)
-{
-    ucs_list_remove(&session->resume.node);
-    ucs_list_for_each (kept_t, kept, &session->kept, node) {
-        ucs_list_remove(&kept->record.node);
-        kept->lane_position = UINT64_MAX;
-    }
-    session->next_resent = &session->kept;
-}
-
 void ucp_session_close(ucp_session_t *session)
 {
-    stop_resending(session);
-    while (!ucs_list_empty(&session->kept))
-        forget_oldest(session);
+    ucp_session_give_back_all(session);
+    ucs_list_remove(&session->resume.node);
+    ucs_list_remove(&session->node);
+    ucp_kept_clear(&session->kept, 0);
     session->link->tap = NULL;
     if (!ucp_session_is_suspended(session))
         free(session);
+}
+
+static void resume_sent(uct_record_t *record, ucs_status_t status)
+{
+}
+
+/* The kept records are queued, and kept anew as they are written. */
+static void post_again(ucp_session_t *session, uct_link_t *lane)
+{
+    ucp_kept_t *kept = &session->kept;
+    uint64_t first = session->next_to_write = kept->oldest.number;
+    session->resume_header = (ucp_resume_t){session->id, first, session->received};
+    session->resume = (uct_record_t){.id = UCP_RECORD_RESUME,
+                                     .header_length = sizeof(session->resume_header),
+                                     .header = &session->resume_header,
+                                     .sent = resume_sent};
+    uct_link_post(lane, &session->resume);
+    while (kept->oldest.number < kept->end.number && session->id) {
+        uct_record_t *record = ucp_kept_take(kept);
+        if (record)
+            uct_link_post(lane, record);
+        else
+            run_out_of_memory(session);
+    }
+    ucp_kept_clear(kept, first);
 }
 
 static void move_to(ucp_session_t *session, uct_link_t *next)
@@ -314,18 +401,8 @@ static void move_to(ucp_session_t *session, uct_link_t *next)
     next->owner = last->owner;
     next->acknowledged = last->acknowledged;
     uct_link_tap(next, &session->tap);
-    if (!ucp_session_is_suspended(session)) {
-        session->resume_header =
-            (ucp_resume_t){session->id, session->first_kept, session->received};
-        session->resume = (uct_record_t){.id = UCP_RECORD_RESUME,
-                                         .header_length = sizeof(session->resume_header),
-                                         .header = &session->resume_header,
-                                         .sent = was_resent};
-        uct_link_post(next, &session->resume);
-        ucs_list_for_each (kept_t, kept, &session->kept, node)
-            uct_link_post(next, &kept->record);
-        session->next_resent = session->kept.next;
-    }
+    if (!ucp_session_is_suspended(session))
+        post_again(session, next);
     while (!ucs_list_empty(&last->queue))
         uct_link_post(next, container_of(ucs_list_pop(&last->queue), uct_record_t, node));
 }
@@ -353,16 +430,17 @@ uct_link_t *ucp_session_suspend(ucp_session_t *session, uint64_t now, uint64_t p
 
     /* The peer may have the start of this record, so it can no longer be withdrawn. */
     uct_record_t *first = ucs_list_first(&lane->queue, uct_record_t, node);
-    bool cut_off = lane->tx_offset && !ucs_list_empty(&lane->queue) && first->sent != was_resent &&
-                   first->id != UCP_RECORD_ACK;
-    stop_resending(session);
+    bool cut_off = lane->tx_offset && !ucs_list_empty(&lane->queue) && is_counted(first);
+    ucs_list_remove(&session->resume.node);
+    copy_all(session);
     if (cut_off)
-        keep(session, first, UINT64_MAX);
+        wrote(&session->tap, first, UINT64_MAX);
     if (!session->id)
         return NULL;
     if (cut_off) {
         ucs_list_remove(&first->node);
-        session->cut_off = first;
+        ucs_list_append(&session->borrowed, &first->node);
+        first->is_borrowed = true;
     }
     session->awaits_resume = true;
     uct_link_init(&session->stand_in, &session->no_transport, &lane->peer, lane->device);
@@ -371,14 +449,6 @@ uct_link_t *ucp_session_suspend(ucp_session_t *session, uint64_t now, uint64_t p
     lane->handed_over = true;
     move_to(session, &session->stand_in);
     return session->link;
-}
-
-void ucp_session_proceed(ucp_session_t *session)
-{
-    uct_record_t *record = session->cut_off;
-    session->cut_off = NULL;
-    if (record)
-        record->sent(record, UCS_OK);
 }
 
 bool ucp_session_is_suspended(const ucp_session_t *session)

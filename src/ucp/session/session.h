@@ -10,27 +10,36 @@
  * clock: its owner gives it both. */
 #pragma once
 
+#include "ucp/session/kept.h"
 #include "ucp/wire.h"
 #include "uct/worker.h"
 
-/* Past this, a session keeps only what the peer's kernel or NIC has yet to acknowledge. */
+/* Past these, only what the peer's kernel or NIC has yet to acknowledge is kept. */
 #define UCP_SESSION_KEPT_MAX (8 * UCS_MIB)
+#define UCP_WORKER_KEPT_MAX  (64 * UCS_MIB)
 
 typedef struct ucp_session ucp_session_t;
 
+/* What a worker's sessions share. */
+typedef struct {
+    ucs_list_t sessions;
+    ucp_pages_t pages;
+    size_t trimmed_to;
+} ucp_sessions_t;
+
 /* Begins a session on its first lane, before any record has passed. Null if memory ran out. */
-ucp_session_t *ucp_session_open(uct_link_t *lane);
+ucp_session_t *ucp_session_open(ucp_sessions_t *all, uct_link_t *lane);
 
 /* For a session whose link is being reported broken. */
 void ucp_session_close(ucp_session_t *session);
 
 /* The session's lane is being reported broken. Returns null if the session cannot go on, as when
  * its lanes have carried nothing for as long as `patience`. Otherwise returns a link that only
- * queues, which stands in for a lane. Follow it with ucp_session_proceed(). */
+ * queues, which stands in for a lane. Once the protocols know of that, call the next. */
 uct_link_t *ucp_session_suspend(ucp_session_t *session, uint64_t now, uint64_t patience);
 
-/* Completes the record that the lane broke off in, now that its owner knows of the stand-in. */
-void ucp_session_proceed(ucp_session_t *session);
+/* Completes the records that have left, or that a lane broke off in. */
+void ucp_session_give_back_all(ucp_session_t *session);
 
 bool ucp_session_is_suspended(const ucp_session_t *session);
 

@@ -198,8 +198,9 @@ unsigned tcp_flush(tcp_link_t *link)
         if (base->tx_offset < length)
             break;
         base->tx_offset -= length;
-        uct_link_wrote(base, ucs_list_first(&base->queue, uct_record_t, node));
-        ucs_list_append(&finished, ucs_list_pop(&base->queue));
+        uct_record_t *record = container_of(ucs_list_pop(&base->queue), uct_record_t, node);
+        if (uct_link_wrote(base, record))
+            ucs_list_append(&finished, &record->node);
     }
     while (!ucs_list_empty(&finished)) {
         uct_record_t *record = container_of(ucs_list_pop(&finished), uct_record_t, node);

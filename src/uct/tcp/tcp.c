@@ -100,9 +100,19 @@ static unsigned receive_all(tcp_iface_t *iface)
 static unsigned flush_all(tcp_iface_t *iface)
 {
     unsigned events = 0;
-    ucs_list_for_each (tcp_link_t, link, &iface->backlog, backlog_node) {
+    ucs_list_for_each (tcp_link_t, link, &iface->backlog, backlog_node)
         events += tcp_flush(link);
-        if (ucs_list_empty(&link->link.queue)) {
+    return events;
+}
+
+static unsigned settle_backlog(tcp_iface_t *iface, bool is_idle)
+{
+    unsigned events = 0;
+    ucs_list_for_each (tcp_link_t, link, &iface->backlog, backlog_node) {
+        uct_link_t *base = &link->link;
+        if (uct_link_is_owed_records(base))
+            events += base->tap->give_back(base->tap, is_idle);
+        if (ucs_list_empty(&base->queue) && !uct_link_is_owed_records(base)) {
             ucs_list_remove(&link->backlog_node);
             watch_for(link, link->watched_events & ~EPOLLOUT);
         }
@@ -120,6 +130,8 @@ static unsigned tcp_progress(uct_iface_t *base)
     events += receive_all(iface);
     ucs_list_for_each (tcp_link_t, link, &iface->ported, node)
         events += tcp_receive_ported(link);
+    if (!ucs_list_empty(&iface->backlog))
+        events += settle_backlog(iface, !events);
     iface->burst = 0;
     return events;
 }
@@ -129,7 +141,7 @@ static bool tcp_arm(uct_iface_t *base)
     ucs_list_for_each (tcp_link_t, link, &tcp_iface(base)->backlog, backlog_node) {
         if (link->porter && tcp_porter_is_busy(link->porter))
             continue;
-        if (link->porter || !link->blocked)
+        if (link->porter || !link->blocked || uct_link_is_owed_records(&link->link))
             return false;
         watch_for(link, EPOLLIN | EPOLLOUT);
     }
