@@ -2,7 +2,7 @@
  *
  * A flow is a peer's tagged messages, its active messages, or one stream. Each has credit of its
  * own, so that one that is stopped holds up no other. The sender spends it. When half is gone it
- * asks for more, once, and says how much is left. So the receiver counts nothing as records arrive,
+ * asks for more, once, and says how much is left. So the receiver counts only what it must store,
  * and can always drain its link. What a sender does without credit is up to its protocol. */
 #pragma once
 

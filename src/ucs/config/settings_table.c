@@ -50,8 +50,8 @@ const ucs_setting_t ucs_settings_table[] = {
      .help = "How often a quiet network link is probed. A peer that no link has reached for two "
              "intervals is reported as failed."},
     {"WEFT_CONNECT_TIMEOUT", "20s", &ucs_setting_duration, FIELD(connect_timeout_ns),
-     .help = "How long a new connection may take to be greeted. A worker whose host has taken the "
-             "greeting may only be stopped, and gets 15 times as long."},
+     .help = "How long a new connection may take to be answered. A worker whose host has taken the "
+             "request may only be stopped, and gets 15 times as long."},
     {"WEFT_UNEXPECTED_BUDGET", "128M", &ucs_setting_size, FIELD(unexpected_budget),
      .help = "How much a worker holds of unmatched messages, unread streams and active messages "
              "that handlers keep. Beyond it, the data waits at the sender."},

@@ -8,7 +8,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* Mapping more for one message would hold up the peer for longer than relaying takes. A key for
+/* Mapping more for one message would hold up the peer for longer than staging takes. A key for
  * both ways is a region's, which is mapped once and used often. */
 enum {
     MESSAGE_PIECES_MAX = 256,

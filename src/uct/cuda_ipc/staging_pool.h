@@ -1,5 +1,5 @@
 /* The process's own exportable device memory, through which memory that cannot be exported is
- * relayed. It is taken on need. Freeing waits for the application's kernels, so a block is kept
+ * staged. It is taken on need. Freeing waits for the application's kernels, so a block is kept
  * until the iface that used it last is closed. Any thread may call these. */
 #pragma once
 
