@@ -16,7 +16,7 @@ if(TARGET cuda_stand_in)
     list(APPEND environment DRIVER_DIR=$<TARGET_FILE_DIR:cuda_stand_in>)
 endif()
 
-foreach(class Workloads CommandLine Faults TwoHosts Comparison BesideUcx Gpu)
+foreach(class Workloads CommandLine Faults Links TwoHosts Comparison BesideUcx Gpu)
     add_test(NAME perf.${class}
              COMMAND ${PROJECT_SOURCE_DIR}/test/support/in_netns.sh env ${environment}
                      ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/test_weft_perf.py ${class})

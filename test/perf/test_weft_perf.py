@@ -139,6 +139,15 @@ class Workloads(Case):
                 rows = rows_of(self.succeed("-t ucp_fadd -n 100", **settings))
                 self.assertEqual(rows["ucp_fadd 8 B"][:2], ("us", 100))
 
+    def test_round_trips_behind_a_send(self) -> None:
+        for transport in ("sm", "tcp"):
+            with self.subTest(transport):
+                outcome = self.succeed("-t behind -s 9M -n 2 -c any", UCX_TLS=f"{transport},self")
+                self.assertIn("on any core", outcome.out)
+                row = rows_of(outcome)["behind 9 MiB"]
+                self.assertEqual(row[:2], ("us", 2))
+                self.assertIn(f"{transport} rndv", row.path)
+
     def test_nothing_needs_the_target(self) -> None:
         for transport in ("sm", "tcp"):
             for arguments, count in {
@@ -238,10 +247,36 @@ class CommandLine(Case):
             "-I 10001": "-I takes a whole number from 1 to 10000",
             "--compare . --suite ib": "unknown suite 'ib'",
             "--compare . --only nothing": "no row's name contains 'nothing'",
+            "-t pause_down": "pause_down needs two links",
+            "--links 1gbit": "--links, if not max, takes a whole number from 1",
+            "--links 1,2,3,4,5,6,7,8,9": "at most 8 rates",
+            "--links max --server": "--links joins two processes of this host",
             "--frobnicate": "--frobnicate",
         }.items():
             with self.subTest(arguments):
                 self.assert_refused(run(arguments), reason)
+
+
+class Links(Case):
+    def setUp(self) -> None:
+        if "links need" in (reason := run("--links max -t tag_lat -n 1").err):
+            self.skipTest(reason)
+
+    def test_a_link_is_no_faster_than_its_rate(self) -> None:
+        found = re.search(FIGURE, self.succeed("--links 100 -t tag_bw -s 1M -O 1 -n 2").out)
+        assert found
+        self.assertLess(float(found[1]), 0.016)  # 100 Mb/s, and what the bucket had saved up
+
+    def test_the_link_in_use_is_broken(self) -> None:
+        outcome = run("--links max,max -t pause_silent -n 1")
+        self.assertEqual(outcome.status, 0, outcome)
+        self.assertRegex(outcome.out, r"pause_silent 8 B +([\d.]+ ms|stalls)")
+        self.assertRegex(outcome.err, r"on weftperf\d is lost")
+
+    def test_a_pause_that_lasts_the_outage_is_a_stall(self) -> None:
+        outcome = run("--links max,max -t pause_down", UCX_NET_DEVICES="weftperf0")
+        self.assertEqual(outcome.status, 0, outcome)
+        self.assertRegex(outcome.out, "pause_down 8 B +stalls")
 
 
 class Faults(Case):

@@ -32,7 +32,9 @@ typedef struct {
 
     /* For a passive follower, in this step: how long it may keep out of the library. */
     double absence;
-    bool stalled; /* it was waited for all that time */
+    bool stalled; /* it was waited for all that time, or a broken link was */
+
+    double waited; /* for tests that time waits: the sum of each round's longest */
 } bench_t;
 
 /* Both sides call these together. */

@@ -26,22 +26,36 @@ static library_t probe_baseline(const options_t *options)
     return pair.library;
 }
 
+/* What some rows need, and a host may lack. */
+typedef struct {
+    const char *rows;
+    bool (*is_needed)(const row_t *row);
+    const char *(*why_unavailable)(void);
+} need_t;
+
+static const need_t needs[] = {{"GPU", row_needs_gpu, gpu_unavailable},
+                               {"link", row_needs_network, network_unavailable}};
+
 /* Returns how many rows are left. */
-static size_t drop_gpu_rows_without_gpu(const options_t *options, row_t *rows, size_t count)
+static size_t drop_rows_that_lack(const need_t *need, const options_t *options, row_t *rows,
+                                  size_t count)
 {
     const char *reason = NULL;
     size_t kept = 0;
+    bool asked = false;
     for (size_t i = 0; i < count; i++) {
-        bool needs_gpu = row_needs_gpu(&rows[i]);
-        if (needs_gpu && !reason)
-            reason = gpu_unavailable();
-        if (!needs_gpu || !reason)
+        bool is_needed = need->is_needed(&rows[i]);
+        if (is_needed && !asked)
+            reason = need->why_unavailable();
+        asked |= is_needed;
+        if (!is_needed || !reason)
             rows[kept++] = rows[i];
     }
     if (reason && kept == 0)
         fail("%s", reason);
     if (reason)
-        fprintf(options->json ? stderr : stdout, "Leaving out the GPU rows: %s\n", reason);
+        fprintf(options->json ? stderr : stdout, "Leaving out the %s rows: %s\n", need->rows,
+                reason);
     return kept;
 }
 
@@ -103,7 +117,8 @@ bool compare(const options_t *options)
         fail("no row's name contains '%s'; names are like 'sm tag_lat 8 B'", options->only);
     if (count == 0)
         fail("there is only one protocol for messages of that size");
-    count = drop_gpu_rows_without_gpu(options, rows, count);
+    for (size_t i = 0; i < countof(needs); i++)
+        count = drop_rows_that_lack(&needs[i], options, rows, count);
 
     scoreboard_t board = {.options = options, .ours = library_loaded()};
     board.rivals = options->baseline_folder ? probe_baseline(options) : board.ours;

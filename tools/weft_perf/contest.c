@@ -24,6 +24,10 @@ void contest_prepare(contest_t *contest, const options_t *options, const setup_t
             .library_folder = options->baseline_folder,
             .settings = {setup->everyone, setup->rivals[i].settings},
         };
+    for (size_t i = 0; i < MAX_CONTENDERS; i++) {
+        contest->pairs[i].network = setup->network.count ? setup->network : options->network;
+        contest->pairs[i].unpinned = setup->unpinned || options->unpinned;
+    }
 }
 
 static job_t job_for(const contest_t *contest, const standing_t *standing, size_t contender)
@@ -74,6 +78,7 @@ static void measure_figure(contest_t *contest, standing_t *standing, unsigned in
             if (!survives(pair, series, pair_time(pair, pace.turn)))
                 continue;
             totals[i].elapsed += pair->result.elapsed;
+            totals[i].waited += pair->result.waited;
             totals[i].messages += pair->result.messages;
             series->figures[index] = job_figure(job, &totals[i]);
             wants_more |= !job->messages && totals[i].elapsed <= pace.figure;

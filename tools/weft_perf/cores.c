@@ -37,6 +37,12 @@ void cores_choose(int cores[2])
     }
 }
 
+unsigned cores_count(void)
+{
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
 void cores_pin(int core)
 {
     cpu_set_t only;

@@ -78,6 +78,11 @@ bool job_is_passive(const job_t *job)
     return job->flags & (JOB_PASSIVE | JOB_COMPUTING) || job->test == OVERLAP;
 }
 
+bool job_breaks_links(const job_t *job)
+{
+    return job->test == PAUSE_DOWN || job->test == PAUSE_SILENT;
+}
+
 uint64_t job_window(const job_t *job)
 {
     if (job->window)
@@ -119,7 +124,8 @@ bool job_higher_is_better(const job_t *job)
 double job_figure(const job_t *job, const result_t *result)
 {
     unit_t unit = workloads[job->test].unit;
-    double seconds = result->elapsed / (double)result->messages;
+    double total = workloads[job->test].times_waits ? result->waited : result->elapsed;
+    double seconds = total / (double)result->messages;
     if (workloads[job->test].flow == BOTH_WAYS && job->test != STARTUP)
         seconds /= 2;
     if (!job_higher_is_better(job))

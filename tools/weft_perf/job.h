@@ -30,6 +30,9 @@ typedef enum {
     BLOCKS_GET,
     BLOCKS_MEMCPY,
     OVERLAP,
+    BEHIND,
+    PAUSE_DOWN,
+    PAUSE_SILENT,
     TEST_COUNT
 } test_id_t;
 
@@ -74,9 +77,10 @@ typedef struct {
 
 typedef struct {
     double elapsed;        /* seconds, for all the messages */
+    double waited;         /* the sum of each round's longest wait, in tests that time that */
     double first_delivery; /* when the first exchange ended, by now() */
     uint64_t messages;
-    bool stalled; /* it did not end while the follower was passive, so there is no figure */
+    bool stalled; /* it waited for a passive follower or a broken link, so it has no figure */
     text_t path;
 } result_t;
 
@@ -88,6 +92,7 @@ void job_validate(const job_t *job);
 bool job_uses_gpu(const job_t *job);
 bool job_keeps_gpu_busy(const job_t *job, role_t role);
 bool job_is_passive(const job_t *job);
+bool job_breaks_links(const job_t *job);
 
 /* The number of messages in flight, each with buffers of its own. */
 uint64_t job_window(const job_t *job);

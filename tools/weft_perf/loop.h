@@ -42,3 +42,9 @@ static inline void send_ack(const bench_t *bench)
 {
     finish(bench, ucp_tag_send_nbx(bench->ep, NULL, 0, ACK_TAG, &no_parameters), "a send");
 }
+
+static inline void await_ack(const bench_t *bench)
+{
+    finish(bench, ucp_tag_recv_nbx(bench->worker, NULL, 0, ACK_TAG, FULL_MASK, &no_parameters),
+           "a receive");
+}

@@ -19,6 +19,9 @@ static void prepare_local_run(options_t *options)
 {
     /* A run on one host has no business listening on the network. */
     setenv("UCX_NET_DEVICES", "lo", 0);
+    const char *no_network = options->network.count ? network_unavailable() : NULL;
+    if (no_network)
+        fail("%s", no_network);
     if (options->cores[LEADER] < 0)
         cores_choose(options->cores);
     if (options->cores[LEADER] == options->cores[FOLLOWER])
@@ -32,11 +35,11 @@ static bool run_local(const options_t *options)
     const char *no_gpu = job_uses_gpu(&options->jobs[0]) ? gpu_unavailable() : NULL;
     if (no_gpu)
         fail("%s", no_gpu);
-    pair_t pair = {.options = options};
+    pair_t pair = {.options = options, .network = options->network, .unpinned = options->unpinned};
     if (!pair_start(&pair))
         fail("%s", pair.leader.error.text);
     display_library(&pair.library);
-    printf("Two processes, on cores %d and %d\n", options->cores[LEADER], options->cores[FOLLOWER]);
+    printf("Two processes, on %s\n", options_cores(options).text);
     display_heading();
 
     bool all_ran = true;

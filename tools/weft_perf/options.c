@@ -15,9 +15,10 @@
 #define CLIFF_BUFFERS (256 * MIB)
 #define IDLE_PEERS    1000
 #define ABSENCE_MS    300
+#define MAX_RATE      1000000
 
-const char *const suite_names[] = {"sm",      "tcp",    "no-cma",     "gpu",
-                                   "passive", "blocks", "gpu-blocks", "all"};
+const char *const suite_names[] = {"sm",     "tcp",        "no-cma", "gpu", "passive",
+                                   "blocks", "gpu-blocks", "links",  "all"};
 
 static const char usage[] =
     "Usage: weft_perf [OPTION]...                     two processes on this host\n"
@@ -44,10 +45,13 @@ static const char usage[] =
     "  --absence MS    it is a stall if such a target is waited for this long (300)\n"
     "  --busy WHO      keep kernels running in the GPU context of the origin, or of both\n"
     "  -c CORE[,CORE]  where to run: two cores, or one for a server or client\n"
+    "  -c any          pin neither process, so that the library's threads can spread\n"
+    "  --links RATE,...  run in two network namespaces, joined by a link for each RATE:\n"
+    "                  Mb/s, or max\n"
     "  -p PORT         the server's port (13337); without HOST it implies --server\n"
     "  --timeout S     give up after S seconds without progress (30)\n"
     "  --suite NAME    what to compare: sm, tcp, no-cma, gpu, passive, blocks, gpu-blocks,\n"
-    "                  or all (default)\n"
+    "                  links, or all (default)\n"
     "  --pairs COUNT   runs on each library to take the median of (5, or 9 if brief)\n"
     "  --only TEXT     compare only the rows whose names contain TEXT\n"
     "  --brief         compare in runs of 5 ms, all in one context\n"
@@ -71,6 +75,7 @@ enum {
     OPTION_ONLY,
     OPTION_SERVER,
     OPTION_BIND,
+    OPTION_LINKS,
     OPTION_TIMEOUT
 };
 
@@ -90,6 +95,7 @@ static const struct option long_options[] = {
     {"only", required_argument, NULL, OPTION_ONLY},
     {"server", no_argument, NULL, OPTION_SERVER},
     {"bind", required_argument, NULL, OPTION_BIND},
+    {"links", required_argument, NULL, OPTION_LINKS},
     {"timeout", required_argument, NULL, OPTION_TIMEOUT},
     {"help", no_argument, NULL, 'h'},
     {0},
@@ -176,6 +182,19 @@ static size_t parse_cores(int cores[2], char *text)
     return second ? 2 : 1;
 }
 
+static void parse_links(network_t *network, char *text)
+{
+    network->count = 0;
+    for (char *rate; (rate = strsep(&text, ","));) {
+        if (network->count == MAX_LINKS)
+            fail("--links takes at most %d rates", MAX_LINKS);
+        rate = ucs_trim(rate);
+        network->rates[network->count++] =
+            strcasecmp(rate, "max") ? parse_number("--links, if not max,", rate, 1, MAX_RATE)
+                                    : UNSHAPED;
+    }
+}
+
 static void parse_wait_mode(job_t *job, const char *text)
 {
     static const char *const modes[] = {"poll", "sleep"};
@@ -241,7 +260,8 @@ static void parse_flag(options_t *options, flags_t *flags, int flag, char *value
         flags->common.flags |= JOB_PEER_ERRORS;
         break;
     case 'c':
-        flags->core_count = parse_cores(options->cores, value);
+        options->unpinned = strcasecmp(value, "any") == 0;
+        flags->core_count = options->unpinned ? 0 : parse_cores(options->cores, value);
         break;
     case 'p':
         options->port = parse_number("-p", value, 0, UINT16_MAX);
@@ -296,6 +316,10 @@ static void parse_flag(options_t *options, flags_t *flags, int flag, char *value
     case OPTION_SERVER:
         flags->server = true;
         break;
+    case OPTION_LINKS:
+        parse_links(&options->network, value);
+        options->jobs_chosen = true;
+        break;
     case OPTION_TIMEOUT:
         options->timeout = (double)parse_number("--timeout", value, 1, 86400);
         break;
@@ -321,6 +345,8 @@ static void choose_mode(options_t *options, const flags_t *flags, const char *ho
     if (flags->core_count && flags->core_count != (local ? 2 : 1))
         fail(local ? "-c takes two cores, one for each process"
                    : "-c takes one core for a server or client");
+    if (options->network.count && !local)
+        fail("--links joins two processes of this host; it takes no HOST, -p or --server");
     if (local) {
         options->mode = options->rivalry ? RUN_COMPARISON : RUN_LOCAL;
     } else if (host) {
@@ -342,6 +368,10 @@ static void add_job(options_t *options, job_t job, test_id_t test, uint64_t size
     job_validate(&job);
     if (test == STARTUP && options->mode == RUN_CLIENT)
         fail("startup starts both processes itself, so it takes no HOST");
+    if (test == STARTUP && options->network.count)
+        fail("startup would time the laying of the links, so it takes no --links");
+    if (job_breaks_links(&job) && options->network.count != 2)
+        fail("%s needs two links, such as --links max,max", workloads[test].name);
     if (options->job_count == MAX_JOBS)
         fail("-t and -s make more than %d rows", MAX_JOBS);
     options->jobs[options->job_count++] = job;

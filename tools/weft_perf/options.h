@@ -2,6 +2,7 @@
 #pragma once
 
 #include "job.h"
+#include "network.h"
 
 #define MAX_JOBS  512
 #define MAX_PAIRS 99
@@ -21,6 +22,7 @@ typedef enum {
     SUITE_PASSIVE,
     SUITE_BLOCKS,
     SUITE_GPU_BLOCKS,
+    SUITE_LINKS,
     SUITE_ALL
 } suite_t;
 
@@ -40,6 +42,8 @@ typedef struct {
     size_t job_count;
     bool jobs_chosen; /* false for the short default set */
     int cores[2];     /* by role; -1 if not given */
+    bool unpinned;
+    network_t network;
     double timeout;
 
     const char *host; /* the server to connect to, or the address that it listens on */
@@ -60,6 +64,13 @@ static inline bool is_beside_itself(const options_t *options)
 {
     rivalry_t rivalry = options->rivalry;
     return rivalry == FORCED_PROTOCOLS || rivalry == NO_IDLE_PEERS || rivalry == NO_BACKGROUND;
+}
+
+static inline text_t options_cores(const options_t *options)
+{
+    if (options->unpinned)
+        return text_format("any core");
+    return text_format("cores %d and %d", options->cores[LEADER], options->cores[FOLLOWER]);
 }
 
 /* Ends the process on -h and on any mistake. */

@@ -144,7 +144,10 @@ static pid_t spawn(const pair_t *pair, role_t role, int peer_fd, int parent_fd)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     fail_report_to(&(channel_t){.fd = role == LEADER ? parent_fd : peer_fd, .timeout = 1}, false);
     /* Before exec, so that the library's first allocations and threads are in the right place. */
-    cores_pin(pair->options->cores[role]);
+    if (!pair->unpinned)
+        cores_pin(pair->options->cores[role]);
+    if (pair->network.count)
+        network_isolate();
     apply_environment(pair);
     dup2(STDERR_FILENO, STDOUT_FILENO); /* a library's log must not land in our table */
     fcntl(peer_fd, F_SETFD, 0);
@@ -208,7 +211,11 @@ bool pair_start(pair_t *pair)
         .peer = member_names[LEADER],
         .timeout = PATIENCE * pair->options->timeout,
     };
-    return channel_receive(&pair->leader, &pair->library, sizeof(pair->library)) || abandon(pair);
+    if (!channel_receive(&pair->leader, &pair->library, sizeof(pair->library)))
+        return abandon(pair);
+    if (pair->network.count)
+        network_build(&pair->network, pair->members);
+    return true;
 }
 
 bool pair_stop(pair_t *pair)

@@ -15,6 +15,8 @@ typedef struct {
     const options_t *options;
     const char *library_folder;     /* searched first, if set */
     const char *const *settings[2]; /* lists of NAME=value that end with NULL, if set */
+    network_t network;
+    bool unpinned;
 
     library_t library; /* what the processes loaded */
     job_t job;         /* the last to be opened */

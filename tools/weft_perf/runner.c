@@ -111,7 +111,7 @@ static double lead_step(leader_t *leader, action_t action, uint64_t argument)
     uint8_t stalled = false;
     if (may_stall(bench, step))
         channel_must_receive(bench->channel, &stalled, sizeof(stalled));
-    leader->result.stalled |= stalled != 0;
+    leader->result.stalled |= stalled || bench->stalled;
     return took;
 }
 
@@ -189,12 +189,14 @@ void runner_time(leader_t *leader, double seconds)
     const job_t *job = &leader->bench.job;
     if (leader->round_seconds < BATCH_SECONDS / 2) /* no cache holds a longer round's data */
         run_for(leader, seconds * REWARM_SHARE);
+    leader->bench.waited = 0;
     tally_t tally = job->messages ? run_messages(leader, job->messages) : run_for(leader, seconds);
     lead_step(leader, REST, 0);
 
     result_t *result = &leader->result;
     result->messages = tally.rounds * leader->bench.window;
     result->elapsed = tally.seconds;
+    result->waited = leader->bench.waited;
 }
 
 void runner_close(leader_t *leader)

@@ -111,8 +111,7 @@ void scoreboard_begin(const scoreboard_t *board)
         printf("beside ");
         display_library(&board->rivals);
     }
-    printf("Medians of %u pair(s) of runs on cores %d and %d\n\n", options->pairs,
-           options->cores[LEADER], options->cores[FOLLOWER]);
+    printf("Medians of %u pair(s) of runs on %s\n\n", options->pairs, options_cores(options).text);
     printf(ROW_FORMAT, "row", text_format("%s     ", board->ours.name).text,
            text_format("%s     ", rivals_title(board)).text, "ratio", "target", "", "paths");
 }

@@ -1,10 +1,13 @@
 #include "targets.h"
 
+#include "cores.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 static const char *const only_sm[] = {"UCX_TLS=sm,self", NULL};
 static const char *const only_tcp[] = {"UCX_TLS=tcp,self", NULL};
+static const char *const quiet_tcp[] = {"UCX_TLS=tcp,self", "UCX_LOG_LEVEL=error", NULL};
 static const char *const staged_tcp[] = {"UCX_TLS=tcp,cuda_copy,self", NULL};
 static const char *const tuned_tcp[] = {"UCX_TCP_TX_SEG_SIZE=1M", "UCX_TCP_RX_SEG_SIZE=1M",
                                         "UCX_RNDV_THRESH=256k", "UCX_RNDV_SCHEME=put_zcopy", NULL};
@@ -29,6 +32,29 @@ static const setup_t blocks_sm = {"sm", SUITE_BLOCKS, .everyone = only_sm};
 static const setup_t blocks_tcp = {"tcp", SUITE_BLOCKS, only_tcp,
                                    .rivals = {[1] = {"tuned", tuned_tcp, 0}}};
 static const setup_t blocks_gpu = {"gpu", SUITE_GPU_BLOCKS, .everyone = NULL};
+
+/* The target of an unpinned row holds on a host with this many cores. */
+#define MANY_CORES 16
+
+/* clang-format off */
+static const setup_t links_sm = {"sm", SUITE_LINKS, .everyone = only_sm};
+static const setup_t links_tcp = {"tcp", SUITE_LINKS, only_tcp,
+    .rivals = {[1] = {"tuned", tuned_tcp, 0}}};
+static const setup_t loopback = {"tcp-unpinned", SUITE_LINKS, only_tcp,
+    .rivals = {[1] = {"tuned", tuned_tcp, 0}}, .unpinned = true};
+static const setup_t gigabit = {"1G", SUITE_LINKS, only_tcp, .network = {1, {1000}}};
+static const setup_t two_gigabits = {"1G+1G", SUITE_LINKS, only_tcp, .network = {2, {1000, 1000}}};
+static const setup_t gigabit_and_slow = {"1G+50M", SUITE_LINKS, only_tcp,
+    .network = {2, {1000, 50}}, .alone = true};
+static const setup_t slow_and_gigabit = {"50M+1G", SUITE_LINKS, only_tcp,
+    .network = {2, {50, 1000}}, .alone = true};
+static const setup_t fast = {"max", SUITE_LINKS, only_tcp,
+    .network = {1, {UNSHAPED}}, .alone = true};
+static const setup_t slow_and_fast = {"50M+max", SUITE_LINKS, only_tcp,
+    .network = {2, {50, UNSHAPED}}, .alone = true};
+static const setup_t two_fast = {"max+max", SUITE_LINKS, quiet_tcp,
+    .network = {2, {UNSHAPED, UNSHAPED}}};
+/* clang-format on */
 
 static const char *const eager[] = {"UCX_RNDV_THRESH=inf", NULL};
 static const char *const rendezvous[] = {"UCX_RNDV_THRESH=0", NULL};
@@ -170,6 +196,18 @@ static const row_t table[] = {
     {&blocks_gpu,  {BLOCKS_PUT,    .flags = JOB_PASSIVE, 32 * KIB, {CUDA, HOST}},
                                                                              ABSOLUTE, 8},
     {&blocks_gpu,  {OVERLAP,       .size = 64 * MIB, {CUDA, CUDA}},          ABSOLUTE, 20},
+
+    {&two_fast,         {PAUSE_DOWN,   .size = 8},                           ABSOLUTE, 250},
+    {&two_fast,         {PAUSE_SILENT, .size = 8},                           ABSOLUTE, 250},
+    {&gigabit,          {TAG_BW,       .size = 8 * MIB},                     NO_TARGET, 0},
+    {&two_gigabits,     {TAG_BW,       .size = 8 * MIB},                     TIMES_ROW_ABOVE, 1.7},
+    {&gigabit_and_slow, {TAG_BW,       .size = 8 * MIB},                     TIMES_ROW_ABOVE, 0.95},
+    {&slow_and_gigabit, {TAG_BW,       .size = 8 * MIB},                     TIMES_ROW_ABOVE, 0.95},
+    {&fast,             {TAG_BW,       .size = 8 * MIB},                     NO_TARGET, 0},
+    {&slow_and_fast,    {TAG_BW,       .size = 8 * MIB},                     TIMES_ROW_ABOVE, 0.95},
+    {&loopback,         {TAG_BW,       .size = 4 * MIB},                     ABSOLUTE, 11},
+    {&links_sm,         {BEHIND,       .size = 256 * MIB},                   TIMES_BASELINE, 0.5},
+    {&links_tcp,        {BEHIND,       .size = 256 * MIB},                   ABSOLUTE, 600},
 };
 /* clang-format on */
 
@@ -182,7 +220,8 @@ bool row_has_rival(const row_t *row, size_t index, const options_t *options)
 {
     /* The table sets a busy GPU beside an idle one, and memcpy is the same under any library. */
     bool busy_beside_idle = row->kind == TIMES_ROW_ABOVE && job_keeps_gpu_busy(&row->job, LEADER);
-    if (options->rivalry == TARGETS_ALONE || busy_beside_idle || row->job.test == BLOCKS_MEMCPY)
+    if (options->rivalry == TARGETS_ALONE || row->setup->alone || busy_beside_idle ||
+        row->job.test == BLOCKS_MEMCPY)
         return false;
     const rival_t *rival = &row->setup->rivals[index];
     return (index == 0 || rival->name) && (!rival->largest || row->job.size <= rival->largest);
@@ -193,10 +232,16 @@ bool row_needs_gpu(const row_t *row)
     return row->setup->suite == SUITE_GPU || row->setup->suite == SUITE_GPU_BLOCKS;
 }
 
+bool row_needs_network(const row_t *row)
+{
+    return row->setup->network.count;
+}
+
 bool row_is_bulky(const row_t *row)
 {
     suite_t suite = row->setup->suite;
-    return suite == SUITE_PASSIVE || suite == SUITE_BLOCKS || suite == SUITE_GPU_BLOCKS;
+    return suite == SUITE_PASSIVE || suite == SUITE_BLOCKS || suite == SUITE_GPU_BLOCKS ||
+           suite == SUITE_LINKS;
 }
 
 static bool passes_filter(const options_t *options, const row_t *row)
@@ -223,6 +268,8 @@ static size_t select_from_table(const options_t *options, row_t *rows)
         if (!is_wanted(options, row))
             continue;
         rows[count] = *row;
+        if (row->setup->unpinned && cores_count() < MANY_CORES)
+            rows[count].kind = NO_TARGET;
         /* -n, -w and --absence are the same in every job. */
         rows[count].job.absence_ms = options->jobs[0].absence_ms;
         rows[count].job.messages = options->jobs[0].messages;
@@ -288,7 +335,10 @@ size_t targets_select(const options_t *options, row_t *rows)
 
     size_t count = 0;
     for (size_t i = 0; i < options->job_count; i++) {
-        rows[count] = row_for(&options->jobs[i], options->suite);
+        rows[count] =
+            row_for(&options->jobs[i], options->network.count ? SUITE_TCP : options->suite);
+        if (options->network.count)
+            rows[count].kind = NO_TARGET;
         count += passes_filter(options, &rows[count]);
     }
     return count;

@@ -19,6 +19,9 @@ typedef struct {
     suite_t suite;
     const char *const *everyone, *const *ours;
     rival_t rivals[MAX_RIVALS]; /* the best of them counts; each but the first has a name */
+    network_t network;
+    bool unpinned;
+    bool alone; /* it has no rivals */
 } setup_t;
 
 typedef enum {
@@ -40,6 +43,7 @@ typedef struct {
 text_t row_name(const row_t *row);
 bool row_has_rival(const row_t *row, size_t index, const options_t *options);
 bool row_needs_gpu(const row_t *row);
+bool row_needs_network(const row_t *row);
 
 /* Whether its buffers take so long to fill and check that all its pairs run in one context. */
 bool row_is_bulky(const row_t *row);

@@ -2,6 +2,7 @@
 
 #include "loop.h"
 #include "one_sided.h"
+#include "waits.h"
 
 /* Ignores the upper half of the tag, as MPI_ANY_SOURCE ignores the sender's rank. */
 #define PARTIAL_MASK UINT32_MAX
@@ -28,12 +29,6 @@ static inline ucs_status_ptr_t post_receive(const bench_t *bench, size_t index, 
 {
     return ucp_tag_recv_nbx(bench->worker, buffer_at(&bench->in, index), bench->job.size, tag, mask,
                             &no_parameters);
-}
-
-static void await_ack(const bench_t *bench)
-{
-    finish(bench, ucp_tag_recv_nbx(bench->worker, NULL, 0, ACK_TAG, FULL_MASK, &no_parameters),
-           "a receive");
 }
 
 /* Each side posts its receive while its own message is on the way. */
@@ -164,5 +159,14 @@ const workload_t workloads[TEST_COUNT] = {
     [OVERLAP] = {"overlap", "a send whose receiver posts, and then makes no call",
         {send_to_the_absent, post_and_leave}, MILLISECONDS, TO_FOLLOWER, .default_size = 64 * MIB,
         .window = 1},
+    [BEHIND] = {"behind", "the longest 8 B round trip while a long send is under way",
+        {ping_behind_a_send, echo_behind_a_send}, MICROSECONDS, TO_FOLLOWER,
+        .default_size = 256 * MIB, .window = 1, .times_waits = true},
+    [PAUSE_DOWN] = {"pause_down", "the longest pause when the link in use goes down",
+        {ping_through_outages, echo_through_outages}, MILLISECONDS, TO_FOLLOWER,
+        .default_size = 8, .window = 1, .times_waits = true},
+    [PAUSE_SILENT] = {"pause_silent", "the same when it drops packets without a word",
+        {ping_through_outages, echo_through_outages}, MILLISECONDS, TO_FOLLOWER,
+        .default_size = 8, .window = 1, .times_waits = true},
 };
 /* clang-format on */

@@ -30,7 +30,8 @@ typedef struct {
     uint64_t default_size;
     uint64_t window; /* 0: by size */
     bool one_sided;
-    bool scattered; /* messages go between shuffled places */
+    bool scattered;   /* messages go between shuffled places */
+    bool times_waits; /* the figure is the longest wait in a round, not the round's time */
 } workload_t;
 
 extern const workload_t workloads[TEST_COUNT];

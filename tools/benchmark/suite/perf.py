@@ -26,6 +26,9 @@ TITLES = {
     "blocks_put": "Blocks, put",
     "blocks_memcpy": "Blocks, `memcpy`",
     "overlap": "Send to a receiver that has posted and left",
+    "behind": "Longest 8 B round trip behind a send",
+    "pause_down": "Longest pause when the link goes down",
+    "pause_silent": "Longest pause when the link goes silent",
 }
 PHRASES = {
     r" sleep": ", waiting in `ucp_worker_wait`",
