@@ -43,7 +43,7 @@ struct ucp_worker {
     _Atomic uint8_t guards;
     atomic_bool in_simple_call;
     _Atomic uint32_t depth; /* of the application's other calls, unless they take the lock */
-    _Atomic uint32_t polls; /* its calls of progress */
+    _Atomic uint32_t polls; /* its calls of progress, and the lists that it has filled */
     bool dispatching;       /* the transports are running, and must not be entered again */
     bool is_in_the_way;     /* this progress call, of another thread that is posting a burst */
     bool closing;

@@ -170,8 +170,10 @@ UCS_HOT_INLINE void join(ucp_peer_t *peer, ucp_list_t *list, ucp_request_t *requ
     request->slot = &list->members[list->member_count++];
     *request->slot = request;
     list->request->data.length += block.length;
-    if (list->member_count == list->capacity || list->request->data.length >= list->bytes_max)
+    if (list->member_count == list->capacity || list->request->data.length >= list->bytes_max) {
+        ucp_count(&peer->worker->polls, 1); /* the progress thread would only be in the way */
         ucp_list_send(peer);
+    }
 }
 
 void ucp_list_add(ucp_ep_t *ep, ucp_request_t *request, ucp_rkey_t *rkey, uint64_t address,
