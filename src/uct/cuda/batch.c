@@ -4,7 +4,10 @@
 
 /* A longer segment outlasts the driver call that starts it, so gathering it gains nothing. */
 #define GATHERED_MAX (4 * UCS_MIB)
-#define PIECE_SIZE   (32 * UCS_KIB)
+
+/* The few blocks of a list's kernel share their work more evenly in short pieces. */
+#define LIST_PIECE    (32 * UCS_KIB)
+#define MESSAGE_PIECE (64 * UCS_KIB)
 
 /* A sender that is posting a window leaves less than this between its messages. */
 #define GATHER_GAP (UCS_MICROSECOND * 4 / 5)
@@ -98,10 +101,11 @@ static bool list_pieces(uct_cuda_stream_t *stream, const uct_copy_t *copy, listi
 {
     uint64_t shift = copy->scratch[UCT_CUDA_SHIFT];
     uct_cuda_cursor_t *next = &listing->cursor;
+    size_t piece_max = copy->count > 1 ? LIST_PIECE : MESSAGE_PIECE;
     listing->has_list |= copy->count > 1;
     while (listing->count < listing->room) {
         const uct_segment_t *segment = &copy->segments[next->segment];
-        size_t at = next->offset, length = ucs_min(segment->length - at, PIECE_SIZE);
+        size_t at = next->offset, length = ucs_min(segment->length - at, piece_max);
         uint64_t local = (uintptr_t)segment->local + at, far = segment->far + shift + at;
         stream->board->ring[(stream->issued + listing->count++) % UCT_CUDA_RING_PIECES] =
             (uct_cuda_piece_t){copy->outbound ? far : local, copy->outbound ? local : far, length};
