@@ -12,8 +12,8 @@ target_link_libraries(host_tests_base PUBLIC PkgConfig::Criterion Threads::Threa
                                                ${CMAKE_DL_LIBS})
 
 add_executable(weft_host_tests cables.c commit.c containers.c fallback.c greetings.c healing.c
-               impostors.c limits.c links.c networks.c
-               secrets.c strangers.c ${PROJECT_SOURCE_DIR}/src/ucs/siphash.c
+               impostors.c limits.c links.c middleboxes.c networks.c outages.c parting.c
+               redialling.c secrets.c slowness.c strangers.c ${PROJECT_SOURCE_DIR}/src/ucs/siphash.c
                ${PROJECT_SOURCE_DIR}/src/uct/wireup/proof.c)
 target_include_directories(weft_host_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(weft_host_tests PRIVATE host_tests_base ucp ucs)
@@ -29,6 +29,10 @@ endfunction()
 
 add_host_test(links weft_host_tests 9) # these mostly sleep
 add_host_test(healing weft_host_tests 2 sanitize)
+add_host_test(redialling weft_host_tests 2 sanitize)
+add_host_test(slowness weft_host_tests 2)
+add_host_test(outages weft_host_tests 8 sanitize) # these mostly sleep
+add_host_test(parting weft_host_tests 4 sanitize)
 add_host_test(networks weft_host_tests 2 sanitize)
 add_host_test(strangers weft_host_tests 2 sanitize)
 add_host_test(impostors weft_host_tests 2 sanitize)

@@ -8,23 +8,25 @@ void build_two_cables(void)
     lay_cable("eth1", 0, "198.51.100.1/24", 1, "198.51.100.2/24");
 }
 
+/* Sets $ports to this end's and the far end's port of each open connection to an address. */
+#define LIST_PORTS                                                                                 \
+    "ports=$(ss -Htn state established dst %s | awk '{ sub(/.*:/, \"\", $3); "                     \
+    "sub(/.*:/, \"\", $4); printf \"%%s . %%s, \", $3, $4 }')'1 . 1';"
+
 void break_cable(unsigned cable, fault_t fault)
 {
-    const char *far = far_addresses[cable];
     if (fault == FAULT_DOWN) {
         shell(NULL, "ip link set eth%u down", cable);
     } else if (fault == FAULT_SILENT) {
-        shell(NULL, "ip neighbour replace %s dev eth%u lladdr 02:00:00:00:00:01 nud permanent", far,
-              cable);
+        shell(NULL, "ip neighbour replace %s dev eth%u lladdr 02:00:00:00:00:01 nud permanent",
+              far_addresses[cable], cable);
     } else {
         /* As a middlebox would, it answers the next packet of each connection with a reset. */
-        shell("this kernel cannot reset connections with nftables",
-              "ports=$(ss -Htn state established dst %s | awk '{ sub(/.*:/, \"\", $3); "
-              "sub(/.*:/, \"\", $4); printf \"%%s%%s . %%s\", (NR > 1 ? \", \" : \"\"), $3, $4 }');"
-              "nft \"table ip cable%u { chain out { type filter hook output priority 0; "
-              "ip daddr %s tcp flags & rst == 0 tcp sport . tcp dport { ${ports:-1 . 1} } "
-              "reject with tcp reset; }; }\"",
-              far, cable, far);
+        shell(NO_NFTABLES,
+              LIST_PORTS "nft \"table ip cable%u { chain out { type filter hook output priority 0; "
+                         "tcp flags & rst == 0 tcp sport . tcp dport { $ports } "
+                         "reject with tcp reset; }; }\"",
+              far_addresses[cable], cable);
     }
 }
 
@@ -37,6 +39,29 @@ void mend_cable(unsigned cable, fault_t fault)
     } else {
         shell(NULL, "nft delete table ip cable%u", cable);
     }
+}
+
+void strand_connections(void)
+{
+    SHELL_OR_SKIP(NO_NFTABLES,
+                  LIST_PORTS "nft \"table ip stranded { chain in { type filter hook input "
+                             "priority 0; tcp dport . tcp sport { $ports } drop; }; }\"",
+                  far_addresses[0]);
+}
+
+void abort_connections(void)
+{
+    SHELL_OR_SKIP("this kernel cannot abort connections",
+                  "test -z \"$(ss -HtnK state established dst %s 2>&1 >/dev/null)\"",
+                  far_addresses[0]);
+}
+
+void admit_only_port(uint16_t port)
+{
+    SHELL_OR_SKIP(NO_NFTABLES,
+                  "nft 'table ip firewall { chain in { type filter hook input priority 0; "
+                  "tcp flags & (syn | ack) == syn tcp dport != %d drop; }; }'",
+                  port);
 }
 
 weft_lane_t lanes_on(const char *device)
@@ -69,6 +94,14 @@ static ucs_status_t handle(void *arg, const void *header, size_t header_length, 
     memcpy(&number, header, sizeof(number));
     CHECK_EQ(number, mix->handled++);
     return UCS_OK;
+}
+
+void start_mix(mix_t *mix, size_t bulk)
+{
+    start_worker();
+    connect_all();
+    mix_open(mix, bulk);
+    mix_round(mix, true);
 }
 
 void mix_open(mix_t *mix, size_t bulk)
@@ -145,6 +178,16 @@ bool mix_round(mix_t *mix, bool go_on)
     AWAIT(me.rank == 0 ? post_send(&go_on, sizeof(go_on), TAG_GO_ON)
                        : post_recv(&go_on, sizeof(go_on), TAG_GO_ON));
     return go_on;
+}
+
+void mix_through_resets(mix_t *mix, uint64_t count)
+{
+    uint64_t enough = lanes_on("eth0").opened + count;
+    do {
+        if (me.rank == 0) {
+            abort_connections();
+        }
+    } while (mix_round(mix, lanes_on("eth0").opened < enough));
 }
 
 void mix_close(mix_t *mix)

@@ -171,15 +171,18 @@ static void give_up_on_rendezvous(ucp_request_t *flush)
 }
 
 /* Only the peer's worker can take a rendezvous, and it may never be called again. The clock runs
- * once the peer has been asked, and starts afresh if it has taken any. */
+ * once the peer has the question, and starts afresh if it has taken any. */
 static void watch_rendezvous(ucp_request_t *flush)
 {
-    if (!ucs_list_empty(&flush->ep->peer->link->queue)) {
+    uct_link_t *link = flush->ep->peer->link;
+    if (!ucs_list_empty(&link->queue)) {
         flush->flush.deadline = 0;
     } else if (ucs_now() >= flush->flush.deadline) {
         size_t count = count_rendezvous(flush);
-        bool stuck = flush->flush.deadline && count == flush->flush.rendezvous;
+        bool stuck = flush->flush.deadline && count == flush->flush.rendezvous &&
+                     uct_link_has_delivered(link, flush->flush.position);
         flush->flush.rendezvous = count;
+        flush->flush.position = *link->written;
         flush->flush.deadline = ucs_after(ucp_worker_settings(flush->worker)->keepalive_ns);
         if (stuck || !count)
             ucs_list_remove(&flush->record.node);

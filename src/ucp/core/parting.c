@@ -45,6 +45,12 @@ void ucp_parting_consider(ucp_peer_t *peer)
     uct_alarm_set(&parting->alarm, ucs_after(LINGER));
 }
 
+void ucp_parting_postpone(ucp_peer_t *peer)
+{
+    uct_alarm_cancel(&peer->parting.alarm);
+    ucp_parting_consider(peer);
+}
+
 /* Wire-up has yet to hear of the link's end, so connecting must wait for the alarm. */
 void ucp_parting_done(ucp_peer_t *peer)
 {

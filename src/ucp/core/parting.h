@@ -25,8 +25,11 @@ typedef struct {
 
 void ucp_parting_init(ucp_peer_t *peer);
 
-/* The last endpoint to a connected peer has gone, or later, the last other reference to it. */
+/* A connected peer has no endpoint, and perhaps no other reference. */
 void ucp_parting_consider(ucp_peer_t *peer);
+
+/* The same for one whose last endpoint has just gone, so that the wait begins again. */
+void ucp_parting_postpone(ucp_peer_t *peer);
 
 /* For a peer whose link has ended as agreed, and that is as new again. */
 void ucp_parting_done(ucp_peer_t *peer);

@@ -55,6 +55,14 @@ ucp_peer_t *ucp_peer_get(ucp_worker_t *worker, uint64_t id)
     return peer;
 }
 
+static void forget_address(ucp_peer_t *peer)
+{
+    free(peer->address);
+    free(peer->shortcut);
+    peer->address = NULL;
+    peer->shortcut = NULL;
+}
+
 void ucp_peer_release(ucp_peer_t *peer)
 {
     ucs_assert(peer->references);
@@ -67,7 +75,7 @@ void ucp_peer_release(ucp_peer_t *peer)
     ucs_assert(ucs_list_empty(&peer->eps));
     ucp_protocols_call(peer->worker, free_peer, peer);
     ucs_map_destroy(&peer->channels);
-    free(peer->address);
+    forget_address(peer);
     free(peer);
 }
 
@@ -82,11 +90,10 @@ void ucp_peer_prune(ucp_peer_t *peer)
     if (peer->status != UCS_OK || !ucs_list_empty(&peer->eps) || peer->worker->closing)
         return;
     if (peer->link) {
-        ucp_parting_consider(peer);
+        ucp_parting_postpone(peer);
         return;
     }
-    free(peer->address);
-    peer->address = NULL;
+    forget_address(peer);
     void *count = (void *)(uintptr_t)peer->next_channel[0];
     if (count && (peer->connect_started || !ucp_peer_can_be_forgotten(peer) ||
                   !ucs_map_put(&peer->worker->channel_counts, peer->id, count)))
@@ -94,6 +101,21 @@ void ucp_peer_prune(ucp_peer_t *peer)
     peer->status = UCS_ERR_NOT_CONNECTED;
     ucs_map_remove(&peer->worker->peers, peer->id);
     ucp_peer_release(peer);
+}
+
+/* False if memory ran out. */
+static bool keep_address(ucp_peer_t *peer, const uct_address_t *address,
+                         const uct_route_t *shortcut)
+{
+    if (shortcut && peer->link) {
+        if (!peer->shortcut && !(peer->shortcut = malloc(sizeof(*shortcut))))
+            return false;
+        *peer->shortcut = *shortcut;
+    }
+    uct_address_t *copy = realloc(peer->address, address->preamble.length);
+    if (copy)
+        peer->address = memcpy(copy, address, address->preamble.length);
+    return copy;
 }
 
 ucs_status_t ucp_peer_at(ucp_worker_t *worker, const uct_address_t *address,
@@ -107,13 +129,10 @@ ucs_status_t ucp_peer_at(ucp_worker_t *worker, const uct_address_t *address,
 
     uct_transport_id_t transport;
     ucs_status_t status = uct_reach(&worker->uct, address, shortcut, &transport);
-    uct_address_t *copy =
-        status == UCS_OK ? realloc(peer->address, address->preamble.length) : NULL;
-    if (!copy) {
+    if (status != UCS_OK || !keep_address(peer, address, shortcut)) {
         ucp_peer_prune(peer);
         return status ?: UCS_ERR_NO_MEMORY;
     }
-    peer->address = memcpy(copy, address, address->preamble.length);
     if (!peer->link)
         peer->transport = transport;
     return UCS_OK;
@@ -203,7 +222,8 @@ void ucp_peer_connect(ucp_peer_t *peer, const uct_route_t *shortcut)
     if (peer->link || peer->connect_started || !peer->address)
         return;
     peer->connect_started = true;
-    ucs_status_t status = uct_connect(&peer->worker->uct, peer->address, shortcut);
+    ucs_status_t status =
+        uct_connect(&peer->worker->uct, peer->address, shortcut ?: peer->shortcut);
     if (status != UCS_OK)
         fail(peer, status);
 }
@@ -276,8 +296,11 @@ void ucp_peer_connected(uct_worker_t *uct, uct_link_t *link)
     peer->traffic = worker->traffic[peer->transport];
     peer->paths = ucp_paths_choose(uct, peer->transport, &link->peer);
     ucp_explain_link(peer);
-    free(peer->address);
-    peer->address = NULL;
+    if (link->role != UCT_LANE_FIRST)
+        return;
+    forget_address(peer);
+    if (link->initiator && ucs_list_empty(&peer->eps)) /* it was closed meanwhile */
+        ucp_parting_consider(peer);
 }
 
 void ucp_peer_unreachable(uct_worker_t *uct, uint64_t id, ucs_status_t status)
@@ -312,6 +335,15 @@ static void lose_stripe_lane(ucp_peer_t *peer, uct_link_t *link)
     ucp_protocols_call(peer->worker, lose_lane, peer, link);
 }
 
+/* A peer that sends more after it has asked to part does not close the link, unless it dies. */
+static bool has_parted(const ucp_peer_t *peer)
+{
+    ucs_list_for_each (ucp_ep_t, ep, &peer->eps, peer_node)
+        if (!ep->adopted && !ep->sockets)
+            return false;
+    return !ucp_peer_is_open(peer) && peer->references == 1 && !peer->inbound.finish;
+}
+
 void ucp_peer_broken(uct_link_t *link)
 {
     ucp_peer_t *peer = link->owner;
@@ -319,7 +351,7 @@ void ucp_peer_broken(uct_link_t *link)
         lose_stripe_lane(peer, link);
     else if (!peer || (peer->session && look_for_another_lane(peer)))
         return;
-    else if (!ucp_peer_is_open(peer) && peer->references == 1 && !peer->inbound.finish)
+    else if (has_parted(peer))
         part(peer);
     else
         fail(peer, link->status);

@@ -33,6 +33,7 @@ struct ucp_peer {
     bool connect_started;
     uct_transport_id_t transport; /* the link's, or until it is up, the expected one */
     uct_address_t *address;       /* kept until the link is up */
+    uct_route_t *shortcut;        /* too, if it came while the last link was being closed */
 
     ucp_session_t *session; /* if its link can be replaced */
     ucp_parting_t parting;

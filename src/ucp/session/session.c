@@ -407,13 +407,20 @@ static void move_to(ucp_session_t *session, uct_link_t *next)
         uct_link_post(next, container_of(ucs_list_pop(&last->queue), uct_record_t, node));
 }
 
+/* The peer's worker may not have looked since the lane began, but its kernel or NIC has it all. */
+static bool has_delivered_all(ucp_session_t *session)
+{
+    uct_link_t *lane = session->link;
+    return ucs_list_empty(&lane->queue) &&
+           ((!session->awaits_resume && lane->acknowledged == session->sent) ||
+            lane->iface->ops.lane.acknowledged(lane) == *lane->lane_written);
+}
+
 /* Lanes that come up and break, with nothing to show for it, are one outage. */
 static bool has_time_left(ucp_session_t *session, uint64_t now, uint64_t patience)
 {
     uint64_t progress = session->link->acknowledged + session->received;
-    bool owes_nothing = !session->awaits_resume && session->link->acknowledged == session->sent &&
-                        ucs_list_empty(&session->link->queue);
-    if (progress != session->progress || owes_nothing || !session->outage_began)
+    if (progress != session->progress || has_delivered_all(session) || !session->outage_began)
         session->outage_began = now;
     session->progress = progress;
     return now - session->outage_began < patience;

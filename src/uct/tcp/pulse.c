@@ -1,8 +1,9 @@
 /* Noticing that a link has gone silent. While a socket has bytes that the peer's kernel has yet to
  * acknowledge, the service thread looks at it now and then.
  *
- * Silence alone proves little: a lost packet is sent again only after 200 ms. So the path is then
- * asked, with SYNs to the peer's port. Any answer, even a refusal, shows that it works. */
+ * Silence alone proves little: a lost packet is sent again only after 200 ms. The path works if the
+ * peer is still heard on it, by any socket. Failing that it is asked, with SYNs to the peer's port,
+ * and any answer will do, even a refusal. */
 #include "uct/tcp/tcp.h"
 
 #include "ucs/sys/fd.h"
@@ -24,7 +25,7 @@ typedef struct {
     bool waits;      /* for an acknowledgement, or for the peer to read */
     bool is_owed;    /* an acknowledgement */
     bool is_ignored; /* and nothing has come since it last tried */
-    uint64_t since_heard, since_sent, round_trip;
+    uint64_t since_acknowledged, since_received, since_sent, round_trip;
 } reading_t;
 
 static reading_t take_reading(const tcp_link_t *link)
@@ -39,7 +40,8 @@ static reading_t take_reading(const tcp_link_t *link)
         .is_owed = info.tcpi_unacked || info.tcpi_probes || held_up,
         .is_ignored = info.tcpi_probes > 2 ||
                       (info.tcpi_unacked && info.tcpi_last_data_sent < info.tcpi_last_ack_recv),
-        .since_heard = info.tcpi_last_ack_recv * UCS_MILLISECOND,
+        .since_acknowledged = info.tcpi_last_ack_recv * UCS_MILLISECOND,
+        .since_received = info.tcpi_last_data_recv * UCS_MILLISECOND,
         .since_sent = info.tcpi_last_data_sent * UCS_MILLISECOND,
         .round_trip = info.tcpi_rtt * UCS_MICROSECOND};
 }
@@ -85,6 +87,32 @@ static bool is_answered(int *probe)
     return false;
 }
 
+static bool any_probe_is_answered(tcp_pulse_t *pulse)
+{
+    for (unsigned i = 0; i < pulse->probe_count; i++)
+        if (is_answered(&pulse->probes[i]))
+            return true;
+    return false;
+}
+
+/* Bulk data on one lane can fill a queue, behind which another and its probes wait far longer than
+ * that one is used to. The busy lane knows the true round trip. */
+static bool is_peer_heard(tcp_link_t *link, uint64_t *round_trip)
+{
+    bool heard = false;
+    tcp_link_t *sibling = link;
+    do {
+        reading_t reading = take_reading(sibling);
+        uint64_t quiet = ucs_min(reading.since_acknowledged, reading.since_received);
+        if (quiet < link->pulse.silence / 2 && !strcmp(sibling->link.device, link->link.device)) {
+            heard = true;
+            *round_trip = ucs_max(*round_trip, reading.round_trip);
+        }
+        sibling = container_of(sibling->pulse.siblings.next, tcp_link_t, pulse.siblings);
+    } while (sibling != link);
+    return heard;
+}
+
 /* Verdicts. */
 
 static void pronounce(tcp_link_t *link, uct_doubt_t doubt, uint64_t round_trip)
@@ -98,25 +126,29 @@ static void pronounce(tcp_link_t *link, uct_doubt_t doubt, uint64_t round_trip)
         tcp_give_up(link, ETIMEDOUT);
 }
 
-static void ask_path(tcp_link_t *link, const reading_t *reading)
+/* The connection may yet be stuck, as when a switch sends only some flows over a dead trunk. */
+static void trust_path(tcp_link_t *link, const reading_t *reading)
 {
     tcp_pulse_t *pulse = &link->pulse;
-    bool works = false;
-    for (unsigned i = 0; i < pulse->probe_count; i++)
-        works |= is_answered(&pulse->probes[i]);
-    if (!works && pulse->probe_count < TCP_PROBES) {
-        works = !send_probe(link);
-        pulse->next_step =
-            pulse->silence + (pulse->probe_count < TCP_PROBES ? 0 : 3 * reading->round_trip);
-    } else if (!works && pulse->silence >= pulse->next_step) {
-        pronounce(link, UCT_DOUBT_CUT_OFF, reading->round_trip);
-    }
-    if (!works)
-        return;
     end_probes(pulse);
     pulse->next_step = pulse->silence + pulse->silence / 2;
     if (reading->is_ignored && pulse->silence >= STUCK_AFTER + 8 * reading->round_trip)
         pronounce(link, UCT_DOUBT_STUCK, reading->round_trip);
+}
+
+/* A probe goes at each beat, and the last gets a few round trips. */
+static void ask_path(tcp_link_t *link, reading_t *reading)
+{
+    tcp_pulse_t *pulse = &link->pulse;
+    if (is_peer_heard(link, &reading->round_trip) || any_probe_is_answered(pulse)) {
+        trust_path(link, reading);
+    } else if (pulse->probe_count < TCP_PROBES) {
+        pulse->next_step = pulse->silence + 3 * reading->round_trip;
+        if (!send_probe(link))
+            trust_path(link, reading);
+    } else if (pulse->silence >= pulse->next_step) {
+        pronounce(link, UCT_DOUBT_CUT_OFF, reading->round_trip);
+    }
 }
 
 /* Beats fall on a grid, so that one wake-up serves many links. */
@@ -127,7 +159,8 @@ static void beat_in(tcp_pulse_t *pulse, uint64_t now, uint64_t interval)
     ucs_service_schedule(&pulse->timer, (now + interval + interval / 2) / interval * interval);
 }
 
-static uint64_t judge_silence(tcp_link_t *link, const reading_t *reading)
+/* Returns the time until the next beat. */
+static uint64_t judge_silence(tcp_link_t *link, reading_t *reading)
 {
     tcp_pulse_t *pulse = &link->pulse;
     if (pulse->doubt != UCT_DOUBT_NONE) {
@@ -142,30 +175,12 @@ static uint64_t judge_silence(tcp_link_t *link, const reading_t *reading)
     return pulse->probe_count ? PROBE_BEAT : BEAT;
 }
 
-static void beat(ucs_timer_t *timer)
+static void beat_or_rest(tcp_link_t *link, const reading_t *reading, uint64_t now)
 {
-    tcp_link_t *link = container_of(timer, tcp_link_t, pulse.timer);
     tcp_pulse_t *pulse = &link->pulse;
-    uint64_t now = ucs_now(), elapsed = now - pulse->last_beat;
-    reading_t reading = take_reading(link);
-    if (atomic_load(&link->cause) || ucs_socket_has_ended(link->socket.fd)) {
-        end_probes(pulse);
-        uct_worker_notify(link->link.iface->worker); /* it reads no lane that only sends */
-        return;
-    }
-    /* Time for which this process stood still does not count. */
-    uint64_t silence = pulse->silence + ucs_min(elapsed, 2 * pulse->interval);
-    if (reading.is_owed && reading.since_heard + BEAT / 2 >= silence) {
-        pulse->silence = silence;
-        beat_in(pulse, now, judge_silence(link, &reading));
-        return;
-    }
-    pulse->silence = reading.is_owed ? reading.since_heard : 0;
-    pulse->next_step = 0;
-    pronounce(link, UCT_DOUBT_NONE, reading.round_trip);
-    if (reading.waits || reading.since_sent < 2 * BEAT) {
+    if (reading->waits || reading->since_sent < 2 * BEAT) {
         /* A peer that does not read may take hours. */
-        beat_in(pulse, now, ucs_min(ucs_max(reading.since_sent / 8, BEAT), 16 * BEAT));
+        beat_in(pulse, now, ucs_min(ucs_max(reading->since_sent / 8, BEAT), 16 * BEAT));
         return;
     }
     /* The socket's lock orders us against a writer: it sees the flag down, or we see its bytes. */
@@ -174,10 +189,41 @@ static void beat(ucs_timer_t *timer)
         beat_in(pulse, now, BEAT);
 }
 
+static void beat(ucs_timer_t *timer)
+{
+    tcp_link_t *link = container_of(timer, tcp_link_t, pulse.timer);
+    tcp_pulse_t *pulse = &link->pulse;
+    if (atomic_load(&link->cause) || ucs_socket_has_ended(link->socket.fd)) {
+        end_probes(pulse);
+        uct_worker_notify(link->link.iface->worker); /* it reads no lane that only sends */
+        return;
+    }
+    reading_t reading = take_reading(link);
+    uint64_t now = ucs_now();
+    /* Time for which this process stood still does not count. */
+    pulse->silence += ucs_min(now - pulse->last_beat, 2 * pulse->interval);
+    if (reading.is_owed && reading.since_acknowledged + BEAT / 2 >= pulse->silence) {
+        beat_in(pulse, now, judge_silence(link, &reading));
+        return;
+    }
+    pulse->silence = reading.is_owed ? reading.since_acknowledged : 0;
+    pulse->next_step = 0;
+    pronounce(link, UCT_DOUBT_NONE, reading.round_trip);
+    beat_or_rest(link, &reading, now);
+}
+
 void tcp_pulse_init(tcp_link_t *link, uint16_t port)
 {
-    link->pulse.port = port;
-    ucs_timer_init(&link->pulse.timer, beat);
+    tcp_pulse_t *pulse = &link->pulse;
+    pulse->port = port;
+    ucs_timer_init(&pulse->timer, beat);
+    ucs_list_init(&pulse->siblings);
+    ucs_service_lock();
+    tcp_pulse_t *eldest =
+        ucs_map_add(&tcp_iface(link->link.iface)->pulses, link->link.peer.worker, pulse);
+    if (eldest && eldest != pulse)
+        ucs_list_append(&eldest->siblings, &pulse->siblings);
+    ucs_service_unlock();
 }
 
 UCS_OUT_OF_LINE void tcp_pulse_start(tcp_link_t *link)
@@ -188,9 +234,24 @@ UCS_OUT_OF_LINE void tcp_pulse_start(tcp_link_t *link)
     ucs_service_unlock();
 }
 
+static void leave_siblings(tcp_link_t *link)
+{
+    ucs_map_t *pulses = &tcp_iface(link->link.iface)->pulses;
+    uint64_t peer = link->link.peer.worker;
+    ucs_list_t *ring = &link->pulse.siblings;
+    if (ucs_list_linked(ring))
+        ucs_map_put(pulses, peer, container_of(ring->next, tcp_pulse_t, siblings));
+    else if (ucs_map_get(pulses, peer) == &link->pulse)
+        ucs_map_remove(pulses, peer);
+    ucs_list_remove(ring);
+    if (!pulses->count)
+        ucs_map_destroy(pulses);
+}
+
 void tcp_pulse_end(tcp_link_t *link)
 {
     ucs_service_lock();
+    leave_siblings(link);
     ucs_service_cancel(&link->pulse.timer);
     end_probes(&link->pulse);
     ucs_service_unlock();

@@ -5,6 +5,7 @@
 #include "ucs/log/log.h"
 #include "ucs/sys/fd.h"
 #include "ucs/sys/socket.h"
+#include "uct/wireup/wireup.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -22,29 +23,47 @@ enum {
     POLLS_PER_EPOLL = 4
 };
 
-/* A peer closes its socket in good order only when it leaves, which is EPIPE here. */
+/* A connection that times out gives the last error that its packets met, if they met any. */
+static ucs_status_t status_of(int error)
+{
+    bool is_routing = error == ENETDOWN || error == EACCES || error == EINVAL;
+    return is_routing ? UCS_ERR_UNREACHABLE : ucs_errno_status(error);
+}
+
+static void lose(tcp_link_t *link, ucs_status_t status, uct_outage_t outage, const char *cause)
+{
+    link->link.round_trip = tcp_round_trip(link);
+    uct_link_lose(&link->link, status, outage, cause);
+}
+
+/* A peer closes its socket in good order only when it leaves, which is EPIPE here. It resets one
+ * that it has replaced, but a proxy passes that on as a close. */
 void tcp_fail(tcp_link_t *link, int error)
 {
     error = atomic_load(&link->cause) ?: error;
-    ucs_status_t status = ucs_errno_status(error);
-    bool was_reset = error == ECONNRESET || error == ECONNABORTED;
-    if (was_reset || status == UCS_ERR_ENDPOINT_TIMEOUT || status == UCS_ERR_UNREACHABLE) {
-        link->link.round_trip = tcp_round_trip(link);
-        uct_link_lose(&link->link, status, UCT_OUTAGE_CONNECTION,
-                      was_reset ? "the connection was reset" : "the connection timed out");
-        return;
-    }
-    if (error != EPIPE)
+    ucs_status_t status = status_of(error);
+    if (error == EPIPE && !uct_link_is_being_replaced(&link->link)) {
+        uct_link_break(&link->link, status);
+    } else if (status == UCS_ERR_CONNECTION_RESET) {
+        lose(link, status, UCT_OUTAGE_CONNECTION, "the connection was reset");
+    } else if (status == UCS_ERR_ENDPOINT_TIMEOUT || status == UCS_ERR_UNREACHABLE) {
+        /* The search for one that is in doubt has its own time. An idle one's has been used up. */
+        lose(link, status, link->pulse.doubt ? UCT_OUTAGE_PATH : UCT_OUTAGE_CONNECTION,
+             "the connection timed out");
+    } else {
         ucs_warn("tcp: lost the connection to worker %016" PRIx64 " on %s: %s",
                  link->link.peer.worker, link->link.device, ucs_errno_text(error));
-    uct_link_break(&link->link, status);
+        uct_link_break(&link->link, status);
+    }
 }
 
 void tcp_give_up(tcp_link_t *link, int error)
 {
     int none = 0;
-    if (atomic_compare_exchange_strong(&link->cause, &none, error))
+    if (atomic_compare_exchange_strong(&link->cause, &none, error)) {
+        ucs_socket_deafen(link->socket.fd); /* or it would acknowledge what nobody will read */
         shutdown(link->socket.fd, SHUT_RD); /* a FIN would say that we have gone */
+    }
     uct_worker_notify(link->link.iface->worker);
 }
 
@@ -230,7 +249,7 @@ static uct_link_t *tcp_connect(uct_iface_t *base, uct_handshake_t *handshake)
         errno = ENOMEM;
         return NULL;
     }
-    tcp_pulse_init(link, port_to_probe(handshake));
+    uint16_t peer_port = port_to_probe(handshake);
     int socket = handshake->socket;
     handshake->socket = -1;
     ucs_socket_set(socket, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -245,6 +264,7 @@ static uct_link_t *tcp_connect(uct_iface_t *base, uct_handshake_t *handshake)
     link->link.lifeline = socket;
     link->socket = (ucs_watch_t){socket, socket_ready};
     ucs_list_init(&link->backlog_node);
+    tcp_pulse_init(link, peer_port);
     if (is_stripe && tcp_porters_allowed(worker, &handshake->peer))
         link->porter = tcp_porter_start(worker, socket, handshake->initiator);
 

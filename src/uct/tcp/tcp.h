@@ -2,6 +2,7 @@
  * that has bulk data to send opens more, its stripe lanes. */
 #pragma once
 
+#include "ucs/containers/map.h"
 #include "uct/tcp/porter.h"
 
 #include <net/if.h>
@@ -36,14 +37,15 @@ enum {
     TCP_PROBES = 5
 };
 
-/* See pulse.c. All but the first is the service thread's. */
+/* See pulse.c. All but the first two are under the service lock. */
 typedef struct {
     atomic_bool beats;
-    uint16_t port; /* at which the peer listens */
+    _Atomic uct_doubt_t doubt;
+    ucs_list_t siblings; /* a ring of the links to one peer */
+    uint16_t port;       /* at which the peer listens */
     ucs_timer_t timer;
     uint64_t last_beat, interval;
-    uint64_t silence, next_step; /* the second is a length of the first */
-    uct_doubt_t doubt;
+    uint64_t silence, next_step; /* how long it has lasted, and at what length to act again */
     unsigned probe_count;
     int probes[TCP_PROBES];
 } tcp_pulse_t;
@@ -85,6 +87,8 @@ typedef struct {
 
     atomic_bool has_spilled; /* some link has input that its socket will not announce */
     atomic_size_t spilled;   /* bytes, of all connections */
+
+    ucs_map_t pulses; /* one for each peer, under the service lock */
 
     unsigned device_count;
     tcp_device_t devices[UCT_DEVICES_MAX]; /* where the worker listens */

@@ -167,9 +167,9 @@ static int take_request(const uct_acceptor_t *acceptor, uct_exchange_t *exchange
         return take_later_lane(worker, exchange);
     const uct_connection_t *connection =
         ucs_map_get(&worker->wireup->connections, request->from.worker);
-    /* If its lane has broken, the peer may never have had our welcome, and asks again. */
-    bool stale =
-        connection && !connection->search && request->serial <= connection->last_stale_serial;
+    /* If the first lane has broken, the peer may never have had our welcome, and asks again. */
+    bool stale = connection && request->serial <= connection->last_stale_serial &&
+                 !(connection->search && connection->lane.number == connection->home.number);
     if (!stale && !uct_outgoing_crossed(worker, exchange))
         uct_welcome(worker, exchange);
     return 0;

@@ -178,7 +178,7 @@ void uct_heal_doubt(const uct_link_t *link, uct_doubt_t doubt, uint64_t round_tr
 bool uct_heal_replace(const uct_link_t *lost, bool fruitless);
 
 /* Whether to take the lane that the peer asks for, though we may have asked for one too. */
-bool uct_heal_yields_to(uct_connection_t *connection);
+bool uct_heal_yields_to(const uct_connection_t *connection);
 
 /* The connection has a new lane. */
 void uct_heal_moved(uct_connection_t *connection, const uct_lane_place_t *left,

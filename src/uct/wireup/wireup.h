@@ -27,6 +27,9 @@ bool uct_rules_out(uct_worker_t *worker, const uct_identity_t *peer, const uct_a
 ucs_status_t uct_connect(uct_worker_t *worker, const uct_address_t *peer,
                          const uct_route_t *shortcut);
 
+/* For transports: whether the peer may have taken another lane in this one's place. */
+bool uct_link_is_being_replaced(const uct_link_t *link);
+
 /* Listens at a socket address, and writes back the one that was bound. An acceptor with a
  * `listener` number also takes connection requests. Null with errno on failure. */
 uct_acceptor_t *uct_acceptor_open(uct_worker_t *worker, struct sockaddr_storage *address,
