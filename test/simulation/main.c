@@ -1,10 +1,11 @@
 /* weft_simulation SEED [COUNT]
  *
  * In a run, two or three nodes make random calls, and are taken over between them as by their
- * progress threads, while their lanes stall, break and are replaced at any byte. Stripe lanes of
- * unequal speed come and go beside them. In half of the
- * runs a wire is also severed for good, an endpoint closed or a worker destroyed. Then the network
- * heals, all that is waiting is received, and the ledger is audited. A lone seed prints its events.
+ * progress threads, while their lanes stall, break and are replaced at any byte, some by
+ * lanes that only one end takes. Stripe lanes of unequal speed come and go beside them. In half of
+ * the runs a wire is also severed for good, an endpoint closed or a worker destroyed. Then the
+ * network heals, all that is waiting is received, and the ledger is audited. A lone seed prints its
+ * events.
  */
 #include "ledger.h"
 #include "network.h"

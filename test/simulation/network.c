@@ -115,8 +115,15 @@ static bool deliver(wire_t *wire, unsigned writer, size_t most)
     return count;
 }
 
+/* Both ends look for a lane at once, and one of them may drop what the other has taken. Its kernel
+ * has acknowledged bytes by then that nobody will read. */
 static bool restore(wire_t *wire)
 {
+    if (wire->abandoned && wire->ends[0].connected && wire->ends[1].connected) {
+        wire->abandoned = false;
+        wire_interrupt(wire);
+        return true;
+    }
     for (unsigned end = 0; end < 2; end++)
         if (wire->severed || !wire->ends[end].seeks || !wire->ends[end].node->worker)
             return false;
@@ -127,6 +134,11 @@ static bool restore(wire_t *wire)
         wire->pipes[end] = (pipe_t){.bytes = wire->pipes[end].bytes};
         wire->ends[end].connected = false;
         wire->ends[end].seeks = false;
+    }
+    if ((wire->abandoned = one_in(3))) {
+        unsigned end = below(2);
+        note("but %u abandons it", wire->ends[end].node->id);
+        wire->ends[end].connected = wire->ends[end].seeks = true;
     }
     wire_dial(wire);
     return true;
@@ -170,8 +182,7 @@ bool network_deliver_all(void)
         wires[i / 2].pipes[i % 2].stalled = false;
         any |= deliver(&wires[i / 2], i % 2, SIZE_MAX);
     }
-    for_each_stripe(wire)
-    {
+    for_each_stripe (wire) {
         wire->pipes[0].stalled = false;
         any |= deliver(wire, 0, ucs_max(wire->speed, pipe_capacity / 8));
     }

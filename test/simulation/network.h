@@ -15,6 +15,7 @@ typedef struct wire {
     bool dialled;
     bool cut;       /* what had not arrived is lost, and each end fails once it has read the rest */
     bool severed;   /* for good, by the network and not by an end that hung up */
+    bool abandoned; /* by one end, in a handshake that crossed or timed out; the other has it */
     bool is_stripe; /* from its first end to its second */
     size_t speed;   /* the most that one step delivers */
     unsigned lanes; /* that it has had before this one */

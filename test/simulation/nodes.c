@@ -162,8 +162,9 @@ void node_leave(node_t *node)
     for_each_node (peer)
         if (peer != node)
             wire_cut(wire_between(node, peer));
-    for_each_stripe(wire) if (wire->ends[0].node == node || wire->ends[1].node == node)
-        wire_cut(wire);
+    for_each_stripe (wire)
+        if (wire->ends[0].node == node || wire->ends[1].node == node)
+            wire_cut(wire);
 }
 
 void nodes_stop(void)

@@ -198,8 +198,9 @@ static unsigned sim_progress(uct_iface_t *iface)
             events += run_lane(sim_link(wire->ends[end].link));
         }
     }
-    for_each_stripe(wire) for (unsigned end = 0; end < 2; end++) events +=
-        wire->ends[end].node == sim->node ? run_stripe(sim, wire, end) : 0;
+    for_each_stripe (wire)
+        for (unsigned end = 0; end < 2; end++)
+            events += wire->ends[end].node == sim->node ? run_stripe(sim, wire, end) : 0;
     return events;
 }
 
@@ -216,8 +217,7 @@ static bool sim_arm(uct_iface_t *iface)
         idle &= !may_connect(wire, end) && !seeks_in_vain(wire, end) &&
                 !(link && lane_has_work(sim_link(link)));
     }
-    for_each_stripe(wire)
-    {
+    for_each_stripe (wire) {
         for (unsigned end = 0; end < 2; end++) {
             uct_link_t *link = wire->ends[end].link;
             idle &= wire->ends[end].node != sim->node ||
