@@ -35,7 +35,8 @@ ROOMS: dict[str, list[str]] = {
     "ucp/stream": ["ucp/transfer"],
     "ucp/rma": ["ucp/transfer"],
     "ucp/api": ["ucp/tag", "ucp/am", "ucp/stream", "ucp/rma"],
-    "compat": ["ucs/log"],
+    "compat/ucs": ["ucs/config"],
+    "compat": ["compat/ucs"],
     "compat/dlopen": ["ucs"],
 }
 

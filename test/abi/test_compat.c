@@ -1,9 +1,10 @@
 /* The names beside UCP, called through the shared libraries with the signatures that clients use.
  */
 #include "../unit/capture.h"
-#include "compat/libucs.h"
+#include "compat/ucs/strings.h"
 
 #include <ucp/api/device/ucp_host.h>
+#include <ucs/debug/log_def.h>
 
 #include <criterion/criterion.h>
 
@@ -15,8 +16,9 @@ ucs_status_t uct_query_components(void ***components_p, unsigned *count_p);
 void uct_release_component_list(void **components);
 ucs_status_t uct_worker_create(void *async, int thread_mode, void **worker_p);
 ucs_status_t ucs_async_context_create(ucs_async_mode_t mode, void **async_p);
-int ucs_config_sscanf_uint(const char *text, void *value, const void *argument);
-void *ucs_mpool_get(void *pool);
+void *ucs_table_add_row(void *table);
+ucs_status_t ucs_config_parser_fill_opts(void *values, const void *table, const char *lead,
+                                         int ignore_errors);
 
 TestSuite(compat, .init = capture_start);
 
@@ -26,15 +28,15 @@ Test(compat, what_open_mpi_calls_at_start_succeeds_in_silence)
         VM_UNMAPPED = 1 << 17
     };
     void *garbage[1];
-    void **components = garbage;
-    unsigned count = 1;
+    void **components;
+    unsigned count;
 
     ucm_set_external_event(VM_UNMAPPED);
     ucm_vm_munmap(garbage, sizeof(garbage));
     cr_expect_eq(ucm_test_events(VM_UNMAPPED), UCS_OK);
     cr_expect_eq(ucm_test_external_events(VM_UNMAPPED), UCS_OK);
     cr_expect_eq(uct_query_components(&components, &count), UCS_OK);
-    cr_expect_eq(count, 0);
+    cr_expect_eq(count, 1);
     uct_release_component_list(components);
     cr_expect_str_empty(capture_take());
 }
@@ -42,21 +44,28 @@ Test(compat, what_open_mpi_calls_at_start_succeeds_in_silence)
 Test(compat, an_unsupported_function_fails_as_its_callers_expect)
 {
     void *object;
-    unsigned number;
     cr_expect_eq(uct_worker_create(NULL, 0, &object), UCS_ERR_UNSUPPORTED);
     capture_expect("error: uct_worker_create is not supported");
     cr_expect_eq(ucs_async_context_create(UCS_ASYNC_MODE_THREAD, &object), UCS_ERR_UNSUPPORTED);
     capture_expect("ucs_async_context_create is not supported");
-    cr_expect_eq(ucs_config_sscanf_uint("1", &number, NULL), 0);
-    capture_expect("ucs_config_sscanf_uint is not supported");
 }
 
 Test(compat, an_unsupported_function_says_so_once)
 {
-    cr_expect_null(ucs_mpool_get(NULL));
-    capture_expect("ucs_mpool_get is not supported");
-    cr_expect_null(ucs_mpool_get(NULL));
+    cr_expect_null(ucs_table_add_row(NULL));
+    capture_expect("ucs_table_add_row is not supported");
+    cr_expect_null(ucs_table_add_row(NULL));
     cr_expect_str_empty(capture_take());
+}
+
+Test(compat, settings_in_an_older_layout_are_refused)
+{
+    /* Its fields were a word shorter, and ended with their type's argument. */
+    const char *fields[20] = {"DEPTH", "1", "", [9] = "integer"};
+    const void *table[] = {"test", "", fields};
+    int depth;
+    cr_expect_eq(ucs_config_parser_fill_opts(&depth, table, "UCC_", 0), UCS_ERR_UNSUPPORTED);
+    capture_expect("laid out for an older UCX");
 }
 
 Test(compat, the_device_api_is_refused)

@@ -15,7 +15,16 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from harness import dask_checks, gpu_checks, mpi_checks, weft_run_checks, wheel_checks
+from harness import (
+    dask_checks,
+    gpu_checks,
+    mercury_checks,
+    mpi_checks,
+    ucc_checks,
+    ucx_tool_checks,
+    weft_run_checks,
+    wheel_checks,
+)
 from harness.mpi import MPIS
 from harness.setting import REPOSITORY, Failed, Setting, Skipped, weft_run_over_ucx
 
@@ -37,6 +46,12 @@ def all_checks() -> dict[str, Check]:
     add(wheel_checks.wheel_is_never_mixed)
     add(mpi_checks.proof_has_teeth)
     add(dask_checks.dask_two_hosts)
+    add(ucc_checks.ucc_settings)
+    add(ucc_checks.ucc_leaves_the_process_alone)
+    add(ucc_checks.libucs_services)
+    add(ucx_tool_checks.ucx_info)
+    add(ucx_tool_checks.ucx_perftest_refuses_uct)
+    add(mercury_checks.mercury_info)
     for mpi in MPIS.values():
         add(weft_run_checks.weft_run_remote, mpi=mpi)
         add(wheel_checks.wheel_remote, mpi=mpi)
@@ -50,6 +65,9 @@ def all_checks() -> dict[str, Check]:
             add(mpi_checks.spawn, mpi=mpi)
     for transport in "sm", "tcp":
         add(mpi_checks.netpipe, transport=transport)
+        add(ucc_checks.ucc, transport=transport)
+        add(ucx_tool_checks.ucx_perftest, transport=transport)
+        add(mercury_checks.mercury, transport=transport)
         add(wheel_checks.nixl, transport=transport)
         add(wheel_checks.nixl_restart, transport=transport)
         add(dask_checks.dask, transport=transport)

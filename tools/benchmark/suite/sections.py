@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from . import footprint, gpu, libfabric, mpi, nixl, overlap, perf, ucxx
+from . import footprint, gpu, libfabric, mercury, mpi, nixl, overlap, perf, ucc, ucxx
 from .context import Context
 from .results import Row
 
@@ -54,6 +54,12 @@ SECTIONS = (
             partial(overlap.halo, overlap.MPICH_5)),
     Section("halo-system", 30, "A halo exchange under the distribution's Open MPI",
             partial(overlap.halo, overlap.SYSTEM_OPEN_MPI), optional=True),
+    Section("ucc-sm", 20, "UCC under Open MPI 5, shared memory", partial(ucc.collectives, "sm")),
+    Section("ucc-tcp", 30, "UCC under Open MPI 5, TCP loopback", partial(ucc.collectives, "tcp")),
+    Section("mercury-sm", 30, "Mercury, on one host", partial(mercury.rpc_and_bulk, "sm"),
+            optional=True),
+    Section("mercury-tcp", 45, "Mercury, TCP loopback", partial(mercury.rpc_and_bulk, "tcp"),
+            optional=True),
     Section("nixl", 15, "NIXL, 8,192 blocks of 512 B over TCP", nixl.host_blocks),
     Section("ucxx", 90, "UCXX's send_recv", ucxx.send_recv),
     Section("libfabric", 30, "Beside fi_pingpong", libfabric.pingpong, ("libfabric",)),

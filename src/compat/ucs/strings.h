@@ -1,7 +1,7 @@
-/* The working functions of libucs that no public header declares. The signatures are UCX's. */
+/* The signatures are those of UCX's ucs/sys/string.h. */
 #pragma once
 
-#include <ucs/debug/log_def.h>
+#include <ucs/type/status.h>
 
 #include <stddef.h>
 
