@@ -21,15 +21,20 @@ class Workload:
     unit: str
     client: str
     size: int
-    rounds: int
-    buffers: int = 1
-    scale: float = 1  # From the first figure that the client prints for a size.
+    rounds: int  # Over TCP. Shared memory gets more.
+    buffers: int
+    figure: str  # Finds it in the client's table, under the right heading.
+    scale: float
 
 
+# Weft's statistics may come between a heading and its figures.
+TIME = r"ops/s.*Time \(us\)(?s:.*)^\d+ +\S+ +(\S+)"
+BANDWIDTH = r"Size +\W?Bandwidth \(MiB/s\)(?s:.*)^\d+ +(\S+)"
+MIB = 1 << 20
 WORKLOADS = (
-    Workload("RPC round trip, 8 B", "us", "hg_rate", 8, 10_000),
-    Workload("Bulk read, 1 MiB", "GB/s", "hg_bw_read", 1 << 20, 50, 8, 1e-3),
-    Workload("Bulk write, 1 MiB", "GB/s", "hg_bw_write", 1 << 20, 50, 8, 1e-3),
+    Workload("RPC round trip, 8 B", "us", "hg_rate", 8, 10_000, 1, TIME, 1),
+    Workload("Bulk read, 1 MiB", "GB/s", "hg_bw_read", MIB, 60, 4, BANDWIDTH, MIB / 1e9),
+    Workload("Bulk write, 1 MiB", "GB/s", "hg_bw_write", MIB, 60, 4, BANDWIDTH, MIB / 1e9),
 )
 
 
@@ -47,9 +52,9 @@ def _trial(
     address = context.scratch / "address"
     address.write_text("")
     common = f"-c ucx -p {PROTOCOLS[transport]} -H 127.0.0.1 --busy -f {address}".split()
-    rounds = 2 if context.quick else workload.rounds
+    rounds = 2 if context.quick else workload.rounds * (4 if transport == "sm" else 1)
     size = workload.size
-    options = f"--mbps -y {size} -z {size} -w {workload.buffers} -l {rounds}".split()
+    options = f"-y {size} -z {size} -w {workload.buffers} -l {rounds}".split()
     serve = [*launcher, on_path("hg_perf_server"), *common]
     with context.start(serve, settings, TWO_CORES[-1:]) as server:
         _await_address(server, address)
@@ -58,7 +63,7 @@ def _trial(
         server.finish(5)
     if launcher:
         find(f"stats: .* transport=({transport}) ", output)
-    return {workload.name: float(find(rf"^{size} +(\S+)", output)) * workload.scale}
+    return {workload.name: float(find(workload.figure, output)) * workload.scale}
 
 
 def rpc_and_bulk(transport: str, context: Context) -> Iterator[Row]:
