@@ -301,8 +301,6 @@ static void take_plan(ucp_transfer_t *transfer, ucp_tier_t first, size_t offset)
     if (needs_sender && !send_cts(transfer)) {
         transfer->facts.sender_can_put = false;
         take_plan(transfer, first, offset);
-    } else if (plan->receiver == UCP_MOVE_COPIER && !plan->sender && is_on_device(transfer)) {
-        ucp_transfer_run(transfer); /* it only queues a copy, and is in the cache now */
     } else if (plan->receiver && !plan->receiver_waits) {
         ucp_transfer_schedule(transfer);
     } else if (plan->sender == UCP_MOVE_LINK && plan->receiver) {

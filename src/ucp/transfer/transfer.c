@@ -37,7 +37,6 @@ ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool 
         ucp_request_complete(request, UCS_ERR_NO_MEMORY);
         return NULL;
     }
-    ucs_pool_prefetch(&worker->bulk->transfers, offsetof(ucp_transfer_t, own_key));
     memset(transfer, 0, offsetof(ucp_transfer_t, far_key));
     transfer->peer = ucp_peer_hold(peer);
     transfer->request = request;

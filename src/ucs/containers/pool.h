@@ -32,14 +32,6 @@ UCS_HOT_INLINE void *ucs_pool_get(ucs_pool_t *pool)
     return object;
 }
 
-/* For objects that are used by the hundred, and so have left the nearest cache when they are next
- * wanted. Fetches the start of the one that will be. */
-UCS_HOT_INLINE void ucs_pool_prefetch(const ucs_pool_t *pool, size_t length)
-{
-    for (size_t at = 0; pool->free && at < length; at += UCS_CACHE_LINE)
-        __builtin_prefetch((const char *)pool->free + at, 1);
-}
-
 UCS_HOT_INLINE void ucs_pool_put(ucs_pool_t *pool, void *object)
 {
     memcpy(object, &pool->free, sizeof(void *));
