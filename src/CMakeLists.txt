@@ -19,10 +19,6 @@ foreach(target ucs_objects core_objects ucp)
     target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt)
     # Pointers that are stored in pairs as vectors are slower to load back.
     target_compile_options(${target} PRIVATE -fno-tree-slp-vectorize -falign-functions=64)
-    if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-        # `rep stos` takes several times as long as libc to clear a few lines.
-        target_compile_options(${target} PRIVATE -mmemset-strategy=libcall:-1:noalign)
-    endif()
     if(lto AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
         # Fat objects also serve the static libraries below, whose users link without LTO.
         target_compile_options(${target} PRIVATE -flto -ffat-lto-objects)
@@ -30,6 +26,10 @@ foreach(target ucs_objects core_objects ucp)
 endforeach()
 if(lto AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
     target_link_options(ucp PRIVATE -flto=auto)
+    if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+        # `rep stos` takes several times as long as libc to clear a few lines.
+        target_link_options(ucp PRIVATE -mmemset-strategy=libcall:-1:noalign)
+    endif()
 endif()
 
 # The same code for the sibling libraries and the unit tests.

@@ -42,6 +42,7 @@ static ucs_status_t list_range(ucp_data_t *data, size_t offset, uint64_t far, uc
     free(copy->list);
     if (!(uct->segments = copy->list = malloc((last - data->index + 1) * sizeof(*copy->list))))
         return UCS_ERR_NO_MEMORY;
+    uct->count = 0;
     for (size_t done = 0; done < uct->length; done += copy->list[uct->count++].length) {
         copy->list[uct->count] = ucp_data_scattered_piece(data, offset + done, uct->length - done);
         if (far != UCP_FAR_OF_BLOCKS)
@@ -70,7 +71,7 @@ ucs_status_t ucp_data_list_scattered(ucp_data_t *data, size_t offset, uint64_t f
 ucs_status_t ucp_data_list_far(ucp_data_t *data, size_t offset, char *local, ucp_copy_t *copy)
 {
     ucs_status_t status = list_range(data, offset, UCP_FAR_OF_BLOCKS, copy);
-    for (size_t i = 0; i < copy->uct.count; local += copy->list[i++].length)
+    for (size_t i = 0; status == UCS_OK && i < copy->uct.count; local += copy->list[i++].length)
         copy->list[i].local = local;
     return status;
 }
