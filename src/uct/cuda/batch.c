@@ -160,7 +160,8 @@ static bool is_backed_up(uct_cuda_stream_t *stream)
 static void start_queued(uct_cuda_stream_t *stream)
 {
     /* An idle stream goes back to the ring's start, which both processors have cached. */
-    if (ucs_list_empty(&stream->flying) && uct_cuda_stream_passed(stream, stream->issued)) {
+    if (worth_a_kernel(stream) && ucs_list_empty(&stream->flying) &&
+        uct_cuda_stream_passed(stream, stream->issued)) {
         stream->issued += -stream->issued % UCT_CUDA_RING_PIECES;
         atomic_store_explicit(&stream->board->passed, stream->issued, memory_order_relaxed);
     }
