@@ -35,7 +35,7 @@ endfunction()
 
 weft_add_sibling(ucs
     ucs_status_string ucs_*_names ucs_memory_type_descs
-    ucs_profile_* ucs_stats_get_root ucs_memtype_cache_*
+    ucs_profile_* ucs_stats_get_root ucs_memtrack_* ucs_memtype_cache_*
     ucs_config_*
     ucs_global_opts ucs_log_dispatch ucs_log_*_handler ucs_fatal_error_format
     ucs_mpool_* ucs_pgtable_*

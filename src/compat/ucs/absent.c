@@ -25,6 +25,14 @@ void *ucs_stats_get_root(void)
     return NULL;
 }
 
+void ucs_memtrack_allocated(void *memory, size_t size, const char *purpose)
+{
+}
+
+void ucs_memtrack_releasing(void *memory)
+{
+}
+
 /* Weft asks the driver where an address lies, so libfabric has no cache to keep up to date. */
 
 ucs_status_t ucs_memtype_cache_lookup(const void *address, size_t size, void *info)
