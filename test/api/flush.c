@@ -109,15 +109,14 @@ TEST(flush, that_follows_the_failed_access_is_the_one_to_fail, .on = ON_TCP, .we
             CHECK(access_and_forget(GET, &good));
             CHECK(access_and_forget(PUT, &good));
             outcomes[i] = i == 1 ? outcome_of_failing(access) : UCS_OK;
+            if (i == 1 && access <= PUT) { /* in a burst, even if its call refused it */
+                outcomes[i] = UCS_ERR_INVALID_ADDR;
+            }
             flushes[i] = ucp_ep_flush_nbx(me.ep, PLAIN);
         }
         IDLE_BARRIER();
         for (size_t i = 0; i < COUNT_OF(flushes); i++) {
-            /* A put that its call refuses is blamed too, if it would have joined a list. */
-            ucs_status_t status = finish(flushes[i]);
-            if (i != 1 || access != PUT || status != UCS_ERR_INVALID_ADDR) {
-                CHECK_STATUS(status, outcomes[i]);
-            }
+            CHECK_STATUS(finish(flushes[i]), outcomes[i]);
         }
         BARRIER();
     }

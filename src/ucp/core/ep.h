@@ -28,6 +28,7 @@ struct ucp_ep {
     bool needs_answer; /* the next flush must hear from the peer's worker, as after a put */
     bool needs_life;   /* it must find the peer alive, as a put reached memory that outlasts it */
     bool rma_unfenced; /* an access may be unfinished, with no fence behind it */
+    uint8_t burst;     /* see ucp_ep_is_in_burst() */
 
     uct_transport_id_t dormant_transport; /* see dormant.h */
     uint32_t death;                       /* its place among the worker's failed reply endpoints */
@@ -170,6 +171,17 @@ UCS_HOT_INLINE void ucp_ep_note_written(ucp_ep_t *ep, const uct_link_t *link, uc
     ep->sent_until = *link->written;
     if (id == UCP_RECORD_PUT || id == UCP_RECORD_ATOMIC)
         ep->needs_answer = true;
+}
+
+/* Whether a put or a get has been posted since the last flush of the endpoint or its worker. */
+static inline bool ucp_ep_is_in_burst(const ucp_ep_t *ep)
+{
+    return ep->burst == (ep->worker->burst | 1);
+}
+
+UCS_HOT_INLINE void ucp_ep_join_burst(ucp_ep_t *ep)
+{
+    ep->burst = ep->worker->burst | 1;
 }
 
 /* Has progress move the endpoint's queues on. */

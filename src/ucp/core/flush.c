@@ -336,6 +336,7 @@ ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
     if (!ucp_ep_enter(ep, param, UCP_ANY_FEATURE, __func__))
         return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     atomic_thread_fence(memory_order_seq_cst); /* for stores to mapped memory */
+    ep->burst = 0;
     ucs_status_ptr_t result = flush_ep(ep, param);
     ucp_worker_leave(ep->worker);
     return result;
@@ -371,6 +372,7 @@ ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_par
         return UCS_STATUS_PTR(status);
     ucp_worker_enter(worker);
     atomic_thread_fence(memory_order_seq_cst);
+    worker->burst += 2;
     ucp_request_t *compound = ucp_compound_new(worker, param);
     if (compound) {
         flush_busy_eps(compound);

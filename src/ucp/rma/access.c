@@ -75,8 +75,7 @@ static void aim(ucp_ep_t *ep, ucp_request_t *request, ucp_rkey_t *rkey, uint64_t
 static UCS_OUT_OF_LINE ucs_status_ptr_t refuse(ucp_ep_t *ep, ucp_data_t *data, ucs_status_t status,
                                                bool more_follow)
 {
-    const ucp_list_t *list = ep->peer ? ep->peer->rma->list : NULL;
-    if (more_follow || (list && list->request->ep == ep))
+    if (more_follow || ucp_ep_is_in_burst(ep))
         ucp_ep_blame(ep, ucp_ep_begin(ep), status);
     ucp_data_finish(data);
     return UCS_STATUS_PTR(status);
@@ -98,6 +97,7 @@ UCS_HOT_INLINE ucs_status_ptr_t access_one(ucp_ep_t *ep, void *buffer, size_t co
         return UCS_STATUS_PTR(status);
     if (unlikely((status = check(rkey, address, data.length, put)) != UCS_OK))
         return refuse(ep, &data, status, more_follow);
+    ucp_ep_join_burst(ep);
 
     bool at_once = ucp_eager_allowed(ep, &data, param);
     if (likely(at_once) && !data.length)
