@@ -35,6 +35,16 @@ Test(plan, two_that_share_a_word_share_the_copying)
     cr_assert_eq(best(&facts).chunk, 1001);
 }
 
+Test(plan, long_messages_are_shared_by_whole_huge_pages)
+{
+    ucp_facts_t facts = neighbours();
+    cr_assert_eq(best(&facts).chunk, 512 * UCS_KIB);
+    facts.length = 64 * UCS_MIB;
+    cr_assert_eq(best(&facts).chunk, 2 * UCS_MIB);
+    facts.length = SIZE_MAX / 2;
+    cr_assert_eq(best(&facts).chunk, 4 * UCS_MIB);
+}
+
 Test(plan, a_sender_that_copies_faster_is_asked_unless_it_streams)
 {
     ucp_facts_t facts = neighbours();
