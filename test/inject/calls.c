@@ -47,7 +47,7 @@ static const call_t calls[] = {
               "stat64 fstat "
               "fstat64 lstat statfs fstatfs access readlink madvise mprotect mlock prctl syscall "
               "getdelim __getdelim getline gethostname getrlimit getrlimit64 uname chmod fchmod "
-              "sched_[gs]etaffinity tgkill iconv getxattr",
+              "sched_[gs]etaffinity iconv getxattr",
      RETURNS_MINUS_ONE,
      ENOMEM},
     {.names = "dlopen dlsym getcwd realpath fread fgets", RETURNS_NULL, ENOMEM},
@@ -77,7 +77,7 @@ static const call_t calls[] = {
     /* These fail only on arguments that are wrong, or leave nothing to do about it. */
     {.names = "close shutdown unlink munlock msync eventfd_read eventfd_write timerfd_settime "
               "clock_gettime time "
-              "sched_yield sched_getcpu __sched_cpucount sysconf sbrk getpid getppid gettid "
+              "sched_yield sched_getcpu __sched_cpucount sysconf sbrk getpid getppid "
               "get*uid get*gid "
               "getauxval getenv secure_getenv getdtablesize dladdr dlerror dl_iterate_phdr "
               "pthread_mutex* pthread_rwlock* pthread_cond* pthread_attr_* pthread_once "

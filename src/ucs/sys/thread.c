@@ -44,7 +44,7 @@ void ucs_thread_be_prompt(void)
 
 void ucs_thread_lead(ucs_leader_t *leader)
 {
-    *leader = (ucs_leader_t){.id = gettid()};
+    *leader = (ucs_leader_t){.id = syscall(SYS_gettid)};
     sched_getaffinity(0, sizeof(leader->cpus), &leader->cpus);
 }
 
@@ -54,7 +54,7 @@ void ucs_thread_follow(ucs_leader_t *leader)
     if (!sched_getaffinity(leader->id, sizeof(cpus), &cpus) && CPU_EQUAL(&cpus, &leader->cpus))
         return;
     /* The number of a thread that has ended may be another process's by now. */
-    if (tgkill(getpid(), leader->id, 0))
+    if (syscall(SYS_tgkill, getpid(), leader->id, 0))
         leader->id = getpid();
     if (sched_getaffinity(leader->id, sizeof(cpus), &cpus))
         return;
