@@ -19,7 +19,7 @@ from .results import Judgement, Row, Series
 
 REPOSITORY = Path(__file__).resolve().parents[3]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weft"
-FOREIGN = ("UCX", "WEFT_", "OMPI_", "PRTE_", "MPIR_", "HYDRA_", "SLURM_", "FI_", "RAPIDS_")
+FOREIGN = ("UCX", "DASK_", "WEFT_", "OMPI_", "PRTE_", "MPIR_", "HYDRA_", "SLURM_", "FI_", "RAPIDS_")
 TWO_CORES = sorted(os.sched_getaffinity(0))[:2]
 # A rival's occasional crash should not cost the row. One of Weft's must.
 RIVAL_ATTEMPTS = 3

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from . import footprint, gpu, libfabric, mercury, mpi, nixl, overlap, perf, ucc, ucxx
+from . import dask, footprint, gpu, libfabric, mercury, mpi, nixl, overlap, perf, ucc, ucxx
 from .context import Context
 from .results import Row
 
@@ -62,6 +62,7 @@ SECTIONS = (
             optional=True),
     Section("nixl", 15, "NIXL, 8,192 blocks of 512 B over TCP", nixl.host_blocks),
     Section("ucxx", 90, "UCXX's send_recv", ucxx.send_recv),
+    Section("dask", 80, "Dask, an array of 256 MiB", dask.move, dask.RIVALS),
     Section("libfabric", 30, "Beside fi_pingpong", libfabric.pingpong, ("libfabric",)),
     Section("gpu-mpi", 30, "Four Open MPI ranks on one GPU", gpu.allgather, optional=True),
     Section("gpu-dask", 200, "Two dask-cuda workers on one GPU", gpu.dask_cuda, optional=True),
