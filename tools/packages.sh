@@ -156,6 +156,12 @@ install_benchmark_packages() {
     cached python/plots make_venv matplotlib==3.11.2
 }
 
+install_wheel_packages() {
+    install_build_packages
+    install_debian_packages python3 python3-venv
+    cached python/wheel make_venv build auditwheel==6.8.2 patchelf==0.19.3.0
+}
+
 install_lint_packages() {
     install_debian_packages git clang-tidy shellcheck python3 python3-venv
     # Each release of these formats or warns a little differently, so they are pinned too.

@@ -120,6 +120,21 @@ static const char *prepare(const char *file, const library_t *caller)
     return ours;
 }
 
+/* For a process that switches to Weft after it has started, and so keeps libc's dlopen(). If the
+ * file is one of UCX's libraries, whoever asks for its name from now on gets ours. */
+__attribute__((visibility("default"))) void weft_stand_in_for(const char *path);
+
+void weft_stand_in_for(const char *path)
+{
+    library_t library;
+    if (!library_find(&library, path, NULL))
+        return;
+    const char *ours = stand_in_for(object_name(&library.object, DT_SONAME));
+    if (ours)
+        answer_to(basename(path), ours);
+    library_close(&library);
+}
+
 static bool find_program(library_t *program)
 {
     char *path = realpath("/proc/self/exe", NULL);
