@@ -80,6 +80,7 @@ TEST(listener, only_its_own_port_need_be_reachable, .on = ON_DEFAULTS, .given = 
     BROADCAST(0, server.port);
     if (me.rank == 1) {
         server.port = hide_behind_relay(server.port);
+        setenv("UCX_TLS", "^sm", 1); /* which would get through by /dev/shm */
         open_worker();
     }
     connect_through(&server);

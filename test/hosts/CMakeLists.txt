@@ -12,7 +12,7 @@ target_link_libraries(host_tests_base PUBLIC PkgConfig::Criterion Threads::Threa
                                                ${CMAKE_DL_LIBS})
 
 add_executable(weft_host_tests cables.c commit.c containers.c fallback.c greetings.c healing.c
-               impostors.c limits.c links.c middleboxes.c networks.c outages.c parting.c
+               impostors.c limits.c links.c middleboxes.c networks.c outages.c parting.c pods.c
                redialling.c secrets.c slowness.c strangers.c ${PROJECT_SOURCE_DIR}/src/ucs/siphash.c
                ${PROJECT_SOURCE_DIR}/src/uct/wireup/proof.c)
 target_include_directories(weft_host_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -37,6 +37,7 @@ add_host_test(networks weft_host_tests 2 sanitize)
 add_host_test(strangers weft_host_tests 2 sanitize)
 add_host_test(impostors weft_host_tests 2 sanitize)
 add_host_test(containers weft_host_tests 2)
+add_host_test(pods weft_host_tests 2)
 add_host_test(limits weft_host_tests 1 sanitize)
 add_host_test(commit weft_host_tests 2 sanitize)
 add_host_test(fallback weft_host_tests 2 sanitize)

@@ -45,6 +45,7 @@ TEST(containers, own_ipc_and_a_64_kib_dev_shm_cost_nothing, STAGED)
     restart_under("unshare --ipc --uts --mount");
     shrink_dev_shm();
     CHECK_EQ(use_shared_memory(), 0);
+    leave_together();
     SHELL("test -z \"$(ls /dev/shm)\"");
 }
 

@@ -24,22 +24,31 @@ static void check_one_warning(const char *cause, const char *fix)
 static void build_two_containers(void)
 {
     leave_network();
+    leave_mounts();
+    SHELL_OR_SKIP("no tmpfs can be mounted", "mount --no-mtab -t tmpfs tmpfs /dev/shm");
     lay_cable("eth0", 0, "192.0.2.1/24", 1, "192.0.2.2/24");
 }
 
 TEST(fallback, containers_on_one_host_are_told_of_the_folder, STAGED, .logs = true)
 {
     build_two_containers();
-    use_tcp_twice();
-    check_one_warning("another network namespace", "Mount one folder");
+    for (int round = 0; round < 2; round++) {
+        start_worker();
+        if (me.rank == 0) {
+            use_as_peer(new_endpoint(1));
+        }
+        TRANSFER(SMALL, 1);
+        leave_together();
+    }
+    if (me.rank == 0) {
+        check_one_warning("/dev/shm/weft-", "the same /dev/shm");
+    }
 }
 
 TEST(fallback, a_client_is_told_of_a_folder_that_the_server_does_not_share, STAGED, .logs = true,
      .env = "WEFT_SOCKET_DIR=/dev/shm")
 {
     build_two_containers();
-    leave_mounts();
-    SHELL_OR_SKIP("no tmpfs can be mounted", "mount --no-mtab -t tmpfs tmpfs /dev/shm");
     setup.host = "192.0.2.1";
     server_t server;
     start_worker();
@@ -47,7 +56,7 @@ TEST(fallback, a_client_is_told_of_a_folder_that_the_server_does_not_share, STAG
     connect_through(&server);
     exchange(SMALL);
     if (me.rank == 1) {
-        check_one_warning("/dev/shm/weft-", "Mount one folder");
+        check_one_warning("/dev/shm/weft-", "WEFT_SOCKET_DIR");
     }
     stop_server(&server);
 }

@@ -32,7 +32,7 @@ static const call_t calls[] = {
      RETURNS_MINUS_ONE,
      ENOMEM,
      .interruptible = true},
-    {.names = "send sendto recv recvfrom read write pread",
+    {.names = "send sendto recv recvfrom read write pread pwrite*",
      RETURNS_MINUS_ONE,
      ENOMEM,
      .interruptible = true,
@@ -45,12 +45,12 @@ static const call_t calls[] = {
     {.names = "epoll_wait usleep nanosleep", NEVER_FAILS, .interruptible = true},
     {.names = "epoll_ctl bind listen [gs]etsockopt getsockname getpeername ioctl stat "
               "stat64 fstat "
-              "fstat64 lstat statfs fstatfs access readlink madvise mprotect mlock prctl syscall "
+              "fstat64 lstat* statfs fstatfs access readlink madvise mprotect mlock prctl syscall "
               "getdelim __getdelim getline gethostname getrlimit getrlimit64 uname chmod fchmod "
               "sched_[gs]etaffinity iconv getxattr",
      RETURNS_MINUS_ONE,
      ENOMEM},
-    {.names = "dlopen dlsym getcwd realpath fread fgets", RETURNS_NULL, ENOMEM},
+    {.names = "dlopen dlsym getcwd realpath fread fgets readdir*", RETURNS_NULL, ENOMEM},
     {.names = "glob glob64", RETURNS_ERROR, GLOB_NOSPACE},
     {.names = "pthread_create pthread_getattr_np pthread_setname_np getpwuid_r getgrgid_r",
      RETURNS_ERROR,

@@ -195,7 +195,6 @@ class Explain(unittest.TestCase):
             ("intra", {}, "self", "the peer is another worker"),
             ("intra", {}, "tcp", "sm is quicker"),
             ("intra", {"UCX_TLS": "tcp"}, "sm", "UCX_TLS does not list it"),
-            ("container", {}, "sm", "WEFT_SOCKET_DIR"),
             ("inter", {}, "sm", "the peer is on another host"),
             ("inter", {}, "tcp", "loopback"),
         ):
@@ -203,9 +202,7 @@ class Explain(unittest.TestCase):
             self.assertFalse(ruling["used"])
             self.assertIn(reason, ruling["reason"])
         self.assertIn("(inter): cannot be reached\n", quiet_output("--explain"))
-        self.assertEqual(
-            self.table("container", WEFT_SOCKET_DIR=str(scratch_folder(self)))["link"], "sm"
-        )
+        self.assertEqual(self.table("container")["link"], "sm")
 
     def test_an_interface_leads_to_other_hosts(self) -> None:
         veth = "PATH=$PATH:/usr/sbin:/sbin; ip link add near type veth peer far"
@@ -224,7 +221,7 @@ class Explain(unittest.TestCase):
             UCX_RNDV_THRESH="inter:5",
         )
         tables = json.loads(result.stdout)["explain"]
-        self.assertEqual([x["link"] for x in tables.values()], ["self", "sm", "tcp", "tcp"])
+        self.assertEqual([x["link"] for x in tables.values()], ["self", "sm", "sm", "tcp"])
         self.assertEqual(rows(tables["inter"])[0], (0, 4, "eager", "tcp"))
 
     def test_gpu_memory_has_rows_of_its_own(self) -> None:

@@ -78,7 +78,7 @@ void print_paths(const options_t *options, ucp_worker_h worker, uct_distance_t d
     static const char *const peers[] = {
         [UCT_DISTANCE_SELF] = "The worker itself",
         [UCT_DISTANCE_HOST] = "Another process on this host",
-        [UCT_DISTANCE_CONTAINER] = "A container on this host, with a network of its own",
+        [UCT_DISTANCE_CONTAINER] = "A container on this host that shares /dev/shm",
         [UCT_DISTANCE_NETWORK] = "Another host like this one",
     };
     ucp_explanation_t explanation;

@@ -56,8 +56,8 @@ const ucs_setting_t ucs_settings_table[] = {
      .help = "How much a worker holds of unmatched messages, unread streams and active messages "
              "that handlers keep. Beyond it, the data waits at the sender."},
     {"WEFT_SOCKET_DIR", "", &ucs_setting_socket_dir, FIELD(socket_dir),
-     .help = "A directory in which workers also put their local sockets. Containers that have "
-             "networks of their own can use shared memory if they all mount it."},
+     .help = "The directory in which workers put sockets for containers that have networks of "
+             "their own, in the place of /dev/shm. Those that mount it use shared memory."},
     {"WEFT_SM_ALLOW_PTRACE", "n", &ucs_setting_bool, FIELD(sm_allow_ptrace),
      .help = "Lift Yama's ptrace restriction on this process, so that local peers can copy large "
              "messages straight from and to its memory. Every process of the same user can then "

@@ -2,6 +2,7 @@
 
 #include "ucs/clock.h"
 #include "ucs/containers/list.h"
+#include "ucs/sys/host.h"
 
 #include <errno.h>
 #include <linux/sockios.h>
@@ -10,6 +11,7 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/time.h>
+#include <unistd.h>
 
 enum {
     INTERRUPTIONS_MAX = 16
@@ -62,30 +64,56 @@ void uct_cuda_fd_client_cleanup(void)
     pthread_mutex_unlock(&lock);
 }
 
+static bool connect_to(const uct_cuda_line_t *line, bool is_file)
+{
+    struct sockaddr_un address;
+    socklen_t length = uct_cuda_fd_server_address(line->server, is_file, &address);
+    return !connect(line->fd, (struct sockaddr *)&address, length);
+}
+
+/* Connects the line, and gives it a name for the answers that the server can see. */
+static bool reach(uct_cuda_line_t *line)
+{
+    /* Binding to the family alone has the kernel choose an abstract one. */
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (connect_to(line, false))
+        return !bind(line->fd, (struct sockaddr *)&address, sizeof(address.sun_family));
+    uint64_t name;
+    if (errno != ECONNREFUSED || !connect_to(line, true) || !ucs_random(&name, sizeof(name)))
+        return false;
+    socklen_t length = uct_cuda_fd_server_address(name, true, &address);
+    if (bind(line->fd, (struct sockaddr *)&address, length))
+        return false;
+    ucs_socket_file_share(address.sun_path);
+    line->file = name;
+    return true;
+}
+
 uct_cuda_line_t uct_cuda_fd_server_connect(uint64_t server, bool patient)
 {
     uint64_t patience = patient ? UCS_SECOND : UCS_SECOND / 10;
-    uct_cuda_line_t line = {-1, server, ucs_now()};
+    uct_cuda_line_t line = {.fd = -1, .server = server, .opened_at = ucs_now()};
     if (silent_since(server) <= line.opened_at - patience) {
         errno = EAGAIN;
         return line;
     }
     struct timeval timeout = {(time_t)(patience / UCS_SECOND),
                               (suseconds_t)(patience % UCS_SECOND / UCS_MICROSECOND)};
-    struct sockaddr_un address;
-    socklen_t length = uct_cuda_fd_server_address(server, &address);
     line.fd = uct_cuda_fd_server_socket();
-    /* Binding to the family alone has the kernel choose a name for the answers. */
-    if (line.fd >= 0 && (bind(line.fd, (struct sockaddr *)&address, sizeof(address.sun_family)) ||
-                         setsockopt(line.fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) ||
-                         setsockopt(line.fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) ||
-                         connect(line.fd, (struct sockaddr *)&address, length)))
+    if (line.fd >= 0 &&
+        (setsockopt(line.fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) ||
+         setsockopt(line.fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) || !reach(&line)))
         ucs_fd_close(&line.fd);
     return line;
 }
 
 void uct_cuda_fd_server_hang_up(uct_cuda_line_t *line)
 {
+    if (line->file) {
+        struct sockaddr_un address;
+        uct_cuda_fd_server_address(line->file, true, &address);
+        unlink(address.sun_path);
+    }
     silence_t *silence = line->fd >= 0 && is_unread(line->fd) ? malloc(sizeof(*silence)) : NULL;
     if (!silence) {
         ucs_fd_close(&line->fd);

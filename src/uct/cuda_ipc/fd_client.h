@@ -7,6 +7,7 @@
 typedef struct {
     int fd; /* or -1, with errno */
     uint64_t server, opened_at;
+    uint64_t file; /* its own name in the shared folder, or zero */
 } uct_cuda_line_t;
 
 /* Only a peer that is stopped outlasts a `patient` line. */

@@ -16,13 +16,15 @@
 typedef struct {
     struct sockaddr_un address;
     socklen_t length;
+    int fd; /* at which it asked */
 } caller_t;
 
-static void asked(ucs_watch_t *unused, uint32_t events);
+static void asked(ucs_watch_t *watch, uint32_t events);
 
 /* Taken before the service lock. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static ucs_watch_t watch = {.fd = -1, .ready = asked};
+static ucs_watch_t by_name = {-1, asked}, by_file = {-1, asked};
+static ucs_socket_file_t file;
 static _Atomic uint64_t own_name;
 static ucs_siphash_t secret; /* it never leaves the process */
 static unsigned holders;
@@ -66,7 +68,7 @@ static void hand_out_piece(caller_t *caller, const uct_cuda_question_t *question
             .cmsg_len = CMSG_LEN(sizeof(fd)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
         memcpy(CMSG_DATA(rights), &fd, sizeof(fd));
     }
-    sendmsg(watch.fd, &answer.message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    sendmsg(caller->fd, &answer.message, MSG_DONTWAIT | MSG_NOSIGNAL);
     ucs_fd_close(&fd);
 }
 
@@ -76,31 +78,31 @@ static void tell_of_living(const caller_t *caller, const uct_cuda_grant_t *grant
     for (size_t i = 0; i < count; i++)
         if (is_genuine(&grants[i]) && uct_cuda_span_is_alive(&grants[i].span))
             alive |= UCS_BIT(i);
-    sendto(watch.fd, &alive, sizeof(alive), MSG_DONTWAIT | MSG_NOSIGNAL,
+    sendto(caller->fd, &alive, sizeof(alive), MSG_DONTWAIT | MSG_NOSIGNAL,
            (const struct sockaddr *)&caller->address, caller->length);
 }
 
 /* Unread answers use up the socket's room, so a stranger is refused in words only if there are
  * none. */
-static bool deserves_answer(const uct_cuda_grant_t *grants, size_t count)
+static bool deserves_answer(int fd, const uct_cuda_grant_t *grants, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         if (is_genuine(&grants[i]))
             return true;
     int unread;
-    return !ioctl(watch.fd, SIOCOUTQ, &unread) && !unread;
+    return !ioctl(fd, SIOCOUTQ, &unread) && !unread;
 }
 
-static void answer_one(void)
+static void answer_one(int fd)
 {
     uct_cuda_question_t question;
-    caller_t caller = {.length = sizeof(caller.address)};
-    ssize_t length = recvfrom(watch.fd, &question, sizeof(question), MSG_DONTWAIT,
+    caller_t caller = {.length = sizeof(caller.address), .fd = fd};
+    ssize_t length = recvfrom(fd, &question, sizeof(question), MSG_DONTWAIT,
                               (struct sockaddr *)&caller.address, &caller.length);
     if (length < (ssize_t)uct_cuda_question_size(1))
         return;
     size_t count = (length - uct_cuda_question_size(0)) / sizeof(uct_cuda_grant_t);
-    if (!deserves_answer(question.grants, count))
+    if (!deserves_answer(fd, question.grants, count))
         return;
     if (question.piece)
         hand_out_piece(&caller, &question);
@@ -108,15 +110,36 @@ static void answer_one(void)
         tell_of_living(&caller, question.grants, count);
 }
 
-static void asked(ucs_watch_t *unused, uint32_t events)
+static void asked(ucs_watch_t *watch, uint32_t events)
 {
     /* Workers must not queue for the service lock behind the driver. */
     ucs_service_unlock();
     pthread_mutex_lock(&lock);
-    if (watch.fd >= 0)
-        answer_one();
+    if (watch->fd >= 0)
+        answer_one(watch->fd);
     pthread_mutex_unlock(&lock);
     ucs_service_lock();
+}
+
+static bool answer_at(ucs_watch_t *watch, uint64_t name)
+{
+    struct sockaddr_un address;
+    socklen_t length = uct_cuda_fd_server_address(name, watch == &by_file, &address);
+    watch->fd = uct_cuda_fd_server_socket();
+    bool bound = watch->fd >= 0 && !bind(watch->fd, (struct sockaddr *)&address, length);
+    if (bound && watch == &by_file) {
+        ucs_socket_file_own(&file, address.sun_path);
+        ucs_socket_file_share(file.path);
+    }
+    if (!bound || !ucs_service_watch(watch, EPOLLIN))
+        ucs_fd_close(&watch->fd);
+    return watch->fd >= 0;
+}
+
+static void stop_answering(ucs_watch_t *watch)
+{
+    ucs_service_unwatch(watch);
+    ucs_fd_close(&watch->fd);
 }
 
 static void start_answering(void)
@@ -129,15 +152,11 @@ static void start_answering(void)
         told = true;
         return;
     }
-    struct sockaddr_un address;
-    socklen_t length = uct_cuda_fd_server_address(name, &address);
     ucs_service_lock();
-    watch.fd = uct_cuda_fd_server_socket();
-    if (watch.fd >= 0 && !bind(watch.fd, (struct sockaddr *)&address, length) &&
-        ucs_service_watch(&watch, EPOLLIN))
+    if (answer_at(&by_name, name)) {
+        answer_at(&by_file, name);
         own_name = name;
-    else
-        ucs_fd_close(&watch.fd);
+    }
     ucs_service_unlock();
 }
 
@@ -169,8 +188,9 @@ void uct_cuda_fd_server_release(void)
     if (--holders == 0) {
         own_name = 0;
         ucs_service_lock();
-        ucs_service_unwatch(&watch);
-        ucs_fd_close(&watch.fd);
+        stop_answering(&by_name);
+        stop_answering(&by_file);
+        ucs_socket_file_remove(&file);
         ucs_service_unlock();
     }
     pthread_mutex_unlock(&lock);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ucs/sys/fd.h"
+#include "ucs/sys/socket_file.h"
 #include "uct/cuda_ipc/span.h"
 
 #include <inttypes.h>
@@ -54,10 +55,14 @@ static inline int uct_cuda_fd_server_socket(void)
     return ucs_fd_track(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 }
 
-static inline socklen_t uct_cuda_fd_server_address(uint64_t name, struct sockaddr_un *address)
+/* A server has an abstract name, and for other network namespaces, a file in the shared folder. */
+static inline socklen_t uct_cuda_fd_server_address(uint64_t name, bool is_file,
+                                                   struct sockaddr_un *address)
 {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    return offsetof(struct sockaddr_un, sun_path) + 1 +
-           snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "weft-cuda-%016" PRIx64,
-                    name);
+    int length = snprintf(address->sun_path, sizeof(address->sun_path), "%s/weft-cuda-%016" PRIx64,
+                          is_file ? UCS_SHARED_FOLDER : "", name);
+    if (!is_file)
+        address->sun_path[0] = '\0';
+    return offsetof(struct sockaddr_un, sun_path) + length;
 }

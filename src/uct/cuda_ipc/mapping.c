@@ -5,12 +5,12 @@
 /* An owner that is stopped, or cannot be asked, gets the benefit of the doubt. */
 static bool is_freed(const uct_cuda_key_t *key, bool same_network)
 {
-    if (!same_network || !key->pass.server)
+    if (!key->pass.server)
         return false;
     uct_cuda_question_t question = {.grants = {{uct_cuda_key_span(key), key->pass.proof}}};
     uint64_t alive = 0;
     ucs_status_t status = uct_cuda_fd_server_check(key->pass.server, true, &question, 1, &alive);
-    return status == UCS_OK ? !alive : status == UCS_ERR_UNREACHABLE;
+    return status == UCS_OK ? !alive : same_network && status == UCS_ERR_UNREACHABLE;
 }
 
 static CUresult open_handle(uct_cuda_mapping_t *mapping, const uct_cuda_key_t *key,

@@ -14,7 +14,7 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/un.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* The descriptors in a handshake. Only the side that connects sends a segment. */
@@ -36,20 +36,27 @@ static uct_route_t socket_route(const char *folder, uint64_t worker)
     return route;
 }
 
+static const char *path_of(const uct_route_t *route)
+{
+    return ((const struct sockaddr_un *)&route->remote)->sun_path;
+}
+
 static unsigned sm_routes(uct_iface_t *iface, const uct_identity_t *peer, const void *section,
                           size_t length, uct_route_t *routes, uct_reason_t why)
 {
     const char *folder = sm_iface(iface)->folder;
-    unsigned count = 0;
-    if (peer->network == iface->worker->identity.network)
-        routes[count++] = socket_route("", peer->worker);
-    else if (folder[0])
-        routes[count++] = socket_route(folder, peer->worker);
-    else
+    bool same_network = peer->network == iface->worker->identity.network;
+    routes[0] = socket_route(same_network ? "" : folder, peer->worker);
+    struct stat file;
+    if (same_network || lstat(path_of(routes), &file))
+        return 1; /* connecting tells what is wrong */
+
+    /* If the peer sees another folder, a stranger may have taken its name in this one. */
+    routes[0].exclusive = file.st_uid == geteuid();
+    if (!S_ISSOCK(file.st_mode))
         snprintf(why, UCT_REASON_MAX,
-                 "the peer is in another network namespace, and "
-                 "WEFT_SOCKET_DIR names no folder that both can see");
-    return count;
+                 "the peer is in another network namespace, and %s is no socket", path_of(routes));
+    return S_ISSOCK(file.st_mode);
 }
 
 /* Memory is mapped as soon as its descriptor comes. A connection that waits for its worker then
@@ -217,8 +224,7 @@ static void sm_disconnect(uct_link_t *base)
 static void sm_close(uct_iface_t *base)
 {
     sm_iface_t *iface = sm_iface(base);
-    if (iface->path[0])
-        unlink(iface->path);
+    ucs_socket_file_remove(&iface->file);
     if (iface->bell)
         munmap(iface->bell, sizeof(*iface->bell));
     ucs_fd_close(&iface->bell_fd);
@@ -231,6 +237,29 @@ static void settle_folder(char folder[static UCS_SOCKET_DIR_MAX], const char *gi
     if (given[0] == '/' || !getcwd(here, sizeof(here)) ||
         snprintf(folder, UCS_SOCKET_DIR_MAX, "%s/%s", here, given) >= UCS_SOCKET_DIR_MAX)
         memcpy(folder, given, strlen(given) + 1);
+}
+
+static bool listen_in(sm_iface_t *iface, uct_worker_t *worker, const char *folder)
+{
+    settle_folder(iface->folder, folder);
+    if (!strcmp(folder, UCS_SHARED_FOLDER))
+        ucs_socket_files_sweep();
+    uct_route_t acceptor = socket_route(iface->folder, worker->identity.worker);
+    /* The file is made by the first of several steps that can fail. */
+    ucs_socket_file_own(&iface->file, path_of(&acceptor));
+    return uct_acceptor_open(worker, &acceptor.remote, acceptor.length, 0);
+}
+
+/* Only peers in other network namespaces need this, and they are warned if they go without. */
+static void listen_in_shared_folder(sm_iface_t *iface, uct_worker_t *worker)
+{
+    if (listen_in(iface, worker, UCS_SHARED_FOLDER)) {
+        ucs_socket_file_share(iface->file.path);
+        return;
+    }
+    ucs_debug("sm: cannot listen in " UCS_SHARED_FOLDER " for other containers: %s",
+              ucs_errno_text(errno));
+    ucs_socket_file_remove(&iface->file);
 }
 
 /* Returns the step that failed, or null. */
@@ -254,15 +283,10 @@ static const char *set_up(sm_iface_t *iface, uct_worker_t *worker)
     uct_route_t acceptor = socket_route("", worker->identity.worker);
     if (!uct_acceptor_open(worker, &acceptor.remote, acceptor.length, 0))
         return "listen on a Unix socket";
-    if (settings->socket_dir[0]) {
-        settle_folder(iface->folder, settings->socket_dir);
-        acceptor = socket_route(iface->folder, worker->identity.worker);
-        /* The file is made by the first of several steps that can fail. */
-        memcpy(iface->path, ((struct sockaddr_un *)&acceptor.remote)->sun_path,
-               sizeof(iface->path));
-        if (!uct_acceptor_open(worker, &acceptor.remote, acceptor.length, 0))
-            return "listen in WEFT_SOCKET_DIR";
-    }
+    if (!settings->socket_dir[0])
+        listen_in_shared_folder(iface, worker);
+    else if (!listen_in(iface, worker, settings->socket_dir))
+        return "listen in WEFT_SOCKET_DIR";
     if (settings->sm_allow_ptrace)
         prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* fails only where there is no Yama */
     return NULL;

@@ -3,6 +3,7 @@
  * dies. Each worker also has a doorbell page that all its peers map. */
 #pragma once
 
+#include "ucs/sys/socket_file.h"
 #include "uct/sm/ring.h"
 #include "uct/worker.h"
 
@@ -101,8 +102,8 @@ typedef struct {
     unsigned link_count, polled_count, links_made, large_rings, next_parked;
     ucs_list_t parked[SM_BELL_BITS];
     int bell_fd;
-    char folder[UCS_SOCKET_DIR_MAX]; /* WEFT_SOCKET_DIR */
-    char path[108];                  /* of the socket in it */
+    char folder[UCS_SOCKET_DIR_MAX]; /* WEFT_SOCKET_DIR, or the shared folder */
+    ucs_socket_file_t file;          /* of the socket in it */
 } sm_iface_t;
 
 static inline sm_link_t *sm_link(uct_link_t *link)

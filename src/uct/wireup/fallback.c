@@ -14,7 +14,8 @@ static const char *fix_for(const uct_worker_t *worker, const uct_identity_t *pee
                            const uct_transport_t *quicker)
 {
     if (quicker->reach == UCT_REACH_HOST && peer->network != worker->identity.network)
-        return "Mount one folder in both containers, and name it in WEFT_SOCKET_DIR";
+        return "Give both containers the same /dev/shm, or name a folder that they share in "
+               "WEFT_SOCKET_DIR";
     if (quicker->device_folder && access(quicker->device_folder, F_OK))
         return "Load ib_uverbs, and give a container --device /dev/infiniband";
     return "Run weft_info --doctor as the job is run";
