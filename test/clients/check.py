@@ -22,6 +22,7 @@ from harness import (
     mpi_checks,
     ucc_checks,
     ucx_tool_checks,
+    watch_checks,
     weft_run_checks,
     wheel_checks,
 )
@@ -57,6 +58,7 @@ def all_checks() -> dict[str, Check]:
         add(wheel_checks.wheel_remote, mpi=mpi)
         add(mpi_checks.two_hosts, mpi=mpi)
         add(mpi_checks.same_windows, mpi=mpi)
+        add(watch_checks.mismatched_tag, mpi=mpi)
         if mpi.family == "openmpi":
             add(mpi_checks.far_window, mpi=mpi)
         if mpi.family == "mpich":

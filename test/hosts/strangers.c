@@ -114,11 +114,11 @@ TEST(strangers, a_worker_listens_only_where_its_settings_allow, STAGED)
 {
     static const struct {
         const char *tls, *devices;
-        int local, ipv4;
-    } cases[] = {{"sm,tcp", "all", 1, 2},
-                 {"sm,tcp", "lo", 1, 1},
-                 {"sm", "all", 1, 0},
-                 {"tcp", "eth0", 0, 1}};
+        int local, ipv4; /* one local one is for surveys, and two are sm's */
+    } cases[] = {{"sm,tcp", "all", 3, 2},
+                 {"sm,tcp", "lo", 3, 1},
+                 {"sm", "all", 3, 0},
+                 {"tcp", "eth0", 1, 1}};
     build_two_hosts();
     int inherited = listening_sockets(AF_UNIX);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -80,7 +80,8 @@ static void arrive(trial_t *trial, ucp_tag_t tag)
     size_t index = 0;
     for (; index < receives->count; index++) {
         const ucp_posted_t *posted = receives->items[index];
-        if ((posted->tag & posted->mask) == (tag & posted->mask))
+        ucp_tag_t mask = posted->table ? posted->table->mask : posted->mask;
+        if ((posted->tag & mask) == (tag & mask))
             break;
     }
     void *expected = index < receives->count ? receives->items[index] : NULL;

@@ -24,7 +24,7 @@ if(WEFT_SANITIZE)
     string(APPEND build ", -fsanitize=${WEFT_SANITIZE}")
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.c doctor/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c doctor/*.c live/*.c)
 add_executable(weft_info ${sources})
 target_compile_definitions(weft_info PRIVATE
     "WEFT_BUILD=\"${build}\"" "WEFT_BUILT_IN=\"${built_in}\"" "WEFT_LEFT_OUT=\"${left_out}\"")

@@ -41,6 +41,8 @@ int main(int argc, char **argv)
         report_build(&options);
     if (options.system)
         report_system(&options);
+    if (options.top || options.requests)
+        ok &= report_live(&options);
     /* The doctor forks, so it goes before any report that starts a driver or the log. */
     if (options.doctor)
         ok &= report_health(&options);

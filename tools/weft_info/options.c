@@ -18,6 +18,8 @@ const char usage[] =
     "Reports:\n"
     "      --doctor            try each transport and check this host, with a fix for each fault\n"
     "      --explain           the protocol and transport at each size, and why not the others\n"
+    "      --top               your running processes, and their traffic with each peer\n"
+    "      --requests          their open requests, and what each waits for\n"
     "  -v, --version           the version, and what the build has and lacks\n"
     "  -b, --build             the build's configuration, as #define lines\n"
     "  -s, --system            this host's processors, memory and kernel\n"
@@ -32,10 +34,14 @@ const char usage[] =
     "\n"
     "Options:\n"
     "      --json              print the reports as one JSON object\n"
+    "      --prometheus        print --top in Prometheus's text format\n"
+    "      --pid PID           for --top and --requests: only this process\n"
+    "      --interval TIME     for --top and --requests: the time between looks; 1s by default\n"
     "  -P, --peer KIND         for --explain and -e: self, intra, container or inter\n"
     "      --memory FROM[,TO]  for --explain and -e: host, cuda or cuda-managed\n"
     "      --strict            for --doctor: fail on a warning too\n"
-    "      --timeout TIME      for --doctor: the limit of each trial; 20s by default\n"
+    "      --timeout TIME      for --doctor: the limit of each trial; 20s by default. For --top\n"
+    "                          and --requests: how long an answer may take; 3s by default\n"
     "  -t, --transport NAME    for -d: only this transport\n"
     "  -F, --filter TEXT       for -c and -f: only settings whose names contain this\n"
     "  -C, --comment-defaults  for -c and -f: comment out the values that are defaults\n"
@@ -56,7 +62,12 @@ enum {
     JSON,
     MEMORY,
     STRICT,
-    TIMEOUT
+    TIMEOUT,
+    TOP,
+    REQUESTS,
+    PROMETHEUS,
+    PID,
+    INTERVAL
 };
 
 static const char letters[] = "vbsdcfpwehP:t:F:Cu:an:N:";
@@ -110,6 +121,20 @@ static bool parse_features(options_t *options, const char *text)
     return true;
 }
 
+static bool parse_time(const char *option, const char *text, uint64_t *ns)
+{
+    return (ucs_parse_time(text, ns) && *ns) ||
+           refuse(option, text, "a time above zero such as 5s");
+}
+
+static bool parse_pid(options_t *options, const char *text)
+{
+    uint64_t pid = 0;
+    ucs_parse_number(text, INT32_MAX, &pid);
+    options->pid = (int)pid;
+    return pid || refuse("--pid", text, "the number of a process");
+}
+
 static bool take(options_t *options, int option, const char *argument)
 {
     switch (option) {
@@ -120,8 +145,12 @@ static bool take(options_t *options, int option, const char *argument)
     case 'u':
         return parse_features(options, argument);
     case TIMEOUT:
-        return (ucs_parse_time(argument, &options->timeout_ns) && options->timeout_ns) ||
-               refuse("--timeout", argument, "a time above zero such as 5s");
+        return parse_time("--timeout", argument, &options->timeout_ns) &&
+               parse_time("--timeout", argument, &options->answer_timeout_ns);
+    case INTERVAL:
+        return parse_time("--interval", argument, &options->interval_ns);
+    case PID:
+        return parse_pid(options, argument);
     case 't':
         options->transport = argument;
         return true;
@@ -158,6 +187,11 @@ static bool read_options(options_t *options, int argc, char **argv)
         {"memory", MEMORY, NULL},
         {"strict", STRICT, &options->strict},
         {"timeout", TIMEOUT, NULL},
+        {"top", TOP, &options->top},
+        {"requests", REQUESTS, &options->requests},
+        {"prometheus", PROMETHEUS, &options->prometheus},
+        {"pid", PID, NULL},
+        {"interval", INTERVAL, NULL},
         {"transport", 't', NULL},
         {"filter", 'F', NULL},
         {"comment-defaults", 'C', &options->comment_defaults},
@@ -183,7 +217,9 @@ bool options_parse(options_t *options, int argc, char **argv)
                            .from = ANY,
                            .to = ANY,
                            .features = UCP_FEATURE_TAG,
-                           .timeout_ns = 20 * UCS_SECOND};
+                           .timeout_ns = 20 * UCS_SECOND,
+                           .answer_timeout_ns = 3 * UCS_SECOND,
+                           .interval_ns = UCS_SECOND};
     if (!read_options(options, argc, argv))
         return false;
     if (optind < argc) {
@@ -197,7 +233,14 @@ bool options_parse(options_t *options, int argc, char **argv)
         return false;
     }
     options->config |= options->with_help;
-    return options->help || options->doctor || options->version || options->build ||
-           options->system || options->devices || options->config || options->explain ||
-           options->context || options->worker || options->endpoint || options->markdown;
+    bool others = options->help || options->doctor || options->version || options->build ||
+                  options->system || options->devices || options->config || options->explain ||
+                  options->context || options->worker || options->endpoint || options->markdown ||
+                  options->requests;
+    if (options->prometheus && (others || options->json)) {
+        fprintf(stderr, "weft_info: --prometheus is a format for --top alone\n");
+        return false;
+    }
+    options->top |= options->prometheus;
+    return others || options->top;
 }

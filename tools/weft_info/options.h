@@ -14,9 +14,9 @@ enum {
 typedef struct {
     /* Reports */
     bool help, doctor, version, build, system, devices, config, explain, context, worker, endpoint,
-        markdown;
+        markdown, top, requests;
 
-    bool json;
+    bool json, prometheus;
     bool as_ucx_info; /* run by that name, so scripts expect its lines */
     bool with_help, comment_defaults;
     const char *filter, *transport; /* or null */
@@ -25,7 +25,8 @@ typedef struct {
     uint64_t features;
     bool handles_errors;
     bool strict;
-    uint64_t timeout_ns;
+    uint64_t timeout_ns, answer_timeout_ns, interval_ns;
+    int pid; /* or zero */
 } options_t;
 
 extern const char usage[];

@@ -23,6 +23,9 @@ bool report_transports(const options_t *options);
 bool report_settings(const options_t *options);
 bool report_paths(const options_t *options);
 
+/* The user's running processes. On a terminal, --top goes on until it is interrupted. */
+bool report_live(const options_t *options);
+
 /* A context, a worker and an endpoint. */
 bool report_objects(const options_t *options);
 

@@ -416,6 +416,7 @@ ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data_desc, void
             ucp_request_new_receive(worker, buffer, count, param, UCP_REQUEST_RECEIVE, &status);
     ucs_status_ptr_t result = UCS_STATUS_PTR(status);
     if (request) {
+        request->operation = UCP_OP_AM_RECEIVE;
         receive_held(held, request);
         result = ucp_request_return(request, param);
     }

@@ -127,6 +127,7 @@ static ucs_status_ptr_t send_active(ucp_ep_t *ep, unsigned id, const void *heade
     ucp_request_t *request = ucp_ep_request(ep, data, param);
     if (request) {
         request->flags |= UCP_REQUEST_STAGED;
+        request->operation = UCP_OP_AM_SEND;
         request->staging = joined;
         request->am_header_length = header_length;
         request->am_flags = flags;

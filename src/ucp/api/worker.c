@@ -2,6 +2,7 @@
 #include "ucp/am/am.h"
 #include "ucp/api/drain.h"
 #include "ucp/api/protocols.h"
+#include "ucp/api/survey.h"
 #include "ucp/core/background.h"
 #include "ucp/core/fork.h"
 #include "ucp/core/listener.h"
@@ -21,7 +22,8 @@ static void init_containers(ucp_worker_t *worker)
 {
     ucs_list_t *lists[] = {&worker->completed, &worker->notices,   &worker->stirred_eps,
                            &worker->pollers,   &worker->flushes,   &worker->loose_eps,
-                           &worker->busy_eps,  &worker->listeners, &worker->sessions.sessions};
+                           &worker->busy_eps,  &worker->listeners, &worker->sessions.sessions,
+                           &worker->all_peers};
     for (size_t i = 0; i < countof(lists); i++)
         ucs_list_init(lists[i]);
     ucp_request_pool_init(worker);
@@ -139,7 +141,9 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     }
     init_containers(worker);
     open_protocols(worker);
+    ucp_ticks_init(worker);
     ucp_fork_watch(worker);
+    ucp_survey_join(worker);
     ucp_traffic_start(worker);
     status = ucp_background_start(worker);
     if (status == UCS_OK)
@@ -157,6 +161,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
     if (!worker || ucp_worker_is_inherited(worker))
         return;
     ucp_background_stop(worker);
+    ucp_survey_leave();
     ucp_fork_unwatch(worker);
     leave_event_set(worker);
     worker->closing = worker->dispatching = true;
@@ -168,6 +173,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
     ucp_traffic_end(worker);
 
     ucp_peers_destroy(worker);
+    ucp_ticks_cleanup(worker);
     uct_worker_cleanup(&worker->uct);
     ucp_protocols_call(worker, close, worker);
     ucs_assert(!worker->budget.peers && !worker->budget.promised);

@@ -69,6 +69,8 @@ static ucs_status_t read_params(ucp_context_t *context, const ucp_params_t *para
         ucp_field(params, UCP_PARAM_FIELD_REQUEST_CLEANUP, request_cleanup, NULL);
     context->shared_by_threads =
         ucp_field(params, UCP_PARAM_FIELD_MT_WORKERS_SHARED, mt_workers_shared, 0);
+    context->tag_sender_mask =
+        ucp_field(params, UCP_PARAM_FIELD_TAG_SENDER_MASK, tag_sender_mask, 0);
     ucp_name_object(context->name, ucp_field(params, UCP_PARAM_FIELD_NAME, name, NULL), context);
 
     if (!context->features)

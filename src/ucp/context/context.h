@@ -11,6 +11,7 @@ struct ucp_context {
     ucp_request_init_callback_t request_init;
     ucp_request_cleanup_callback_t request_cleanup;
     bool shared_by_threads;
+    uint64_t tag_sender_mask; /* only shown to weft_info */
     unsigned fork_generation;
     char name[UCP_ENTITY_NAME_MAX];
     ucp_regions_t regions;

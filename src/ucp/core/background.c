@@ -1,6 +1,7 @@
 /* The progress thread: when it steps in, and what it does then. */
 #include "ucp/core/background.h"
 
+#include "ucp/core/ticks.h"
 #include "ucs/clock.h"
 #include "ucs/sys/exit.h"
 #include "ucs/sys/fd.h"
@@ -97,6 +98,7 @@ void ucp_background_release(ucp_worker_t *worker)
 static void take_back(ucp_worker_t *worker)
 {
     atomic_fetch_and(&worker->guards, (uint8_t)~UCP_GUARD_TAKEN);
+    ucp_ticks_set(worker, ucs_now());
     while (!ucs_list_empty(&worker->background.eps))
         ucs_list_append(&worker->stirred_eps, ucs_list_pop(&worker->background.eps));
     uct_pager_t *pager = &worker->uct.pager;
@@ -129,6 +131,8 @@ void ucp_worker_enter_guarded(ucp_worker_t *worker)
     unsigned guards = ucp_worker_guards(worker);
     if (unlikely(guards & UCP_GUARD_TAKEN))
         take_back(worker);
+    if (unlikely(guards & UCP_GUARD_NO_TICKS))
+        ucp_ticks_resume(worker);
     /* A call that began without the lock must end without it, so only the outermost may turn. */
     if (unlikely(guards & UCP_GUARD_NEEDS_LOCK) && worker->depth == 1)
         worker->guards ^= UCP_GUARD_NEEDS_LOCK | UCP_GUARD_LOCK;
@@ -186,6 +190,7 @@ static bool serve(ucp_worker_t *worker)
     do {
         bool busy = ucp_background_progress(worker);
         now = ucs_now();
+        ucp_ticks_set(worker, now);
         last_event = busy ? now : last_event;
     } while (now - last_event < SPIN && !is_in_call(worker) && !is_dismissed(worker));
     worker->background.turns += last_event != 0;
@@ -274,6 +279,7 @@ static void *run(void *argument)
         uint32_t polls = polls_of(worker);
         unsigned paged = uct_pager_wait(&worker->uct.pager, worker->uct.epoll_fd, vigil.ring,
                                         vigil.timeout, !vigil.busy_since);
+        ucp_ticks_set(worker, ucs_now());
         ucs_thread_follow(&worker->background.maker);
         bool may_be_needed = paged || vigil.busy_since;
         bool away;

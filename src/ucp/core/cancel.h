@@ -6,3 +6,7 @@
 
 bool ucp_ep_cancel_waiting(ucp_request_t *request);
 bool ucp_eager_cancel(ucp_request_t *request);
+
+/* These look at nothing but the request itself, which may be a copy. */
+bool ucp_eager_is_queued(const ucp_request_t *request);
+bool ucp_request_awaits_credit(const ucp_request_t *request);

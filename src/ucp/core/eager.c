@@ -33,9 +33,14 @@ static void withdraw_record(ucp_request_t *request, ucs_status_t status)
     ucp_request_complete(request, recalled || link->status != UCS_OK ? status : UCS_OK);
 }
 
+bool ucp_eager_is_queued(const ucp_request_t *request)
+{
+    return request->abort == withdraw_record;
+}
+
 bool ucp_eager_cancel(ucp_request_t *request)
 {
-    bool queued = request->abort == withdraw_record;
+    bool queued = ucp_eager_is_queued(request);
     if (queued && !uct_link_has_begun(request->ep->peer->link, &request->record))
         withdraw_record(request, UCS_ERR_CANCELED);
     return queued;
@@ -77,12 +82,18 @@ static void post(ucp_request_t *request, uct_link_t *link, const uct_record_t *r
 ucs_status_ptr_t ucp_eager_queue(ucp_ep_t *ep, const uct_record_t *record,
                                  const ucp_request_param_t *param)
 {
+    static const uint8_t operations[UCT_RECORD_IDS] = {[UCP_RECORD_TAG] = UCP_OP_TAG_SEND,
+                                                       [UCP_RECORD_AM] = UCP_OP_AM_SEND,
+                                                       [UCP_RECORD_STREAM] = UCP_OP_STREAM_SEND,
+                                                       [UCP_RECORD_PUT] = UCP_OP_PUT,
+                                                       [UCP_RECORD_ATOMIC] = UCP_OP_ATOMIC};
     bool must_finish = param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
     ucp_data_t data = ucp_data_of_host((void *)record->body, record->body_length);
     ucp_request_t *request = must_finish ? NULL : ucp_ep_request(ep, &data, param);
     if (unlikely(!request))
         return UCS_STATUS_PTR(
             back_out(ep, record, must_finish ? UCS_ERR_NO_RESOURCE : UCS_ERR_NO_MEMORY));
+    request->operation = operations[record->id];
     ucp_ep_enlist(ep, request, ucp_ep_begin(ep));
     post(request, ep->link, record);
     return ucp_request_return(request, param);

@@ -40,6 +40,11 @@ void ucp_fork_watch(ucp_worker_t *worker)
     unlock_workers();
 }
 
+const ucs_list_t *ucp_fork_workers(void)
+{
+    return &workers;
+}
+
 void ucp_fork_unwatch(ucp_worker_t *worker)
 {
     lock_workers();

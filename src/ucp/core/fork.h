@@ -6,3 +6,6 @@
 
 void ucp_fork_watch(ucp_worker_t *worker);
 void ucp_fork_unwatch(ucp_worker_t *worker);
+
+/* The head of their list, for a survey. */
+const struct ucs_list *ucp_fork_workers(void);

@@ -50,6 +50,7 @@ ucp_peer_t *ucp_peer_get(ucp_worker_t *worker, uint64_t id)
     ucs_map_remove(&worker->channel_counts, id);
     ucs_list_init(&peer->eps);
     ucp_parting_init(peer);
+    ucp_traffic_add_peer(peer);
     add_to_protocols(peer);
     ucp_dormant_adopt(peer);
     return peer;
@@ -74,6 +75,7 @@ void ucp_peer_release(ucp_peer_t *peer)
     uct_alarm_cancel(&peer->parting.alarm);
     ucs_assert(ucs_list_empty(&peer->eps));
     ucp_protocols_call(peer->worker, free_peer, peer);
+    ucp_traffic_remove_peer(peer);
     ucs_map_destroy(&peer->channels);
     forget_address(peer);
     free(peer);
@@ -175,6 +177,7 @@ static void lose_link(ucp_peer_t *peer, ucs_status_t status)
         ucp_session_close(peer->session);
     peer->session = NULL;
     peer->link = NULL;
+    ucp_traffic_hand_over(peer);
     uct_alarm_cancel(&peer->parting.alarm);
 }
 
@@ -292,8 +295,10 @@ void ucp_peer_connected(uct_worker_t *uct, uct_link_t *link)
     else
         ucp_session_resume(peer->session, link);
     use_link(peer, link);
+    ucp_traffic_hand_over(peer);
     peer->transport = link->iface->id;
-    peer->traffic = worker->traffic[peer->transport];
+    peer->counts.healed += link->role != UCT_LANE_FIRST;
+    peer->counts.healing = false;
     peer->paths = ucp_paths_choose(uct, peer->transport, &link->peer);
     ucp_explain_link(peer);
     if (link->role != UCT_LANE_FIRST)
@@ -321,6 +326,7 @@ static bool look_for_another_lane(ucp_peer_t *peer)
     if (!stand_in)
         return false;
     use_link(peer, stand_in);
+    peer->counts.healing = true;
     ucp_session_give_back_all(peer->session);
     if (!uct->connector->replace(lost, fruitless))
         uct_link_break(stand_in, lost->status);

@@ -23,8 +23,9 @@ typedef struct {
 struct ucp_peer {
     uct_link_t *link;        /* null until it is up, and after it broke */
     ucp_credit_t tag_credit; /* here, so that a small send need look no further */
-    ucp_traffic_t *traffic;  /* the counters of the link's transport */
     ucp_paths_t paths;
+    ucp_traffic_t traffic[UCP_PROTOCOLS]; /* by the link's transport */
+    ucp_peer_counts_t counts;
 
     ucp_worker_t *worker;
     uint64_t id;

@@ -53,6 +53,11 @@ static void stop_waiting(ucp_request_t *request, ucs_status_t status)
     ucp_request_complete(request, status);
 }
 
+bool ucp_request_awaits_credit(const ucp_request_t *request)
+{
+    return request->abort == stop_waiting;
+}
+
 bool ucp_ep_cancel_waiting(ucp_request_t *request)
 {
     bool waiting = request->abort == drop_held || request->abort == stop_waiting;
@@ -65,6 +70,7 @@ void ucp_request_await_credit(ucp_request_t *request, ucp_credit_t *credit)
 {
     ucp_trace(request, "%zu bytes wait for credit", request->data.length);
     request->abort = stop_waiting;
+    request->ep->peer->counts.slow[UCP_SLOW_NO_CREDIT]++;
     ucs_list_append(&credit->waiting, &request->record.node);
 }
 

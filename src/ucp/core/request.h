@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ucp/core/data.h"
+#include "ucp/core/ticks.h"
 #include "ucp/wire.h"
 
 #include <stdalign.h>
@@ -53,9 +54,12 @@ typedef enum {
 /* A receive that waits for its message. */
 typedef struct {
     ucs_list_t node; /* among the fresh ones, or in a table's ring of equal keys */
-    ucp_tag_t tag, mask;
+    ucp_tag_t tag;
     struct ucp_mask_table *table; /* null while it is fresh */
-    uint64_t sequence;            /* in a table */
+    union {
+        ucp_tag_t mask;    /* while it is fresh */
+        uint64_t sequence; /* in a table, which has the mask */
+    };
 } ucp_posted_t;
 
 struct ucp_request {
@@ -64,7 +68,9 @@ struct ucp_request {
         ucp_posted_t posted;
     };
     uint32_t flags;
+    uint32_t born; /* see ticks.h */
     uint8_t kind;
+    uint8_t operation;           /* a ucp_operation_t for surveys, unless its kind or flags tell */
     _Atomic ucs_status_t status; /* as the application sees it, from any thread */
     ucs_status_t result;
     ucp_worker_t *worker;
@@ -166,9 +172,11 @@ static inline bool ucp_request_at_hand(const ucp_worker_t *worker, const ucp_req
 UCS_HOT_INLINE void ucp_request_init(ucp_request_t *request, ucp_worker_t *worker,
                                      ucp_request_kind_t kind)
 {
+    request->born = ucp_ticks(worker);
     atomic_init(&request->status, UCS_INPROGRESS);
     request->flags = worker->request_flags;
     request->kind = kind;
+    request->operation = UCP_OP_NONE;
     request->worker = worker;
     request->ep = NULL;
     request->info = (ucp_tag_recv_info_t){0};

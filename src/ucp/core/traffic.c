@@ -1,4 +1,4 @@
-#include "ucp/core/worker.h"
+#include "ucp/core/peer.h"
 
 #include <weft/weft.h>
 
@@ -22,12 +22,73 @@ static const char *const protocol_names[UCP_PROTOCOLS] = {
 static pthread_mutex_t unlogged_lock = PTHREAD_MUTEX_INITIALIZER;
 static ucs_map_t unlogged;
 
+static void add_up(ucp_traffic_t *sum, ucp_traffic_t part)
+{
+    sum->messages += part.messages;
+    sum->bytes += part.bytes;
+}
+
+ucp_traffic_t ucp_traffic_of(const ucp_peer_t *peer)
+{
+    ucp_traffic_t sum = peer->counts.in_worker;
+    for (unsigned protocol = 0; protocol < UCP_PROTOCOLS; protocol++)
+        add_up(&sum, peer->traffic[protocol]);
+    return sum;
+}
+
+void ucp_traffic_hand_over(ucp_peer_t *peer)
+{
+    peer->counts.in_worker = ucp_traffic_of(peer);
+    for (unsigned protocol = 0; protocol < UCP_PROTOCOLS; protocol++)
+        add_up(&peer->worker->traffic[peer->transport][protocol], peer->traffic[protocol]);
+    memset(peer->traffic, 0, sizeof(peer->traffic));
+}
+
+void ucp_traffic_add_copied(ucp_peer_t *peer, uct_transport_id_t copier, ucp_protocol_t protocol,
+                            size_t bytes)
+{
+    ucp_traffic_add(&peer->worker->traffic[copier][protocol], bytes);
+    ucp_traffic_add(&peer->counts.in_worker, bytes);
+    peer->counts.copiers |= UCS_BIT(copier);
+}
+
+/* The thread that exits may be reading the list of a worker that logs. */
+static void list_peer(ucp_peer_t *peer, bool listed)
+{
+    bool logs = ucp_worker_settings(peer->worker)->stats;
+    if (logs)
+        pthread_mutex_lock(&unlogged_lock);
+    if (listed)
+        ucs_list_append(&peer->worker->all_peers, &peer->counts.node);
+    else
+        ucs_list_remove(&peer->counts.node);
+    if (logs)
+        pthread_mutex_unlock(&unlogged_lock);
+}
+
+void ucp_traffic_add_peer(ucp_peer_t *peer)
+{
+    list_peer(peer, true);
+}
+
+void ucp_traffic_remove_peer(ucp_peer_t *peer)
+{
+    ucp_traffic_hand_over(peer);
+    list_peer(peer, false);
+}
+
 static size_t read_counters(const ucp_worker_t *worker, weft_traffic_t *entries, size_t capacity)
 {
+    ucp_traffic_t sums[UCT_TRANSPORTS_MAX][UCP_PROTOCOLS];
+    memcpy(sums, worker->traffic, sizeof(sums));
+    ucs_list_for_each (ucp_peer_t, peer, &worker->all_peers, counts.node)
+        for (unsigned protocol = 0; protocol < UCP_PROTOCOLS; protocol++)
+            add_up(&sums[peer->transport][protocol], peer->traffic[protocol]);
+
     size_t count = 0;
     for (unsigned id = 0; id < uct_transport_count; id++) {
         for (unsigned protocol = 0; protocol < UCP_PROTOCOLS; protocol++) {
-            const ucp_traffic_t *counter = &worker->traffic[id][protocol];
+            const ucp_traffic_t *counter = &sums[id][protocol];
             if (counter->messages && entries && count < capacity)
                 entries[count] =
                     (weft_traffic_t){uct_transports[id]->name, protocol_names[protocol],

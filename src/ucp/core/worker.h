@@ -24,6 +24,7 @@ enum {
     UCP_GUARD_WATCH = 2,      /* the worker can sleep, or is traced */
     UCP_GUARD_TAKEN = 4,      /* the progress thread has it, or has had it since the last call */
     UCP_GUARD_NEEDS_LOCK = 8, /* membarrier has failed, so the next call sets the first of these */
+    UCP_GUARD_NO_TICKS = 16,  /* see ticks.h */
 };
 
 /* See background.h. */
@@ -54,6 +55,7 @@ struct ucp_worker {
     unsigned idle_polls;
     unsigned fork_generation;
     uint32_t request_flags; /* that each starts with */
+    _Atomic uint32_t ticks; /* see ticks.h */
     uint64_t features;
     ucs_pool_t requests;
 
@@ -91,7 +93,12 @@ struct ucp_worker {
     ucp_background_t background;
     ucs_pool_t internal_requests; /* which request_init never sees */
 
-    ucp_traffic_t traffic[UCT_TRANSPORTS_MAX][UCP_PROTOCOLS];
+    ucp_traffic_t traffic[UCT_TRANSPORTS_MAX][UCP_PROTOCOLS]; /* that no peer has any more */
+    ucs_list_t all_peers;                                     /* failed ones too */
+    struct {
+        ucs_timer_t timer;
+        uint32_t polls; /* when it was set */
+    } ticker;
     ucs_thread_mode_t thread_mode;
     uint64_t client_id;
     size_t am_alignment;

@@ -63,8 +63,9 @@ static ucs_status_t check(const ucp_rkey_t *rkey, uint64_t address, size_t lengt
     return length ? ucp_rkey_check(rkey, address, length, protection, put ? "put" : "get") : UCS_OK;
 }
 
-static void aim(ucp_ep_t *ep, ucp_request_t *request, ucp_rkey_t *rkey, uint64_t address)
+static void aim(ucp_ep_t *ep, ucp_request_t *request, ucp_rkey_t *rkey, uint64_t address, bool put)
 {
+    request->operation = put ? UCP_OP_PUT : UCP_OP_GET;
     ep->rma_unfenced = true;
     ucp_request_hold_key(request, rkey);
     if (request->data.length)
@@ -120,7 +121,7 @@ UCS_HOT_INLINE ucs_status_ptr_t access_one(ucp_ep_t *ep, void *buffer, size_t co
         return ucp_request_return(request, param);
     }
     if (request)
-        aim(ep, request, rkey, address);
+        aim(ep, request, rkey, address, put);
     return ucp_ep_run(ep, request, put ? start_put : start_get, param);
 }
 
@@ -197,7 +198,7 @@ static ucs_status_ptr_t access_many(ucp_ep_t *ep, const ucp_dt_local_sgl_t *loca
             if (part) {
                 part->data = data;
                 ucp_request_note_region(part, bytes.memh);
-                aim(ep, part, remote->rkeys[i], remote->remote_addrs[i] + block * length);
+                aim(ep, part, remote->rkeys[i], remote->remote_addrs[i] + block * length, put);
                 ucp_ep_submit(ep, part, put ? start_put : start_get);
             } else if (status == UCS_OK) {
                 ucp_data_finish(&data);

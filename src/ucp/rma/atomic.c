@@ -111,6 +111,7 @@ static ucs_status_ptr_t run(ucp_ep_t *ep, ucp_rkey_t *rkey, const ucp_atomic_hea
     if (request) {
         ep->rma_unfenced = true;
         ucp_request_hold_key(request, rkey);
+        request->operation = UCP_OP_ATOMIC;
         request->atomic = *atomic;
     }
     return ucp_ep_run(ep, request, start, param);

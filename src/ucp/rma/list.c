@@ -129,6 +129,7 @@ static UCS_OUT_OF_LINE ucp_list_t *open_list(ucp_ep_t *ep, const ucp_data_t *fir
     request->data =
         (ucp_data_t){.buffer = &list->blocks, .layout = UCP_DATA_BLOCKS, .memory = first->memory};
     ucp_request_note_region(request, memh);
+    request->operation = put ? UCP_OP_PUT : UCP_OP_GET;
     ucp_ep_enlist(ep, request, epoch);
     ucp_request_hold_key(request, rkey);
     request->atomic.access = ucp_rkey_access(rkey, address, ep, epoch);

@@ -13,19 +13,11 @@ typedef struct {
     alignas(max_align_t) char bytes[];
 } segment_t;
 
-typedef struct ucp_stream {
-    ucp_ep_t *ep;
-    ucs_list_t segments, receives;
-    size_t available;
-    ucp_allowance_t allowance;
-    ucs_list_t ready_node; /* among those that ucp_stream_worker_poll() has yet to name */
-} stream_t;
-
-static stream_t *stream_of(ucp_ep_t *ep)
+static ucp_stream_t *stream_of(ucp_ep_t *ep)
 {
-    stream_t *stream = ep->stream;
+    ucp_stream_t *stream = ep->stream;
     if (!stream && (stream = ep->stream = malloc(sizeof(*stream)))) {
-        *stream = (stream_t){.ep = ep};
+        *stream = (ucp_stream_t){.ep = ep};
         ucs_list_init(&stream->segments);
         ucs_list_init(&stream->receives);
         ucs_list_init(&stream->ready_node);
@@ -33,7 +25,7 @@ static stream_t *stream_of(ucp_ep_t *ep)
     return stream;
 }
 
-static ucp_request_t *first_receive(const stream_t *stream)
+static ucp_request_t *first_receive(const ucp_stream_t *stream)
 {
     return ucs_list_empty(&stream->receives)
                ? NULL
@@ -68,7 +60,7 @@ static ucs_status_t append(ucp_request_t *request, const void *bytes, size_t len
 }
 
 /* Uses up bytes of the first segment. If that was all of them, removes it and returns it. */
-static segment_t *take(stream_t *stream, size_t length)
+static segment_t *take(ucp_stream_t *stream, size_t length)
 {
     segment_t *first = ucs_list_first(&stream->segments, segment_t, node);
     stream->available -= length;
@@ -89,7 +81,7 @@ static void grant(ucp_peer_t *peer, ucp_channel_t channel, size_t bytes)
 /* Two endpoints that both close with unread data must not wait for each other. */
 void ucp_stream_resume_reading(ucp_ep_t *ep)
 {
-    stream_t *stream = ep->stream;
+    ucp_stream_t *stream = ep->stream;
     if (!stream || !stream->allowance.due)
         return;
     bool hungry = !stream->available || first_receive(stream) || ep->closer;
@@ -99,7 +91,7 @@ void ucp_stream_resume_reading(ucp_ep_t *ep)
 }
 
 /* Gives what has arrived to the receives that wait. */
-static void serve_receives(stream_t *stream)
+static void serve_receives(ucp_stream_t *stream)
 {
     for (ucp_request_t *request; (request = first_receive(stream));) {
         ucs_status_t status = UCS_OK;
@@ -117,12 +109,12 @@ static void serve_receives(stream_t *stream)
 }
 
 /* Null if the endpoint is closed, or memory ran out. */
-static stream_t *stream_for_record(ucp_peer_t *peer, ucp_channel_t channel)
+static ucp_stream_t *stream_for_record(ucp_peer_t *peer, ucp_channel_t channel)
 {
     ucp_ep_t *ep = ucp_ep_for_record(peer, channel, false);
     if (!ep || ep->status != UCS_OK || ep->revived)
         return NULL;
-    stream_t *stream = stream_of(ep) ?: ucp_peer_out_of_memory(peer, sizeof(stream_t));
+    ucp_stream_t *stream = stream_of(ep) ?: ucp_peer_out_of_memory(peer, sizeof(ucp_stream_t));
     bool unwanted = stream && ep->closer && !first_receive(stream) &&
                     ucp_budget_room(&peer->worker->budget) < UCT_STAGE_SIZE;
     return unwanted ? NULL : stream;
@@ -132,7 +124,7 @@ void ucp_stream_asked(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
     const ucp_credit_note_t *ask = record->header;
-    stream_t *stream = stream_for_record(peer, ask->channel);
+    ucp_stream_t *stream = stream_for_record(peer, ask->channel);
     if (stream) {
         ucp_allowance_asked(&stream->allowance, ask);
         ucp_stream_resume_reading(stream->ep);
@@ -142,7 +134,7 @@ void ucp_stream_asked(uct_link_t *link, const uct_arrival_t *record)
 }
 
 /* The receive that can take all of a record's bytes as they come, if there is one. */
-static ucp_request_t *direct_receive(const stream_t *stream, size_t length)
+static ucp_request_t *direct_receive(const ucp_stream_t *stream, size_t length)
 {
     ucp_request_t *request = stream && !stream->available ? first_receive(stream) : NULL;
     return request && appetite(request, length) == length ? request : NULL;
@@ -157,7 +149,7 @@ static segment_t *segment_new(ucp_peer_t *peer, const uct_arrival_t *record)
     return segment;
 }
 
-static void store(stream_t *stream, segment_t *segment)
+static void store(ucp_stream_t *stream, segment_t *segment)
 {
     ucs_list_append(&stream->segments, &segment->node);
     stream->available += segment->end;
@@ -172,7 +164,7 @@ void ucp_stream_arrived(uct_link_t *link, const uct_arrival_t *record)
 {
     ucp_peer_t *peer = ucp_peer_of(link);
     size_t length = record->body_length;
-    stream_t *stream = length ? stream_for_record(peer, ucp_read_word(record->header)) : NULL;
+    ucp_stream_t *stream = length ? stream_for_record(peer, ucp_read_word(record->header)) : NULL;
     ucp_request_t *request = direct_receive(stream, length);
     segment_t *segment;
     if (request) {
@@ -186,7 +178,7 @@ void ucp_stream_arrived(uct_link_t *link, const uct_arrival_t *record)
 
 static void received_in_place(ucp_peer_t *peer, ucs_status_t status)
 {
-    stream_t *stream = peer->inbound.target;
+    ucp_stream_t *stream = peer->inbound.target;
     if (status != UCS_OK)
         return; /* the endpoint fails next, and the receive with it */
     first_receive(stream)->info.length += peer->inbound.length;
@@ -196,7 +188,7 @@ static void received_in_place(ucp_peer_t *peer, ucs_status_t status)
 static void collected(ucp_peer_t *peer, ucs_status_t status)
 {
     segment_t *segment = peer->inbound.target;
-    stream_t *stream = status == UCS_OK ? stream_for_record(peer, segment->channel) : NULL;
+    ucp_stream_t *stream = status == UCS_OK ? stream_for_record(peer, segment->channel) : NULL;
     if (stream)
         store(stream, segment);
     else
@@ -208,7 +200,7 @@ void *ucp_stream_place(ucp_peer_t *peer, const uct_arrival_t *record)
     size_t length = record->body_length;
     if (!length || length > UCT_STAGE_SIZE)
         return NULL;
-    stream_t *stream = stream_for_record(peer, ucp_read_word(record->header));
+    ucp_stream_t *stream = stream_for_record(peer, ucp_read_word(record->header));
     ucp_request_t *request = direct_receive(stream, length);
     if (request && ucp_data_is_plain(&request->data)) {
         peer->inbound = (ucp_inbound_t){received_in_place, stream, .length = length};
@@ -237,7 +229,7 @@ bool ucp_stream_cancel(ucp_request_t *request)
 {
     if (!(request->flags & UCP_REQUEST_READING))
         return false;
-    stream_t *stream = request->stream;
+    ucp_stream_t *stream = request->stream;
     const ucp_peer_t *peer = stream->ep->peer;
     bool being_served = peer && request == first_receive(stream);
     if (request->info.length || (being_served && ucp_peer_is_filling(peer, stream)))
@@ -265,7 +257,7 @@ void ucp_stream_destroy(ucp_ep_t *ep)
     free(ep->stream);
 }
 
-static void post(stream_t *stream, ucp_request_t *request, const ucp_request_param_t *param)
+static void post(ucp_stream_t *stream, ucp_request_t *request, const ucp_request_param_t *param)
 {
     uint32_t given = param->op_attr_mask;
     bool contiguous = given & UCP_OP_ATTR_FIELD_DATATYPE &&
@@ -299,7 +291,7 @@ ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count, si
     ucp_worker_t *worker = ucp_ep_enter(ep, param, UCP_FEATURE_STREAM, __func__);
     if (!worker)
         return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
-    stream_t *stream = stream_of(ep);
+    ucp_stream_t *stream = stream_of(ep);
     ucp_request_t *request = NULL;
     ucs_status_t status = UCS_ERR_NO_MEMORY;
     if (stream)
@@ -307,6 +299,7 @@ ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count, si
             ucp_request_new_receive(worker, buffer, count, param, UCP_REQUEST_RECEIVE, &status);
     ucs_status_ptr_t result = UCS_STATUS_PTR(status);
     if (request) {
+        request->operation = UCP_OP_STREAM_RECEIVE;
         post(stream, request, param);
         if (length && request->flags & UCP_REQUEST_ENDED)
             *length = request->info.length;
@@ -322,7 +315,7 @@ ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
     if (!worker)
         return UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
     ucs_status_ptr_t result = UCS_STATUS_PTR(ep->status);
-    stream_t *stream = ep->stream;
+    ucp_stream_t *stream = ep->stream;
     if (stream && stream->available) {
         segment_t *segment = ucs_list_first(&stream->segments, segment_t, node);
         *length = segment->end - segment->start;
@@ -355,7 +348,7 @@ ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_e
         return status;
     size_t count = 0;
     ucp_worker_enter(worker);
-    ucs_list_for_each (stream_t, stream, &worker->stream->ready, ready_node) {
+    ucs_list_for_each (ucp_stream_t, stream, &worker->stream->ready, ready_node) {
         /* An endpoint that the application has yet to create is named once it has. */
         if (count < max_eps && stream->ep->known) {
             ucs_list_remove(&stream->ready_node);

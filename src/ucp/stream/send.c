@@ -76,8 +76,12 @@ void ucp_stream_granted(uct_link_t *link, const uct_arrival_t *record)
 
 static ucs_status_ptr_t send_data(ucp_ep_t *ep, ucp_data_t *data, const ucp_request_param_t *param)
 {
-    if (!ucp_eager_allowed(ep, data, param) || data->length > UCT_STAGE_SIZE || !is_next(ep))
-        return ucp_ep_run(ep, ucp_ep_request(ep, data, param), start, param);
+    if (!ucp_eager_allowed(ep, data, param) || data->length > UCT_STAGE_SIZE || !is_next(ep)) {
+        ucp_request_t *request = ucp_ep_request(ep, data, param);
+        if (request)
+            request->operation = UCP_OP_STREAM_SEND;
+        return ucp_ep_run(ep, request, start, param);
+    }
     ucp_channel_t channel = ucp_ep_far_channel(ep);
     ucs_status_ptr_t result =
         ucp_eager_call(ep, UCP_RECORD_STREAM, &channel, sizeof(channel), data, param);

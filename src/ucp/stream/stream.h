@@ -3,6 +3,15 @@
 
 #include "ucp/core/ep.h"
 
+/* What arrives on an endpoint. */
+typedef struct ucp_stream {
+    ucp_ep_t *ep;
+    ucs_list_t segments, receives;
+    size_t available;
+    ucp_allowance_t allowance;
+    ucs_list_t ready_node; /* among those that ucp_stream_worker_poll() has yet to name */
+} ucp_stream_t;
+
 typedef struct ucp_stream_worker {
     ucs_list_t held;  /* segments that the application holds */
     ucs_list_t ready; /* streams with data for ucp_stream_worker_poll() */

@@ -5,26 +5,16 @@
 
 #include <stdlib.h>
 
-typedef struct {
-    uct_copy_t marker;
-    uct_iface_t *stager; /* null unless the marker is set */
-    ucp_request_t *request;
-
-    /* A receive's. */
-    ucs_list_t node;
-    ucp_tag_t tag, mask;
-} wait_t;
-
 /* Leaves `*made` null if there is nothing to wait for, or on failure. */
 static ucs_status_t wait_new(ucp_worker_t *worker, void *stream,
-                             void (*done)(uct_copy_t *, ucs_status_t), wait_t **made)
+                             void (*done)(uct_copy_t *, ucs_status_t), ucp_stream_wait_t **made)
 {
     *made = NULL;
     uct_iface_t *stager = ucp_stager(worker, UCS_MEMORY_TYPE_CUDA);
-    wait_t *wait = stager ? malloc(sizeof(*wait)) : NULL;
+    ucp_stream_wait_t *wait = stager ? malloc(sizeof(*wait)) : NULL;
     if (!wait)
         return stager ? UCS_ERR_NO_MEMORY : UCS_ERR_UNSUPPORTED;
-    *wait = (wait_t){.marker.done = done, .stager = stager};
+    *wait = (ucp_stream_wait_t){.marker.done = done, .stager = stager};
     ucs_list_init(&wait->node);
     ucs_status_t status = stager->ops.memory.mark(stager, stream, &wait->marker);
     if (status != UCS_INPROGRESS) {
@@ -35,7 +25,7 @@ static ucs_status_t wait_new(ucp_worker_t *worker, void *stream,
     return UCS_OK;
 }
 
-static void wait_free(wait_t *wait)
+static void wait_free(ucp_stream_wait_t *wait)
 {
     if (wait->stager)
         wait->stager->ops.memory.unmark(wait->stager, &wait->marker);
@@ -47,7 +37,7 @@ static void wait_free(wait_t *wait)
 
 static void gate_reached(ucp_request_t *gate)
 {
-    const wait_t *wait = gate->user_data;
+    const ucp_stream_wait_t *wait = gate->user_data;
     if (wait->stager)
         ucp_ep_raise_barrier(gate);
     else
@@ -56,7 +46,7 @@ static void gate_reached(ucp_request_t *gate)
 
 static void open_gate(uct_copy_t *marker, ucs_status_t status)
 {
-    wait_t *wait = container_of(marker, wait_t, marker);
+    ucp_stream_wait_t *wait = container_of(marker, ucp_stream_wait_t, marker);
     ucp_request_t *gate = wait->request;
     wait->stager = NULL;
     if (status != UCS_OK)
@@ -72,7 +62,7 @@ static void gate_ended(ucp_request_t *gate)
 
 static ucs_status_t add_gate(ucp_ep_t *ep, void *stream)
 {
-    wait_t *wait;
+    ucp_stream_wait_t *wait;
     ucs_status_t status = wait_new(ep->worker, stream, open_gate, &wait);
     if (!wait)
         return status;
@@ -102,7 +92,7 @@ ucs_status_ptr_t weft_tag_send_after_nbx(ucp_ep_h ep, const void *buffer, size_t
 
 static void post_receive(uct_copy_t *marker, ucs_status_t status)
 {
-    wait_t *wait = container_of(marker, wait_t, marker);
+    ucp_stream_wait_t *wait = container_of(marker, ucp_stream_wait_t, marker);
     wait->stager = NULL;
     if (status == UCS_OK)
         ucp_tag_post(wait->request, wait->tag, wait->mask, false);
@@ -114,7 +104,7 @@ static void post_receive(uct_copy_t *marker, ucs_status_t status)
 static void defer_receive(ucp_request_t *request, ucp_tag_t tag, ucp_tag_t mask, bool at_once,
                           void *stream)
 {
-    wait_t *wait;
+    ucp_stream_wait_t *wait;
     ucs_status_t status = wait_new(request->worker, stream, post_receive, &wait);
     if (status != UCS_OK) {
         ucp_request_complete(request, status);
@@ -151,7 +141,7 @@ ucs_status_ptr_t weft_tag_recv_after_nbx(ucp_worker_h worker, void *buffer, size
 
 ucp_request_t *ucp_tag_take_deferred(ucp_worker_t *worker, const ucp_request_t *wanted)
 {
-    ucs_list_for_each (wait_t, wait, &worker->tag->deferred_receives, node) {
+    ucs_list_for_each (ucp_stream_wait_t, wait, &worker->tag->deferred_receives, node) {
         ucp_request_t *request = wait->request;
         if (!wanted || request == wanted) {
             wait_free(wait);

@@ -53,7 +53,7 @@ void ucp_tag_arrived(uct_link_t *link, const uct_arrival_t *record)
     ucp_request_complete_simple(request, UCS_OK);
 }
 
-static void received_in_place(ucp_peer_t *peer, ucs_status_t status)
+void ucp_tag_received_in_place(ucp_peer_t *peer, ucs_status_t status)
 {
     ucp_request_complete(peer->inbound.target, status);
 }
@@ -82,7 +82,7 @@ void *ucp_tag_place(ucp_peer_t *peer, const uct_arrival_t *record)
     ucp_request_t *request = find_receive(peer->worker, tag);
     if (request && ucp_data_is_plain(&request->data) && length <= request->data.length) {
         match(request, tag, length);
-        peer->inbound = (ucp_inbound_t){received_in_place, request, .length = length};
+        peer->inbound = (ucp_inbound_t){ucp_tag_received_in_place, request, .length = length};
         return request->data.buffer;
     }
     ucp_message_t *message = ucp_message_new(peer, tag, length);

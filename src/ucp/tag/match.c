@@ -6,12 +6,6 @@ enum {
     SPARE_SLOTS_MAX = 1 << 16
 };
 
-typedef struct ucp_mask_table {
-    ucs_list_t node;
-    ucp_tag_t mask;
-    ucs_map_t rings;
-} mask_table_t;
-
 /* A message's place in an index other than the first, which is usually the only one. */
 typedef struct ucp_index_entry {
     ucs_list_t node;
@@ -79,9 +73,9 @@ void ucp_matcher_destroy(ucp_matcher_t *matcher)
 
 /* Posted receives. */
 
-static mask_table_t *table_for(ucp_matcher_t *matcher, ucp_tag_t mask)
+static ucp_mask_table_t *table_for(ucp_matcher_t *matcher, ucp_tag_t mask)
 {
-    mask_table_t *table = ucs_map_get(&matcher->tables_by_mask, mask);
+    ucp_mask_table_t *table = ucs_map_get(&matcher->tables_by_mask, mask);
     if (table)
         return table;
     table = malloc(sizeof(*table));
@@ -89,12 +83,12 @@ static mask_table_t *table_for(ucp_matcher_t *matcher, ucp_tag_t mask)
         free(table);
         return NULL;
     }
-    *table = (mask_table_t){.mask = mask, .rings = new_rings(matcher)};
+    *table = (ucp_mask_table_t){.mask = mask, .rings = new_rings(matcher)};
     ucs_list_append(&matcher->tables, &table->node);
     return table;
 }
 
-static void drop_if_empty(ucp_matcher_t *matcher, mask_table_t *table)
+static void drop_if_empty(ucp_matcher_t *matcher, ucp_mask_table_t *table)
 {
     if (table->rings.count)
         return;
@@ -106,7 +100,7 @@ static void drop_if_empty(ucp_matcher_t *matcher, mask_table_t *table)
 
 void ucp_matcher_unpost_indexed(ucp_matcher_t *matcher, ucp_posted_t *posted)
 {
-    ring_remove(&posted->table->rings, posted->tag & posted->mask, &posted->node);
+    ring_remove(&posted->table->rings, posted->tag & posted->table->mask, &posted->node);
     drop_if_empty(matcher, posted->table);
 }
 
@@ -114,7 +108,7 @@ void ucp_matcher_unpost_indexed(ucp_matcher_t *matcher, ucp_posted_t *posted)
 static void index_oldest(ucp_matcher_t *matcher)
 {
     ucp_posted_t *posted = ucs_list_first(&matcher->fresh, ucp_posted_t, node);
-    mask_table_t *table = table_for(matcher, posted->mask);
+    ucp_mask_table_t *table = table_for(matcher, posted->mask);
     if (!table)
         return;
     ucs_list_pop(&matcher->fresh);
@@ -130,7 +124,7 @@ static void index_oldest(ucp_matcher_t *matcher)
 ucp_posted_t *ucp_matcher_search_posted(ucp_matcher_t *matcher, ucp_tag_t tag)
 {
     ucp_posted_t *found = NULL;
-    ucs_list_for_each (mask_table_t, table, &matcher->tables, node) {
+    ucs_list_for_each (ucp_mask_table_t, table, &matcher->tables, node) {
         ucs_list_t *oldest = ucs_map_get(&table->rings, tag & table->mask);
         ucp_posted_t *candidate = oldest ? container_of(oldest, ucp_posted_t, node) : NULL;
         if (candidate && (!found || candidate->sequence < found->sequence))
@@ -153,13 +147,14 @@ ucp_posted_t *ucp_matcher_search_posted(ucp_matcher_t *matcher, ucp_tag_t tag)
 ucp_posted_t *ucp_matcher_any_posted(ucp_matcher_t *matcher)
 {
     /* Taking a table apart through its slots would be quadratic, so it is poured back instead. */
-    ucs_list_for_each (mask_table_t, table, &matcher->tables, node) {
+    ucs_list_for_each (ucp_mask_table_t, table, &matcher->tables, node) {
         ucs_map_for_each (ucs_list_t, oldest, &table->rings) {
             for (ucs_list_t *node = NULL; node != oldest;) {
                 node = oldest->next;
                 ucs_list_remove(node);
                 ucs_list_append(&matcher->fresh, node);
                 container_of(node, ucp_posted_t, node)->table = NULL;
+                container_of(node, ucp_posted_t, node)->mask = table->mask;
             }
         }
         ucs_map_destroy(&table->rings);

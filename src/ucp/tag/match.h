@@ -22,8 +22,17 @@ struct ucp_recv_desc {
     ucs_list_t ring;                  /* its place in the first index, unless `next` is null */
     struct ucp_index_entry *entries;  /* its places in the others */
     struct ucp_unexpected_rndv *rndv; /* null if the payload came with it */
-    char payload[];
+    uint64_t sender;                  /* these two are for surveys */
+    uint32_t born;
+    alignas(uint64_t) char payload[];
 };
+
+/* The receives with one mask, by their tags. */
+typedef struct ucp_mask_table {
+    ucs_list_t node;
+    ucp_tag_t mask;
+    ucs_map_t rings;
+} ucp_mask_table_t;
 
 typedef struct {
     ucp_tag_t mask;

@@ -28,8 +28,10 @@ static void start(ucp_request_t *request)
         ucp_eager_send(request, UCP_RECORD_TAG, &header, sizeof(header.tag));
         return;
     }
-    if (!synchronous && request->data.length < peer->paths.eager_below[request->data.memory])
+    if (!synchronous && request->data.length < peer->paths.eager_below[request->data.memory]) {
         ucp_credit_ask(&peer->tag_credit, peer->link, UCP_RECORD_TAG_ASK, 0);
+        peer->counts.slow[UCP_SLOW_NO_CREDIT]++;
+    }
     bool small = !synchronous && request->data.length < peer->paths.small_below;
     size_t size = ucp_rndv_make_rts(request, &header.rts, small);
     if (size)
@@ -43,6 +45,7 @@ static UCS_OUT_OF_LINE ucs_status_ptr_t send_with_request(ucp_ep_t *ep, ucp_data
     ucp_request_t *request = ucp_ep_request(ep, &data, param);
     if (request) {
         request->flags |= flags;
+        request->operation = UCP_OP_TAG_SEND;
         request->tag = tag;
     }
     return ucp_ep_run(ep, request, start, param);

@@ -24,6 +24,7 @@ extern const ucp_protocol_ops_t ucp_tag_ops;
 /* arrive.c: messages as they come in. */
 void ucp_tag_arrived(uct_link_t *link, const uct_arrival_t *record);
 void *ucp_tag_place(ucp_peer_t *peer, const uct_arrival_t *record);
+void ucp_tag_received_in_place(ucp_peer_t *peer, ucs_status_t status);
 void ucp_tag_rts_arrived(uct_link_t *link, const uct_arrival_t *record);
 
 void ucp_tag_asked(uct_link_t *link, const uct_arrival_t *record);
@@ -70,6 +71,16 @@ void ucp_tag_fetch(ucp_peer_t *peer, uint64_t transfer);
 void ucp_tag_discard_unexpected(ucp_worker_t *worker);
 
 /* after_stream.c */
+
+typedef struct {
+    uct_copy_t marker;
+    uct_iface_t *stager; /* null unless the marker is set */
+    ucp_request_t *request;
+
+    /* A receive's. */
+    ucs_list_t node;
+    ucp_tag_t tag, mask;
+} ucp_stream_wait_t;
 
 /* Stops a receive from waiting for a stream, and returns it. With null, any one. */
 ucp_request_t *ucp_tag_take_deferred(ucp_worker_t *worker, const ucp_request_t *wanted);

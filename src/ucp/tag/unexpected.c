@@ -20,11 +20,12 @@ typedef struct ucp_unexpected_rndv {
     ucp_rts_t rts;
 } rndv_t;
 
-static ucp_message_t *allocate(ucp_tag_t tag, size_t length, size_t room)
+static ucp_message_t *allocate(const ucp_peer_t *peer, ucp_tag_t tag, size_t length, size_t room)
 {
     ucp_message_t *message = malloc(sizeof(*message) + room);
     if (message) {
-        *message = (ucp_message_t){.tag = tag, .length = length};
+        *message = (ucp_message_t){
+            .tag = tag, .length = length, .sender = peer->id, .born = ucp_ticks(peer->worker)};
         ucs_list_init(&message->node);
     }
     return message;
@@ -36,7 +37,7 @@ ucp_message_t *ucp_message_new(ucp_peer_t *peer, ucp_tag_t tag, size_t length)
         uct_link_violation(peer->link, "more eager data than it had credit for");
         return NULL;
     }
-    ucp_message_t *message = allocate(tag, length, length);
+    ucp_message_t *message = allocate(peer, tag, length, length);
     if (!message)
         return ucp_peer_out_of_memory(peer, length);
     peer->tag->credit -= ucp_credit_cost(length);
@@ -46,7 +47,7 @@ ucp_message_t *ucp_message_new(ucp_peer_t *peer, ucp_tag_t tag, size_t length)
 
 ucp_message_t *ucp_message_new_rndv(ucp_peer_t *peer, ucp_tag_t tag, const ucp_rts_t *rts)
 {
-    ucp_message_t *message = allocate(tag, rts->length, sizeof(rndv_t));
+    ucp_message_t *message = allocate(peer, tag, rts->length, sizeof(rndv_t));
     if (!message || !ucs_map_put(&peer->tag->rndvs, rts->transfer, message->payload)) {
         free(message);
         return ucp_peer_out_of_memory(peer, sizeof(rndv_t));

@@ -115,9 +115,15 @@ static void book_success(const ucp_transfer_t *transfer)
         bool by_copier = transfer->copier && transfer->length &&
                          (transfer->plan.tier == UCP_TIER_DIRECT ||
                           transfer->plan.sender == UCP_MOVE_DEVICE_BUFFER);
-        ucp_traffic_t *counters =
-            by_copier ? peer->worker->traffic[transfer->copier->id] : peer->traffic;
-        ucp_traffic_add(&counters[protocol_of(transfer)], transfer->length);
+        ucp_protocol_t protocol = protocol_of(transfer);
+        if (by_copier && transfer->copier->id != peer->transport)
+            ucp_traffic_add_copied(peer, transfer->copier->id, protocol, transfer->length);
+        else
+            ucp_traffic_add(&peer->traffic[protocol], transfer->length);
+        if (protocol == UCP_PROTOCOL_RNDV_RELAY)
+            peer->counts.slow[UCP_SLOW_STAGED]++;
+        else if (protocol == UCP_PROTOCOL_RNDV_COPY && transfer->copier && transfer->length)
+            peer->counts.slow[UCP_SLOW_COPIED]++;
     }
     if (transfer->trial.timed)
         ucp_ring_copy_learn(transfer);
