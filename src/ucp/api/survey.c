@@ -166,15 +166,20 @@ static void add_mask_table(survey_t *survey, const ucp_mask_table_t *table, unsi
 
 static void add_messages(survey_t *survey, cursor_t cursor)
 {
-    for (ucp_message_t message; STEP(survey, cursor, message, node);)
+    ucp_message_t message;
+    for (const ucp_message_t *at; (at = STEP(survey, cursor, message, node));) {
+        uint64_t length = message.eager_length;
+        if (ucp_message_is_rndv(&message) && !COPY(survey, length, at->payload))
+            return;
         add_item(survey,
                  (ucp_survey_item_t){.operation = UCP_OP_MESSAGE,
                                      .wait = UCP_WAIT_RECEIVE,
                                      .peer = message.sender,
                                      .tag = message.tag,
                                      .mask = UINT64_MAX,
-                                     .length = message.length},
+                                     .length = length},
                  message.born);
+    }
 }
 
 static void add_tagged(survey_t *survey, const ucp_tag_worker_t *at)

@@ -68,7 +68,7 @@ static void collected(ucp_peer_t *peer, ucs_status_t status)
     }
     ucp_request_t *request = find_receive(peer->worker, message->tag);
     if (request) {
-        match(request, message->tag, message->length);
+        match(request, message->tag, message->eager_length);
         ucp_message_receive(message, request);
     } else {
         ucp_matcher_store(&peer->worker->tag->matcher, message);

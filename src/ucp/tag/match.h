@@ -18,14 +18,25 @@ enum {
 struct ucp_recv_desc {
     ucs_list_t node;
     ucp_tag_t tag;
-    size_t length;
-    ucs_list_t ring;                  /* its place in the first index, unless `next` is null */
-    struct ucp_index_entry *entries;  /* its places in the others */
-    struct ucp_unexpected_rndv *rndv; /* null if the payload came with it */
-    uint64_t sender;                  /* these two are for surveys */
+    ucs_list_t ring;                 /* its place in the first index, unless `next` is null */
+    struct ucp_index_entry *entries; /* its places in the others */
+    uint64_t sender;                 /* these two are for surveys */
     uint32_t born;
-    alignas(uint64_t) char payload[];
+    uint32_t eager_length; /* or UCP_MESSAGE_RNDV, and then the payload begins with the length */
+    char payload[];
 };
+
+#define UCP_MESSAGE_RNDV UINT32_MAX
+
+static inline bool ucp_message_is_rndv(const ucp_message_t *message)
+{
+    return message->eager_length == UCP_MESSAGE_RNDV;
+}
+
+static inline size_t ucp_message_length(const ucp_message_t *message)
+{
+    return ucp_message_is_rndv(message) ? ucp_read_word(message->payload) : message->eager_length;
+}
 
 /* The receives with one mask, by their tags. */
 typedef struct ucp_mask_table {

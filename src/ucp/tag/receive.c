@@ -62,7 +62,7 @@ ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t
     ucp_worker_enter(worker);
     ucp_message_t *message = ucp_message_find(worker, tag, tag_mask, remove);
     if (message) {
-        *info = (ucp_tag_recv_info_t){message->tag, message->length};
+        *info = (ucp_tag_recv_info_t){message->tag, ucp_message_length(message)};
         if (remove)
             ucp_matcher_take(&worker->tag->matcher, message);
     }

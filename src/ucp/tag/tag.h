@@ -56,7 +56,7 @@ UCS_HOT_INLINE ucp_message_t *ucp_message_find(ucp_worker_t *worker, ucp_tag_t t
                                                bool taking_up)
 {
     ucp_message_t *found = ucp_matcher_find_message(&worker->tag->matcher, tag, mask);
-    return found && unlikely(found->rndv)
+    return found && unlikely(ucp_message_is_rndv(found))
                ? ucp_message_skip_cancelled(worker, found, tag, mask, taking_up)
                : found;
 }

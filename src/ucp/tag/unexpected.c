@@ -10,7 +10,8 @@
 #define FETCH_DELAY (500 * UCS_MICROSECOND)
 
 /* Follows a message whose payload was not sent with it. */
-typedef struct ucp_unexpected_rndv {
+typedef struct {
+    uint64_t length; /* first; see match.h */
     ucs_list_t node; /* among the worker's small rendezvous, until it is fetched or matched */
     uint64_t deadline;
     ucp_message_t *message;
@@ -20,12 +21,19 @@ typedef struct ucp_unexpected_rndv {
     ucp_rts_t rts;
 } rndv_t;
 
-static ucp_message_t *allocate(const ucp_peer_t *peer, ucp_tag_t tag, size_t length, size_t room)
+static rndv_t *rndv_of(ucp_message_t *message)
+{
+    return ucp_message_is_rndv(message) ? (rndv_t *)message->payload : NULL;
+}
+
+static ucp_message_t *allocate(const ucp_peer_t *peer, ucp_tag_t tag, uint32_t length, size_t room)
 {
     ucp_message_t *message = malloc(sizeof(*message) + room);
     if (message) {
-        *message = (ucp_message_t){
-            .tag = tag, .length = length, .sender = peer->id, .born = ucp_ticks(peer->worker)};
+        *message = (ucp_message_t){.tag = tag,
+                                   .eager_length = length,
+                                   .sender = peer->id,
+                                   .born = ucp_ticks(peer->worker)};
         ucs_list_init(&message->node);
     }
     return message;
@@ -47,14 +55,17 @@ ucp_message_t *ucp_message_new(ucp_peer_t *peer, ucp_tag_t tag, size_t length)
 
 ucp_message_t *ucp_message_new_rndv(ucp_peer_t *peer, ucp_tag_t tag, const ucp_rts_t *rts)
 {
-    ucp_message_t *message = allocate(peer, tag, rts->length, sizeof(rndv_t));
+    ucp_message_t *message = allocate(peer, tag, UCP_MESSAGE_RNDV, sizeof(rndv_t));
     if (!message || !ucs_map_put(&peer->tag->rndvs, rts->transfer, message->payload)) {
         free(message);
         return ucp_peer_out_of_memory(peer, sizeof(rndv_t));
     }
-    rndv_t *rndv = message->rndv = (rndv_t *)message->payload;
-    *rndv =
-        (rndv_t){.message = message, .peer = ucp_peer_hold(peer), .cancellable = true, .rts = *rts};
+    rndv_t *rndv = rndv_of(message);
+    *rndv = (rndv_t){.length = rts->length,
+                     .message = message,
+                     .peer = ucp_peer_hold(peer),
+                     .cancellable = true,
+                     .rts = *rts};
     ucs_list_init(&rndv->node);
     if (rts->flags & UCP_RTS_SMALL && !peer->worker->closing) {
         rndv->deadline = ucs_after(FETCH_DELAY);
@@ -66,7 +77,7 @@ ucp_message_t *ucp_message_new_rndv(ucp_peer_t *peer, ucp_tag_t tag, const ucp_r
 
 void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message)
 {
-    rndv_t *rndv = message->rndv;
+    rndv_t *rndv = rndv_of(message);
     if (rndv) {
         if (rndv->fetch)
             ucp_fetch_drop(rndv->fetch);
@@ -74,7 +85,7 @@ void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message)
         ucs_list_remove(&rndv->node);
         ucp_peer_release(rndv->peer);
     } else {
-        worker->budget.stored -= ucp_credit_cost(message->length);
+        worker->budget.stored -= ucp_credit_cost(message->eager_length);
     }
     ucs_list_remove(&message->node);
     free(message);
@@ -96,7 +107,7 @@ static void drop(ucp_worker_t *worker, ucp_message_t *message)
 ucp_message_t *ucp_message_skip_cancelled(ucp_worker_t *worker, ucp_message_t *found, ucp_tag_t tag,
                                           ucp_tag_t mask, bool taking_up)
 {
-    for (rndv_t *rndv; found && (rndv = found->rndv);) {
+    for (rndv_t *rndv; found && (rndv = rndv_of(found));) {
         if (taking_up ? take_up(rndv) : ucp_rts_stands(rndv->peer, &rndv->rts))
             break;
         drop(worker, found);
@@ -122,7 +133,7 @@ void ucp_tag_drop_cancelled(ucp_peer_t *peer)
     if (!peer->tag->rndvs.count)
         return;
     ucs_list_for_each (ucp_message_t, message, &peer->worker->tag->matcher.unexpected, node) {
-        const rndv_t *rndv = message->rndv;
+        const rndv_t *rndv = rndv_of(message);
         if (rndv && rndv->peer == peer && rndv->cancellable && !ucp_rts_stands(peer, &rndv->rts))
             drop(peer->worker, message);
     }
@@ -131,11 +142,12 @@ void ucp_tag_drop_cancelled(ucp_peer_t *peer)
 void ucp_message_receive(ucp_message_t *message, ucp_request_t *request)
 {
     ucp_worker_t *worker = request->worker;
-    rndv_t *rndv = message->rndv;
-    request->info = (ucp_tag_recv_info_t){message->tag, message->length};
+    rndv_t *rndv = rndv_of(message);
+    request->info = (ucp_tag_recv_info_t){message->tag, ucp_message_length(message)};
     if (!rndv) {
-        ucp_request_complete(request, ucp_data_unpack_message(&request->data, worker,
-                                                              message->payload, message->length));
+        ucp_request_complete(request,
+                             ucp_data_unpack_message(&request->data, worker, message->payload,
+                                                     message->eager_length));
     } else if (rndv->fetch) {
         ucp_fetch_receive(rndv->fetch, request);
         rndv->fetch = NULL;
@@ -167,7 +179,7 @@ void ucp_tag_fetch(ucp_peer_t *peer, uint64_t transfer)
 
 static bool has_room_for(const ucp_worker_t *worker, const rndv_t *rndv)
 {
-    size_t length = rndv->message->length;
+    size_t length = rndv->length;
     return ucs_max(length, ucp_credit_cost(length)) <= ucp_budget_room(&worker->budget);
 }
 
