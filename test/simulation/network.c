@@ -105,6 +105,12 @@ void pipe_consume(wire_t *wire, pipe_t *pipe, size_t length)
         wake(wire, writer);
 }
 
+static void give_up(wire_t *stripe)
+{
+    stripe->given_up = stripe->pipes[0].stalled = true;
+    wake(stripe, 0);
+}
+
 static bool deliver(wire_t *wire, unsigned writer, size_t most)
 {
     pipe_t *pipe = &wire->pipes[writer];
@@ -112,6 +118,8 @@ static bool deliver(wire_t *wire, unsigned writer, size_t most)
     pipe->arrived += count;
     if (count)
         wake(wire, !writer);
+    else if (wire->given_up && !wire->cut && !wire->ends[0].link && !pipe->stalled)
+        wire_cut(wire);
     return count;
 }
 
@@ -149,7 +157,16 @@ void wire_interrupt(wire_t *wire)
     if (!wire->dialled || wire->cut)
         return;
     note("the lane between %u and %u breaks", wire->ends[0].node->id, wire->ends[1].node->id);
-    wire_cut(wire);
+    if (wire->is_stripe && one_in(2))
+        give_up(wire);
+    else
+        wire_cut(wire);
+}
+
+/* The worst moment to send a chunk again, as two lanes will then be filling it. */
+static bool is_in_mid_chunk(const wire_t *wire)
+{
+    return wire->is_stripe && wire->ends[1].link && wire->ends[1].link->rx_remaining;
 }
 
 void network_step(void)
@@ -164,6 +181,8 @@ void network_step(void)
     if (one_in(pipe->stalled ? 8 : 60))
         pipe->stalled = !pipe->stalled;
     deliver(wire, writer, ucs_min(wire->speed, one_in(2) ? SIZE_MAX : any_size(16)));
+    if (is_in_mid_chunk(wire) && one_in(8))
+        give_up(wire);
 }
 
 void wire_sever(wire_t *wire)
@@ -183,8 +202,11 @@ bool network_deliver_all(void)
         any |= deliver(&wires[i / 2], i % 2, SIZE_MAX);
     }
     for_each_stripe (wire) {
-        wire->pipes[0].stalled = false;
+        any |= !wire->cut && wire->given_up;
+        wire->pipes[0].stalled = wire->given_up && !one_in(16);
         any |= deliver(wire, 0, ucs_max(wire->speed, pipe_capacity / 8));
+        if (is_in_mid_chunk(wire) && one_in(16))
+            give_up(wire);
     }
     return any;
 }

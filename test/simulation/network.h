@@ -17,6 +17,7 @@ typedef struct wire {
     bool severed;   /* for good, by the network and not by an end that hung up */
     bool abandoned; /* by one end, in a handshake that crossed or timed out; the other has it */
     bool is_stripe; /* from its first end to its second */
+    bool given_up;  /* by a stripe's sender; what that had written may still arrive, late */
     size_t speed;   /* the most that one step delivers */
     unsigned lanes; /* that it has had before this one */
     pipe_t pipes[2]; /* by the end that writes */
@@ -72,7 +73,7 @@ void pipe_consume(wire_t *wire, pipe_t *pipe, size_t length);
 /* Moves a few bytes of one pipe, or stalls or restores it. */
 void network_step(void);
 
-/* Ends every stall, and returns whether any bytes then arrived. */
+/* Ends every stall, or soon will, and returns whether anything is still on the move. */
 bool network_deliver_all(void);
 
 /* outside.c: moves the clock on, and runs the timers that are due. */

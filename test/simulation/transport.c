@@ -15,6 +15,11 @@ static sim_link_t *sim_link(uct_link_t *link)
     return container_of(link, sim_link_t, link);
 }
 
+static bool is_over(const sim_link_t *lane)
+{
+    return lane->wire->cut || (lane->wire->given_up && lane->link.initiator);
+}
+
 static bool sim_write(uct_link_t *link, unsigned id, const void *header, size_t header_length,
                       const void *body, size_t body_length)
 {
@@ -92,14 +97,14 @@ static unsigned run_lane(sim_link_t *lane)
         if (one_in(8))
             return events;
     }
-    if (lane->wire->cut)
+    if (is_over(lane))
         uct_link_lose(link, UCS_ERR_CONNECTION_RESET, UCT_OUTAGE_CONNECTION, "it was cut");
     return events;
 }
 
 static bool lane_has_work(const sim_link_t *lane)
 {
-    return lane->wire->cut || readable(lane) || uct_link_is_owed_records(&lane->link) ||
+    return is_over(lane) || readable(lane) || uct_link_is_owed_records(&lane->link) ||
            (!ucs_list_empty(&lane->link.queue) && pipe_room(lane->out));
 }
 
@@ -233,7 +238,8 @@ static void sim_disconnect(uct_link_t *link)
           "a worker drops its link: %s", ucs_status_string(link->status));
     sim_link_t *lane = sim_link(link);
     lane->wire->ends[lane->out - lane->wire->pipes].link = NULL;
-    wire_cut(lane->wire);
+    if (!is_over(lane))
+        wire_cut(lane->wire);
     free(lane);
 }
 
