@@ -174,6 +174,46 @@ static void seed_withdrawals(void)
     end();
 }
 
+/* A chunk comes twice, and is acknowledged though we sent none. */
+static void seed_stripes(void)
+{
+    size_t length = victim_sizes[SIZE_LONG];
+    ucp_stripe_mark_t mark = {.number = 1};
+    begin();
+    act(ACT_RECEIVE, SIZE_LONG, 1);
+    say(UCP_RECORD_TAG_RTS, &(ucp_tag_rts_t){1, {.transfer = THEIRS, .length = length}},
+        offsetof(ucp_tag_rts_t, rts.key.bytes), 0);
+    for (int copy = 0; copy < 2; copy++)
+        SAY(UCP_RECORD_STRIPE, length / 2, ucp_stripe_header_t, {OURS, 0}, mark);
+    SAY(UCP_RECORD_STRIPE_ACK, 0, ucp_stripe_ack_t, mark, length);
+    end();
+}
+
+static void seed_parting(ucp_record_id_t last_word)
+{
+    begin();
+    act(ACT_CLOSE, 0, 1);
+    say(UCP_RECORD_IDLE, "", 0, 0);
+    act(ACT_OPEN, 0, 0);
+    act(ACT_SEND, SIZE_WORD, 0);
+    say(last_word, "", 0, 0);
+    end();
+}
+
+/* These are violations on a link that has no session. */
+static void seed_session(void)
+{
+    begin();
+    act(ACT_SEND, SIZE_LONG, 0);
+    SAY(UCP_RECORD_ACK, 0, uint64_t, 1);
+    SAY(UCP_RECORD_RESUME, 0, ucp_resume_t, .session = 1);
+    end();
+
+    begin();
+    SAY(UCP_RECORD_ADDRESS, 0, uct_address_t, .preamble.length = sizeof(uct_address_t));
+    end();
+}
+
 /* Scripts that once broke the library. */
 static void seed_faults(void)
 {
@@ -288,6 +328,10 @@ void seed_exchanges(uint8_t setup)
     }
 
     seed_withdrawals();
+    seed_stripes();
+    seed_parting(UCP_RECORD_KEEP);
+    seed_parting(UCP_RECORD_AGREE);
+    seed_session();
     seed_faults();
 
     seed_accesses(victim.writable, SIZE_SHORT);

@@ -30,6 +30,7 @@ uct_link_t *script_adopt(const char *transport, int bell_fd, int *socket_fd)
     uct_exchange_init(&talk, ucs_fd_track(pair[0]));
     uct_mail_t mail = {.transport = transport_named(transport), .handshake = talk.handshake};
     mail.handshake.peer = victim_peer();
+    mail.token = bell_fd < 0; /* as any link over a network, it has a session */
     if (bell_fd >= 0) {
         mail.handshake.received[0] = ucs_fd_track(dup(bell_fd));
         mail.handshake.received[1] = ucs_shmem_create("rings", sizeof(sm_segment_t));

@@ -358,6 +358,11 @@ void victim_progress(void)
 
 void victim_check_settled(void)
 {
+    /* An endpoint that was made while the link was being parted connects anew, and fails then. */
+    for (unsigned round = 0; victim.ep && !failures && round < 16; round++) {
+        pump_timers();
+        victim_progress();
+    }
     for (unsigned round = 0; round < 4; round++) {
         victim_progress();
         for (unsigned i = 0; i < operation_count; i++)
