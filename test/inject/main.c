@@ -113,7 +113,7 @@ static bool run(board_t *shared, const scenario_t *scenario)
             rank_run(shared, i, scenario);
     close(lifeline[1]);
     bool passed = supervise(pids, shared, lifeline[0]) &&
-                  (shared->ranks[0].plan.mode == FAIL_SITE || !*log_read(log));
+                  (shared->ranks[0].plan.mode == FAIL_SITE || scenario->logs || !*log_read(log));
     if (!passed)
         report(shared, scenario, log_read(log));
     totals.runs++;

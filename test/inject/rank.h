@@ -28,6 +28,7 @@ typedef struct {
 typedef struct {
     const char *name;
     bool (*run)(void);
+    bool logs; /* even when no call fails */
 } scenario_t;
 
 extern const scenario_t scenarios[];

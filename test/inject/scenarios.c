@@ -137,6 +137,34 @@ static bool without_credit(void)
     return true;
 }
 
+/* Over TCP the first messages have stripe lanes opened, which the last then take. */
+static bool stripes(void)
+{
+    static const shape_t shapes[] = {{3072 * KIB, CONTIGUOUS}, {600 * KIB, SCATTERED}};
+    return connect_by_address() && exchange(shapes, 1, 3, true, false) &&
+           exchange(shapes, 2, 2, true, board->gpu);
+}
+
+/* Connecting to no address resets both ends. */
+static void reset_tcp_connections(void)
+{
+    for (int fd = STDERR_FILENO + 1; fd < 64; fd++) {
+        struct sockaddr_storage far = {0};
+        if (!getpeername(fd, (void *)&far, &(socklen_t){sizeof(far)}) && far.ss_family != AF_UNIX)
+            CHECK(
+                !connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)));
+    }
+}
+
+static bool healing(void)
+{
+    if (!connect_by_address() || !exchange(long_shapes, 1, 1, true, false) || !MEET())
+        return false;
+    if (rank == 0 && attempt == 1)
+        reset_tcp_connections();
+    return exchange(long_shapes, 2, 2, true, false);
+}
+
 /* Active messages. */
 
 static const shape_t active_shapes[] = {
@@ -369,14 +397,16 @@ static bool settings_file(void)
 
 /* A site is failed in the first scenario that has it, so those that need most to be right lead. */
 const scenario_t scenarios[] = {
-    {"pairing", pairing},
-    {"rendezvous", rendezvous},
-    {"eager", eager},
-    {"credit", without_credit},
-    {"active", active_messages},
-    {"streams", streams},
-    {"memory", remote_memory},
-    {"mixed", host_and_gpu},
-    {"settings", settings_file},
+    {.name = "pairing", .run = pairing},
+    {.name = "rendezvous", .run = rendezvous},
+    {.name = "eager", .run = eager},
+    {.name = "credit", .run = without_credit},
+    {.name = "active", .run = active_messages},
+    {.name = "streams", .run = streams},
+    {.name = "memory", .run = remote_memory},
+    {.name = "mixed", .run = host_and_gpu},
+    {.name = "stripes", .run = stripes},
+    {.name = "healing", .run = healing, .logs = true},
+    {.name = "settings", .run = settings_file},
     {0},
 };

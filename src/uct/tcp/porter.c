@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 /* The next load, or more room or input, mostly comes sooner than a sleeper could be woken. */
 #define SPIN (60 * UCS_MICROSECOND)
@@ -63,8 +64,9 @@ static void advance(tcp_porter_t *porter, size_t length)
 /* Returns whether the socket was ready. */
 static bool carry(tcp_porter_t *porter)
 {
+    struct pollfd input = {porter->socket, POLLIN, 0};
     if (porter->next == porter->end)
-        return poll(&(struct pollfd){porter->socket, POLLIN, 0}, 1, 0) > 0;
+        return TEMP_FAILURE_RETRY(poll(&input, 1, 0)) > 0;
     struct msghdr message = {.msg_iov = porter->next, .msg_iovlen = porter->end - porter->next};
     ssize_t moved = porter->sends ? sendmsg(porter->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
                                   : recvmsg(porter->socket, &message, MSG_DONTWAIT);
