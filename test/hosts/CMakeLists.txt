@@ -1,9 +1,5 @@
 # Networks, containers and limits, staged for real in namespaces that each test makes.
 
-if(WEFT_SANITIZE MATCHES thread)
-    return()
-endif()
-
 add_compile_options(-O1) # quicker to build
 
 file(GLOB harness CONFIGURE_DEPENDS ../api/harness/*.c)
@@ -17,6 +13,15 @@ add_executable(weft_host_tests cables.c commit.c containers.c fallback.c greetin
                ${PROJECT_SOURCE_DIR}/src/uct/wireup/proof.c)
 target_include_directories(weft_host_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(weft_host_tests PRIVATE host_tests_base ucp ucs)
+
+# The service thread, the progress thread and the stripes' threads all meet here.
+if(WEFT_SANITIZE MATCHES thread)
+    add_test(NAME hosts.threads COMMAND ${PROJECT_SOURCE_DIR}/test/api/run.sh ${PROJECT_BINARY_DIR}
+                                        defaults --direct healing/cables_ redialling/)
+    set_tests_properties(hosts.threads PROPERTIES LABELS "hosts;threads" SKIP_RETURN_CODE 77
+                         TIMEOUT 600 ENVIRONMENT TEST_SUITE=weft_host_tests)
+    return()
+endif()
 
 # add_host_test(SUITE PROGRAM JOBS [LABEL...])
 function(add_host_test suite program jobs)

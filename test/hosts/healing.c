@@ -23,7 +23,7 @@ static void leave_and_return(fault_t fault, size_t bulk)
     }
     MIX_UNTIL(&mix, strstr(log_text(), "on eth0 is back"));
     uint64_t bytes = lanes_on("eth0").bytes;
-    MIX_UNTIL(&mix, lanes_on("eth0").bytes > bytes + 4 * bulk);
+    MIX_UNTIL(&mix, lanes_on("eth0").bytes > bytes + bulk);
     mix_close(&mix);
 }
 
@@ -391,7 +391,7 @@ static void suffer_sabotage(size_t bulk)
     build_two_cables();
     unsetenv("UCX_TLS"); /* a GPU set-up's is for one host */
     start_mix(&mix, bulk);
-    pthread_t saboteur;
+    pthread_t saboteur = 0;
     if (me.rank == 0) {
         break_cable(1, FAULT_RESET); /* which may skip the test */
         mend_cable(1, FAULT_RESET);

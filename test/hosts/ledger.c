@@ -53,7 +53,8 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*
     return error;
 }
 
-#else
+#elif !defined(__SANITIZE_THREAD__) /* which has its own allocator, and runs no test that counts   \
+                                     */
 
 void *__libc_malloc(size_t size);
 void *__libc_calloc(size_t count, size_t size);

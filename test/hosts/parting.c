@@ -200,7 +200,7 @@ static void take_turn(const party_t *party)
     }
 }
 
-/* The maker writes before the other side has its endpoint. */
+/* The maker writes, and begins a send that stays pending, before the other has its endpoint. */
 static void converse(pair_t *pair)
 {
     party_t *maker = pair->sides[pair->maker], *other = pair->sides[!pair->maker];
@@ -209,6 +209,7 @@ static void converse(pair_t *pair)
     size_t length;
     pair->port ? call(maker, pair->port) : open_to(maker, other->address);
     void *write = ucp_stream_send_nbx(maker->ep, &word, sizeof(word), PLAIN);
+    void *send = ucp_tag_send_sync_nbx(maker->ep, NULL, 0, 1, PLAIN);
     take_turn(other);
     take_turn(maker);
     if (!pair->port) {
@@ -216,6 +217,8 @@ static void converse(pair_t *pair)
     }
     RUN_UNTIL(other->ep);
     complete(write);
+    complete(ucp_tag_recv_nbx(other->worker, NULL, 0, 1, EXACT_TAG, PLAIN));
+    complete(send);
     complete(ucp_stream_recv_nbx(other->ep, &heard[0], sizeof(word), &length, PLAIN));
     complete(ucp_stream_send_nbx(other->ep, &word, sizeof(word), PLAIN));
     complete(ucp_stream_recv_nbx(maker->ep, &heard[1], sizeof(word), &length, PLAIN));
@@ -346,4 +349,40 @@ TEST(parting, a_link_that_comes_up_after_its_endpoint_has_closed_is_closed_too, 
     RUN_UNTIL(open_descriptors() == unconnected + 2);
     RUN_UNTIL(open_descriptors() == unconnected);
     end_parties();
+}
+
+static ucs_status_t note_reply_endpoint(void *noted, const void *header, size_t header_length,
+                                        void *data, size_t length, const ucp_am_recv_param_t *param)
+{
+    *(ucp_ep_h *)noted = param->reply_ep;
+    return UCS_OK;
+}
+
+/* Rank 0 has agreed to part, so the end of the link is what it expects. */
+TEST(parting, a_peer_that_asks_and_then_calls_and_dies_is_reported, .on = ON_DEFAULTS,
+     .given = GIVEN_WORKER, .weft_only = true, .env = NO_BACKGROUND)
+{
+    ucp_ep_h reply = NULL;
+    set_am_handler(1, note_reply_endpoint, &reply, 0);
+    if (me.rank == 1) {
+        use_as_peer(new_endpoint(0));
+        SEND(SMALL, 1);
+        close_all();
+        usleep(LINGER_US);
+        progress_a_while();
+    } else {
+        RECEIVE(SMALL, 1);
+    }
+    IDLE_BARRIER();
+    if (me.rank == 0) {
+        progress_a_while();
+    }
+    IDLE_BARRIER();
+    if (me.rank == 1) {
+        AWAIT(ucp_am_send_nbx(new_endpoint(0), 1, NULL, 0, NULL, 0,
+                              WITH_FLAGS(UCP_AM_SEND_FLAG_REPLY)));
+        die();
+    }
+    DOZE_UNTIL(is_gone(1) && reply);
+    CHECK(is_connection_error(finish(ucp_tag_send_sync_nbx(reply, NULL, 0, 2, PLAIN))));
 }

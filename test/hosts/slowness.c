@@ -99,6 +99,37 @@ TEST(slowness, a_full_pipe_is_kept, SLOW)
     CHECK_EQ(lanes_on("eth0").lost, 0);
 }
 
+TEST(slowness, a_slow_cable_beside_a_fast_one_carries_little, SLOW)
+{
+    build_two_cables();
+    SHELL_OR_SKIP("this kernel cannot shape traffic",
+                  "tc qdisc add dev eth1 root tbf rate 20mbit burst 16k latency 100ms");
+    start_mix(&mix, LONG);
+    MIX_UNTIL(&mix, lanes_on("eth1").bytes && mix.rounds >= 12);
+    CHECK(lanes_on("eth1").bytes < lanes_on("eth0").bytes / 2);
+    mix_close(&mix);
+}
+
+/* The long one would take half a minute at this rate. */
+TEST(slowness, a_small_message_overtakes_a_long_one, SLOW)
+{
+    const size_t length = 64 * MIB;
+    build_two_hosts();
+    SHELL_OR_SKIP("this kernel cannot shape traffic",
+                  "tc qdisc add dev eth0 root tbf rate 20mbit burst 16k latency 20ms");
+    start_worker();
+    connect_all();
+    char *buffer = me.rank == 0 ? buffer_filled(length, 1) : buffer_blank(length);
+    void *bulk = me.rank == 0 ? post_send(buffer, length, 1) : post_recv(buffer, length, 1);
+    DOZE_UNTIL(me.rank != 0 || lanes_on("eth0").bytes > 64 * KIB);
+    TRANSFER(SMALL, 2);
+    CHECK(is_pending(bulk));
+    DOZING_BARRIER();
+    SHELL("tc qdisc delete dev eth0 root");
+    AWAIT(bulk);
+    CHECK_PATTERN(buffer, length, 1);
+}
+
 static pid_t ranks[2];
 
 static void stop_ranks_in_turn(void)
