@@ -22,6 +22,9 @@ bool ucp_stripes_expect(ucp_peer_t *peer, size_t length);
 /* How many lanes would carry the transfer's next chunk. */
 unsigned ucp_stripes_for(const ucp_transfer_t *transfer);
 
+/* Whether it had better wait, as the first lane is being connected. */
+bool ucp_stripes_are_awaited(const ucp_transfer_t *transfer);
+
 /* Takes a chunk that is staged, and resumes it once the peer has it. */
 void ucp_stripes_send(ucp_chunk_t *chunk);
 void ucp_stripes_withdraw(ucp_chunk_t *chunk);

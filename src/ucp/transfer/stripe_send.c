@@ -1,6 +1,6 @@
-/* Which lane takes which chunk. Each lane's speed is learnt from the acknowledgements, and one that
- * is free takes the next chunk unless the others would be through with everything sooner. */
+/* A peer's outbound stripe lanes, and the chunks that wait for them or are on their way. */
 #include "ucp/transfer/stripe.h"
+#include "ucp/transfer/stripe_choice.h"
 
 #include <stdlib.h>
 
@@ -10,37 +10,24 @@
 #define IDLE_TIME        (2 * UCS_SECOND)
 #define CONNECT_INTERVAL (500 * UCS_MILLISECOND)
 
-/* What was learnt of a lane that goes unused fades by a quarter in this time. */
-#define TICK (100 * UCS_MILLISECOND)
-
-/* How much later than expected a chunk must be, before an idle lane sends it too. */
-#define SLACK (2 * UCS_MILLISECOND)
-
-/* What a lane is taken to cost before it has been measured: a gigabit a second. */
-#define UNKNOWN_COST (8 * UCS_MICROSECOND)
+/* A message waits for the first lane for a nanosecond in so many bytes, which is little beside its
+ * own time. On the ordered lane it would fill the socket, and hold up all that follows. */
+#define BYTES_PER_NS_WAITED 16
+#define FIRST_LANE_WAIT_MAX (20 * UCS_MILLISECOND)
 
 enum {
     WORKER_LANES_MAX = 64
 };
 
-typedef struct ucp_stripe_lane {
-    uct_link_t *link; /* null if the entry is free */
-    uint32_t serial;
-    size_t owed;    /* bytes that it has been given, and that have not been acknowledged */
-    uint64_t since; /* its last acknowledgement, or when it began to owe */
-    uint64_t cost;  /* nanoseconds a KiB, or zero */
-    bool lags;      /* its chunks were sent again, and it gets none until it owes nothing */
-    bool used;      /* since the last tick */
-} lane_t;
+typedef ucp_stripe_lane_t lane_t;
 
 typedef struct ucp_outbound_stripes {
     ucp_peer_t *peer;
     ucs_list_t node; /* among the worker's that may have something to send */
     uct_alarm_t alarm;
-    uint64_t last_use, next_connect, next_tick;
+    uint64_t created, last_use, next_connect;
 
     ucs_list_t waiting; /* chunks, by their records' nodes */
-    size_t waiting_bytes;
     ucp_chunk_t *slots[UCP_STRIPE_SLOTS];
     uint64_t taken_slots, last_number;
 
@@ -48,10 +35,6 @@ typedef struct ucp_outbound_stripes {
     unsigned lane_count;
     lane_t lanes[UCT_STRIPES_MAX];
 } stripes_t;
-
-#define for_each_lane(lane, stripes)                                                               \
-    for (lane_t *lane = (stripes)->lanes; lane < (stripes)->lanes + UCT_STRIPES_MAX; lane++)       \
-        if (lane->link)
 
 static stripes_t *stripes_of(const ucp_chunk_t *chunk)
 {
@@ -72,7 +55,6 @@ static void wait_before(ucs_list_t *next, ucp_chunk_t *chunk)
 {
     ucs_list_append(next, &chunk->record.node);
     chunk->waits = true;
-    stripes_of(chunk)->waiting_bytes += chunk->length;
     stir(stripes_of(chunk));
 }
 
@@ -81,11 +63,9 @@ static void take_back(ucp_chunk_t *chunk)
 {
     if (chunk->waits) {
         ucs_list_remove(&chunk->record.node);
-        stripes_of(chunk)->waiting_bytes -= chunk->length;
     } else if (chunk->lane && ucs_list_linked(&chunk->record.node) &&
                uct_link_withdraw(chunk->lane->link, &chunk->record)) {
-        chunk->lane->owed -= ucs_min(chunk->lane->owed, chunk->length);
-        chunk->lane->lags &= chunk->lane->owed != 0;
+        ucp_stripe_lane_gives_back(chunk->lane, chunk->length);
     }
     chunk->waits = false;
     chunk->lane = NULL;
@@ -169,9 +149,7 @@ static void send_on(stripes_t *stripes, lane_t *lane, ucp_chunk_t *chunk, uint64
         return;
     }
     chunk->lane = lane;
-    lane->since = lane->owed ? lane->since : now;
-    lane->owed += chunk->length;
-    lane->used = true;
+    ucp_stripe_lane_takes(lane, chunk->length, now);
     link->nic->bytes += chunk->length;
     if (written || uct_link_try(link, record->id | UCT_RECORD_URGENT, record->header,
                                 record->header_length, record->body, record->body_length))
@@ -191,33 +169,13 @@ static ucp_chunk_t *next_chunk(const stripes_t *stripes)
 
 /* Lanes. */
 
-static uint64_t time_for(const lane_t *lane, size_t bytes)
+static uint32_t lanes_with_room(stripes_t *stripes)
 {
-    return (bytes / UCS_KIB + 1) * (lane->cost ?: UNKNOWN_COST);
-}
-
-static bool is_worth_using(stripes_t *stripes, const lane_t *lane, size_t length)
-{
-    if (!lane->cost) /* one chunk finds it out */
-        return !lane->owed || stripes->lane_count == 1;
-    uint64_t time = time_for(lane, lane->owed + length);
-    for_each_lane(other, stripes) if (other->cost && !other->lags &&
-                                      2 * time_for(other, other->owed + stripes->waiting_bytes) <
-                                          time) return false;
-    return true;
-}
-
-/* Of those that have room and are worth using, the one that would deliver first. */
-static lane_t *choose_lane(stripes_t *stripes, size_t length, uint32_t passed_over)
-{
-    lane_t *best = NULL;
-    for_each_lane(lane, stripes) if (!(passed_over & UCS_BIT(lane - stripes->lanes)) &&
-                                     !lane->lags && ucs_list_empty(&lane->link->queue) &&
-                                     is_worth_using(stripes, lane, length) &&
-                                     (!best || time_for(lane, lane->owed + length) <
-                                                   time_for(best, best->owed + length))) best =
-        lane;
-    return best;
+    uint32_t with_room = 0;
+    ucp_for_each_lane (lane, stripes->lanes)
+        if (ucs_list_empty(&lane->link->queue))
+            with_room |= UCS_BIT(lane - stripes->lanes);
+    return with_room;
 }
 
 static void send_again_elsewhere(stripes_t *stripes, lane_t *lane)
@@ -235,11 +193,8 @@ static void send_again_elsewhere(stripes_t *stripes, lane_t *lane)
 /* A lane that has nothing to do takes over from those that are late. */
 static void relieve_late_lanes(stripes_t *stripes, uint64_t now)
 {
-    uint64_t patience = UINT64_MAX;
-    for_each_lane(lane, stripes) if (!lane->owed) patience =
-        ucs_min(patience, SLACK + 3 * time_for(lane, UCT_STAGE_SIZE));
-    for_each_lane(lane, stripes)
-    {
+    uint64_t patience = ucp_stripe_patience(stripes->lanes);
+    ucp_for_each_lane (lane, stripes->lanes) {
         if (patience == UINT64_MAX || !lane->owed || lane->lags)
             continue;
         if (now >= lane->since + patience)
@@ -251,7 +206,9 @@ static void relieve_late_lanes(stripes_t *stripes, uint64_t now)
 
 static bool has_good_lane(stripes_t *stripes)
 {
-    for_each_lane(lane, stripes) if (!lane->lags) return true;
+    ucp_for_each_lane (lane, stripes->lanes)
+        if (!lane->lags)
+            return true;
     return false;
 }
 
@@ -259,23 +216,27 @@ static bool has_good_lane(stripes_t *stripes)
 static unsigned dispatch(stripes_t *stripes)
 {
     uint64_t now = stripes->last_use = ucs_now();
-    uct_alarm_set(&stripes->alarm, stripes->next_tick);
+    uct_alarm_set(&stripes->alarm, now + CONNECT_INTERVAL);
     ucp_chunk_t *chunk = next_chunk(stripes);
     if (chunk && !has_good_lane(stripes)) {
         send_on(stripes, NULL, chunk, now);
         return 1;
     }
-    uint32_t served = 0;
-    for (lane_t *lane; chunk && (lane = choose_lane(stripes, chunk->length, served));
-         chunk = next_chunk(stripes)) {
-        served |= UCS_BIT(lane - stripes->lanes);
+    unsigned served = 0;
+    for (uint32_t with_room = lanes_with_room(stripes); chunk; chunk = next_chunk(stripes)) {
+        lane_t *lane = ucp_stripe_choose(stripes->lanes, with_room, chunk->length,
+                                         chunk->transfer->length - chunk->offset, now);
+        if (!lane)
+            break;
+        with_room &= ~UCS_BIT(lane - stripes->lanes);
+        served++;
         send_on(stripes, lane, chunk, now);
     }
     if (chunk && served)
         stir(stripes);
-    else if (stripes->taken_slots)
+    else if (chunk || stripes->taken_slots)
         relieve_late_lanes(stripes, now);
-    return __builtin_popcount(served);
+    return served;
 }
 
 unsigned ucp_stripes_progress(ucp_worker_t *worker)
@@ -289,22 +250,15 @@ unsigned ucp_stripes_progress(ucp_worker_t *worker)
     return count;
 }
 
-static void learn(lane_t *lane, size_t length)
-{
-    uint64_t now = ucs_now(), cost = (now - lane->since) / (length / UCS_KIB + 1) + 1;
-    lane->cost = lane->cost ? (3 * lane->cost + cost + 3) / 4 : cost;
-    lane->since = now;
-    lane->owed -= ucs_min(lane->owed, length);
-    lane->lags &= lane->owed != 0;
-}
-
 void ucp_stripe_acknowledged(uct_link_t *link, const uct_arrival_t *record)
 {
     stripes_t *stripes = ucp_peer_of(link)->bulk->outbound;
     const ucp_stripe_ack_t ack = *(const ucp_stripe_ack_t *)record->header;
     if (!stripes)
         return;
-    for_each_lane(lane, stripes) if (lane->serial == ack.mark.lane) learn(lane, ack.length);
+    ucp_for_each_lane (lane, stripes->lanes)
+        if (lane->serial == ack.mark.lane)
+            ucp_stripe_lane_delivered(lane, ack.length, ucs_now());
     stir(stripes);
     ucp_chunk_t *chunk = stripes->slots[ack.mark.slot % UCP_STRIPE_SLOTS];
     if (chunk && chunk->header.stripe.mark.number == ack.mark.number) {
@@ -329,8 +283,7 @@ void ucp_stripes_end_outbound(ucp_peer_t *peer)
     if (!stripes)
         return;
     ucs_assert(!stripes->taken_slots && ucs_list_empty(&stripes->waiting));
-    for_each_lane(lane, stripes)
-    {
+    ucp_for_each_lane (lane, stripes->lanes) {
         ucp_stripe_close(lane->link);
         remove_lane(stripes, lane);
     }
@@ -366,14 +319,6 @@ static void alarm_rings(uct_alarm_t *alarm)
 {
     stripes_t *stripes = container_of(alarm, stripes_t, alarm);
     uint64_t now = ucs_now();
-    if (now >= stripes->next_tick) {
-        stripes->next_tick = now + TICK;
-        for_each_lane(lane, stripes)
-        {
-            lane->cost -= lane->used || lane->owed ? 0 : lane->cost / 4;
-            lane->used = false;
-        }
-    }
     if (!is_idle(stripes)) {
         connect_if_due(stripes, now);
         stir(stripes);
@@ -390,6 +335,7 @@ static stripes_t *create(ucp_peer_t *peer)
     if (!stripes)
         return NULL;
     stripes->peer = peer;
+    stripes->created = ucs_now();
     stripes->last_number = peer->bulk->striped.last_number;
     stripes->last_serial = peer->bulk->striped.last_serial;
     ucs_list_init(&stripes->node);
@@ -416,14 +362,25 @@ bool ucp_stripes_expect(ucp_peer_t *peer, size_t length)
     return stripes->lane_count;
 }
 
+static bool may_be_striped(const ucp_transfer_t *transfer)
+{
+    return transfer->peer->bulk->outbound && transfer->sending && transfer->plan.unordered &&
+           transfer->plan.tier == UCP_TIER_LINK &&
+           transfer->length >= ucp_striped_from(transfer->peer) &&
+           ucp_data_takes_any_order(&transfer->request->data);
+}
+
 unsigned ucp_stripes_for(const ucp_transfer_t *transfer)
 {
+    return may_be_striped(transfer) ? transfer->peer->bulk->outbound->lane_count : 0;
+}
+
+bool ucp_stripes_are_awaited(const ucp_transfer_t *transfer)
+{
     const stripes_t *stripes = transfer->peer->bulk->outbound;
-    bool suits = stripes && transfer->sending && transfer->plan.unordered &&
-                 transfer->plan.tier == UCP_TIER_LINK &&
-                 transfer->length >= ucp_striped_from(transfer->peer) &&
-                 ucp_data_takes_any_order(&transfer->request->data);
-    return suits ? stripes->lane_count : 0;
+    return may_be_striped(transfer) && !stripes->lane_count &&
+           ucs_now() - stripes->created <
+               ucs_min(transfer->length / BYTES_PER_NS_WAITED, FIRST_LANE_WAIT_MAX);
 }
 
 void ucp_stripes_add_outbound(ucp_peer_t *peer, uct_link_t *link)
@@ -446,6 +403,8 @@ void ucp_stripes_add_outbound(ucp_peer_t *peer, uct_link_t *link)
 void ucp_stripes_lose_outbound(ucp_peer_t *peer, uct_link_t *link)
 {
     stripes_t *stripes = peer->bulk->outbound;
-    for_each_lane(lane, stripes) if (lane->link == link) remove_lane(stripes, lane);
+    ucp_for_each_lane (lane, stripes->lanes)
+        if (lane->link == link)
+            remove_lane(stripes, lane);
     stir(stripes);
 }
