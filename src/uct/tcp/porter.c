@@ -38,7 +38,7 @@ static unsigned less(unsigned from, unsigned taken)
     return from > taken ? from - taken : 0;
 }
 
-unsigned tcp_porters_allowed(const uct_worker_t *worker, const uct_identity_t *peer)
+static unsigned room_for(const uct_worker_t *worker, const uct_identity_t *peer, bool if_idle)
 {
     const ucs_settings_t *settings = &worker->context->settings;
     if (settings->tcp_threads != UCS_NUMBER_AUTO)
@@ -47,8 +47,20 @@ unsigned tcp_porters_allowed(const uct_worker_t *worker, const uct_identity_t *p
     if (!settings->background || cores.allowed < CORES_MIN)
         return 0;
     unsigned ends = peer->host == worker->identity.host ? 2 : 1;
-    unsigned room = ucs_min(less(cores.allowed / ends, 1 + porter_count), cores.idle / ends);
-    return ucs_min(room, PORTERS_PER_PEER);
+    unsigned room = ucs_min(less(cores.allowed / ends, 1 + porter_count), PORTERS_PER_PEER);
+    return if_idle ? ucs_min(room, cores.idle / ends) : room;
+}
+
+unsigned tcp_porters_allowed(const uct_worker_t *worker, const uct_identity_t *peer)
+{
+    return room_for(worker, peer, true);
+}
+
+/* The first porters are at work while the last lanes connect, and would count as load. A lane left
+ * without one would then keep the worker from serving the others. */
+bool tcp_porter_fits(const uct_worker_t *worker, const uct_identity_t *peer)
+{
+    return room_for(worker, peer, !porter_count);
 }
 
 static void advance(tcp_porter_t *porter, size_t length)

@@ -16,6 +16,9 @@ enum {
 /* How many more porters this process has room for. A peer on this host needs as many. */
 unsigned tcp_porters_allowed(const uct_worker_t *worker, const uct_identity_t *peer);
 
+/* Whether a lane that has connected gets one. */
+bool tcp_porter_fits(const uct_worker_t *worker, const uct_identity_t *peer);
+
 /* Null if there can be none. */
 tcp_porter_t *tcp_porter_start(uct_worker_t *worker, int socket, bool sends);
 void tcp_porter_stop(tcp_porter_t *porter);

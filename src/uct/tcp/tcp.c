@@ -265,7 +265,7 @@ static uct_link_t *tcp_connect(uct_iface_t *base, uct_handshake_t *handshake)
     link->socket = (ucs_watch_t){socket, socket_ready};
     ucs_list_init(&link->backlog_node);
     tcp_pulse_init(link, peer_port);
-    if (is_stripe && tcp_porters_allowed(worker, &handshake->peer))
+    if (is_stripe && tcp_porter_fits(worker, &handshake->peer))
         link->porter = tcp_porter_start(worker, socket, handshake->initiator);
 
     if (is_stripe && handshake->initiator) {
