@@ -29,7 +29,7 @@ Test(plan, two_that_share_a_word_share_the_copying)
     cr_assert(has_movers(best(&facts), UCP_MOVE_COPIER, UCP_MOVE_COPIER));
     cr_assert_not(best(&facts).receiver_waits);
     facts.length = 1001;
-    cr_assert_eq(best(&facts).chunk, 501);
+    cr_assert_eq(best(&facts).chunk, 126);
     facts.has_claim_word = false;
     cr_assert(has_movers(best(&facts), UCP_MOVE_NONE, UCP_MOVE_COPIER));
     cr_assert_eq(best(&facts).chunk, 1001);

@@ -1,12 +1,5 @@
 #include "ucp/core/plan.h"
 
-/* Small enough that neither side waits long for the other's last chunk. But a long message often
- * lands in fresh huge pages, and if both sides fault on one at once, each clears a page for it. */
-static size_t shared_chunk_max(size_t length)
-{
-    return ucs_min(ucs_max(length / 32 / UCS_MIB * UCS_MIB, 512 * UCS_KIB), 4 * UCS_MIB);
-}
-
 /* Each of these leaves both sides idle if its tier is not possible. */
 
 static ucp_plan_t plan_direct(const ucp_facts_t *facts)
@@ -30,8 +23,8 @@ static ucp_plan_t plan_direct(const ucp_facts_t *facts)
         bool ring = facts->prefers_ring && !facts->to_device;
         plan.sender = ring ? UCP_MOVE_LINK : UCP_MOVE_COPIER;
         plan.receiver_waits = ring;
-        plan.chunk = ucs_min((facts->length + 1) / 2,
-                             ring ? UCP_RING_CHUNK : shared_chunk_max(facts->length));
+        size_t share = ucs_min((facts->length + 1) / 2, ring ? UCP_RING_CHUNK : UCP_STEP);
+        plan.chunk = ring ? share : (share + UCP_STEP_PARTS - 1) / UCP_STEP_PARTS;
     }
     return plan;
 }

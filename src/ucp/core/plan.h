@@ -10,6 +10,13 @@
 /* The most that the sender writes into a ring for one claim. */
 #define UCP_RING_CHUNK (64 * UCS_KIB)
 
+/* What a progress call copies of a message, while records and callbacks wait. Where both sides
+ * copy, it is claimed in several parts, so that a step can also be shorter. */
+#define UCP_STEP (512 * UCS_KIB)
+enum {
+    UCP_STEP_PARTS = 4
+};
+
 /* What is known of a payload and of the two sides. */
 typedef struct {
     size_t length;

@@ -49,9 +49,9 @@ UCS_HOT_INLINE bool has_work(const ucp_worker_t *worker)
            ucp_worker_has_chores(worker);
 }
 
-static UCS_OUT_OF_LINE unsigned do_chores(ucp_worker_t *worker)
+static UCS_OUT_OF_LINE unsigned do_chores(ucp_worker_t *worker, unsigned events)
 {
-    unsigned events = 0;
+    worker->has_news = events;
     ucs_list_for_each (ucp_poller_t, poller, &worker->pollers, node)
         events += poller->poll(worker);
     events += ucp_flushes_progress(worker);
@@ -61,7 +61,7 @@ static UCS_OUT_OF_LINE unsigned do_chores(ucp_worker_t *worker)
 UCS_HOT_INLINE unsigned dispatch(ucp_worker_t *worker)
 {
     unsigned events = uct_worker_progress(&worker->uct);
-    return unlikely(may_have_chores(worker)) ? events + do_chores(worker) : events;
+    return unlikely(may_have_chores(worker)) ? do_chores(worker, events) : events;
 }
 
 unsigned ucp_worker_dispatch(ucp_worker_t *worker)

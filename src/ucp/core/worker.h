@@ -51,6 +51,7 @@ struct ucp_worker {
     bool may_see_gpu;
     uint8_t burst; /* each flush of the worker adds two */
     bool calling_back;   /* progress is running a request's callback */
+    bool has_news;       /* the transports have had something for this progress call */
     bool left_callbacks; /* the last progress call had more than a batch */
     unsigned idle_polls;
     unsigned fork_generation;

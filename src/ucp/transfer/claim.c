@@ -136,9 +136,9 @@ static size_t claim(ucp_transfer_t *transfer, size_t wanted)
     return count;
 }
 
-size_t ucp_claim_chunk(ucp_transfer_t *transfer)
+size_t ucp_claim_chunks(ucp_transfer_t *transfer, size_t count)
 {
-    return ucs_min(claim(transfer, 1) * transfer->plan.chunk, transfer->length);
+    return ucs_min(claim(transfer, count) * transfer->plan.chunk, transfer->length);
 }
 
 size_t ucp_claim_rest(ucp_transfer_t *transfer)

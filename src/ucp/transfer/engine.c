@@ -1,4 +1,5 @@
 /* Which transfer runs, and which chunks it begins. */
+#include "ucp/transfer/rendezvous.h"
 #include "ucp/transfer/stripe.h"
 
 #include <inttypes.h>
@@ -8,6 +9,14 @@
 
 /* What the CPU packs at a time, which stays in its cache. */
 #define PACKED_CHUNK (64 * UCS_KIB)
+
+/* How often a transfer looks whether the stripe lane that it waits for is up. */
+#define LANE_POLL_TIME (50 * UCS_MICROSECOND)
+
+/* After a small message. They outlast the wait for its answer. */
+enum {
+    SHORT_STEPS = 4
+};
 
 /* How many chunks a transfer has in flight. */
 static const unsigned windows[] = {[UCP_MOVE_COPIER] = 1,
@@ -26,6 +35,12 @@ void ucp_transfer_schedule(ucp_transfer_t *transfer)
 {
     ucs_list_unlink(&transfer->node);
     enqueue(&transfer->peer->worker->bulk->runnable, transfer);
+}
+
+static void schedule_first(ucp_transfer_t *transfer)
+{
+    ucs_list_unlink(&transfer->node);
+    enqueue(transfer->peer->worker->bulk->runnable.next, transfer);
 }
 
 void ucp_transfer_stand_by(ucp_transfer_t *transfer, uint64_t delay)
@@ -68,12 +83,48 @@ static void do_without_buffer(ucp_transfer_t *transfer, ucs_status_t status)
     }
 }
 
+/* Puts and gets go further in a step, as the call that posts them may be the last for a while. */
+static bool steps_as_message(const ucp_transfer_t *transfer)
+{
+    return transfer->kind == &ucp_rndv_kind && transfer->plan.tier != UCP_TIER_STAGED &&
+           ucp_data_is_plain(&transfer->request->data);
+}
+
+static size_t step_of(const ucp_transfer_worker_t *bulk)
+{
+    return bulk->short_steps ? UCP_STEP / UCP_STEP_PARTS : UCP_STEP;
+}
+
+/* Short steps cost a tenth of the bandwidth, so they are taken only among small messages. */
+static void choose_step(ucp_worker_t *worker)
+{
+    ucp_transfer_worker_t *bulk = worker->bulk;
+    uint64_t sent = 0;
+    for (size_t i = 0; i < countof(worker->traffic); i++)
+        sent += worker->traffic[i][UCP_PROTOCOL_EAGER].messages;
+    bulk->short_steps = sent != bulk->eager_sent ? SHORT_STEPS : ucs_max(bulk->short_steps, 1) - 1;
+    bulk->eager_sent = sent;
+}
+
+/* A NIC copies by itself, and shared chunks are whole parts of the plan's. */
+static size_t direct_chunk_size(const ucp_transfer_t *transfer)
+{
+    size_t chunk = transfer->plan.chunk;
+    size_t most = steps_as_message(transfer) && !ucp_transfer_ends_with_link(transfer)
+                      ? step_of(transfer->peer->worker->bulk)
+                      : SIZE_MAX;
+    if (!ucp_transfer_is_shared(transfer))
+        return ucs_min(chunk, most);
+    bool has_parts = transfer->plan.sender == UCP_MOVE_COPIER && chunk <= UCP_STEP / UCP_STEP_PARTS;
+    return has_parts ? ucs_min(most / chunk, UCP_STEP_PARTS) * chunk : chunk;
+}
+
 /* A staging pool may shorten it. */
 static size_t chunk_size(const ucp_transfer_t *transfer)
 {
     const ucp_data_t *data = &transfer->request->data;
     if (transfer->plan.tier != UCP_TIER_LINK)
-        return transfer->plan.tier == UCP_TIER_DIRECT ? transfer->plan.chunk : SIZE_MAX;
+        return transfer->plan.tier == UCP_TIER_DIRECT ? direct_chunk_size(transfer) : SIZE_MAX;
     unsigned lanes = ucp_stripes_for(transfer);
     if (lanes && data->memory == UCS_MEMORY_TYPE_HOST)
         return ucs_min(
@@ -97,9 +148,10 @@ static size_t begin_chunk(ucp_transfer_t *transfer)
         ucp_transfer_fail(transfer, UCS_ERR_NO_MEMORY);
         return 0;
     }
+    size_t size = chunk_size(transfer);
     if (ucp_transfer_is_shared(transfer))
-        chunk->offset = transfer->next = ucp_claim_chunk(transfer);
-    chunk->length = ucs_min(chunk_size(transfer), transfer->length - chunk->offset);
+        chunk->offset = transfer->next = ucp_claim_chunks(transfer, size / transfer->plan.chunk);
+    chunk->length = ucs_min(size, transfer->length - chunk->offset);
     chunk->striped = ucp_stripes_for(transfer);
     ucs_status_t status = chunk->length ? ucp_staging_get(chunk) : UCS_OK;
     size_t length = chunk->length;
@@ -138,14 +190,22 @@ static bool may_begin_chunk(const ucp_transfer_t *transfer)
            (!transfer->credit || ucp_request_has_credit(transfer->request, transfer->credit));
 }
 
-static size_t begin_chunks(ucp_transfer_t *transfer)
+/* One that has its turn keeps it for several steps, or the first of many messages would be as
+ * late as the last. */
+static size_t begin_chunks(ucp_transfer_t *transfer, bool has_turn)
 {
+    size_t step =
+        steps_as_message(transfer) ? step_of(transfer->peer->worker->bulk) : UCP_BYTES_PER_STEP;
+    size_t turn = transfer->next / UCP_BYTES_PER_STEP;
     bool on_host = transfer->request->data.memory == UCS_MEMORY_TYPE_HOST;
     size_t work = 0;
     while (may_begin_chunk(transfer)) {
         bool by_ring = ucp_transfer_move(transfer) == UCP_MOVE_LINK && transfer->trial.by_ring;
-        if (work >= UCP_BYTES_PER_STEP || (by_ring && !ucp_ring_copy_admits(transfer))) {
-            ucp_transfer_schedule(transfer);
+        if (work >= step || (by_ring && !ucp_ring_copy_admits(transfer))) {
+            if (has_turn && work >= step && transfer->next / UCP_BYTES_PER_STEP == turn)
+                schedule_first(transfer);
+            else
+                ucp_transfer_schedule(transfer);
             /* Our application may not call progress again soon. */
             if (transfer->sending)
                 ucp_transfer_report(transfer);
@@ -172,7 +232,17 @@ static bool help_peer(ucp_transfer_t *transfer)
     return false;
 }
 
-size_t ucp_transfer_run(ucp_transfer_t *transfer)
+/* How long it leaves the work to the sender, or waits for a better way. */
+static uint64_t patience_of(ucp_transfer_t *transfer)
+{
+    if (transfer->plan.sender != UCP_MOVE_LINK)
+        return 0;
+    if (!transfer->sending)
+        return ucp_ring_copy_patience(transfer, false);
+    return ucp_stripes_are_awaited(transfer) ? LANE_POLL_TIME : 0;
+}
+
+static size_t run(ucp_transfer_t *transfer, bool has_turn)
 {
     ucs_list_remove(&transfer->node);
     ucp_worker_t *worker = transfer->peer->worker;
@@ -180,15 +250,13 @@ size_t ucp_transfer_run(ucp_transfer_t *transfer)
         enqueue(&worker->bulk->packing, transfer);
         return 0;
     }
-    uint64_t patience = !transfer->sending && transfer->plan.sender == UCP_MOVE_LINK
-                            ? ucp_ring_copy_patience(transfer, false)
-                            : 0;
+    uint64_t patience = patience_of(transfer);
     if (patience) {
         ucp_transfer_stand_by(transfer, patience);
         return 0;
     }
     uint64_t start = transfer->trial.timed ? ucs_now() : 0;
-    size_t work = begin_chunks(transfer);
+    size_t work = begin_chunks(transfer, has_turn);
     if (start && work)
         transfer->trial.busy_ns += ucs_now() - start;
     if (transfer->plan.tier == UCP_TIER_STAGED) {
@@ -201,9 +269,20 @@ size_t ucp_transfer_run(ucp_transfer_t *transfer)
     return work;
 }
 
+size_t ucp_transfer_run(ucp_transfer_t *transfer)
+{
+    return run(transfer, false);
+}
+
 unsigned ucp_transfers_progress(ucp_worker_t *worker)
 {
     ucp_transfer_worker_t *bulk = worker->bulk;
+    /* The application hears of what came during one step before the next begins. */
+    bool pauses = bulk->has_stepped && worker->has_news;
+    bulk->has_stepped = false;
+    if (pauses)
+        return 1;
+
     uint64_t now = ucs_list_empty(&bulk->standing_by) ? 0 : ucs_now();
     ucs_list_for_each (ucp_transfer_t, transfer, &bulk->standing_by, node) {
         if (transfer->deadline > now)
@@ -214,17 +293,22 @@ unsigned ucp_transfers_progress(ucp_worker_t *worker)
     while (!worker->uct.in_background && !ucs_list_empty(&bulk->packing))
         ucp_transfer_schedule(ucs_list_first(&bulk->packing, ucp_transfer_t, node));
 
+    if (!ucs_list_empty(&bulk->runnable))
+        choose_step(worker);
+
     /* Each runs once: one that is scheduled again goes behind this mark. */
     ucs_list_t mark;
     ucs_list_append(&bulk->runnable, &mark);
     unsigned count = 0;
-    for (size_t work = 0; work < UCP_BYTES_PER_STEP && bulk->runnable.next != &mark; count++)
-        work += ucp_transfer_run(ucs_list_first(&bulk->runnable, ucp_transfer_t, node));
+    size_t work = 0;
+    for (; work < step_of(bulk) && bulk->runnable.next != &mark; count++)
+        work += run(ucs_list_first(&bulk->runnable, ucp_transfer_t, node), true);
     ucs_list_unlink(&mark);
-    if (!ucs_list_empty(&bulk->striping))
-        count += ucp_stripes_progress(worker);
+    unsigned striped = ucs_list_empty(&bulk->striping) ? 0 : ucp_stripes_progress(worker);
 
     if (!bulk->poller.is_busy(worker) && ucs_list_empty(&bulk->packing))
         ucs_list_remove(&bulk->poller.node);
-    return count;
+    else
+        bulk->has_stepped = work >= step_of(bulk) || striped;
+    return count + striped;
 }

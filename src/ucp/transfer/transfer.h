@@ -16,7 +16,8 @@
 /* How long the side that copies more cheaply gets, before the other does it. */
 #define UCP_STAND_BY_TIME (400 * UCS_MICROSECOND)
 
-/* So that one progress call does not copy for long while records and callbacks wait. */
+/* The most that one call copies, and that a transfer copies before others have their turn. Messages
+ * take shorter steps (UCP_STEP). */
 #define UCP_BYTES_PER_STEP (4 * UCS_MIB)
 
 typedef struct ucp_chunk ucp_chunk_t;
@@ -116,6 +117,9 @@ typedef struct ucp_transfer_worker {
     ucs_pool_t transfers, chunks;
     unsigned count;
     uint64_t buffer_found_at; /* when a staging buffer for a peer was last free */
+    uint64_t eager_sent;      /* messages, as of the last step */
+    unsigned short_steps;     /* that are to come */
+    bool has_stepped;         /* the last progress call copied all that it may */
 } ucp_transfer_worker_t;
 
 typedef struct ucp_transfer_peer {
@@ -239,8 +243,8 @@ void ucp_claim_close(ucp_transfer_t *transfer);
 bool ucp_claim_is_open(const ucp_claim_t *claim);
 bool ucp_claim_is_untouched(const ucp_claim_t *claim);
 
-/* Returns the offset of the chunk, or the transfer's length if none is left. */
-size_t ucp_claim_chunk(ucp_transfer_t *transfer);
+/* Takes up to so many in a row. Returns their offset, or the transfer's length if none is left. */
+size_t ucp_claim_chunks(ucp_transfer_t *transfer, size_t count);
 
 /* Takes all that is left without copying it. Returns how many bytes had been claimed before. */
 size_t ucp_claim_rest(ucp_transfer_t *transfer);
