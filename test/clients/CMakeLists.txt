@@ -33,7 +33,7 @@ if(OpenMPI_FOUND)
     target_sources(client_programs PRIVATE mpi/world.c mpi/point_to_point.c mpi/collectives.c
                                            mpi/one_sided.c mpi/threads.c mpi/windows.c
                                            mpi/any_source.c mpi/far_window.c mpi/spawn.c
-                                           mpi/absent.c mpi/mismatch.c)
+                                           mpi/absent.c mpi/outages.c mpi/mismatch.c)
     file(GLOB benchmarks CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/benchmark/mpi/*.c)
     target_sources(client_programs PRIVATE ${benchmarks})
     find_file(SHMEM_HEADER shmem.h PATHS ${OpenMPI_INCLUDE_DIRS} NO_DEFAULT_PATH)

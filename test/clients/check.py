@@ -20,6 +20,7 @@ from harness import (
     gpu_checks,
     mercury_checks,
     mpi_checks,
+    outage_checks,
     ucc_checks,
     ucx_tool_checks,
     watch_checks,
@@ -47,6 +48,9 @@ def all_checks() -> dict[str, Check]:
     add(wheel_checks.wheel_is_never_mixed)
     add(mpi_checks.proof_has_teeth)
     add(dask_checks.dask_two_hosts)
+    add(outage_checks.outages_mpi)
+    add(outage_checks.outages_dask)
+    add(outage_checks.outages_nixl)
     add(ucc_checks.ucc_settings)
     add(ucc_checks.ucc_leaves_the_process_alone)
     add(ucc_checks.libucs_services)
