@@ -49,7 +49,7 @@ struct ucp_worker {
     bool is_in_the_way;     /* this progress call, of another thread that is posting a burst */
     bool closing;
     bool may_see_gpu;
-    uint8_t burst; /* each flush of the worker adds two */
+    uint8_t burst;       /* each flush of the worker adds two */
     bool calling_back;   /* progress is running a request's callback */
     bool has_news;       /* the transports have had something for this progress call */
     bool left_callbacks; /* the last progress call had more than a batch */

@@ -294,7 +294,7 @@ static void claim_and_copy(ucp_transfer_t *transfer, const ucp_list_offer_t *off
         0);
     transfer->claim = (ucp_claim_t){&link->peer_claims[offer->claim % UCT_CLAIM_WORDS],
                                     .generation = offer->generation};
-    bool claimed = ucp_claim_chunks(transfer, 1) == 0;
+    bool claimed = ucp_claim_chunks(transfer, 1, &(size_t){0});
     transfer->claim.word = NULL;
     if (claimed)
         ucp_transfer_run(transfer);

@@ -1,5 +1,5 @@
-/* A claim word holds the generation of an RTS, and its next chunk. Both sides take chunks from it,
- * and it decides whether the sender was in time to cancel. */
+/* A claim word holds the generation of an RTS, and how many of its chunks the two sides have taken.
+ * It also decides whether the sender was in time to cancel. */
 #include "ucp/transfer/transfer.h"
 
 #include <stdlib.h>
@@ -11,7 +11,7 @@ typedef struct ucp_claims {
     uint32_t generation;
 } claims_t;
 
-/* Above the number of the next chunk. */
+/* Above the count of chunks. */
 enum {
     CANCELLED = 1 << 29,
     TAKEN_UP = 1 << 30,
@@ -19,9 +19,9 @@ enum {
 };
 
 /* Zero is no generation, and marks a word that is closed. */
-static uint64_t word_of(uint32_t generation, uint32_t next_chunk)
+static uint64_t word_of(uint32_t generation, uint32_t claimed)
 {
-    return (uint64_t)generation << 32 | next_chunk;
+    return (uint64_t)generation << 32 | claimed;
 }
 
 static void reclaim(claims_t *claims, const _Atomic uint64_t *words, size_t group)
@@ -121,7 +121,7 @@ static size_t chunk_count(const ucp_transfer_t *transfer)
     return (transfer->length + transfer->plan.chunk - 1) / transfer->plan.chunk;
 }
 
-/* Claims up to `wanted` chunks, and returns the first. Returns the chunk count if none is left. */
+/* Claims up to `wanted` chunks, and returns how many had been claimed before. */
 static size_t claim(ucp_transfer_t *transfer, size_t wanted)
 {
     size_t count = chunk_count(transfer);
@@ -136,12 +136,25 @@ static size_t claim(ucp_transfer_t *transfer, size_t wanted)
     return count;
 }
 
-size_t ucp_claim_chunks(ucp_transfer_t *transfer, size_t count)
+/* Both sides work towards the middle. A long message often lands in fresh huge pages, and if both
+ * faulted on one at once, each would clear a page for it. */
+size_t ucp_claim_chunks(ucp_transfer_t *transfer, size_t wanted, size_t *offset)
 {
-    return ucs_min(claim(transfer, count) * transfer->plan.chunk, transfer->length);
+    size_t total = chunk_count(transfer), chunk = transfer->plan.chunk;
+    size_t left = total - claim(transfer, wanted);
+    size_t count = ucs_min(ucs_min(wanted, left), total - transfer->claim.taken);
+    if (!count)
+        return 0;
+    transfer->claim.taken += count;
+    size_t taken = transfer->claim.taken;
+    *offset = (transfer->sending ? taken - count : total - taken) * chunk;
+    return ucs_min(count * chunk, transfer->length - *offset);
 }
 
 size_t ucp_claim_rest(ucp_transfer_t *transfer)
 {
-    return ucs_min(claim(transfer, chunk_count(transfer)) * transfer->plan.chunk, transfer->length);
+    size_t total = chunk_count(transfer), chunk = transfer->plan.chunk;
+    size_t claimed = claim(transfer, total);
+    size_t shortfall = transfer->claim.taken ? total * chunk - transfer->length : 0;
+    return ucs_min(claimed * chunk - shortfall, transfer->length);
 }

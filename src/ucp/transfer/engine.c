@@ -149,9 +149,11 @@ static size_t begin_chunk(ucp_transfer_t *transfer)
         return 0;
     }
     size_t size = chunk_size(transfer);
-    if (ucp_transfer_is_shared(transfer))
-        chunk->offset = transfer->next = ucp_claim_chunks(transfer, size / transfer->plan.chunk);
-    chunk->length = ucs_min(size, transfer->length - chunk->offset);
+    chunk->length = ucp_transfer_is_shared(transfer)
+                        ? ucp_claim_chunks(transfer, size / transfer->plan.chunk, &chunk->offset)
+                        : ucs_min(size, transfer->length - chunk->offset);
+    if (!chunk->length)
+        transfer->next = transfer->length;
     chunk->striped = ucp_stripes_for(transfer);
     ucs_status_t status = chunk->length ? ucp_staging_get(chunk) : UCS_OK;
     size_t length = chunk->length;

@@ -46,7 +46,8 @@ typedef enum {
 typedef struct {
     _Atomic uint64_t *word;
     uint32_t generation;
-    bool is_ours; /* to close */
+    uint32_t taken; /* chunks, by this side */
+    bool is_ours;   /* to close */
 } ucp_claim_t;
 
 /* How long the sender took over its share, if it could have gone either way. See ring_copy.c. */
@@ -78,8 +79,8 @@ struct ucp_transfer {
     unsigned chunk_count;
 
     size_t length;
-    size_t next;            /* where this side's next chunk begins, or the length if it has none */
-    size_t moved;           /* by both sides */
+    size_t next;  /* where our next chunk begins, unless it is claimed; the length if none */
+    size_t moved; /* by both sides */
     size_t own, unreported; /* by this side */
 
     ucp_facts_t facts;    /* of the side that plans */
@@ -243,10 +244,12 @@ void ucp_claim_close(ucp_transfer_t *transfer);
 bool ucp_claim_is_open(const ucp_claim_t *claim);
 bool ucp_claim_is_untouched(const ucp_claim_t *claim);
 
-/* Takes up to so many in a row. Returns their offset, or the transfer's length if none is left. */
-size_t ucp_claim_chunks(ucp_transfer_t *transfer, size_t count);
+/* Takes up to so many in a row: the sender from the front, and the receiver from the back. Returns
+ * their length, or zero if none is left. */
+size_t ucp_claim_chunks(ucp_transfer_t *transfer, size_t wanted, size_t *offset);
 
-/* Takes all that is left without copying it. Returns how many bytes had been claimed before. */
+/* The receiver takes all that is left without copying it. Returns how many bytes had been claimed
+ * before. */
 size_t ucp_claim_rest(ucp_transfer_t *transfer);
 
 /* Ends the sender's RTS and returns true, unless the receiver has taken it up. */
