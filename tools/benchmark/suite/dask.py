@@ -14,7 +14,7 @@ SCRIPT = Path(__file__).resolve().parent.parent / "python/dask_move.py"
 NAME = "From one worker to another"
 OWN = "Dask's own TCP"
 # weft_run has Dask send larger frames. That helps UCX too, so UCX also runs with them.
-TUNED = "UCX, large frames"
+TUNED = "UCX with large frames"
 RIVALS = (OWN, "UCX", TUNED)
 LIMIT_SECONDS = 120
 
