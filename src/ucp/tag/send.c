@@ -77,6 +77,7 @@ static UCS_OUT_OF_LINE ucs_status_ptr_t send_any(ucp_ep_t *ep, const void *buffe
     return send_tagged(ep, buffer, count, tag, param, 0, "ucp_tag_send_nbx");
 }
 
+/* The commonest call is spelt out here, so that it saves no registers for the others. */
 ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
                                   const ucp_request_param_t *param)
 {
