@@ -11,6 +11,7 @@
 
 #include <err.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     ROUNDS = 301,
@@ -101,10 +102,11 @@ static double time_sends(void)
     return each;
 }
 
-/* From the first call to the end of the flush. */
+/* As NIXL posts them, from the first call to the end of the flush. */
 static double time_blocks(bool put)
 {
-    ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH, .memh = memh};
+    ucp_request_param_t param = {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_MEMH | UCP_OP_ATTR_FLAG_MULTI_SEND, .memh = memh};
     uint64_t start = ucs_now();
     for (size_t i = 0; i < BLOCKS; i++) {
         uint64_t there = (uintptr_t)far + i * 77 % BLOCKS * BLOCK;
@@ -144,6 +146,7 @@ int main(void)
 {
     if (!nic_process)
         errx(2, "run it under weft_fabric");
+    alarm(60);
     set_up();
     for (int i = 0; i < 3; i++)
         time_puts();

@@ -31,9 +31,19 @@ typedef struct {
     atomic_uint unacknowledged_events;
 } queue_t;
 
+enum {
+    QUEUE_IDS_MAX = 1 << 20,
+    IDLE_COMPLETIONS_MAX = 256,
+};
+
 typedef struct {
     struct ibv_cq verbs;
     queue_t queue;
+
+    /* For a NIC that does no work. */
+    struct ibv_wc idle_completions[IDLE_COMPLETIONS_MAX];
+    unsigned idle_produced, idle_consumed;
+    struct qp *unrung;
 } cq_t;
 
 typedef struct {
@@ -41,7 +51,7 @@ typedef struct {
     queue_t queue;
 } srq_t;
 
-typedef struct {
+typedef struct qp {
     struct ibv_qp verbs;
     queue_t queue;
     struct ibv_qp_cap cap;
@@ -50,11 +60,6 @@ typedef struct {
 
     bool drained;
 } qp_t;
-
-enum {
-    QUEUE_IDS_MAX = 1 << 20,
-    IDLE_COMPLETIONS_MAX = 256,
-};
 
 typedef struct {
     struct ibv_context verbs;
@@ -66,11 +71,6 @@ typedef struct {
     queue_t **queues;       /* by id */
     uint32_t last_id;
     atomic_int queue_pairs;
-
-    /* For a NIC that does no work. */
-    struct ibv_wc idle_completions[IDLE_COMPLETIONS_MAX];
-    unsigned idle_produced, idle_consumed;
-    qp_t *unrung;
 } context_t;
 
 extern nic_process_t process;

@@ -122,9 +122,9 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *verbs, int cqe, void *cq_contex
     if (cqe < 1 || cqe > context->device.model->max_cqe)
         return fail_with(EINVAL);
     cq_t *cq = malloc(sizeof(*cq));
-    *cq = (cq_t){
-        {verbs, channel, cq_context, .cqe = cqe},
-        {.ring = ring_create(context, cqe, sizeof(completion_t)), .locked_bytes = cq_bytes(cqe)}};
+    *cq = (cq_t){{verbs, channel, cq_context, .cqe = cqe},
+                 .queue = {.ring = ring_create(context, cqe, sizeof(completion_t)),
+                           .locked_bytes = cq_bytes(cqe)}};
     const int *fd = channel ? &((channel_t *)channel)->ringing_end : NULL;
     return kept_unless(create(context, &cq->queue, (command_t){.kind = CREATE_CQ}, fd).error, cq);
 }
@@ -279,8 +279,8 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
     pthread_mutex_unlock(&cq->lock);
     process.hasty_ends += verbs->srq && verbs->state == IBV_QPS_ERR && !qp->drained;
     ring_destroy(context, qp->receives);
-    if (context->unrung == qp)
-        context->unrung = NULL;
+    if (((cq_t *)verbs->send_cq)->unrung == qp)
+        ((cq_t *)verbs->send_cq)->unrung = NULL;
     context->queue_pairs--;
     process.queue_pairs--;
     free(qp);

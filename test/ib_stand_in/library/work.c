@@ -48,7 +48,7 @@ static void enqueue(ring_t *ring, const struct ibv_send_wr *wr, size_t length)
 
 static int post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr **refused)
 {
-    context_t *context = context_of(verbs->context);
+    cq_t *cq = (cq_t *)verbs->send_cq;
     qp_t *qp = (qp_t *)verbs;
     bool idle = process.does_no_work;
     int error = 0;
@@ -65,10 +65,12 @@ static int post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_se
         count(&process.solicited, !!(wr->send_flags & IBV_SEND_SOLICITED));
         if (!idle || wr->opcode == IBV_WR_SEND_WITH_IMM) {
             enqueue(qp->queue.ring, wr, length);
+            if (idle && cq->unrung && cq->unrung != qp)
+                ring_doorbell(cq->unrung);
             if (idle)
-                context->unrung = qp;
+                cq->unrung = qp;
         } else if (wr->send_flags & IBV_SEND_SIGNALED) {
-            context->idle_completions[context->idle_produced++ % IDLE_COMPLETIONS_MAX] =
+            cq->idle_completions[cq->idle_produced++ % IDLE_COMPLETIONS_MAX] =
                 (struct ibv_wc){wr->wr_id, .qp_num = verbs->qp_num};
         }
     }
@@ -120,18 +122,18 @@ static int take_completions(context_t *context, ring_t *ring, int most, struct i
     return taken;
 }
 
-static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *completions)
+static int poll_cq(struct ibv_cq *verbs, int most, struct ibv_wc *completions)
 {
-    context_t *context = context_of(cq->context);
-    queue_t *queue = &((cq_t *)cq)->queue;
-    if (context->unrung) {
-        ring_doorbell(context->unrung);
-        context->unrung = NULL;
+    context_t *context = context_of(verbs->context);
+    cq_t *cq = (cq_t *)verbs;
+    queue_t *queue = &cq->queue;
+    if (cq->unrung) {
+        ring_doorbell(cq->unrung);
+        cq->unrung = NULL;
     }
     int taken = 0;
-    while (taken < most && context->idle_consumed != context->idle_produced)
-        completions[taken++] =
-            context->idle_completions[context->idle_consumed++ % IDLE_COMPLETIONS_MAX];
+    while (taken < most && cq->idle_consumed != cq->idle_produced)
+        completions[taken++] = cq->idle_completions[cq->idle_consumed++ % IDLE_COMPLETIONS_MAX];
     pthread_mutex_lock(&queue->lock);
     taken += take_completions(context, queue->ring, most - taken, completions + taken);
     pthread_mutex_unlock(&queue->lock);
