@@ -19,7 +19,7 @@ skip() {
 
 write_job() {
     local name
-    for name in PATH HOME "${!LD_LIBRARY_PATH@}" "${!UCX_@}" "${!WEFT_@}" "${!TEST_@}"; do
+    for name in PATH HOME "${!XDG_CACHE_HOME@}" "${!LD_LIBRARY_PATH@}" "${!UCX_@}" "${!WEFT_@}" "${!TEST_@}"; do
         printf 'export %s=%q\n' "$name" "${!name-}"
     done
     printf 'cd %q && exec' "$PWD"

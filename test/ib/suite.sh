@@ -12,16 +12,18 @@
 #
 # On this host's own NICs and GPU. Set TEST_HOST to a NIC's IP address to try rdmacm too:
 #
-#     suite.sh BUILD_DIR hardware   the whole API suite
+#     suite.sh BUILD_DIR hardware [PREFIX]   the API suite, or the tests whose names begin so
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
-if [[ $# -ne 2 || ! $2 =~ ^(nics|scale|seeds|api|verbs|hardware)$ ]]; then
+if [[ $# -lt 2 || ! $2 =~ ^(nics|scale|seeds|api|verbs|hardware)$ ]]; then
     sed -n '2,/^set/s/^# \{0,1\}//p' "$0" >&2
     exit 2
 fi
 build=$(realpath "$1")
 part=$2
+wanted=${3-}
 mpi_program=$build/bin/weft_ib_mpi_test
+nixl_python=${XDG_CACHE_HOME:-$HOME/.cache}/weft/python/nixl/bin/python
 stand_in=$build/lib/stand-in
 host_setups=(rc rc-get_zcopy rc-put_zcopy rc-am)
 
@@ -109,6 +111,15 @@ open_mpi() {
     echo "[PASS] Open MPI"
 }
 
+nixl() {
+    local output
+    output=$(UCX_TLS=rc WEFT_STATS=y OPENBLAS_NUM_THREADS=1 "$build/bin/weft_run" "$nixl_python" \
+        "$here/../clients/python/nixl_blocks.py" exchange 2>&1) || fail "NIXL failed: $output"
+    grep -q '^exchange passed' <<<"$output" || fail "NIXL did not pass: $output"
+    grep -q 'transport=rc_verbs protocol=get' <<<"$output" || fail "no RDMA in: $output"
+    echo "[PASS] NIXL"
+}
+
 part_api() {
     if [[ ${WEFT_TEST_FULL-} == 1 ]]; then
         for setup in "${host_setups[@]}"; do
@@ -122,6 +133,11 @@ part_api() {
         gpu_tests "${quick_gpu_cut[@]}"
     fi
     rdmacm_alone
+    if [[ -x $nixl_python ]]; then
+        over_verbs nixl
+    else
+        echo "Skipped: NIXL over verbs, as it is not installed"
+    fi
     if [[ -x $mpi_program ]]; then
         over_verbs open_mpi
     else
@@ -138,7 +154,10 @@ part_verbs() {
         echo "Skipped: GPUDirect RDMA, as the stand-in CUDA driver was not built"
     fi
     tests rc rdmacm/ sabotage/ faults/
-    [[ ${WEFT_TEST_FULL-} != 1 ]] || tests rc slow/
+    if [[ ${WEFT_TEST_FULL-} == 1 ]]; then
+        tests rc slow/
+        "$here/report.sh" "$build"
+    fi
     "$here/doctor.sh" "$build"
     # Not verbs, but the one kernel whose limit on memory a test may set.
     TEST_SUITE=weft_host_tests tests defaults commit/
@@ -183,11 +202,11 @@ part_hardware() {
     echo "$devices"
     grep -qx rc_verbs: <<<"$devices" || fail "no RDMA port is usable"
     for setup in "${host_setups[@]}"; do
-        tests "$setup" ""
+        tests "$setup" "$wanted"
     done
     [[ -z ${TEST_HOST-} ]] || rdmacm_tests ^tcp "${rdmacm_cut[@]}"
     if grep -qx cuda_copy: <<<"$devices"; then
-        tests rc-cuda_to_cuda ""
+        tests rc-cuda_to_cuda "$wanted"
         "$build/bin/weft_cuda_tests" --jobs 1 --filter 'exposure/*'
     fi
     echo "All passed"
