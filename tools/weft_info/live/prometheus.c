@@ -82,7 +82,7 @@ static void descend(const metric_t *metric, const json_t **path, level_t level, 
         /* Processes that have no number here would all have the same labels. */
         if (level == metric->level && (level != PROCESS || number_of(object, "pid")))
             print_samples(metric, path);
-        else if (level < metric->level)
+        else if (level < metric->level && level < PEER)
             descend(metric, path, level + 1,
                     json_object_get(object, level == PROCESS ? "workers" : "peers"));
     }
