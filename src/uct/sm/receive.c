@@ -5,7 +5,8 @@
 
 enum {
     RECORDS_PER_POLL = 64,
-    ALWAYS_POLLED = 8, /* so few rings are cheaper to poll than to park */
+    BYTES_PER_POLL = SM_RING_LARGE / 2, /* or a writer that keeps up would hold us for long */
+    ALWAYS_POLLED = 8,                  /* so few rings are cheaper to poll than to park */
     POLLS_PER_SWEEP = 32768,
 };
 
@@ -79,8 +80,9 @@ static unsigned read_ring(sm_link_t *link)
 {
     sm_word_t word;
     unsigned count = 0;
-    for (;
-         count < RECORDS_PER_POLL && link->link.status == UCS_OK && sm_ring_peek(&link->rx, &word);
+    for (uint64_t end = link->rx.position + BYTES_PER_POLL;
+         count < RECORDS_PER_POLL && link->rx.position < end && link->link.status == UCS_OK &&
+         sm_ring_peek(&link->rx, &word);
          count++)
         take_record(link, word);
     report_read(link);
