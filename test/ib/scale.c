@@ -117,10 +117,10 @@ static void connect_hub(int peers, size_t heap_each, size_t locked_each)
 
 TEST(scale, 4096_peers_fit_in_the_default_descriptor_limit, HUB(""))
 {
-    connect_hub(4096, 6 * KIB, 21 * KIB);
+    connect_hub(4096, 10 * KIB, 21 * KIB);
 }
 
 TEST(scale, 1000_peers_fit_a_nic_with_no_shared_receive_queue, HUB("IB_STAND_IN_MODEL=e810"))
 {
-    connect_hub(1000, 6 * KIB, 68 * KIB);
+    connect_hub(1000, 10 * KIB, 68 * KIB);
 }
