@@ -24,10 +24,11 @@ enum {
 };
 
 /* A connection that times out gives the last error that its packets met, if they met any. */
-static ucs_status_t status_of(int error)
+static ucs_status_t status_of(const tcp_link_t *link, int error)
 {
     bool is_routing = error == ENETDOWN || error == EACCES || error == EINVAL;
-    return is_routing ? UCS_ERR_UNREACHABLE : ucs_errno_status(error);
+    return is_routing && ucs_socket_has_ended(link->socket.fd) ? UCS_ERR_UNREACHABLE
+                                                               : ucs_errno_status(error);
 }
 
 static void lose(tcp_link_t *link, ucs_status_t status, uct_outage_t outage, const char *cause)
@@ -41,7 +42,7 @@ static void lose(tcp_link_t *link, ucs_status_t status, uct_outage_t outage, con
 void tcp_fail(tcp_link_t *link, int error)
 {
     error = atomic_load(&link->cause) ?: error;
-    ucs_status_t status = status_of(error);
+    ucs_status_t status = status_of(link, error);
     if (error == EPIPE && !uct_link_is_being_replaced(&link->link)) {
         uct_link_break(&link->link, status);
     } else if (status == UCS_ERR_CONNECTION_RESET) {

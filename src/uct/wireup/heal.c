@@ -23,6 +23,9 @@
 #define RETRY_MIN (60 * UCS_MILLISECOND)
 #define RETRY_MAX (480 * UCS_MILLISECOND)
 
+/* So that lanes which break as soon as they are up are not made in a tight loop. */
+#define FRUITLESS_PAUSE (200 * UCS_MILLISECOND)
+
 /* A reset came over a path that works, so a peer that lives is soon found. Sooner still, if nothing
  * listens at the address that it had: then only a firewall could have hidden it. */
 #define PATIENCE_AFTER_RESET   UCS_SECOND
@@ -337,9 +340,11 @@ static search_t *begin(uct_connection_t *connection, uct_lane_role_t role, bool 
         search->goal.device = connection->home.nic->device;
         add_attempts(search, ways, count, &connection->home, true, connection->return_delay);
     } else {
-        add_attempts(search, ways, count, &connection->lane, same_way_first, 0);
-        add_attempts(search, ways, count, &connection->lane, !same_way_first,
-                     same_way_first && search->count ? HEAD_START + 3 * connection->round_trip : 0);
+        uint64_t delay = connection->fruitless ? FRUITLESS_PAUSE : 0;
+        add_attempts(search, ways, count, &connection->lane, same_way_first, delay);
+        if (same_way_first && search->count)
+            delay += HEAD_START + 3 * connection->round_trip;
+        add_attempts(search, ways, count, &connection->lane, !same_way_first, delay);
     }
     uct_search_end(connection);
     return connection->search = search;
