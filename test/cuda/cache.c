@@ -133,6 +133,34 @@ Test(cache, frees_what_a_closing_worker_has_on_loan_and_nothing_of_anothers)
     CU(cuMemGetAddressRange(NULL, &size, kept.far));
 }
 
+static uct_buffer_t staging_buffer(void)
+{
+    uct_buffer_t buffer = {.length = UCS_MIB};
+    cr_assert_eq(direct_ops->memory.get_buffer(rig.direct, (void *)allocate(UCS_MIB, 0), &buffer),
+                 UCS_OK);
+    direct_ops->memory.put_buffer(rig.direct, buffer.address, buffer.length);
+    return buffer;
+}
+
+Test(cache, frees_the_staging_memory_of_a_destroyed_context)
+{
+    cr_assert(((const uct_cuda_key_t *)staging_buffer().key.bytes)->in_pieces);
+    CU(cuDevicePrimaryCtxReset(0));
+    use_gpu(0);
+    cr_assert_eq(spy.unmaps, 0);
+    staging_buffer();
+    cr_assert_eq(spy.unmaps, 1);
+}
+
+Test(cache, stages_by_a_handle_if_it_can_serve_no_descriptors)
+{
+    spy.refuse_sockets = true;
+    uct_buffer_t buffer = staging_buffer();
+    cr_assert_not(((const uct_cuda_key_t *)buffer.key.bytes)->in_pieces);
+    cr_assert_eq(spy.exports, 1);
+    cr_assert_eq(spy.unmaps, 1, "the piece that it tried first");
+}
+
 Test(cache, shares_a_handle_with_the_application)
 {
     buffer_t far = peer_allocate(4 * UCS_MIB, 1);

@@ -3,6 +3,8 @@
 #include "peer.h"
 #include "spy.h"
 
+#include "uct/cuda_ipc/key.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -104,6 +106,33 @@ Test(topology, does_not_reach_a_hidden_gpu_without_peer_access)
     simulate("1", "6");
     buffer_t far = peer_allocate(64, 1);
     expect_path(0, &far, UCT_COPIER_NONE);
+}
+
+static ucs_status_t try_get(CUdeviceptr local, const buffer_t *far)
+{
+    job_t job;
+    job_prepare(&job, local, far->address, far->size, false);
+    return direct_ops->copier.copy(rig.direct, &peer_link, &far->key, &job.copy);
+}
+
+/* Pods mostly see only their own GPUs. With no copier, the protocol would not try to stage. */
+Test(topology, tries_one_handle_of_another_pid_namespace_and_leaves_a_hidden_gpu_in_reach)
+{
+    simulate("1", "2");
+    use_gpu(0);
+    buffer_t sound = peer_allocate(64, 1), foreign = sound;
+    uct_cuda_key_t *key = (uct_cuda_key_t *)foreign.key.bytes;
+    key->handle = (CUipcMemHandle){0};
+    key->pid_namespace++;
+    CUdeviceptr local = allocate(sound.size, 0);
+    cr_assert_eq(copier(local, &foreign), UCT_COPIER_LOCAL);
+    cr_assert_lt(try_get(local, &sound), UCS_OK);
+    cr_assert_eq(spy.opens, 0);
+
+    buffer_t pieces = pose_as_peers_pieces(4 * UCS_MIB, 1);
+    expect_path(0, &pieces, UCT_COPIER_LOCAL);
+    direct_ops->copier.forget(rig.direct, &peer_link.peer);
+    expect_path(0, &sound, UCT_COPIER_LOCAL);
 }
 
 Test(topology, copies_between_two_gpus_of_one_process)

@@ -79,7 +79,7 @@ TEST(pods, may_run_as_different_users, STAGED)
     leave_nothing_behind();
 }
 
-/* Returns how many of the bytes cuda_ipc carried. */
+/* Returns how many of the bytes went directly. The rest must have been staged on the device. */
 static uint64_t move_gpu_memory(const char *namespaces, allocator_t allocator)
 {
     require_two_gpu_ranks_of_one_host();
@@ -98,6 +98,7 @@ static uint64_t move_gpu_memory(const char *namespaces, allocator_t allocator)
         memory_free(&memory);
     }
     uint64_t direct = traffic("cuda_ipc", "rndv_get") + traffic("cuda_ipc", "rndv_put");
+    CHECK(me.rank != 0 || direct + traffic("cuda_ipc", "rndv_relay") == 4 * PIECE_SIZE);
     BROADCAST(0, direct);
     leave_nothing_behind();
     return direct;
@@ -113,11 +114,60 @@ TEST(pods, that_share_pids_copy_cudamalloc_memory_directly, ON_TWO_GPUS)
     CHECK_EQ(move_gpu_memory("unshare --net --mount", FROM_DEVICE), 4 * PIECE_SIZE);
 }
 
-/* The stand-in opens no IPC handle from another PID namespace. A real driver may. */
-TEST(pods, move_cudamalloc_memory_whether_or_not_the_driver_opens_its_handle, ON_TWO_GPUS)
+TEST(pods, stage_cudamalloc_memory_on_the_device_with_one_notice, ON_TWO_GPUS, .logs = true,
+     .env = "UCX_LOG_LEVEL=diag")
 {
-    uint64_t direct = move_gpu_memory("unshare --net" OWN_PIDS, FROM_DEVICE);
-    CHECK(direct == 4 * PIECE_SIZE || (direct == 0 && !getenv("TEST_IPC_CROSSES_PIDS")));
+    CHECK_EQ(move_gpu_memory("unshare --net" OWN_PIDS, FROM_DEVICE), 0);
+    /* A driver may refuse either to make the handle or to open it. */
+    int own = occurrences(log_text(), "cannot open the IPC handles") +
+              occurrences(log_text(), "cannot export");
+    int receivers = own;
+    IDLE_BROADCAST(1, receivers);
+    CHECK(own <= 1 && (me.rank == 1 || own + receivers >= 1));
+}
+
+TEST(pods, stage_pool_memory_on_the_device, ON_TWO_GPUS)
+{
+    CHECK_EQ(move_gpu_memory("unshare --net" OWN_PIDS, FROM_POOL), 0);
+}
+
+#define WINDOW (2 * MIB)
+
+/* With the flag, the blocks leave as one list. */
+static void access_blocks(const region_t *region, char *local, size_t count, bool put)
+{
+    const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FLAG_MULTI_SEND};
+    size_t size = WINDOW / count;
+    void *requests[count];
+    for (size_t i = 0; i < count; i++) {
+        size_t at = (count - 1 - i) * size;
+        requests[i] =
+            put ? ucp_put_nbx(me.ep, local + at, size, region->address + at, region->rkey, &param)
+                : ucp_get_nbx(me.ep, local + at, size, region->address + at, region->rkey, &param);
+    }
+    for (size_t i = 0; i < count; i++) {
+        AWAIT(requests[i]);
+    }
+    CHECK_OK(flush());
+}
+
+TEST(pods, stage_puts_gets_and_lists_of_cudamalloc_memory_on_the_device, ON_TWO_GPUS)
+{
+    require_two_gpu_ranks_of_one_host();
+    become_pod("unshare --net" OWN_PIDS);
+    start_worker();
+    connect_all();
+    region_t region = region_open(REGION_MAPPED, WINDOW);
+    for (size_t count = 1; me.rank == 0 && count <= 64; count *= 64) {
+        char *back = buffer_blank(WINDOW);
+        access_blocks(&region, buffer_filled(WINDOW, count), count, true);
+        access_blocks(&region, back, count, false);
+        CHECK_PATTERN(back, WINDOW, count);
+    }
+    BARRIER();
+    CHECK_EQ(traffic("cuda_ipc", NULL), me.rank == 0 ? 4 * WINDOW : 0);
+    region_close(&region);
+    leave_nothing_behind();
 }
 
 static void own_dev_shm(const char *options)

@@ -113,7 +113,7 @@ bool ucs_shmem_commit(void *address, size_t size)
     return committed;
 }
 
-static uint32_t own_pid_namespace(void)
+uint32_t ucs_pid_namespace(void)
 {
     static __thread uint32_t known;
     static __thread unsigned generation;
@@ -131,13 +131,13 @@ ucs_shmem_handle_t ucs_shmem_handle(int fd)
     if (fd < 0 || fstat(fd, &file))
         return (ucs_shmem_handle_t){0};
     return (ucs_shmem_handle_t){
-        .pid = getpid(), .fd = fd, .pid_namespace = own_pid_namespace(), .inode = file.st_ino};
+        .pid = getpid(), .fd = fd, .pid_namespace = ucs_pid_namespace(), .inode = file.st_ino};
 }
 
 void *ucs_shmem_attach(const ucs_shmem_handle_t *handle, size_t size, bool writable)
 {
     /* Here the number would name a process that has nothing to do with us. */
-    uint32_t here = own_pid_namespace();
+    uint32_t here = ucs_pid_namespace();
     if (handle->pid_namespace && here && handle->pid_namespace != here) {
         errno = ESRCH;
         return NULL;

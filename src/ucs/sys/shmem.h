@@ -12,6 +12,9 @@ typedef struct UCS_WIRE {
     uint64_t inode;         /* zero if there is no segment */
 } ucs_shmem_handle_t;
 
+/* Names this process's PID namespace on its host. Zero if unknown. */
+uint32_t ucs_pid_namespace(void);
+
 /* Returns a registered descriptor of a zeroed segment that can never change size, or -1. Pages are
  * allocated when first touched; see ucs_shmem_commit(). */
 int ucs_shmem_create(const char *purpose, size_t size);

@@ -7,7 +7,8 @@ add_library(weft_cuda MODULE
     allocation.c batch.c context.c driver.c gate.c gpus.c iface.c markers.c memops.c pinned.c
     stream.c ../cuda_copy/buffers.c ../cuda_copy/cuda_copy.c ../cuda_copy/exposure.c
     ${ipc}/cuda_ipc.c ${ipc}/fd_client.c ${ipc}/fd_server.c ${ipc}/imports.c ${ipc}/key.c
-    ${ipc}/mapping.c ${ipc}/span.c ${ipc}/staging_pool.c ${ipc}/sweeper.c)
+    ${ipc}/mapping.c ${ipc}/span.c ${ipc}/staging_block.c ${ipc}/staging_pool.c
+    ${ipc}/sweeper.c)
 target_include_directories(weft_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(weft_cuda PRIVATE -fno-semantic-interposition)
 target_link_libraries(weft_cuda PRIVATE ucp CUDA::cuda_driver Threads::Threads)

@@ -3,6 +3,7 @@
 #include "ucs/containers/map.h"
 #include "ucs/log/log.h"
 #include "ucs/sys/service.h"
+#include "ucs/sys/shmem.h"
 #include "uct/cuda/gpus.h"
 #include "uct/cuda/iface.h"
 #include "uct/cuda_ipc/fd_server.h"
@@ -36,6 +37,7 @@ typedef struct {
 
     ucs_map_t explained; /* the processes for which a failure has been logged */
     bool pool_explained;
+    ucs_map_t foreigners; /* the processes of other PID namespaces whose handles do not open */
     route_t *routes;
     unsigned route_count;
 } ipc_iface_t;
@@ -119,6 +121,7 @@ static void close_iface(uct_iface_t *super)
     uct_cuda_pool_leave(super);
     leave(&super->worker->context->settings);
     ucs_map_destroy(&iface->explained);
+    ucs_map_destroy(&iface->foreigners);
     free(iface->routes);
 }
 
@@ -146,11 +149,35 @@ static bool is_ours(const ipc_iface_t *iface, const uct_cuda_key_t *key)
     return key->process == iface->cuda.super.worker->context->process;
 }
 
-static CUresult acquire(const ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_key_t *key,
+static bool is_foreign(const ipc_iface_t *iface, const uct_cuda_key_t *key)
+{
+    return !key->in_pieces && unlikely(ucs_map_get(&iface->foreigners, key->process));
+}
+
+/* The manual names no error for a handle from another PID namespace, so any lasting one counts. */
+static void note_if_foreign(ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_key_t *key,
+                            CUresult result)
+{
+    if (key->in_pieces || result == CUDA_ERROR_OUT_OF_MEMORY ||
+        result == CUDA_ERROR_DEINITIALIZED || key->pid_namespace == ucs_pid_namespace())
+        return;
+    if (ucs_map_put(&iface->foreigners, key->process, iface))
+        ucs_diag("cuda_ipc cannot open the IPC handles of worker %016" PRIx64 " (%s), which is in "
+                 "another PID namespace; its cudaMalloc memory is staged, on the device for long "
+                 "transfers",
+                 link->peer.worker, uct_cuda_error_name(result));
+}
+
+static CUresult acquire(ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_key_t *key,
                         const uct_cuda_allocation_t *local, uct_cuda_import_t **import)
 {
+    if (is_foreign(iface, key))
+        return CUDA_ERROR_NOT_SUPPORTED;
     bool same_network = link->peer.network == iface->cuda.super.worker->identity.network;
-    return uct_cuda_import_acquire(key, same_network, local, import);
+    CUresult result = uct_cuda_import_acquire(key, same_network, local, import);
+    if (unlikely(result))
+        note_if_foreign(iface, link, key, result);
+    return result;
 }
 
 static CUresult try_route(ipc_iface_t *iface, const uct_link_t *link,
@@ -203,6 +230,8 @@ static bool reaches(ipc_iface_t *iface, const uct_link_t *link, const uct_cuda_a
     }
 
     CUresult result = try_route(iface, link, local, key, far);
+    if (far < 0 && is_foreign(iface, key))
+        return true; /* the copy gives way to staging, whose key shows whether there is a route */
     const char *name = result ? NULL : link_between(local->device, far);
     bool asked = iface->cuda.super.worker->context->settings.proto_info;
     if (result)
@@ -249,16 +278,24 @@ static uct_copier_t who_copies(uct_iface_t *super, uct_link_t *link, const uct_k
 }
 
 /* A process cannot open its own handles, and has no need to. */
-static CUresult check_own(const uct_cuda_key_t *key, const uct_cuda_stream_t *stream,
+static CUresult check_own(const uct_cuda_key_t *key, const uct_cuda_allocation_t *local,
                           unsigned *route)
 {
+    uct_cuda_span_t span = uct_cuda_key_span(key);
+    if (key->in_pieces) { /* they belong to a GPU, and to no context */
+        CUuuid gpu = key->gpu;
+        if (uct_cuda_gpu_find(uct_cuda_gpus(), &gpu) != local->device)
+            *route |= UCT_CUDA_UNMAPPED;
+        uct_cuda_span_t now;
+        bool alive = !uct_cuda_span_of(span.base, span.size, SIZE_MAX, &now) &&
+                     !memcmp(&now, &span, sizeof(span));
+        return alive ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    }
     uct_cuda_allocation_t far;
     CUresult result = uct_cuda_allocation_of((void *)(uintptr_t)key->base, key->size, &far);
-    if (far.context_id != stream->context_id)
+    if (far.context_id != local->context_id)
         *route |= UCT_CUDA_UNMAPPED;
-    uct_cuda_span_t span = uct_cuda_key_span(key);
-    bool alive = key->in_pieces ? uct_cuda_span_is_alive(&span) : far.id == span.id;
-    return result ?: alive ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    return result ?: far.id == span.id ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 /* Maps a key beside the local side that was located last. */
@@ -298,10 +335,11 @@ static ucs_status_t start_copy(uct_iface_t *super, uct_link_t *link, const uct_k
         return refuse(iface, link, "use the local buffer", result);
 
     hold_t *hold = NULL;
-    result =
-        is_ours(iface, key) ? check_own(key, stream, &route) : take_hold(iface, link, key, &hold);
+    result = is_ours(iface, key) ? check_own(key, &iface->cuda.recent, &route)
+                                 : take_hold(iface, link, key, &hold);
     if (unlikely(result))
-        return refuse(iface, link, "map the peer's buffer", result);
+        return is_foreign(iface, key) ? uct_cuda_status(result)
+                                      : refuse(iface, link, "map the peer's buffer", result);
     copy->scratch[UCT_CUDA_OWN] = (uintptr_t)hold;
     return uct_cuda_iface_start(&iface->cuda, stream, copy, route,
                                 hold ? hold->import->mapping.address - key->base : 0);
@@ -313,9 +351,9 @@ static ucs_status_t get_buffer(uct_iface_t *super, const void *device_memory, uc
 {
     ipc_iface_t *iface = iface_of(super);
     uct_cuda_allocation_t memory;
-    CUdeviceptr address;
-    CUresult result = uct_cuda_allocation_of(device_memory, buffer->length, &memory)
-                          ?: uct_cuda_pool_take(super, &memory, &address, &buffer->length);
+    /* Of a list, this is only the first block. The copy checks them all. */
+    CUresult result = uct_cuda_allocation_of(device_memory, 1, &memory)
+                          ?: uct_cuda_pool_take(super, &memory, buffer);
     if (result == CUDA_ERROR_NOT_READY)
         return UCS_ERR_BUSY;
     if (result) {
@@ -324,16 +362,8 @@ static ucs_status_t get_buffer(uct_iface_t *super, const void *device_memory, uc
                      "export goes through the host",
                      uct_cuda_error_name(result));
         iface->pool_explained = true;
-        return uct_cuda_status(result);
     }
-
-    buffer->far = address;
-    buffer->address = (void *)(uintptr_t)address;
-    ucs_status_t status = uct_cuda_key_pack(super->worker->context, buffer->address, buffer->length,
-                                            UCT_ACCESS_READ | UCT_ACCESS_WRITE, &buffer->key);
-    if (status != UCS_OK)
-        uct_cuda_pool_put(super, buffer->address, buffer->length);
-    return status;
+    return uct_cuda_status(result);
 }
 
 static ucs_status_t stage(uct_iface_t *super, uct_copy_t *copy)
@@ -355,6 +385,7 @@ static void forget(uct_iface_t *super, const uct_identity_t *peer)
         if (iface->routes[i].process == peer->process)
             iface->routes[i] = iface->routes[--iface->route_count];
     ucs_map_remove(&iface->explained, peer->process);
+    ucs_map_remove(&iface->foreigners, peer->process);
     uct_cuda_imports_review();
 }
 

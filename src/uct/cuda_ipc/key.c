@@ -1,6 +1,7 @@
 #include "uct/cuda_ipc/key.h"
 
 #include "ucs/log/log.h"
+#include "ucs/sys/shmem.h"
 #include "uct/context.h"
 #include "uct/cuda/allocation.h"
 #include "uct/cuda/gpus.h"
@@ -63,7 +64,8 @@ static CUresult export(const uct_cuda_allocation_t *memory, uint64_t process, uc
                             .size = memory->size,
                             .gpu = uct_cuda_gpus()->uuids[memory->device],
                             .pass = uct_cuda_fd_server_grant(&span),
-                            .handle = handle};
+                            .handle = handle,
+                            .pid_namespace = ucs_pid_namespace()};
     pthread_mutex_lock(&lock);
     *slot_of(memory->id) = *key;
     pthread_mutex_unlock(&lock);
@@ -71,8 +73,8 @@ static CUresult export(const uct_cuda_allocation_t *memory, uint64_t process, uc
 }
 
 /* Any piece may be mapped anew at any time, so these keys are not remembered. */
-static CUresult export_pieces(const uct_cuda_allocation_t *memory, const void *address,
-                              size_t length, unsigned access, uint64_t process, uct_cuda_key_t *key)
+static CUresult export_pieces(CUdevice device, const void *address, size_t length, unsigned access,
+                              uint64_t process, uct_cuda_key_t *key)
 {
     size_t pieces_max =
         access == (UCT_ACCESS_READ | UCT_ACCESS_WRITE) ? REGION_PIECES_MAX : MESSAGE_PIECES_MAX;
@@ -81,13 +83,23 @@ static CUresult export_pieces(const uct_cuda_allocation_t *memory, const void *a
     if (result)
         return result;
     *key = (uct_cuda_key_t){.process = process,
-                            .gpu = uct_cuda_gpus()->uuids[memory->device],
+                            .gpu = uct_cuda_gpus()->uuids[device],
                             .allocation = span.id,
                             .base = span.base,
                             .size = span.size,
                             .in_pieces = true,
                             .pass = uct_cuda_fd_server_grant(&span)};
     return key->pass.server ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
+}
+
+CUresult uct_cuda_key_pack_piece(const uct_context_t *context, CUdevice device, CUdeviceptr base,
+                                 uct_key_t *key)
+{
+    if (device >= uct_cuda_gpus()->count)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    key->length = sizeof(uct_cuda_key_t);
+    return export_pieces(device, (void *)(uintptr_t)base, 1, UCT_ACCESS_READ | UCT_ACCESS_WRITE,
+                         context->process, (uct_cuda_key_t *)key->bytes);
 }
 
 static void explain_once(const void *address, CUresult result)
@@ -111,7 +123,7 @@ ucs_status_t uct_cuda_key_pack(const uct_context_t *context, const void *address
     if (unlikely(memory.device >= uct_cuda_gpus()->count))
         result = CUDA_ERROR_NOT_SUPPORTED;
     else if (!memory.exportable)
-        result = export_pieces(&memory, address, length, access, context->process, packed);
+        result = export_pieces(memory.device, address, length, access, context->process, packed);
     else if (unlikely(!recall(memory.id, packed)))
         result = export(&memory, context->process, packed);
     if (unlikely(result)) {

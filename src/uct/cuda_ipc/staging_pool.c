@@ -1,12 +1,11 @@
 #include "uct/cuda_ipc/staging_pool.h"
 
 #include "ucs/containers/list.h"
+#include "uct/cuda_ipc/staging_block.h"
+#include "uct/worker.h"
 
 #include <pthread.h>
 #include <stdlib.h>
-
-/* The last of a GPU's memory is the application's. */
-#define HEADROOM (256 * UCS_MIB)
 
 enum {
     UNITS = 32
@@ -15,7 +14,7 @@ enum {
 
 typedef struct {
     ucs_list_t node;
-    uct_cuda_allocation_t memory;
+    uct_cuda_block_t memory;
     uint64_t taken;          /* a bit for each unit */
     const uct_iface_t *user; /* who has those, or had the last of them */
 } block_t;
@@ -28,41 +27,39 @@ static uint64_t units_for(size_t length)
     return UCS_BIT((length + UNIT - 1) / UNIT) - 1;
 }
 
-static CUresult allocate(CUcontext context, CUdeviceptr *address)
+static void free_block(block_t *block)
 {
-    uct_cuda_visit_t visit;
-    CUresult result = uct_cuda_enter(context, &visit);
+    ucs_list_remove(&block->node);
+    uct_cuda_block_destroy(&block->memory);
+    free(block);
+}
+
+/* Nothing tells when a context is destroyed, and a piece outlives it. Needs `lock`, as do the next
+ * three. */
+static void free_orphans(void)
+{
+    ucs_list_for_each (block_t, block, &blocks, node)
+        if (!block->taken && uct_cuda_block_is_orphan(&block->memory))
+            free_block(block);
+}
+
+static CUresult add_block(const uct_iface_t *user, const uct_cuda_allocation_t *beside,
+                          block_t **added)
+{
+    free_orphans();
+    block_t *block = *added = calloc(1, sizeof(*block));
+    CUresult result = block ? uct_cuda_block_create(&block->memory, user->worker->context, beside,
+                                                    UCT_CUDA_POOL_BLOCK)
+                            : CUDA_ERROR_OUT_OF_MEMORY;
     if (result)
-        return result;
-    size_t available, total;
-    result = cuMemGetInfo(&available, &total);
-    if (!result)
-        result = available < HEADROOM + UCT_CUDA_POOL_BLOCK
-                     ? CUDA_ERROR_OUT_OF_MEMORY
-                     : cuMemAlloc(address, UCT_CUDA_POOL_BLOCK);
-    uct_cuda_leave(&visit);
+        free(block);
+    else
+        ucs_list_append(&blocks, &block->node);
     return result;
 }
 
-/* Needs `lock`, as do the next two. */
-static CUresult add_block(const uct_cuda_allocation_t *beside, block_t **added)
-{
-    block_t *block = *added = calloc(1, sizeof(*block));
-    CUdeviceptr base;
-    CUresult result = block ? allocate(beside->context, &base) : CUDA_ERROR_OUT_OF_MEMORY;
-    if (result) {
-        free(block);
-        return result;
-    }
-    block->memory =
-        (uct_cuda_allocation_t){uct_cuda_allocation_id(base), base, .context = beside->context,
-                                .context_id = beside->context_id};
-    ucs_list_append(&blocks, &block->node);
-    return CUDA_SUCCESS;
-}
-
 static bool take_units(block_t *block, const uct_iface_t *user, uint64_t units,
-                       CUdeviceptr *address)
+                       uct_buffer_t *buffer)
 {
     if (block->taken && block->user != user)
         return false;
@@ -70,7 +67,10 @@ static bool take_units(block_t *block, const uct_iface_t *user, uint64_t units,
         if (!(block->taken & units << first)) {
             block->taken |= units << first;
             block->user = user;
-            *address = block->memory.base + first * UNIT;
+            buffer->far = block->memory.base + first * UNIT;
+            buffer->address = (void *)(uintptr_t)buffer->far;
+            buffer->key.length = block->memory.key.length;
+            memcpy(buffer->key.bytes, block->memory.key.bytes, sizeof(uct_cuda_key_t));
             return true;
         }
     }
@@ -78,31 +78,31 @@ static bool take_units(block_t *block, const uct_iface_t *user, uint64_t units,
 }
 
 static CUresult take(const uct_iface_t *user, const uct_cuda_allocation_t *beside, uint64_t units,
-                     CUdeviceptr *address)
+                     uct_buffer_t *buffer)
 {
     unsigned full = 0;
     ucs_list_for_each (block_t, block, &blocks, node) {
-        if (block->memory.context_id != beside->context_id)
+        if (block->memory.anchor.context_id != beside->context_id)
             continue;
-        if (take_units(block, user, units, address))
+        if (take_units(block, user, units, buffer))
             return CUDA_SUCCESS;
         full++;
     }
 
     block_t *block;
     CUresult result =
-        full < UCT_CUDA_POOL_BLOCKS ? add_block(beside, &block) : CUDA_ERROR_NOT_READY;
+        full < UCT_CUDA_POOL_BLOCKS ? add_block(user, beside, &block) : CUDA_ERROR_NOT_READY;
     if (!result)
-        take_units(block, user, units, address);
+        take_units(block, user, units, buffer);
     return result && full ? CUDA_ERROR_NOT_READY : result;
 }
 
 CUresult uct_cuda_pool_take(const uct_iface_t *user, const uct_cuda_allocation_t *beside,
-                            CUdeviceptr *address, size_t *length)
+                            uct_buffer_t *buffer)
 {
-    *length = ucs_min(*length, UCT_CUDA_POOL_BLOCK);
+    buffer->length = ucs_min(buffer->length, UCT_CUDA_POOL_BLOCK);
     pthread_mutex_lock(&lock);
-    CUresult result = take(user, beside, units_for(*length), address);
+    CUresult result = take(user, beside, units_for(buffer->length), buffer);
     pthread_mutex_unlock(&lock);
     return result;
 }
@@ -133,8 +133,6 @@ void uct_cuda_pool_leave(const uct_iface_t *user)
         }
     }
     pthread_mutex_unlock(&lock);
-    ucs_list_for_each (block_t, block, &left, node) {
-        uct_cuda_allocation_free(&block->memory);
-        free(block);
-    }
+    ucs_list_for_each (block_t, block, &left, node)
+        free_block(block);
 }

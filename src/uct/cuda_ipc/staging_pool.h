@@ -4,7 +4,7 @@
 #pragma once
 
 #include "uct/cuda/allocation.h"
-#include "uct/types.h"
+#include "uct/memory.h"
 
 /* Processes that share a GPU take two turns for each filling of the pool, so its size sets the
  * bandwidth between them. */
@@ -13,10 +13,10 @@ enum {
     UCT_CUDA_POOL_BLOCKS = 6 /* in each context */
 };
 
-/* Finds room beside an allocation for up to `length` bytes, and lowers that to what it found.
+/* Finds room beside an allocation for up to the buffer's length, and lowers that to what it found.
  * CUDA_ERROR_NOT_READY if all the room is in use. */
 CUresult uct_cuda_pool_take(const uct_iface_t *user, const uct_cuda_allocation_t *beside,
-                            CUdeviceptr *address, size_t *length);
+                            uct_buffer_t *buffer);
 void uct_cuda_pool_put(uct_iface_t *user, void *address, size_t length);
 
 /* Frees an iface's blocks, even those that it has not put back. A stalled peer that uses one later
