@@ -106,6 +106,13 @@ static void choose_step(ucp_worker_t *worker)
     bulk->eager_sent = sent;
 }
 
+/* Whether small messages will come beside a very long one is not yet known. */
+void ucp_transfer_begin_gently(const ucp_transfer_t *transfer)
+{
+    if (transfer->length >= 4 * UCP_BYTES_PER_STEP)
+        transfer->peer->worker->bulk->short_steps = 2 * SHORT_STEPS;
+}
+
 /* A NIC copies by itself, and shared chunks are whole parts of the plan's. */
 static size_t direct_chunk_size(const ucp_transfer_t *transfer)
 {

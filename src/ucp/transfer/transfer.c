@@ -71,6 +71,7 @@ void ucp_transfer_plan(ucp_transfer_t *transfer, ucp_plan_t plan, size_t offset)
     transfer->plan = plan;
     transfer->moved = transfer->next = offset;
     transfer->unreported = 0;
+    ucp_transfer_begin_gently(transfer);
     transfer->trial.by_ring = plan.tier == UCP_TIER_DIRECT && plan.sender == UCP_MOVE_LINK;
 }
 

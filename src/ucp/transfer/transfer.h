@@ -211,6 +211,9 @@ bool ucp_transfer_cancel(ucp_request_t *request);
 /* Begins what chunks it can now, and settles. Returns about how many bytes the CPU copied. */
 size_t ucp_transfer_run(ucp_transfer_t *transfer);
 
+/* For one that has just taken a plan. */
+void ucp_transfer_begin_gently(const ucp_transfer_t *transfer);
+
 /* Has progress run it, soon or after a delay. */
 void ucp_transfer_schedule(ucp_transfer_t *transfer);
 void ucp_transfer_stand_by(ucp_transfer_t *transfer, uint64_t delay);
