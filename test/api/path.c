@@ -115,11 +115,11 @@ TEST(path, the_defaults_choose_self_and_shared_memory, .on = ON_DEFAULTS, .weft_
     CHECK_EQ(traffic("self", NULL), SMALL);
 }
 
-TEST(path, the_defaults_fall_back_to_tcp_between_namespaces, .on = ON_TCP, .weft_only = true,
-     .env = "UCX_TLS=all", .logs = true)
+TEST(path, the_defaults_choose_shared_memory_even_between_namespaces, .on = ON_TCP,
+     .weft_only = true, .env = "UCX_TLS=all")
 {
     ROUND_TRIP(LARGE);
-    CHECK_CARRIED_BY(setup.far_netns ? "tcp" : "sm", LARGE);
+    CHECK_CARRIED_BY("sm", LARGE);
 }
 
 TEST(path, every_name_for_shared_memory_selects_it, .on = ON_DEFAULTS, .weft_only = true,

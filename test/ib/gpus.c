@@ -177,7 +177,13 @@ TEST(rdmacm_gpus, each_dask_set_up_selects_its_paths, ON_GPUS("TEST_CARD=dma_buf
         server_t server;
         start_with_server(&server, NIC0);
         CHECK_EQ(connect_to_server(&server, NIC0) > 0, strcmp(set_ups[i].listeners, "tcp") == 0);
-        ROUND_TRIP(MEDIUM);
+        /* With its receive late, a message of this size would be fetched into host memory. */
+        char *buffer = buffer_blank(MEDIUM);
+        void *receive = post_recv(buffer, MEDIUM, 2);
+        BARRIER();
+        SEND(MEDIUM, 2);
+        AWAIT(receive);
+        CHECK_PATTERN(buffer, MEDIUM, 2);
         CHECK_CARRIED_BY(set_ups[i].large, MEDIUM);
 
         char host[SMALL] = {0};

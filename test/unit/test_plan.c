@@ -35,14 +35,12 @@ Test(plan, two_that_share_a_word_share_the_copying)
     cr_assert_eq(best(&facts).chunk, 1001);
 }
 
-Test(plan, long_messages_are_shared_by_whole_huge_pages)
+Test(plan, long_messages_are_shared_in_parts_of_a_step)
 {
     ucp_facts_t facts = neighbours();
-    cr_assert_eq(best(&facts).chunk, 512 * UCS_KIB);
-    facts.length = 64 * UCS_MIB;
-    cr_assert_eq(best(&facts).chunk, 2 * UCS_MIB);
+    cr_assert_eq(best(&facts).chunk, UCP_STEP / UCP_STEP_PARTS);
     facts.length = SIZE_MAX / 2;
-    cr_assert_eq(best(&facts).chunk, 4 * UCS_MIB);
+    cr_assert_eq(best(&facts).chunk, UCP_STEP / UCP_STEP_PARTS);
 }
 
 Test(plan, a_sender_that_copies_faster_is_asked_unless_it_streams)
