@@ -18,11 +18,11 @@ struct ucp_ep {
     ucp_faults_t faults;
     ucs_status_t status;
 
-    bool known;     /* to the application; the peer's traffic may have made it first */
-    bool for_reply; /* an active message made it: see replies.h */
-    bool adopted;   /* the application has created or modified it, so it will close it */
-    bool revived;   /* for a reply, after its close: its stream has a gap, and so is over */
-    bool expired;
+    bool known;       /* to the application; the peer's traffic may have made it first */
+    bool for_reply;   /* an active message made it: see replies.h */
+    bool adopted;     /* the application has created or modified it, so it will close it */
+    bool revived : 1; /* for a reply, after its close: its stream has a gap, and so is over */
+    bool expired : 1;
     bool has_input;    /* that only this endpoint can give the application */
     bool forced;       /* to close, so nobody cares what became of its operations */
     bool needs_answer; /* the next flush must hear from the peer's worker, as after a put */

@@ -17,7 +17,7 @@ static void report(uct_conn_request_t *request, uct_conn_request_state_t state, 
     ucs_service_unwatch(&request->watch);
     ucs_service_cancel(&request->timer);
     ucs_list_append(&request->worker->wireup->changed_requests, &request->changed_node);
-    uct_worker_notify(request->worker);
+    uct_wireup_announce(request->worker);
 }
 
 unsigned uct_conn_requests_report(uct_worker_t *worker)

@@ -46,10 +46,16 @@ void uct_mail_free(uct_mail_t *mail)
     free(mail);
 }
 
+void uct_wireup_announce(uct_worker_t *worker)
+{
+    atomic_store(&worker->wireup->has_news, true);
+    uct_worker_notify(worker);
+}
+
 void uct_mail_post(uct_worker_t *worker, uct_mail_t *mail)
 {
     ucs_list_append(&worker->wireup->mail, &mail->node);
-    uct_worker_notify(worker);
+    uct_wireup_announce(worker);
 }
 
 /* Connections. */
@@ -321,6 +327,8 @@ static void open_mail(uct_worker_t *worker, uct_mail_t *mail)
 
 static unsigned read_mail(uct_worker_t *worker)
 {
+    if (!atomic_exchange(&worker->wireup->has_news, false))
+        return 0;
     unsigned count = uct_conn_requests_report(worker);
 
     ucs_list_t post;

@@ -94,7 +94,8 @@ typedef struct uct_wireup {
     ucs_list_t acceptors, outgoing, mail;
     ucs_list_t requests, changed_requests;
     unsigned pending_requests;
-    bool stopped; /* its sessions may still heal, but no other begins */
+    atomic_bool has_news; /* mail or changed requests; it spares the worker the lock */
+    bool stopped;         /* its sessions may still heal, but no other begins */
     ucs_map_t outgoing_by_peer, connections, sessions; /* the last by their tokens */
     struct {
         uint64_t paid_at; /* each line puts it off */
@@ -149,6 +150,7 @@ uct_worker_t *uct_worker_with_identity(uint64_t worker);
 /* A number that nobody else can foresee. It needs nothing of the kernel, so it cannot fail. */
 uint64_t uct_nonce(uct_worker_t *worker);
 
+void uct_wireup_announce(uct_worker_t *worker);
 uct_mail_t *uct_mail_create(void);
 void uct_mail_free(uct_mail_t *mail);
 void uct_mail_post(uct_worker_t *worker, uct_mail_t *mail);

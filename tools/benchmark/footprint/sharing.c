@@ -21,9 +21,11 @@
 
 #define PAGE_EXCLUSIVE ((uint64_t)1 << 56)
 #define MAX_PAGES      65536
-#define EXCHANGES      200
-/* A page counts only if every trial wrote it, which leaves out the timers of a service thread. */
-#define TRIALS 3
+#define EXCHANGES      48
+/* A page counts only if every trial wrote it, and it was not written in a pause after traffic. That
+ * leaves out the timers of a service thread. */
+#define TRIALS   8
+#define PAUSE_US 100000
 /* The flag of the page where glibc keeps getrandom's state. No child gets a copy of it, so it is
  * the parent's alone without being written. */
 #define DROPPABLE " dp "
@@ -115,19 +117,26 @@ static void list_written_pages(page_set_t *set, FILE *maps, int pagemap)
     }
 }
 
-static void intersect(page_set_t *set, const page_set_t *other)
+/* Keeps the pages that the other set has, or those that it lacks. */
+static void filter(page_set_t *set, const page_set_t *other, bool common)
 {
     size_t kept = 0;
     for (size_t i = 0, j = 0; i < set->count; i++) {
         while (j < other->count && other->addresses[j] < set->addresses[i])
             j++;
-        if (j < other->count && other->addresses[j] == set->addresses[i])
+        if (common == (j < other->count && other->addresses[j] == set->addresses[i]))
             set->addresses[kept++] = set->addresses[i];
     }
     set->count = kept;
 }
 
-static void watch_exchange(const trial_t *trial, const couple_t *couple, page_set_t *written)
+static void rest(const trial_t *trial, const couple_t *couple)
+{
+    usleep(PAUSE_US);
+}
+
+static void watch(void (*act)(const trial_t *, const couple_t *), const trial_t *trial,
+                  const couple_t *couple, page_set_t *written)
 {
     FILE *maps = fopen("/proc/self/smaps", "re");
     int pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
@@ -143,7 +152,7 @@ static void watch_exchange(const trial_t *trial, const couple_t *couple, page_se
         pause();
         _exit(EXIT_SUCCESS);
     }
-    exchange(trial, couple);
+    act(trial, couple);
     list_written_pages(written, maps, pagemap);
     kill(child, SIGKILL);
     waitpid(child, NULL, 0);
@@ -162,14 +171,18 @@ static void *run_trials(void *argument)
         address_of(couple.workers[!side], &address);
         couple.eps[side] = must_create_ep(couple.workers[side], (ucp_address_t *)&address);
     }
-    exchange(trial, &couple);
+    for (int i = 0; i < 4; i++)
+        exchange(trial, &couple);
 
     page_set_t *again = allocate_shared(sizeof(*again));
-    watch_exchange(trial, &couple, trial->written);
+    watch(exchange, trial, &couple, trial->written);
     for (int i = 1; i < TRIALS; i++) {
-        watch_exchange(trial, &couple, again);
-        intersect(trial->written, again);
+        watch(exchange, trial, &couple, again);
+        filter(trial->written, again, true);
     }
+    usleep(0); /* the first call of a function writes where it was found */
+    watch(rest, trial, &couple, again);
+    filter(trial->written, again, false);
     sem_post(&trial->done);
     /* The thread stays, or the next one would inherit its stack and its heap. */
     for (;;)
@@ -203,7 +216,7 @@ pages_t pages_written_by_threads(size_t size, bool with_lock)
             continue;
     }
     pages_t pages = {.written = ucs_min(trials[0].written->count, trials[1].written->count)};
-    intersect(trials[0].written, trials[1].written);
+    filter(trials[0].written, trials[1].written, true);
     pages.shared = trials[0].written->count;
     return pages;
 }
