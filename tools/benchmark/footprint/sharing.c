@@ -40,6 +40,7 @@ typedef struct {
     size_t size;
     pthread_mutex_t *lock;
     page_set_t *written;
+    size_t count; /* before those of the pause were left out */
     sem_t done;
 } trial_t;
 
@@ -147,9 +148,9 @@ static void watch(void (*act)(const trial_t *, const couple_t *), const trial_t 
     pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, NULL, NULL, NULL, NULL);
     if (child < 0)
         fail("cannot start a process: %s", strerror(errno));
-    if (child == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        pause();
+    if (child == 0) { /* its writes count too, so it calls only a function that has been found */
+        syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
+        syscall(SYS_ppoll, NULL, 0, NULL, NULL);
         _exit(EXIT_SUCCESS);
     }
     act(trial, couple);
@@ -180,6 +181,7 @@ static void *run_trials(void *argument)
         watch(exchange, trial, &couple, again);
         filter(trial->written, again, true);
     }
+    trial->count = trial->written->count;
     usleep(0); /* the first call of a function writes where it was found */
     watch(rest, trial, &couple, again);
     filter(trial->written, again, false);
@@ -215,7 +217,7 @@ pages_t pages_written_by_threads(size_t size, bool with_lock)
         while (sem_wait(&trial->done) != 0)
             continue;
     }
-    pages_t pages = {.written = ucs_min(trials[0].written->count, trials[1].written->count)};
+    pages_t pages = {.written = ucs_min(trials[0].count, trials[1].count)};
     filter(trials[0].written, trials[1].written, true);
     pages.shared = trials[0].written->count;
     return pages;
