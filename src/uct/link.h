@@ -220,10 +220,14 @@ void uct_link_retire(uct_link_t *link, ucs_status_t status);
  * Returns whether the record can be completed now. */
 static inline bool uct_link_wrote(uct_link_t *link, uct_record_t *record)
 {
-    if (link->tap && link->tap->borrows(link->tap, record))
+    uct_tap_t *tap = link->tap;
+    if (!tap)
+        return true;
+    /* A shorter one is copied sooner than it would be kept track of, but must keep its place. */
+    if (unlikely(record->body_length >= 16 * UCS_KIB || tap->owes_records) &&
+        tap->borrows(tap, record))
         return false;
-    if (link->tap)
-        link->tap->wrote(link->tap, record, *link->lane_written);
+    tap->wrote(tap, record, *link->lane_written);
     return true;
 }
 

@@ -2,22 +2,8 @@
 
 #include <stdlib.h>
 
-#define PAGE_ROOM (4 * UCS_KIB - 32)
-
 /* The allocator would give more back to the kernel, and fault it in again at the next burst. */
 #define SPARE_MAX (4 * UCS_MIB)
-
-struct ucp_page {
-    ucp_page_t *next;
-    _Alignas(16) char bytes[PAGE_ROOM];
-};
-
-/* A record's header and body follow, over as many pages as they need. Each entry begins at a
- * multiple of its size, so none is split, and the last page always has room for another. */
-typedef struct {
-    uint64_t position;
-    uint64_t id : 8, header_length : 16, body_length : 40;
-} entry_t;
 
 static ucp_page_t *get_page(ucp_kept_t *kept)
 {
@@ -59,25 +45,20 @@ void ucp_pages_destroy(ucp_pages_t *pages)
         pages->spare = page->next;
 }
 
-static entry_t *entry_at(const ucp_kept_place_t *place)
+static ucp_kept_entry_t *entry_at(const ucp_kept_place_t *place)
 {
-    return (entry_t *)(place->page->bytes + place->offset);
-}
-
-static size_t size_of(const entry_t *entry)
-{
-    return ucs_round_up(sizeof(*entry) + entry->header_length + entry->body_length, sizeof(*entry));
+    return (ucp_kept_entry_t *)(place->page->bytes + place->offset);
 }
 
 static void advance(ucp_kept_place_t *place, size_t length)
 {
-    for (place->offset += length; place->offset >= PAGE_ROOM; place->offset -= PAGE_ROOM)
+    for (place->offset += length; place->offset >= UCP_PAGE_ROOM; place->offset -= UCP_PAGE_ROOM)
         place->page = place->page->next;
 }
 
 static void step(ucp_kept_place_t *place)
 {
-    advance(place, size_of(entry_at(place)));
+    advance(place, ucp_kept_size(entry_at(place)));
     place->number++;
 }
 
@@ -85,21 +66,22 @@ static void copy(ucp_kept_place_t *place, char *bytes, size_t length, bool stori
 {
     for (size_t piece; length; bytes += piece, length -= piece) {
         char *stored = place->page->bytes + place->offset;
-        piece = ucs_min(length, PAGE_ROOM - place->offset);
+        piece = ucs_min(length, UCP_PAGE_ROOM - place->offset);
         memcpy(storing ? stored : bytes, storing ? bytes : stored, piece);
         advance(place, piece);
     }
 }
 
-static UCS_OUT_OF_LINE bool add_over_pages(ucp_kept_t *kept, entry_t entry,
-                                           const uct_record_t *record)
+bool ucp_kept_add(ucp_kept_t *kept, const uct_record_t *record, uint64_t position)
 {
+    ucp_kept_entry_t entry = {position, record->body_length, record->header_length, record->id};
     if (!kept->end.page) {
         kept->end.page = get_page(kept);
         kept->oldest = kept->undelivered = kept->end;
     }
     ucp_page_t *last = kept->end.page;
-    for (size_t count = (kept->end.offset + size_of(&entry)) / PAGE_ROOM; count && last; count--)
+    for (size_t count = (kept->end.offset + ucp_kept_size(&entry)) / UCP_PAGE_ROOM; count && last;
+         count--)
         last = last->next = get_page(kept);
     if (!last)
         return false;
@@ -108,20 +90,6 @@ static UCS_OUT_OF_LINE bool add_over_pages(ucp_kept_t *kept, entry_t entry,
     copy(&place, (char *)record->header, record->header_length, true);
     copy(&place, (char *)record->body, record->body_length, true);
     step(&kept->end);
-    return true;
-}
-
-bool ucp_kept_add(ucp_kept_t *kept, const uct_record_t *record, uint64_t position)
-{
-    entry_t entry = {position, record->id, record->header_length, record->body_length};
-    if (unlikely(!kept->end.page || kept->end.offset + size_of(&entry) >= PAGE_ROOM))
-        return add_over_pages(kept, entry, record);
-    entry_t *stored = entry_at(&kept->end);
-    *stored = entry;
-    ucs_copy(stored + 1, record->header, record->header_length);
-    ucs_copy((char *)(stored + 1) + record->header_length, record->body, record->body_length);
-    kept->end.offset += size_of(&entry);
-    kept->end.number++;
     return true;
 }
 
@@ -158,7 +126,7 @@ static void free_record(uct_record_t *record, ucs_status_t status)
 uct_record_t *ucp_kept_take(ucp_kept_t *kept)
 {
     ucp_kept_place_t place = kept->oldest;
-    const entry_t entry = *entry_at(&place);
+    const ucp_kept_entry_t entry = *entry_at(&place);
     size_t length = entry.header_length + entry.body_length;
     uct_record_t *record = malloc(sizeof(*record) + length);
     if (!record)

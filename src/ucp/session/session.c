@@ -12,12 +12,14 @@
 #define ACKNOWLEDGED_EVERY (512 * UCS_KIB)
 #define RECORD_COST        512
 
-/* A shorter record is copied sooner than it would be kept track of. */
-#define BORROWED_MIN (16 * UCS_KIB)
-
 /* When the sessions keep too much though their lanes have been asked, they are asked again once
  * they keep this much more. */
 #define TRIM_STEP (16 * UCS_MIB)
+
+/* A worker that other peers keep busy never has time to spare. */
+enum {
+    POLLS_OWING_MAX = 32
+};
 
 struct ucp_session {
     uct_tap_t tap;
@@ -30,6 +32,7 @@ struct ucp_session {
     uint64_t sent, next_to_write; /* the second is lower while the lane repeats */
     ucp_kept_t kept;
     ucs_list_t borrowed, *uncopied;
+    unsigned polls_owing; /* since the last acknowledgement */
 
     uint64_t received;     /* whole */
     uint64_t next_on_lane; /* lower while the lane repeats what we have */
@@ -109,7 +112,7 @@ static void keep(ucp_session_t *session, const uct_record_t *record, uint64_t la
         run_out_of_memory(session);
 }
 
-static void count_written(ucp_session_t *session, const uct_record_t *record)
+UCS_HOT_INLINE void count_written(ucp_session_t *session, const uct_record_t *record)
 {
     uct_nic_t *nic = session->link->nic;
     size_t length = record->header_length + record->body_length;
@@ -144,7 +147,7 @@ static void copy_all(ucp_session_t *session)
 static bool borrows(uct_tap_t *tap, uct_record_t *record)
 {
     ucp_session_t *session = session_of(tap);
-    if (!is_counted(record) || (record->body_length < BORROWED_MIN && !has_uncopied(session)))
+    if (!is_counted(record))
         return false;
     count_written(session, record);
     record->is_borrowed = true;
@@ -165,8 +168,12 @@ static void release(uct_tap_t *tap, uct_record_t *record)
 static unsigned give_back(uct_tap_t *tap, bool is_idle)
 {
     ucp_session_t *session = session_of(tap);
-    if (is_idle && has_uncopied(session))
+    if (++session->polls_owing > POLLS_OWING_MAX)
+        copy_all(session);
+    else if (is_idle && has_uncopied(session))
         copy_one(session);
+    if (!has_uncopied(session))
+        session->polls_owing = 0;
     unsigned count = 0;
     for (; session->borrowed.next != session->uncopied; count++) {
         uct_record_t *record = container_of(ucs_list_pop(&session->borrowed), uct_record_t, node);
@@ -183,14 +190,22 @@ void ucp_session_give_back_all(ucp_session_t *session)
     give_back(&session->tap, false);
 }
 
+static UCS_OUT_OF_LINE void keep_after_borrowed(ucp_session_t *session, const uct_record_t *record,
+                                                uint64_t lane_position)
+{
+    copy_all(session);
+    keep(session, record, lane_position);
+}
+
 static void wrote(uct_tap_t *tap, const uct_record_t *record, uint64_t lane_position)
 {
     ucp_session_t *session = session_of(tap);
     if (unlikely(!is_counted(record)))
         return;
-    copy_all(session);
     count_written(session, record);
-    keep(session, record, lane_position);
+    if (unlikely(has_uncopied(session) ||
+                 !ucp_kept_add_short(&session->kept, record, lane_position)))
+        keep_after_borrowed(session, record, lane_position);
 }
 
 /* Receiving. */
@@ -202,6 +217,7 @@ static void take_ack(ucp_session_t *session, uint64_t count)
         return;
     }
     session->link->acknowledged = ucs_max(session->link->acknowledged, count);
+    session->polls_owing = 0;
     ucp_kept_t *kept = &session->kept;
     ucp_kept_forget_before(kept, count);
     uint64_t number = kept->end.number;
@@ -288,9 +304,9 @@ static void *body_begins(uct_tap_t *tap, unsigned id, const uct_arrival_t *recor
     return session->body;
 }
 
-static void deliver(uct_tap_t *tap, unsigned id, const uct_arrival_t *record)
+static UCS_OUT_OF_LINE void deliver_other(ucp_session_t *session, unsigned id,
+                                          const uct_arrival_t *record)
 {
-    ucp_session_t *session = session_of(tap);
     if (id == UCP_RECORD_RESUME && record->header_length == sizeof(ucp_resume_t)) {
         take_resume(session, record->header);
     } else if (id == UCP_RECORD_ACK && record->header_length == sizeof(uint64_t) &&
@@ -298,14 +314,24 @@ static void deliver(uct_tap_t *tap, unsigned id, const uct_arrival_t *record)
         take_ack(session, ucp_read_word(record->header));
     } else if (!is_new(session, id, record)) {
         session->next_on_lane++;
-    } else if (unlikely(session->body_length)) {
+    } else { /* the last lane broke off in it */
         uct_link_begin(session->link, id, record);
         uct_link_continue(session->link, record->body, record->body_length);
-    } else {
-        count(session);
-        upcalls_of(session)->handlers[id].receive(session->link, record);
-        acknowledge_if_due(session, record->header_length + record->body_length);
     }
+}
+
+static void deliver(uct_tap_t *tap, unsigned id, const uct_arrival_t *record)
+{
+    ucp_session_t *session = session_of(tap);
+    const uct_handler_t *handlers = upcalls_of(session)->handlers;
+    if (unlikely(session->awaits_resume || session->next_on_lane < session->received ||
+                 session->body_length || !uct_handlers_admit(handlers, id, record))) {
+        deliver_other(session, id, record);
+        return;
+    }
+    session->next_on_lane = ++session->received;
+    acknowledge_if_due(session, record->body_length);
+    handlers[id].receive(session->link, record);
 }
 
 void ucp_session_drop_body(ucp_session_t *session)

@@ -246,6 +246,7 @@ ucs_status_t ucp_chunk_gather(ucp_chunk_t *chunk, uct_link_t *link, bool *writte
 static ucs_status_t move_by_link(ucp_chunk_t *chunk)
 {
     if (chunk->striped) {
+        chunk->transfer->wrote = true; /* an acknowledgement does not say that a put is applied */
         ucp_stripes_send(chunk);
         return hand_to(chunk, UCP_HOLDER_STRIPES);
     }
