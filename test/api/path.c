@@ -209,3 +209,32 @@ TEST(path, a_net_only_address_works_on_one_host, .on = ON_DEFAULTS, .given = GIV
     connect_all();
     ROUND_TRIP(LARGE);
 }
+
+/* Returns how many progress calls the receiver took to read a long message. */
+static size_t steps_to_read(size_t size, bool among_small_ones)
+{
+    char *buffer = me.rank == 0 ? buffer_filled(size, 1) : buffer_blank(size);
+    void *request = me.rank == 0 ? post_send(buffer, size, 1) : post_recv(buffer, size, 1);
+    IDLE_BARRIER();
+    size_t steps = 0;
+    for (; me.rank == 1 && is_pending(request); steps++) {
+        if (among_small_ones && steps % 2) {
+            forget(post_send(NULL, 0, 2));
+        }
+        ucp_worker_progress(me.worker);
+    }
+    IDLE_BARRIER();
+    AWAIT(request);
+    return steps;
+}
+
+TEST(path, a_long_message_is_copied_in_shorter_steps_among_small_ones, .on = ON_DEFAULTS,
+     .weft_only = true, .env = NO_BACKGROUND " UCX_RNDV_SCHEME=get_zcopy")
+{
+    ROUND_TRIP(LARGE);
+    if (!traffic("sm", "rndv_get")) {
+        skip("cross-memory attach is denied");
+    }
+    size_t alone = steps_to_read(8 * MIB, false), among = steps_to_read(8 * MIB, true);
+    CHECK(me.rank == 0 || (alone >= 16 && alone < 32 && among > 56));
+}

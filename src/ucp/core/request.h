@@ -73,6 +73,7 @@ struct ucp_request {
     uint8_t operation;           /* a ucp_operation_t for surveys, unless its kind or flags tell */
     _Atomic ucs_status_t status; /* as the application sees it, from any thread */
     ucs_status_t result;
+    uint32_t epoch; /* of an operation on an endpoint; see fault.h */
     ucp_worker_t *worker;
     ucp_ep_t *ep; /* while it is in one of that endpoint's queues */
     union {
@@ -106,8 +107,7 @@ struct ucp_request {
             void *staging; /* heap memory that is freed when it ends */
             ucp_rkey_h rkey;
             uct_record_t record;
-            uint32_t epoch; /* see fault.h */
-            uint64_t rts;   /* the id of a rendezvous that the peer has yet to answer, or zero */
+            uint64_t rts; /* the id of a rendezvous that the peer has yet to answer, or zero */
             union {
                 char header[sizeof(ucp_atomic_header_t)]; /* of the record, once it is queued */
                 ucp_tag_t tag;

@@ -96,14 +96,14 @@ static size_t step_of(const ucp_transfer_worker_t *bulk)
 }
 
 /* Short steps cost a tenth of the bandwidth, so they are taken only among small messages. */
-static void choose_step(ucp_worker_t *worker)
+static void choose_step(ucp_peer_t *peer)
 {
-    ucp_transfer_worker_t *bulk = worker->bulk;
-    uint64_t sent = 0;
-    for (size_t i = 0; i < countof(worker->traffic); i++)
-        sent += worker->traffic[i][UCP_PROTOCOL_EAGER].messages;
-    bulk->short_steps = sent != bulk->eager_sent ? SHORT_STEPS : ucs_max(bulk->short_steps, 1) - 1;
-    bulk->eager_sent = sent;
+    ucp_transfer_worker_t *bulk = peer->worker->bulk;
+    uint64_t sent = peer->traffic[UCP_PROTOCOL_EAGER].messages;
+    bulk->short_steps = ucs_max(bulk->short_steps, 1) - 1;
+    if (sent != peer->bulk->eager_sent)
+        bulk->short_steps = ucs_max(bulk->short_steps, SHORT_STEPS);
+    peer->bulk->eager_sent = sent;
 }
 
 /* Whether small messages will come beside a very long one is not yet known. */
@@ -303,7 +303,7 @@ unsigned ucp_transfers_progress(ucp_worker_t *worker)
         ucp_transfer_schedule(ucs_list_first(&bulk->packing, ucp_transfer_t, node));
 
     if (!ucs_list_empty(&bulk->runnable))
-        choose_step(worker);
+        choose_step(ucs_list_first(&bulk->runnable, ucp_transfer_t, node)->peer);
 
     /* Each runs once: one that is scheduled again goes behind this mark. */
     ucs_list_t mark;

@@ -118,7 +118,6 @@ typedef struct ucp_transfer_worker {
     ucs_pool_t transfers, chunks;
     unsigned count;
     uint64_t buffer_found_at; /* when a staging buffer for a peer was last free */
-    uint64_t eager_sent;      /* messages, as of the last step */
     unsigned short_steps;     /* that are to come */
     bool has_stepped;         /* the last progress call copied all that it may */
 } ucp_transfer_worker_t;
@@ -128,6 +127,7 @@ typedef struct ucp_transfer_peer {
     size_t accepted;    /* bytes of its messages that are now being received */
     size_t arriving_at; /* the offset of the DATA that is being scattered */
     struct ucp_claims *claims;
+    uint64_t eager_sent; /* to it, when a step was last chosen */
     ucp_ring_copy_t ring_copy;
     struct ucp_outbound_stripes *outbound;
     struct ucp_inbound_stripes *inbound;
