@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 enum {
@@ -13,6 +14,14 @@ enum {
     LONGEST = 300,
     SIZE = COUNT * LONGEST
 };
+
+static void skip_without_cma(void)
+{
+    if (process_vm_readv(getpid(), NULL, 0, NULL, 0, 0) < 0 && errno == ENOSYS)
+        cr_skip_test("there is no cross-memory attach here, as under qemu-user");
+}
+
+TestSuite(cma, .init = skip_without_cma);
 
 Test(cma, a_list_of_several_calls_matches_memcpy)
 {

@@ -11,6 +11,7 @@
 #include <sys/un.h>
 #include <ucp/api/ucp.h>
 #include <unistd.h>
+#include <weft/weft.h>
 
 static ucp_context_h context;
 static struct {
@@ -133,7 +134,9 @@ static void check_write_that_ends_in(int error)
     for (int turn = 0; !has_arrived(0, 2) || !has_arrived(1, 2); turn++)
         progress(turn % 2);
     cr_expect(sides[0].status == UCS_OK && sides[1].status == UCS_OK);
-    capture_expect("is back");
+    weft_lane_t lane;
+    cr_assert_eq(weft_worker_lanes(sides[0].worker, &lane, 1), 1);
+    cr_expect_geq(lane.opened, 2, "no connection replaced the first");
 }
 
 Test(sockets, a_timeout_that_a_write_meets_loses_nothing)

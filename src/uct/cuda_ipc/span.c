@@ -50,7 +50,7 @@ bool uct_cuda_span_is_alive(const uct_cuda_span_t *span)
 {
     if (!(span->id & SPAN_MARK))
         return uct_cuda_allocation_id(span->base) == span->id;
-    uct_cuda_span_t now;
+    uct_cuda_span_t now = {0};
     return !uct_cuda_span_of(span->base, span->size, SIZE_MAX, &now) && now.id == span->id;
 }
 

@@ -59,7 +59,7 @@ static void destroy_qps(ib_path_t *path)
         path->rail->cq_littered += (int)rdma->requests;
     }
     for (ib_rdma_qp_t *rdma = path->qps; rdma < path->qps + count; rdma++) {
-        while (rdma->in_flight--)
+        while (rdma->pieces && rdma->in_flight--)
             ib_piece_ended(path->link, rdma->pieces[rdma->oldest++ % IB_PIECES_MAX].job,
                            UCS_ERR_UNREACHABLE);
         free(rdma->pieces);

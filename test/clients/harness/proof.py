@@ -17,7 +17,9 @@ STATS_LINE = re.compile(
     r"weft\[(?P<process>[^\]]+)\] stats: worker=.* transport=(?P<transport>\S+) "
     r"protocol=(?P<protocol>\S+) messages=\d+ bytes=(?P<bytes>\d+)"
 )
-OTHER_STATS_LINE = re.compile(r"weft\[[^\]]+\] (cuda_ipc cache: hits|(lanes|background): worker)=.*")
+OTHER_STATS_LINE = re.compile(
+    r"weft\[[^\]]+\] (cuda_ipc cache: hits|(lanes|background): worker)=.*"
+)
 
 
 @dataclass(frozen=True)

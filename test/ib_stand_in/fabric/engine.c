@@ -118,7 +118,7 @@ static port_t *far_port(const queue_t *qp)
     const port_t *own = qp->client->port;
     port_t *far =
         &ports[(uint8_t)(qp->far_place - 1) % NIC_HOSTS_MAX][(qp->far_place >> 8) % NICS_MAX];
-    bool connected = !qp->client->dead && own->state == NIC_UP && far->state == NIC_UP &&
+    bool connected = !qp->client->dead && own && own->state == NIC_UP && far->state == NIC_UP &&
                      place_number(own->place) == qp->own_place &&
                      place_number(far->place) == qp->far_place &&
                      (qp->client->routed || own->place.nic == far->place.nic);

@@ -98,7 +98,7 @@ static void admit(int epoll, int listener)
         err(1, "cannot admit a process");
     client->pid = peer.pid;
     watch(epoll, client->socket, client);
-}
+} /* NOLINT(clang-analyzer-unix.Malloc): the epoll set owns the client */
 
 static void wait_until(int epoll, uint64_t due)
 {

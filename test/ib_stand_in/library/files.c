@@ -33,7 +33,7 @@ int glob(const char *pattern, int flags, int (*errfunc)(const char *, int), glob
     char moved[PATH_MAX];
     int error = REAL(glob)(in_fabric(pattern, moved), flags, errfunc, pglob);
     for (size_t i = 0; !error && is_of_nics(pattern) && i < pglob->gl_pathc; i++) {
-        const char *rest = pglob->gl_pathv[i] + strlen(getenv(FABRIC_VARIABLE));
+        const char *rest = pglob->gl_pathv[i] + strlen(getenv(FABRIC_VARIABLE) ?: "");
         memmove(pglob->gl_pathv[i], rest, strlen(rest) + 1);
     }
     return error;

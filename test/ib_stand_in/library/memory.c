@@ -25,8 +25,8 @@ bool lock_memory(size_t bytes)
 {
     struct rlimit limit;
     getrlimit(RLIMIT_MEMLOCK, &limit);
-    if ((process.locked_bytes += ucs_round_up(bytes, getpagesize())) <= limit.rlim_cur ||
-        may_lock_any_amount())
+    size_t locked = process.locked_bytes += ucs_round_up(bytes, getpagesize());
+    if (locked <= limit.rlim_cur || may_lock_any_amount())
         return true;
     unlock_memory(bytes);
     errno = ENOMEM;
