@@ -65,8 +65,11 @@ build() {
     ninja -C "build-test/$1" -j "$(nproc)" -k 0 "${wanted[@]}"
 }
 
+# By name, as ctest ignores a pattern that has too many parentheses.
 long_tests() {
-    awk -v flavour="$1" '$1 == flavour { print "^" $2 "$" }' test/long_tests.txt | paste -sd '|'
+    ctest --test-dir "build-test/$1" --show-only | sed -n 's/^ *Test *#[0-9]*: //p' |
+        grep -xEf <(awk -v flavour="$1" '$1 == flavour { print $2 }' test/long_tests.txt) |
+        sed 's/.*/^&$/' | paste -sd '|'
 }
 
 run_tests() {
