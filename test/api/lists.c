@@ -314,9 +314,9 @@ LIST_TEST(to_a_target_that_dies_end_once, .on = ON_PEERS | ON_GPU, .handles_erro
 static void await_block(const blocks_t *blocks, size_t index, bool progressing)
 {
     size_t last = 2 * blocks->size * index + blocks->size - 1;
-    char expected, found;
+    char expected;
     buffer_fill(&expected, 1, last);
-    for (HERE(); buffer_read(&found, blocks->memory + last, 1), found != expected;) {
+    for (HERE(); buffer_peek(blocks->memory + last) != expected;) {
         progressing ? progress() : give_way(true);
     }
 }

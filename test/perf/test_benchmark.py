@@ -63,10 +63,11 @@ class Footprint(unittest.TestCase):
                 self.assertLessEqual(footprint(arguments)["bytes"], ucx["bytes"])
 
     def test_threads_write_nothing_in_common(self) -> None:
+        """Progress threads do, and on a loaded machine they step in for a preempted caller."""
         for transport in "sm", "tcp":
             for size in "8", "20k", "300k":
                 with self.subTest(f"{transport} {size}"):
-                    pages = footprint(f"threads {size}", UCX_TLS=transport)
+                    pages = footprint(f"threads {size}", UCX_TLS=transport, WEFT_BACKGROUND="n")
                     self.assertGreater(pages["written"], 0)
                     self.assertEqual(pages["shared"], 0)
 

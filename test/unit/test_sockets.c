@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <ucp/api/ucp.h>
 #include <unistd.h>
@@ -112,10 +113,26 @@ static ucs_status_t await_failure(int side)
     return sides[side].status;
 }
 
+/* Unlike its descriptor, this is never given to another socket. */
+static ino_t identity_of(int fd)
+{
+    struct stat socket;
+    return fstat(fd, &socket) ? 0 : socket.st_ino;
+}
+
+static _Atomic ino_t ended;
+
+static ssize_t send_unless_ended(int fd, const void *bytes, size_t length, int flags)
+{
+    errno = EPIPE;
+    return identity_of(fd) == ended ? -1 : __real_send(fd, bytes, length, flags);
+}
+
 /* As the kernel does: one call is told the cause, and later ones find the socket shut. */
 static ssize_t end_connection(int fd, const void *bytes, size_t length, int flags)
 {
-    stand_in_for_send = NULL;
+    ended = identity_of(fd);
+    stand_in_for_send = send_unless_ended;
     for (struct pollfd input = {fd, POLLIN, 0}; poll(&input, 1, 60000) < 0 && errno == EINTR;)
         continue;
     shutdown(fd, SHUT_RD);

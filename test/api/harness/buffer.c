@@ -68,6 +68,16 @@ void buffer_read(void *host, const void *buffer, size_t size)
     }
 }
 
+__attribute__((no_sanitize("thread"))) char buffer_peek(const char *byte)
+{
+    char found;
+    if (!is_on_gpu(byte)) {
+        return *(const volatile char *)byte;
+    }
+    gpu_read(&found, byte, 1);
+    return found;
+}
+
 void buffer_write(void *buffer, const void *host, size_t size)
 {
     if (is_on_gpu(buffer)) {

@@ -22,6 +22,7 @@ void require_gpu_buffers(void);
 void buffer_fill(void *buffer, size_t size, uint64_t seed);
 void buffer_clear(void *buffer, size_t size);
 void buffer_read(void *host, const void *buffer, size_t size);
+char buffer_peek(const char *byte); /* which a put or a get may be writing */
 void buffer_write(void *buffer, const void *host, size_t size);
 
 #define CHECK_PATTERN(buffer, size, seed)                                                          \

@@ -25,7 +25,8 @@ bool lock_memory(size_t bytes)
 {
     struct rlimit limit;
     getrlimit(RLIMIT_MEMLOCK, &limit);
-    size_t locked = process.locked_bytes += ucs_round_up(bytes, getpagesize());
+    size_t rounded = ucs_round_up(bytes, getpagesize());
+    size_t locked = atomic_fetch_add(&process.locked_bytes, rounded) + rounded;
     if (locked <= limit.rlim_cur || may_lock_any_amount())
         return true;
     unlock_memory(bytes);
