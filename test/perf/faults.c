@@ -15,6 +15,7 @@ enum {
     SIZE_DEATH = 104,
     SIZE_LOST_PUT = 105,   /* puts report success and do nothing, from the second on */
     SIZE_SLOW_SPELL = 106, /* after many quick sends or puts, some take 10 ms each */
+    SIZE_CROSSED = 107,    /* the first two threads send with each other's tags */
     SIZE_MISPLACED = 192,  /* the hundredth put carries the bytes of the one before */
 };
 
@@ -49,6 +50,8 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
         raise(SIGTERM);
     } else if (count == SIZE_SLOW_SPELL) {
         slow_spell();
+    } else if (count == SIZE_CROSSED) {
+        tag ^= 1;
     }
     return REAL(ucp_tag_send_nbx)(ep, buffer, count, tag, param);
 }

@@ -16,8 +16,10 @@ import struct
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 PROGRAM = os.environ["WEFT_PERF"]
@@ -96,6 +98,18 @@ def rows_of(outcome: Outcome) -> dict[str, Row]:
 
 def own_library_folder() -> str:
     return run("-t tag_lat -n 1").out.splitlines()[0].split(" from ")[1]
+
+
+def crews_of(parent: int) -> list[list[set[int]]]:
+    """For each process that this one started, where each of its measuring threads may run."""
+    crews = []
+    for child in Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
+        crews.append([])
+        for task in Path(f"/proc/{child}/task").iterdir():
+            with contextlib.suppress(OSError):  # a thread of the library's has ended
+                if (task / "comm").read_text() == "perf-crew\n":
+                    crews[-1].append(os.sched_getaffinity(int(task.name)))
+    return crews
 
 
 class Case(unittest.TestCase):
@@ -184,6 +198,30 @@ class Workloads(Case):
         names = ["tag_lat 8 B sleep peer-errors", "tag_bw 1 MiB sleep peer-errors"]
         self.assertEqual(list(rows), names)
 
+    def test_threads_over_each_transport(self) -> None:
+        for transport in ("sm", "tcp"):
+            with self.subTest(transport):
+                rows = rows_of(self.succeed("--threads 3 -s 8,70001 -O 5 -n 16", UCX_TLS=transport))
+                names = [f"tag_rate {size} B window 5 threads 3" for size in (8, 70001)]
+                self.assertEqual(list(rows), names)
+                self.assertEqual([row[:2] for row in rows.values()], [("M/s", 30)] * 2)
+
+    def test_the_threads_of_each_side_have_their_own_cores(self) -> None:
+        allowed = os.sched_getaffinity(0)
+        if len(allowed) < 2:
+            self.skipTest("there is only one core")
+        with started(f"{FOREVER} -s 8 -T 2") as process:
+            read_until(process, "^test")
+            deadline = time.monotonic() + PATIENCE
+            while [len(side) for side in crews_of(process.pid)] != [2, 2]:
+                self.assertLess(time.monotonic(), deadline)
+                time.sleep(0.01)
+            sides = crews_of(process.pid)
+        self.assertEqual([len(cpus) for side in sides for cpus in side], [1] * 4)
+        first, second = (set.union(*side) for side in sides)
+        self.assertEqual([len(first), len(second)], [min(2, len(allowed) // 2)] * 2)
+        self.assertFalse(first & second)
+
     def test_startup(self) -> None:
         self.assertEqual(rows_of(self.succeed("-t startup -n 2"))["startup 8 B"][:2], ("ms", 2))
 
@@ -235,6 +273,11 @@ class CommandLine(Case):
             "-t ucp_get --busy both": "it needs GPU memory",
             "-t ucp_fadd -s 4": "takes only the size 8",
             "-t blocks_memcpy -m cuda": "takes only host memory",
+            "-T 0": "--threads takes a whole number from 1 to 256",
+            "-T 2 -t tag_lat": "--threads applies to tag_rate and tag_bw, not to tag_lat",
+            "-T 2 -E sleep": "-E sleep does not apply with --threads",
+            "-T 2 -m cuda": "--threads takes only host memory",
+            "-T 2 -c 0,1": "choose them with taskset",
             "--absence 0": "--absence takes a whole number from 1",
             "-t startup 127.0.0.1": "takes no HOST",
             "--server 127.0.0.1": "a server takes no HOST",
@@ -297,6 +340,9 @@ class Faults(Case):
 
     def test_misplaced_block(self) -> None:
         self.assert_only_first_row_fails("-t blocks_put -s 192", "wrong data: byte 0 of message")
+
+    def test_messages_that_reach_the_wrong_thread(self) -> None:
+        self.assert_only_first_row_fails("-T 2 -s 107", "wrong data: byte 0 of message 0")
 
     def test_hang(self) -> None:
         self.assert_only_first_row_fails("--timeout 5 -t tag_lat -s 103", "timed out")
@@ -371,7 +417,7 @@ class TwoHosts(Case):
                 socket.create_connection(("127.0.0.1", port), PATIENCE) as caller,
             ):
                 greeting = caller.makefile("rb").read(16)  # echoed, to pass for the same library
-                job = struct.pack("=IIQIIQQQQQ", *fields, 0, 0, 0, 0)
+                job = struct.pack("=IIQIIQQQQQQ", *fields, 0, 0, 0, 0, 0)
                 caller.sendall(greeting + greeting[:4] + struct.pack("=I", len(job)) + job)
                 self.assert_refused(finish(server), reason)
 

@@ -1,5 +1,6 @@
 #include "bench.h"
 
+#include "crew.h"
 #include "crowd.h"
 #include "workloads.h"
 
@@ -15,14 +16,30 @@ ucp_context_h must_init(uint64_t features)
     return context;
 }
 
-ucp_worker_h must_create_worker(ucp_context_h context)
+static ucp_worker_h create_worker(ucp_context_h context, ucs_thread_mode_t mode)
 {
     ucp_worker_params_t params = {
         .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-        .thread_mode = UCS_THREAD_MODE_SINGLE,
+        .thread_mode = mode,
     };
     ucp_worker_h worker;
     must_succeed(ucp_worker_create(context, &params, &worker), "ucp_worker_create");
+    return worker;
+}
+
+ucp_worker_h must_create_worker(ucp_context_h context)
+{
+    return create_worker(context, UCS_THREAD_MODE_SINGLE);
+}
+
+/* A library that was built without threads grants a lower mode, and reports no error. */
+static ucp_worker_h create_shared_worker(ucp_context_h context)
+{
+    ucp_worker_h worker = create_worker(context, UCS_THREAD_MODE_MULTI);
+    ucp_worker_attr_t granted = {.field_mask = UCP_WORKER_ATTR_FIELD_THREAD_MODE};
+    must_succeed(ucp_worker_query(worker, &granted), "ucp_worker_query");
+    if (granted.thread_mode != UCS_THREAD_MODE_MULTI)
+        fail("this library has no UCS_THREAD_MODE_MULTI, which --threads needs");
     return worker;
 }
 
@@ -125,22 +142,29 @@ static void reach_exposed_buffers(bench_t *bench)
 
 void bench_open(bench_t *bench, const job_t *job, role_t role, channel_t *channel)
 {
-    *bench = (bench_t){.job = *job, .role = role, .channel = channel, .window = job_window(job)};
+    *bench = (bench_t){.job = *job, .role = role, .channel = channel};
+    bench->window = job_window(job) * (job->threads ?: 1);
+    if (job->threads)
+        bench->crew = crew_create(bench);
 
     /* As in a GPU application, the host side of a mixed pair has a context too if it can. */
     if (job->memory[role] != HOST || (job_uses_gpu(job) && !gpu_unavailable()))
         gpu_open();
     create_buffers(bench);
     bench->context = must_init(features_for(job));
-    bench->worker = must_create_worker(bench->context);
+    bench->worker = (job->threads ? create_shared_worker : must_create_worker)(bench->context);
     connect_to_peer(bench);
 
     if (workloads[job->test].one_sided)
         (role == FOLLOWER ? expose_buffers : reach_exposed_buffers)(bench);
+    if (bench->crew)
+        crew_start(bench->crew, bench);
 }
 
 void bench_close(bench_t *bench)
 {
+    if (bench->crew)
+        crew_destroy(bench->crew);
     if (bench->remote_key)
         ucp_rkey_destroy(bench->remote_key);
     /* Closing need not wake a sleeper, and may report that the peer closed first. */

@@ -7,6 +7,8 @@
 
 #include "common/request.h"
 
+#include <sched.h>
+
 typedef struct {
     job_t job;
     role_t role;
@@ -18,7 +20,11 @@ typedef struct {
 
     struct crowd *crowd; /* the other side's idle peers, if the job has any */
 
-    size_t window;
+    struct crew *crew; /* if the job has threads; each works on a copy of this structure */
+    unsigned thread;   /* in such a copy, its number, which is part of its tags */
+    bool yields;       /* it shares its core with another */
+
+    size_t window;     /* of all the threads together, and in a copy that thread's own */
     buffers_t out, in; /* empty on a side that has no use for them */
     ucs_status_ptr_t *requests;
 
@@ -60,12 +66,16 @@ static inline ucs_status_t bench_wait(const bench_t *bench, ucs_status_ptr_t req
         return UCS_PTR_STATUS(request);
 
     ucp_worker_h worker = bench->worker;
-    bool may_sleep = bench->job.flags & JOB_SLEEP;
+    bool spins = !(bench->job.flags & JOB_SLEEP) && !bench->yields;
     ucs_status_t status;
     while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS) {
         /* Progress may complete a request and still report no event, so look before sleeping. */
-        if (ucp_worker_progress(worker) == 0 && may_sleep &&
-            ucp_request_check_status(request) == UCS_INPROGRESS)
+        if (ucp_worker_progress(worker) || spins ||
+            ucp_request_check_status(request) != UCS_INPROGRESS)
+            continue;
+        if (bench->yields)
+            sched_yield();
+        else
             ucp_worker_wait(worker);
     }
     ucp_request_free(request);

@@ -9,8 +9,8 @@
 #include <sys/socket.h>
 
 /* The last digit changes with the layout of any message. Another byte order fails to match too. */
-#define FRAME_MESSAGE 0x57504d33 /* "WPM3" */
-#define FRAME_FAILURE 0x57504633 /* "WPF3" */
+#define FRAME_MESSAGE 0x57504d34 /* "WPM4" */
+#define FRAME_FAILURE 0x57504634 /* "WPF4" */
 #define MAX_BLOB      MIB
 
 typedef struct {

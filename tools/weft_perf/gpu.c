@@ -189,5 +189,5 @@ void gpu_set_busy(bool busy)
         prepare_load();
     for (size_t i = 0; i < KERNELS_QUEUED; i++)
         queue_kernel(load.finished[i]);
-    load.thread = start_thread(replace_finished_kernels);
+    load.thread = start_thread(replace_finished_kernels, NULL);
 }

@@ -45,6 +45,7 @@ void job_validate(const job_t *job)
     check_limit("warm-up count", job->warm_up, MAX_MESSAGES);
     check_limit("idle peer count", job->idle_peers, MAX_IDLE_PEERS);
     check_limit("absence", job->absence_ms, MAX_ABSENCE_MS);
+    check_limit("thread count", job->threads, MAX_THREADS);
 
     const workload_t *workload = &workloads[job->test];
     if (workload->window == 1 && job->window > 1)
@@ -60,6 +61,13 @@ void job_validate(const job_t *job)
         fail("%s takes only host memory", workload->name);
     if (job->test == FETCH_ADD && job->size != sizeof(uint64_t))
         fail("%s takes only the size 8", workload->name);
+    if (job->threads && job->test != TAG_RATE && job->test != TAG_BW)
+        fail("--threads applies to tag_rate and tag_bw, not to %s", workload->name);
+    /* One thread's progress may complete another's request just before that one goes to sleep. */
+    if (job->threads && job->flags & JOB_SLEEP)
+        fail("-E sleep does not apply with --threads");
+    if (job->threads && job_uses_gpu(job))
+        fail("--threads takes only host memory");
 }
 
 bool job_uses_gpu(const job_t *job)
@@ -108,6 +116,8 @@ text_t job_name(const job_t *job)
             text_append(&name, " %s", flag_names[bit]);
     if (job->idle_peers)
         text_append(&name, " idle %" PRIu64, job->idle_peers);
+    if (job->threads)
+        text_append(&name, " threads %" PRIu64, job->threads);
     return name;
 }
 

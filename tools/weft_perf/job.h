@@ -9,6 +9,7 @@
 #define MAX_WINDOW     ((uint64_t)1 << 20)
 #define MAX_MESSAGES   ((uint64_t)1 << 48)
 #define MAX_IDLE_PEERS 10000
+#define MAX_THREADS    256
 #define MAX_ABSENCE_MS 86400000
 
 /* What stands in place of the figure of a row that stalled. */
@@ -73,6 +74,7 @@ typedef struct {
     uint64_t warm_up;    /* the least number of untimed messages */
     uint64_t idle_peers; /* of each side: connected, and silent while it is timed */
     uint64_t absence_ms; /* a passive follower that is waited for this long is a stall */
+    uint64_t threads;    /* of each side, on one MULTI worker; 0: a SINGLE worker */
 } job_t;
 
 typedef struct {
@@ -94,7 +96,7 @@ bool job_keeps_gpu_busy(const job_t *job, role_t role);
 bool job_is_passive(const job_t *job);
 bool job_breaks_links(const job_t *job);
 
-/* The number of messages in flight, each with buffers of its own. */
+/* The number of messages that a thread has in flight, each with buffers of its own. */
 uint64_t job_window(const job_t *job);
 
 /* Such as "tag_lat 1 MiB cuda sleep". */

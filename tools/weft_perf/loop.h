@@ -40,11 +40,13 @@ static inline void finish_window(const bench_t *bench, const char *what)
 
 static inline void send_ack(const bench_t *bench)
 {
-    finish(bench, ucp_tag_send_nbx(bench->ep, NULL, 0, ACK_TAG, &no_parameters), "a send");
+    ucp_tag_t tag = ACK_TAG | bench->thread;
+    finish(bench, ucp_tag_send_nbx(bench->ep, NULL, 0, tag, &no_parameters), "a send");
 }
 
 static inline void await_ack(const bench_t *bench)
 {
-    finish(bench, ucp_tag_recv_nbx(bench->worker, NULL, 0, ACK_TAG, FULL_MASK, &no_parameters),
+    ucp_tag_t tag = ACK_TAG | bench->thread;
+    finish(bench, ucp_tag_recv_nbx(bench->worker, NULL, 0, tag, FULL_MASK, &no_parameters),
            "a receive");
 }

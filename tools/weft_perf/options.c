@@ -37,6 +37,7 @@ static const char usage[] =
     "  -n COUNT        messages to time (as many as fit in 0.3 s)\n"
     "  -w COUNT        the least number of warm-up messages\n"
     "  -O COUNT        messages in flight, or the depth of the queue\n"
+    "  -T, --threads COUNT  threads of each side that share its worker and endpoint\n"
     "  -I COUNT        give each side this many more peers, connected but idle\n"
     "  -E poll|sleep   spin, or wait in ucp_worker_wait (poll)\n"
     "  -e              ask for peer error handling\n"
@@ -84,6 +85,7 @@ static const struct option long_options[] = {
     {"alone", no_argument, NULL, OPTION_ALONE},
     {"background-cost", no_argument, NULL, OPTION_BACKGROUND_COST},
     {"target", required_argument, NULL, OPTION_TARGET},
+    {"threads", required_argument, NULL, 'T'},
     {"busy", required_argument, NULL, OPTION_BUSY},
     {"absence", required_argument, NULL, OPTION_ABSENCE},
     {"cliffs", no_argument, NULL, OPTION_CLIFFS},
@@ -229,7 +231,7 @@ static void choose_rivalry(options_t *options, rivalry_t rivalry)
 static void parse_flag(options_t *options, flags_t *flags, int flag, char *value)
 {
     options->jobs_chosen |=
-        flag < OPTION_TARGET ? strchr("tsmOIEe", flag) != NULL : flag <= OPTION_BUSY;
+        flag < OPTION_TARGET ? strchr("tsmOTIEe", flag) != NULL : flag <= OPTION_BUSY;
     flags->narrows_comparison |= flag >= OPTION_SUITE && flag <= OPTION_ONLY;
     switch (flag) {
     case 't':
@@ -249,6 +251,9 @@ static void parse_flag(options_t *options, flags_t *flags, int flag, char *value
         break;
     case 'O':
         flags->common.window = parse_number("-O", value, 1, MAX_WINDOW);
+        break;
+    case 'T':
+        flags->common.threads = parse_number("--threads", value, 1, MAX_THREADS);
         break;
     case 'I':
         flags->common.idle_peers = parse_number("-I", value, 1, MAX_IDLE_PEERS);
@@ -345,6 +350,8 @@ static void choose_mode(options_t *options, const flags_t *flags, const char *ho
     if (flags->core_count && flags->core_count != (local ? 2 : 1))
         fail(local ? "-c takes two cores, one for each process"
                    : "-c takes one core for a server or client");
+    if (flags->core_count && flags->common.threads)
+        fail("--threads spreads over the allowed cores; choose them with taskset, not -c");
     if (options->network.count && !local)
         fail("--links joins two processes of this host; it takes no HOST, -p or --server");
     if (local) {
@@ -401,7 +408,9 @@ static void list_jobs(options_t *options, flags_t *flags)
     if (options->rivalry == NO_IDLE_PEERS && !common->idle_peers)
         common->idle_peers = IDLE_PEERS;
 
-    if (!flags->tests && options->rivalry == NO_IDLE_PEERS) {
+    if (!flags->tests && common->threads) {
+        add_sizes(options, common, TAG_RATE, flags->sizes ? flags->sizes : "8");
+    } else if (!flags->tests && options->rivalry == NO_IDLE_PEERS) {
         add_sizes(options, common, TAG_LAT, flags->sizes ? flags->sizes : "8");
     } else if (!flags->tests && options->rivalry == NO_BACKGROUND) {
         add_sizes(options, common, TAG_LAT, flags->sizes ? flags->sizes : "8");
@@ -429,7 +438,7 @@ void options_parse(options_t *options, int argc, char **argv)
     *options = (options_t){.cores = {-1, -1}, .timeout = 30, .port = 13337, .suite = SUITE_ALL};
     flags_t flags = {.common.absence_ms = ABSENCE_MS};
     int flag;
-    while ((flag = getopt_long(argc, argv, "t:s:m:n:w:O:I:E:ec:p:h", long_options, NULL)) != -1)
+    while ((flag = getopt_long(argc, argv, "t:s:m:n:w:O:T:I:E:ec:p:h", long_options, NULL)) != -1)
         parse_flag(options, &flags, flag, optarg);
     if (argc - optind > 1)
         fail("unexpected argument '%s' after the host '%s'", argv[optind + 1], argv[optind]);

@@ -70,6 +70,8 @@ static inline text_t options_cores(const options_t *options)
 {
     if (options->unpinned)
         return text_format("any core");
+    if (options->jobs[0].threads)
+        return text_format("half of the cores each");
     return text_format("cores %d and %d", options->cores[LEADER], options->cores[FOLLOWER]);
 }
 

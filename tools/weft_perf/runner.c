@@ -1,5 +1,6 @@
 #include "runner.h"
 
+#include "crew.h"
 #include "library.h"
 #include "watchdog.h"
 #include "workloads.h"
@@ -77,7 +78,10 @@ static double perform(bench_t *bench, step_t step)
     loop_fn *loop = workloads[bench->job.test].loop[bench->role];
     bench->absence = (double)ucs_min(step.absence_ms, MAX_ABSENCE_MS) / 1e3;
     double start = now();
-    loop(bench, step.argument);
+    if (bench->crew)
+        crew_run(bench->crew, step.argument);
+    else
+        loop(bench, step.argument);
     return now() - start;
 }
 

@@ -83,10 +83,10 @@ void *allocate(size_t count, size_t size)
     return memory;
 }
 
-pthread_t start_thread(void *(*function)(void *))
+pthread_t start_thread(void *(*function)(void *), void *argument)
 {
     pthread_t thread;
-    int error = pthread_create(&thread, NULL, function, NULL);
+    int error = pthread_create(&thread, NULL, function, argument);
     if (error)
         fail("cannot start a thread: %s", strerror(error));
     return thread;

@@ -39,7 +39,7 @@ void allow_many_descriptors(void);
 void *allocate(size_t count, size_t size);
 
 /* Failure ends the process. */
-pthread_t start_thread(void *(*function)(void *));
+pthread_t start_thread(void *(*function)(void *), void *argument);
 
 /* The numbers below `count`, in an order that depends only on the seed. The caller frees them. */
 uint32_t *shuffled(uint32_t count, unsigned short seed);

@@ -38,7 +38,7 @@ static void *watch(void *unused)
 void watchdog_start(const channel_t *channel)
 {
     watched = *channel;
-    pthread_detach(start_thread(watch));
+    pthread_detach(start_thread(watch, NULL));
 }
 
 void watchdog_arm(void)
@@ -48,10 +48,13 @@ void watchdog_arm(void)
 
 void watchdog_answer(void)
 {
+    static pthread_mutex_t answering = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&answering);
     watchdog_arm();
     watchdog_asking = false;
     if (watchdog_answered)
         watchdog_answered();
+    pthread_mutex_unlock(&answering);
 }
 
 void watchdog_disarm(void)

@@ -17,5 +17,5 @@ void watchdog_disarm(void);
 extern atomic_bool watchdog_asking;
 void watchdog_answer(void);
 
-/* If set, it is called with each answer, for whoever else is waiting for this process. */
+/* If set, it is called with each answer, one at a time, for whoever else waits for this process. */
 extern void (*watchdog_answered)(void);

@@ -61,7 +61,7 @@ static void send_windows(bench_t *bench, uint64_t rounds)
     send_fn *send = send_call(bench);
     while (another(&rounds)) {
         for (size_t i = 0; i < bench->window; i++)
-            bench->requests[i] = post_send(bench, send, i, DATA_TAG);
+            bench->requests[i] = post_send(bench, send, i, DATA_TAG | bench->thread);
         finish_window(bench, "a send");
         await_ack(bench);
     }
@@ -71,7 +71,7 @@ static void receive_windows(bench_t *bench, uint64_t rounds)
 {
     while (another(&rounds)) {
         for (size_t i = 0; i < bench->window; i++)
-            bench->requests[i] = post_receive(bench, i, DATA_TAG, FULL_MASK);
+            bench->requests[i] = post_receive(bench, i, DATA_TAG | bench->thread, FULL_MASK);
         finish_window(bench, "a receive");
         send_ack(bench);
     }
