@@ -132,12 +132,12 @@ class Workloads(Case):
         self.assertTrue(all(row.path and row.messages for row in rows), rows)
 
     def test_each_test_over_each_transport(self) -> None:
-        tests = "tag_lat,tag_bw,tag_rate,tag_sync_lat,tag_sync_bw,ucp_put_bw,ucp_get"
+        tests = "tag_lat,tag_bw,tag_rate,tag_sync_lat,tag_sync_bw,tag_exchange,ucp_put_bw,ucp_get"
         for transport in ("sm", "tcp"):
             with self.subTest(transport):
                 arguments = f"-t {tests} -s 0,1,70001 -n 4"
                 rows = rows_of(self.succeed(arguments, UCX_TLS=f"{transport},self"))
-                self.assertEqual(len(rows), 7 * 3)
+                self.assertEqual(len(rows), 8 * 3)
                 for name, row in rows.items():
                     self.assertEqual("tcp" in row.path, transport == "tcp", (name, row))
 
@@ -152,6 +152,14 @@ class Workloads(Case):
                 self.assertEqual([row.messages for row in rows], [4096] * 9)
                 rows = rows_of(self.succeed("-t ucp_fadd -n 100", **settings))
                 self.assertEqual(rows["ucp_fadd 8 B"][:2], ("us", 100))
+
+    def test_bursts_over_each_transport(self) -> None:
+        for transport in ("sm", "tcp"):
+            with self.subTest(transport):
+                arguments = "-t flush_burst,fence_burst -O 20 -n 30"
+                rows = rows_of(self.succeed(arguments, UCX_TLS=transport))
+                row = Row("ms", 40, f"{transport} put")
+                self.assertEqual(rows, {f"{x}_burst 8 B window 20": row for x in ("flush", "fence")})
 
     def test_round_trips_behind_a_send(self) -> None:
         for transport in ("sm", "tcp"):
@@ -253,6 +261,7 @@ class CommandLine(Case):
     def test_mistakes_are_named(self) -> None:
         for arguments, reason in {
             "-t tag_latency": "unknown test 'tag_latency'; choose from tag_lat,",
+            "-t exchange": "fence_burst, tag_exchange\n",
             "-m host,gpu": "unknown memory type 'gpu'",
             "-E nap": "unknown wait mode 'nap'",
             "-s 8x": "not '8x'",
@@ -269,6 +278,7 @@ class CommandLine(Case):
             "-t tag_lat -O 4": "-O does not apply to tag_lat",
             "-t ucp_get -E sleep": "-E sleep does not apply to ucp_get",
             "-t tag_bw --target passive": "--target does not apply to tag_bw",
+            "-t flush_burst --target passive": "--target does not apply to flush_burst",
             "-t ucp_get --target away": "unknown kind of target 'away'",
             "-t ucp_get --busy both": "it needs GPU memory",
             "-t ucp_fadd -s 4": "takes only the size 8",
@@ -337,6 +347,13 @@ class Faults(Case):
 
     def test_lost_put(self) -> None:
         self.assert_only_first_row_fails("-t ucp_put_bw -O 1 -s 105", "wrong data")
+
+    def test_lost_put_of_a_burst(self) -> None:
+        for test in ("flush_burst", "fence_burst"):
+            self.assert_only_first_row_fails(f"-t {test} -O 2 -s 105", "wrong data")
+
+    def test_one_lost_byte_of_an_exchange(self) -> None:
+        self.assert_only_first_row_fails("-t tag_exchange -s 102", "wrong data: byte 101")
 
     def test_misplaced_block(self) -> None:
         self.assert_only_first_row_fails("-t blocks_put -s 192", "wrong data: byte 0 of message")

@@ -100,7 +100,8 @@ static void create_buffers(bench_t *bench)
         bench->out = buffers_create(type, bench->job.size, bench->window);
     if (is_both || !is_source)
         bench->in = buffers_create(type, bench->job.size, bench->window);
-    bench->requests = allocate(bench->window, sizeof(*bench->requests));
+    size_t requests_each = bench->job.test == FLUSH_BURST ? 2 : 1;
+    bench->requests = allocate(requests_each * bench->window, sizeof(*bench->requests));
     if (workload->scattered) {
         bench->order = shuffled(bench->window, 1);
         bench->in.sources = bench->sources = shuffled(bench->window, 2);

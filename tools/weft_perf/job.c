@@ -55,6 +55,8 @@ void job_validate(const job_t *job)
         fail("-E sleep does not apply to %s", workload->name);
     if (job_is_passive(job) && !workload->one_sided && job->test != OVERLAP)
         fail("--target does not apply to %s, in which both sides take part", workload->name);
+    if (job_is_passive(job) && job_is_burst(job))
+        fail("--target does not apply to %s, whose target polls each millisecond", workload->name);
     if (job->flags & (JOB_ORIGIN_BUSY | JOB_BOTH_BUSY) && !job_uses_gpu(job))
         fail("--busy keeps a GPU busy, so it needs GPU memory; give -m");
     if ((job->test == FETCH_ADD || job->test == BLOCKS_MEMCPY) && job_uses_gpu(job))
@@ -89,6 +91,11 @@ bool job_is_passive(const job_t *job)
 bool job_breaks_links(const job_t *job)
 {
     return job->test == PAUSE_DOWN || job->test == PAUSE_SILENT;
+}
+
+bool job_is_burst(const job_t *job)
+{
+    return job->test == FLUSH_BURST || job->test == FENCE_BURST;
 }
 
 uint64_t job_window(const job_t *job)
@@ -136,8 +143,10 @@ double job_figure(const job_t *job, const result_t *result)
     unit_t unit = workloads[job->test].unit;
     double total = workloads[job->test].times_waits ? result->waited : result->elapsed;
     double seconds = total / (double)result->messages;
-    if (workloads[job->test].flow == BOTH_WAYS && job->test != STARTUP)
+    if (workloads[job->test].flow == BOTH_WAYS && job->test != STARTUP && job->test != TAG_EXCHANGE)
         seconds /= 2;
+    if (job_is_burst(job))
+        seconds *= (double)job_window(job);
     if (!job_higher_is_better(job))
         return seconds * units[unit].scale;
     double amount = unit == GIGABYTES_A_SECOND ? (double)job->size : 1;

@@ -34,6 +34,9 @@ typedef enum {
     BEHIND,
     PAUSE_DOWN,
     PAUSE_SILENT,
+    FLUSH_BURST,
+    FENCE_BURST,
+    TAG_EXCHANGE,
     TEST_COUNT
 } test_id_t;
 
@@ -95,6 +98,7 @@ bool job_uses_gpu(const job_t *job);
 bool job_keeps_gpu_busy(const job_t *job, role_t role);
 bool job_is_passive(const job_t *job);
 bool job_breaks_links(const job_t *job);
+bool job_is_burst(const job_t *job);
 
 /* The number of messages that a thread has in flight, each with buffers of its own. */
 uint64_t job_window(const job_t *job);

@@ -27,6 +27,11 @@ static inline char *buffer_at(const buffers_t *buffers, size_t index)
     return buffers->base + index * buffers->stride;
 }
 
+static inline bool is_pending(ucs_status_ptr_t request)
+{
+    return UCS_PTR_IS_PTR(request) && ucp_request_check_status(request) == UCS_INPROGRESS;
+}
+
 static inline void finish(const bench_t *bench, ucs_status_ptr_t request, const char *what)
 {
     must_succeed(bench_wait(bench, request), what);

@@ -3,6 +3,10 @@
 #include "loop.h"
 
 #include <string.h>
+#include <unistd.h>
+
+/* Between the progress calls of a burst's target. */
+#define POLL_INTERVAL_US 1000
 
 /* A polling target sees no rounds, so it gets each answer that our watchdog does. */
 static inline bool another_one_sided(const bench_t *bench, uint64_t *rounds)
@@ -18,17 +22,50 @@ static void release_target(const bench_t *bench)
     (job_is_passive(&bench->job) ? bench_call_back : send_ack)(bench);
 }
 
+static inline ucs_status_ptr_t post_put(const bench_t *bench, size_t index)
+{
+    const buffers_t *out = &bench->out;
+    return ucp_put_nbx(bench->ep, buffer_at(out, index), out->size,
+                       bench->remote_base + index * out->stride, bench->remote_key, &no_parameters);
+}
+
 /* The flush is a window's acknowledgement. */
 void put_windows(bench_t *bench, uint64_t rounds)
 {
-    const buffers_t *out = &bench->out;
     while (another_one_sided(bench, &rounds)) {
         for (size_t i = 0; i < bench->window; i++)
-            bench->requests[i] = ucp_put_nbx(bench->ep, buffer_at(out, i), out->size,
-                                             bench->remote_base + i * out->stride,
-                                             bench->remote_key, &no_parameters);
+            bench->requests[i] = post_put(bench, i);
         finish_window(bench, "a put");
         finish(bench, ucp_ep_flush_nbx(bench->ep, &no_parameters), "a flush");
+    }
+    release_target(bench);
+}
+
+void flush_each_put(bench_t *bench, uint64_t rounds)
+{
+    ucs_status_ptr_t *flushes = bench->requests + bench->window;
+    while (another_one_sided(bench, &rounds)) {
+        for (size_t i = 0; i < bench->window; i++) {
+            bench->requests[i] = post_put(bench, i);
+            flushes[i] = ucp_ep_flush_nbx(bench->ep, &no_parameters);
+        }
+        for (size_t i = 0; i < bench->window; i++) {
+            finish(bench, bench->requests[i], "a put");
+            finish(bench, flushes[i], "a flush");
+        }
+    }
+    release_target(bench);
+}
+
+void fence_each_put(bench_t *bench, uint64_t rounds)
+{
+    while (another_one_sided(bench, &rounds)) {
+        for (size_t i = 0; i < bench->window; i++) {
+            bench->requests[i] = post_put(bench, i);
+            must_succeed(ucp_worker_fence(bench->worker), "a fence");
+        }
+        finish(bench, ucp_ep_flush_nbx(bench->ep, &no_parameters), "a flush");
+        finish_window(bench, "a put");
     }
     release_target(bench);
 }
@@ -116,6 +153,14 @@ void copy_blocks(bench_t *bench, uint64_t rounds)
     release_target(bench);
 }
 
+static void poll_slowly(const bench_t *bench, ucs_status_ptr_t request)
+{
+    while (is_pending(request)) {
+        usleep(POLL_INTERVAL_US);
+        ucp_worker_progress(bench->worker);
+    }
+}
+
 void be_the_target(bench_t *bench, uint64_t rounds)
 {
     if (job_is_passive(&bench->job)) {
@@ -124,7 +169,10 @@ void be_the_target(bench_t *bench, uint64_t rounds)
     }
     for (bool more = true; more; watchdog_arm()) {
         more = false;
-        finish(bench, ucp_tag_recv_nbx(bench->worker, &more, 1, ACK_TAG, FULL_MASK, &no_parameters),
-               "a receive");
+        ucs_status_ptr_t word =
+            ucp_tag_recv_nbx(bench->worker, &more, 1, ACK_TAG, FULL_MASK, &no_parameters);
+        if (job_is_burst(&bench->job))
+            poll_slowly(bench, word);
+        finish(bench, word, "a receive");
     }
 }

@@ -14,7 +14,7 @@
 
 /* A short string that is passed by value. */
 typedef struct {
-    char text[256];
+    char text[384];
 } text_t;
 
 text_t text_format(const char *format, ...) __attribute__((format(printf, 1, 2)));

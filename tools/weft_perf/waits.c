@@ -23,11 +23,6 @@ static ucs_status_ptr_t expect_word(const bench_t *bench, uint64_t *word)
                             &no_parameters);
 }
 
-static bool is_pending(ucs_status_ptr_t request)
-{
-    return UCS_PTR_IS_PTR(request) && ucp_request_check_status(request) == UCS_INPROGRESS;
-}
-
 static ucs_status_ptr_t post_data(const bench_t *bench)
 {
     return ucp_tag_send_nbx(bench->ep, bench->out.base, bench->job.size, DATA_TAG, &no_parameters);

@@ -9,6 +9,7 @@
 
 #define QUEUE_DEPTH 10000
 #define BLOCK_COUNT 4096
+#define BURST_PUTS  2000
 
 typedef __typeof__(ucp_tag_send_nbx) send_fn;
 
@@ -53,6 +54,15 @@ static void pong(bench_t *bench, uint64_t rounds)
         if (rounds)
             next = post_receive(bench, 0, DATA_TAG, FULL_MASK);
         finish(bench, sent, "a send");
+    }
+}
+
+static void exchange(bench_t *bench, uint64_t rounds)
+{
+    while (another(&rounds)) {
+        ucs_status_ptr_t received = post_receive(bench, 0, DATA_TAG, FULL_MASK);
+        finish(bench, post_send(bench, ucp_tag_send_nbx, 0, DATA_TAG), "a send");
+        finish(bench, received, "a receive");
     }
 }
 
@@ -168,5 +178,13 @@ const workload_t workloads[TEST_COUNT] = {
     [PAUSE_SILENT] = {"pause_silent", "the same when it drops packets without a word",
         {ping_through_outages, echo_through_outages}, MILLISECONDS, TO_FOLLOWER,
         .default_size = 8, .window = 1, .times_waits = true},
+    [FLUSH_BURST] = {"flush_burst", "2,000 puts with a flush each, to a target that seldom polls",
+        {flush_each_put, be_the_target}, MILLISECONDS, TO_FOLLOWER, .default_size = 8,
+        .window = BURST_PUTS, .one_sided = true},
+    [FENCE_BURST] = {"fence_burst", "the same with a fence each, and one flush at the end",
+        {fence_each_put, be_the_target}, MILLISECONDS, TO_FOLLOWER, .default_size = 8,
+        .window = BURST_PUTS, .one_sided = true},
+    [TAG_EXCHANGE] = {"tag_exchange", "both sides post a receive and a send, and wait for both",
+        {exchange, exchange}, MICROSECONDS, BOTH_WAYS, .default_size = 8, .window = 1},
 };
 /* clang-format on */
