@@ -47,6 +47,18 @@ class Footprint(unittest.TestCase):
     def test_unexpected_messages_with_an_index(self) -> None:
         self.assert_costs("searched", 1_000_000, 32, 128)
 
+    def test_burst_of_sends(self) -> None:
+        count = 20_000
+        growth = footprint(f"sends {count} 1")
+        self.assertGreater(growth["sender_absent"] + growth["receiver_absent"], 16 * count)
+        self.assertGreater(growth["receiver_polled"], 16 * count)
+
+    def test_a_posted_receive_costs_its_request(self) -> None:
+        count, request = 100_000, footprint("request")["bytes"]
+        growth = footprint(f"receives {count} 1")
+        self.assertAlmostEqual(growth["receiver_polled"] / count, request, delta=request / 3)
+        self.assertLess(growth["sender_polled"], count)
+
     def test_all_to_all(self) -> None:
         # UCX 1.22 takes over 5.2 MB a process, with messages of any size.
         usage = footprint("all-to-all 64 16k 17")  # More than would fill a large ring.
@@ -124,6 +136,11 @@ class Benchmark(unittest.TestCase):
         self.run_it("--quick", "--ucx", self.out, "--only", "hidden, 1 MiB, sm", "halo-system")
         (row,) = self.results()["halo-system"]["rows"]
         self.assertTrue(0 <= row["series"][0]["figures"][0] <= 100, row)
+
+    def test_memory_of_a_burst(self) -> None:
+        self.run_it("--quick", "--ucx", self.out, "--only", "2,000 outstanding", "memory")
+        rows = self.results()["memory"]["rows"]
+        self.assertEqual([row["unit"] for row in rows], ["B", "B", "B", "MB", "MB", "B", "MB"])
 
     def test_table_judges_the_median_of_the_ratios(self) -> None:
         def row(name: str, unit: str, ours: list, theirs: list, error: str = "") -> dict:

@@ -1,5 +1,5 @@
 add_executable(weft_footprint
-    footprint/main.c footprint/memory.c footprint/sharing.c footprint/team.c)
+    footprint/burst.c footprint/main.c footprint/memory.c footprint/sharing.c footprint/team.c)
 target_link_libraries(weft_footprint PRIVATE weft_perf_parts)
 
 add_executable(weft_judge judge.c)

@@ -101,6 +101,12 @@ void team_finish(const member_t *self, ucs_status_ptr_t request, const char *wha
     must_succeed(status, what);
 }
 
+void team_linger(const member_t *self, double seconds)
+{
+    for (double end = now() + seconds; now() < end;)
+        progress_or_nap(self);
+}
+
 usage_t usage_now(void)
 {
     /* Code is left out: a process's share of it changes with what else runs on the host. */

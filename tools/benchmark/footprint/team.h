@@ -33,6 +33,7 @@ const ucp_address_t *team_address(unsigned rank);
 /* These progress the member's worker, if it has one, and leave the core to others. */
 void team_barrier(const member_t *self);
 void team_finish(const member_t *self, ucs_status_ptr_t request, const char *what);
+void team_linger(const member_t *self, double seconds);
 
 /* The process's own memory, its share of shared segments, and its open files. */
 usage_t usage_now(void);

@@ -1,4 +1,4 @@
-"""What scale costs, by weft_footprint. These figures do not vary, so each is taken once."""
+"""What scale costs, by weft_footprint. These figures hardly vary, so each is taken once."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,10 @@ from dataclasses import dataclass
 
 from .context import Command, Context, Trouble, find
 from .results import Row, Series, Target
+
+LINGER_SECONDS = 2
+# Whatever the size of the burst.
+KEPT_MB = 5
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,33 @@ def _rows(
     yield from (row for _, row in rows)
 
 
+def _bursts(context: Context) -> Iterator[Row]:
+    yield from _rows(context, "request", [Figure("A request", "bytes", "B", 1, Target(1))])
+
+    usual, linger_ms = (2000, 1) if context.quick else (200_000, 1000 * LINGER_SECONDS)
+    kept = Target(KEPT_MB, relative=False)
+    for mode, count in ("sends", usual), ("sends", 10 * usual), ("receives", usual):
+        name = f"{count:,} outstanding 8 B {mode}"
+        if mode == "sends":
+            sides = ["sender", "receiver"]
+            moments = {
+                "sender_absent": "each, at the sender, passive receiver",
+                "sender_polled": "each, at the sender",
+                "receiver_polled": "each, at the receiver",
+            }
+        else:
+            sides, moments = ["receiver"], {"receiver_polled": "each"}
+        figures = [
+            Figure(f"{name}, {moment}", key, "B", count, Target(1))
+            for key, moment in moments.items()
+        ]
+        figures += [
+            Figure(f"{name}, kept afterwards by the {side}", f"{side}_kept", "MB", 1e6, kept)
+            for side in sides
+        ]
+        yield from _rows(context, f"{mode} {count} {linger_ms}", figures, "sm,self")
+
+
 def memory(context: Context) -> Iterator[Row]:
     endpoints, messages, ranks = (100, 1000, 4) if context.quick else (10_000, 1_000_000, 64)
     none = Target(0, relative=False)
@@ -56,6 +87,8 @@ def memory(context: Context) -> Iterator[Row]:
         name = f"{messages:,} unexpected 8 B messages{note}, each"
         figure = Figure(name, "bytes", "B", messages, Target(128, relative=False))
         yield from _rows(context, f"{mode} {messages}", [figure], "sm,self")
+
+    yield from _bursts(context)
 
     for size, rounds in ("8 B", 20), ("4 KiB", 20), ("64 KiB", 20), ("256 KiB", 3):
         figure = Figure(f"{ranks} processes, all to all, {size}", "bytes", "MB", 1e6, Target(1))

@@ -40,7 +40,7 @@ SECTIONS = (
             perf.background_cost, ("Without it",)),
     Section("blocks", 35, "Scattered blocks", partial(perf.targets_on_both_paths, "blocks")),
     Section("links", 70, "Links", partial(perf.targets_on_both_paths, "links")),
-    Section("memory", 40, "Memory and locks at scale", footprint.memory),
+    Section("memory", 75, "Memory and locks at scale", footprint.memory),
     Section("mpich", 20, "More ranks than cores, under MPICH 5", mpi.oversubscribed),
     Section("ompi-sm", 20, "Open MPI 5, shared memory", partial(mpi.open_mpi, "sm"), OPEN_MPI),
     Section("ompi-tcp", 30, "Open MPI 5, TCP loopback", partial(mpi.open_mpi, "tcp"), OPEN_MPI),
