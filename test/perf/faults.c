@@ -16,6 +16,7 @@ enum {
     SIZE_LOST_PUT = 105,   /* puts report success and do nothing, from the second on */
     SIZE_SLOW_SPELL = 106, /* after many quick sends or puts, some take 10 ms each */
     SIZE_CROSSED = 107,    /* the first two threads send with each other's tags */
+    SIZE_ONE_STALE = 108,  /* the fifth send carries the contents of the one before */
     SIZE_MISPLACED = 192,  /* the hundredth put carries the bytes of the one before */
 };
 
@@ -34,6 +35,15 @@ static void slow_spell(void)
         usleep(10000);
 }
 
+static const void *stale_once(const void *buffer)
+{
+    static char snapshot[SIZE_ONE_STALE];
+    static int calls;
+    if (++calls == 4)
+        memcpy(snapshot, buffer, sizeof(snapshot));
+    return calls == 5 ? snapshot : buffer;
+}
+
 ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
                                   const ucp_request_param_t *param)
 {
@@ -50,6 +60,8 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
         raise(SIGTERM);
     } else if (count == SIZE_SLOW_SPELL) {
         slow_spell();
+    } else if (count == SIZE_ONE_STALE) {
+        buffer = stale_once(buffer);
     } else if (count == SIZE_CROSSED) {
         tag ^= 1;
     }

@@ -153,6 +153,13 @@ class Workloads(Case):
                 rows = rows_of(self.succeed("-t ucp_fadd -n 100", **settings))
                 self.assertEqual(rows["ucp_fadd 8 B"][:2], ("us", 100))
 
+    def test_fresh_buffers(self) -> None:
+        tests = ["tag_lat", "tag_bw", "tag_exchange"]
+        rows = rows_of(self.succeed(f"--fresh -t {','.join(tests)} -s 0,17,70001 -n 4"))
+        self.assertEqual(list(rows), [f"{t} {s} B fresh" for t in tests for s in (0, 17, 70001)])
+        rows = rows_of(self.succeed("--fresh -T 2 -n 1"))
+        self.assertEqual(rows["tag_rate 8 B fresh threads 2"].messages, 512)
+
     def test_bursts_over_each_transport(self) -> None:
         for transport in ("sm", "tcp"):
             with self.subTest(transport):
@@ -283,6 +290,8 @@ class CommandLine(Case):
             "-t ucp_get --busy both": "it needs GPU memory",
             "-t ucp_fadd -s 4": "takes only the size 8",
             "-t blocks_memcpy -m cuda": "takes only host memory",
+            "--fresh -t ucp_get": "--fresh applies to the tag_ tests, not to ucp_get",
+            "--fresh -m cuda": "--fresh takes only host memory",
             "-T 0": "--threads takes a whole number from 1 to 256",
             "-T 2 -t tag_lat": "--threads applies to tag_rate and tag_bw, not to tag_lat",
             "-T 2 -E sleep": "-E sleep does not apply with --threads",
@@ -354,6 +363,13 @@ class Faults(Case):
 
     def test_one_lost_byte_of_an_exchange(self) -> None:
         self.assert_only_first_row_fails("-t tag_exchange -s 102", "wrong data: byte 101")
+
+    def test_every_fresh_message_is_checked(self) -> None:
+        for test in ("tag_lat", "tag_bw -O 1", "tag_exchange"):
+            with self.subTest(test):
+                self.assert_only_first_row_fails(f"--fresh -t {test} -s 108", "wrong data: byte 0 ")
+        self.assert_only_first_row_fails("--fresh -t tag_bw -s 102", "byte 101 of message 1")
+        self.assert_only_first_row_fails("--fresh -T 2 -s 107", "wrong data")
 
     def test_misplaced_block(self) -> None:
         self.assert_only_first_row_fails("-t blocks_put -s 192", "wrong data: byte 0 of message")

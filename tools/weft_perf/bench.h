@@ -28,6 +28,9 @@ typedef struct {
     buffers_t out, in; /* empty on a side that has no use for them */
     ucs_status_ptr_t *requests;
 
+    /* For fresh buffers: the messages so far, by the role of their sender. */
+    uint64_t sequence[2];
+
     /* For one-sided tests: this side's mapping, and the leader's way into the follower's. */
     ucp_mem_h mapping;
     ucp_rkey_h remote_key;

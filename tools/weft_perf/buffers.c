@@ -85,6 +85,12 @@ static void write_chunk(const buffers_t *buffers, size_t offset, const void *pat
         gpu_write(buffers->base + offset, pattern, length);
 }
 
+void buffers_report(size_t message, size_t byte, uint8_t found, uint8_t expected)
+{
+    fail("wrong data: byte %zu of message %zu is 0x%02x, not 0x%02x", byte, message, found,
+         expected);
+}
+
 static void check_chunk(const buffers_t *buffers, size_t offset, const void *pattern, size_t length)
 {
     static uint8_t staged[CHUNK];
@@ -100,8 +106,8 @@ static void check_chunk(const buffers_t *buffers, size_t offset, const void *pat
     size_t at = 0;
     while (at + 1 < length && found[at] == expected[at])
         at++;
-    fail("wrong data: byte %zu of message %zu is 0x%02x, not 0x%02x",
-         (offset + at) % buffers->stride, (offset + at) / buffers->stride, found[at], expected[at]);
+    buffers_report((offset + at) / buffers->stride, (offset + at) % buffers->stride, found[at],
+                   expected[at]);
 }
 
 void buffers_fill(const buffers_t *buffers, uint64_t seed)

@@ -21,3 +21,6 @@ void buffers_fill(const buffers_t *buffers, uint64_t seed);
 
 /* Ends the process, naming the first wrong byte, unless every buffer has this seed's contents. */
 void buffers_check(const buffers_t *buffers, uint64_t seed);
+
+/* Ends the process in the same words, for a check that is made elsewhere. */
+_Noreturn void buffers_report(size_t message, size_t byte, uint8_t found, uint8_t expected);

@@ -16,7 +16,7 @@ const char *const memory_names[MEMORY_COUNT] = {
 
 /* In the order of their bits. */
 static const char *const flag_names[] = {"sleep",     "peer-errors", "beside-cuda", "passive",
-                                         "computing", "origin-busy", "both-busy"};
+                                         "computing", "origin-busy", "both-busy",   "fresh"};
 
 static const struct {
     const char *name;
@@ -63,6 +63,10 @@ void job_validate(const job_t *job)
         fail("%s takes only host memory", workload->name);
     if (job->test == FETCH_ADD && job->size != sizeof(uint64_t))
         fail("%s takes only the size 8", workload->name);
+    if (job->flags & JOB_FRESH && !workload->can_be_fresh)
+        fail("--fresh applies to the tag_ tests, not to %s", workload->name);
+    if (job->flags & JOB_FRESH && job_uses_gpu(job))
+        fail("--fresh takes only host memory");
     if (job->threads && job->test != TAG_RATE && job->test != TAG_BW)
         fail("--threads applies to tag_rate and tag_bw, not to %s", workload->name);
     /* One thread's progress may complete another's request just before that one goes to sleep. */

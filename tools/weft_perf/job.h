@@ -64,7 +64,8 @@ enum {
     JOB_COMPUTING = 1 << 4,   /* the same, but it keeps its core busy */
     JOB_ORIGIN_BUSY = 1 << 5, /* kernels run in the leader's GPU context */
     JOB_BOTH_BUSY = 1 << 6,   /* and in the follower's too */
-    JOB_ALL_FLAGS = (1 << 7) - 1
+    JOB_FRESH = 1 << 7,       /* each message is written before it is sent, and read on arrival */
+    JOB_ALL_FLAGS = (1 << 8) - 1
 };
 
 typedef struct {

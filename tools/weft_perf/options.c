@@ -41,6 +41,7 @@ static const char usage[] =
     "  -I COUNT        give each side this many more peers, connected but idle\n"
     "  -E poll|sleep   spin, or wait in ucp_worker_wait (poll)\n"
     "  -e              ask for peer error handling\n"
+    "  --fresh         write each message just before it is sent, and read it on arrival\n"
     "  --target MODE   the target of a one-sided test is polled (default), or makes no call:\n"
     "                  passive if it sleeps, and computing if it spins\n"
     "  --absence MS    it is a stall if such a target is waited for this long (300)\n"
@@ -62,6 +63,7 @@ static const char usage[] =
 
 enum {
     OPTION_TARGET = 256,
+    OPTION_FRESH,
     OPTION_BUSY,
     OPTION_ABSENCE,
     OPTION_COMPARE,
@@ -86,6 +88,7 @@ static const struct option long_options[] = {
     {"background-cost", no_argument, NULL, OPTION_BACKGROUND_COST},
     {"target", required_argument, NULL, OPTION_TARGET},
     {"threads", required_argument, NULL, 'T'},
+    {"fresh", no_argument, NULL, OPTION_FRESH},
     {"busy", required_argument, NULL, OPTION_BUSY},
     {"absence", required_argument, NULL, OPTION_ABSENCE},
     {"cliffs", no_argument, NULL, OPTION_CLIFFS},
@@ -274,6 +277,9 @@ static void parse_flag(options_t *options, flags_t *flags, int flag, char *value
         break;
     case OPTION_TARGET:
         parse_target(&flags->common, value);
+        break;
+    case OPTION_FRESH:
+        flags->common.flags |= JOB_FRESH;
         break;
     case OPTION_BUSY:
         parse_busy(&flags->common, value);

@@ -66,6 +66,9 @@ static double perform(bench_t *bench, step_t step)
         return 0;
     }
     watchdog_arm();
+    /* Fresh messages get their contents, and their check, in the loop. */
+    if (bench->job.flags & JOB_FRESH && step.action != RUN)
+        return 0;
     /* The two directions carry different contents, so that an echo does not pass. */
     if (step.action == FILL)
         buffers_fill(&bench->out, 2 * step.argument + (bench->role == LEADER));

@@ -1,5 +1,6 @@
 #include "workloads.h"
 
+#include "fresh.h"
 #include "loop.h"
 #include "one_sided.h"
 #include "waits.h"
@@ -19,9 +20,16 @@ static send_fn *send_call(const bench_t *bench)
     return synchronous ? ucp_tag_send_sync_nbx : ucp_tag_send_nbx;
 }
 
-static inline ucs_status_ptr_t post_send(const bench_t *bench, send_fn *send, size_t index,
-                                         ucp_tag_t tag)
+/* Threads and directions start far apart, so that a stray message or an echo does not pass. */
+static uint64_t next_stamp(bench_t *bench, role_t sender)
 {
+    return bench->sequence[sender]++ + (2 * (uint64_t)bench->thread + sender) * UINT32_MAX;
+}
+
+static inline ucs_status_ptr_t post_send(bench_t *bench, send_fn *send, size_t index, ucp_tag_t tag)
+{
+    if (bench->job.flags & JOB_FRESH)
+        fresh_write(&bench->out, index, next_stamp(bench, bench->role));
     return send(bench->ep, buffer_at(&bench->out, index), bench->job.size, tag, &no_parameters);
 }
 
@@ -32,6 +40,13 @@ static inline ucs_status_ptr_t post_receive(const bench_t *bench, size_t index, 
                             &no_parameters);
 }
 
+static inline void finish_receive(bench_t *bench, ucs_status_ptr_t request, size_t index)
+{
+    finish(bench, request, "a receive");
+    if (bench->job.flags & JOB_FRESH)
+        fresh_read(&bench->in, index, next_stamp(bench, !bench->role));
+}
+
 /* Each side posts its receive while its own message is on the way. */
 static void ping(bench_t *bench, uint64_t rounds)
 {
@@ -40,7 +55,7 @@ static void ping(bench_t *bench, uint64_t rounds)
         ucs_status_ptr_t sent = post_send(bench, send, 0, DATA_TAG);
         ucs_status_ptr_t reply = post_receive(bench, 0, DATA_TAG, FULL_MASK);
         finish(bench, sent, "a send");
-        finish(bench, reply, "a receive");
+        finish_receive(bench, reply, 0);
     }
 }
 
@@ -49,7 +64,7 @@ static void pong(bench_t *bench, uint64_t rounds)
     send_fn *send = send_call(bench);
     ucs_status_ptr_t next = post_receive(bench, 0, DATA_TAG, FULL_MASK);
     while (another(&rounds)) {
-        finish(bench, next, "a receive");
+        finish_receive(bench, next, 0);
         ucs_status_ptr_t sent = post_send(bench, send, 0, DATA_TAG);
         if (rounds)
             next = post_receive(bench, 0, DATA_TAG, FULL_MASK);
@@ -62,7 +77,7 @@ static void exchange(bench_t *bench, uint64_t rounds)
     while (another(&rounds)) {
         ucs_status_ptr_t received = post_receive(bench, 0, DATA_TAG, FULL_MASK);
         finish(bench, post_send(bench, ucp_tag_send_nbx, 0, DATA_TAG), "a send");
-        finish(bench, received, "a receive");
+        finish_receive(bench, received, 0);
     }
 }
 
@@ -82,7 +97,8 @@ static void receive_windows(bench_t *bench, uint64_t rounds)
     while (another(&rounds)) {
         for (size_t i = 0; i < bench->window; i++)
             bench->requests[i] = post_receive(bench, i, DATA_TAG | bench->thread, FULL_MASK);
-        finish_window(bench, "a receive");
+        for (size_t i = 0; i < bench->window; i++)
+            finish_receive(bench, bench->requests[i], i);
         send_ack(bench);
     }
 }
@@ -130,16 +146,20 @@ static void post_and_leave(bench_t *bench, uint64_t rounds)
 /* clang-format off */
 const workload_t workloads[TEST_COUNT] = {
     [TAG_LAT] = {"tag_lat", "half a tagged round trip",
-        {ping, pong}, MICROSECONDS, BOTH_WAYS, .default_size = 8, .window = 1},
+        {ping, pong}, MICROSECONDS, BOTH_WAYS, .default_size = 8, .window = 1,
+        .can_be_fresh = true},
     [TAG_BW] = {"tag_bw", "tagged bandwidth",
-        {send_windows, receive_windows}, GIGABYTES_A_SECOND, TO_FOLLOWER, .default_size = MIB},
+        {send_windows, receive_windows}, GIGABYTES_A_SECOND, TO_FOLLOWER, .default_size = MIB,
+        .can_be_fresh = true},
     [TAG_RATE] = {"tag_rate", "tagged messages a second",
         {send_windows, receive_windows}, MILLIONS_A_SECOND, TO_FOLLOWER, .default_size = 8,
-        .window = 256},
+        .window = 256, .can_be_fresh = true},
     [TAG_SYNC_LAT] = {"tag_sync_lat", "tag_lat with synchronous sends",
-        {ping, pong}, MICROSECONDS, BOTH_WAYS, .default_size = 8, .window = 1},
+        {ping, pong}, MICROSECONDS, BOTH_WAYS, .default_size = 8, .window = 1,
+        .can_be_fresh = true},
     [TAG_SYNC_BW] = {"tag_sync_bw", "tag_bw with synchronous sends",
-        {send_windows, receive_windows}, GIGABYTES_A_SECOND, TO_FOLLOWER, .default_size = MIB},
+        {send_windows, receive_windows}, GIGABYTES_A_SECOND, TO_FOLLOWER, .default_size = MIB,
+        .can_be_fresh = true},
     [PUT_BW] = {"ucp_put_bw", "put bandwidth",
         {put_windows, be_the_target}, GIGABYTES_A_SECOND, TO_FOLLOWER, .default_size = MIB,
         .one_sided = true},
@@ -185,6 +205,7 @@ const workload_t workloads[TEST_COUNT] = {
         {fence_each_put, be_the_target}, MILLISECONDS, TO_FOLLOWER, .default_size = 8,
         .window = BURST_PUTS, .one_sided = true},
     [TAG_EXCHANGE] = {"tag_exchange", "both sides post a receive and a send, and wait for both",
-        {exchange, exchange}, MICROSECONDS, BOTH_WAYS, .default_size = 8, .window = 1},
+        {exchange, exchange}, MICROSECONDS, BOTH_WAYS, .default_size = 8, .window = 1,
+        .can_be_fresh = true},
 };
 /* clang-format on */

@@ -30,6 +30,7 @@ typedef struct {
     uint64_t default_size;
     uint64_t window; /* 0: by size */
     bool one_sided;
+    bool can_be_fresh;
     bool scattered;   /* messages go between shuffled places */
     bool times_waits; /* the figure is the longest wait in a round, not the round's time */
 } workload_t;
