@@ -500,6 +500,18 @@ class Comparison(Case):
         self.assertEqual(rows[-1]["verdict"], "MISSED")
         self.assertEqual(rows[-1]["series"][0]["error"], "stalls")
 
+    def test_threads_have_a_target_only_with_a_core_each(self) -> None:
+        outcome = self.succeed("--alone --suite bursts --only threads --brief --pairs 1 --json")
+        rows = [json.loads(line) for line in outcome.out.splitlines()]
+        cores = len(os.sched_getaffinity(0))
+        self.assertEqual(
+            {row["row"]: row["target"] for row in rows},
+            {
+                f"sm tag_rate 8 B threads {count}": target if cores >= 2 * count else ""
+                for count, target in ((2, ""), (4, ">= 2x"), (8, ">= 3x"))
+            },
+        )
+
     def test_folder_without_a_library(self) -> None:
         with tempfile.TemporaryDirectory() as empty:
             self.assert_refused(run(f"--compare {empty} --suite sm"), "no libucp.so.0 was loaded")
@@ -517,6 +529,11 @@ class BesideUcx(Case):
             if float(ratio) != float(goal):  # the printed ratio is rounded
                 good = (float(ratio) < float(goal)) == (relation == "<")
                 self.assertEqual(verdict, "met" if good else "MISSED")
+
+    def test_threads_and_bursts_run_on_it(self) -> None:
+        for arguments in ("-T 2 --fresh", "-t flush_burst,fence_burst -O 20"):
+            outcome = self.succeed(f"{arguments} -n 1", LD_LIBRARY_PATH=UCX_LIB_DIR)
+            self.assertRegex(outcome.out, rf"(?s)^UCX .*{FIGURE}")
 
     def test_server_and_client_on_different_libraries(self) -> None:
         with serving(LD_LIBRARY_PATH=UCX_LIB_DIR) as (_, port):

@@ -12,13 +12,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CLIFF_BUFFERS (256 * MIB)
+#define SWEEP_BUFFERS (256 * MIB)
 #define IDLE_PEERS    1000
 #define ABSENCE_MS    300
 #define MAX_RATE      1000000
 
-const char *const suite_names[] = {"sm",     "tcp",        "no-cma", "gpu", "passive",
-                                   "blocks", "gpu-blocks", "links",  "all"};
+const char *const suite_names[] = {"sm",     "tcp",        "no-cma", "gpu",    "passive",
+                                   "blocks", "gpu-blocks", "links",  "bursts", "all"};
 
 static const char usage[] =
     "Usage: weft_perf [OPTION]...                     two processes on this host\n"
@@ -53,7 +53,7 @@ static const char usage[] =
     "  -p PORT         the server's port (13337); without HOST it implies --server\n"
     "  --timeout S     give up after S seconds without progress (30)\n"
     "  --suite NAME    what to compare: sm, tcp, no-cma, gpu, passive, blocks, gpu-blocks,\n"
-    "                  links, or all (default)\n"
+    "                  links, bursts, or all (default)\n"
     "  --pairs COUNT   runs on each library to take the median of (5, or 9 if brief)\n"
     "  --only TEXT     compare only the rows whose names contain TEXT\n"
     "  --brief         compare in runs of 5 ms, all in one context\n"
@@ -374,10 +374,10 @@ static void add_job(options_t *options, job_t job, test_id_t test, uint64_t size
 {
     job.test = test;
     job.size = size;
-    /* A search for cliffs holds the buffers of all its rivals at once. */
-    if (options->rivalry == FORCED_PROTOCOLS && !job.window && size > CLIFF_BUFFERS / 4 &&
-        job_window(&job) > 1)
-        job.window = divide_up(CLIFF_BUFFERS, size);
+    /* A comparison holds the buffers of all its contenders at once, and a brief one would spend
+     * its time in filling them. */
+    if (options->brief && !job.window && size > SWEEP_BUFFERS / 4 && job_window(&job) > 1)
+        job.window = divide_up(SWEEP_BUFFERS, size);
     job_validate(&job);
     if (test == STARTUP && options->mode == RUN_CLIENT)
         fail("startup starts both processes itself, so it takes no HOST");

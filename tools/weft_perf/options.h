@@ -23,6 +23,7 @@ typedef enum {
     SUITE_BLOCKS,
     SUITE_GPU_BLOCKS,
     SUITE_LINKS,
+    SUITE_BURSTS,
     SUITE_ALL
 } suite_t;
 

@@ -33,6 +33,11 @@ static const setup_t blocks_tcp = {"tcp", SUITE_BLOCKS, only_tcp,
                                    .rivals = {[1] = {"tuned", tuned_tcp, 0}}};
 static const setup_t blocks_gpu = {"gpu", SUITE_GPU_BLOCKS, .everyone = NULL};
 
+static const setup_t threads_sm = {"sm", SUITE_BURSTS, .everyone = only_sm};
+static const setup_t bursts_sm = {"sm", SUITE_BURSTS, .everyone = only_sm};
+static const setup_t bursts_tcp = {"tcp", SUITE_BURSTS, only_tcp,
+                                   .rivals = {[1] = {"tuned", tuned_tcp, 0}}};
+
 /* The target of an unpinned row holds on a host with this many cores. */
 #define MANY_CORES 16
 
@@ -95,6 +100,9 @@ static const setup_t *const beside_itself[][2] = {
 static const row_t table[] = {
     {&sm,      {TAG_LAT,       .size = 8},                                   TIMES_BASELINE, 0.85},
     {&sm,      {TAG_LAT,       .size = KIB},                                 TIMES_BASELINE, 0.8},
+    {&sm,      {TAG_LAT,       .size = 4 * KIB},                             TIMES_BASELINE, 0.95},
+    {&sm,      {TAG_LAT,       .size = 8 * KIB},                             TIMES_BASELINE, 0.95},
+    {&sm,      {TAG_LAT,       .size = 16 * KIB},                            TIMES_BASELINE, 0.95},
     {&sm,      {TAG_LAT,       .size = 64 * KIB},                            TIMES_BASELINE, 0.9},
     {&sm,      {TAG_RATE,      .size = 8},                                   TIMES_BASELINE, 1.5},
     {&sm,      {TAG_BW,        .size = 64 * KIB},                            TIMES_BASELINE, 1.3},
@@ -208,6 +216,17 @@ static const row_t table[] = {
     {&loopback,         {TAG_BW,       .size = 4 * MIB},                     ABSOLUTE, 11},
     {&links_sm,         {BEHIND,       .size = 256 * MIB},                   TIMES_BASELINE, 0.5},
     {&links_tcp,        {BEHIND,       .size = 256 * MIB},                   ABSOLUTE, 600},
+
+    {&threads_sm,  {TAG_RATE,    .size = 8, .threads = 2},                   NO_TARGET, 0},
+    {&threads_sm,  {TAG_RATE,    .size = 8, .threads = 4},                   TIMES_BASELINE, 2},
+    {&threads_sm,  {TAG_RATE,    .size = 8, .threads = 8},                   TIMES_BASELINE, 3},
+    {&bursts_sm,   {FLUSH_BURST, .size = 8},                                 TIMES_BASELINE, 1},
+    {&bursts_sm,   {FLUSH_BURST, .size = 8, .window = 20000},                TIMES_BASELINE, 1},
+    {&bursts_sm,   {FENCE_BURST, .size = 8},                                 NO_TARGET, 0},
+    {&bursts_tcp,  {FLUSH_BURST, .size = 8},                                 TIMES_BASELINE, 1},
+    {&bursts_tcp,  {FLUSH_BURST, .size = 8, .window = 20000},                TIMES_BASELINE, 1},
+    /* Each of these fences costs UCX one of the target's naps, so there are fewer. */
+    {&bursts_tcp,  {FENCE_BURST, .size = 8, .window = 200},                  NO_TARGET, 0},
 };
 /* clang-format on */
 
@@ -241,7 +260,12 @@ bool row_is_bulky(const row_t *row)
 {
     suite_t suite = row->setup->suite;
     return suite == SUITE_PASSIVE || suite == SUITE_BLOCKS || suite == SUITE_GPU_BLOCKS ||
-           suite == SUITE_LINKS;
+           suite == SUITE_LINKS || job_is_burst(&row->job);
+}
+
+static bool lacks_cores(const row_t *row)
+{
+    return cores_count() < (row->setup->unpinned ? MANY_CORES : 2 * row->job.threads);
 }
 
 static bool passes_filter(const options_t *options, const row_t *row)
@@ -268,7 +292,7 @@ static size_t select_from_table(const options_t *options, row_t *rows)
         if (!is_wanted(options, row))
             continue;
         rows[count] = *row;
-        if (row->setup->unpinned && cores_count() < MANY_CORES)
+        if (lacks_cores(row))
             rows[count].kind = NO_TARGET;
         /* -n, -w and --absence are the same in every job. */
         rows[count].job.absence_ms = options->jobs[0].absence_ms;
@@ -297,7 +321,7 @@ static row_t row_for(const job_t *job, suite_t suite)
 {
     row_t row = {.setup = setup_for(job, suite), .job = *job};
     for (const row_t *known = table; known < table + countof(table); known++) {
-        if (known->kind != TIMES_ROW_ABOVE && known->kind != NO_TARGET &&
+        if (known->kind != TIMES_ROW_ABOVE && known->kind != NO_TARGET && !lacks_cores(known) &&
             strcmp(row_name(known).text, row_name(&row).text) == 0) {
             row.kind = known->kind;
             row.goal = known->goal;

@@ -45,7 +45,7 @@ bool row_has_rival(const row_t *row, size_t index, const options_t *options);
 bool row_needs_gpu(const row_t *row);
 bool row_needs_network(const row_t *row);
 
-/* Whether its buffers take so long to fill and check that all its pairs run in one context. */
+/* Whether its untimed rounds and checks take so long that all its pairs run in one context. */
 bool row_is_bulky(const row_t *row);
 
 /* Fills `rows`, which has room for MAX_ROWS, with what the options ask for; returns how many. */
