@@ -166,7 +166,9 @@ class Workloads(Case):
                 arguments = "-t flush_burst,fence_burst -O 20 -n 30"
                 rows = rows_of(self.succeed(arguments, UCX_TLS=transport))
                 row = Row("ms", 40, f"{transport} put")
-                self.assertEqual(rows, {f"{x}_burst 8 B window 20": row for x in ("flush", "fence")})
+                self.assertEqual(
+                    rows, {f"{x}_burst 8 B window 20": row for x in ("flush", "fence")}
+                )
 
     def test_round_trips_behind_a_send(self) -> None:
         for transport in ("sm", "tcp"):

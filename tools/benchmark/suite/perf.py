@@ -11,13 +11,17 @@ from .results import Row, Series, Target
 
 LIMIT_SECONDS_A_PAIR = 60
 STEP_LIMIT_SECONDS = 15
-SWEEP_PASSES = 3
+# The largest sizes take seconds each, and a slow moment matters less to them.
+SWEEP_PASSES = ("1..16M,64M,256M", "1..16M", "1..16M")
 
 TITLES = {
     "tag_lat": "Latency",
     "tag_bw": "Bandwidth",
     "tag_rate": "Rate",
+    "tag_exchange": "Exchange",
     "ucp_put_bw": "Put",
+    "flush_burst": "Burst of puts, each with a flush",
+    "fence_burst": "Burst of puts, each with a fence",
     "queue_full": "10,000 receives deep, full mask",
     "queue_partial": "10,000 receives deep, partial mask",
     "startup": "Process start to first message",
@@ -33,6 +37,8 @@ TITLES = {
 PHRASES = {
     r" sleep": ", waiting in `ucp_worker_wait`",
     r" peer-errors": ", peer error handling",
+    r" fresh": ", freshly written",
+    r" threads (\d+)": r", \1 threads on each worker",
     r" passive": ", passive target",
     r" window (\d+)": r", \1 in flight",
     r" idle (\d+)": r", \1 idle peers",
@@ -95,14 +101,15 @@ def _extend(series: Series, more: Series) -> None:
         series.name = series.name.partition(",")[0]
 
 
-def sweep(suite: str, context: Context) -> Iterator[Row]:
+def sweep(suite: str, context: Context, fresh: bool = False) -> Iterator[Row]:
     """In passes, or a moment when the machine is slow would put a dent in the curves."""
-    sizes = "8,1k,64k" if context.quick else "8..16M"
-    options = ["--suite", suite, "--brief", "--pairs=3", "-t", "tag_lat,tag_bw", "-s", sizes]
+    options = ["--suite", suite, "--brief", "--pairs=3", "-t", "tag_lat,tag_bw"]
+    if fresh:
+        options += ["--fresh"]
     rows: dict[str, Row] = {}
     try:
-        for _ in range(SWEEP_PASSES):
-            for row in _compare(context, ["--compare", context.ucx_lib, *options]):
+        for sizes in ("8,1k,64k",) * 2 if context.quick else SWEEP_PASSES:
+            for row in _compare(context, ["--compare", context.ucx_lib, *options, "-s", sizes]):
                 first = rows.setdefault(row.name, replace(row, target=None, series=row.series[:2]))
                 for series, more in zip(first.series, row.series, strict=False):
                     if series is not more:

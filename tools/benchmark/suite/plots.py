@@ -12,6 +12,7 @@ from .context import Context
 from .results import Row, Table
 
 SWEEPS = {"sm": "Shared memory", "tcp": "TCP loopback"}
+SWEEPS |= {f"{key}-fresh": f"{transport}, fresh" for key, transport in SWEEPS.items()}
 # Told apart by shape as well as by colour.
 LOOKS = (("Weft", "#0072b2", "o"), ("UCX", "#d55e00", "s"))
 STYLE = {
