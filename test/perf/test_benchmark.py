@@ -6,6 +6,7 @@ The environment names the build folder (BUILD), and may name a UCX (UCX_LIB_DIR)
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ BUILD = Path(os.environ["BUILD"])
 MAIN = Path(__file__).resolve().parents[2] / "tools/benchmark/main.py"
 UCX_LIB_DIR = os.environ.pop("UCX_LIB_DIR", "")
 FULL = bool(os.environ.pop("WEFT_TEST_FULL", ""))
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weft"
 PATIENCE = 400
 MB = 1_000_000
 
@@ -136,6 +138,51 @@ class Benchmark(unittest.TestCase):
         self.run_it("--quick", "--ucx", self.out, "--only", "hidden, 1 MiB, sm", "halo-system")
         (row,) = self.results()["halo-system"]["rows"]
         self.assertTrue(0 <= row["series"][0]["figures"][0] <= 100, row)
+
+    @unittest.skipUnless((CACHE / "conda/mpich").exists(), "MPICH 5 is not installed")
+    def test_queue_of_unexpected_messages(self) -> None:
+        self.run_it("--quick", "--only", "sent and", "queue-mpich")
+        few, many = self.results()["queue-mpich"]["rows"]
+        self.assertEqual(few["target"], {"goal": 0.5, "relative": True})
+        self.assertAlmostEqual(many["target"]["goal"] / few["series"][0]["figures"][0], 15, 0)
+
+    @unittest.skipUnless(shutil.which("mpicc.openmpi"), "Open MPI is not installed")
+    @unittest.skipUnless(len(os.sched_getaffinity(0)) > 1, "it takes two cores")
+    def test_a_rank_on_each_core(self) -> None:
+        self.run_it("--quick", "--ucx", self.out, "ranks-system")
+        *rows, mean = self.results()["ranks-system"]["rows"]
+        self.assertEqual(len(rows), 21)
+        for contender in 0, 1:
+            figures = [row["series"][contender]["figures"][0] for row in rows]
+            expected = statistics.geometric_mean(figures)
+            self.assertAlmostEqual(mean["series"][contender]["figures"][0], expected)
+
+    @unittest.skipUnless(shutil.which("lmp") and shutil.which("hpcc"), "it takes lammps and hpcc")
+    @unittest.skipUnless(len(os.sched_getaffinity(0)) > 1, "it takes two cores")
+    def test_applications(self) -> None:
+        """With no UCX, the slower rival is Open MPI's own shared memory."""
+        self.run_it("--quick", "--ucx", self.out, "applications")
+        rows = self.results()["applications"]["rows"]
+        self.assertEqual(len(rows), 3)
+        for row in rows:
+            self.assertAlmostEqual(row["target"]["goal"] / row["series"][1]["figures"][0], 1, 1)
+
+    @unittest.skipUnless(shutil.which("mpiexec.openmpi"), "Open MPI is not installed")
+    @unittest.skipUnless(len(os.sched_getaffinity(0)) > 1, "it takes two cores")
+    def test_an_application_whose_results_differ(self) -> None:
+        stand_in = self.out / "lmp"
+        stand_in.write_text(
+            "#!/bin/sh\n"
+            '[ "$OMPI_COMM_WORLD_RANK" = 0 ] || exit 0\n'
+            "echo 'stats: worker=0 transport=sm protocol=eager'\n"
+            "echo 'Loop time of 1'\n"
+            '[ "$OMPI_MCA_pml" = ucx ] && energy=-4.5 || energy=-4.6\n'
+            'echo "Final potential energy: $energy"\n'
+        )
+        stand_in.chmod(0o755)
+        with mock.patch.dict(os.environ, PATH=f"{self.out}:{os.environ['PATH']}"):
+            self.run_it("--quick", "--ucx", self.out, "applications", status=1)
+        self.assertIn("energies differ: -4.6 on Open MPI's own, -4.5 on Weft", self.page())
 
     def test_memory_of_a_burst(self) -> None:
         self.run_it("--quick", "--ucx", self.out, "--only", "2,000 outstanding", "memory")

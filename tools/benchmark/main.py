@@ -38,7 +38,13 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Section]]:
     add("--out", type=Path, help="where the results go (BUILD/benchmark)")
     add("--pairs", type=positive, help="runs on each contender (5, or 9 where they are brief)")
     add("--only", default="", metavar="TEXT", help="take only the rows whose names contain TEXT")
-    add("--ucx-limit", type=positive, default=10, metavar="S", help="for UCX's MPICH job (10)")
+    add(
+        "--ucx-limit",
+        type=positive,
+        default=10,
+        metavar="S",
+        help="for UCX's longest MPI jobs (10)",
+    )
     add("--quick", action="store_true", help="tiny counts, to try the tools; figures mean nothing")
     add("--report", action="store_true", help="measure nothing; write the table and plots again")
     arguments = parser.parse_args()

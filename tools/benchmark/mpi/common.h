@@ -18,14 +18,14 @@ static inline void require(bool holds, const char *complaint)
     abort(); /* the standard asks only for a best attempt */
 }
 
-/* Returns the program's one argument, a positive number. Rank 0 says which library it has, so that
- * no figure is credited to the wrong one. */
+/* Returns the program's first argument, a positive number. Rank 0 says which library it has, so
+ * that no figure is credited to the wrong one. */
 static inline double start_job(int argc, char **argv, const char *usage)
 {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    double argument = argc == 2 ? strtod(argv[1], NULL) : 0;
+    double argument = argc >= 2 ? strtod(argv[1], NULL) : 0;
     require(argument > 0, usage);
     if (rank == 0)
         printf("Weft is %s\n", dlsym(RTLD_DEFAULT, "weft_version") ? "loaded" : "absent");

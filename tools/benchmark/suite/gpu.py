@@ -40,8 +40,7 @@ def _beside_ucx(
 
 def allgather(context: Context) -> Iterator[Row]:
     command: Command = [
-        on_path("mpiexec.openmpi"),
-        *f"-n 4 {mpi.OPEN_MPI_OPTIONS} --mca plm isolated".split(),
+        *mpi.SYSTEM_OPEN_MPI.launcher(4),
         mpi.compile_program(context, on_path("mpicc.openmpi"), "gpu_allgather"),
         "0.001" if context.quick else "0.1",
     ]

@@ -1,20 +1,19 @@
-"""Programs under conda-forge's Open MPI 5 and MPICH 5, which come with UCX 1.22."""
+"""The MPIs, and two programs under conda-forge's Open MPI 5 and MPICH 5."""
 
 import functools
 import os
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .context import CACHE, TWO_CORES, Command, Context, Settings, Trial, find, installed
+from .context import CACHE, TWO_CORES, Command, Context, Settings, Trial, find, installed, on_path
 from .results import Row, Target
 
 SOURCES = Path(__file__).resolve().parent.parent / "mpi"
 OPEN_MPI = CACHE / "conda/openmpi"
 MPICH = CACHE / "conda/mpich"
-OPEN_MPI_OPTIONS = "--allow-run-as-root --oversubscribe --bind-to none"
-MPICH_OPTIONS = "-launcher fork -hosts 127.0.0.1 -iface lo"
+UNPINNED = "--oversubscribe --bind-to none"
 
 UNITS = {
     "Latency, 8 B": "us",
@@ -29,12 +28,53 @@ THROUGH_UCP = {
     "OMPI_MCA_opal_common_ucx_tls": "any",
     "OMPI_MCA_opal_common_ucx_devices": "any",
 }
+# Under either MPI, windows and messages within a host too.
+ALL_ON_UCP = {
+    **THROUGH_UCP,
+    "OMPI_MCA_osc": "ucx",
+    "MPIR_CVAR_CH4_NETMOD": "ucx",
+    "MPIR_CVAR_NOLOCAL": "1",
+}
 TUNED_TCP = {
     "UCX_TCP_TX_SEG_SIZE": "1M",
     "UCX_TCP_RX_SEG_SIZE": "1M",
     "UCX_RNDV_THRESH": "256k",
     "UCX_RNDV_SCHEME": "put_zcopy",
 }
+
+
+@dataclass(frozen=True)
+class Mpi:
+    prefix: Path | None  # None for the distribution's Open MPI.
+    options: str
+    unpinned: str = ""
+
+    def tool(self, name: str) -> Path:
+        return self.prefix / "bin" / name if self.prefix else on_path(f"{name}.openmpi")
+
+    def launcher(self, ranks: int, placement: str = "") -> Command:
+        options = f"-n {ranks} {self.options} {placement or self.unpinned}"
+        return [self.tool("mpiexec"), *options.split()]
+
+    def run(
+        self,
+        context: Context,
+        command: Command,
+        settings: Settings,
+        on_weft: bool,
+        limit: float = 30,
+    ) -> str:
+        """On Weft, or on UCX, which conda-forge's MPIs come with."""
+        if on_weft:
+            return context.run([context.program("weft_run"), *command], settings, limit)
+        return context.run(
+            command, {**settings, **({} if self.prefix else context.ucx_first)}, limit
+        )
+
+
+OPEN_MPI_5 = Mpi(OPEN_MPI, "--allow-run-as-root", UNPINNED)
+MPICH_5 = Mpi(MPICH, "-launcher fork -hosts 127.0.0.1 -iface lo")
+SYSTEM_OPEN_MPI = Mpi(None, "--allow-run-as-root --mca plm isolated", UNPINNED)
 
 
 def compile_program(context: Context, mpicc: Path, name: str) -> Path:
@@ -64,8 +104,7 @@ def _speeds(
 
 def open_mpi(transport: str, context: Context) -> Iterator[Row]:
     command: Command = [
-        OPEN_MPI / "bin/mpiexec",
-        *f"-n 2 {OPEN_MPI_OPTIONS}".split(),
+        *OPEN_MPI_5.launcher(2),
         compile_program(context, OPEN_MPI / "bin/mpicc", "speeds"),
         "0.001" if context.quick else "0.1",
     ]
@@ -92,8 +131,7 @@ def open_mpi(transport: str, context: Context) -> Iterator[Row]:
 def oversubscribed(context: Context) -> Iterator[Row]:
     name = "Four ranks on two cores, start to finish"
     command: Command = [
-        MPICH / "bin/mpiexec",
-        *f"-n 4 {MPICH_OPTIONS}".split(),
+        *MPICH_5.launcher(4),
         compile_program(context, MPICH / "bin/mpicc", "short_job"),
         "5" if context.quick else "5000",
     ]

@@ -3,11 +3,10 @@
 import functools
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path
 
 from . import mpi
-from .context import Command, Context, Trial, on_path
+from .context import Command, Context, Trial
+from .mpi import ALL_ON_UCP, MPICH_5, Mpi
 from .results import Row, Target
 
 # In milliseconds.
@@ -27,40 +26,16 @@ HALO_UNITS = {
 }
 HIDDEN_PERCENT = 80
 
-# All of the traffic goes to UCP, windows and messages within a host too.
-SETTINGS = {
-    **mpi.THROUGH_UCP,
-    "OMPI_MCA_osc": "ucx",
-    "MPIR_CVAR_CH4_NETMOD": "ucx",
-    "MPIR_CVAR_NOLOCAL": "1",
-}
-
-
-@dataclass(frozen=True)
-class Mpi:
-    prefix: Path | None  # None for the distribution's Open MPI.
-    options: str
-
-    def tool(self, name: str) -> Path:
-        return self.prefix / "bin" / name if self.prefix else on_path(f"{name}.openmpi")
-
-
-OPEN_MPI_5 = Mpi(mpi.OPEN_MPI, mpi.OPEN_MPI_OPTIONS)
-MPICH_5 = Mpi(mpi.MPICH, mpi.MPICH_OPTIONS)
-SYSTEM_OPEN_MPI = Mpi(None, f"{mpi.OPEN_MPI_OPTIONS} --mca plm isolated")
-
 
 def _beside_ucx(
     context: Context, which: Mpi, ranks: int, program: Command, units: Mapping[str, str]
 ) -> Iterator[Row]:
-    command: Command = [which.tool("mpiexec"), "-n", str(ranks), *which.options.split(), *program]
+    command: Command = [*which.launcher(ranks), *program]
 
     def trial(transport: str, on_weft: bool) -> dict[str, float]:
-        settings = {**SETTINGS, "UCX_TLS": f"{transport},self"}
-        if on_weft:
-            output = context.run([context.program("weft_run"), *command], settings)
-        else:  # conda-forge's MPIs come with their UCX.
-            output = context.run(command, settings | ({} if which.prefix else context.ucx_first))
+        output = which.run(
+            context, command, {**ALL_ON_UCP, "UCX_TLS": f"{transport},self"}, on_weft
+        )
         figures = mpi.read_figures(output, on_weft, units)
         return {f"{name}, {transport}": figure for name, figure in figures.items()}
 

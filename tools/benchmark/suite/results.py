@@ -25,6 +25,11 @@ class Target:
     goal: float  # The most for a cost, and the least for a speed.
     relative: bool = True  # To the first rival; otherwise it is in the row's unit.
 
+    @classmethod
+    def rounded(cls, goal: float) -> "Target":
+        """One in the row's unit, which follows from another measurement."""
+        return cls(float(f"{goal:.3g}"), relative=False)
+
 
 @dataclass
 class Row:

@@ -36,6 +36,7 @@ def collectives(transport: str, context: Context) -> Iterator[Row]:
         *"-n 2 --allow-run-as-root --map-by hwthread --bind-to hwthread".split(),
         compile_program(context, OPEN_MPI / "bin/mpicc", "collectives"),
         "0.001" if context.quick else "0.1",
+        *UNITS,
     ]
     common = {**THROUGH_UCC, "UCX_TLS": f"{transport},self"}
 
