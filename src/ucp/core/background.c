@@ -27,8 +27,6 @@
 /* How long the thread polls on after an event. About what it costs to sleep and be woken. */
 #define SPIN (30 * UCS_MICROSECOND)
 
-#define LOCK_SPIN (10 * UCS_MICROSECOND)
-
 /* Input may wake the thread for nothing once in QUIET_INTERVAL, or this many times in a row. */
 enum {
     FALSE_ALARMS = 8
@@ -66,7 +64,7 @@ static bool membarrier(ucp_worker_t *worker, int command)
 static bool is_in_call(const ucp_worker_t *worker)
 {
     return ucp_worker_guards(worker) & UCP_GUARD_LOCK
-               ? atomic_load_explicit(&worker->background.waiters, memory_order_relaxed)
+               ? ucs_sticky_lock_is_wanted(&worker->lock)
                : atomic_load_explicit(&worker->in_simple_call, memory_order_acquire) ||
                      atomic_load_explicit(&worker->depth, memory_order_acquire);
 }
@@ -74,13 +72,13 @@ static bool is_in_call(const ucp_worker_t *worker)
 bool ucp_background_take(ucp_worker_t *worker)
 {
     if (ucp_worker_guards(worker) & UCP_GUARD_NEEDS_LOCK || is_in_call(worker) ||
-        pthread_mutex_trylock(&worker->lock))
+        !ucs_sticky_lock_borrow(&worker->lock))
         return false;
     unsigned guards = atomic_fetch_or(&worker->guards, UCP_GUARD_TAKEN);
     if (!(guards & (UCP_GUARD_LOCK | UCP_GUARD_TAKEN)) &&
         (!membarrier(worker, MEMBARRIER_CMD_PRIVATE_EXPEDITED) || is_in_call(worker))) {
         worker->guards &= (uint8_t)~UCP_GUARD_TAKEN;
-        pthread_mutex_unlock(&worker->lock);
+        ucs_sticky_lock_release(&worker->lock, true);
         return false;
     }
     worker->uct.in_background = worker->dispatching = true;
@@ -91,7 +89,7 @@ bool ucp_background_take(ucp_worker_t *worker)
 void ucp_background_release(ucp_worker_t *worker)
 {
     worker->uct.in_background = worker->dispatching = false;
-    pthread_mutex_unlock(&worker->lock);
+    ucs_sticky_lock_release(&worker->lock, true);
 }
 
 /* The thread may be asleep with no time limit, and must look in again. */
@@ -112,22 +110,10 @@ static void take_back(ucp_worker_t *worker)
         uct_pager_set(pager, ABSENCE);
 }
 
-/* Most calls are over long before a thread could sleep and be woken. */
-static void wait_for_lock(ucp_worker_t *worker)
+bool ucp_worker_enter_guarded(ucp_worker_t *worker, bool to_poll)
 {
-    for (uint64_t until = ucs_after(LOCK_SPIN); ucs_now() < until; ucs_cpu_relax())
-        if (!pthread_mutex_trylock(&worker->lock))
-            return;
-    pthread_mutex_lock(&worker->lock);
-}
-
-void ucp_worker_enter_guarded(ucp_worker_t *worker)
-{
-    if (pthread_mutex_trylock(&worker->lock)) {
-        worker->background.waiters++;
-        wait_for_lock(worker);
-        worker->background.waiters--;
-    }
+    if (!ucs_sticky_lock_acquire(&worker->lock, to_poll))
+        return false;
     unsigned guards = ucp_worker_guards(worker);
     if (unlikely(guards & UCP_GUARD_TAKEN))
         take_back(worker);
@@ -137,7 +123,8 @@ void ucp_worker_enter_guarded(ucp_worker_t *worker)
     if (unlikely(guards & UCP_GUARD_NEEDS_LOCK) && worker->depth == 1)
         worker->guards ^= UCP_GUARD_NEEDS_LOCK | UCP_GUARD_LOCK;
     else if (!(guards & UCP_GUARD_LOCK))
-        pthread_mutex_unlock(&worker->lock);
+        ucs_sticky_lock_release(&worker->lock, true);
+    return true;
 }
 
 /* Serving. */

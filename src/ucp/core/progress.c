@@ -101,11 +101,22 @@ static UCS_OUT_OF_LINE unsigned leave_and_make_way(ucp_worker_t *worker, unsigne
     return events;
 }
 
+UCS_HOT_INLINE bool enter_to_poll(ucp_worker_t *worker)
+{
+    ucp_count(&worker->depth, 1);
+    if (likely(!(ucp_worker_guards(worker) & ~UCP_GUARD_WATCH)) ||
+        ucp_worker_enter_guarded(worker, true))
+        return true;
+    ucp_count(&worker->depth, -1);
+    return false;
+}
+
 unsigned ucp_worker_progress(ucp_worker_h worker)
 {
     if (unlikely(!worker || worker->fork_generation != ucs_fork_generation()))
         return 0;
-    ucp_worker_enter(worker);
+    if (unlikely(!enter_to_poll(worker)))
+        return 0;
     ucp_count(&worker->polls, 1);
     unsigned events = 0;
     if (likely(!worker->dispatching)) {
@@ -135,7 +146,7 @@ void ucp_worker_leave_guarded(ucp_worker_t *worker)
     if (worker->uct.armed && has_work(worker))
         uct_worker_kick(&worker->uct);
     if (ucp_worker_guards(worker) & UCP_GUARD_LOCK)
-        pthread_mutex_unlock(&worker->lock);
+        ucs_sticky_lock_release(&worker->lock, worker->idle_polls);
 }
 
 bool ucp_worker_in_handler(ucp_worker_t *worker)
@@ -201,13 +212,13 @@ static bool input_comes(ucp_worker_t *worker)
 {
     for (uint64_t deadline = ucs_after(INPUT_WAIT); ucs_now() < deadline; ucs_cpu_relax()) {
         bool locks = ucp_worker_guards(worker) & UCP_GUARD_LOCK;
-        if (locks && pthread_mutex_trylock(&worker->lock))
+        if (locks && (ucs_sticky_lock_is_wanted(&worker->lock) || !ucs_sticky_lock_borrow(&worker->lock)))
             return false;
         ucp_worker_enter(worker);
         uct_input_t input = may_sleep(worker) ? uct_worker_input(&worker->uct) : UCT_INPUT_WAITS;
         ucp_worker_leave(worker);
         if (locks)
-            pthread_mutex_unlock(&worker->lock);
+            ucs_sticky_lock_release(&worker->lock, true);
         if (input != UCT_INPUT_NONE)
             return input == UCT_INPUT_WAITS;
     }

@@ -7,6 +7,7 @@
 #include "ucp/session/session.h"
 #include "ucs/containers/map.h"
 #include "ucs/containers/pool.h"
+#include "ucs/sys/sticky_lock.h"
 #include "ucs/sys/thread.h"
 #include "uct/worker.h"
 
@@ -32,7 +33,6 @@ typedef struct {
     pthread_t thread;
     bool runs;
     atomic_bool stopping;
-    atomic_uint waiters;   /* for the worker's lock */
     ucs_list_t eps;        /* stirred, but their next operation needs the application's code */
     size_t deferred_bytes; /* that wait for its handlers and generic datatypes */
     ucp_notice_t notice;   /* that the thread has handled events */
@@ -106,7 +106,7 @@ struct ucp_worker {
     int event_set; /* the application's epoll descriptor, or -1 */
     char name[UCP_ENTITY_NAME_MAX];
     ucs_list_t process_node;
-    pthread_mutex_t lock; /* recursive, as callbacks may call the library */
+    ucs_sticky_lock_t lock;
 };
 
 /* Work of a protocol's that no record or descriptor announces. Progress polls it from
@@ -147,7 +147,8 @@ UCS_HOT_INLINE void ucp_count(_Atomic uint32_t *counter, int step)
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-void ucp_worker_enter_guarded(ucp_worker_t *worker);
+/* False, only for one that comes to poll, if another thread is doing that. */
+bool ucp_worker_enter_guarded(ucp_worker_t *worker, bool to_poll);
 void ucp_worker_leave_guarded(ucp_worker_t *worker);
 
 /* Every public call that touches a worker stands between these two. */
@@ -155,7 +156,7 @@ UCS_HOT_INLINE void ucp_worker_enter(ucp_worker_t *worker)
 {
     ucp_count(&worker->depth, 1);
     if (unlikely(ucp_worker_guards(worker) & ~UCP_GUARD_WATCH))
-        ucp_worker_enter_guarded(worker);
+        ucp_worker_enter_guarded(worker, false);
 }
 
 UCS_HOT_INLINE void ucp_worker_leave(ucp_worker_t *worker)

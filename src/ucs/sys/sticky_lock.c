@@ -1,0 +1,131 @@
+#include "ucs/sys/sticky_lock.h"
+
+#include "ucs/clock.h"
+#include "ucs/compiler.h"
+
+#include <sched.h>
+
+/* Several times what it costs to move a worker to another core. */
+#define SLICE (10 * UCS_MICROSECOND)
+
+/* Each look costs the user a cache miss, so the gaps between them grow. A user that makes no visit
+ * for a whole gap has paused. A poller starts later, as it has less to lose. */
+#define FIRST_GAP        UINT64_C(150)
+#define FIRST_POLLER_GAP UINT64_C(400)
+#define LAST_GAP         UCS_MICROSECOND
+
+/* Most visits are over long before a thread could sleep and be woken. */
+#define SPIN (10 * UCS_MICROSECOND)
+
+/* The pulse. */
+enum {
+    INSIDE = 1,
+    POLLING = 2,
+    IN_VAIN = 4,
+    VISIT = 8,
+};
+
+#define PEEK(field)        atomic_load_explicit(&(field), memory_order_relaxed)
+#define POKE(field, value) atomic_store_explicit(&(field), value, memory_order_relaxed)
+
+void ucs_sticky_lock_init(ucs_sticky_lock_t *lock)
+{
+    *lock = (ucs_sticky_lock_t){.mutex = PTHREAD_MUTEX_INITIALIZER};
+}
+
+void ucs_sticky_lock_destroy(ucs_sticky_lock_t *lock)
+{
+    pthread_mutex_destroy(&lock->mutex);
+}
+
+static uint64_t pause_until(uint64_t time)
+{
+    uint64_t now;
+    while ((now = ucs_now()) < time)
+        ucs_cpu_relax();
+    return now;
+}
+
+/* Returns whether our turn has come. The more threads wait, the longer each does, so that together
+ * they disturb the user no more than one. */
+static bool watch(ucs_sticky_lock_t *lock, bool to_poll, unsigned waiters)
+{
+    uint64_t now = ucs_now(), deadline = now + waiters * SLICE;
+    uint64_t gap = to_poll ? FIRST_POLLER_GAP : FIRST_GAP;
+    uint32_t pulse = PEEK(lock->pulse);
+    for (; now < deadline; gap = ucs_min(2 * gap, waiters * LAST_GAP)) {
+        if (!to_poll && pulse & IN_VAIN && !PEEK(lock->claimed))
+            return true;
+        uint32_t before = pulse;
+        now = pause_until(now + gap);
+        pulse = PEEK(lock->pulse);
+        if (pulse == before && !(pulse & INSIDE) && !PEEK(lock->claimed))
+            return true;
+        if (to_poll && pulse & POLLING && (pulse != before || pulse & INSIDE)) {
+            if (pulse == before)
+                sched_yield(); /* it may be waiting for this core */
+            return false;
+        }
+    }
+    return true;
+}
+
+static void take_mutex(ucs_sticky_lock_t *lock)
+{
+    for (uint64_t until = ucs_after(SPIN); ucs_now() < until; ucs_cpu_relax())
+        if (!PEEK(lock->holder) && !pthread_mutex_trylock(&lock->mutex))
+            return;
+    pthread_mutex_lock(&lock->mutex);
+}
+
+static UCS_OUT_OF_LINE bool wait_for_turn(ucs_sticky_lock_t *lock, bool to_poll, pthread_t self)
+{
+    unsigned waiters = ++lock->waiters;
+    bool has_turn =
+        (PEEK(lock->user) == self && !PEEK(lock->claimed)) || watch(lock, to_poll, waiters);
+    if (has_turn) {
+        POKE(lock->claimed, true);
+        take_mutex(lock);
+        POKE(lock->user, self);
+        POKE(lock->claimed, false);
+    }
+    lock->waiters--;
+    return has_turn;
+}
+
+bool ucs_sticky_lock_acquire(ucs_sticky_lock_t *lock, bool to_poll)
+{
+    pthread_t self = pthread_self();
+    if (PEEK(lock->holder) == self) {
+        lock->depth++;
+        return true;
+    }
+    bool is_ours =
+        PEEK(lock->user) == self && !PEEK(lock->claimed) && !pthread_mutex_trylock(&lock->mutex);
+    if (unlikely(!is_ours) && !wait_for_turn(lock, to_poll, self))
+        return false;
+    POKE(lock->holder, self);
+    uint32_t pulse = PEEK(lock->pulse) + VISIT + INSIDE;
+    POKE(lock->pulse, to_poll ? pulse | POLLING : pulse & ~(POLLING | IN_VAIN));
+    return true;
+}
+
+bool ucs_sticky_lock_borrow(ucs_sticky_lock_t *lock)
+{
+    if (PEEK(lock->holder) || pthread_mutex_trylock(&lock->mutex))
+        return false;
+    POKE(lock->holder, pthread_self());
+    return true;
+}
+
+void ucs_sticky_lock_release(ucs_sticky_lock_t *lock, bool found_nothing)
+{
+    if (lock->depth) {
+        lock->depth--;
+        return;
+    }
+    uint32_t pulse = PEEK(lock->pulse) & ~(INSIDE | IN_VAIN);
+    POKE(lock->pulse, pulse & POLLING && found_nothing ? pulse | IN_VAIN : pulse);
+    POKE(lock->holder, 0);
+    pthread_mutex_unlock(&lock->mutex);
+}
