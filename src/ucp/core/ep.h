@@ -9,6 +9,14 @@
 #include "ucp/core/peer.h"
 #include "ucp/core/request.h"
 
+/* What an endpoint has been given since it was last idle. See fence.c. */
+enum {
+    UCP_ORDER_RECORDS = 1,   /* since the last fence, accesses that are one record each */
+    UCP_ORDER_TRANSFERS = 2, /* and others */
+    UCP_ORDER_FENCED = 4,
+    UCP_ORDER_FENCE_OWED = 8,
+};
+
 struct ucp_ep {
     uct_link_t *link; /* not null only while an operation may start at once */
     ucp_peer_t *peer; /* null while dormant, before a listener has answered, and after it failed */
@@ -27,7 +35,7 @@ struct ucp_ep {
     bool forced;       /* to close, so nobody cares what became of its operations */
     bool needs_answer; /* the next flush must hear from the peer's worker, as after a put */
     bool needs_life;   /* it must find the peer alive, as a put reached memory that outlasts it */
-    bool rma_unfenced; /* an access may be unfinished, with no fence behind it */
+    uint8_t order;     /* UCP_ORDER_* */
     uint8_t burst;     /* see ucp_ep_is_in_burst() */
 
     uct_transport_id_t dormant_transport; /* see dormant.h */
@@ -35,8 +43,9 @@ struct ucp_ep {
     uct_address_t *dormant_address;
 
     ucs_list_t held, sending, unmatched;
-    ucp_request_t *barrier; /* what follows it is held until it ends */
-    ucp_request_t *closer;  /* ends, and ends the endpoint, when the queues are empty */
+    ucp_request_t *last_asked; /* of the flushes that lead `sending`, and wait only for the peer */
+    ucp_request_t *barrier;    /* what follows it is held until it ends */
+    ucp_request_t *closer;     /* ends, and ends the endpoint, when the queues are empty */
     ucs_list_t peer_node, stirred_node, busy_node;
 
     ucp_notice_t failure;
@@ -98,6 +107,17 @@ void ucp_ep_destroy_now(ucp_ep_t *ep);
 void ucp_ep_closed_by_peer(uct_link_t *link, const uct_arrival_t *record);
 
 /* queue.c: the order of operations. */
+
+/* The request at a node of `sending`, or null at its end. */
+static inline ucp_request_t *ucp_ep_sending_at(const ucp_ep_t *ep, ucs_list_t *node)
+{
+    return node == &ep->sending ? NULL : container_of(node, ucp_request_t, node);
+}
+
+static inline ucp_request_t *ucp_ep_first_unasked(const ucp_ep_t *ep)
+{
+    return ucp_ep_sending_at(ep, ep->last_asked ? ep->last_asked->node.next : ep->sending.next);
+}
 
 /* Makes a request for an operation on `data`. If it cannot, finishes the data and returns null. */
 ucp_request_t *ucp_ep_request(ucp_ep_t *ep, ucp_data_t *data, const ucp_request_param_t *param);
@@ -194,8 +214,12 @@ unsigned ucp_eps_progress(ucp_worker_t *worker);
 /* Whether a flush would have anything to wait for or to report. */
 bool ucp_ep_needs_flush(const ucp_ep_t *ep);
 
+/* For one that needs none. The next operation will make it busy again. */
+void ucp_ep_mark_idle(ucp_ep_t *ep);
+
 /* Starts a flush of our own. One that `reports` ends with the failure of an earlier operation. */
 void ucp_flush_submit(ucp_ep_t *ep, ucp_request_t *request, bool reports);
+void ucp_flush_start(ucp_request_t *request);
 void ucp_flush_proceed(ucp_request_t *request);
 
 /* Looks whether the flushes that wait for no record can end. */
@@ -210,3 +234,13 @@ void ucp_flush_settle(ucp_ep_t *ep);
 void ucp_flush_asked(uct_link_t *link, const uct_arrival_t *record);
 void ucp_flush_answered(uct_link_t *link, const uct_arrival_t *record);
 void ucp_flush_refused(uct_link_t *link, const uct_arrival_t *record);
+
+/* fence.c */
+
+ucs_status_t ucp_fence_pay(ucp_ep_t *ep);
+
+/* Comes before an access that is anything but one record. The endpoint may then hold that back. */
+UCS_HOT_INLINE ucs_status_t ucp_fence_honour(ucp_ep_t *ep)
+{
+    return unlikely(ep->order & UCP_ORDER_FENCE_OWED) ? ucp_fence_pay(ep) : UCS_OK;
+}

@@ -1,8 +1,9 @@
-/* Flush and fence. A flush waits for the operations before it to end, and then for the peer to
+/* A flush waits for the operations before it to end, and then for the peer to
  * have them. Messages count as arrived in its ring, kernel or NIC, which takes nothing of its
  * application. Puts and atomics must have been applied, which only its worker can say.
  *
- * A fence is a flush that holds back what follows, and a graceful close begins with one. */
+ * A flush asks the peer as soon as only other flushes are before it, so many can be on their way.
+ * They end in order. A graceful close begins with one. */
 #include "ucp/core/ep.h"
 #include "ucs/clock.h"
 
@@ -10,7 +11,7 @@
 
 static ucp_request_t *first_sending(const ucp_ep_t *ep)
 {
-    return ucs_list_empty(&ep->sending) ? NULL : ucs_list_first(&ep->sending, ucp_request_t, node);
+    return ucp_ep_sending_at(ep, ep->sending.next);
 }
 
 static bool has_operations(const ucp_ep_t *ep)
@@ -42,6 +43,21 @@ void ucp_ep_blame(ucp_ep_t *ep, uint32_t epoch, ucs_status_t status)
 /* A started flush has one use at a time for its record's node: in the link's queue, or among the
  * worker's flushes. */
 
+static void poll_for(ucp_request_t *flush)
+{
+    ucs_list_append(&flush->worker->flushes, &flush->record.node);
+    uct_worker_kick(&flush->worker->uct); /* a sleeper must set its alarm */
+}
+
+/* Only the first can end, so only that is polled, and only if no answer is sure to come. */
+static void poll_for_first(const ucp_ep_t *ep)
+{
+    ucp_request_t *first = ep->last_asked ? first_sending(ep) : NULL;
+    if (first && !(first->flags & UCP_REQUEST_FLUSH_ASKED) && !first->record.sent &&
+        !ucs_list_linked(&first->record.node))
+        poll_for(first);
+}
+
 static void abandon(ucp_request_t *flush, ucs_status_t status)
 {
     ucp_ep_t *ep = flush->ep;
@@ -56,14 +72,12 @@ static void abandon(ucp_request_t *flush, ucs_status_t status)
 
 static void conclude(ucp_request_t *flush)
 {
+    ucp_ep_t *ep = flush->ep;
     bool reports = flush->flags & UCP_REQUEST_REPORTS;
-    abandon(flush, reports ? ucp_faults_of(&flush->ep->faults, flush->epoch) : UCS_OK);
-}
-
-static void poll_for(ucp_request_t *flush)
-{
-    ucs_list_append(&flush->worker->flushes, &flush->record.node);
-    uct_worker_kick(&flush->worker->uct); /* a sleeper must set its alarm */
+    abandon(flush, reports ? ucp_faults_of(&ep->faults, flush->epoch) : UCS_OK);
+    poll_for_first(ep);
+    if (!has_operations(ep) && !ep->needs_answer)
+        ep->order = 0;
 }
 
 static void question_sent(uct_record_t *record, ucs_status_t status)
@@ -71,8 +85,7 @@ static void question_sent(uct_record_t *record, ucs_status_t status)
     ucp_request_t *flush = container_of(record, ucp_request_t, record);
     record->sent = NULL;
     ucs_list_init(&record->node);
-    if (!(flush->flags & UCP_REQUEST_FLUSH_ASKED))
-        poll_for(flush);
+    poll_for_first(flush->ep);
 }
 
 /* A flush that needs no answer asks all the same. That keeps its place behind the link's queue,
@@ -92,21 +105,36 @@ static void ask(ucp_request_t *flush, uct_link_t *link)
         uct_link_post(link, &flush->record);
 }
 
+/* Whether the answer to the flush before it will do for this one. */
+static bool shares_question(const ucp_request_t *flush, const ucp_request_t *before)
+{
+    return before && !flush->ep->needs_answer && before->flush.position == flush->flush.position;
+}
+
 void ucp_flush_proceed(ucp_request_t *flush)
 {
     ucp_ep_t *ep = flush->ep;
     uct_link_t *link = ep->peer->link;
-    ucs_assert(flush == first_sending(ep) && flush->flags & UCP_REQUEST_FLUSH_DUE);
+    const ucp_request_t *before = ep->last_asked;
+    ucs_assert(flush == ucp_ep_first_unasked(ep) && flush->flags & UCP_REQUEST_FLUSH_DUE);
+    ep->last_asked = flush;
     ucs_list_remove(&flush->record.node);
     flush->flags &= ~UCP_REQUEST_FLUSH_DUE;
     flush->flush.position = ep->sent_until;
     if (ep->needs_life) /* one that has gone never answers, and the flush fails with the link */
         ep->needs_answer |= uct_link_peer_is_gone(link) || uct_link_lacks_lifeline(link);
     ep->needs_life = false;
+    if (before)
+        flush->flags |= before->flags & UCP_REQUEST_FLUSH_ASKED;
+    if (shares_question(flush, before)) {
+        flush->flush.question = before->flush.question;
+        return;
+    }
     if (ep->needs_answer) {
         ep->needs_answer = false; /* a later put that is still on its way sets it again */
         flush->flags |= UCP_REQUEST_FLUSH_ASKED;
-    } else if (ucs_list_empty(&link->queue) && uct_link_has_delivered(link, ep->sent_until)) {
+    } else if (!before && ucs_list_empty(&link->queue) &&
+               uct_link_has_delivered(link, ep->sent_until)) {
         conclude(flush);
         return;
     }
@@ -191,14 +219,14 @@ static void watch_rendezvous(ucp_request_t *flush)
     }
 }
 
-static void start(ucp_request_t *flush)
+void ucp_flush_start(ucp_request_t *flush)
 {
     ucp_trace(flush, "flushes endpoint %p", flush->ep);
     flush->flags |= UCP_REQUEST_FLUSH_DUE;
     flush->abort = abandon;
     flush->record.sent = NULL;
     ucs_list_init(&flush->record.node);
-    if (first_sending(flush->ep) == flush) {
+    if (ucp_ep_first_unasked(flush->ep) == flush) {
         ucp_flush_proceed(flush);
     } else if (hurry_what_precedes(flush)) {
         flush->flush.deadline = 0;
@@ -209,7 +237,7 @@ static void start(ucp_request_t *flush)
 void ucp_flush_submit(ucp_ep_t *ep, ucp_request_t *request, bool reports)
 {
     request->flags |= UCP_REQUEST_FLUSH | (reports ? UCP_REQUEST_REPORTS : 0);
-    ucp_ep_submit(ep, request, start);
+    ucp_ep_submit(ep, request, ucp_flush_start);
 }
 
 unsigned ucp_flushes_progress(ucp_worker_t *worker)
@@ -258,13 +286,12 @@ void ucp_flush_answered(uct_link_t *link, const uct_arrival_t *record)
 {
     const ucp_question_t *question = record->header;
     ucp_ep_t *ep = ucp_ep_find(ucp_peer_of(link), question->channel);
-    ucp_request_t *flush = ep ? first_sending(ep) : NULL;
-    if (!flush || !(flush->flags & UCP_REQUEST_FLUSH_ASKED) ||
-        flush->flush.question.number != question->number)
-        return;
-    link->acknowledged = ucs_max(link->acknowledged, flush->flush.position);
-    flush->flags &= ~UCP_REQUEST_FLUSH_ASKED;
-    conclude(flush);
+    while (ep && ep->last_asked && first_sending(ep)->flush.question.number <= question->number) {
+        ucp_request_t *flush = first_sending(ep);
+        link->acknowledged = ucs_max(link->acknowledged, flush->flush.position);
+        flush->flags &= ~UCP_REQUEST_FLUSH_ASKED;
+        conclude(flush);
+    }
 }
 
 void ucp_flush_refused(uct_link_t *link, const uct_arrival_t *record)
@@ -328,7 +355,7 @@ static ucs_status_ptr_t flush_ep(ucp_ep_t *ep, const ucp_request_param_t *param)
     ucp_request_t *flush = ucp_ep_request(ep, &nothing, param);
     if (flush)
         flush->flags |= UCP_REQUEST_FLUSH | UCP_REQUEST_REPORTS;
-    return ucp_ep_run(ep, flush, start, param);
+    return ucp_ep_run(ep, flush, ucp_flush_start, param);
 }
 
 ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
@@ -342,12 +369,11 @@ ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
     return result;
 }
 
-/* The next operation will make it busy again. */
-static void mark_idle(ucp_ep_t *ep)
+void ucp_ep_mark_idle(ucp_ep_t *ep)
 {
     ep->faults.status = UCS_OK;
     ucp_faults_close_epoch(&ep->faults);
-    ep->rma_unfenced = false;
+    ep->order = 0;
     ucs_list_remove(&ep->busy_node);
 }
 
@@ -358,7 +384,7 @@ static void flush_busy_eps(ucp_request_t *compound)
         if (!ucp_ep_needs_flush(ep)) {
             /* One that has failed may have lost something. */
             compound->result = compound->result ?: ep->faults.status;
-            mark_idle(ep);
+            ucp_ep_mark_idle(ep);
         } else if ((part = ucp_compound_add(compound))) {
             ucp_flush_submit(ep, part, true);
         }
@@ -382,36 +408,4 @@ ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_par
     ucs_status_ptr_t result = return_flush(compound, status, param);
     ucp_worker_leave(worker);
     return result;
-}
-
-static void start_fence(ucp_request_t *fence)
-{
-    ucp_ep_raise_barrier(fence);
-    start(fence);
-}
-
-/* A fence has nobody to tell of a failure, so it leaves that to the next flush. */
-ucs_status_t ucp_worker_fence(ucp_worker_h worker)
-{
-    ucs_status_t status = ucp_call_check(worker, worker, UCP_ANY_FEATURE, __func__);
-    if (status != UCS_OK)
-        return status;
-    ucp_worker_enter(worker);
-    atomic_thread_fence(memory_order_seq_cst);
-    ucs_list_for_each (ucp_ep_t, ep, &worker->busy_eps, busy_node) {
-        ucp_request_t *fence;
-        if (!ucp_ep_needs_flush(ep)) {
-            if (ep->faults.status == UCS_OK)
-                mark_idle(ep);
-        } else if (ep->rma_unfenced && (fence = ucp_request_internal(worker, NULL, NULL))) {
-            fence->flags |= UCP_REQUEST_FLUSH;
-            ucp_ep_submit(ep, fence, start_fence);
-        } else if (ep->rma_unfenced) {
-            status = UCS_ERR_NO_MEMORY;
-            continue;
-        }
-        ep->rma_unfenced = false;
-    }
-    ucp_worker_leave(worker);
-    return status;
 }

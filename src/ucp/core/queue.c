@@ -136,10 +136,8 @@ ucs_status_ptr_t ucp_ep_run(ucp_ep_t *ep, ucp_request_t *request, void (*start)(
 
 static ucp_request_t *due_flush(const ucp_ep_t *ep)
 {
-    if (ucs_list_empty(&ep->sending))
-        return NULL;
-    ucp_request_t *first = ucs_list_first(&ep->sending, ucp_request_t, node);
-    return first->flags & UCP_REQUEST_FLUSH_DUE ? first : NULL;
+    ucp_request_t *next = ucp_ep_first_unasked(ep);
+    return next && next->flags & UCP_REQUEST_FLUSH_DUE ? next : NULL;
 }
 
 void ucp_ep_lower_barrier(ucp_ep_t *ep)
@@ -207,6 +205,8 @@ void ucp_ep_release(ucp_request_t *request)
     ucp_ep_t *ep = request->ep;
     if (unlikely(request->result != UCS_OK))
         book_failure(ep, request);
+    if (ep->last_asked == request)
+        ep->last_asked = ucp_ep_sending_at(ep, request->node.prev);
     request->ep = NULL;
     ucs_list_remove(&request->node);
     free(request->staging);

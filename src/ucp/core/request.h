@@ -64,8 +64,17 @@ typedef struct {
 
 struct ucp_request {
     union {
-        ucs_list_t node; /* in an endpoint's queue, then among the worker's completed */
         ucp_posted_t posted;
+        struct {
+            ucs_list_t node; /* in an endpoint's queue, then among the worker's completed */
+            union {
+                void (*start)(ucp_request_t *request); /* while it is held */
+                ucp_transfer_t *transfer;
+                ucp_request_t **slot;
+            };
+            void (*abort)(ucp_request_t *request, ucs_status_t status);
+            ucp_rkey_h rkey;
+        };
     };
     uint32_t flags;
     uint32_t born; /* see ticks.h */
@@ -83,7 +92,13 @@ struct ucp_request {
         void (*internal)(ucp_request_t *request);
     } callback;
     void *user_data;
-    ucp_tag_recv_info_t info; /* any kind of receive keeps its length here */
+    union {
+        ucp_tag_recv_info_t info; /* any kind of receive keeps its length here */
+        struct {
+            void *staging; /* heap memory that is freed when it leaves its endpoint */
+            uint64_t rts;  /* the id of a rendezvous that the peer has yet to answer, or zero */
+        };
+    };
     ucp_data_t data;
     uint64_t region; /* with UCP_REQUEST_HAS_REGION: the id of the caller's memory handle */
 
@@ -98,16 +113,7 @@ struct ucp_request {
 
         /* An operation on an endpoint. */
         struct {
-            void (*start)(ucp_request_t *request);
-            void (*abort)(ucp_request_t *request, ucs_status_t status); /* once started */
-            union {
-                ucp_transfer_t *transfer;
-                ucp_request_t **slot;
-            };
-            void *staging; /* heap memory that is freed when it ends */
-            ucp_rkey_h rkey;
             uct_record_t record;
-            uint64_t rts; /* the id of a rendezvous that the peer has yet to answer, or zero */
             union {
                 char header[sizeof(ucp_atomic_header_t)]; /* of the record, once it is queued */
                 ucp_tag_t tag;
@@ -129,6 +135,7 @@ struct ucp_request {
 
 _Static_assert(offsetof(ucp_request_t, data.memory) < 2 * UCS_CACHE_LINE,
                "a receive touches two lines");
+_Static_assert(sizeof(ucp_request_t) <= 272, "rounded up, it is no larger than UCX's 280 bytes");
 
 /* Our part, rounded so that the client's area is aligned for anything. The type itself promises
  * no such alignment, as a caller's own request may have less. */

@@ -57,6 +57,19 @@ static void start_get(ucp_request_t *request)
     start(request, false);
 }
 
+static void start_record(ucp_request_t *request)
+{
+    ucp_access_t access = request->atomic.access;
+    ucs_status_t status = ucp_rkey_check(request->rkey, access.address, 0, 0, "put");
+    if (status != UCS_OK) {
+        ucp_request_complete(request, status);
+        return;
+    }
+    ucp_trace(request, "puts %zu bytes in one record", request->data.length);
+    ucp_ep_note_access(request->ep);
+    ucp_eager_send(request, UCP_RECORD_PUT, &access, sizeof(access));
+}
+
 static ucs_status_t check(const ucp_rkey_t *rkey, uint64_t address, size_t length, bool put)
 {
     unsigned protection = ucp_access_protection(put);
@@ -66,7 +79,6 @@ static ucs_status_t check(const ucp_rkey_t *rkey, uint64_t address, size_t lengt
 static void aim(ucp_ep_t *ep, ucp_request_t *request, ucp_rkey_t *rkey, uint64_t address, bool put)
 {
     request->operation = put ? UCP_OP_PUT : UCP_OP_GET;
-    ep->rma_unfenced = true;
     ucp_request_hold_key(request, rkey);
     if (request->data.length)
         request->atomic.access = ucp_rkey_access(rkey, address, ep, ucp_ep_begin(ep));
@@ -100,17 +112,24 @@ UCS_HOT_INLINE ucs_status_ptr_t access_one(ucp_ep_t *ep, void *buffer, size_t co
         return refuse(ep, &data, status, more_follow);
     ucp_ep_join_burst(ep);
 
+    /* Among fences, records are better than lists, which must wait for each other. */
+    bool fits_record = put && ucp_data_is_plain(&data) && !rkey->local &&
+                       data.length - 1 < UCP_DIRECT_HOST_MIN - 1;
+    bool is_record = fits_record && (data.length <= UNLISTED_PUT_MAX ||
+                                     (ep->order & UCP_ORDER_FENCED && !more_follow));
+    if (!is_record && unlikely((status = ucp_fence_honour(ep)) != UCS_OK))
+        return refuse(ep, &data, status, more_follow);
+
     bool at_once = ucp_eager_allowed(ep, &data, param);
     if (likely(at_once) && !data.length)
         return NULL;
     if (likely(at_once) && rkey->local)
         return UCS_STATUS_PTR(copy_mapped(ep->peer, &data, ucp_rkey_local(rkey, address), put));
 
-    bool is_record = at_once && put && data.length < UCP_DIRECT_HOST_MIN;
-    bool listed = !(is_record && data.length <= UNLISTED_PUT_MAX) && ep->link &&
+    bool listed = !is_record && ep->link &&
                   !(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) &&
                   joins_list(ep->peer, &data, rkey, more_follow);
-    if (is_record && !listed) {
+    if (at_once && fits_record && !listed) {
         ucp_access_t access = ucp_rkey_access(rkey, address, ep, ucp_ep_begin(ep));
         ucp_ep_note_access(ep);
         return ucp_eager_call(ep, UCP_RECORD_PUT, &access, sizeof(access), &data, param);
@@ -122,7 +141,8 @@ UCS_HOT_INLINE ucs_status_ptr_t access_one(ucp_ep_t *ep, void *buffer, size_t co
     }
     if (request)
         aim(ep, request, rkey, address, put);
-    return ucp_ep_run(ep, request, put ? start_put : start_get, param);
+    ep->order |= is_record ? UCP_ORDER_RECORDS : UCP_ORDER_TRANSFERS;
+    return ucp_ep_run(ep, request, is_record ? start_record : put ? start_put : start_get, param);
 }
 
 /* Scatter-gather: the elements join lists, once all of them have passed their checks. */
@@ -175,11 +195,12 @@ static ucs_status_t check_lists(const ucp_dt_local_sgl_t *local, size_t count,
 static ucs_status_ptr_t access_many(ucp_ep_t *ep, const ucp_dt_local_sgl_t *local, size_t count,
                                     const ucp_request_param_t *param, bool put)
 {
-    ucs_status_t status = check_lists(local, count, param, put);
+    ucs_status_t status = check_lists(local, count, param, put) ?: ucp_fence_honour(ep);
     ucp_request_t *compound = status == UCS_OK ? ucp_compound_new(ep->worker, param) : NULL;
     if (!compound)
         return UCS_STATUS_PTR(status ?: UCS_ERR_NO_MEMORY);
 
+    ep->order |= UCP_ORDER_TRANSFERS;
     const ucp_dt_remote_sgl_t *remote = param->remote;
     ucp_request_param_t bytes = {.op_attr_mask =
                                      (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE) |

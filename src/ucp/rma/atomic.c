@@ -98,10 +98,14 @@ static ucs_status_t describe(ucp_ep_t *ep, ucp_atomic_op_t opcode, size_t count,
 static ucs_status_ptr_t run(ucp_ep_t *ep, ucp_rkey_t *rkey, const ucp_atomic_header_t *atomic,
                             ucp_data_t *result, const ucp_request_param_t *param)
 {
+    bool is_record = !rkey->local && !atomic->fetch;
+    ucs_status_t status = is_record ? UCS_OK : ucp_fence_honour(ep);
+    if (unlikely(status != UCS_OK))
+        return UCS_STATUS_PTR(status);
     if (ucp_eager_allowed(ep, result, param)) {
         if (rkey->local)
             return UCS_STATUS_PTR(apply_mapped(ep->peer, rkey, atomic, result));
-        if (!atomic->fetch) {
+        if (is_record) {
             book(ep->peer, atomic);
             ucp_ep_note_access(ep);
             return ucp_eager_call(ep, UCP_RECORD_ATOMIC, atomic, sizeof(*atomic), result, param);
@@ -109,7 +113,7 @@ static ucs_status_ptr_t run(ucp_ep_t *ep, ucp_rkey_t *rkey, const ucp_atomic_hea
     }
     ucp_request_t *request = ucp_ep_request(ep, result, param);
     if (request) {
-        ep->rma_unfenced = true;
+        ep->order |= is_record ? UCP_ORDER_RECORDS : UCP_ORDER_TRANSFERS;
         ucp_request_hold_key(request, rkey);
         request->operation = UCP_OP_ATOMIC;
         request->atomic = *atomic;

@@ -124,5 +124,6 @@ static inline void ucp_request_hold_key(ucp_request_t *request, ucp_rkey_t *rkey
 /* Notes that an access is on its way through the link, so that flush and fence wait for it. */
 static inline void ucp_ep_note_access(ucp_ep_t *ep)
 {
-    ep->needs_answer = ep->rma_unfenced = true;
+    ep->needs_answer = true;
+    ep->order |= UCP_ORDER_RECORDS;
 }

@@ -142,6 +142,7 @@ void ucp_target_put(uct_link_t *link, const uct_arrival_t *record)
     wanted_t wanted = wanted_by_put(record);
     ucp_data_t data;
     ucs_status_t status;
+    atomic_thread_fence(memory_order_release); /* the origin's fences rely on this order */
     if (!wanted.blocks_size) {
         status = copy_checked(peer->worker, access, (void *)record->body, wanted.length, true);
     } else if ((status = reach(peer->worker, wanted, &data)) == UCS_OK) {
@@ -172,6 +173,7 @@ static void pieces_applied(ucp_peer_t *peer, ucs_status_t status)
 void *ucp_target_place_put(ucp_peer_t *peer, const uct_arrival_t *record)
 {
     ucp_data_t *data = &peer->rma->arriving_put;
+    atomic_thread_fence(memory_order_release);
     if (reach(peer->worker, wanted_by_put(record), data) != UCS_OK)
         return NULL;
     peer->rma->arriving_status = UCS_OK;

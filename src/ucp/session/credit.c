@@ -3,8 +3,8 @@
 /* Enough for a busy peer's whole window of sends to be eager. */
 #define GRANT_MAX (16 * UCS_MIB)
 
-/* No credit is as low as this, so the sender does not ask again. */
-#define ASKED INT64_MIN
+/* Only a vast overdraft is as low as this. */
+#define ASKED INT32_MIN
 
 /* An overdraft is forgiven: by the time the receiver grants again, it has booked that record. */
 static size_t balance(int64_t credit)
@@ -14,7 +14,7 @@ static size_t balance(int64_t credit)
 
 void ucp_credit_init(ucp_credit_t *credit, size_t first)
 {
-    *credit = (ucp_credit_t){.left = (int64_t)first, .low = (int64_t)first / 2};
+    *credit = (ucp_credit_t){.left = (int64_t)first, .low = (int32_t)(first / 2)};
     ucs_list_init(&credit->waiting);
 }
 
@@ -28,13 +28,18 @@ UCS_OUT_OF_LINE void ucp_credit_ask(ucp_credit_t *credit, uct_link_t *link, ucp_
                   NULL, 0);
 }
 
+bool ucp_credit_is_awaited(const ucp_credit_t *credit)
+{
+    return credit->low == ASKED && !credit->refused;
+}
+
 void ucp_credit_top_up(ucp_credit_t *credit, const ucp_credit_note_t *grant)
 {
     credit->refused = grant->bytes <= 0;
     if (credit->refused)
         return;
     credit->left = (int64_t)(balance(credit->left) + balance(grant->bytes));
-    credit->low = credit->left / 2;
+    credit->low = (int32_t)(credit->left / 2);
 }
 
 void ucp_allowance_asked(ucp_allowance_t *allowance, const ucp_credit_note_t *ask)
@@ -51,12 +56,13 @@ static void promise(ucp_allowance_t *allowance, ucp_budget_t *budget, size_t cre
 }
 
 /* A flow that is used grows. One that falls idle keeps its promise, so promises stop at half. */
-static size_t affordable(const ucp_budget_t *budget, size_t last_grant)
+static size_t affordable(const ucp_budget_t *budget, const ucp_allowance_t *allowance)
 {
     size_t room = ucp_budget_room(budget), half = budget->limit / 2;
+    room -= ucs_min(room, allowance->left - allowance->promised);
     size_t promisable = half - ucs_min(half, budget->promised);
     size_t share = ucs_min(ucs_min(room, promisable) / 2, budget->limit / 4 / budget->peers);
-    size_t wanted = ucs_min(4 * ucs_max(last_grant, UCP_CREDIT_RESERVE), GRANT_MAX);
+    size_t wanted = ucs_min(4 * ucs_max(allowance->last_grant, UCP_CREDIT_RESERVE), GRANT_MAX);
     return ucs_max(ucs_min(wanted, share), ucs_min(room, UCP_CREDIT_RESERVE));
 }
 
@@ -65,8 +71,7 @@ size_t ucp_allowance_renew(ucp_allowance_t *allowance, ucp_budget_t *budget, boo
     if (!allowance->due)
         return 0;
     promise(allowance, budget, allowance->left);
-    size_t grant =
-        ucs_max(affordable(budget, allowance->last_grant), hungry ? UCP_CREDIT_RESERVE : 0);
+    size_t grant = ucs_max(affordable(budget, allowance), hungry ? UCP_CREDIT_RESERVE : 0);
     if (!grant)
         return 0;
     promise(allowance, budget, allowance->left + grant);

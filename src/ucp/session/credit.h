@@ -21,7 +21,7 @@ static inline size_t ucp_credit_cost(size_t length)
 /* The sender's side of a flow. */
 typedef struct {
     int64_t left;
-    int64_t low;        /* where it asks for more */
+    int32_t low;        /* where it asks for more */
     bool refused;       /* the receiver has no room */
     ucs_list_t waiting; /* for its protocol to queue what has no credit */
 } ucp_credit_t;
@@ -41,6 +41,8 @@ UCS_HOT_INLINE void ucp_credit_spend(ucp_credit_t *credit, size_t length, uct_li
         ucp_credit_ask(credit, link, ask, channel);
 }
 
+/* Whether the sender has asked, and has had no answer. */
+bool ucp_credit_is_awaited(const ucp_credit_t *credit);
 void ucp_credit_top_up(ucp_credit_t *credit, const ucp_credit_note_t *grant);
 
 /* What all the flows into one worker share. */

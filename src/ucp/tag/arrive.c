@@ -92,13 +92,13 @@ void *ucp_tag_place(ucp_peer_t *peer, const uct_arrival_t *record)
     return message->payload;
 }
 
-static void renew_credit(ucp_peer_t *peer)
+static void renew_credit(ucp_peer_t *peer, bool must_answer)
 {
     size_t bytes = peer->worker->closing
                        ? 0
                        : ucp_allowance_renew(&peer->tag->allowance, &peer->worker->budget, false);
     peer->tag->credit += bytes;
-    if (bytes)
+    if (bytes || must_answer)
         ucp_peer_grant(peer, UCP_RECORD_TAG_GRANT, 0, bytes);
 }
 
@@ -108,7 +108,7 @@ void ucp_tag_asked(uct_link_t *link, const uct_arrival_t *record)
     ucp_tag_peer_t *tag = ucp_peer_of(link)->tag;
     ucp_allowance_asked(&tag->allowance, record->header);
     tag->credit = tag->allowance.left = ucs_min(tag->allowance.left, tag->credit);
-    renew_credit(ucp_peer_of(link));
+    renew_credit(ucp_peer_of(link), true);
 }
 
 void ucp_tag_rts_arrived(uct_link_t *link, const uct_arrival_t *record)
@@ -118,7 +118,7 @@ void ucp_tag_rts_arrived(uct_link_t *link, const uct_arrival_t *record)
     if (!ucp_take_keyed(link, record, &header, offsetof(ucp_tag_rts_t, rts.key), "a malformed RTS"))
         return;
 
-    renew_credit(peer); /* there may have been no room when it asked */
+    renew_credit(peer, false); /* there may have been no room when it asked */
 
     ucp_request_t *request = find_receive(peer->worker, header.tag);
     ucp_message_t *message;

@@ -29,6 +29,11 @@ static void lose_peer(ucp_peer_t *peer, ucs_status_t status)
     ucp_tag_drop_cancelled(peer);
 }
 
+static void resume_ep(ucp_ep_t *ep)
+{
+    ucp_tag_resume(ep->peer);
+}
+
 static void free_peer(ucp_peer_t *peer)
 {
     ucs_map_destroy(&peer->tag->rndvs);
@@ -51,6 +56,7 @@ const ucp_protocol_ops_t ucp_tag_ops = {
     .close = close_worker,
     .lose_peer = lose_peer,
     .free_peer = free_peer,
+    .resume_ep = resume_ep,
     .fetch = ucp_tag_fetch,
     .cancel = ucp_tag_cancel_receive,
 };

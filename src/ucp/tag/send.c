@@ -5,16 +5,14 @@
 
 #include <inttypes.h>
 
-/* Without the credit for all of it, a message is a rendezvous. */
+/* Without the credit for all of it, a message is a rendezvous. That costs a short one many times
+ * its size, so it first waits to hear whether the peer has room. */
+#define SHORT_MAX (4 * UCS_KIB)
+
 UCS_HOT_INLINE bool goes_eagerly(const ucp_peer_t *peer, const ucp_data_t *data)
 {
     return data->length < peer->paths.eager_below[data->memory] &&
            (int64_t)ucp_credit_cost(data->length) <= peer->tag_credit.left;
-}
-
-void ucp_tag_granted(uct_link_t *link, const uct_arrival_t *record)
-{
-    ucp_credit_top_up(&ucp_peer_of(link)->tag_credit, record->header);
 }
 
 static void start(ucp_request_t *request)
@@ -30,12 +28,35 @@ static void start(ucp_request_t *request)
     }
     if (!synchronous && request->data.length < peer->paths.eager_below[request->data.memory]) {
         ucp_credit_ask(&peer->tag_credit, peer->link, UCP_RECORD_TAG_ASK, 0);
+        if (request->data.length <= SHORT_MAX && !peer->tag_credit.refused) {
+            ucp_ep_raise_barrier(request);
+            ucp_request_await_credit(request, &peer->tag_credit);
+            return;
+        }
         peer->counts.slow[UCP_SLOW_NO_CREDIT]++;
     }
     bool small = !synchronous && request->data.length < peer->paths.small_below;
     size_t size = ucp_rndv_make_rts(request, &header.rts, small);
     if (size)
         uct_link_send(peer->link, UCP_RECORD_TAG_RTS, &header, sizeof(header.tag) + size, NULL, 0);
+}
+
+void ucp_tag_resume(ucp_peer_t *peer)
+{
+    ucp_credit_t *credit = &peer->tag_credit;
+    for (ucp_request_t *request;
+         !ucp_credit_is_awaited(credit) && (request = ucp_request_next_with_credit(credit));) {
+        ucp_ep_lower_barrier(request->ep);
+        start(request);
+    }
+}
+
+void ucp_tag_granted(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_credit_t *credit = &ucp_peer_of(link)->tag_credit;
+    ucp_credit_top_up(credit, record->header);
+    credit->refused |= credit->left < (int64_t)ucp_credit_cost(SHORT_MAX);
+    ucp_tag_resume(ucp_peer_of(link));
 }
 
 static UCS_OUT_OF_LINE ucs_status_ptr_t send_with_request(ucp_ep_t *ep, ucp_data_t data,

@@ -30,6 +30,7 @@ void ucp_tag_rts_arrived(uct_link_t *link, const uct_arrival_t *record);
 void ucp_tag_asked(uct_link_t *link, const uct_arrival_t *record);
 
 /* send.c */
+void ucp_tag_resume(ucp_peer_t *peer);
 void ucp_tag_granted(uct_link_t *link, const uct_arrival_t *record);
 
 /* unexpected.c: messages that came before their receives. */

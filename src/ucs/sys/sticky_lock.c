@@ -81,8 +81,8 @@ static void take_mutex(ucs_sticky_lock_t *lock)
 static UCS_OUT_OF_LINE bool wait_for_turn(ucs_sticky_lock_t *lock, bool to_poll, pthread_t self)
 {
     unsigned waiters = ++lock->waiters;
-    bool has_turn =
-        (PEEK(lock->user) == self && !PEEK(lock->claimed)) || watch(lock, to_poll, waiters);
+    pthread_t user = PEEK(lock->user) ?: self;
+    bool has_turn = (user == self && !PEEK(lock->claimed)) || watch(lock, to_poll, waiters);
     if (has_turn) {
         POKE(lock->claimed, true);
         take_mutex(lock);
