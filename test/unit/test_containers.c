@@ -69,8 +69,9 @@ Test(pool, objects_are_made_once_and_keep_their_contents)
     enum {
         COUNT = 5000
     };
+    ucs_pools_t group = {0};
     ucs_pool_t pool;
-    ucs_pool_init(&pool, 3 * sizeof(long), construct, destruct);
+    ucs_pool_init(&pool, &group, 3 * sizeof(long), construct, destruct);
     long *object = NULL;
     for (int i = 0; i < COUNT; i++)
         object = ucs_pool_get(&pool);
@@ -83,6 +84,41 @@ Test(pool, objects_are_made_once_and_keep_their_contents)
     cr_assert_eq(ucs_pool_get(&pool), object);
     cr_assert_eq(object[1], serial);
     cr_assert_eq(living, made);
+    ucs_pool_destroy(&pool);
+    cr_assert_eq(living, 0);
+}
+
+Test(pool, trimming_spares_what_is_in_use_and_waits_until_growth_has_ended)
+{
+    enum {
+        COUNT = 100000,
+        KEPT_EVERY = 30000
+    };
+    static long *objects[COUNT];
+    ucs_pools_t group = {0};
+    ucs_pool_t pool;
+    ucs_pool_init(&pool, &group, 100, construct, destruct);
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < COUNT; i++) {
+            objects[i] = ucs_pool_get(&pool);
+            cr_assert(objects[i][1] > 0, "it was not constructed");
+            objects[i][2] = i;
+        }
+        for (int i = 0; i < COUNT; i++) {
+            cr_assert(objects[i][2] == i, "it was given out twice");
+            if (i % KEPT_EVERY)
+                ucs_pool_put(&pool, objects[i]);
+        }
+        ucs_pools_trim(&group);
+        cr_assert(group.is_unsettled && living >= COUNT);
+        ucs_pools_trim(&group);
+        cr_assert(!group.is_unsettled && living < COUNT / 4);
+        for (int i = 0; i < COUNT; i += KEPT_EVERY) {
+            cr_assert_eq(objects[i][2], i);
+            ucs_pool_put(&pool, objects[i]);
+        }
+        ucs_pools_trim(&group);
+    }
     ucs_pool_destroy(&pool);
     cr_assert_eq(living, 0);
 }

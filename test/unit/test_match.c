@@ -151,7 +151,7 @@ static void run_trial(uint64_t seed)
     static const unsigned mask_counts[] = {1, 3, 8, 2 * UCP_MATCH_INDEXES};
     trial_t trial = {.seed = seed, .state = ucs_mix(seed), .tag_bits = 3 + 3 * (seed % 3)};
     trial.mask_count = mask_counts[seed % countof(mask_counts)];
-    ucp_matcher_init(&trial.matcher);
+    ucp_matcher_init(&trial.matcher, &(ucs_pools_t){0});
 
     /* Tides of arrivals and of receives make each queue deep, and drain it again. */
     for (unsigned i = 0; i < STEPS; i++) {

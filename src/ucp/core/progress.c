@@ -1,5 +1,6 @@
 /* Progress, and sleeping until there is some to make. */
 #include "ucp/core/ep.h"
+#include "ucp/core/trim.h"
 #include "ucs/clock.h"
 #include "ucs/sys/fd.h"
 
@@ -130,8 +131,10 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
         return leave_and_make_way(worker, events);
     worker->idle_polls = events ? 0 : worker->idle_polls + 1;
     bool yield = worker->idle_polls == POLLS_BEFORE_YIELD;
-    if (unlikely(yield))
+    if (unlikely(yield)) {
         worker->idle_polls -= POLLS_BETWEEN_YIELDS;
+        ucp_worker_trim(worker);
+    }
     ucp_worker_leave(worker);
     if (unlikely(yield) && ucp_worker_settings(worker)->idle_yield) {
         ucp_count(&worker->depth, 1); /* we are not away, however long it takes */
@@ -195,8 +198,12 @@ static bool arm(ucp_worker_t *worker)
 {
     ucp_worker_enter(worker);
     bool armed = may_sleep(worker) && uct_worker_arm(&worker->uct);
-    if (armed && !ucs_list_empty(&worker->flushes))
-        uct_worker_notify_after(&worker->uct, FLUSH_POLL_INTERVAL);
+    if (armed) {
+        uint64_t delay =
+            ucs_list_empty(&worker->flushes) ? ucp_worker_trim(worker) : FLUSH_POLL_INTERVAL;
+        if (delay)
+            uct_worker_notify_after(&worker->uct, delay);
+    }
     ucp_worker_leave(worker);
     return armed;
 }

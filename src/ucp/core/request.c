@@ -22,8 +22,9 @@ static void destruct(ucs_pool_t *pool, void *request)
 void ucp_request_pool_init(ucp_worker_t *worker)
 {
     size_t size = UCP_REQUEST_SIZE + worker->context->request_size;
-    ucs_pool_init(&worker->requests, ucs_round_up(size, UCS_CACHE_LINE), construct, destruct);
-    ucs_pool_init(&worker->internal_requests, UCP_REQUEST_SIZE, NULL, NULL);
+    ucs_pool_init(&worker->requests, &worker->pools, ucs_round_up(size, UCS_CACHE_LINE / 2),
+                  construct, destruct);
+    ucs_pool_init(&worker->internal_requests, &worker->pools, UCP_REQUEST_SIZE, NULL, NULL);
     ucs_list_init(&worker->quarantine);
 }
 
@@ -241,6 +242,10 @@ static UCS_OUT_OF_LINE void let_go(void *handle, bool keep_callback, const char 
         return;
     ucp_request_t *request = ucp_request_of(handle);
     ucp_worker_t *worker = request->worker;
+    if (unlikely(!worker)) { /* its slab has been trimmed */
+        ucs_error("%s: request %p was freed already", call, handle);
+        return;
+    }
     if (unlikely(ucp_worker_is_inherited(worker)))
         return; /* the fork may have caught the progress thread with a list half changed */
     ucp_worker_enter(worker);

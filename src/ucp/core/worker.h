@@ -93,6 +93,8 @@ struct ucp_worker {
     ucp_sessions_t sessions;
     ucp_background_t background;
     ucs_pool_t internal_requests; /* which request_init never sees */
+    ucs_pools_t pools;            /* these two, and the protocols' */
+    uint64_t trim_at;
 
     ucp_traffic_t traffic[UCT_TRANSPORTS_MAX][UCP_PROTOCOLS]; /* that no peer has any more */
     ucs_list_t all_peers;                                     /* failed ones too */

@@ -54,14 +54,14 @@ static void ring_remove(ucs_map_t *rings, uint64_t key, ucs_list_t *node)
     ucs_list_remove(node);
 }
 
-void ucp_matcher_init(ucp_matcher_t *matcher)
+void ucp_matcher_init(ucp_matcher_t *matcher, ucs_pools_t *pools)
 {
     *matcher = (ucp_matcher_t){0};
     ucs_list_init(&matcher->fresh);
     ucs_list_init(&matcher->tables);
     ucs_list_init(&matcher->unexpected);
     ucs_list_init(&matcher->taken);
-    ucs_pool_init(&matcher->entries, sizeof(index_entry_t), NULL, NULL);
+    ucs_pool_init(&matcher->entries, pools, sizeof(index_entry_t), NULL, NULL);
 }
 
 void ucp_matcher_destroy(ucp_matcher_t *matcher)

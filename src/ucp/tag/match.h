@@ -64,7 +64,7 @@ typedef struct {
     ucs_pool_t entries;
 } ucp_matcher_t;
 
-void ucp_matcher_init(ucp_matcher_t *matcher);
+void ucp_matcher_init(ucp_matcher_t *matcher, ucs_pools_t *pools);
 
 /* Both queues must be empty. */
 void ucp_matcher_destroy(ucp_matcher_t *matcher);

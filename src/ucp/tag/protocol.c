@@ -4,7 +4,11 @@
 static void open_worker(ucp_worker_t *worker, void *state)
 {
     ucp_tag_worker_t *tag = worker->tag = state;
-    ucp_matcher_init(&tag->matcher);
+    ucp_matcher_init(&tag->matcher, &worker->pools);
+    ucs_pool_init(&tag->tiny_messages, &worker->pools, sizeof(ucp_message_t) + UCP_TINY_MESSAGE,
+                  NULL, NULL);
+    ucs_pool_init(&tag->short_messages, &worker->pools, sizeof(ucp_message_t) + UCP_SHORT_MESSAGE,
+                  NULL, NULL);
     tag->poller = (ucp_poller_t){.poll = ucp_tag_fetch_overdue, .is_busy = ucp_tag_will_fetch};
     ucs_list_init(&tag->poller.node);
     ucs_list_init(&tag->small_rndvs);
@@ -15,6 +19,8 @@ static void close_worker(ucp_worker_t *worker)
 {
     ucp_tag_discard_unexpected(worker);
     ucp_matcher_destroy(&worker->tag->matcher);
+    ucs_pool_destroy(&worker->tag->tiny_messages);
+    ucs_pool_destroy(&worker->tag->short_messages);
 }
 
 static void add_peer(ucp_peer_t *peer, void *state)

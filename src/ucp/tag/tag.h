@@ -6,8 +6,16 @@
 
 #include <inttypes.h>
 
+/* The longest payloads of unexpected messages that come from pools. malloc() would never merge
+ * blocks this small, and so never give them back. */
+enum {
+    UCP_TINY_MESSAGE = 16,
+    UCP_SHORT_MESSAGE = 64,
+};
+
 typedef struct ucp_tag_worker {
     ucp_matcher_t matcher;
+    ucs_pool_t tiny_messages, short_messages;
     ucp_poller_t poller;
     ucs_list_t small_rndvs; /* unexpected messages to fetch if no receive comes, by deadline */
     ucs_list_t deferred_receives; /* that wait for a CUDA stream */

@@ -26,9 +26,17 @@ static rndv_t *rndv_of(ucp_message_t *message)
     return ucp_message_is_rndv(message) ? (rndv_t *)message->payload : NULL;
 }
 
+static ucs_pool_t *pool_for(ucp_tag_worker_t *tag, uint32_t eager_length)
+{
+    return eager_length <= UCP_TINY_MESSAGE    ? &tag->tiny_messages
+           : eager_length <= UCP_SHORT_MESSAGE ? &tag->short_messages
+                                               : NULL;
+}
+
 static ucp_message_t *allocate(const ucp_peer_t *peer, ucp_tag_t tag, uint32_t length, size_t room)
 {
-    ucp_message_t *message = malloc(sizeof(*message) + room);
+    ucs_pool_t *pool = pool_for(peer->worker->tag, length);
+    ucp_message_t *message = pool ? ucs_pool_get(pool) : malloc(sizeof(*message) + room);
     if (message) {
         *message = (ucp_message_t){.tag = tag,
                                    .eager_length = length,
@@ -87,8 +95,9 @@ void ucp_message_free(ucp_worker_t *worker, ucp_message_t *message)
     } else {
         worker->budget.stored -= ucp_credit_cost(message->eager_length);
     }
-    ucs_list_remove(&message->node);
-    free(message);
+    ucs_list_unlink(&message->node);
+    ucs_pool_t *pool = pool_for(worker->tag, message->eager_length);
+    pool ? ucs_pool_put(pool, message) : free(message);
 }
 
 static bool take_up(rndv_t *rndv)

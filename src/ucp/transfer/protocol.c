@@ -21,8 +21,8 @@ static void open_worker(ucp_worker_t *worker, void *state)
     ucs_list_init(&bulk->standing_by);
     ucs_list_init(&bulk->packing);
     ucs_list_init(&bulk->striping);
-    ucs_pool_init(&bulk->transfers, sizeof(ucp_transfer_t), NULL, NULL);
-    ucs_pool_init(&bulk->chunks, sizeof(ucp_chunk_t), NULL, NULL);
+    ucs_pool_init(&bulk->transfers, &worker->pools, sizeof(ucp_transfer_t), NULL, NULL);
+    ucs_pool_init(&bulk->chunks, &worker->pools, sizeof(ucp_chunk_t), NULL, NULL);
 }
 
 static void close_worker(ucp_worker_t *worker)

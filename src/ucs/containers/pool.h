@@ -3,20 +3,38 @@
 
 #include "ucs/compiler.h"
 
+#include <stdbool.h>
+
 typedef struct ucs_pool ucs_pool_t;
 
-/* Called once for each object: when the pool makes it, or when the pool is destroyed. */
+/* Called once for each object: when the pool makes it, or when the pool gives it up. */
 typedef void (*ucs_pool_hook_t)(ucs_pool_t *pool, void *object);
+
+/* A smaller pool is never trimmed. */
+#define UCS_POOL_LARGE UCS_MIB
+
+/* Pools that are trimmed together, and outlive the last trim. Zeroed, it has none. */
+typedef struct {
+    ucs_pool_t *first;
+    bool has_large;
+    bool is_unsettled; /* a large one has not been trimmed since it grew */
+} ucs_pools_t;
 
 struct ucs_pool {
     void *free;
-    struct ucs_pool_slab *slabs;
-    size_t object_size;
+    struct ucs_pool_slab *slabs, *trimmed;
+    size_t object_size, size;
+    bool has_grown;
     ucs_pool_hook_t construct, destruct;
+    ucs_pools_t *group;
+    ucs_pool_t *next;
 };
 
-void ucs_pool_init(ucs_pool_t *pool, size_t object_size, ucs_pool_hook_t construct,
-                   ucs_pool_hook_t destruct);
+void ucs_pool_init(ucs_pool_t *pool, ucs_pools_t *group, size_t object_size,
+                   ucs_pool_hook_t construct, ucs_pool_hook_t destruct);
+
+/* Gives the kernel the unused slabs of each large pool that has not grown since the last call. */
+void ucs_pools_trim(ucs_pools_t *group);
 
 /* Frees every object, in use or not. */
 void ucs_pool_destroy(ucs_pool_t *pool);
