@@ -27,7 +27,6 @@ static void init_containers(ucp_worker_t *worker)
     for (size_t i = 0; i < countof(lists); i++)
         ucs_list_init(lists[i]);
     ucp_request_pool_init(worker);
-    ucs_sticky_lock_init(&worker->lock);
 }
 
 static ucp_worker_t *allocate(const ucp_protocol_ops_t *const *protocols)
@@ -176,7 +175,6 @@ void ucp_worker_destroy(ucp_worker_h worker)
         ucp_data_finish(&request->data);
     ucs_pool_destroy(&worker->internal_requests);
     ucs_pool_destroy(&worker->requests);
-    ucs_sticky_lock_destroy(&worker->lock);
     free(worker);
 }
 

@@ -219,8 +219,7 @@ static bool input_comes(ucp_worker_t *worker)
 {
     for (uint64_t deadline = ucs_after(INPUT_WAIT); ucs_now() < deadline; ucs_cpu_relax()) {
         bool locks = ucp_worker_guards(worker) & UCP_GUARD_LOCK;
-        if (locks &&
-            (ucs_sticky_lock_is_wanted(&worker->lock) || !ucs_sticky_lock_borrow(&worker->lock)))
+        if (locks && !ucs_sticky_lock_borrow(&worker->lock))
             return false;
         ucp_worker_enter(worker);
         uct_input_t input = may_sleep(worker) ? uct_worker_input(&worker->uct) : UCT_INPUT_WAITS;

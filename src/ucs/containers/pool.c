@@ -1,5 +1,6 @@
 #include "ucs/containers/pool.h"
 
+#include <malloc.h>
 #include <stdalign.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -8,6 +9,9 @@
 /* Slabs grow with their pool, as each keeps a page when it is trimmed. */
 #define SLAB_MIN (32 * UCS_KIB)
 #define SLAB_MAX (512 * UCS_KIB)
+
+/* A burst this large has also left free blocks between the slabs, which malloc() would keep. */
+#define HEAP_TRIM_MIN (64 * UCS_MIB)
 
 typedef struct ucs_pool_slab {
     struct ucs_pool_slab *next;
@@ -167,11 +171,16 @@ static void trim(ucs_pool_t *pool)
 
 void ucs_pools_trim(ucs_pools_t *group)
 {
+    size_t given = 0;
     group->has_large = group->is_unsettled = false;
     for (ucs_pool_t *pool = group->first; pool; pool = pool->next) {
+        given += pool->size;
         if (pool->size >= UCS_POOL_LARGE && !pool->has_grown)
             trim(pool);
+        given -= pool->size;
         note_size(pool);
         pool->has_grown = false;
     }
+    if (given >= HEAP_TRIM_MIN)
+        malloc_trim(0);
 }

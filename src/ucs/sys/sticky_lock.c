@@ -3,7 +3,11 @@
 #include "ucs/clock.h"
 #include "ucs/compiler.h"
 
+#include <limits.h>
+#include <linux/futex.h>
 #include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* Several times what it costs to move a worker to another core. */
 #define SLICE (10 * UCS_MICROSECOND)
@@ -17,6 +21,9 @@
 /* Most visits are over long before a thread could sleep and be woken. */
 #define SPIN (10 * UCS_MICROSECOND)
 
+/* Releasing has no fence, so it can miss a thread that is just falling asleep. */
+#define NAP UCS_MILLISECOND
+
 /* The pulse. */
 enum {
     INSIDE = 1,
@@ -27,16 +34,6 @@ enum {
 
 #define PEEK(field)        atomic_load_explicit(&(field), memory_order_relaxed)
 #define POKE(field, value) atomic_store_explicit(&(field), value, memory_order_relaxed)
-
-void ucs_sticky_lock_init(ucs_sticky_lock_t *lock)
-{
-    *lock = (ucs_sticky_lock_t){.mutex = PTHREAD_MUTEX_INITIALIZER};
-}
-
-void ucs_sticky_lock_destroy(ucs_sticky_lock_t *lock)
-{
-    pthread_mutex_destroy(&lock->mutex);
-}
 
 static uint64_t pause_until(uint64_t time)
 {
@@ -70,12 +67,29 @@ static bool watch(ucs_sticky_lock_t *lock, bool to_poll, unsigned waiters)
     return true;
 }
 
-static void take_mutex(ucs_sticky_lock_t *lock)
+UCS_HOT_INLINE bool try_visit(ucs_sticky_lock_t *lock, bool to_poll)
 {
-    for (uint64_t until = ucs_after(SPIN); ucs_now() < until; ucs_cpu_relax())
-        if (!PEEK(lock->holder) && !pthread_mutex_trylock(&lock->mutex))
-            return;
-    pthread_mutex_lock(&lock->mutex);
+    uint32_t pulse = PEEK(lock->pulse) & ~INSIDE, next = pulse + VISIT + INSIDE;
+    return atomic_compare_exchange_strong_explicit(
+        &lock->pulse, &pulse, to_poll ? next | POLLING : next & ~(POLLING | IN_VAIN),
+        memory_order_acquire, memory_order_relaxed);
+}
+
+static void await_release(ucs_sticky_lock_t *lock, uint64_t spin_until)
+{
+    for (uint32_t pulse; (pulse = PEEK(lock->pulse)) & INSIDE; ucs_cpu_relax()) {
+        if (ucs_now() < spin_until)
+            continue;
+        struct timespec nap = ucs_timespec(NAP);
+        lock->has_sleepers = true;
+        syscall(SYS_futex, &lock->pulse, FUTEX_WAIT_PRIVATE, pulse, &nap);
+    }
+}
+
+static UCS_OUT_OF_LINE void wake_sleepers(ucs_sticky_lock_t *lock)
+{
+    lock->has_sleepers = false;
+    syscall(SYS_futex, &lock->pulse, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
 static UCS_OUT_OF_LINE bool wait_for_turn(ucs_sticky_lock_t *lock, bool to_poll, pthread_t self)
@@ -84,8 +98,11 @@ static UCS_OUT_OF_LINE bool wait_for_turn(ucs_sticky_lock_t *lock, bool to_poll,
     pthread_t user = PEEK(lock->user) ?: self;
     bool has_turn = (user == self && !PEEK(lock->claimed)) || watch(lock, to_poll, waiters);
     if (has_turn) {
-        POKE(lock->claimed, true);
-        take_mutex(lock);
+        uint64_t spin_until = ucs_after(SPIN);
+        do {
+            POKE(lock->claimed, true);
+            await_release(lock, spin_until);
+        } while (!try_visit(lock, to_poll));
         POKE(lock->user, self);
         POKE(lock->claimed, false);
     }
@@ -100,19 +117,16 @@ bool ucs_sticky_lock_acquire(ucs_sticky_lock_t *lock, bool to_poll)
         lock->depth++;
         return true;
     }
-    bool is_ours =
-        PEEK(lock->user) == self && !PEEK(lock->claimed) && !pthread_mutex_trylock(&lock->mutex);
+    bool is_ours = PEEK(lock->user) == self && !PEEK(lock->claimed) && try_visit(lock, to_poll);
     if (unlikely(!is_ours) && !wait_for_turn(lock, to_poll, self))
         return false;
     POKE(lock->holder, self);
-    uint32_t pulse = PEEK(lock->pulse) + VISIT + INSIDE;
-    POKE(lock->pulse, to_poll ? pulse | POLLING : pulse & ~(POLLING | IN_VAIN));
     return true;
 }
 
 bool ucs_sticky_lock_borrow(ucs_sticky_lock_t *lock)
 {
-    if (PEEK(lock->holder) || pthread_mutex_trylock(&lock->mutex))
+    if (ucs_sticky_lock_is_wanted(lock) || !try_visit(lock, false))
         return false;
     POKE(lock->holder, pthread_self());
     return true;
@@ -125,7 +139,9 @@ void ucs_sticky_lock_release(ucs_sticky_lock_t *lock, bool found_nothing)
         return;
     }
     uint32_t pulse = PEEK(lock->pulse) & ~(INSIDE | IN_VAIN);
-    POKE(lock->pulse, pulse & POLLING && found_nothing ? pulse | IN_VAIN : pulse);
     POKE(lock->holder, 0);
-    pthread_mutex_unlock(&lock->mutex);
+    atomic_store_explicit(&lock->pulse, pulse & POLLING && found_nothing ? pulse | IN_VAIN : pulse,
+                          memory_order_release);
+    if (unlikely(PEEK(lock->has_sleepers)))
+        wake_sleepers(lock);
 }

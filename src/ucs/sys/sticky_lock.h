@@ -2,7 +2,8 @@
  *
  * Threads that take turns call by call spend most of their time moving the cache lines of whatever
  * the lock guards. So a thread that was not the last user first watches, and takes over when the
- * user pauses, polls in vain, or has had its slice. That is only manners: the mutex excludes. */
+ * user pauses, polls in vain, or has had its slice. That is only manners: one bit of the pulse
+ * excludes. Zeroed, the lock is free. */
 #pragma once
 
 #include <pthread.h>
@@ -11,22 +12,19 @@
 #include <stdint.h>
 
 typedef struct {
+    _Atomic uint32_t pulse;   /* counts the visits, and says what the last one was */
+    unsigned depth;           /* beyond the first */
     _Atomic pthread_t holder; /* zero while it is free */
     _Atomic pthread_t user;   /* the last to acquire it */
-    _Atomic uint32_t pulse;   /* counts the user's visits, and says what the last one was */
-    atomic_bool claimed;      /* a thread has done with watching */
     atomic_uint waiters;
-    unsigned depth;
-    pthread_mutex_t mutex;
+    atomic_bool claimed; /* one of them has done with watching */
+    atomic_bool has_sleepers;
 } ucs_sticky_lock_t;
-
-void ucs_sticky_lock_init(ucs_sticky_lock_t *lock);
-void ucs_sticky_lock_destroy(ucs_sticky_lock_t *lock);
 
 /* One that comes to poll gets false, and not the lock, if another thread is polling already. */
 bool ucs_sticky_lock_acquire(ucs_sticky_lock_t *lock, bool to_poll);
 
-/* Takes it only if nobody holds it, and leaves it with its user. */
+/* Takes it only if nobody holds or wants it, and leaves it with its user. */
 bool ucs_sticky_lock_borrow(ucs_sticky_lock_t *lock);
 
 /* `found_nothing` matters only after a poll. */
