@@ -15,6 +15,7 @@ typedef struct {
     uint32_t small_below;
     /* The transport that copies between two buffers of that type, or -1 to go through the link. */
     int8_t direct[UCP_MEMORY_TYPES];
+    bool direct_has_failed; /* for host memory */
 } ucp_paths_t;
 
 ucp_paths_t ucp_paths_choose(const uct_worker_t *worker, uct_transport_id_t link,
@@ -24,6 +25,7 @@ ucp_paths_t ucp_paths_choose(const uct_worker_t *worker, uct_transport_id_t link
 static inline void ucp_paths_doubt_direct(ucp_paths_t *paths)
 {
     paths->eager_below[UCS_MEMORY_TYPE_HOST] = paths->small_below;
+    paths->direct_has_failed = true;
 }
 
 /* A rendezvous copies directly if both sides name the same transport here, and not -1. */

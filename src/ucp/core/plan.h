@@ -29,6 +29,7 @@ typedef struct {
     bool sender_can_put; /* with a key for the receiver's */
     bool has_claim_word; /* so the two can share the copying */
     bool prefers_ring;   /* the sender would rather write its share into the link */
+    bool both_ways;      /* the receiver is sending too, so the sender is busy receiving */
     bool one_way;        /* the sender streams, so a CTS costs more than the slower copier does */
 
     /* Staging buffers. */

@@ -48,7 +48,9 @@ ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool 
     ucs_list_init(&transfer->node);
     ucs_list_init(&transfer->chunks);
     ucs_list_append(&peer->bulk->transfers, &transfer->peer_node);
+    worker->bulk->has_crossed |= sending && worker->bulk->count > worker->bulk->sending;
     worker->bulk->count++;
+    worker->bulk->sending += sending;
     request->transfer = transfer;
     request->abort = abort_request;
     uct_pager_alert(&worker->uct.pager);
@@ -171,6 +173,7 @@ static void finish(ucp_transfer_t *transfer)
     ucs_list_unlink(&transfer->peer_node);
     ucs_ids_remove(&bulk->ids, transfer->id);
     bulk->count--;
+    bulk->sending -= transfer->sending;
 
     if (transfer->request)
         complete_request(transfer);
