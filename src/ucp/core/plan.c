@@ -20,7 +20,7 @@ static ucp_plan_t plan_direct(const ucp_facts_t *facts)
         plan.sender = UCP_MOVE_COPIER;
         plan.receiver_waits = true;
     } else if (can_put && facts->copier == UCT_COPIER_BOTH && facts->has_claim_word &&
-               !facts->both_ways) {
+               (!facts->both_ways || facts->prefers_ring)) {
         bool ring = facts->prefers_ring && !facts->to_device;
         plan.sender = ring ? UCP_MOVE_LINK : UCP_MOVE_COPIER;
         plan.receiver_waits = ring;

@@ -42,7 +42,7 @@ enum {
     UCP_REQUEST_TRUNCATED = 1 << 23, /* a receive that is too short for its rendezvous */
     UCP_REQUEST_LISTED = 1 << 24,    /* another request does its work, and has it in `slot` */
     UCP_REQUEST_HAS_REGION = 1 << 25,
-    UCP_REQUEST_NOT_EAGER = 1 << 26, /* a small send that is quicker as a rendezvous */
+    UCP_REQUEST_OTHER_WAY = 1 << 26, /* a small send goes directly, or a long one by the ring */
 };
 
 /* Also says which signature the callback has. */

@@ -22,7 +22,7 @@ static void start(ucp_request_t *request)
     ucp_trace(request, "sends tag %#" PRIx64 " to worker %016" PRIx64, request->tag, peer->id);
     ucp_tag_rts_t header;
     header.tag = request->tag;
-    bool may_be_eager = !synchronous && !(request->flags & UCP_REQUEST_NOT_EAGER);
+    bool may_be_eager = !synchronous && !(request->flags & UCP_REQUEST_OTHER_WAY);
     if (may_be_eager && goes_eagerly(peer, &request->data)) {
         ucp_eager_send(request, UCP_RECORD_TAG, &header, sizeof(header.tag));
         return;
@@ -73,12 +73,12 @@ static UCS_OUT_OF_LINE ucs_status_ptr_t send_with_request(ucp_ep_t *ep, ucp_data
     return ucp_ep_run(ep, request, start, param);
 }
 
-UCS_HOT_INLINE bool is_quicker_directly(ucp_peer_t *peer, const ucp_data_t *data,
-                                        const ucp_request_param_t *param)
+UCS_HOT_INLINE bool goes_other_way(const ucp_ep_t *ep, const ucp_data_t *data,
+                                   const ucp_request_param_t *param)
 {
-    return data->length >= UCP_REPEATS_MIN &&
-           !(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) &&
-           ucp_repeats_choose_direct(peer, data);
+    return data->length - UCP_SERIES_MIN <= UCP_SERIES_MAX - UCP_SERIES_MIN && ep->link &&
+           ucp_data_is_plain(data) && !(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) &&
+           ucp_series_goes_other_way(ep->peer, data);
 }
 
 UCS_HOT_INLINE ucs_status_ptr_t send_tagged(ucp_ep_t *ep, const void *buffer, size_t count,
@@ -93,13 +93,12 @@ UCS_HOT_INLINE ucs_status_ptr_t send_tagged(ucp_ep_t *ep, const void *buffer, si
     ucs_status_t status = ucp_data_init(&data, worker, buffer, count, param, true);
     if (unlikely(status != UCS_OK))
         result = UCS_STATUS_PTR(status);
-    else if (unlikely(flags || !ucp_eager_allowed(ep, &data, param) ||
-                      !goes_eagerly(ep->peer, &data)))
-        result = send_with_request(ep, data, tag, flags, param);
-    else if (unlikely(is_quicker_directly(ep->peer, &data, param)))
-        result = send_with_request(ep, data, tag, UCP_REQUEST_NOT_EAGER, param);
-    else
+    else if (unlikely(!flags && goes_other_way(ep, &data, param)))
+        result = send_with_request(ep, data, tag, UCP_REQUEST_OTHER_WAY, param);
+    else if (likely(!flags && ucp_eager_allowed(ep, &data, param) && goes_eagerly(ep->peer, &data)))
         result = ucp_eager_call(ep, UCP_RECORD_TAG, &tag, sizeof(tag), &data, param);
+    else
+        result = send_with_request(ep, data, tag, flags, param);
     ucp_worker_leave(worker);
     return result;
 }
@@ -117,7 +116,7 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
     size_t length;
     ucp_worker_t *worker = ucp_ep_worker(ep);
     if (likely(ucp_call_is_simple(worker, UCP_FEATURE_TAG, buffer, count, param, &length) &&
-               length < UCP_REPEATS_MIN && ucp_worker_enter_simply(worker))) {
+               length < UCP_SERIES_MIN && ucp_worker_enter_simply(worker))) {
         const ucp_data_t data = ucp_data_of_host((void *)buffer, length);
         if (likely(ucp_eager_allowed(ep, &data, param) && goes_eagerly(ep->peer, &data))) {
             ucp_tag_t header = tag;

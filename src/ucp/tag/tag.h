@@ -3,7 +3,7 @@
 
 #include "ucp/core/ep.h"
 #include "ucp/tag/match.h"
-#include "ucp/tag/repeats.h"
+#include "ucp/tag/series.h"
 
 #include <inttypes.h>
 
@@ -26,7 +26,7 @@ typedef struct ucp_tag_peer {
     ucp_allowance_t allowance;
     size_t credit;   /* the most that it can have left, as only stored messages are counted */
     ucs_map_t rndvs; /* that wait for a receive, by the peer's transfer */
-    ucp_repeats_t repeats;
+    ucp_series_t series;
 } ucp_tag_peer_t;
 
 extern const ucp_protocol_ops_t ucp_tag_ops;

@@ -64,6 +64,8 @@ void ucp_claim_close(ucp_transfer_t *transfer)
     /* After an abort the caller may change the buffer at once, and a reader must see this first. */
     if (transfer->state == UCP_TRANSFER_FAILED)
         atomic_store(transfer->claim.word, 0);
+    else
+        ucs_prefetch_to_write(transfer->claim.word); /* the next RTS would wait for it */
     size_t index = transfer->claim.word - transfer->peer->link->own_claims;
     transfer->peer->bulk->claims->used[index / 64] &= ~UCS_BIT(index % 64);
     transfer->claim.word = NULL;

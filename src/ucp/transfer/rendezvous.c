@@ -322,14 +322,6 @@ static bool continues_stream(const ucp_transfer_t *transfer)
     return peer->one_way_run > ONE_WAY_MIN;
 }
 
-/* Whoever is late for an exchange posts its receive before its send, so the last round counts. */
-static bool is_in_exchange(ucp_transfer_worker_t *bulk)
-{
-    bool has_crossed = bulk->has_crossed;
-    bulk->has_crossed = false;
-    return bulk->sending || has_crossed;
-}
-
 bool ucp_rndv_has_host_buffers(const ucp_transfer_t *transfer)
 {
     const ucp_peer_t *peer = transfer->peer;
@@ -369,7 +361,7 @@ static void gather_facts(ucp_transfer_t *transfer, const ucp_rts_t *rts)
     }
     facts->sender_can_put = rts->flags & UCP_RTS_PUSHABLE && may_be_written(transfer);
     facts->has_claim_word = transfer->claim.word;
-    facts->both_ways = is_in_exchange(transfer->peer->worker->bulk);
+    facts->both_ways = transfer->peer->worker->bulk->exchanging;
     facts->prefers_ring = rts->flags & UCP_RTS_PREFERS_RING;
     facts->one_way =
         facts->sender_can_put && facts->copier == UCT_COPIER_PEER && continues_stream(transfer);

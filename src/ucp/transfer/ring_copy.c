@@ -43,6 +43,15 @@ static bool choose_for_burst(ucp_ring_copy_t *state)
     return !state->prefers_ring;
 }
 
+/* In an exchange only the receiver copies directly, so a trial would have nothing to compare. */
+static bool wants_ring(const ucp_transfer_t *transfer, ucp_ring_copy_t *state)
+{
+    if (transfer->request->flags & UCP_REQUEST_OTHER_WAY)
+        return true;
+    return transfer->peer->worker->bulk->exchanging ? ring_is_cheaper(state)
+                                                    : choose_for_burst(state);
+}
+
 bool ucp_ring_copy_choose(ucp_transfer_t *transfer)
 {
     uct_link_t *link = transfer->peer->link;
@@ -53,7 +62,7 @@ bool ucp_ring_copy_choose(ucp_transfer_t *transfer)
     if (!transfer->trial.timed)
         return false;
     if (!ucp_transfer_find(transfer->peer, state->newest)) {
-        state->burst_by_ring = choose_for_burst(state) && has_room(link);
+        state->burst_by_ring = wants_ring(transfer, state) && has_room(link);
         state->stalled_since = 0;
     }
     state->newest = transfer->id;

@@ -25,6 +25,17 @@ bool ucp_transfer_cancel(ucp_request_t *request)
     return true;
 }
 
+/* Each round of an exchange begins with transfers that cross nothing yet. */
+static void count_in(ucp_transfer_worker_t *bulk, bool sending)
+{
+    if (sending ? bulk->count > bulk->sending : bulk->sending)
+        bulk->exchanging = 2;
+    else if (!bulk->count && bulk->exchanging)
+        bulk->exchanging--;
+    bulk->count++;
+    bulk->sending += sending;
+}
+
 ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool sending,
                                  const ucp_transfer_kind_t *kind, ucp_protocol_t protocol)
 {
@@ -48,9 +59,7 @@ ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool 
     ucs_list_init(&transfer->node);
     ucs_list_init(&transfer->chunks);
     ucs_list_append(&peer->bulk->transfers, &transfer->peer_node);
-    worker->bulk->has_crossed |= sending && worker->bulk->count > worker->bulk->sending;
-    worker->bulk->count++;
-    worker->bulk->sending += sending;
+    count_in(worker->bulk, sending);
     request->transfer = transfer;
     request->abort = abort_request;
     uct_pager_alert(&worker->uct.pager);

@@ -117,7 +117,7 @@ typedef struct ucp_transfer_worker {
     ucs_ids_t ids;
     ucs_pool_t transfers, chunks;
     unsigned count, sending;
-    bool has_crossed; /* since the last receive began, one has been under way beside a send */
+    unsigned exchanging; /* not zero while transfers in both directions overlap, or lately did */
     uint64_t buffer_found_at; /* when a staging buffer for a peer was last free */
     unsigned short_steps;     /* that are to come */
     bool has_stepped;         /* the last progress call copied all that it may */
