@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <linux/membarrier.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -23,6 +24,15 @@
  * the time to be woken. */
 #define ABSENCE         (40 * UCS_MICROSECOND)
 #define SLEEPER_ABSENCE UCS_MILLISECOND
+
+/* On the application's own core, stepping in for a brief absence only delays it, and with it any
+ * peer that waits for its next message. After a few such intrusions in a row, the thread is shy for
+ * a while, and waits out an absence that long. */
+#define BRIEF_ABSENCE (500 * UCS_MICROSECOND)
+#define SHYNESS       (100 * UCS_MILLISECOND)
+enum {
+    INTRUSIONS_MAX = 4
+};
 
 /* How long the thread polls on after an event. About what it costs to sleep and be woken. */
 #define SPIN (30 * UCS_MICROSECOND)
@@ -81,6 +91,10 @@ bool ucp_background_take(ucp_worker_t *worker)
         ucs_sticky_lock_release(&worker->lock, true);
         return false;
     }
+    if (!(guards & UCP_GUARD_TAKEN)) {
+        worker->background.taken_at = ucs_now();
+        worker->background.cpu = sched_getcpu();
+    }
     worker->uct.in_background = worker->dispatching = true;
     worker->uct.pager.presence->away = true;
     return true;
@@ -92,11 +106,21 @@ void ucp_background_release(ucp_worker_t *worker)
     ucs_sticky_lock_release(&worker->lock, true);
 }
 
+static void judge_turn(ucp_background_t *background, uint64_t now)
+{
+    bool intruded = now - background->taken_at < BRIEF_ABSENCE && background->cpu == sched_getcpu();
+    background->intrusions = intruded ? background->intrusions + 1 : 0;
+    if (background->intrusions >= INTRUSIONS_MAX)
+        background->shy_until = now + SHYNESS;
+}
+
 /* The thread may be asleep with no time limit, and must look in again. */
 static void take_back(ucp_worker_t *worker)
 {
     atomic_fetch_and(&worker->guards, (uint8_t)~UCP_GUARD_TAKEN);
-    ucp_ticks_set(worker, ucs_now());
+    uint64_t now = ucs_now();
+    ucp_ticks_set(worker, now);
+    judge_turn(&worker->background, now);
     while (!ucs_list_empty(&worker->background.eps))
         ucs_list_append(&worker->stirred_eps, ucs_list_pop(&worker->background.eps));
     uct_pager_t *pager = &worker->uct.pager;
@@ -266,7 +290,9 @@ static void *run(void *argument)
         uint32_t polls = polls_of(worker);
         unsigned paged = uct_pager_wait(&worker->uct.pager, worker->uct.epoll_fd, vigil.ring,
                                         vigil.timeout, !vigil.busy_since);
-        ucp_ticks_set(worker, ucs_now());
+        uint64_t now = ucs_now();
+        uint64_t absence = now < worker->background.shy_until ? BRIEF_ABSENCE : ABSENCE;
+        ucp_ticks_set(worker, now);
         ucs_thread_follow(&worker->background.maker);
         bool may_be_needed = paged || vigil.busy_since;
         bool away;
@@ -276,7 +302,7 @@ static void *run(void *argument)
             away = true;
         else
             away = (!paged && polls_of(worker) == polls) ||
-                   (may_be_needed && stays_away(worker, ABSENCE));
+                   (may_be_needed && stays_away(worker, absence));
 
         if (!away || !try_turn(worker, &vigil))
             stand_back(worker, &vigil, paged);

@@ -38,6 +38,11 @@ typedef struct {
     ucp_notice_t notice;   /* that the thread has handled events */
     uint64_t turns, events, busy_ns;
     ucs_leader_t maker;
+
+    uint64_t taken_at; /* when the thread found the application away */
+    int cpu;           /* on which it did */
+    unsigned intrusions;
+    _Atomic uint64_t shy_until;
 } ucp_background_t;
 
 struct ucp_worker {
