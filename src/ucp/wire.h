@@ -213,12 +213,9 @@ typedef struct UCS_WIRE {
     uint8_t slot;
 } ucp_stripe_mark_t;
 
-/* With TCP's frame it fills a cache line. Behind a shorter one, the kernel's copy of the body was
- * measured to cost a quarter of the bandwidth. */
 typedef struct UCS_WIRE {
     ucp_data_header_t data;
     ucp_stripe_mark_t mark;
-    uint8_t padding[27];
 } ucp_stripe_header_t;
 
 typedef struct UCS_WIRE {

@@ -248,7 +248,7 @@ void uct_link_fill(uct_link_t *link, const void *data, size_t length)
     if (link->rx_cursor && link->rx_in_bulk)
         ucs_bulk_copy(link->rx_cursor, data, length);
     else if (link->rx_cursor)
-        memmove(link->rx_cursor, data, length);
+        ucs_long_copy(link->rx_cursor, data, length);
     else if (link->rx_in_pieces)
         link->iface->worker->upcalls->body_piece(link, data, length);
 }

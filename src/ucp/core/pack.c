@@ -116,11 +116,11 @@ static ucs_status_t copy_on_host(ucp_data_t *data, ucp_import_t *import, size_t 
             status = ucp_import_copy(import, (uintptr_t)piece.local, host + done, piece.length,
                                      !packing);
         else if (packing)
-            memcpy(host + done, piece.local, piece.length);
+            ucs_long_copy(host + done, piece.local, piece.length);
         else if (is_uncached && piece.length >= UNCACHED_PIECE_MIN)
             ucs_bulk_copy(piece.local, host + done, piece.length);
         else
-            memcpy(piece.local, host + done, piece.length);
+            ucs_long_copy(piece.local, host + done, piece.length);
         done += piece.length;
     }
     return status;

@@ -1,5 +1,7 @@
 #include "ucp/session/kept.h"
 
+#include "ucs/memory/bulk_copy.h"
+
 #include <stdlib.h>
 
 /* The allocator would give more back to the kernel, and fault it in again at the next burst. */
@@ -67,7 +69,7 @@ static void copy(ucp_kept_place_t *place, char *bytes, size_t length, bool stori
     for (size_t piece; length; bytes += piece, length -= piece) {
         char *stored = place->page->bytes + place->offset;
         piece = ucs_min(length, UCP_PAGE_ROOM - place->offset);
-        memcpy(storing ? stored : bytes, storing ? bytes : stored, piece);
+        ucs_long_copy(storing ? stored : bytes, storing ? bytes : stored, piece);
         advance(place, piece);
     }
 }

@@ -2,6 +2,23 @@
 
 #include "ucs/compiler.h"
 
+#include <stdbool.h>
+
+/* glibc copies no more than this with vectors. */
+#define VECTOR_COPY_MAX (2 * UCS_KIB)
+
+void ucs_long_copy(void *to, const void *from, size_t length)
+{
+    uintptr_t distance = (uintptr_t)to - (uintptr_t)from;
+    bool in_pieces = distance % 4096 - 1 < 31 && distance >= length;
+    for (; in_pieces && length > VECTOR_COPY_MAX; length -= VECTOR_COPY_MAX) {
+        memmove(to, from, VECTOR_COPY_MAX);
+        to = (char *)to + VECTOR_COPY_MAX;
+        from = (const char *)from + VECTOR_COPY_MAX;
+    }
+    memmove(to, from, length);
+}
+
 #ifdef __x86_64__
 
 #include <immintrin.h>

@@ -1,4 +1,5 @@
 /* A worker's link to itself. Records wait in an inbox for progress, like anyone else's. */
+#include "ucs/memory/bulk_copy.h"
 #include "uct/worker.h"
 
 #include <stdlib.h>
@@ -119,8 +120,8 @@ static ucs_status_t self_copy(uct_iface_t *iface, uct_link_t *link, const uct_ke
 {
     for (size_t i = 0; i < copy->count; i++) {
         void *local = copy->segments[i].local, *far = (void *)(uintptr_t)copy->segments[i].far;
-        memmove(copy->outbound ? far : local, copy->outbound ? local : far,
-                copy->segments[i].length);
+        ucs_long_copy(copy->outbound ? far : local, copy->outbound ? local : far,
+                      copy->segments[i].length);
     }
     return UCS_OK;
 }

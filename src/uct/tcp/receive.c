@@ -8,7 +8,6 @@
 #include <stdlib.h>
 
 /* After a long body, reading little ahead keeps the next one out of the shared buffer. */
-#define BULKY_BODY      (16 * UCS_KIB)
 #define BULKY_READ_SIZE 256
 
 /* So that other links, and other records of this one, need not wait long. */
@@ -35,7 +34,7 @@ static size_t parse(tcp_link_t *link, const char *bytes, size_t length)
         if (left < sizeof(frame))
             break;
         memcpy(&frame, bytes + used, sizeof(frame));
-        size_t prefix = sizeof(frame) + frame.header_length;
+        size_t prefix = tcp_prefix_length(frame.header_length, frame.body_length);
         if (frame.header_length > UCT_HEADER_MAX)
             uct_link_violation(base, "an oversized header");
         if (left < prefix || base->status != UCS_OK)
@@ -43,7 +42,7 @@ static size_t parse(tcp_link_t *link, const char *bytes, size_t length)
 
         uct_arrival_t record = {bytes + used + sizeof(frame), frame.header_length,
                                 bytes + used + prefix, frame.body_length};
-        link->bulky = record.body_length >= BULKY_BODY;
+        link->bulky = record.body_length >= TCP_BULKY_BODY;
         used += prefix;
         if (record.body_length <= left - prefix) {
             used += record.body_length;
@@ -152,7 +151,7 @@ unsigned tcp_receive_ported(tcp_link_t *link)
 
     bool more = true;
     for (unsigned reads = 0; reads < READS_PER_POLL && more && base->status == UCS_OK; reads++) {
-        if (base->rx_cursor && base->rx_remaining >= BULKY_BODY && !atomic_load(&link->cause)) {
+        if (base->rx_cursor && base->rx_remaining >= TCP_BULKY_BODY && !atomic_load(&link->cause)) {
             tcp_porter_load(link->porter, &(struct iovec){base->rx_cursor, base->rx_remaining}, 1);
             return 1;
         }

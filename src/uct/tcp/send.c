@@ -45,18 +45,26 @@ static void batch_point_at(batch_t *batch, const char *bytes, size_t length)
     batch->length += length - skipped;
 }
 
+/* Returns its length. */
+static size_t write_prefix(char *to, const uct_record_t *record, size_t body_length)
+{
+    tcp_frame_t frame = {record->id, record->header_length, body_length};
+    if (unlikely(body_length >= TCP_BULKY_BODY))
+        memset(to, 0, UCS_CACHE_LINE);
+    memcpy(to, &frame, sizeof(frame));
+    ucs_copy(to + sizeof(frame), record->header, record->header_length);
+    return tcp_prefix_length(record->header_length, body_length);
+}
+
 static bool batch_add(batch_t *batch, const uct_record_t *record)
 {
-    tcp_frame_t frame = {record->id, record->header_length, record->body_length};
     size_t copied_body = record->body_length <= SMALL_BODY_MAX ? record->body_length : 0;
-    size_t copied = sizeof(frame) + record->header_length + copied_body;
+    size_t copied = tcp_prefix_length(record->header_length, record->body_length) + copied_body;
     if (batch->part_count + 2 > PARTS_MAX || copied > (size_t)(batch->scratch_end - batch->scratch))
         return false;
     char *start = batch->scratch;
     batch->scratch += copied;
-    memcpy(start, &frame, sizeof(frame));
-    ucs_copy(start + sizeof(frame), record->header, record->header_length);
-    ucs_copy(start + sizeof(frame) + record->header_length, record->body, copied_body);
+    ucs_copy(start + write_prefix(start, record, record->body_length), record->body, copied_body);
     batch_point_at(batch, start, copied);
     batch_point_at(batch, record->body, record->body_length - copied_body);
     return true;
@@ -92,7 +100,7 @@ static size_t batch_write(batch_t *batch, tcp_link_t *link)
 
 static size_t wire_length(const uct_record_t *record)
 {
-    return sizeof(tcp_frame_t) + record->header_length + record->body_length;
+    return tcp_prefix_length(record->header_length, record->body_length) + record->body_length;
 }
 
 bool tcp_write(uct_link_t *base, unsigned id, const void *header, size_t header_length,
@@ -122,12 +130,9 @@ bool tcp_write_gathered(uct_link_t *base, const uct_record_t *record, const uct_
     tcp_link_t *link = tcp_link(base);
     if (body->count >= PARTS_MAX || link->porter)
         return false;
-    tcp_frame_t frame = {record->id, record->header_length, body->length};
     batch_t batch;
     batch_begin(&batch, link);
-    memcpy(batch.scratch, &frame, sizeof(frame));
-    memcpy(batch.scratch + sizeof(frame), record->header, record->header_length);
-    batch_point_at(&batch, batch.scratch, sizeof(frame) + record->header_length);
+    batch_point_at(&batch, batch.scratch, write_prefix(batch.scratch, record, body->length));
     for (size_t i = 0; i < body->count; i++)
         batch_point_at(&batch, body->segments[i].local, body->segments[i].length);
     size_t written = batch_write(&batch, link);
@@ -163,12 +168,10 @@ static unsigned flush_by_porter(tcp_link_t *link)
     if (base->status != UCS_OK || ucs_list_empty(&base->queue) || atomic_load(&link->cause))
         return 1;
     const uct_record_t *record = ucs_list_first(&base->queue, uct_record_t, node);
-    ucs_assert(record->header_length <= sizeof(link->head.header));
-    link->head.frame = (tcp_frame_t){record->id, record->header_length, record->body_length};
-    memcpy(link->head.header, record->header, record->header_length);
+    ucs_assert(sizeof(tcp_frame_t) + record->header_length <= sizeof(link->head));
     batch_t batch;
     batch_begin(&batch, link);
-    batch_point_at(&batch, (char *)&link->head, sizeof(tcp_frame_t) + record->header_length);
+    batch_point_at(&batch, link->head, write_prefix(link->head, record, record->body_length));
     batch_point_at(&batch, record->body, record->body_length);
     tcp_porter_load(link->porter, batch.parts, batch.part_count);
     tcp_pulse_watch(link);

@@ -16,6 +16,18 @@ typedef struct UCS_WIRE {
     uint64_t body_length : 40;
 } tcp_frame_t;
 
+enum {
+    TCP_BULKY_BODY = 16 * UCS_KIB
+};
+
+/* The bytes before a record's body. A bulky one has padding, or the kernel would copy it from a
+ * page-aligned buffer to just past the start of a page; see ucs_long_copy(). */
+static inline size_t tcp_prefix_length(size_t header_length, size_t body_length)
+{
+    size_t length = sizeof(tcp_frame_t) + header_length;
+    return body_length < TCP_BULKY_BODY ? length : ucs_max(length, UCS_CACHE_LINE);
+}
+
 /* An IP address and port, as a worker address holds it. */
 typedef struct UCS_WIRE {
     uint8_t version; /* 4 or 6 */
@@ -61,11 +73,8 @@ typedef struct {
     tcp_pulse_t pulse;
 
     tcp_porter_t *porter;
-    size_t carried; /* by it into the arriving body, and not yet counted */
-    struct UCS_WIRE {
-        tcp_frame_t frame;
-        char header[64];
-    } head; /* of the record that it is sending */
+    size_t carried;                /* by it into the arriving body, and not yet counted */
+    char head[2 * UCS_CACHE_LINE]; /* the prefix of the record that it is sending */
 
     atomic_int cause; /* the errno for which the socket was given up, or zero */
 
