@@ -42,6 +42,13 @@ enum {
     FALSE_ALARMS = 8
 };
 
+/* Operations that may be left waiting with no call of progress, which is more than a benchmark's
+ * window, and the turns that it takes to send as many. */
+enum {
+    BACKLOG_MAX = 512,
+    BACKLOG_TURNS = 4
+};
+
 /* The least that may wait in memory for the application, whatever the budget. */
 #define DEFERRED_MIN UCS_MIB
 
@@ -114,6 +121,12 @@ static void judge_turn(ucp_background_t *background, uint64_t now)
         background->shy_until = now + SHYNESS;
 }
 
+static void stir_waiting_eps(ucp_worker_t *worker)
+{
+    while (!ucs_list_empty(&worker->background.eps))
+        ucs_list_append(&worker->stirred_eps, ucs_list_pop(&worker->background.eps));
+}
+
 /* The thread may be asleep with no time limit, and must look in again. */
 static void take_back(ucp_worker_t *worker)
 {
@@ -121,8 +134,7 @@ static void take_back(ucp_worker_t *worker)
     uint64_t now = ucs_now();
     ucp_ticks_set(worker, now);
     judge_turn(&worker->background, now);
-    while (!ucs_list_empty(&worker->background.eps))
-        ucs_list_append(&worker->stirred_eps, ucs_list_pop(&worker->background.eps));
+    stir_waiting_eps(worker);
     uct_pager_t *pager = &worker->uct.pager;
     pager->presence->away = false;
     if (pager->timer < 0)
@@ -153,6 +165,11 @@ bool ucp_worker_enter_guarded(ucp_worker_t *worker, bool to_poll)
 
 /* Serving. */
 
+static uint32_t polls_of(const ucp_worker_t *worker)
+{
+    return atomic_load_explicit(&worker->polls, memory_order_relaxed);
+}
+
 static bool is_dismissed(const ucp_worker_t *worker)
 {
     return worker->background.stopping || ucs_exit_has_begun();
@@ -178,6 +195,23 @@ unsigned ucp_background_progress(ucp_worker_t *worker)
     uct_worker_kick(&worker->uct);
     worker->background.events += events;
     return events;
+}
+
+void ucp_background_note_backlog(ucp_worker_t *worker)
+{
+    ucp_background_t *background = &worker->background;
+    uint32_t polls = polls_of(worker);
+    background->backlog = polls == background->backlog_polls ? background->backlog + 1 : 0;
+    background->backlog_polls = polls;
+    if (background->backlog < BACKLOG_MAX || !background->runs || worker->dispatching ||
+        worker->calling_back)
+        return;
+    background->backlog = 0;
+    worker->uct.in_background = worker->dispatching = true;
+    for (unsigned turn = 0; turn < BACKLOG_TURNS && ucp_background_progress(worker);)
+        turn++;
+    worker->uct.in_background = worker->dispatching = false;
+    stir_waiting_eps(worker);
 }
 
 bool ucp_background_arm(ucp_worker_t *worker)
@@ -231,11 +265,6 @@ static void take_turn(ucp_worker_t *worker, vigil_t *vigil)
 }
 
 /* Watching. */
-
-static uint32_t polls_of(const ucp_worker_t *worker)
-{
-    return atomic_load_explicit(&worker->polls, memory_order_relaxed);
-}
 
 static bool stays_away(const ucp_worker_t *worker, uint64_t time)
 {

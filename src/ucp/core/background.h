@@ -21,3 +21,7 @@ unsigned ucp_background_progress(ucp_worker_t *worker);
 
 /* Likewise: has the next event wake the thread. False if there is work that none would announce. */
 bool ucp_background_arm(ucp_worker_t *worker);
+
+/* For the very end of a call that has left its operation waiting. A caller that posts a flood never
+ * gives the thread a turn, so now and then the call takes one in its place. */
+void ucp_background_note_backlog(ucp_worker_t *worker);

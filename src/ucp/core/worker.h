@@ -39,6 +39,9 @@ typedef struct {
     uint64_t turns, events, busy_ns;
     ucs_leader_t maker;
 
+    unsigned backlog; /* see ucp_background_note_backlog() */
+    uint32_t backlog_polls;
+
     uint64_t taken_at; /* when the thread found the application away */
     int cpu;           /* on which it did */
     unsigned intrusions;

@@ -1,5 +1,6 @@
 #include "ucp/tag/tag.h"
 
+#include "ucp/core/background.h"
 #include "ucp/core/eager.h"
 #include "ucp/transfer/rendezvous.h"
 
@@ -99,6 +100,8 @@ UCS_HOT_INLINE ucs_status_ptr_t send_tagged(ucp_ep_t *ep, const void *buffer, si
         result = ucp_eager_call(ep, UCP_RECORD_TAG, &tag, sizeof(tag), &data, param);
     else
         result = send_with_request(ep, data, tag, flags, param);
+    if (UCS_PTR_IS_PTR(result))
+        ucp_background_note_backlog(worker);
     ucp_worker_leave(worker);
     return result;
 }
@@ -122,6 +125,8 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
             ucp_tag_t header = tag;
             ucs_status_ptr_t result =
                 ucp_eager_call(ep, UCP_RECORD_TAG, &header, sizeof(header), &data, param);
+            if (unlikely(result))
+                ucp_background_note_backlog(worker);
             ucp_worker_leave_simply(worker);
             return result;
         }

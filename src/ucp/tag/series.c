@@ -56,7 +56,7 @@ static bool phase_is_over(const ucp_series_trial_t *trial, const ucp_peer_t *pee
     unsigned least = trial->phase == RESTING              ? trial->rest
                      : trial->phase == WARMING_CHALLENGER ? WARM_UP
                                                           : TIMED;
-    bool is_quiet = !peer->worker->bulk->sending && ucs_list_empty(&peer->link->queue);
+    bool is_quiet = !peer->bulk->sending && ucs_list_empty(&peer->link->queue);
     return trial->sends >= least + (is_quiet ? 0 : WINDOW_MAX);
 }
 

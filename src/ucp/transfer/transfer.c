@@ -59,6 +59,7 @@ ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool 
     ucs_list_init(&transfer->node);
     ucs_list_init(&transfer->chunks);
     ucs_list_append(&peer->bulk->transfers, &transfer->peer_node);
+    peer->bulk->sending += sending;
     count_in(worker->bulk, sending);
     request->transfer = transfer;
     request->abort = abort_request;
@@ -183,6 +184,7 @@ static void finish(ucp_transfer_t *transfer)
     ucs_ids_remove(&bulk->ids, transfer->id);
     bulk->count--;
     bulk->sending -= transfer->sending;
+    peer->bulk->sending -= transfer->sending;
 
     if (transfer->request)
         complete_request(transfer);

@@ -125,6 +125,7 @@ typedef struct ucp_transfer_worker {
 
 typedef struct ucp_transfer_peer {
     ucs_list_t transfers;
+    unsigned sending;   /* of those */
     size_t accepted;    /* bytes of its messages that are now being received */
     size_t arriving_at; /* the offset of the DATA that is being scattered */
     struct ucp_claims *claims;
