@@ -78,6 +78,7 @@ static const call_t calls[] = {
     {.names = "close shutdown unlink munlock msync eventfd_read eventfd_write timerfd_settime "
               "clock_gettime time "
               "sched_yield sched_getcpu __sched_cpucount sysconf sbrk getpid getppid "
+              "getpagesize malloc_trim "
               "get*uid get*gid "
               "getauxval getenv secure_getenv getdtablesize dladdr dlerror dl_iterate_phdr "
               "pthread_mutex* pthread_rwlock* pthread_cond* pthread_attr_* pthread_once "
