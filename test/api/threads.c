@@ -246,6 +246,42 @@ TEST(threads, callbacks_may_send_to_their_own_worker, .on = ON_SELF, .threaded =
     play_rally();
 }
 
+static atomic_bool is_calling_back, has_polled;
+
+static void wait_for_the_other_poller(void *request, ucs_status_t status,
+                                      const ucp_tag_recv_info_t *info, void *user_data)
+{
+    is_calling_back = true;
+    while (!has_polled) {
+        give_way(true);
+    }
+}
+
+static void poll_beside_a_slow_callback(size_t index)
+{
+    if (index == 0) {
+        PROGRESS_UNTIL(is_calling_back);
+    } else if (index == 1) {
+        while (!is_calling_back) {
+            give_way(true);
+        }
+        CHECK_EQ(ucp_worker_progress(me.worker), 0);
+        has_polled = true;
+    }
+}
+
+TEST(threads, do_not_queue_for_progress_that_is_under_way, .on = ON_SELF, .threaded = true,
+     .ranks = 1, .weft_only = true)
+{
+    ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK,
+                                 .cb.recv = wait_for_the_other_poller};
+    void *receive = ucp_tag_recv_nbx(me.worker, NULL, 0, 1, EXACT_TAG, &param);
+    void *send = post_send(NULL, 0, 1);
+    in_threads(poll_beside_a_slow_callback);
+    AWAIT(receive);
+    AWAIT(send);
+}
+
 /* As in UCXX: one thread progresses and sleeps, and the others only submit and signal. */
 static atomic_int submitters_left = THREADS - 1;
 

@@ -1,6 +1,6 @@
 # Promela models of the handshakes, checked with spin.
 
-foreach(model close ring takeover)
+foreach(model close ring sticky_lock takeover)
     add_test(NAME model.${model}
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check.sh ${CMAKE_CURRENT_SOURCE_DIR}/${model}.pml
                      ${CMAKE_CURRENT_BINARY_DIR}/${model})

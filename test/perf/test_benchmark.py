@@ -50,10 +50,14 @@ class Footprint(unittest.TestCase):
         self.assert_costs("searched", 1_000_000, 32, 128)
 
     def test_burst_of_sends(self) -> None:
-        count = 20_000
+        # UCX 1.22 takes 321 bytes for each at the sender, and 193 at the receiver.
+        count = 200_000
         growth = footprint(f"sends {count} 1")
         self.assertGreater(growth["sender_absent"] + growth["receiver_absent"], 16 * count)
         self.assertGreater(growth["receiver_polled"], 16 * count)
+        for moment in "absent", "polled":
+            self.assertLess(growth[f"sender_{moment}"], 321 * count)
+            self.assertLess(growth[f"receiver_{moment}"], 193 * count)
 
     def test_a_posted_receive_costs_its_request(self) -> None:
         count, request = 100_000, footprint("request")["bytes"]
