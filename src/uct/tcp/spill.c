@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
+#include <unistd.h>
 
 /* Input must have lain this long. It is also how often a connection in use wakes the thread. */
 #define NEGLECT (500 * UCS_MILLISECOND)
@@ -173,8 +174,10 @@ static void discard(uct_prepared_t *prepared)
 
 void tcp_spill_start(uct_iface_t *iface, uct_handshake_t *handshake)
 {
-    tcp_spill_t *spill = handshake->role == UCT_LANE_STRIPE ? NULL : malloc(sizeof(*spill));
-    if (!spill)
+    /* One thread makes these for all workers, whose reads write to them, so they lie apart. */
+    tcp_spill_t *spill;
+    if (handshake->role == UCT_LANE_STRIPE ||
+        posix_memalign((void **)&spill, sysconf(_SC_PAGESIZE), sizeof(*spill)) != 0)
         return;
     *spill = (tcp_spill_t){.reading = ATOMIC_FLAG_INIT,
                            .iface = tcp_iface(iface),
