@@ -26,7 +26,7 @@ TEST(bursts, one_visit_of_the_target_answers_every_flush, .on = ON_PEERS, .env =
      .weft_only = true)
 {
     region_t region = open_and_settle(FEW * WORD);
-    void *flushes[FEW];
+    void *flushes[FEW] = {NULL};
     for (size_t i = 0; me.rank == 0 && i < FEW; i++) {
         AWAIT(put(&region, i * WORD, WORD, i * WORD));
         flushes[i] = ucp_ep_flush_nbx(me.ep, PLAIN);
@@ -130,7 +130,8 @@ TEST(bursts, short_sends_past_their_credit_stay_eager_and_in_order, .on = ON_PEE
     enum {
         MESSAGES = 10000
     };
-    char *bytes = me.rank == 0 ? buffer_filled(MESSAGES * SMALL, 0) : buffer_blank(MESSAGES * SMALL);
+    char *bytes =
+        me.rank == 0 ? buffer_filled(MESSAGES * SMALL, 0) : buffer_blank(MESSAGES * SMALL);
     for (size_t i = 0; me.rank == 0 && i < MESSAGES; i++) {
         forget(post_send(bytes + i * SMALL, SMALL, 1));
     }

@@ -271,13 +271,17 @@ int epoll_wait(int set, struct epoll_event *events, int capacity, int timeout)
     return real(set, events, capacity, timeout);
 }
 
-static void *inherited_receive;
+static void *matched_receive, *idle_receive;
 
+/* The thread may have finished the first before it was held. */
 static void tidy_up_as_a_child(void)
 {
     CHECK_EQ(ucp_worker_progress(me.worker), 0);
-    ucp_request_cancel(me.worker, inherited_receive);
-    CHECK_STATUS(finish(inherited_receive), UCS_ERR_CANCELED);
+    ucp_request_cancel(me.worker, matched_receive);
+    ucs_status_t status = finish(matched_receive);
+    CHECK(status == UCS_ERR_CANCELED || status == UCS_OK);
+    ucp_request_cancel(me.worker, idle_receive);
+    CHECK_STATUS(finish(idle_receive), UCS_ERR_CANCELED);
     close_all();
     stop_worker();
 }
@@ -294,7 +298,8 @@ THREAD_TEST(may_have_the_worker_when_the_process_forks, .on = ON_PEERS)
     }
     sem_init(&held, false, 0);
     sem_init(&released, false, 0);
-    inherited_receive = post_recv(buffer, LARGE, 1);
+    matched_receive = post_recv(buffer, LARGE, 1);
+    idle_receive = post_recv(NULL, 0, 2);
     thread_to_hold = progress_thread();
     *ready = true;
     sem_wait(&held);
@@ -303,8 +308,10 @@ THREAD_TEST(may_have_the_worker_when_the_process_forks, .on = ON_PEERS)
     CHECK(waitpid(child, &status, 0) == child && status == 0);
     sem_post(&released);
 
-    IDLE_AWAIT(inherited_receive);
+    IDLE_AWAIT(matched_receive);
     CHECK_PATTERN(buffer, LARGE, 1);
+    ucp_request_cancel(me.worker, idle_receive);
+    CHECK_STATUS(finish(idle_receive), UCS_ERR_CANCELED);
 }
 
 /* As a static destructor does, to which the buffer may belong. Its calls still work. */
