@@ -175,9 +175,9 @@ static void discard(uct_prepared_t *prepared)
 void tcp_spill_start(uct_iface_t *iface, uct_handshake_t *handshake)
 {
     /* One thread makes these for all workers, whose reads write to them, so they lie apart. */
-    tcp_spill_t *spill;
-    if (handshake->role == UCT_LANE_STRIPE ||
-        posix_memalign((void **)&spill, sysconf(_SC_PAGESIZE), sizeof(*spill)) != 0)
+    size_t page = sysconf(_SC_PAGESIZE);
+    tcp_spill_t *spill = handshake->role == UCT_LANE_STRIPE ? NULL : aligned_alloc(page, page);
+    if (!spill)
         return;
     *spill = (tcp_spill_t){.reading = ATOMIC_FLAG_INIT,
                            .iface = tcp_iface(iface),
