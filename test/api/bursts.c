@@ -1,9 +1,9 @@
 /* Many operations at once, and long series of them. Rank 0 posts. */
 #include "harness/harness.h"
 
-/* So few that the smallest ring holds them all while its reader is away. */
+/* So few that the smallest ring or verbs window holds them all while its reader is away. */
 enum {
-    FEW = 16
+    FEW = 3
 };
 
 #define WORD sizeof(uint64_t)
