@@ -100,6 +100,9 @@ TEST(failure, what_was_sent_before_the_end_is_delivered, .on = ON_PEERS, .logs =
     if (me.rank == 1) {
         SEND(SMALL, 1);
         SEND(SMALL, 2);
+        if (setup_is("rc_verbs")) { /* a NIC drops what a dead process had left in its queue */
+            CHECK_OK(flush());
+        }
     }
     die_unless_rank_0();
     check_handler_fired_once(me.ep);
