@@ -31,6 +31,12 @@ static ucs_list_t loans = UCS_LIST_INIT(loans);
 static int keys_held, segment_fd;
 static bool hung_up;
 
+/* A closing worker waits for any live peer that may write to its buffers, so this one dies. */
+enum {
+    CLOSING_POLLS_MAX = 1000
+};
+static unsigned closing_polls;
+
 typedef struct {
     ucs_list_t node;
     char bytes[];
@@ -84,6 +90,8 @@ static void touch_segments(const uct_copy_t *copy, bool far_too)
 static unsigned progress(uct_iface_t *iface)
 {
     unsigned events = 0;
+    if (link && victim.worker->closing && ++closing_polls > CLOSING_POLLS_MAX)
+        uct_link_break(link, UCS_ERR_CONNECTION_RESET);
     if (link) {
         deliver();
         events = uct_link_flush(link);
@@ -228,6 +236,7 @@ static uct_link_t *connect_peer(uint8_t setup)
         context->direct_types[id] = uct_transports[id]->direct_types;
     context->settings.rndv_scheme = setup >> SETUP_SCHEME_SHIFT & 3;
     weather.bits = 0;
+    closing_polls = 0;
 
     uct_identity_t peer = victim_peer();
     peer.transports = setup & SETUP_NO_IPC ? 0 : UCS_BIT(ipc);
