@@ -123,7 +123,7 @@ TEST(wakeup, none_is_lost_in_thousands_of_jittered_round_trips, .on = ON_PEERS, 
 }
 
 TEST(wakeup, a_sender_asleep_on_a_full_path_wakes_when_it_drains, .on = ON_PEERS, .wakes_up = true,
-     .env = "UCX_RNDV_THRESH=inf", .unaided = true)
+     .env = "UCX_RNDV_THRESH=inf WEFT_UNEXPECTED_BUDGET=4M", .unaided = true)
 {
     enum {
         COUNT = 4000,
