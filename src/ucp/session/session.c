@@ -7,10 +7,10 @@
 #include <stdlib.h>
 
 /* The receiver acknowledges once this much has gathered, counting each record as at least the
- * least.
- */
-#define ACKNOWLEDGED_EVERY (512 * UCS_KIB)
-#define RECORD_COST        512
+ * least. One that replies to each record waits longer, as an acknowledgement delays the reply. */
+#define ACKNOWLEDGED_EVERY      (512 * UCS_KIB)
+#define ACKNOWLEDGED_IN_REPLIES (2 * UCS_MIB)
+#define RECORD_COST             512
 
 /* When the sessions keep too much though their lanes have been asked, they are asked again once
  * they keep this much more. */
@@ -37,6 +37,7 @@ struct ucp_session {
     uint64_t received;     /* whole */
     uint64_t next_on_lane; /* lower while the lane repeats what we have */
     size_t unacknowledged; /* bytes */
+    uint64_t sent_before;  /* `sent`, when the last record arrived */
     size_t body_length;    /* of the record that has begun to arrive, or zero */
     char *body;            /* where that goes */
     bool in_pieces;
@@ -271,7 +272,10 @@ static bool count(ucp_session_t *session)
 
 static void acknowledge_if_due(ucp_session_t *session, size_t length)
 {
-    if ((session->unacknowledged += ucs_max(length, RECORD_COST)) < ACKNOWLEDGED_EVERY)
+    size_t due =
+        session->sent == session->sent_before ? ACKNOWLEDGED_EVERY : ACKNOWLEDGED_IN_REPLIES;
+    session->sent_before = session->sent;
+    if ((session->unacknowledged += ucs_max(length, RECORD_COST)) < due)
         return;
     session->unacknowledged = 0;
     uct_link_send(session->link, UCP_RECORD_ACK, &session->received, sizeof(session->received),
