@@ -7,7 +7,7 @@ enum {
     RECORDS_PER_POLL = 64,
     BYTES_PER_POLL = SM_RING_LARGE / 2, /* or a writer that keeps up would hold us for long */
     ALWAYS_POLLED = 8,                  /* so few rings are cheaper to poll than to park */
-    POLLS_PER_SWEEP = 32768,
+    POLLS_PER_SWEEP = 65536,
 };
 
 static UCS_OUT_OF_LINE void report_consumed(sm_link_t *link)
@@ -159,7 +159,7 @@ static UCS_OUT_OF_LINE unsigned sweep(sm_iface_t *iface)
     ucs_list_for_each (sm_link_t, link, &iface->polled, node) {
         bool quiet = link->rx.position == link->rx_swept && ucs_list_empty(&link->link.queue);
         link->rx_swept = link->rx.position;
-        if (!quiet || iface->polled_count <= ALWAYS_POLLED || has_record(link)) {
+        if (!quiet || iface->link_count <= ALWAYS_POLLED || has_record(link)) {
             sm_poll_link(&link->link);
         } else if (link->state == SM_POLLED) {
             link->state = SM_DOZING;
@@ -192,7 +192,7 @@ unsigned sm_progress(uct_iface_t *base)
     }
     if (unlikely(atomic_load_explicit(&iface->bell->rung, memory_order_relaxed)))
         events += unpark_ready(iface, atomic_exchange(&iface->bell->rung, 0));
-    if (unlikely((iface->until_sweep -= (int)iface->polled_count) < 0))
+    if (unlikely((iface->until_sweep -= (int)iface->polled_count + 1) < 0))
         events += sweep(iface);
     if (unlikely(!ucs_list_empty(&iface->urging)) && !events)
         sm_urge_readers(iface, false);

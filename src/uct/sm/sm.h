@@ -97,7 +97,7 @@ typedef struct {
     ucs_list_t polled;
     ucs_list_t urging; /* links whose peer may have work that it has not seen */
     sm_bell_t *bell;
-    int until_sweep; /* in polls of a ring */
+    int until_sweep; /* in polls of a ring, or of the bell */
 
     unsigned link_count, polled_count, links_made, large_rings, next_parked;
     ucs_list_t parked[SM_BELL_BITS];
