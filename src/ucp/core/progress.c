@@ -14,6 +14,9 @@ enum {
     POLLS_BETWEEN_YIELDS = 64
 };
 
+/* No other thread has run in a yield that is this brief. */
+#define FUTILE_YIELD (2 * UCS_MICROSECOND)
+
 /* About what it costs to sleep and be woken. */
 #define INPUT_WAIT (20 * UCS_MICROSECOND)
 
@@ -102,6 +105,22 @@ static UCS_OUT_OF_LINE unsigned leave_and_make_way(ucp_worker_t *worker, unsigne
     return events;
 }
 
+/* Futile yields are kept rare, as a caller that works between its polls pays for each. */
+static UCS_OUT_OF_LINE unsigned leave_and_yield(ucp_worker_t *worker)
+{
+    worker->idle_polls -= worker->has_core_alone ? POLLS_BEFORE_YIELD : POLLS_BETWEEN_YIELDS;
+    ucp_worker_trim(worker);
+    ucp_worker_leave(worker);
+    if (ucp_worker_settings(worker)->idle_yield) {
+        ucp_count(&worker->depth, 1); /* we are not away, however long it takes */
+        uint64_t start = ucs_now();
+        sched_yield();
+        worker->has_core_alone = ucs_now() - start < FUTILE_YIELD;
+        ucp_count(&worker->depth, -1);
+    }
+    return 0;
+}
+
 UCS_HOT_INLINE bool enter_to_poll(ucp_worker_t *worker)
 {
     ucp_count(&worker->depth, 1);
@@ -130,17 +149,9 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
     if (unlikely(worker->is_in_the_way))
         return leave_and_make_way(worker, events);
     worker->idle_polls = events ? 0 : worker->idle_polls + 1;
-    bool yield = worker->idle_polls == POLLS_BEFORE_YIELD;
-    if (unlikely(yield)) {
-        worker->idle_polls -= POLLS_BETWEEN_YIELDS;
-        ucp_worker_trim(worker);
-    }
+    if (unlikely(worker->idle_polls == POLLS_BEFORE_YIELD))
+        return leave_and_yield(worker);
     ucp_worker_leave(worker);
-    if (unlikely(yield) && ucp_worker_settings(worker)->idle_yield) {
-        ucp_count(&worker->depth, 1); /* we are not away, however long it takes */
-        sched_yield();
-        ucp_count(&worker->depth, -1);
-    }
     return events;
 }
 
