@@ -112,6 +112,25 @@ static void deliver(uct_tap_t *tap, unsigned id, const uct_arrival_t *record)
         ucp_stripe_arrived(lane->link, record);
 }
 
+static bool is_being_filled(const ucp_transfer_t *transfer, size_t offset)
+{
+    ucs_list_for_each (lane_t, lane, &transfer->peer->bulk->inbound->lanes, node)
+        if (lane->chunk && lane->chunk->transfer == transfer && lane->chunk->offset == offset)
+            return true;
+    return false;
+}
+
+/* A second copy lands aside, as a lane's thread may be writing the first in place. */
+static ucp_chunk_t *chunk_to_fill(ucp_transfer_t *transfer, size_t offset, size_t length)
+{
+    ucp_chunk_t *chunk = ucp_chunk_to_fill(transfer, offset, length);
+    if (!chunk || chunk->staging || !is_being_filled(transfer, offset) ||
+        (chunk->staging = malloc(length)))
+        return chunk;
+    ucp_chunk_free(chunk);
+    return NULL;
+}
+
 static void *body_begins(uct_tap_t *tap, unsigned id, const uct_arrival_t *record)
 {
     lane_t *lane = container_of(tap, lane_t, tap);
@@ -129,7 +148,7 @@ static void *body_begins(uct_tap_t *tap, unsigned id, const uct_arrival_t *recor
     if (!transfer || transfer->state == UCP_TRANSFER_FAILED)
         return NULL;
 
-    ucp_chunk_t *chunk = ucp_chunk_to_fill(transfer, header.data.offset, length);
+    ucp_chunk_t *chunk = chunk_to_fill(transfer, header.data.offset, length);
     if (!chunk) {
         uct_link_lose(lane->link, UCS_ERR_NO_RESOURCE, UCT_OUTAGE_CONNECTION, "memory ran out");
         return NULL;
