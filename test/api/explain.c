@@ -63,7 +63,12 @@ static void check_follows(const row_t *row, size_t size)
         ROUND_TRIP(SMALL);
     }
     uint64_t before = traffic_of(row);
-    TRANSFER(size, 1);
+    char *buffer = me.rank == 0 ? buffer_filled(size, 1) : buffer_blank(size);
+    void *receive = me.rank == 1 ? post_recv(buffer, size, 1) : NULL;
+    BARRIER(); /* or a small message may be fetched to the host */
+    AWAIT(me.rank == 0 ? post_send(buffer, size, 1) : receive);
+    CHECK_PATTERN(buffer, size, 1);
+    buffer_free(buffer);
     if (me.rank == 0 && traffic_of(row) - before != size)
         FAIL("%zu bytes did not go by %s over %s", size, row->protocol, row->transport);
     BARRIER();
