@@ -17,7 +17,7 @@ TEST(gpu, large_messages_take_the_best_path, .on = ON_GPU, .weft_only = true)
 
 enum {
     WINDOW_MAX = 16,
-    BLOCK = 64 * KIB
+    BLOCK = 65 * KIB /* too long to be fetched to the host while it waits for its receive */
 };
 
 /* The receiver keeps still until the sender has had its chance to copy. Tells both if it did. */
