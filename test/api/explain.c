@@ -55,6 +55,26 @@ static uint64_t traffic_of(const row_t *row)
            traffic(transport, "rndv_both") + traffic(transport, "rndv_fed");
 }
 
+/* A small message that finds no receive may be fetched to the host. */
+static void transfer_to_a_posted_receive(size_t size)
+{
+    enum {
+        SPARE = 8
+    };
+    if (me.rank == 0) {
+        BARRIER();
+        SEND(size, 1);
+        return;
+    }
+    char *buffer = buffer_blank(size + SPARE);
+    void *receive = post_recv(buffer, size + SPARE, 1);
+    BARRIER();
+    AWAIT(receive);
+    CHECK_PATTERN(buffer, size, 1);
+    CHECK_BLANK(buffer + size, SPARE);
+    buffer_free(buffer);
+}
+
 static void check_follows(const row_t *row, size_t size)
 {
     /* The first long messages may find too little credit, and earn more. */
@@ -63,12 +83,7 @@ static void check_follows(const row_t *row, size_t size)
         ROUND_TRIP(SMALL);
     }
     uint64_t before = traffic_of(row);
-    char *buffer = me.rank == 0 ? buffer_filled(size, 1) : buffer_blank(size);
-    void *receive = me.rank == 1 ? post_recv(buffer, size, 1) : NULL;
-    BARRIER(); /* or a small message may be fetched to the host */
-    AWAIT(me.rank == 0 ? post_send(buffer, size, 1) : receive);
-    CHECK_PATTERN(buffer, size, 1);
-    buffer_free(buffer);
+    transfer_to_a_posted_receive(size);
     if (me.rank == 0 && traffic_of(row) - before != size)
         FAIL("%zu bytes did not go by %s over %s", size, row->protocol, row->transport);
     BARRIER();
