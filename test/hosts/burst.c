@@ -2,6 +2,8 @@
  * its own copy of wire-up, compiled to count the basic blocks that it runs. */
 #include "site.h"
 
+#include <signal.h>
+
 enum {
     USUAL = 100,
     MANY = 10 * USUAL
@@ -90,12 +92,16 @@ static void send_callers_home(void)
     DOZING_BARRIER();
 }
 
-/* Rank 0's application is busy elsewhere until all have called. */
+/* Rank 0 stands still while they call, and its application is busy elsewhere for longer. */
 static void check_all_connect_at_once(const char *transport, bool by_listener)
 {
     open_for_callers(by_listener, (by_listener ? 2 : 1) * MANY + 100);
+    pid_t answerer = pid_of(0);
     if (me.rank == 1) {
+        CHECK_EQ(kill(answerer, SIGSTOP), 0);
         call(0, MANY);
+        doze_for(0.3);
+        CHECK_EQ(kill(answerer, SIGCONT), 0);
     }
     if (me.rank == 1 && !by_listener) {
         await_calls(0, MANY);

@@ -162,6 +162,33 @@ TEST(impostors, one_that_relays_to_the_peers_other_address_is_passed_over, STAGE
     DOZING_BARRIER();
 }
 
+/* Rank 2 is such a container again, and takes the call without a word. */
+TEST(impostors, one_that_says_nothing_is_passed_over, STAGED, .ranks = 3,
+     .env = "UCX_TCP_PORT_RANGE=7000-7000 WEFT_CONNECT_TIMEOUT=1000s")
+{
+    become_host();
+    lay_cable("aside", 0, "172.17.0.2/32", 2, "198.51.100.2/24");
+    lay_cable("pod", 1, "172.17.0.1/16", 2, "172.17.0.2/16");
+    lay_cable("eth0", 0, "192.0.2.1/24", 1, "192.0.2.2/24");
+    struct sockaddr_storage place;
+    int door = -1;
+    if (me.rank == 2) {
+        door = listen_at(&place, port_at("172.17.0.2", &place));
+        setenv("UCX_TLS", "self", 1);
+    }
+    start_worker();
+
+    if (me.rank == 0) {
+        RECEIVE(SMALL, 1);
+    } else if (me.rank == 1) {
+        use_as_peer(new_endpoint(0));
+        SEND(SMALL, 1);
+    } else {
+        CHECK(accept4(door, NULL, NULL, SOCK_CLOEXEC) >= 0);
+    }
+    DOZING_BARRIER();
+}
+
 static const uct_identity_t someone = {.worker = 17};
 
 static void check_is_refused(int fd, uct_handshake_msg_t greeting)

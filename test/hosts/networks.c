@@ -2,6 +2,7 @@
 #include "site.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -51,6 +52,36 @@ TEST(networks, interfaces_that_drop_packets_are_passed_over, STAGED, .env = NO_T
     lay_cable("eth1", 0, "192.0.2.1/24", 1, "192.0.2.2/24");
     lose_packets_to(me.rank == 0 ? "198.51.100.2" : "198.51.100.1", "eth0");
     check_connects_on("eth1");
+}
+
+/* A second socket from each of many callers would take a busy peer's last descriptors. */
+TEST(networks, a_slow_peer_on_this_host_is_called_at_one_address, STAGED, .env = "UCX_TLS=tcp")
+{
+    if (me.rank == 0) {
+        leave_network();
+        SHELL("ip address add 127.0.0.2/8 dev lo");
+    }
+    pid_t caller = pid_of(0), peer = pid_of(1);
+    if (me.rank == 1) {
+        int process = (int)syscall(SYS_pidfd_open, caller, 0);
+        CHECK_EQ(setns(process, CLONE_NEWNET), 0);
+        close(process);
+    }
+    start_worker();
+    if (me.rank == 1) {
+        raise(SIGSTOP);
+        RECEIVE(SMALL, 1);
+        return;
+    }
+    DOZE_UNTIL(is_stopped(peer));
+    int before = open_descriptors();
+    use_as_peer(new_endpoint(1));
+    void *send = post_send(buffer_filled(SMALL, 1), SMALL, 1);
+    doze_for(1.3);
+    int opened = open_descriptors() - before;
+    CHECK_EQ(kill(peer, SIGCONT), 0);
+    CHECK_EQ(opened, 1);
+    AWAIT(send);
 }
 
 TEST(networks, another_worker_at_the_peers_address_is_not_taken_for_it, STAGED, .ranks = 3,

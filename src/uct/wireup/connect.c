@@ -12,7 +12,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define STAGGER (100 * UCS_MILLISECOND)
+#define STAGGER           (100 * UCS_MILLISECOND)
+#define STAGGER_CONNECTED UCS_SECOND
 
 typedef struct {
     ucs_list_t node;
@@ -20,7 +21,7 @@ typedef struct {
     uct_goal_t goal;
     uct_mail_t *mail;       /* made at the start, so that the result can always be told */
     uct_exchange_t crossed; /* the peer's own request, held in case ours fails */
-    uint64_t next_start;
+    uint64_t last_start, next_start;
     unsigned count;
     uct_attempt_t attempts[];
 } outgoing_t;
@@ -89,9 +90,22 @@ static int start(uct_attempt_t *attempt)
     if (uct_transports[attempt->way.transport]->connects_through &&
         (outgoing_of(attempt)->next_start = uct_pace_handshake(attempt->goal->worker, true)))
         return 0;
+    outgoing_of(attempt)->last_start = ucs_now();
     outgoing_of(attempt)->next_start = ucs_after(STAGGER);
     attempt->due = deadline(attempt);
     return uct_attempt_start(attempt);
+}
+
+/* An attempt that has connected probably waits for a busy peer, which a second socket from each of
+ * its callers would only make busier. On another host, though, it may have found a mute stranger.
+ */
+static bool should_run_alone(const uct_attempt_t *attempt)
+{
+    struct sockaddr_storage near, far;
+    ucs_socket_ends(attempt->watch.fd, &near, &far);
+    return ucs_socket_ip_length(far.ss_family) &&
+           (ucs_socket_same_host(&near, &far) ||
+            ucs_now() - outgoing_of(attempt)->last_start < STAGGER_CONNECTED);
 }
 
 /* Returns ETIMEDOUT, unless it gives the attempt more time. */
@@ -137,8 +151,11 @@ static void advance(outgoing_t *outgoing)
         if (alive && (alive->way.transport != attempt->way.transport || alive->way.route.manager))
             break;
         int error = 0;
-        if (attempt->state == UCT_ATTEMPT_WAITING &&
-            ucs_max(attempt->due, outgoing->next_start) <= now)
+        bool may_start = attempt->state == UCT_ATTEMPT_WAITING &&
+                         ucs_max(attempt->due, outgoing->next_start) <= now;
+        if (may_start && alive && should_run_alone(alive))
+            outgoing->next_start = now + STAGGER;
+        else if (may_start)
             error = start(attempt);
         else if (attempt->state != UCT_ATTEMPT_WAITING && attempt->state != UCT_ATTEMPT_FAILED &&
                  attempt->due <= now)
