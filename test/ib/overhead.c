@@ -102,29 +102,38 @@ static double time_sends(void)
     return each;
 }
 
-/* As NIXL posts them, from the first call to the end of the flush. */
-static double time_blocks(bool put)
+/* From the first call to the end of the flush. NIXL gives the hint that more will follow. */
+static double time_blocks(bool put, uint32_t hint)
 {
-    ucp_request_param_t param = {
-        .op_attr_mask = UCP_OP_ATTR_FIELD_MEMH | UCP_OP_ATTR_FLAG_MULTI_SEND, .memh = memh};
+    ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH | hint, .memh = memh};
     uint64_t start = ucs_now();
     for (size_t i = 0; i < BLOCKS; i++) {
         uint64_t there = (uintptr_t)far + i * 77 % BLOCKS * BLOCK;
         forget(put ? ucp_put_nbx(ep, local + i * BLOCK, BLOCK, there, rkey, &param)
                    : ucp_get_nbx(ep, local + i * BLOCK, BLOCK, there, rkey, &param));
     }
-    await(ucp_ep_flush_nbx(ep, &plain), nic_process()->does_no_work ? NULL : target);
+    await(ucp_ep_flush_nbx(ep, &plain), target);
     return (double)(ucs_now() - start) / BLOCKS;
 }
 
 static double time_puts(void)
 {
-    return time_blocks(true);
+    return time_blocks(true, UCP_OP_ATTR_FLAG_MULTI_SEND);
 }
 
 static double time_gets(void)
 {
-    return time_blocks(false);
+    return time_blocks(false, UCP_OP_ATTR_FLAG_MULTI_SEND);
+}
+
+static double time_plain_puts(void)
+{
+    return time_blocks(true, 0);
+}
+
+static double time_plain_gets(void)
+{
+    return time_blocks(false, 0);
 }
 
 static int compare(const void *one, const void *other)
@@ -154,5 +163,7 @@ int main(void)
     report("a send of 8 bytes", time_sends);
     report("a put's 4 KiB block", time_puts);
     report("a get's 4 KiB block", time_gets);
+    report("a put's, with no hint", time_plain_puts);
+    report("a get's, with no hint", time_plain_gets);
     return 0;
 }
