@@ -8,7 +8,13 @@
 #define likely(condition)   ucs_likely(!!(condition))
 #define unlikely(condition) ucs_unlikely(!!(condition))
 
-#define UCS_HOT_INLINE  static UCS_F_ALWAYS_INLINE
+/* Inlined but not optimised, dead branches stay, and the compiler warns of what they would do. */
+#ifdef __OPTIMIZE__
+#define UCS_HOT_INLINE static UCS_F_ALWAYS_INLINE
+#else
+#define UCS_HOT_INLINE static inline
+#endif
+
 #define UCS_OUT_OF_LINE UCS_F_NOINLINE
 #define UCS_WIRE        UCS_S_PACKED UCS_S_MAY_ALIAS
 
