@@ -209,7 +209,8 @@ class Top(unittest.TestCase):
 
     def test_slow_paths(self) -> None:
         one, other = pair(self, WEFT_UNEXPECTED_BUDGET="4k")
-        one.do("send", 2000, count=3)
+        one.do("send", 4090, count=3)  # The first waits for credit before it goes without.
+        other.worker(lambda worker: worker["unexpected"] == 3)
         self.assertEqual(one.worker()["peers"][0]["slow"]["no_credit"], 3)
         self.assertIn("no_credit 3", quiet_output("--top", *QUICK))
 

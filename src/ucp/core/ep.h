@@ -149,6 +149,7 @@ static inline bool ucp_request_has_credit(const ucp_request_t *request, const uc
 
 /* For a started request of which nothing has left. */
 void ucp_request_await_credit(ucp_request_t *request, ucp_credit_t *credit);
+void ucp_request_count_no_credit(ucp_request_t *request); /* once for each request */
 
 /* Takes the request that has waited longest, unless it must go on waiting. */
 ucp_request_t *ucp_request_next_with_credit(ucp_credit_t *credit);

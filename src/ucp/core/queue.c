@@ -66,11 +66,18 @@ bool ucp_ep_cancel_waiting(ucp_request_t *request)
     return waiting;
 }
 
+void ucp_request_count_no_credit(ucp_request_t *request)
+{
+    if (!(request->flags & UCP_REQUEST_NO_CREDIT))
+        request->ep->peer->counts.slow[UCP_SLOW_NO_CREDIT]++;
+    request->flags |= UCP_REQUEST_NO_CREDIT;
+}
+
 void ucp_request_await_credit(ucp_request_t *request, ucp_credit_t *credit)
 {
     ucp_trace(request, "%zu bytes wait for credit", request->data.length);
     request->abort = stop_waiting;
-    request->ep->peer->counts.slow[UCP_SLOW_NO_CREDIT]++;
+    ucp_request_count_no_credit(request);
     ucs_list_append(&credit->waiting, &request->record.node);
 }
 

@@ -43,6 +43,7 @@ enum {
     UCP_REQUEST_LISTED = 1 << 24,    /* another request does its work, and has it in `slot` */
     UCP_REQUEST_HAS_REGION = 1 << 25,
     UCP_REQUEST_OTHER_WAY = 1 << 26, /* a small send goes directly, or a long one by the ring */
+    UCP_REQUEST_NO_CREDIT = 1 << 27, /* a send that has been counted for lacking it */
 };
 
 /* Also says which signature the callback has. */

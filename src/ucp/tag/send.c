@@ -35,7 +35,7 @@ static void start(ucp_request_t *request)
             ucp_request_await_credit(request, &peer->tag_credit);
             return;
         }
-        peer->counts.slow[UCP_SLOW_NO_CREDIT]++;
+        ucp_request_count_no_credit(request);
     }
     bool small = !synchronous && request->data.length < peer->paths.small_below;
     size_t size = ucp_rndv_make_rts(request, &header.rts, small);
