@@ -434,7 +434,7 @@ TEST(am, a_closing_worker_runs_no_handler_and_leaves_no_send_waiting, .on = ON_P
     static const unsigned protocols[] = {UCP_AM_SEND_FLAG_RNDV, 0, UCP_AM_SEND_FLAG_EAGER};
     char *data = buffer_filled(LARGE, 0);
     char *header = buffer_filled(LONG_HEADER, LONG_HEADER);
-    inbox_t inbox = {0};
+    static inbox_t inbox; /* rank 0 may handle the backlog only as the harness closes */
     set_handler(ID, &inbox, 0);
     ROUND_TRIP(SMALL);
     BARRIER();
