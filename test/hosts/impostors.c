@@ -120,22 +120,29 @@ TEST(impostors, one_at_a_peers_port_learns_nothing_and_is_not_taken_for_it, STAG
     check_place_is_not_enough(&place, port_at("192.0.2.1", &place));
 }
 
-/* Rank 2 is a container on rank 1's host, with an address that rank 0 has too. It passes the hello
- * on to rank 0, in the hope of sitting between the two. */
-TEST(impostors, one_that_relays_to_the_peers_other_address_is_passed_over, STAGED, .ranks = 3,
-     .env = "UCX_TCP_PORT_RANGE=7000-7000")
+/* Rank 2 is a container on rank 1's host, with an address that rank 0 has too. Returns its
+ * listening socket there, and -1 to the others. */
+static int build_container_at_peers_address(void)
 {
     become_host();
     lay_cable("aside", 0, "172.17.0.2/32", 2, "198.51.100.2/24");
     lay_cable("pod", 1, "172.17.0.1/16", 2, "172.17.0.2/16");
     lay_cable("eth0", 0, "192.0.2.1/24", 1, "192.0.2.2/24");
+    if (me.rank != 2) {
+        return -1;
+    }
+    setenv("UCX_TLS", "self", 1);
     struct sockaddr_storage place;
-    int door = -1;
+    return listen_at(&place, port_at("172.17.0.2", &place));
+}
+
+/* The container passes the hello on to rank 0, in the hope of sitting between the two. */
+TEST(impostors, one_that_relays_to_the_peers_other_address_is_passed_over, STAGED, .ranks = 3,
+     .env = "UCX_TCP_PORT_RANGE=7000-7000")
+{
+    int door = build_container_at_peers_address();
     if (me.rank == 0) {
         SHELL("ip address add 198.51.100.1/24 dev aside");
-    } else if (me.rank == 2) {
-        door = listen_at(&place, port_at("172.17.0.2", &place));
-        setenv("UCX_TLS", "self", 1);
     }
     start_worker();
 
@@ -146,6 +153,7 @@ TEST(impostors, one_that_relays_to_the_peers_other_address_is_passed_over, STAGE
         int caller = accept4(door, NULL, NULL, SOCK_CLOEXEC);
         uct_handshake_msg_t hello;
         CHECK(hear_nothing_of_use(caller, &hello));
+        struct sockaddr_storage place;
         int onward = connect_to(&place, port_at("198.51.100.1", &place));
         say(onward, hello);
         uct_handshake_msg_t reply = hear_reply(onward);
@@ -162,20 +170,10 @@ TEST(impostors, one_that_relays_to_the_peers_other_address_is_passed_over, STAGE
     DOZING_BARRIER();
 }
 
-/* Rank 2 is such a container again, and takes the call without a word. */
 TEST(impostors, one_that_says_nothing_is_passed_over, STAGED, .ranks = 3,
      .env = "UCX_TCP_PORT_RANGE=7000-7000 WEFT_CONNECT_TIMEOUT=1000s")
 {
-    become_host();
-    lay_cable("aside", 0, "172.17.0.2/32", 2, "198.51.100.2/24");
-    lay_cable("pod", 1, "172.17.0.1/16", 2, "172.17.0.2/16");
-    lay_cable("eth0", 0, "192.0.2.1/24", 1, "192.0.2.2/24");
-    struct sockaddr_storage place;
-    int door = -1;
-    if (me.rank == 2) {
-        door = listen_at(&place, port_at("172.17.0.2", &place));
-        setenv("UCX_TLS", "self", 1);
-    }
+    int door = build_container_at_peers_address();
     start_worker();
 
     if (me.rank == 0) {
