@@ -136,7 +136,7 @@ void narrow_router(const char *rate)
     CHECK_EQ(setns(router, CLONE_NEWNET), 0);
     SHELL_OR_SKIP(
         "this kernel cannot shape traffic",
-        "for n in 1 2; do tc qdisc add dev to$n root tbf rate %s burst 16k latency 1s; done", rate);
+        "for n in 1 2; do tc qdisc add dev to$n root tbf rate %s burst 16k latency 3s; done", rate);
     return_to(home);
 }
 

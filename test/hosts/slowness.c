@@ -85,7 +85,7 @@ TEST(slowness, a_full_pipe_is_kept, SLOW)
     }
     TRANSFER(LONG, 1);
     if (me.rank == 0) {
-        narrow_router("16mbit");
+        narrow_router("8mbit");
     }
     DOZING_BARRIER();
 

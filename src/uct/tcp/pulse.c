@@ -96,7 +96,7 @@ static bool any_probe_is_answered(tcp_pulse_t *pulse)
 }
 
 /* Bulk data on one lane can fill a queue, behind which another and its probes wait far longer than
- * that one is used to. The busy lane knows the true round trip. */
+ * that one is used to. The busy lane knows the true round trip, if we are the one who sends. */
 static bool is_peer_heard(tcp_link_t *link, uint64_t *round_trip)
 {
     bool heard = false;
@@ -126,27 +126,34 @@ static void pronounce(tcp_link_t *link, uct_doubt_t doubt, uint64_t round_trip)
         tcp_give_up(link, ETIMEDOUT);
 }
 
+static bool seems_stuck(const tcp_pulse_t *pulse, const reading_t *reading)
+{
+    return reading->is_ignored && pulse->silence >= STUCK_AFTER + 8 * reading->round_trip;
+}
+
 /* The connection may yet be stuck, as when a switch sends only some flows over a dead trunk. */
 static void trust_path(tcp_link_t *link, const reading_t *reading)
 {
     tcp_pulse_t *pulse = &link->pulse;
     end_probes(pulse);
     pulse->next_step = pulse->silence + pulse->silence / 2;
-    if (reading->is_ignored && pulse->silence >= STUCK_AFTER + 8 * reading->round_trip)
+    if (seems_stuck(pulse, reading))
         pronounce(link, UCT_DOUBT_STUCK, reading->round_trip);
 }
 
-/* A probe goes at each beat, and the last gets a few round trips. */
+/* A probe goes at each beat, and the last gets a few round trips. Only its answer shows that a
+ * connection is stuck: what the peer is heard to send may be a queue, with our reply at its end. */
 static void ask_path(tcp_link_t *link, reading_t *reading)
 {
     tcp_pulse_t *pulse = &link->pulse;
-    if (is_peer_heard(link, &reading->round_trip) || any_probe_is_answered(pulse)) {
+    bool is_heard = is_peer_heard(link, &reading->round_trip);
+    if ((is_heard && !seems_stuck(pulse, reading)) || any_probe_is_answered(pulse)) {
         trust_path(link, reading);
     } else if (pulse->probe_count < TCP_PROBES) {
         pulse->next_step = pulse->silence + 3 * reading->round_trip;
         if (!send_probe(link))
             trust_path(link, reading);
-    } else if (pulse->silence >= pulse->next_step) {
+    } else if (!is_heard && pulse->silence >= pulse->next_step) {
         pronounce(link, UCT_DOUBT_CUT_OFF, reading->round_trip);
     }
 }
