@@ -11,7 +11,8 @@
 /* With more ranks than cores, the one we wait for may need this core. */
 enum {
     POLLS_BEFORE_YIELD = 512,
-    POLLS_BETWEEN_YIELDS = 64
+    POLLS_BETWEEN_YIELDS = 64,
+    FUTILE_YIELDS_MAX = 4 /* in a row, each of which doubles the wait for the next */
 };
 
 /* No other thread has run in a yield that is this brief. */
@@ -46,11 +47,15 @@ bool ucp_worker_has_chores(const ucp_worker_t *worker)
            (unlikely(!ucs_list_empty(&worker->pollers)) && has_busy_poller(worker));
 }
 
+UCS_HOT_INLINE bool has_callbacks(const ucp_worker_t *worker)
+{
+    return !ucs_list_empty(&worker->completed) || !ucs_list_empty(&worker->notices);
+}
+
 /* Whether progress has something to do that no descriptor will announce. */
 UCS_HOT_INLINE bool has_work(const ucp_worker_t *worker)
 {
-    return !ucs_list_empty(&worker->completed) || !ucs_list_empty(&worker->notices) ||
-           ucp_worker_has_chores(worker);
+    return has_callbacks(worker) || ucp_worker_has_chores(worker);
 }
 
 static UCS_OUT_OF_LINE unsigned do_chores(ucp_worker_t *worker, unsigned events)
@@ -75,7 +80,7 @@ unsigned ucp_worker_dispatch(ucp_worker_t *worker)
 
 /* Completions go first: what a peer sent before it went is delivered before its going is told. A
  * callback that starts another operation cannot keep us here, as only a batch is run. */
-static unsigned run_callbacks(ucp_worker_t *worker)
+static UCS_OUT_OF_LINE unsigned run_callbacks(ucp_worker_t *worker)
 {
     unsigned count = 0;
     for (; count < UCP_CALLBACK_BATCH; count++) {
@@ -105,17 +110,24 @@ static UCS_OUT_OF_LINE unsigned leave_and_make_way(ucp_worker_t *worker, unsigne
     return events;
 }
 
+UCS_HOT_INLINE unsigned futile_yields(const ucp_worker_t *worker)
+{
+    return atomic_load_explicit(&worker->futile_yields, memory_order_relaxed);
+}
+
 /* Futile yields are kept rare, as a caller that works between its polls pays for each. */
 static UCS_OUT_OF_LINE unsigned leave_and_yield(ucp_worker_t *worker)
 {
-    worker->idle_polls -= worker->has_core_alone ? POLLS_BEFORE_YIELD : POLLS_BETWEEN_YIELDS;
+    unsigned futile = futile_yields(worker);
+    worker->idle_polls = futile ? 1 : POLLS_BEFORE_YIELD - POLLS_BETWEEN_YIELDS;
     ucp_worker_trim(worker);
     ucp_worker_leave(worker);
     if (ucp_worker_settings(worker)->idle_yield) {
         ucp_count(&worker->depth, 1); /* we are not away, however long it takes */
         uint64_t start = ucs_now();
         sched_yield();
-        worker->has_core_alone = ucs_now() - start < FUTILE_YIELD;
+        futile = ucs_now() - start < FUTILE_YIELD ? ucs_min(futile + 1, FUTILE_YIELDS_MAX) : 0;
+        atomic_store_explicit(&worker->futile_yields, futile, memory_order_relaxed);
         ucp_count(&worker->depth, -1);
     }
     return 0;
@@ -143,13 +155,14 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
         worker->dispatching = true;
         events = dispatch(worker);
         worker->dispatching = false;
-        events += run_callbacks(worker);
+        if (has_callbacks(worker) || unlikely(worker->left_callbacks))
+            events += run_callbacks(worker);
     }
 
     if (unlikely(worker->is_in_the_way))
         return leave_and_make_way(worker, events);
     worker->idle_polls = events ? 0 : worker->idle_polls + 1;
-    if (unlikely(worker->idle_polls == POLLS_BEFORE_YIELD))
+    if (unlikely(worker->idle_polls >= (unsigned)POLLS_BEFORE_YIELD << futile_yields(worker)))
         return leave_and_yield(worker);
     ucp_worker_leave(worker);
     return events;

@@ -57,11 +57,11 @@ struct ucp_worker {
     bool is_in_the_way;     /* this progress call, of another thread that is posting a burst */
     bool closing;
     bool may_see_gpu;
-    uint8_t burst;              /* each flush of the worker adds two */
-    bool calling_back;          /* progress is running a request's callback */
-    bool has_news;              /* the transports have had something for this progress call */
-    bool left_callbacks;        /* the last progress call had more than a batch */
-    atomic_bool has_core_alone; /* the last yield found no one else to run */
+    uint8_t burst;                 /* each flush of the worker adds two */
+    bool calling_back;             /* progress is running a request's callback */
+    bool has_news;                 /* the transports have had something for this progress call */
+    bool left_callbacks;           /* the last progress call had more than a batch */
+    _Atomic uint8_t futile_yields; /* in a row, that found no one else to run */
     unsigned idle_polls;
     unsigned fork_generation;
     uint32_t request_flags; /* that each starts with */

@@ -174,11 +174,13 @@ static UCS_OUT_OF_LINE unsigned sweep(sm_iface_t *iface)
     return unpark_ready(iface, UCS_BIT(iface->next_parked++ % SM_BELL_BITS));
 }
 
-unsigned sm_progress(uct_iface_t *base)
+/* Attends to the polled links from `node` on, and then to the others. */
+static UCS_OUT_OF_LINE unsigned serve(sm_iface_t *iface, ucs_list_t *node)
 {
-    sm_iface_t *iface = sm_iface(base);
     unsigned events = 0;
-    ucs_list_for_each (sm_link_t, link, &iface->polled, node) {
+    while (node != &iface->polled) {
+        sm_link_t *link = container_of(node, sm_link_t, node);
+        node = node->next;
         sm_word_t word;
         bool ready = sm_ring_peek(&link->rx, &word);
         if (ready)
@@ -192,11 +194,31 @@ unsigned sm_progress(uct_iface_t *base)
     }
     if (unlikely(atomic_load_explicit(&iface->bell->rung, memory_order_relaxed)))
         events += unpark_ready(iface, atomic_exchange(&iface->bell->rung, 0));
-    if (unlikely((iface->until_sweep -= (int)iface->polled_count + 1) < 0))
+    if (unlikely(iface->until_sweep < 0))
         events += sweep(iface);
     if (unlikely(!ucs_list_empty(&iface->urging)) && !events)
         sm_urge_readers(iface, false);
     return events;
+}
+
+UCS_HOT_INLINE bool stays_quiet(const sm_link_t *link)
+{
+    return link->rx_waited && !has_record(link) && ucs_list_empty(&link->link.queue);
+}
+
+/* A poll that finds nothing saves no register and writes to no link. Its stores would queue behind
+ * the cache misses of a caller that works between polls. */
+unsigned sm_progress(uct_iface_t *base)
+{
+    sm_iface_t *iface = sm_iface(base);
+    ucs_list_t *node = iface->polled.next;
+    while (node != &iface->polled && stays_quiet(container_of(node, sm_link_t, node)))
+        node = node->next;
+    iface->until_sweep -= (int)iface->polled_count + 1;
+    bool is_idle = node == &iface->polled && iface->until_sweep >= 0 &&
+                   !atomic_load_explicit(&iface->bell->rung, memory_order_relaxed) &&
+                   ucs_list_empty(&iface->urging);
+    return is_idle ? 0 : serve(iface, node);
 }
 
 uct_input_t sm_input(uct_iface_t *base)
