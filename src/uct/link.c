@@ -149,7 +149,7 @@ void uct_link_send(uct_link_t *link, unsigned id, const void *header, size_t hea
                    const void *body, size_t body_length)
 {
     if (!uct_link_try(link, id | UCT_RECORD_URGENT, header, header_length, body, body_length))
-        post_copy(link, &(uct_record_t){.id = id,
+        post_copy(link, &(uct_record_t){.id = id & ~UCT_RECORD_HINTS,
                                         .header_length = header_length,
                                         .header = header,
                                         .body = body,

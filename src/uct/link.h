@@ -19,7 +19,10 @@ enum {
     /* Also added: it asks work of the peer's worker, though its application may want nothing.
      * An urgent record does too. */
     UCT_RECORD_WORK = 0x100,
-    UCT_RECORD_HINTS = UCT_RECORD_URGENT | UCT_RECORD_LAST_WORD | UCT_RECORD_WORK,
+    /* Also added: that work is on a message, so an aloof peer is not woken for it (pager.h). */
+    UCT_RECORD_PATIENT = 0x200,
+    UCT_RECORD_HINTS =
+        UCT_RECORD_URGENT | UCT_RECORD_LAST_WORD | UCT_RECORD_WORK | UCT_RECORD_PATIENT,
 };
 
 /* A queued record. Its header and body stay valid until `sent` runs. */

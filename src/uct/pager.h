@@ -16,6 +16,8 @@ typedef enum {
 typedef struct {
     _Atomic uint8_t ring; /* uct_ring_t */
     atomic_bool away;     /* the application is, so any work takes a core from it */
+    atomic_bool aloof;    /* the thread is not to be woken for messages, but looks in regularly */
+    atomic_bool hinted;   /* there has been one since it last did */
 } uct_presence_t;
 
 typedef struct {
@@ -46,6 +48,28 @@ UCS_HOT_INLINE void uct_pager_alert(uct_pager_t *pager)
 {
     if (unlikely(!atomic_load_explicit(&pager->alerted, memory_order_relaxed)))
         uct_pager_alert_first(pager);
+}
+
+static inline bool uct_is_aloof(const uct_presence_t *presence)
+{
+    return atomic_load_explicit(&presence->aloof, memory_order_relaxed);
+}
+
+/* For work on a message, which the application usually stays to finish. Returns false if the
+ * thread is not aloof, and so must be called as for any other work. */
+static inline bool uct_presence_hint(uct_presence_t *presence)
+{
+    if (!uct_is_aloof(presence))
+        return false;
+    if (!atomic_load_explicit(&presence->hinted, memory_order_relaxed))
+        atomic_store_explicit(&presence->hinted, true, memory_order_relaxed);
+    return true;
+}
+
+static inline void uct_pager_hint(uct_pager_t *pager)
+{
+    if (!uct_presence_hint(pager->presence))
+        uct_pager_alert(pager);
 }
 
 /* For the thread. It waits for `input`, a descriptor, unless `ring` is UCT_RING_NEVER. An alert

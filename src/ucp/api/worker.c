@@ -78,7 +78,8 @@ static ucs_status_t read_params(ucp_worker_t *worker, const ucp_worker_params_t 
                            worker->am_alignment);
     bool traced = ucs_log_enabled(UCS_LOG_LEVEL_TRACE_REQ);
     worker->request_flags = UCP_REQUEST_STARTING | (traced ? UCP_REQUEST_TRACED : 0);
-    worker->guards = (worker->thread_mode == UCS_THREAD_MODE_MULTI ? UCP_GUARD_LOCK : 0) |
+    worker->is_shared = worker->thread_mode == UCS_THREAD_MODE_MULTI;
+    worker->guards = (worker->is_shared ? UCP_GUARD_LOCK : 0) |
                      (traced || worker->features & UCP_FEATURE_WAKEUP ? UCP_GUARD_WATCH : 0);
     return UCS_OK;
 }

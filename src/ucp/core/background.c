@@ -18,7 +18,7 @@
  * application some microseconds, so that grows to a sixteenth of the time for which it has lasted.
  */
 #define BUSY_INTERVAL  (900 * UCS_MICROSECOND)
-#define QUIET_INTERVAL (16 * UCS_MILLISECOND)
+#define QUIET_INTERVAL (16 * BUSY_INTERVAL)
 
 /* An application is away if it calls no progress for this long. One that has armed the worker gets
  * the time to be woken. */
@@ -32,6 +32,14 @@
 #define SHYNESS       (100 * UCS_MILLISECOND)
 enum {
     INTRUSIONS_MAX = 4
+};
+
+/* Most applications stay for their long messages, and then waking the thread only takes their core.
+ * Once it has been paged this often with no message to move, it is aloof: it finds messages when
+ * it looks in, until it has moved one. */
+enum {
+    GOODWILL_AT_FIRST = 8,
+    GOODWILL = 32
 };
 
 /* How long the thread polls on after an event. About what it costs to sleep and be woken. */
@@ -63,6 +71,28 @@ static atomic_uint thread_count;
 static uint64_t quiet_interval(void)
 {
     return QUIET_INTERVAL * ucs_max(thread_count, FREQUENT_LOOKERS) / FREQUENT_LOOKERS;
+}
+
+static uint64_t busy_interval(uint64_t spell)
+{
+    uint64_t interval = BUSY_INTERVAL;
+    while (interval < QUIET_INTERVAL && 2 * interval <= spell / 16)
+        interval *= 2;
+    return interval;
+}
+
+/* Looks fall on a grid that all processes share. Ranks that wait for each other are then held up
+ * together, and not each in its turn. */
+static uint64_t until_look(uint64_t now, uint64_t interval)
+{
+    return interval - (now + ABSENCE) % interval + ABSENCE;
+}
+
+static void settle_aloofness(ucp_worker_t *worker)
+{
+    uct_presence_t *presence = worker->uct.pager.presence;
+    if (uct_is_aloof(presence) != !worker->background.goodwill) /* peers have the line cached */
+        presence->aloof = !worker->background.goodwill;
 }
 
 /* Taking turns. */
@@ -101,6 +131,7 @@ bool ucp_background_take(ucp_worker_t *worker)
     if (!(guards & UCP_GUARD_TAKEN)) {
         worker->background.taken_at = ucs_now();
         worker->background.cpu = sched_getcpu();
+        worker->background.has_moved = false;
     }
     worker->uct.in_background = worker->dispatching = true;
     worker->uct.pager.presence->away = true;
@@ -119,6 +150,8 @@ static void judge_turn(ucp_background_t *background, uint64_t now)
     background->intrusions = intruded ? background->intrusions + 1 : 0;
     if (background->intrusions >= INTRUSIONS_MAX)
         background->shy_until = now + SHYNESS;
+    if (background->has_moved && !intruded)
+        background->goodwill = GOODWILL;
 }
 
 static void stir_waiting_eps(ucp_worker_t *worker)
@@ -141,7 +174,8 @@ static void take_back(ucp_worker_t *worker)
         return;
     uint8_t at_once = UCT_RING_AT_ONCE;
     atomic_compare_exchange_strong(&pager->presence->ring, &at_once, UCT_RING_IF_WAITING);
-    uct_pager_set(pager, quiet_interval());
+    settle_aloofness(worker);
+    uct_pager_set(pager, until_look(now, quiet_interval()));
     if (atomic_load(&pager->alerted))
         uct_pager_set(pager, ABSENCE);
 }
@@ -249,6 +283,11 @@ static void take_turn(ucp_worker_t *worker, vigil_t *vigil)
     vigil->busy_since = 0;
     if (served)
         vigil->false_alarms_until = 0;
+    /* Whoever has just seen it aloof has not paged it, so it looks once more in any case. */
+    uint64_t now = ucs_now();
+    bool was_aloof = uct_is_aloof(worker->uct.pager.presence);
+    if (worker->background.has_moved || now - worker->background.taken_at >= QUIET_INTERVAL / 2)
+        worker->uct.pager.presence->aloof = false;
     /* Alerts from here on are news. The fence is for peers that did not see us ask for a ring. */
     atomic_store(&worker->uct.pager.alerted, false);
     vigil->ring = is_full(worker) ? UCT_RING_NEVER : UCT_RING_AT_ONCE;
@@ -257,7 +296,7 @@ static void take_turn(ucp_worker_t *worker, vigil_t *vigil)
     if (is_in_call(worker))
         vigil->timeout = ABSENCE;
     else if (is_full(worker) || (ucp_background_arm(worker) && ucs_list_empty(&worker->flushes)))
-        vigil->timeout = UINT64_MAX;
+        vigil->timeout = was_aloof ? until_look(now, quiet_interval()) : UINT64_MAX;
     else if (served || vigil->timeout > QUIET_INTERVAL)
         vigil->timeout = SPIN;
     else
@@ -290,8 +329,8 @@ static void stand_back(ucp_worker_t *worker, vigil_t *vigil, unsigned paged)
     vigil->ring = listens ? UCT_RING_IF_WAITING : UCT_RING_NEVER;
     vigil->busy_since = busy ? vigil->busy_since ?: now : 0;
     vigil->timeout =
-        busy ? ucs_min(ucs_max((now - vigil->busy_since) / 16, BUSY_INTERVAL), QUIET_INTERVAL)
-             : quiet_interval();
+        until_look(now, busy ? busy_interval(now - vigil->busy_since) : quiet_interval());
+    settle_aloofness(worker);
 }
 
 static bool try_turn(ucp_worker_t *worker, vigil_t *vigil)
@@ -323,7 +362,10 @@ static void *run(void *argument)
         uint64_t absence = now < worker->background.shy_until ? BRIEF_ABSENCE : ABSENCE;
         ucp_ticks_set(worker, now);
         ucs_thread_follow(&worker->background.maker);
-        bool may_be_needed = paged || vigil.busy_since;
+        if (paged && worker->background.goodwill)
+            worker->background.goodwill--;
+        bool hinted = atomic_exchange(&worker->uct.pager.presence->hinted, false);
+        bool may_be_needed = paged || hinted || vigil.busy_since;
         bool away;
         if (paged && worker->uct.armed)
             away = stays_away(worker, SLEEPER_ABSENCE);
@@ -354,6 +396,7 @@ ucs_status_t ucp_background_start(ucp_worker_t *worker)
 {
     ucp_background_t *background = &worker->background;
     background->notice.deliver = heard;
+    background->goodwill = GOODWILL_AT_FIRST;
     ucs_list_init(&background->notice.node);
     ucs_list_init(&background->eps);
     if (!ucp_worker_settings(worker)->background)

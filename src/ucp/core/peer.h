@@ -95,8 +95,7 @@ void ucp_peer_release(ucp_peer_t *peer);
 void ucp_peer_connect(ucp_peer_t *peer, const uct_route_t *shortcut);
 
 /* Sends a record with no body. It is dropped if the peer has failed. */
-static inline void ucp_peer_tell(ucp_peer_t *peer, ucp_record_id_t id, const void *header,
-                                 size_t length)
+static inline void ucp_peer_tell(ucp_peer_t *peer, unsigned id, const void *header, size_t length)
 {
     if (likely(peer->link))
         uct_link_send(peer->link, id, header, length, NULL, 0);

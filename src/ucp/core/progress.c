@@ -135,12 +135,15 @@ static UCS_OUT_OF_LINE unsigned leave_and_yield(ucp_worker_t *worker)
 
 UCS_HOT_INLINE bool enter_to_poll(ucp_worker_t *worker)
 {
-    ucp_count(&worker->depth, 1);
-    if (likely(!(ucp_worker_guards(worker) & ~UCP_GUARD_WATCH)) ||
-        ucp_worker_enter_guarded(worker, true))
+    if (likely(!worker->is_shared)) {
+        ucp_worker_enter(worker);
         return true;
-    ucp_count(&worker->depth, -1);
-    return false;
+    }
+    /* One that is turned away has written nothing that the other poller reads. */
+    bool has_entered = ucp_worker_enter_guarded(worker, true);
+    if (has_entered)
+        ucp_count(&worker->depth, 1);
+    return has_entered;
 }
 
 unsigned ucp_worker_progress(ucp_worker_h worker)

@@ -84,7 +84,10 @@ struct ucp_request {
     uint8_t operation;           /* a ucp_operation_t for surveys, unless its kind or flags tell */
     _Atomic ucs_status_t status; /* as the application sees it, from any thread */
     ucs_status_t result;
-    uint32_t epoch; /* of an operation on an endpoint; see fault.h */
+    union {
+        uint32_t epoch;   /* of an operation on an endpoint; see fault.h */
+        int32_t follower; /* of a tagged receive; see ucp_request_fetch_follower() */
+    };
     ucp_worker_t *worker;
     ucp_ep_t *ep; /* while it is in one of that endpoint's queues */
     union {
@@ -161,6 +164,16 @@ static inline ucp_request_t *ucp_request_of(void *handle)
 
 void ucp_request_trace(const ucp_request_t *request, const char *format, ...)
     __attribute__((cold, format(printf, 2, 3)));
+
+/* Threads that share a worker post, match and free each other's receives, so each of those steps
+ * finds the request in another core's cache. A receive knows how far away a later one lies, which
+ * is then fetched ahead. If it does not, this fetches nothing of use, and does no harm. */
+UCS_HOT_INLINE void ucp_request_fetch_follower(const ucp_request_t *request)
+{
+    uintptr_t follower = (uintptr_t)request + request->follower;
+    for (size_t at = 0; at < 3 * UCS_CACHE_LINE; at += UCS_CACHE_LINE)
+        ucs_prefetch_to_write((void *)(follower + at));
+}
 
 /* Logs it if a handle is null, or a status. */
 bool ucp_is_request(const void *handle, const char *call);

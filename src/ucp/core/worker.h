@@ -46,6 +46,8 @@ typedef struct {
     int cpu;           /* on which it did */
     unsigned intrusions;
     _Atomic uint64_t shy_until;
+    atomic_uint goodwill; /* the times that it may yet be paged, before it is aloof */
+    bool has_moved;       /* some of a message, in this absence */
 } ucp_background_t;
 
 struct ucp_worker {
@@ -56,6 +58,7 @@ struct ucp_worker {
     bool dispatching;       /* the transports are running, and must not be entered again */
     bool is_in_the_way;     /* this progress call, of another thread that is posting a burst */
     bool closing;
+    bool is_shared; /* by threads of the application */
     bool may_see_gpu;
     uint8_t burst;                 /* each flush of the worker adds two */
     bool calling_back;             /* progress is running a request's callback */
@@ -128,10 +131,16 @@ typedef struct ucp_poller {
     bool (*is_busy)(const ucp_worker_t *worker); /* so that the worker must not sleep */
 } ucp_poller_t;
 
-static inline void ucp_poller_start(ucp_worker_t *worker, ucp_poller_t *poller)
+/* The caller pages the progress thread. */
+static inline void ucp_poller_add(ucp_worker_t *worker, ucp_poller_t *poller)
 {
     if (!ucs_list_linked(&poller->node))
         ucs_list_append(&worker->pollers, &poller->node);
+}
+
+static inline void ucp_poller_start(ucp_worker_t *worker, ucp_poller_t *poller)
+{
+    ucp_poller_add(worker, poller);
     uct_pager_alert(&worker->uct.pager);
 }
 

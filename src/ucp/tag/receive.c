@@ -10,6 +10,24 @@ static bool may_have_twin(ucp_tag_t tag_mask, const ucp_request_param_t *param)
     return tag_mask != UINT64_MAX && param->op_attr_mask & UCP_OP_ATTR_FIELD_USER_DATA;
 }
 
+/* A line takes about as long to come from another core as this many receives take to match. */
+enum {
+    FOLLOWER_DISTANCE = 4
+};
+
+static void become_follower(ucp_request_t *request)
+{
+    const ucs_list_t *fresh = &request->worker->tag->matcher.fresh;
+    ucs_list_t *node = &request->posted.node;
+    request->follower = 0;
+    for (unsigned i = 0; i < FOLLOWER_DISTANCE && node != fresh; i++)
+        node = node->prev;
+    if (node == fresh)
+        return;
+    ucp_request_t *leader = container_of(node, ucp_request_t, posted.node);
+    leader->follower = (int32_t)((uintptr_t)request - (uintptr_t)leader);
+}
+
 static UCS_OUT_OF_LINE ucs_status_ptr_t receive_any(ucp_worker_t *worker, void *buffer,
                                                     size_t count, ucp_tag_t tag, ucp_tag_t tag_mask,
                                                     const ucp_request_param_t *param)
@@ -26,6 +44,8 @@ static UCS_OUT_OF_LINE ucs_status_ptr_t receive_any(ucp_worker_t *worker, void *
         if (may_have_twin(tag_mask, param))
             request->flags |= UCP_REQUEST_CALLS_BACK_LATER;
         ucp_tag_post(request, tag, tag_mask, param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
+        if (request->flags & UCP_REQUEST_POSTED && worker->is_shared)
+            become_follower(request);
         result = ucp_request_return(request, param);
     }
     ucp_worker_leave(worker);

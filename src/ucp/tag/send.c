@@ -40,7 +40,8 @@ static void start(ucp_request_t *request)
     bool small = !synchronous && request->data.length < peer->paths.small_below;
     size_t size = ucp_rndv_make_rts(request, &header.rts, small);
     if (size)
-        uct_link_send(peer->link, UCP_RECORD_TAG_RTS, &header, sizeof(header.tag) + size, NULL, 0);
+        uct_link_send(peer->link, UCP_RECORD_TAG_RTS | UCT_RECORD_PATIENT, &header,
+                      sizeof(header.tag) + size, NULL, 0);
 }
 
 void ucp_tag_resume(ucp_peer_t *peer)

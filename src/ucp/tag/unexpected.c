@@ -78,7 +78,8 @@ ucp_message_t *ucp_message_new_rndv(ucp_peer_t *peer, ucp_tag_t tag, const ucp_r
     if (rts->flags & UCP_RTS_SMALL && !peer->worker->closing) {
         rndv->deadline = ucs_after(FETCH_DELAY);
         ucs_list_append(&peer->worker->tag->small_rndvs, &rndv->node);
-        ucp_poller_start(peer->worker, &peer->worker->tag->poller);
+        ucp_poller_add(peer->worker, &peer->worker->tag->poller);
+        uct_pager_hint(&peer->worker->uct.pager);
     }
     return message;
 }

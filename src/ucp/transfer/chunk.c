@@ -195,8 +195,8 @@ static ucs_status_t write_record(ucp_chunk_t *chunk, unsigned hints)
     uct_record_t *record = &chunk->record;
     uct_link_t *link = chunk->transfer->peer->link;
     chunk->transfer->wrote = true;
-    if (uct_link_try(link, record->id | hints, record->header, record->header_length, record->body,
-                     record->body_length))
+    if (uct_link_try(link, ucp_transfer_record(chunk->transfer, record->id | hints), record->header,
+                     record->header_length, record->body, record->body_length))
         return UCS_OK;
     record->sent = sent;
     uct_link_post(link, record);

@@ -28,7 +28,8 @@ static void enqueue(ucs_list_t *before, ucp_transfer_t *transfer)
 {
     ucp_worker_t *worker = transfer->peer->worker;
     ucs_list_append(before, &transfer->node);
-    ucp_poller_start(worker, &worker->bulk->poller);
+    ucp_poller_add(worker, &worker->bulk->poller);
+    ucp_transfer_page(transfer);
 }
 
 void ucp_transfer_schedule(ucp_transfer_t *transfer)

@@ -288,7 +288,7 @@ static bool send_cts(ucp_transfer_t *transfer)
     } else if (plan->tier == UCP_TIER_DIRECT) {
         return false;
     }
-    ucp_peer_tell(transfer->peer, UCP_RECORD_CTS, &cts,
+    ucp_peer_tell(transfer->peer, ucp_transfer_record(transfer, UCP_RECORD_CTS), &cts,
                   offsetof(ucp_cts_t, key) + ucp_key_size(&cts.key));
     return true;
 }

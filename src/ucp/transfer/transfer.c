@@ -1,5 +1,6 @@
 /* A transfer's life: its plans, what it tells the peer, and its end. */
 #include "ucp/transfer/chunk.h"
+#include "ucp/transfer/rendezvous.h"
 
 static void abort_request(ucp_request_t *request, ucs_status_t status)
 {
@@ -56,6 +57,7 @@ ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool 
     transfer->id = id;
     transfer->length = request->data.length;
     transfer->sending = sending;
+    transfer->is_message = sending ? protocol == UCP_PROTOCOL_RNDV_COPY : kind == &ucp_rndv_kind;
     ucs_list_init(&transfer->node);
     ucs_list_init(&transfer->chunks);
     ucs_list_append(&peer->bulk->transfers, &transfer->peer_node);
@@ -63,7 +65,7 @@ ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool 
     count_in(worker->bulk, sending);
     request->transfer = transfer;
     request->abort = abort_request;
-    uct_pager_alert(&worker->uct.pager);
+    ucp_transfer_page(transfer);
     return transfer;
 }
 
@@ -100,7 +102,7 @@ void ucp_transfer_report(ucp_transfer_t *transfer)
     bool in_doubt = transfer->plan.tier == UCP_TIER_DIRECT && !transfer->claim.word;
     if (in_doubt)
         transfer->state = UCP_TRANSFER_CONFIRMING;
-    ucp_peer_tell(transfer->peer, UCP_RECORD_FIN, &fin,
+    ucp_peer_tell(transfer->peer, ucp_transfer_record(transfer, UCP_RECORD_FIN), &fin,
                   in_doubt ? sizeof(fin) : offsetof(ucp_fin_t, confirm_to));
 }
 
@@ -214,6 +216,9 @@ static void settle_failed(ucp_transfer_t *transfer)
 
 void ucp_transfer_settle(ucp_transfer_t *transfer)
 {
+    ucp_worker_t *worker = transfer->peer->worker;
+    if (unlikely(worker->uct.in_background))
+        worker->background.has_moved |= transfer->is_message;
     bool has_all = transfer->moved >= transfer->length;
     if (transfer->state == UCP_TRANSFER_MOVING && !transfer->chunk_count &&
         (has_all || transfer->next >= transfer->length))

@@ -73,6 +73,7 @@ struct ucp_transfer {
     uint8_t protocol;    /* the ucp_protocol_t that it counts as, or UCP_PROTOCOLS */
     ucs_status_t status; /* why it failed, or why the plan was refused */
     bool sending;
+    bool is_message;     /* and not a put, a get or a stream's */
     bool wrote;          /* to the link, so a flush must wait until the peer has that */
     bool peer_may_write; /* into our buffer */
     bool holds_key;      /* `own_key` is to be released */
@@ -165,6 +166,18 @@ static inline bool ucp_transfer_is_shared(const ucp_transfer_t *transfer)
 static inline bool ucp_transfer_ends_with_link(const ucp_transfer_t *transfer)
 {
     return uct_transports[transfer->copier->id]->reach == UCT_REACH_NETWORK;
+}
+
+static inline void ucp_transfer_page(const ucp_transfer_t *transfer)
+{
+    uct_pager_t *pager = &transfer->peer->worker->uct.pager;
+    transfer->is_message ? uct_pager_hint(pager) : uct_pager_alert(pager);
+}
+
+/* The id of a record that the transfer sends. */
+static inline unsigned ucp_transfer_record(const ucp_transfer_t *transfer, unsigned id)
+{
+    return transfer->is_message ? id | UCT_RECORD_PATIENT : id;
 }
 
 /* Copying all of a key is several times faster than copying a part of unknown length. */

@@ -303,7 +303,8 @@ static UCS_OUT_OF_LINE bool write_work(sm_link_t *link, unsigned id, const void 
                                        size_t header_length, const void *body, size_t body_length)
 {
     bool whole = write_any(link, id & ~UCT_RECORD_HINTS, header, header_length, body, body_length);
-    sm_expect_reader(link);
+    if (!whole || !(id & UCT_RECORD_PATIENT) || !uct_presence_hint(&link->peer_bell->presence))
+        sm_expect_reader(link);
     return whole;
 }
 
