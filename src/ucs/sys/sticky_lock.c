@@ -2,6 +2,7 @@
 
 #include "ucs/clock.h"
 #include "ucs/compiler.h"
+#include "ucs/containers/map.h"
 
 #include <limits.h>
 #include <linux/futex.h>
@@ -9,14 +10,22 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Several times what it costs to move a worker to another core. */
-#define SLICE (10 * UCS_MICROSECOND)
+/* Several times what it costs to move a worker to another core, and to move a window of its
+ * requests too. */
+#define SLICE      (10 * UCS_MICROSECOND)
+#define LONG_SLICE (100 * UCS_MICROSECOND)
+enum {
+    HEAVY_CALLS = 16
+};
 
 /* Each look costs the user a cache miss, so the gaps between them grow. A user that makes no visit
  * for a whole gap has paused. A poller starts later, as it has less to lose. */
 #define FIRST_GAP        UINT64_C(150)
 #define FIRST_POLLER_GAP UINT64_C(400)
-#define LAST_GAP         UCS_MICROSECOND
+#define GAP_MAX          (16 * UCS_MICROSECOND)
+enum {
+    LOOKS_PER_SLICE = 16
+};
 
 /* Most visits are over long before a thread could sleep and be woken. */
 #define SPIN (10 * UCS_MICROSECOND)
@@ -45,12 +54,12 @@ static uint64_t pause_until(uint64_t time)
 
 /* Returns whether our turn has come. The more threads wait, the longer each does, so that together
  * they disturb the user no more than one. */
-static bool watch(ucs_sticky_lock_t *lock, bool to_poll, unsigned waiters)
+static bool watch(ucs_sticky_lock_t *lock, bool to_poll, uint64_t patience)
 {
-    uint64_t now = ucs_now(), deadline = now + waiters * SLICE;
+    uint64_t now = ucs_now(), deadline = now + patience;
     uint64_t gap = to_poll ? FIRST_POLLER_GAP : FIRST_GAP;
     uint32_t pulse = PEEK(lock->pulse);
-    for (; now < deadline; gap = ucs_min(2 * gap, waiters * LAST_GAP)) {
+    for (; now < deadline; gap = ucs_min(2 * gap, ucs_min(patience / LOOKS_PER_SLICE, GAP_MAX))) {
         if (!to_poll && pulse & IN_VAIN && !PEEK(lock->claimed))
             return true;
         uint32_t before = pulse;
@@ -92,18 +101,34 @@ static UCS_OUT_OF_LINE void wake_sleepers(ucs_sticky_lock_t *lock)
     syscall(SYS_futex, &lock->pulse, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
+static uint64_t bit_of(pthread_t thread)
+{
+    return UCS_BIT(ucs_mix(thread) % 64);
+}
+
+static void change_user(ucs_sticky_lock_t *lock, pthread_t user)
+{
+    uint64_t last = bit_of(PEEK(lock->user)), others = PEEK(lock->heavy) & ~last;
+    if (lock->calls)
+        POKE(lock->heavy, lock->calls >= HEAVY_CALLS ? others | last : others);
+    lock->calls = 0;
+    POKE(lock->user, user);
+}
+
 static UCS_OUT_OF_LINE bool wait_for_turn(ucs_sticky_lock_t *lock, bool to_poll, pthread_t self)
 {
     unsigned waiters = ++lock->waiters;
     pthread_t user = PEEK(lock->user) ?: self;
-    bool has_turn = (user == self && !PEEK(lock->claimed)) || watch(lock, to_poll, waiters);
+    uint64_t slice = PEEK(lock->heavy) & bit_of(self) ? LONG_SLICE : SLICE;
+    bool has_turn = (user == self && !PEEK(lock->claimed)) || watch(lock, to_poll, waiters * slice);
     if (has_turn) {
         uint64_t spin_until = ucs_after(SPIN);
         do {
             POKE(lock->claimed, true);
             await_release(lock, spin_until);
         } while (!try_visit(lock, to_poll));
-        POKE(lock->user, self);
+        if (PEEK(lock->user) != self)
+            change_user(lock, self);
         POKE(lock->claimed, false);
     }
     lock->waiters--;
@@ -121,6 +146,7 @@ bool ucs_sticky_lock_acquire(ucs_sticky_lock_t *lock, bool to_poll)
     if (unlikely(!is_ours) && !wait_for_turn(lock, to_poll, self))
         return false;
     POKE(lock->holder, self);
+    lock->calls += !to_poll;
     return true;
 }
 

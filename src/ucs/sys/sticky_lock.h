@@ -2,8 +2,9 @@
  *
  * Threads that take turns call by call spend most of their time moving the cache lines of whatever
  * the lock guards. So a thread that was not the last user first watches, and takes over when the
- * user pauses, polls in vain, or has had its slice. That is only manners: one bit of the pulse
- * excludes. Zeroed, the lock is free. */
+ * user pauses, polls in vain, or has had its slice. A thread that made many calls in its own last
+ * turn grants a longer one. That is only manners: one bit of the pulse excludes. Zeroed, the lock
+ * is free. */
 #pragma once
 
 #include <pthread.h>
@@ -16,6 +17,8 @@ typedef struct {
     unsigned depth;           /* beyond the first */
     _Atomic pthread_t holder; /* zero while it is free */
     _Atomic pthread_t user;   /* the last to acquire it */
+    _Atomic uint64_t heavy;   /* a bit, by hash, for each thread that made many calls */
+    unsigned calls;           /* in this turn, other than polls */
     atomic_uint waiters;
     atomic_bool claimed; /* one of them has done with watching */
     atomic_bool has_sleepers;

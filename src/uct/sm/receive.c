@@ -116,6 +116,7 @@ void sm_poll_link(uct_link_t *base)
 {
     sm_link_t *link = sm_link(base);
     sm_iface_t *iface = sm_iface(base->iface);
+    iface->quiet_count = 0; /* it may have a backlog */
     if (link->state == SM_PARKED) {
         ucs_list_remove(&link->node);
         ucs_list_append(&iface->polled, &link->node);
@@ -128,7 +129,9 @@ void sm_poll_link(uct_link_t *base)
 
 void sm_forget_link(sm_link_t *link)
 {
-    sm_iface(link->link.iface)->polled_count -= link->state != SM_PARKED;
+    sm_iface_t *iface = sm_iface(link->link.iface);
+    iface->quiet_count = 0;
+    iface->polled_count -= link->state != SM_PARKED;
     ucs_list_remove(&link->node);
 }
 
@@ -201,9 +204,29 @@ static UCS_OUT_OF_LINE unsigned serve(sm_iface_t *iface, ucs_list_t *node)
     return events;
 }
 
-UCS_HOT_INLINE bool stays_quiet(const sm_link_t *link)
+/* The first polled link that may have something to do, or the list's head. Those before it are
+ * noted in an array, which is several times quicker to look through again than they are. */
+UCS_HOT_INLINE ucs_list_t *skip_quiet(sm_iface_t *iface)
 {
-    return link->rx_waited && !has_record(link) && ucs_list_empty(&link->link.queue);
+    sm_quiet_t *quiet = iface->quiet;
+    for (const sm_quiet_t *end = quiet + iface->quiet_count; quiet < end; quiet++) {
+        if (unlikely(atomic_load_explicit(quiet->slot, memory_order_relaxed) != quiet->word)) {
+            iface->quiet_count = quiet - iface->quiet;
+            return &quiet->link->node;
+        }
+    }
+    ucs_list_t *node = iface->quiet_count ? quiet[-1].link->node.next : iface->polled.next;
+    for (; node != &iface->polled; node = node->next) {
+        sm_link_t *link = container_of(node, sm_link_t, node);
+        sm_word_t word;
+        if (!link->rx_waited || sm_ring_peek(&link->rx, &word) ||
+            !ucs_list_empty(&link->link.queue))
+            break;
+        if (iface->quiet_count < SM_QUIET_MAX)
+            iface->quiet[iface->quiet_count++] =
+                (sm_quiet_t){sm_ring_slot(&link->rx), word.bits, link};
+    }
+    return node;
 }
 
 /* A poll that finds nothing saves no register and writes to no link. Its stores would queue behind
@@ -211,9 +234,7 @@ UCS_HOT_INLINE bool stays_quiet(const sm_link_t *link)
 unsigned sm_progress(uct_iface_t *base)
 {
     sm_iface_t *iface = sm_iface(base);
-    ucs_list_t *node = iface->polled.next;
-    while (node != &iface->polled && stays_quiet(container_of(node, sm_link_t, node)))
-        node = node->next;
+    ucs_list_t *node = skip_quiet(iface);
     iface->until_sweep -= (int)iface->polled_count + 1;
     bool is_idle = node == &iface->polled && iface->until_sweep >= 0 &&
                    !atomic_load_explicit(&iface->bell->rung, memory_order_relaxed) &&

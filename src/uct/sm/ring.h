@@ -97,11 +97,16 @@ static inline bool sm_ring_select(sm_ring_t *ring, sm_rings_t *rings, size_t siz
     return true;
 }
 
+/* Where the word of the record at the position is. */
+static inline _Atomic uint64_t *sm_ring_slot(const sm_ring_t *ring)
+{
+    return (_Atomic uint64_t *)sm_ring_at(ring, ring->position);
+}
+
 /* Returns whether a record is waiting at the position. */
 UCS_HOT_INLINE bool sm_ring_peek(const sm_ring_t *ring, sm_word_t *word)
 {
-    _Atomic uint64_t *slot = (_Atomic uint64_t *)sm_ring_at(ring, ring->position);
-    word->bits = atomic_load_explicit(slot, memory_order_acquire);
+    word->bits = atomic_load_explicit(sm_ring_slot(ring), memory_order_acquire);
     return word->stamp == sm_stamp(ring->position);
 }
 
@@ -131,7 +136,6 @@ UCS_HOT_INLINE void sm_ring_publish(sm_ring_t *ring, unsigned id, size_t header_
                       .header_length = header_length,
                       .body_length = body_length,
                       .stamp = sm_stamp(position)};
-    atomic_store_explicit((_Atomic uint64_t *)sm_ring_at(ring, position), word.bits,
-                          memory_order_release);
+    atomic_store_explicit(sm_ring_slot(ring), word.bits, memory_order_release);
     ring->position = position + size;
 }

@@ -11,6 +11,7 @@
 
 enum {
     SM_BELL_BITS = 64,
+    SM_QUIET_MAX = 64,
     SM_LARGE_RINGS_FREE = 2, /* that a worker gives to whichever links want them first */
     SM_RINGS_BUDGET =
         2560 * UCS_KIB, /* the bytes of ring that it writes to, which limit any more */
@@ -92,9 +93,17 @@ typedef struct {
     } attach;
 } sm_link_t;
 
+/* A polled link that has nothing to do for as long as a word in its ring stays the same. */
+typedef struct {
+    const _Atomic uint64_t *slot;
+    uint64_t word;
+    sm_link_t *link;
+} sm_quiet_t;
+
 typedef struct {
     uct_iface_t iface;
     ucs_list_t polled;
+    unsigned quiet_count;
     ucs_list_t urging; /* links whose peer may have work that it has not seen */
     sm_bell_t *bell;
     int until_sweep; /* in polls of a ring, or of the bell */
@@ -104,6 +113,7 @@ typedef struct {
     int bell_fd;
     char folder[UCS_SOCKET_DIR_MAX]; /* WEFT_SOCKET_DIR, or the shared folder */
     ucs_socket_file_t file;          /* of the socket in it */
+    sm_quiet_t quiet[SM_QUIET_MAX];  /* the first of the polled links, in their order */
 } sm_iface_t;
 
 static inline sm_link_t *sm_link(uct_link_t *link)
