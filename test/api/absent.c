@@ -137,6 +137,31 @@ ABSENT_TEST(a_posted_rendezvous_runs_to_its_end, .on = ON_PEERS | ON_RNDV | ON_G
     CHECK(report.runs && report.turns > 0 && report.events >= report.turns && report.busy_ns > 0);
 }
 
+/* Ranks that stay for their long messages leave their threads aloof. The send comes before the
+ * receiver's thread has noticed its absence, after that, and once the thread has gone to sleep. */
+ABSENT_TEST(a_rendezvous_ends_after_many_that_were_waited_for, .on = ON_PEERS | ON_GPU)
+{
+    static const useconds_t delays[] = {0, 20000, 70000};
+    char *buffer = me.rank == 0 ? buffer_filled(MIB, 1) : buffer_blank(MIB);
+    for (size_t i = 0; i < COUNT_OF(delays); i++) {
+        double until = now() + 0.1;
+        for (bool goes_on = true; goes_on;) {
+            AWAIT(me.rank == 0 ? post_send(buffer, MIB, 1) : post_recv(buffer, MIB, 1));
+            goes_on = now() < until;
+            BROADCAST(0, goes_on);
+        }
+        char *fresh = me.rank == 0 ? buffer_filled(MIB, 2 + i) : buffer_blank(MIB);
+        void *request = me.rank == 0 ? NULL : post_recv(fresh, MIB, 2);
+        IDLE_BARRIER();
+        if (me.rank == 0) {
+            usleep(delays[i]);
+            request = post_send(fresh, MIB, 2);
+        }
+        IDLE_AWAIT(request);
+        CHECK_PATTERN(fresh, MIB, 2 + i);
+    }
+}
+
 /* The target adds to the word all the while, and calls progress for the second half only. */
 ABSENT_TEST(atomics_are_atomic_with_the_targets_own, .on = ON_PEERS)
 {

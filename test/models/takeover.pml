@@ -4,7 +4,8 @@
  *
  * The application's marks wait in a store buffer until a read-modify-write, or the thread's
  * membarrier. A wait with a time limit may end at any moment. Work comes from the application's own
- * calls, from the service thread, and from a local peer that rings once and then sleeps. */
+ * calls, from the service thread, and from a local peer that rings once and then sleeps. An aloof
+ * thread may be told of none but the service thread's. */
 
 #define HAS(part) true /* check.sh cuts out each such part in turn, which must fail */
 
@@ -16,7 +17,7 @@ chan marks = [2] of { bool };
 bool in_call, taken, locked;
 byte at_work;
 
-bool alerted, dozes, timer, socket;
+bool aloof, alerted, dozes, timer, socket;
 mtype ring = NEVER;
 bool chore, mail, record;
 
@@ -32,6 +33,14 @@ inline uct_pager_alert()
     :: else
     fi;
     first = false
+}
+
+inline settle_aloofness()
+{
+    if
+    :: aloof = true
+    :: aloof = false
+    fi
 }
 
 inline dispatch()
@@ -54,6 +63,7 @@ inline take_back()
 {
     taken = false;
     atomic { ring = (ring == AT_ONCE -> IF_WAITING : ring) };
+    settle_aloofness();
     if
     :: HAS(timer_in_take_back) -> timer = true
     :: else
@@ -83,6 +93,7 @@ active proctype application()
         if
         :: dispatch()
         :: chore = true
+        :: aloof -> chore = true
         :: chore = true; fence(); uct_pager_alert()
         fi;
         at_work--;
@@ -105,8 +116,9 @@ active proctype peer()
     if
     :: record = true;
         if
+        :: aloof
         :: ring != NEVER -> atomic { socket = (ring != NEVER); ring = NEVER }
-        :: else
+        :: ring == NEVER
         fi
     :: skip
     fi
@@ -153,15 +165,22 @@ inline take_turn()
 {
     atomic { at_work++; assert(at_work == 1) };
     dispatch();
+    was_aloof = aloof;
+    if
+    :: aloof = false
+    :: skip
+    fi;
     alerted = false;
     atomic { wanted = AT_ONCE; ring = (HAS(ask_before_looking) -> AT_ONCE : ring) };
-    unlimited = !(mail && HAS(look_at_mail)) && !(record && HAS(look_at_rings));
+    unlimited = !(mail && HAS(look_at_mail)) && !(record && HAS(look_at_rings)) &&
+                !(was_aloof && HAS(look_again_if_aloof));
+    was_aloof = false;
     at_work--
 }
 
 active proctype progress_thread()
 {
-    bool unlimited, has_it;
+    bool unlimited, has_it, was_aloof;
     mtype wanted = IF_WAITING;
     do
     :: uct_pager_wait();
@@ -171,7 +190,7 @@ active proctype progress_thread()
         fi;
         if
         :: has_it -> take_turn(); has_it = false; locked = false
-        :: else -> unlimited = false; wanted = IF_WAITING
+        :: else -> unlimited = false; wanted = IF_WAITING; settle_aloofness()
         fi
     od
 }
