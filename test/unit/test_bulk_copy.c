@@ -29,6 +29,5 @@ static void check_like_memcpy(void (*copy)(void *, const void *, size_t))
 Test(bulk_copy, each_kind_matches_memcpy_at_any_length_and_alignment)
 {
     check_like_memcpy(ucs_bulk_copy);
-    check_like_memcpy(ucs_cold_copy);
     check_like_memcpy(ucs_long_copy);
 }

@@ -292,10 +292,6 @@ ucs_status_t ucp_data_pack(ucp_data_t *data, ucp_worker_t *worker, size_t offset
                            size_t *length);
 ucs_status_t ucp_data_pack_all(ucp_data_t *data, ucp_worker_t *worker, void *to);
 
-/* For a buffer that only a device will read. Not for a generic datatype. */
-ucs_status_t ucp_data_pack_for_device(ucp_data_t *data, ucp_worker_t *worker, size_t offset,
-                                      void *to, size_t length);
-
 ucs_status_t ucp_data_unpack_other(ucp_data_t *data, ucp_worker_t *worker, size_t offset,
                                    const void *from, size_t length);
 

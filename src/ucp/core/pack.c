@@ -11,12 +11,6 @@
 #define UNCACHED_LIST_MIN  UCS_MIB
 #define UNCACHED_PIECE_MIN (16 * UCS_KIB)
 
-typedef enum {
-    UNPACK,
-    PACK,
-    PACK_FOR_DEVICE
-} direction_t;
-
 static uct_segment_t entry_of(const ucp_data_t *data, size_t index)
 {
     if (data->layout == UCP_DATA_BLOCKS)
@@ -112,43 +106,42 @@ static ucs_status_t copy_on_device(ucp_data_t *data, ucp_worker_t *worker, size_
 }
 
 static ucs_status_t copy_on_host(ucp_data_t *data, ucp_import_t *import, size_t offset, char *host,
-                                 size_t length, direction_t direction)
+                                 size_t length, bool packing)
 {
     bool is_uncached = data->layout == UCP_DATA_BLOCKS && data->length >= UNCACHED_LIST_MIN;
     ucs_status_t status = UCS_OK;
     for (size_t done = 0; done < length && status == UCS_OK;) {
         uct_segment_t piece = ucp_data_piece(data, offset + done, length - done);
-        bool is_bulky = is_uncached && piece.length >= UNCACHED_PIECE_MIN;
         if (unlikely(import))
             status = ucp_import_copy(import, (uintptr_t)piece.local, host + done, piece.length,
-                                     direction == UNPACK);
-        else if (direction == UNPACK)
-            (is_bulky ? ucs_bulk_copy : ucs_long_copy)(piece.local, host + done, piece.length);
-        else if (direction == PACK_FOR_DEVICE && is_bulky)
-            ucs_cold_copy(host + done, piece.local, piece.length);
-        else
+                                     !packing);
+        else if (packing)
             ucs_long_copy(host + done, piece.local, piece.length);
+        else if (is_uncached && piece.length >= UNCACHED_PIECE_MIN)
+            ucs_bulk_copy(piece.local, host + done, piece.length);
+        else
+            ucs_long_copy(piece.local, host + done, piece.length);
         done += piece.length;
     }
     return status;
 }
 
 static ucs_status_t copy_range(ucp_data_t *data, ucp_worker_t *worker, size_t offset, char *host,
-                               size_t length, direction_t direction)
+                               size_t length, bool packing)
 {
     if (!length)
         return UCS_OK;
     if (data->layout == UCP_DATATYPE_GENERIC) {
         ucp_imported_t *state = data->buffer;
-        return copy_on_host(&state->far, state->import, offset, host, length, direction);
+        return copy_on_host(&state->far, state->import, offset, host, length, packing);
     }
     ucp_import_t *import = NULL;
     ucs_status_t status = ucp_data_enter(data, worker, &import);
     if (status != UCS_OK)
         return status;
     status = data->memory == UCS_MEMORY_TYPE_HOST
-                 ? copy_on_host(data, import, offset, host, length, direction)
-                 : copy_on_device(data, worker, offset, host, length, direction != UNPACK);
+                 ? copy_on_host(data, import, offset, host, length, packing)
+                 : copy_on_device(data, worker, offset, host, length, packing);
     ucp_data_leave(data, worker);
     return status;
 }
@@ -157,7 +150,7 @@ ucs_status_t ucp_data_pack(ucp_data_t *data, ucp_worker_t *worker, size_t offset
                            size_t *length)
 {
     if (!ucp_data_has_callbacks(data))
-        return copy_range(data, worker, offset, to, *length, PACK);
+        return copy_range(data, worker, offset, to, *length, true);
     ucs_assert(!ucp_data_must_wait(data, worker));
     size_t packed = data->generic->pack(data->buffer, offset, to, *length);
     if (!packed || packed > *length)
@@ -165,13 +158,6 @@ ucs_status_t ucp_data_pack(ucp_data_t *data, ucp_worker_t *worker, size_t offset
                            packed);
     *length = packed;
     return UCS_OK;
-}
-
-ucs_status_t ucp_data_pack_for_device(ucp_data_t *data, ucp_worker_t *worker, size_t offset,
-                                      void *to, size_t length)
-{
-    ucs_assert(!ucp_data_has_callbacks(data));
-    return copy_range(data, worker, offset, to, length, PACK_FOR_DEVICE);
 }
 
 ucs_status_t ucp_data_pack_all(ucp_data_t *data, ucp_worker_t *worker, void *to)
@@ -223,7 +209,7 @@ ucs_status_t ucp_data_unpack_other(ucp_data_t *data, ucp_worker_t *worker, size_
                                    const void *from, size_t length)
 {
     if (!ucp_data_has_callbacks(data) || !length)
-        return copy_range(data, worker, offset, (char *)from, length, UNPACK);
+        return copy_range(data, worker, offset, (char *)from, length, false);
     if (ucp_data_must_wait(data, worker))
         return defer(data, worker, offset, from, length);
     ucs_status_t status = unpack_deferred(data);

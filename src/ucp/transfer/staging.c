@@ -100,7 +100,6 @@ ucs_status_t ucp_staging_copy_with_peer(ucp_chunk_t *chunk)
         ucs_bulk_copy(transfer->sending ? buffer : ours, transfer->sending ? ours : buffer, length);
         return UCS_OK;
     }
-    return transfer->sending
-               ? ucp_data_pack_for_device(data, peer->worker, chunk->offset, buffer, length)
-               : ucp_data_unpack(data, peer->worker, chunk->offset, buffer, length);
+    return transfer->sending ? ucp_data_pack(data, peer->worker, chunk->offset, buffer, &length)
+                             : ucp_data_unpack(data, peer->worker, chunk->offset, buffer, length);
 }

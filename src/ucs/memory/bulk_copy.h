@@ -6,9 +6,6 @@
  * data that this core will not read soon. */
 void ucs_bulk_copy(void *to, const void *from, size_t length);
 
-/* The same, but quicker if no cache has the source either, and slower if one has. */
-void ucs_cold_copy(void *to, const void *from, size_t length);
-
 /* memmove that avoids a cliff. On AMD's Zen 3, `rep movsb` has a fifteenth of its speed if, within
  * their pages, the destination is 1 to 31 bytes ahead of the source. Blocks from malloc() often
  * are. */
