@@ -214,11 +214,18 @@ static void settle_failed(ucp_transfer_t *transfer)
         complete_request(transfer);
 }
 
+/* A fetch is not: the application has yet to post its receive. */
+static bool is_left_to_us(const ucp_transfer_t *transfer)
+{
+    const ucp_request_t *request = transfer->request;
+    return transfer->is_message && request && !(request->flags & UCP_REQUEST_INTERNAL);
+}
+
 void ucp_transfer_settle(ucp_transfer_t *transfer)
 {
     ucp_worker_t *worker = transfer->peer->worker;
     if (unlikely(worker->uct.in_background))
-        worker->background.has_moved |= transfer->is_message;
+        worker->background.has_moved |= is_left_to_us(transfer);
     bool has_all = transfer->moved >= transfer->length;
     if (transfer->state == UCP_TRANSFER_MOVING && !transfer->chunk_count &&
         (has_all || transfer->next >= transfer->length))
