@@ -147,11 +147,13 @@ void ucp_background_release(ucp_worker_t *worker)
 static void judge_turn(ucp_background_t *background, uint64_t now)
 {
     bool intruded = now - background->taken_at < BRIEF_ABSENCE && background->cpu == sched_getcpu();
+    /* A thread that was shy or aloof came late, so the absence was longer than its turn. */
+    bool came_late = background->taken_at < background->shy_until || !background->goodwill;
+    if (background->has_moved && (!intruded || came_late))
+        background->goodwill = GOODWILL;
     background->intrusions = intruded ? background->intrusions + 1 : 0;
     if (background->intrusions >= INTRUSIONS_MAX)
         background->shy_until = now + SHYNESS;
-    if (background->has_moved && !intruded)
-        background->goodwill = GOODWILL;
 }
 
 static void stir_waiting_eps(ucp_worker_t *worker)
