@@ -14,6 +14,10 @@ ATOMS_A_RANK = 2000
 ATOMS_A_CELL = 4
 # The square of this, in words, is a rank's share of the matrix and of RandomAccess's table.
 ORDER_A_RANK = 1024
+# RandomAccess would pass with 1% of its table wrong, so we ask for more. But beyond this many ranks
+# it keeps several receives posted, and on any MPI may end with a received message still unread.
+RANKS_WITH_ONE_RECEIVE = 4
+UPDATES_A_MESSAGE = 1024
 # For each row: its key in hpcc's summary, its unit, and what to multiply the figure by.
 HPCC_FIGURES = {
     "HPC Challenge, MPIFFT": ("MPIFFT_Gflops", "Gflop/s", 1),
@@ -64,10 +68,11 @@ def _hpcc(context: Context) -> Iterator[Row]:
         report.write_text("")  # hpcc appends.
         ranks.run(SYSTEM_OPEN_MPI, context, [on_path("hpcc")], contender)
         summary = report.read_text()
-        # RandomAccess would pass with 1% of its table wrong.
-        for key, right in ("Success", "1"), ("MPIRandomAccess_Errors", "0"):
-            if (value := find(f"^{key}=(.*)", summary)) != right:
-                raise Trouble(f"hpcc reports {key}={value}")
+        if (success := find("^Success=(.*)", summary)) != "1":
+            raise Trouble(f"hpcc reports Success={success}")
+        errors = int(find(r"^MPIRandomAccess_Errors=(\d+)", summary))
+        if errors > (UPDATES_A_MESSAGE if count > RANKS_WITH_ONE_RECEIVE else 0):
+            raise Trouble(f"hpcc reports MPIRandomAccess_Errors={errors}")
         return {
             name: factor * float(find(rf"^{key}=([\d.].*)", summary))
             for name, (key, _, factor) in HPCC_FIGURES.items()
