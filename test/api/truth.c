@@ -408,7 +408,10 @@ static void kill_the_target_after(int steps)
         for (int step = 0; progress_a_while(), step < steps; step++) {
             have_target(STEP);
         }
+        /* A NIC goes on with an unfinished access between the look and the death. */
+        bool may_land_later = setup_is("rc_verbs") && (WAY->late || is_pending(answer));
         have_target(LOOK);
+        script->has_data |= may_land_later;
         ask_nursery();
     }
     if (WAY->late && !answer) {
