@@ -13,8 +13,8 @@ enum {
     CU_MEM_LOCATION_TYPE_DEVICE = 1,
     CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
     CU_STREAM_NON_BLOCKING = 1,
-    CU_EVENT_BLOCKING_SYNC = 1,
     CU_EVENT_DISABLE_TIMING = 2,
+    CUDA_ERROR_NOT_READY = 600,
 };
 
 typedef struct {
@@ -36,7 +36,7 @@ typedef int cuStreamCreate(void **stream, unsigned flags);
 typedef int cuStreamSynchronize(void *stream);
 typedef int cuEventCreate(void **event, unsigned flags);
 typedef int cuEventRecord(void *event, void *stream);
-typedef int cuEventSynchronize(void *event);
+typedef int cuEventQuery(void *event);
 typedef int cuModuleLoadData(void **module, const void *image);
 typedef int cuModuleGetFunction(void **function, void *module, const char *name);
 typedef int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,

@@ -7,6 +7,7 @@
 
 #include <dlfcn.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 /* No driver call of ours is timed, so each is looked up when it is made. */
 #define DRIVER(function)    ((function *)find(#function))
@@ -150,7 +151,7 @@ static void prepare_load(void)
     CALL(cuModuleGetFunction, &load.kernel, module, SPIN_KERNEL_NAME);
     CALL(cuStreamCreate, &load.stream, CU_STREAM_NON_BLOCKING);
     for (size_t i = 0; i < KERNELS_QUEUED; i++)
-        CALL(cuEventCreate, &load.finished[i], CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING);
+        CALL(cuEventCreate, &load.finished[i], CU_EVENT_DISABLE_TIMING);
     /* On the device, as a real kernel's data is. Polling the host would fill the bus. */
     CALL(cuMemAlloc_v2, &load.never_set, sizeof(uint32_t));
     gpu_write(load.never_set, &(uint32_t){0}, sizeof(uint32_t));
@@ -165,12 +166,22 @@ static void queue_kernel(void *finished)
     CALL(cuEventRecord, finished, load.stream);
 }
 
+/* A blocking wait would have the driver's own thread, which shares the measured loop's core, woken
+ * for each kernel. */
+static void nap_until(void *finished)
+{
+    int error;
+    while ((error = DRIVER(cuEventQuery)(finished)) == CUDA_ERROR_NOT_READY)
+        usleep(KERNEL_NANOSECONDS / 1000);
+    check("cuEventQuery", error);
+}
+
 static void *replace_finished_kernels(void *unused)
 {
     cores_unpin(); /* or it would take its time from the loop that is measured */
     CALL(cuCtxSetCurrent, context);
     for (size_t i = 0; load.running; i = (i + 1) % KERNELS_QUEUED) {
-        CALL(cuEventSynchronize, load.finished[i]);
+        nap_until(load.finished[i]);
         queue_kernel(load.finished[i]);
     }
     CALL(cuStreamSynchronize, load.stream);
