@@ -165,8 +165,7 @@ size_t ucp_rndv_announce(ucp_transfer_t *transfer, ucp_rts_t *rts)
 
 size_t ucp_rndv_make_rts(ucp_request_t *request, ucp_rts_t *rts, bool small)
 {
-    ucp_transfer_t *transfer =
-        ucp_transfer_new(request->ep->peer, request, true, &ucp_rndv_kind, UCP_PROTOCOL_RNDV_COPY);
+    ucp_transfer_t *transfer = ucp_transfer_new_message(request->ep->peer, request, true);
     if (!transfer)
         return 0;
     if (!small)
@@ -390,8 +389,7 @@ void ucp_rndv_accept(ucp_peer_t *peer, const ucp_rts_t *rts, ucp_request_t *requ
         ucp_request_complete(request, status ?: truncated ? UCS_ERR_MESSAGE_TRUNCATED : UCS_OK);
         return;
     }
-    ucp_transfer_t *transfer =
-        ucp_transfer_new(peer, request, false, &ucp_rndv_kind, UCP_PROTOCOLS);
+    ucp_transfer_t *transfer = ucp_transfer_new_message(peer, request, false);
     if (!transfer) {
         ucp_peer_tell_verdict(peer, UCP_RECORD_END, rts->transfer, UCS_ERR_NO_MEMORY);
         return;

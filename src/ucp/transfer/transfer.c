@@ -1,6 +1,5 @@
 /* A transfer's life: its plans, what it tells the peer, and its end. */
 #include "ucp/transfer/chunk.h"
-#include "ucp/transfer/rendezvous.h"
 
 static void abort_request(ucp_request_t *request, ucs_status_t status)
 {
@@ -37,8 +36,7 @@ static void count_in(ucp_transfer_worker_t *bulk, bool sending)
     bulk->sending += sending;
 }
 
-ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool sending,
-                                 const ucp_transfer_kind_t *kind, ucp_protocol_t protocol)
+static ucp_transfer_t *create(ucp_peer_t *peer, ucp_request_t *request, bool sending)
 {
     ucp_worker_t *worker = peer->worker;
     ucp_transfer_t *transfer = ucs_pool_get(&worker->bulk->transfers);
@@ -52,12 +50,9 @@ ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool 
     memset(transfer, 0, offsetof(ucp_transfer_t, far_key));
     transfer->peer = ucp_peer_hold(peer);
     transfer->request = request;
-    transfer->kind = kind;
-    transfer->protocol = protocol;
     transfer->id = id;
     transfer->length = request->data.length;
     transfer->sending = sending;
-    transfer->is_message = sending ? protocol == UCP_PROTOCOL_RNDV_COPY : kind == &ucp_rndv_kind;
     ucs_list_init(&transfer->node);
     ucs_list_init(&transfer->chunks);
     ucs_list_append(&peer->bulk->transfers, &transfer->peer_node);
@@ -65,7 +60,29 @@ ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool 
     count_in(worker->bulk, sending);
     request->transfer = transfer;
     request->abort = abort_request;
-    ucp_transfer_page(transfer);
+    return transfer;
+}
+
+ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool sending,
+                                 const ucp_transfer_kind_t *kind, ucp_protocol_t protocol)
+{
+    ucp_transfer_t *transfer = create(peer, request, sending);
+    if (transfer) {
+        transfer->kind = kind;
+        transfer->protocol = protocol;
+        ucp_transfer_page(transfer);
+    }
+    return transfer;
+}
+
+ucp_transfer_t *ucp_transfer_new_message(ucp_peer_t *peer, ucp_request_t *request, bool sending)
+{
+    ucp_transfer_t *transfer = create(peer, request, sending);
+    if (transfer) {
+        transfer->is_message = true;
+        transfer->protocol = sending ? UCP_PROTOCOL_RNDV_COPY : UCP_PROTOCOLS;
+        ucp_transfer_page(transfer);
+    }
     return transfer;
 }
 

@@ -195,6 +195,9 @@ static inline void ucp_key_copy(uct_key_t *to, const uct_key_t *from)
 ucp_transfer_t *ucp_transfer_new(ucp_peer_t *peer, ucp_request_t *request, bool sending,
                                  const ucp_transfer_kind_t *kind, ucp_protocol_t protocol);
 
+/* The same for a message, whose rendezvous gives it its kind. */
+ucp_transfer_t *ucp_transfer_new_message(ucp_peer_t *peer, ucp_request_t *request, bool sending);
+
 /* The peer's transfer that a record names, or null if it has ended. */
 ucp_transfer_t *ucp_transfer_find(ucp_peer_t *peer, uint64_t id);
 
