@@ -3,6 +3,8 @@
  *
  * Rank 0 is the origin. Rank 1 never uses the library: it forks the targets, and kills them. A
  * target does nothing but what it is told, so between orders it is as good as stopped. */
+#include "../ib_stand_in/stand_in.h"
+#include "harness/absence.h"
 #include "harness/child.h"
 #include "harness/gpu.h"
 #include "harness/harness.h"
@@ -408,10 +410,9 @@ static void kill_the_target_after(int steps)
         for (int step = 0; progress_a_while(), step < steps; step++) {
             have_target(STEP);
         }
-        /* A NIC goes on with an unfinished access between the look and the death. */
-        bool may_land_later = setup_is("rc_verbs") && (WAY->late || is_pending(answer));
+        /* Or a NIC would go on between the look and the death. */
+        IDLE_UNTIL(!nics_have_work || !nics_have_work());
         have_target(LOOK);
-        script->has_data |= may_land_later;
         ask_nursery();
     }
     if (WAY->late && !answer) {

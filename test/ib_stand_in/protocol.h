@@ -104,7 +104,7 @@ typedef struct {
     int error;
     uint32_t number; /* a key, or a queue pair's */
     place_t place;
-    bool active;
+    bool active, has_work; /* the second, for the process that asks */
     uint64_t bytes_sent;
 } reply_t;
 

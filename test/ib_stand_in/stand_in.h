@@ -31,6 +31,9 @@ __attribute__((weak)) void nic_change(unsigned host, unsigned nic, nic_change_t 
 /* The payload that a NIC has sent, for all processes of that host. */
 __attribute__((weak)) uint64_t nic_bytes_sent(unsigned host, unsigned nic);
 
+/* Whether a request of this process's has yet to end, and is not waiting to be tried again. */
+__attribute__((weak)) bool nics_have_work(void);
+
 /* This process's dealings with its NICs. */
 typedef struct {
     /* Ever. A post is one call, and one doorbell. */

@@ -164,6 +164,7 @@ static reply_t obey(client_t *client, const command_t *command, int fds[2])
     case QUERY:
         return (reply_t){.place = port->place,
                          .active = port->state != NIC_DOWN,
+                         .has_work = engine_has_work_of(client->pid),
                          .bytes_sent = port->bytes_sent};
     case CHANGE:
         change_port(port, command->change);

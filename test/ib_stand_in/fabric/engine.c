@@ -278,6 +278,14 @@ static void take_turn(queue_t *qp, uint64_t now)
         flush(qp);
 }
 
+bool engine_has_work_of(pid_t pid)
+{
+    ucs_map_for_each (const queue_t, qp, &queue_pairs)
+        if (qp->client->pid == pid && qp->ring->consumed < qp->ring->produced && !qp->pause_ns)
+            return true;
+    return false;
+}
+
 uint64_t engine_run(void)
 {
     uint64_t now = ucs_now(), next = UINT64_MAX;

@@ -63,6 +63,7 @@ void client_close(client_t *client);
 void engine_seed(uint64_t seed);
 uint64_t engine_random(void);
 uint64_t engine_run(void); /* returns when it next has work */
+bool engine_has_work_of(pid_t pid);
 void event_raise(client_t *client, enum ibv_event_type type, uint32_t object);
 void qp_wake(queue_t *qp);
 void qp_fail(queue_t *qp);

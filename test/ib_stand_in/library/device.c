@@ -50,6 +50,11 @@ uint64_t nic_bytes_sent(unsigned host, unsigned nic)
     return fabric_ask((command_t){QUERY, .place = {nic, host}}).bytes_sent;
 }
 
+bool nics_have_work(void)
+{
+    return fabric_ask((command_t){.kind = QUERY}).has_work;
+}
+
 static unsigned setting(const char *name, unsigned otherwise)
 {
     const char *text = getenv(name);
