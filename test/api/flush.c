@@ -361,21 +361,22 @@ static void leave_rank_1_outside_the_library(void)
     IDLE_BARRIER();
 }
 
-TEST(flush, a_close_ends_in_failure_if_an_absent_peer_never_takes_a_freed_rendezvous,
-     .on = ON_PEERS, .weft_only = true, .logs = true,
-     .env = NO_BACKGROUND " UCX_KEEPALIVE_INTERVAL=50ms")
+TEST(flush, a_close_ends_in_failure_if_an_absent_peer_never_takes_freed_rendezvous, .on = ON_PEERS,
+     .weft_only = true, .logs = true, .env = NO_BACKGROUND " UCX_KEEPALIVE_INTERVAL=50ms")
 {
     leave_rank_1_outside_the_library();
     if (me.rank == 0) {
-        forget(post_send(buffer_filled(LARGE, 1), LARGE, 1));
+        for (int tag = 1; tag <= 3; tag++) {
+            forget(post_send(buffer_filled(LARGE, tag), LARGE, tag));
+        }
         CHECK_STATUS(flush(), UCS_ERR_TIMED_OUT);
         CHECK_STATUS(flush(), UCS_ERR_TIMED_OUT);
         CHECK_STATUS(close_endpoint(me.ep, 0), UCS_ERR_TIMED_OUT);
-        CHECK_LOGGED("sends that wait for it: 1");
+        CHECK_LOGGED("sends that wait for it: 3");
     }
     IDLE_BARRIER();
-    if (me.rank == 1) {
-        RECEIVE(LARGE, 1); /* it stands all the same */
+    for (int tag = 1; me.rank == 1 && tag <= 3; tag++) {
+        RECEIVE(LARGE, tag); /* it stands all the same */
     }
     BARRIER();
 }

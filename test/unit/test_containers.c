@@ -1,4 +1,5 @@
 #include "ucs/containers/ids.h"
+#include "ucs/containers/list.h"
 #include "ucs/containers/map.h"
 #include "ucs/containers/pool.h"
 
@@ -29,6 +30,35 @@ Test(map, agrees_with_an_array_through_growth_and_removal)
         visited++;
     cr_assert_eq(map.count, expected);
     cr_assert_eq(visited, expected);
+    ucs_map_destroy(&map);
+}
+
+Test(for_each, ends_at_a_break_and_goes_on_after_a_continue)
+{
+    typedef struct {
+        ucs_list_t node;
+    } item_t;
+    item_t items[5];
+    ucs_list_t list = UCS_LIST_INIT(list);
+    ucs_map_t map = {0};
+    for (size_t i = 0; i < countof(items); i++) {
+        ucs_list_append(&list, &items[i].node);
+        cr_assert(ucs_map_put(&map, i, &items[i]));
+    }
+    int in_list = 0, in_map = 0;
+    ucs_list_for_each (item_t, item, &list, node) {
+        cr_expect_eq(item, &items[in_list]);
+        if (++in_list < 3)
+            continue;
+        break;
+    }
+    ucs_map_for_each (item_t, item, &map) {
+        if (++in_map < 3)
+            continue;
+        break;
+    }
+    cr_expect_eq(in_list, 3);
+    cr_expect_eq(in_map, 3);
     ucs_map_destroy(&map);
 }
 

@@ -14,11 +14,13 @@ typedef struct ucs_list {
         &(name), &(name)                                                                           \
     }
 
-/* The body may remove or free `item`, but no other element. */
+/* The body may remove or free `item`, but no other element. The outer loop only declares the
+ * cursor, and runs once, so that a `break` ends both. */
 #define ucs_list_for_each(type, item, head, member)                                                \
-    for (ucs_list_t *item##_node = (head)->next, *item##_next = item##_node->next;                 \
-         item##_node != (head); item##_node = item##_next, item##_next = item##_node->next)        \
-        for (type *item = container_of(item##_node, type, member); item; item = NULL)
+    for (ucs_list_t *item##_next = (head)->next; item##_next; item##_next = NULL)                  \
+        for (type * item;                                                                          \
+             item##_next != (head) && (item = container_of(item##_next, type, member),             \
+                                      item##_next = item##_next->next, true);)
 
 #define ucs_list_first(head, type, member) container_of((head)->next, type, member)
 

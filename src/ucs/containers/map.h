@@ -18,8 +18,17 @@ typedef struct {
 
 /* The body must not add or remove keys. */
 #define ucs_map_for_each(type, item, map)                                                          \
-    for (uint32_t item##_index = 0; item##_index < (map)->capacity; item##_index++)                \
-        for (type *item = (map)->slots[item##_index].value; item; item = NULL)
+    for (uint32_t item##_index = 0, item##_once = 1; item##_once; item##_once = 0)                 \
+        for (type * item; (item = ucs_map_next(map, &item##_index));)
+
+/* The first value from a slot on, or null. */
+static inline void *ucs_map_next(const ucs_map_t *map, uint32_t *index)
+{
+    void *value = NULL;
+    while (!value && *index < map->capacity)
+        value = map->slots[(*index)++].value;
+    return value;
+}
 
 static inline uint64_t ucs_mix(uint64_t word)
 {

@@ -46,8 +46,8 @@ void print_requests(FILE *out, const json_t *processes);
 void print_metrics(const json_t *processes);
 
 #define array_for_each(item, array)                                                                \
-    for (size_t item##_index = 0; item##_index < json_array_size(array); item##_index++)           \
-        for (json_t *item = json_array_get(array, item##_index); item; item = NULL)
+    for (size_t item##_index = 0, item##_once = 1; item##_once; item##_once = 0)                   \
+        for (json_t * item; (item = json_array_get(array, item##_index)); item##_index++)
 
 static inline const char *text_of(const json_t *object, const char *key)
 {
