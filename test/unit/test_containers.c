@@ -79,6 +79,31 @@ Test(ids, a_stale_or_invented_id_finds_nothing)
         cr_assert_eq(ucs_ids_get(&ids, given[i]), i == 40 ? NULL : &objects[i]);
     cr_assert_null(ucs_ids_get(&ids, 0));
     cr_assert_null(ucs_ids_get(&ids, UINT64_MAX));
+
+    uint64_t renewed = ucs_ids_renew(&ids, successor);
+    cr_assert_null(ucs_ids_get(&ids, successor));
+    cr_assert_eq(ucs_ids_get(&ids, renewed), &objects[0]);
+    ucs_ids_destroy(&ids);
+}
+
+Test(ids, large_tables_are_freed_when_they_empty_and_old_ids_stay_stale)
+{
+    static uint64_t given[100000];
+    ucs_ids_t ids = {0};
+    ucs_map_t map = {0};
+    for (size_t i = 0; i < countof(given); i++) {
+        given[i] = ucs_ids_add(&ids, given);
+        ucs_map_put(&map, given[i], given);
+    }
+    cr_assert_eq(map.count, countof(given));
+    for (size_t i = 0; i < countof(given); i++) {
+        ucs_ids_remove(&ids, given[i]);
+        ucs_map_remove(&map, given[i]);
+    }
+    cr_assert_null(ids.slots);
+    cr_assert_null(map.slots);
+    cr_assert_eq(ucs_id_index(ucs_ids_add(&ids, given)), ucs_id_index(given[0]));
+    cr_assert_null(ucs_ids_get(&ids, given[0]));
     ucs_ids_destroy(&ids);
 }
 

@@ -5,7 +5,7 @@
 /* A pool is trimmed once it has not grown for this long. */
 #define INTERVAL (500 * UCS_MILLISECOND)
 
-/* Trimming takes at most one part in so many of a worker's time. */
+/* Trimming that gains little takes at most one part in so many of a worker's time. */
 enum {
     SHARE = 32
 };
@@ -17,9 +17,9 @@ uint64_t ucp_worker_trim(ucp_worker_t *worker)
         return 0;
     uint64_t start = ucs_now(), now = start;
     if (start >= worker->trim_at) {
-        ucs_pools_trim(pools);
+        bool has_paid = ucs_pools_trim(pools);
         now = ucs_now();
-        worker->trim_at = now + ucs_max(INTERVAL, SHARE * (now - start));
+        worker->trim_at = now + ucs_max(INTERVAL, has_paid ? 0 : SHARE * (now - start));
     }
     return pools->is_unsettled ? worker->trim_at - now : 0;
 }

@@ -2,10 +2,6 @@
 
 #include <stdlib.h>
 
-enum {
-    SPARE_SLOTS_MAX = 1 << 16
-};
-
 /* A message's place in an index other than the first, which is usually the only one. */
 typedef struct ucp_index_entry {
     ucs_list_t node;
@@ -28,7 +24,7 @@ static bool ring_add(ucs_map_t *rings, uint64_t key, ucs_list_t *node)
 static void retire_rings(ucp_matcher_t *matcher, ucs_map_t *rings)
 {
     ucs_map_t spare = matcher->spare_rings;
-    if (!rings->count && rings->capacity > spare.capacity && rings->capacity <= SPARE_SLOTS_MAX) {
+    if (!rings->count && rings->capacity > spare.capacity) {
         matcher->spare_rings = *rings;
         *rings = spare;
     }

@@ -448,10 +448,8 @@ static void refused(ucp_transfer_t *transfer)
     if (shared)
         ucp_claim_rest(transfer);
     /* Under a new id, it is not found by what the sender has yet to say of the old plan. */
-    ucs_ids_t *ids = &transfer->peer->worker->bulk->ids;
     ucp_peer_drop_inbound(transfer->peer, transfer);
-    ucs_ids_remove(ids, transfer->id);
-    transfer->id = ucs_ids_add(ids, transfer);
+    transfer->id = ucs_ids_renew(&transfer->peer->worker->bulk->ids, transfer->id);
     take_plan(transfer, transfer->plan.tier + 1, offset);
 }
 

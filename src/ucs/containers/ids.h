@@ -12,12 +12,16 @@ typedef struct {
 /* Zeroed, it is empty. */
 typedef struct {
     ucs_id_slot_t *slots;
-    uint32_t capacity;
+    uint32_t capacity, count;
+    uint32_t generation; /* of the newest id */
     uint32_t first_free; /* equal to capacity when no slot is free */
 } ucs_ids_t;
 
 /* Returns the object's new id, or zero if memory ran out. */
 uint64_t ucs_ids_add(ucs_ids_t *ids, void *object);
+
+/* Gives the object another id, so that this one is stale. */
+uint64_t ucs_ids_renew(ucs_ids_t *ids, uint64_t id);
 void ucs_ids_remove(ucs_ids_t *ids, uint64_t id);
 void ucs_ids_destroy(ucs_ids_t *ids);
 

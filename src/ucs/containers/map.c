@@ -52,7 +52,8 @@ void ucs_map_remove(ucs_map_t *map, uint64_t key)
         }
     }
     map->slots[hole].value = NULL;
-    map->count--;
+    if (!--map->count && unlikely(map->capacity > UCS_MAP_KEPT_SLOTS))
+        ucs_map_destroy(map);
 }
 
 void ucs_map_destroy(ucs_map_t *map)

@@ -16,6 +16,9 @@ typedef struct {
     uint32_t count;
 } ucs_map_t;
 
+/* A larger table is freed when it empties. */
+#define UCS_MAP_KEPT_SLOTS (UCS_MIB / sizeof(ucs_map_slot_t))
+
 /* The body must not add or remove keys. */
 #define ucs_map_for_each(type, item, map)                                                          \
     for (uint32_t item##_index = 0, item##_once = 1; item##_once; item##_once = 0)                 \

@@ -8,7 +8,7 @@
 
 /* Slabs grow with their pool, as each keeps a page when it is trimmed. */
 #define SLAB_MIN (32 * UCS_KIB)
-#define SLAB_MAX (512 * UCS_KIB)
+#define SLAB_MAX UCS_MIB
 
 /* A burst this large has also left free blocks between the slabs, which malloc() would keep. */
 #define HEAP_TRIM_MIN (64 * UCS_MIB)
@@ -169,18 +169,19 @@ static void trim(ucs_pool_t *pool)
     free(sorted);
 }
 
-void ucs_pools_trim(ucs_pools_t *group)
+bool ucs_pools_trim(ucs_pools_t *group)
 {
-    size_t given = 0;
+    size_t before = 0, after = 0;
     group->has_large = group->is_unsettled = false;
     for (ucs_pool_t *pool = group->first; pool; pool = pool->next) {
-        given += pool->size;
+        before += pool->size;
         if (pool->size >= UCS_POOL_LARGE && !pool->has_grown)
             trim(pool);
-        given -= pool->size;
+        after += pool->size;
         note_size(pool);
         pool->has_grown = false;
     }
-    if (given >= HEAP_TRIM_MIN)
+    if (before - after >= HEAP_TRIM_MIN)
         malloc_trim(0);
+    return after <= before / 2;
 }

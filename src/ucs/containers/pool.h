@@ -33,8 +33,9 @@ struct ucs_pool {
 void ucs_pool_init(ucs_pool_t *pool, ucs_pools_t *group, size_t object_size,
                    ucs_pool_hook_t construct, ucs_pool_hook_t destruct);
 
-/* Gives the kernel the unused slabs of each large pool that has not grown since the last call. */
-void ucs_pools_trim(ucs_pools_t *group);
+/* Gives the kernel the unused slabs of each large pool that has not grown since the last call.
+ * Returns whether that was at least half of the group. */
+bool ucs_pools_trim(ucs_pools_t *group);
 
 /* Frees every object, in use or not. */
 void ucs_pool_destroy(ucs_pool_t *pool);
