@@ -162,10 +162,10 @@ typedef enum {
 /* If both sides begin chunks, they take them from a claim word. */
 typedef struct UCS_WIRE {
     uint64_t chunk; /* the size of a direct one */
-    uint8_t tier;
-    uint8_t sender, receiver; /* ucp_move_t */
-    uint8_t receiver_waits;   /* and begins only if the sender is slow to, or declines */
-    uint8_t unordered;        /* chunks through the link may come in any order, and so be striped */
+    uint32_t tier : 8;
+    uint32_t sender : 8, receiver : 8; /* ucp_move_t */
+    uint32_t receiver_waits : 1;       /* and begins only if the sender is slow to, or declines */
+    uint32_t unordered : 7; /* chunks through the link may come in any order, and so be striped */
 } ucp_plan_t;
 
 #define UCP_PLAN_LINK ((ucp_plan_t){.tier = UCP_TIER_LINK, .sender = UCP_MOVE_LINK})

@@ -14,7 +14,7 @@ typedef struct uct_link uct_link_t;
 
 /* Changes with any change to addresses, handshakes, records or keys. All are little-endian. */
 enum {
-    UCT_WIRE_VERSION = 4
+    UCT_WIRE_VERSION = 5
 };
 
 enum {

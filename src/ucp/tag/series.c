@@ -22,9 +22,13 @@ enum {
 enum {
     WARM_UP = 2,
     TIMED = 8,
-    REST_MIN = 32,
-    REST_MAX = 4096,
     WINDOW_MAX = 1024, /* that an application is expected to have in flight */
+};
+
+/* In multiples of the sends that a trial has timed, which may be a whole window. */
+enum {
+    REST_MIN = 4,
+    REST_MAX = 512
 };
 
 /* A wrong guess costs only time, so two words will do. */
@@ -68,7 +72,7 @@ static void judge(ucp_series_trial_t *trial, uint64_t challenger_ns)
     uint64_t usual_ns = was_other ? challenger_ns : trial->incumbent_ns;
     trial->prefers_other = other_ns < usual_ns - usual_ns / 16;
     unsigned rest = trial->prefers_other == was_other ? 4 * trial->rest : 0;
-    trial->rest = ucs_min(ucs_max(rest, REST_MIN), REST_MAX);
+    trial->rest = ucs_min(ucs_max(rest, REST_MIN * trial->sends), REST_MAX * trial->sends);
 }
 
 static void next_phase(ucp_series_trial_t *trial)

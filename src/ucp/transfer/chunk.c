@@ -17,6 +17,7 @@ ucp_chunk_t *ucp_chunk_new(ucp_transfer_t *transfer, size_t offset, size_t lengt
     ucp_chunk_t *chunk = ucs_pool_get(&transfer->peer->worker->bulk->chunks);
     if (unlikely(!chunk))
         return NULL;
+    ucs_pool_fetch_next(&transfer->peer->worker->bulk->chunks, offsetof(ucp_chunk_t, record));
     memset(chunk, 0, offsetof(ucp_chunk_t, copy.uct));
     chunk->transfer = transfer;
     chunk->offset = offset;

@@ -18,6 +18,8 @@ enum {
     CHUNK_MASK = CANCELLED - 1,
 };
 
+#define LINE_WORDS (UCS_CACHE_LINE / sizeof(uint64_t))
+
 /* Zero is no generation, and marks a word that is closed. */
 static uint64_t word_of(uint32_t generation, uint32_t claimed)
 {
@@ -61,13 +63,14 @@ void ucp_claim_close(ucp_transfer_t *transfer)
 {
     if (!transfer->claim.word || !transfer->claim.is_ours)
         return;
+    size_t index = transfer->claim.word - transfer->peer->link->own_claims;
+    uint64_t *used = &transfer->peer->bulk->claims->used[index / 64];
+    *used &= ~UCS_BIT(index % 64);
     /* After an abort the caller may change the buffer at once, and a reader must see this first. */
     if (transfer->state == UCP_TRANSFER_FAILED)
         atomic_store(transfer->claim.word, 0);
-    else
-        ucs_prefetch_to_write(transfer->claim.word); /* the next RTS would wait for it */
-    size_t index = transfer->claim.word - transfer->peer->link->own_claims;
-    transfer->peer->bulk->claims->used[index / 64] &= ~UCS_BIT(index % 64);
+    else if (!(*used >> index % 64 / LINE_WORDS * LINE_WORDS & UCS_MASK(LINE_WORDS)))
+        ucs_prefetch_to_write(transfer->claim.word); /* the reader is done, and the next RTS near */
     transfer->claim.word = NULL;
 }
 
@@ -82,17 +85,16 @@ bool ucp_claim_cancel(ucp_transfer_t *transfer)
     return true;
 }
 
-ucp_claim_t ucp_rts_claim(const ucp_peer_t *peer, const ucp_rts_t *rts)
+_Atomic uint64_t *ucp_rts_word(const ucp_peer_t *peer, const ucp_rts_t *rts)
 {
     bool claimed = rts->flags & UCP_RTS_CLAIMED && peer->link && peer->link->peer_claims;
-    return (ucp_claim_t){claimed ? &peer->link->peer_claims[rts->claim % UCT_CLAIM_WORDS] : NULL,
-                         .generation = rts->generation};
+    return claimed ? &peer->link->peer_claims[rts->claim % UCT_CLAIM_WORDS] : NULL;
 }
 
 /* An RTS that a forced close has ended still stands, so that its receive fails. */
 bool ucp_rts_stands(ucp_peer_t *peer, const ucp_rts_t *rts)
 {
-    _Atomic uint64_t *word = ucp_rts_claim(peer, rts).word;
+    _Atomic uint64_t *word = ucp_rts_word(peer, rts);
     if (!word || atomic_load(word) != word_of(rts->generation, CANCELLED))
         return true;
     atomic_store(word, 0);
@@ -101,7 +103,7 @@ bool ucp_rts_stands(ucp_peer_t *peer, const ucp_rts_t *rts)
 
 bool ucp_rts_take_up(ucp_peer_t *peer, const ucp_rts_t *rts)
 {
-    _Atomic uint64_t *word = ucp_rts_claim(peer, rts).word;
+    _Atomic uint64_t *word = ucp_rts_word(peer, rts);
     uint64_t untouched = word_of(rts->generation, 0);
     return !word || atomic_compare_exchange_strong(word, &untouched, untouched | TAKEN_UP) ||
            ucp_rts_stands(peer, rts);

@@ -371,7 +371,8 @@ void ucp_rndv_receive(ucp_transfer_t *transfer, const ucp_rts_t *rts)
     transfer->kind = &ucp_rndv_kind;
     transfer->far_id = rts->transfer;
     transfer->far_address = 0;
-    transfer->claim = ucp_rts_claim(transfer->peer, rts);
+    transfer->claim.word = ucp_rts_word(transfer->peer, rts);
+    transfer->claim.generation = rts->generation;
     bool may_use_copier =
         rts->flags & (UCP_RTS_PULLABLE | UCP_RTS_PUSHABLE | UCP_RTS_DEVICE_STAGEABLE);
     transfer->copier = may_use_copier ? copier_for(transfer) : NULL;

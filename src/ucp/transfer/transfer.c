@@ -47,6 +47,7 @@ static ucp_transfer_t *create(ucp_peer_t *peer, ucp_request_t *request, bool sen
         ucp_request_complete(request, UCS_ERR_NO_MEMORY);
         return NULL;
     }
+    ucs_pool_fetch_next(&worker->bulk->transfers, offsetof(ucp_transfer_t, own_key));
     memset(transfer, 0, offsetof(ucp_transfer_t, far_key));
     transfer->peer = ucp_peer_hold(peer);
     transfer->request = request;

@@ -258,7 +258,7 @@ void ucp_end_arrived(uct_link_t *link, const uct_arrival_t *record);
 void ucp_claim_open(ucp_transfer_t *transfer);
 
 /* The word that the receiver shares with the sender of an RTS, if there is one. */
-ucp_claim_t ucp_rts_claim(const ucp_peer_t *peer, const ucp_rts_t *rts);
+_Atomic uint64_t *ucp_rts_word(const ucp_peer_t *peer, const ucp_rts_t *rts);
 
 /* Ends the RTS, so that the receiver can neither claim from it nor trust what it has read. */
 void ucp_claim_close(ucp_transfer_t *transfer);

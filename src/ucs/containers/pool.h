@@ -51,6 +51,13 @@ UCS_HOT_INLINE void *ucs_pool_get(ucs_pool_t *pool)
     return object;
 }
 
+/* Among hundreds of objects in use, the next has left the nearest cache. */
+UCS_HOT_INLINE void ucs_pool_fetch_next(const ucs_pool_t *pool, size_t size)
+{
+    for (size_t at = 0; pool->free && at < size; at += UCS_CACHE_LINE)
+        ucs_prefetch_to_write((char *)pool->free + at);
+}
+
 UCS_HOT_INLINE void ucs_pool_put(ucs_pool_t *pool, void *object)
 {
     memcpy(object, &pool->free, sizeof(void *));
