@@ -12,10 +12,6 @@
 /* A long body goes in pieces, so that the reader copies one out while the next is copied in. */
 #define PIECE_MAX (8 * UCS_KIB)
 
-/* Shorter pieces cost bandwidth, so they are only for a record that the reader is waiting for. */
-#define PIECE_MIN (2 * UCS_KIB - 256)
-#define PARTS     2
-
 /* A run of short records fills a line sooner than the reader's cache gives one up. */
 #define STREAM_AHEAD      512
 #define STREAM_RECORD_MAX 256
@@ -201,18 +197,10 @@ static bool begin_long(sm_link_t *link, unsigned id, const void *header, size_t 
     return true;
 }
 
-static size_t piece_size(const sm_link_t *link, size_t body_length)
-{
-    size_t parts = ucs_min(body_length / PIECE_MIN, PARTS);
-    return link->tx_streams || parts < 2
-               ? PIECE_MAX
-               : ucs_min(ucs_round_up(body_length / parts + 1, UCS_CACHE_LINE), PIECE_MAX);
-}
-
-static bool write_pieces(sm_link_t *link, const char *bytes, size_t length, size_t most)
+static bool write_pieces(sm_link_t *link, const char *bytes, size_t length)
 {
     for (size_t piece; length; bytes += piece, length -= piece) {
-        piece = ucs_min(length, most);
+        piece = ucs_min(length, PIECE_MAX);
         if (!make_room(link, sm_record_size(SM_PIECE_GAP, piece)))
             return false;
         static const char blanks[SM_PIECE_GAP];
@@ -228,10 +216,8 @@ static UCS_OUT_OF_LINE bool write_long(sm_link_t *link, unsigned id, const void 
 {
     size_t *offset = &link->link.tx_offset;
     if ((!*offset && !begin_long(link, id, header, header_length, body_length)) ||
-        !write_pieces(link, body + *offset - 1, body_length - (*offset - 1),
-                      piece_size(link, body_length)))
+        !write_pieces(link, body + *offset - 1, body_length - (*offset - 1)))
         return false;
-    link->tx_streams = true;
     *offset = 0;
     return true;
 }
@@ -247,7 +233,7 @@ bool sm_write_gathered(uct_link_t *base, const uct_record_t *record, const uct_c
     for (size_t i = 0; i < body->count; i++) {
         if (i + 1 < body->count)
             __builtin_prefetch(body->segments[i + 1].local);
-        write_pieces(link, body->segments[i].local, body->segments[i].length, PIECE_MAX);
+        write_pieces(link, body->segments[i].local, body->segments[i].length);
     }
     base->tx_offset = 0;
     sm_expect_reader(link);
@@ -260,14 +246,6 @@ UCS_HOT_INLINE bool fits(const sm_link_t *link, size_t size)
            link->tx.position + size <= link->tx_limit;
 }
 
-/* Only a message with a tag is sure to be placed as it comes. It must not be left half written. */
-static bool is_worth_splitting(sm_link_t *link, size_t header_length, size_t body_length)
-{
-    uint64_t end = link->tx.position + 2 * body_length;
-    return header_length == 8 && piece_size(link, body_length) < body_length &&
-           (end <= link->tx_limit || (sm_learn_room(link) && end <= link->tx_limit));
-}
-
 static UCS_OUT_OF_LINE bool write_any(sm_link_t *link, unsigned id, const void *header,
                                       size_t header_length, const void *body, size_t body_length)
 {
@@ -278,8 +256,7 @@ static UCS_OUT_OF_LINE bool write_any(sm_link_t *link, unsigned id, const void *
         if (size > link->tx.size / 2)
             grow(link, size, false);
         /* A longer header goes alone, so that no record exceeds a third of the medium ring. */
-        if (body_length &&
-            (size > PIECE_MAX + 256 || is_worth_splitting(link, header_length, body_length)))
+        if (body_length && size > PIECE_MAX + 256)
             return write_long(link, id, header, header_length, body, body_length);
         if (!make_room(link, size))
             return false;
