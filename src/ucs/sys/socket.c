@@ -9,6 +9,7 @@
 #include <linux/filter.h>
 #include <linux/sockios.h>
 #include <netinet/in.h>
+#include <netinet/ip.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdio.h>
@@ -107,11 +108,29 @@ void ucs_socket_reset_on_close(int fd)
                    sizeof(struct linger));
 }
 
+/* Newer kernels let only an administrator filter a TCP socket. Anyone may have it drop packets
+ * with fewer hops left than the most, which a peer does not give them. */
 void ucs_socket_deafen(int fd)
 {
     struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
     struct sock_fprog program = {1, &drop};
-    setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
+    if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program))) {
+        ucs_socket_set(fd, IPPROTO_IP, IP_MINTTL, MAXTTL);
+        ucs_socket_set(fd, IPPROTO_IPV6, IPV6_MINHOPCOUNT, MAXTTL);
+    }
+}
+
+static void limit_hops(int fd, int level, int option)
+{
+    int hops;
+    if (!getsockopt(fd, level, option, &hops, &(socklen_t){sizeof(hops)}) && hops == MAXTTL)
+        ucs_socket_set(fd, level, option, MAXTTL - 1);
+}
+
+void ucs_socket_let_peer_deafen(int fd)
+{
+    limit_hops(fd, IPPROTO_IP, IP_TTL);
+    limit_hops(fd, IPPROTO_IPV6, IPV6_UNICAST_HOPS);
 }
 
 bool ucs_socket_delivered(int fd)

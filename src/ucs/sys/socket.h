@@ -37,8 +37,10 @@ void ucs_socket_expect_acks(int fd, uint64_t interval_ns);
 /* Closing it will drop what is unsent, and reset the connection. It may be -1. */
 void ucs_socket_reset_on_close(int fd);
 
-/* From now on it takes no packet, and so acknowledges none. What has arrived can still be read. */
+/* From now on it takes no packet, and so acknowledges none. What has arrived can still be read.
+ * The other end must have made the second call. */
 void ucs_socket_deafen(int fd);
+void ucs_socket_let_peer_deafen(int fd);
 
 /* Whether the peer's kernel has all that was written. */
 bool ucs_socket_delivered(int fd);

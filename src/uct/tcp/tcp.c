@@ -254,6 +254,7 @@ static uct_link_t *tcp_connect(uct_iface_t *base, uct_handshake_t *handshake)
     int socket = handshake->socket;
     handshake->socket = -1;
     ucs_socket_set(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    ucs_socket_let_peer_deafen(socket);
     ucs_socket_keep_alive(socket, worker->context->settings.keepalive_ns);
     /* Nothing between two processes of a host can be congested, and pacing only costs time. */
     if (handshake->peer.host == worker->identity.host)
