@@ -118,15 +118,18 @@ static void look(ucs_timer_t *timer)
         spill->neglected = waiting_input(spill);
 }
 
-/* Like a read of a socket, it may give less than there is. */
-static size_t give_piece(tcp_spill_t *spill, const struct iovec *part)
+static size_t give_pieces(tcp_spill_t *spill, const struct iovec *part)
 {
-    piece_t *piece = ucs_list_first(&spill->pieces, piece_t, node);
-    size_t length = ucs_min(piece->end - piece->start, part->iov_len);
-    memcpy(part->iov_base, piece->bytes + piece->start, length);
-    if ((piece->start += length) == piece->end)
+    size_t given = 0;
+    ucs_list_for_each (piece_t, piece, &spill->pieces, node) {
+        size_t length = ucs_min(piece->end - piece->start, part->iov_len - given);
+        memcpy((char *)part->iov_base + given, piece->bytes + piece->start, length);
+        given += length;
+        if ((piece->start += length) < piece->end)
+            break;
         free_piece(spill, piece);
-    return length;
+    }
+    return given;
 }
 
 ssize_t tcp_spill_receive(tcp_spill_t *spill, struct iovec *parts, size_t count)
@@ -138,7 +141,7 @@ ssize_t tcp_spill_receive(tcp_spill_t *spill, struct iovec *parts, size_t count)
     }
     ssize_t got;
     if (unlikely(spill->size)) {
-        got = (ssize_t)give_piece(spill, parts);
+        got = (ssize_t)give_pieces(spill, parts);
         if (spill->size)
             announce(spill->iface);
     } else if (count == 1) {
