@@ -38,6 +38,7 @@ struct ucp_chunk {
 
     char *staging;     /* null if it has no buffer of ours */
     uct_iface_t *pool; /* that the buffer is from, or null for the heap */
+    size_t packed;     /* what it adds to that count of the peer's */
     void *long_header; /* from the heap, if its record needs more than `header` */
     ucp_copy_t copy;
 
@@ -92,6 +93,13 @@ ucs_status_t ucp_chunk_label_data(ucp_chunk_t *chunk);
  * UCS_ERR_BUSY while peers have all the buffers that they can reach. */
 ucs_status_t ucp_staging_get(ucp_chunk_t *chunk);
 void ucp_staging_put(ucp_chunk_t *chunk);
+
+/* Has a transfer wait in line until a buffer comes back. */
+void ucp_staging_await_buffer(ucp_transfer_t *transfer);
+
+/* Whether a transfer may begin a chunk. If not, it waits in line until the link has taken more of
+ * what was packed for it. */
+bool ucp_staging_admits(ucp_transfer_t *transfer);
 
 /* The transport that stages a transfer's memory in host buffers. Null for host memory, or if it
  * cannot be opened. */

@@ -55,16 +55,6 @@ void ucp_transfer_stand_by(ucp_transfer_t *transfer, uint64_t delay)
     enqueue(later, transfer);
 }
 
-void ucp_transfers_wake_for_buffer(ucp_worker_t *worker)
-{
-    ucs_list_for_each (ucp_transfer_t, transfer, &worker->bulk->standing_by, node) {
-        if (transfer->plan.tier == UCP_TIER_STAGED) {
-            ucp_transfer_schedule(transfer);
-            return;
-        }
-    }
-}
-
 /* The pools are shared by all transfers, so one that finds none free waits its turn. */
 static void do_without_buffer(ucp_transfer_t *transfer, ucs_status_t status)
 {
@@ -73,7 +63,7 @@ static void do_without_buffer(ucp_transfer_t *transfer, ucs_status_t status)
         ucp_transfer_fail(transfer, status);
     } else if (status == UCS_ERR_BUSY &&
                ucs_now() - peer->worker->bulk->buffer_found_at < BUFFER_PATIENCE) {
-        ucp_transfer_stand_by(transfer, UCP_STAND_BY_TIME);
+        ucp_staging_await_buffer(transfer);
     } else if (!transfer->chunk_count) {
         if (status == UCS_ERR_BUSY && !peer->bulk->staging.crowded_out)
             ucs_diag("a peer that makes no progress holds the staging buffers, so GPU data for "
@@ -221,7 +211,7 @@ static size_t begin_chunks(ucp_transfer_t *transfer, bool has_turn)
                 ucp_transfer_report(transfer);
             break;
         }
-        size_t length = begin_chunk(transfer);
+        size_t length = ucp_staging_admits(transfer) ? begin_chunk(transfer) : 0;
         if (!length)
             break;
         work += on_host && !ucp_stripes_for(transfer) ? length : UCS_KIB;
@@ -269,12 +259,8 @@ static size_t run(ucp_transfer_t *transfer, bool has_turn)
     size_t work = begin_chunks(transfer, has_turn);
     if (start && work)
         transfer->trial.busy_ns += ucs_now() - start;
-    if (transfer->plan.tier == UCP_TIER_STAGED) {
-        if (work)
-            ucp_transfers_wake_for_buffer(worker);
-        if (help_peer(transfer))
-            work = UCP_BYTES_PER_STEP;
-    }
+    if (transfer->plan.tier == UCP_TIER_STAGED && help_peer(transfer))
+        work = UCP_BYTES_PER_STEP;
     ucp_transfer_settle(transfer);
     return work;
 }
@@ -306,10 +292,11 @@ unsigned ucp_transfers_progress(ucp_worker_t *worker)
     if (!ucs_list_empty(&bulk->runnable))
         choose_step(ucs_list_first(&bulk->runnable, ucp_transfer_t, node)->peer);
 
+    unsigned count = !ucs_list_empty(&bulk->lines) && ucp_lines_progress(worker);
+
     /* Each runs once: one that is scheduled again goes behind this mark. */
     ucs_list_t mark;
     ucs_list_append(&bulk->runnable, &mark);
-    unsigned count = 0;
     size_t work = 0;
     for (; work < step_of(bulk) && bulk->runnable.next != &mark; count++)
         work += run(ucs_list_first(&bulk->runnable, ucp_transfer_t, node), true);

@@ -7,7 +7,7 @@
 static bool is_busy(const ucp_worker_t *worker)
 {
     return !ucs_list_empty(&worker->bulk->runnable) ||
-           !ucs_list_empty(&worker->bulk->standing_by) ||
+           !ucs_list_empty(&worker->bulk->standing_by) || !ucs_list_empty(&worker->bulk->lines) ||
            !ucs_list_empty(&worker->bulk->striping) ||
            (!ucs_list_empty(&worker->bulk->packing) && !worker->uct.in_background);
 }
@@ -21,6 +21,9 @@ static void open_worker(ucp_worker_t *worker, void *state)
     ucs_list_init(&bulk->standing_by);
     ucs_list_init(&bulk->packing);
     ucs_list_init(&bulk->striping);
+    ucs_list_init(&bulk->lines);
+    ucp_line_init(&bulk->for_host_buffers);
+    ucp_line_init(&bulk->for_device_buffers);
     ucs_pool_init(&bulk->transfers, &worker->pools, sizeof(ucp_transfer_t), NULL, NULL);
     ucs_pool_init(&bulk->chunks, &worker->pools, sizeof(ucp_chunk_t), NULL, NULL);
 }
@@ -36,6 +39,7 @@ static void add_peer(ucp_peer_t *peer, void *state)
 {
     peer->bulk = state;
     ucs_list_init(&peer->bulk->transfers);
+    ucp_line_init(&peer->bulk->staging.line);
 }
 
 static void lose_peer(ucp_peer_t *peer, ucs_status_t status)

@@ -13,6 +13,9 @@
 /* A longer message would push its own start out of the cache. */
 #define CACHED_MAX (8 * UCS_MIB)
 
+/* Enough to keep a link busy. A transfer that has begun may add a window of chunks. */
+#define PACKED_MAX (4 * UCS_MIB)
+
 uct_iface_t *ucp_staging_host_pool(const ucp_transfer_t *transfer)
 {
     ucs_memory_type_t memory = transfer->request->data.memory;
@@ -45,22 +48,52 @@ ucs_status_t ucp_staging_get(ucp_chunk_t *chunk)
         return take_from(chunk, ucp_staging_host_pool(transfer));
     if (chunk->striped && transfer->request->data.memory == UCS_MEMORY_TYPE_HOST)
         return UCS_OK; /* if it needs one, then only once a lane takes it */
-    if (chunk->move == UCP_MOVE_COPIER || ucp_data_is_plain(&transfer->request->data) ||
-        take_from(chunk, ucp_staging_host_pool(transfer)) == UCS_OK)
+    if (chunk->move == UCP_MOVE_COPIER || ucp_data_is_plain(&transfer->request->data))
         return UCS_OK;
-    /* The heap is slower for a device to copy through, but waits for no other transfer. */
-    chunk->staging = malloc(chunk->length);
-    return chunk->staging ? UCS_OK : UCS_ERR_NO_MEMORY;
+    /* The heap is slower for a device to copy through, but waits for no other peer. */
+    if (take_from(chunk, ucp_staging_host_pool(transfer)) != UCS_OK &&
+        !(chunk->staging = malloc(chunk->length)))
+        return UCS_ERR_NO_MEMORY;
+    chunk->packed = transfer->sending ? chunk->length : 0;
+    transfer->peer->bulk->staging.packed += chunk->packed;
+    return UCS_OK;
+}
+
+static ucp_line_t *line_for(const ucp_transfer_t *transfer, ucp_move_t move)
+{
+    ucp_transfer_worker_t *bulk = transfer->peer->worker->bulk;
+    return move == UCP_MOVE_DEVICE_BUFFER ? &bulk->for_device_buffers : &bulk->for_host_buffers;
 }
 
 void ucp_staging_put(ucp_chunk_t *chunk)
 {
+    __auto_type staging = &chunk->transfer->peer->bulk->staging;
+    if (chunk->packed && (staging->packed -= chunk->packed) < PACKED_MAX)
+        ucp_line_open(&staging->line);
     if (!chunk->pool) {
         free(chunk->staging);
         return;
     }
     chunk->pool->ops.memory.put_buffer(chunk->pool, chunk->staging, chunk->buffer.length);
-    ucp_transfers_wake_for_buffer(chunk->transfer->peer->worker);
+    ucp_line_open(line_for(chunk->transfer, chunk->move));
+}
+
+/* Nothing tells us when another worker gives one back. */
+void ucp_staging_await_buffer(ucp_transfer_t *transfer)
+{
+    ucp_line_join(line_for(transfer, ucp_transfer_move(transfer)), transfer,
+                  ucs_after(UCP_STAND_BY_TIME));
+}
+
+bool ucp_staging_admits(ucp_transfer_t *transfer)
+{
+    __auto_type staging = &transfer->peer->bulk->staging;
+    bool is_full = staging->packed >= PACKED_MAX;
+    if (likely(!is_full && !ucp_line_would_be_jumped(&staging->line)) || transfer->chunk_count ||
+        ucp_transfer_move(transfer) != UCP_MOVE_LINK || ucp_data_is_plain(&transfer->request->data))
+        return true;
+    ucp_line_join(&staging->line, transfer, is_full ? UCP_LINE_SHUT : 0);
+    return false;
 }
 
 static bool map_segment(ucp_peer_t *peer, const uct_key_t *key)
@@ -80,6 +113,7 @@ static bool map_segment(ucp_peer_t *peer, const uct_key_t *key)
 
 void ucp_staging_forget(ucp_peer_t *peer)
 {
+    ucs_list_remove(&peer->bulk->staging.line.node);
     if (peer->bulk->staging.segment)
         munmap(peer->bulk->staging.segment, UCT_STAGE_SEGMENT_SIZE);
 }

@@ -10,6 +10,7 @@
 
 #include "ucp/core/ep.h"
 #include "ucp/core/plan.h"
+#include "ucp/transfer/line.h"
 #include "ucs/clock.h"
 #include "ucs/containers/ids.h"
 
@@ -59,7 +60,7 @@ typedef struct {
 } ucp_trial_t;
 
 struct ucp_transfer {
-    ucs_list_t node; /* among the worker's runnable, or those standing by */
+    ucs_list_t node; /* among the worker's runnable or those standing by, or in a line */
     ucs_list_t peer_node;
     ucs_list_t chunks; /* in flight */
     ucp_peer_t *peer;
@@ -114,7 +115,9 @@ typedef struct ucp_transfer_worker {
     ucs_list_t standing_by; /* those that will have some later, by deadline */
     ucs_list_t packing;     /* those whose next chunk only the application can pack */
     ucs_list_t striping;    /* peers' stripe lanes that may have something to send */
-    unsigned stripe_lanes;  /* that we have opened */
+    ucs_list_t lines;       /* that are to be looked at */
+    ucp_line_t for_host_buffers, for_device_buffers;
+    unsigned stripe_lanes; /* that we have opened */
     ucs_ids_t ids;
     ucs_pool_t transfers, chunks;
     unsigned count, sending;
@@ -144,6 +147,8 @@ typedef struct ucp_transfer_peer {
     struct {
         char *segment;    /* the peer's buffers, once it has offered one */
         unsigned backlog; /* buffers of ours that it has */
+        size_t packed;    /* bytes in ours that wait for its link */
+        ucp_line_t line;  /* of those that would add to too many */
         bool unmappable;  /* one side cannot map the other's */
         bool crowded_out; /* it has been logged that no buffer was free */
     } staging;
@@ -237,9 +242,6 @@ void ucp_transfer_schedule(ucp_transfer_t *transfer);
 void ucp_transfer_stand_by(ucp_transfer_t *transfer, uint64_t delay);
 unsigned ucp_transfers_progress(ucp_worker_t *worker);
 unsigned ucp_stripes_progress(ucp_worker_t *worker);
-
-/* Schedules one transfer that stands by for a staging buffer. */
-void ucp_transfers_wake_for_buffer(ucp_worker_t *worker);
 
 /* arrivals.c: what the other side of a transfer says. */
 
