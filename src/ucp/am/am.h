@@ -21,8 +21,9 @@ _Static_assert(sizeof(ucp_am_header_t) + UCP_AM_HEADER_MAX <= UCT_HEADER_MAX,
 typedef struct ucp_am_worker {
     struct ucp_am_handler *handlers;
     unsigned handler_count;
-    ucs_list_t data;     /* that the application holds */
-    ucs_list_t deferred; /* messages that wait for their handlers */
+    ucs_list_t data;       /* that the application holds */
+    ucs_list_t deferred;   /* messages that wait for their handlers */
+    ucs_map_t by_reply_ep; /* the oldest of those that name it */
     ucp_poller_t poller;
 } ucp_am_worker_t;
 
@@ -41,6 +42,9 @@ void ucp_am_rts_arrived(uct_link_t *link, const uct_arrival_t *record);
 
 /* Fetches the data of an RTS that a handler has kept, if the peer's transfer names one. */
 void ucp_am_fetch(ucp_peer_t *peer, uint64_t transfer);
+
+/* Cancels an RTS that is still deferred, if the peer's transfer names one. */
+void ucp_am_withdraw(ucp_peer_t *peer, uint64_t transfer);
 
 void ucp_am_asked(uct_link_t *link, const uct_arrival_t *record);
 void ucp_am_granted(uct_link_t *link, const uct_arrival_t *record);

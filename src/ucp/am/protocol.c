@@ -56,4 +56,5 @@ const ucp_protocol_ops_t ucp_am_ops = {
     .resume_ep = resume_ep,
     .free_ep = ucp_am_forget_ep,
     .fetch = ucp_am_fetch,
+    .withdraw = ucp_am_withdraw,
 };

@@ -27,6 +27,7 @@ typedef struct {
     /* While it is deferred. */
     ucp_peer_t *peer;
     ucp_ep_t *reply_ep;
+    ucs_list_t same_reply_ep; /* a ring, from the oldest on */
 } held_t;
 
 static held_t *held_of(void *data)
@@ -60,7 +61,7 @@ static held_t *hold(ucp_peer_t *peer, const ucp_am_header_t *own, const void *he
     *kept_header(held) = *own;
     ucs_copy(kept_header(held) + 1, header, header_length);
     worker->budget.stored += held->cost;
-    ucs_list_append(&worker->am->data, &held->node);
+    ucs_list_init(&held->node);
     return held;
 }
 
@@ -207,10 +208,12 @@ static void deliver(ucp_peer_t *peer, held_t *held)
     held->in_handler = true;
     ucs_status_t status = take_up(held) ? call_handler(peer, own, &message, held) : UCS_OK;
     held->in_handler = false;
-    if (status != UCS_INPROGRESS || held->used)
+    if (status != UCS_INPROGRESS || held->used) {
         let_go(peer->worker, held, UCS_STATUS_IS_ERR(status) ? status : UCS_OK);
-    else
-        index_rts(held);
+        return;
+    }
+    ucs_list_append(&peer->worker->am->data, &held->node);
+    index_rts(held);
 }
 
 /* Deferring. */
@@ -226,13 +229,35 @@ static size_t deferred_size(const held_t *held)
     return sizeof(*held) + held->header_length + held->cost;
 }
 
+/* The peer may be gone by the time of the handler, so the endpoint is looked up now. */
+static void hold_reply_ep(held_t *held)
+{
+    ucp_ep_t *ep = reply_ep_for(held->peer, kept_header(held));
+    held_t *oldest = ep ? ucs_map_add(&ep->worker->am->by_reply_ep, (uintptr_t)ep, held) : NULL;
+    ucs_list_init(&held->same_reply_ep);
+    held->reply_ep = oldest ? ep : NULL;
+    if (oldest && oldest != held)
+        ucs_list_append(&oldest->same_reply_ep, &held->same_reply_ep);
+    else if (ep && !oldest)
+        ucp_peer_out_of_memory(held->peer, sizeof(*held));
+}
+
+static void release_reply_ep(ucp_am_worker_t *am, held_t *oldest)
+{
+    held_t *next = container_of(oldest->same_reply_ep.next, held_t, same_reply_ep);
+    if (next != oldest)
+        ucs_map_put(&am->by_reply_ep, (uintptr_t)oldest->reply_ep, next);
+    else
+        ucs_map_remove(&am->by_reply_ep, (uintptr_t)oldest->reply_ep);
+    ucs_list_remove(&oldest->same_reply_ep);
+}
+
 static void defer(ucp_peer_t *peer, held_t *held)
 {
     ucp_worker_t *worker = peer->worker;
     held->peer = ucp_peer_hold(peer);
-    held->reply_ep = reply_ep_for(peer, kept_header(held)); /* the peer may be gone by then */
+    hold_reply_ep(held);
     index_rts(held);
-    ucs_list_remove(&held->node);
     ucs_list_append(&worker->am->deferred, &held->node);
     worker->background.deferred_bytes += deferred_size(held);
     peer->am->deferred++;
@@ -257,7 +282,8 @@ unsigned ucp_am_deliver_deferred(ucp_worker_t *worker)
     for (; !worker->uct.in_background && !ucs_list_empty(&am->deferred); count++) {
         held_t *held = container_of(ucs_list_pop(&am->deferred), held_t, node);
         ucp_peer_t *peer = held->peer;
-        ucs_list_append(&am->data, &held->node);
+        held->peer = NULL;
+        release_reply_ep(am, held);
         worker->background.deferred_bytes -= deferred_size(held);
         deliver(peer, held);
         if (!--peer->am->deferred)
@@ -277,9 +303,21 @@ void ucp_am_take_up_deferred(ucp_peer_t *peer)
 
 void ucp_am_forget_ep(ucp_ep_t *ep)
 {
-    ucs_list_for_each (held_t, held, &ep->worker->am->deferred, node)
-        if (held->reply_ep == ep)
-            held->reply_ep = NULL;
+    ucp_am_worker_t *am = ep->worker->am;
+    for (held_t *held; (held = ucs_map_get(&am->by_reply_ep, (uintptr_t)ep));) {
+        release_reply_ep(am, held);
+        held->reply_ep = NULL;
+    }
+}
+
+void ucp_am_withdraw(ucp_peer_t *peer, uint64_t transfer)
+{
+    held_t *held = ucs_map_get(&peer->am->rndvs, transfer);
+    if (!held || !held->peer || held->fetch || held->used)
+        return;
+    if (ucp_rts_stands(peer, rts_of(held)))
+        ucp_peer_tell_verdict(peer, UCP_RECORD_END, transfer, UCS_ERR_CANCELED);
+    held->used = true;
 }
 
 void ucp_am_forget_handlers(ucp_worker_t *worker)
@@ -437,4 +475,5 @@ void ucp_am_discard_data(ucp_worker_t *worker)
 {
     ucs_list_for_each (held_t, held, &worker->am->data, node)
         let_go(worker, held, UCS_ERR_CANCELED);
+    ucs_map_destroy(&worker->am->by_reply_ep);
 }

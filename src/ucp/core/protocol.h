@@ -41,8 +41,10 @@ typedef struct ucp_protocol_ops {
     void (*fail_ep)(ucp_ep_t *ep);
     void (*free_ep)(ucp_ep_t *ep);
 
-    /* A flush of the peer's waits for the rendezvous with this id, which may be another's. */
+    /* A flush of the peer's waits for the rendezvous with this id, or the peer would cancel it. It
+     * may be another protocol's. */
     void (*fetch)(ucp_peer_t *peer, uint64_t id);
+    void (*withdraw)(ucp_peer_t *peer, uint64_t id);
 
     /* Returns whether the request was in its hands, even if it is too late to stop. */
     bool (*cancel)(ucp_request_t *request);

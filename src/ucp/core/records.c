@@ -71,6 +71,12 @@ static void fetch_asked(uct_link_t *link, const uct_arrival_t *record)
     ucp_protocols_call(peer->worker, fetch, peer, ucp_read_word(record->header));
 }
 
+static void cancel_asked(uct_link_t *link, const uct_arrival_t *record)
+{
+    ucp_peer_t *peer = ucp_peer_of(link);
+    ucp_protocols_call(peer->worker, withdraw, peer, ucp_read_word(record->header));
+}
+
 uct_upcalls_t ucp_upcalls = {
     .handlers =
         {
@@ -79,6 +85,7 @@ uct_upcalls_t ucp_upcalls = {
             [UCP_RECORD_AGREE] = {0, ucp_parting_agreed},
             [UCP_RECORD_KEEP] = {0, ucp_parting_declined},
             [UCP_RECORD_FETCH] = {sizeof(uint64_t), fetch_asked},
+            [UCP_RECORD_CANCEL] = {sizeof(uint64_t), cancel_asked},
             [UCP_RECORD_OPEN] = {sizeof(ucp_channel_t), ucp_client_opened},
             [UCP_RECORD_CLOSE] = {sizeof(ucp_channel_t), ucp_ep_closed_by_peer},
             [UCP_RECORD_FLUSH] = {sizeof(ucp_question_t), ucp_flush_asked},

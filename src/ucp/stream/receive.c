@@ -349,8 +349,12 @@ ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_e
     size_t count = 0;
     ucp_worker_enter(worker);
     ucs_list_for_each (ucp_stream_t, stream, &worker->stream->ready, ready_node) {
+        if (count == max_eps)
+            break;
         /* An endpoint that the application has yet to create is named once it has. */
-        if (count < max_eps && stream->ep->known) {
+        if (stream->ep->closer) {
+            ucs_list_remove(&stream->ready_node);
+        } else if (stream->ep->known) {
             ucs_list_remove(&stream->ready_node);
             poll_eps[count++] =
                 (ucp_stream_poll_ep_t){.ep = stream->ep, .user_data = stream->ep->user_data};

@@ -50,7 +50,6 @@ const ucp_protocol_ops_t ucp_tag_ops = {
         {
             [UCP_RECORD_TAG] = {sizeof(ucp_tag_t), ucp_tag_arrived, ucp_tag_place},
             [UCP_RECORD_TAG_RTS] = {0, ucp_tag_rts_arrived, NULL},
-            [UCP_RECORD_CANCEL] = {sizeof(uint64_t), ucp_tag_cancelled, NULL},
             [UCP_RECORD_TAG_ASK] = {sizeof(ucp_credit_note_t), ucp_tag_asked, NULL},
             [UCP_RECORD_TAG_GRANT] = {sizeof(ucp_credit_note_t), ucp_tag_granted, NULL},
         },
@@ -64,5 +63,6 @@ const ucp_protocol_ops_t ucp_tag_ops = {
     .free_peer = free_peer,
     .resume_ep = resume_ep,
     .fetch = ucp_tag_fetch,
+    .withdraw = ucp_tag_withdraw,
     .cancel = ucp_tag_cancel_receive,
 };

@@ -57,7 +57,7 @@ void ucp_message_receive(ucp_message_t *message, ucp_request_t *request);
  * `found` on, and returns the first message that stands. */
 ucp_message_t *ucp_message_skip_cancelled(ucp_worker_t *worker, ucp_message_t *found, ucp_tag_t tag,
                                           ucp_tag_t mask, bool taking_up);
-void ucp_tag_cancelled(uct_link_t *link, const uct_arrival_t *record);
+void ucp_tag_withdraw(ucp_peer_t *peer, uint64_t transfer);
 
 /* For a peer that has failed: its claim words go with the link, and its CANCELs may never come. */
 void ucp_tag_drop_cancelled(ucp_peer_t *peer);

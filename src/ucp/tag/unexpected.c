@@ -126,10 +126,8 @@ ucp_message_t *ucp_message_skip_cancelled(ucp_worker_t *worker, ucp_message_t *f
     return found;
 }
 
-void ucp_tag_cancelled(uct_link_t *link, const uct_arrival_t *record)
+void ucp_tag_withdraw(ucp_peer_t *peer, uint64_t transfer)
 {
-    ucp_peer_t *peer = ucp_peer_of(link);
-    uint64_t transfer = ucp_read_word(record->header);
     rndv_t *rndv = ucs_map_get(&peer->tag->rndvs, transfer);
     if (!rndv || !rndv->cancellable)
         return;
@@ -140,13 +138,15 @@ void ucp_tag_cancelled(uct_link_t *link, const uct_arrival_t *record)
 
 void ucp_tag_drop_cancelled(ucp_peer_t *peer)
 {
-    if (!peer->tag->rndvs.count)
-        return;
-    ucs_list_for_each (ucp_message_t, message, &peer->worker->tag->matcher.unexpected, node) {
-        const rndv_t *rndv = rndv_of(message);
-        if (rndv && rndv->peer == peer && rndv->cancellable && !ucp_rts_stands(peer, &rndv->rts))
-            drop(peer->worker, message);
+    ucs_list_t cancelled = UCS_LIST_INIT(cancelled);
+    ucs_map_for_each (rndv_t, rndv, &peer->tag->rndvs) {
+        if (rndv->cancellable && !ucp_rts_stands(peer, &rndv->rts)) {
+            ucs_list_remove(&rndv->node);
+            ucs_list_append(&cancelled, &rndv->node);
+        }
     }
+    ucs_list_for_each (rndv_t, rndv, &cancelled, node)
+        drop(peer->worker, rndv->message);
 }
 
 void ucp_message_receive(ucp_message_t *message, ucp_request_t *request)
