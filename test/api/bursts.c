@@ -190,3 +190,35 @@ TEST(bursts, a_series_of_rewritten_long_messages_arrives_either_way, .on = ON_SM
 {
     exchange_a_series(256 * KIB + 1, true);
 }
+
+/* The receiver has answered them all, and then reads nothing. */
+TEST(bursts, scattered_messages_are_packed_only_as_the_link_takes_them, .on = ON_PEERS,
+     .env = NO_BACKGROUND " UCX_RNDV_THRESH=8k", .weft_only = true)
+{
+    const size_t size = 128 * KIB;
+    void *requests[400];
+    layout_t *out = layout_filled(LAYOUT_IOV, size, 1);
+    char *in = buffer_blank(size);
+    ROUND_TRIP(SMALL);
+    size_t before = heap_in_use();
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        requests[i] = me.rank ? post_recv(in, size, 1)
+                              : ucp_tag_send_nbx(me.ep, out->buffer, out->count, 1,
+                                                 WITH_DATATYPE(out->datatype));
+    }
+    if (me.rank == 0) {
+        SEND(SMALL, 2);
+        IDLE_BARRIER();
+        progress_a_while();
+        CHECK(heap_in_use() < before + 24 * MIB); /* with what a session keeps */
+    } else {
+        RECEIVE(SMALL, 2);
+        IDLE_BARRIER();
+    }
+    IDLE_BARRIER();
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        AWAIT(requests[i]);
+    }
+    CHECK_PATTERN(in, me.rank ? size : 0, 1);
+    layout_free(out);
+}

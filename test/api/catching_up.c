@@ -102,7 +102,7 @@ static void cancel_behind_the_receivers_back(bool then_leave)
     CHECK_EQ(count, 0);
 }
 
-TEST(catching_up, an_active_message_can_be_cancelled_until_its_handler_has_it, .on = ON_SM,
+TEST(catching_up, an_active_message_can_be_cancelled_until_its_handler_has_it, .on = ON_PEERS,
      .weft_only = true)
 {
     cancel_behind_the_receivers_back(false);
@@ -112,6 +112,48 @@ TEST(catching_up, a_cancelled_active_message_stays_so_when_its_sender_has_gone, 
      .weft_only = true, .handles_errors = true)
 {
     cancel_behind_the_receivers_back(true);
+}
+
+typedef struct {
+    int count;
+    ucp_ep_h kept;
+} askers_t;
+
+/* Messages take turns at two endpoints, and each reply endpoint of the first is closed. */
+static ucs_status_t close_every_other(void *argument, const void *header, size_t header_length,
+                                      void *data, size_t length, const ucp_am_recv_param_t *param)
+{
+    askers_t *askers = argument;
+    CHECK(param->reply_ep && (param->reply_ep == askers->kept) == askers->count++ % 2);
+    if (param->reply_ep != askers->kept) {
+        CHECK(!ucp_ep_close_nbx(param->reply_ep, WITH_FLAGS(UCP_EP_CLOSE_FLAG_FORCE)));
+    }
+    return UCS_OK;
+}
+
+TEST(catching_up, a_handler_may_close_the_reply_endpoint_of_messages_that_wait, .on = ON_PEERS,
+     .weft_only = true)
+{
+    enum {
+        MESSAGES = 40
+    };
+    askers_t askers = {.kept = me.ep};
+    set_am_handler(ID, close_every_other, &askers, 0);
+    ROUND_TRIP(SMALL);
+    void *receive = me.rank == 1 ? post_recv(NULL, 0, 1) : NULL;
+    IDLE_BARRIER();
+    if (me.rank == 0) {
+        ucp_ep_h eps[] = {new_endpoint(1), me.ep};
+        for (int i = 0; i < MESSAGES; i++) {
+            AWAIT(ucp_am_send_nbx(eps[i % 2], ID, NULL, 0, NULL, 0,
+                                  WITH_FLAGS(UCP_AM_SEND_FLAG_REPLY)));
+        }
+        AWAIT(ucp_tag_send_sync_nbx(me.ep, NULL, 0, 1, PLAIN)); /* the thread has read them */
+        CHECK_OK(close_endpoint(eps[0], 0));
+    }
+    IDLE_BARRIER();
+    AWAIT(receive);
+    PROGRESS_UNTIL(me.rank == 0 || askers.count == MESSAGES);
 }
 
 TEST(catching_up, what_waits_for_a_generic_datatype_stays_within_the_budget, .on = ON_PEERS,

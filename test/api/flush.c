@@ -381,6 +381,44 @@ TEST(flush, a_close_ends_in_failure_if_an_absent_peer_never_takes_freed_rendezvo
     BARRIER();
 }
 
+TEST(flush, all_that_have_begun_give_up_on_an_absent_peer_together, .on = ON_PEERS,
+     .weft_only = true, .logs = true, .env = NO_BACKGROUND " UCX_KEEPALIVE_INTERVAL=50ms")
+{
+    void *flushes[5];
+    leave_rank_1_outside_the_library();
+    if (me.rank == 0) {
+        for (size_t i = 0; i < COUNT_OF(flushes); i++) {
+            forget(post_send(buffer_filled(LARGE, i), LARGE, i));
+            flushes[i] = ucp_ep_flush_nbx(me.ep, PLAIN);
+        }
+        for (size_t i = 0; i < COUNT_OF(flushes); i++) {
+            CHECK_STATUS(finish(flushes[i]), UCS_ERR_TIMED_OUT);
+        }
+        CHECK_EQ(occurrences(log_text(), "has taken no rendezvous"), 1);
+    }
+    IDLE_BARRIER();
+    for (size_t i = 0; me.rank == 1 && i < COUNT_OF(flushes); i++) {
+        RECEIVE(LARGE, i);
+    }
+    BARRIER();
+}
+
+TEST(flush, ends_after_the_callback_of_an_operation_that_ended_in_its_call, .on = ON_PEERS,
+     .weft_only = true)
+{
+    ROUND_TRIP(SMALL);
+    if (me.rank == 1) {
+        RECEIVE(SMALL, 1);
+        return;
+    }
+    completion_t sent;
+    void *send = ucp_tag_send_nbx(me.ep, buffer_filled(SMALL, 1), SMALL, 1,
+                                  record_send(&sent, UCP_OP_ATTR_FLAG_NO_IMM_CMPL));
+    CHECK_OK(flush());
+    CHECK_EQ(sent.calls, 1);
+    AWAIT(send);
+}
+
 TEST(flush, does_not_wait_for_a_send_that_was_cancelled_and_freed, .on = ON_PEERS,
      .weft_only = true, .unaided = true)
 {

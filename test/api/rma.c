@@ -94,6 +94,14 @@ TEST(rma, one_flush_completes_thousands_of_operations, .on = ON_ANY_PATH)
     for_each_region_kind(REGION_SIZE, flush_many_slices);
 }
 
+TEST(rma, an_empty_access_needs_no_key, .on = ON_ANY_PATH, .weft_only = true)
+{
+    ROUND_TRIP(SMALL);
+    AWAIT(ucp_put_nbx(me.ep, buffer_blank(SMALL), 0, 0, NULL, PLAIN));
+    AWAIT(ucp_get_nbx(me.ep, buffer_blank(SMALL), 0, 0, NULL, PLAIN));
+    CHECK_OK(flush());
+}
+
 static void overwrite_across_fences(const region_t *region)
 {
     if (me.rank == 0) {

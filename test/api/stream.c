@@ -245,6 +245,28 @@ TEST(stream, a_poll_names_the_endpoints_that_have_data, .on = ON_PEERS, .given =
     read_stream(me.eps[1], 0, SMALL, WAIT_FOR_ALL);
 }
 
+TEST(stream, a_poll_does_not_name_an_endpoint_that_is_closing, .on = ON_PEERS, .weft_only = true,
+     .env = NO_BACKGROUND)
+{
+    ROUND_TRIP(SMALL);
+    if (me.rank == 1) {
+        write_stream(me.ep, 0, SMALL);
+        SEND(SMALL, 1);
+        IDLE_BARRIER();
+        IDLE_BARRIER();
+        RECEIVE(LARGE, 2);
+        return;
+    }
+    RECEIVE(SMALL, 1);
+    IDLE_BARRIER();
+    forget(post_send(buffer_filled(LARGE, 2), LARGE, 2)); /* which holds up the close */
+    void *closing = ucp_ep_close_nbx(take_endpoint(me.ep), PLAIN);
+    CHECK(is_pending(closing));
+    CHECK_EQ(ucp_stream_worker_poll(me.worker, &(ucp_stream_poll_ep_t){0}, 1, 0), 0);
+    IDLE_BARRIER();
+    AWAIT(closing);
+}
+
 TEST(stream, closing_cancels_a_posted_read, .on = ON_PEERS)
 {
     size_t length;

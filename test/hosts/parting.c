@@ -338,6 +338,32 @@ TEST(parting, an_unused_endpoint_costs_no_descriptor_afterwards_either, STEPWISE
     end_parties();
 }
 
+TEST(parting, streams_still_pair_up_after_an_attempt_that_failed, STEPWISE, .logs = true,
+     .handles_errors = true)
+{
+    log_through_stderr();
+    start_worker();
+    pair_t pair = {.sides = {&parties[0], &parties[1]}};
+    new_party();
+    new_party();
+    int unconnected = open_descriptors();
+    converse(&pair);
+    close_side(&parties[0]);
+    close_side(&parties[1]);
+    RUN_UNTIL(open_descriptors() == unconnected);
+
+    set_limit(RLIMIT_NOFILE, 3);
+    open_to(&parties[0], parties[1].address);
+    void *send = ucp_tag_send_nbx(parties[0].ep, NULL, 0, 1, PLAIN);
+    RUN_UNTIL(!is_pending(send));
+    set_limit(RLIMIT_NOFILE, 1024);
+    CHECK(finish(send) != UCS_OK);
+    close_side(&parties[0]);
+
+    converse(&pair);
+    end_parties();
+}
+
 TEST(parting, a_link_that_comes_up_after_its_endpoint_has_closed_is_closed_too, STAGED, .ranks = 1,
      .weft_only = true, .env = NO_BACKGROUND " " OVER_TCP)
 {

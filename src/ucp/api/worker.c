@@ -20,10 +20,10 @@ enum {
 
 static void init_containers(ucp_worker_t *worker)
 {
-    ucs_list_t *lists[] = {&worker->completed, &worker->notices,   &worker->stirred_eps,
-                           &worker->pollers,   &worker->flushes,   &worker->loose_eps,
-                           &worker->busy_eps,  &worker->listeners, &worker->sessions.sessions,
-                           &worker->all_peers};
+    ucs_list_t *lists[] = {&worker->completed, &worker->notices,     &worker->stirred_eps,
+                           &worker->pollers,   &worker->flushes,     &worker->loose_eps,
+                           &worker->busy_eps,  &worker->listeners,   &worker->sessions.sessions,
+                           &worker->all_peers, &worker->unfenced_eps};
     for (size_t i = 0; i < countof(lists); i++)
         ucs_list_init(lists[i]);
     ucp_request_pool_init(worker);

@@ -240,6 +240,16 @@ void ucp_flush_refused(uct_link_t *link, const uct_arrival_t *record);
 
 ucs_status_t ucp_fence_pay(ucp_ep_t *ep);
 
+/* Notes an access, of one of the first two kinds of order, for the next fence. */
+UCS_HOT_INLINE void ucp_fence_note(ucp_ep_t *ep, unsigned kind)
+{
+    if (unlikely(!(ep->order & (UCP_ORDER_RECORDS | UCP_ORDER_TRANSFERS)))) {
+        ucs_list_unlink(&ep->busy_node);
+        ucs_list_append(&ep->worker->unfenced_eps, &ep->busy_node);
+    }
+    ep->order |= kind;
+}
+
 /* Comes before an access that is anything but one record. The endpoint may then hold that back. */
 UCS_HOT_INLINE ucs_status_t ucp_fence_honour(ucp_ep_t *ep)
 {

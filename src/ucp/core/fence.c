@@ -32,13 +32,17 @@ ucs_status_t ucp_worker_fence(ucp_worker_h worker)
         return status;
     ucp_worker_enter(worker);
     atomic_thread_fence(memory_order_seq_cst);
-    ucs_list_for_each (ucp_ep_t, ep, &worker->busy_eps, busy_node) {
+    ucs_list_for_each (ucp_ep_t, ep, &worker->unfenced_eps, busy_node) {
         if (!ucp_ep_needs_flush(ep) && ep->faults.status == UCS_OK)
             ucp_ep_mark_idle(ep);
         else if (ep->order & UCP_ORDER_TRANSFERS)
             status = ucp_fence_pay(ep) ?: status;
         else if (ep->order & UCP_ORDER_RECORDS)
             ep->order = UCP_ORDER_FENCED | UCP_ORDER_FENCE_OWED;
+        if (ucs_list_linked(&ep->busy_node) && !(ep->order & UCP_ORDER_TRANSFERS)) {
+            ucs_list_unlink(&ep->busy_node);
+            ucs_list_append(&worker->busy_eps, &ep->busy_node);
+        }
     }
     ucp_worker_leave(worker);
     return status;

@@ -111,6 +111,29 @@ static bool shares_question(const ucp_request_t *flush, const ucp_request_t *bef
     return before && !flush->ep->needs_answer && before->flush.position == flush->flush.position;
 }
 
+static bool is_untaken_rendezvous(const ucp_request_t *request)
+{
+    return request->flags & UCP_REQUEST_RNDV && request->rts;
+}
+
+/* Of an endpoint's flushes that wait for rendezvous, only the first keeps the time. */
+static void start_clock(ucp_request_t *flush)
+{
+    flush->flush.deadline = 0;
+    poll_for(flush);
+}
+
+static void hand_on_clock(const ucp_request_t *flush)
+{
+    bool any_rendezvous = false;
+    ucp_request_t *next = ucp_ep_sending_at(flush->ep, flush->node.next);
+    for (; next && !(next->flags & UCP_REQUEST_FLUSH);
+         next = ucp_ep_sending_at(flush->ep, next->node.next))
+        any_rendezvous |= is_untaken_rendezvous(next);
+    if (next && any_rendezvous)
+        start_clock(next);
+}
+
 void ucp_flush_proceed(ucp_request_t *flush)
 {
     ucp_ep_t *ep = flush->ep;
@@ -119,6 +142,7 @@ void ucp_flush_proceed(ucp_request_t *flush)
     ucs_assert(flush == ucp_ep_first_unasked(ep) && flush->flags & UCP_REQUEST_FLUSH_DUE);
     ep->last_asked = flush;
     ucs_list_remove(&flush->record.node);
+    hand_on_clock(flush);
     flush->flags &= ~UCP_REQUEST_FLUSH_DUE;
     flush->flush.position = ep->sent_until;
     if (ep->needs_life) /* one that has gone never answers, and the flush fails with the link */
@@ -143,14 +167,9 @@ void ucp_flush_proceed(ucp_request_t *flush)
     ask(flush, link);
 }
 
-static bool is_untaken_rendezvous(const ucp_request_t *request)
-{
-    return request->flags & UCP_REQUEST_RNDV && request->rts;
-}
-
 /* Nothing that a flush waits for may wait for the peer to post a receive or read a stream, as the
- * peer may be waiting for this flush. So its budget gives way. Returns whether any of those sends
- * is a rendezvous by nature. */
+ * peer may be waiting for this flush. So its budget gives way. Returns whether this is the first
+ * flush to wait for a rendezvous by nature. */
 static bool hurry_what_precedes(ucp_request_t *flush)
 {
     ucp_ep_t *ep = flush->ep;
@@ -159,6 +178,7 @@ static bool hurry_what_precedes(ucp_request_t *flush)
            !(container_of(node->prev, ucp_request_t, node)->flags & UCP_REQUEST_FLUSH))
         node = node->prev;
 
+    const ucp_request_t *before = ucp_ep_sending_at(ep, node->prev);
     bool any_rendezvous = false;
     for (; node != &flush->node; node = node->next) {
         ucp_request_t *request = container_of(node, ucp_request_t, node);
@@ -169,7 +189,7 @@ static bool hurry_what_precedes(ucp_request_t *flush)
     }
     if (ep->long_write || !ucs_list_empty(&ep->stream_credit.waiting))
         ucp_ep_stir(ep);
-    return any_rendezvous;
+    return any_rendezvous && !(before && before->flags & UCP_REQUEST_FLUSH_DUE);
 }
 
 static size_t count_rendezvous(const ucp_request_t *flush)
@@ -189,8 +209,11 @@ static void give_up_on_rendezvous(ucp_request_t *flush)
              ep->peer->id, flush->flush.rendezvous);
     ucp_ep_blame(ep, flush->epoch, UCS_ERR_TIMED_OUT);
     ucp_ep_blame(ep, ep->faults.epoch, UCS_ERR_TIMED_OUT);
+    const ucp_request_t *last_flush = ucp_ep_sending_at(ep, ep->sending.prev);
+    while (!(last_flush->flags & UCP_REQUEST_FLUSH))
+        last_flush = ucp_ep_sending_at(ep, last_flush->node.prev);
     ucs_list_for_each (ucp_request_t, request, &ep->sending, node) {
-        if (request == flush)
+        if (request == last_flush)
             break;
         if (is_untaken_rendezvous(request))
             ep->closer ? ucp_ep_disown(request) : ucp_ep_requeue(request);
@@ -229,8 +252,7 @@ void ucp_flush_start(ucp_request_t *flush)
     if (ucp_ep_first_unasked(flush->ep) == flush) {
         ucp_flush_proceed(flush);
     } else if (hurry_what_precedes(flush)) {
-        flush->flush.deadline = 0;
-        poll_for(flush);
+        start_clock(flush);
     }
 }
 
@@ -377,9 +399,9 @@ void ucp_ep_mark_idle(ucp_ep_t *ep)
     ucs_list_remove(&ep->busy_node);
 }
 
-static void flush_busy_eps(ucp_request_t *compound)
+static void flush_eps(ucp_request_t *compound, ucs_list_t *eps)
 {
-    ucs_list_for_each (ucp_ep_t, ep, &compound->worker->busy_eps, busy_node) {
+    ucs_list_for_each (ucp_ep_t, ep, eps, busy_node) {
         ucp_request_t *part;
         if (!ucp_ep_needs_flush(ep)) {
             /* One that has failed may have lost something. */
@@ -401,7 +423,8 @@ ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_par
     worker->burst += 2;
     ucp_request_t *compound = ucp_compound_new(worker, param);
     if (compound) {
-        flush_busy_eps(compound);
+        flush_eps(compound, &worker->unfenced_eps);
+        flush_eps(compound, &worker->busy_eps);
         status = worker->orphan_fault;
         worker->orphan_fault = UCS_OK;
     }

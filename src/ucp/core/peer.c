@@ -181,6 +181,17 @@ static void lose_link(ucp_peer_t *peer, ucs_status_t status)
     uct_alarm_cancel(&peer->parting.alarm);
 }
 
+/* Endpoints that could not connect give their numbers back. The peer still counts earlier ones. */
+static void keep_channel_count(ucp_peer_t *peer)
+{
+    ucp_channel_t count = peer->next_channel[0];
+    ucs_list_for_each (ucp_ep_t, ep, &peer->eps, peer_node)
+        if (ep->channel % UCP_CHANNEL_STEP == 0)
+            count = ucs_min(count, ep->channel);
+    if (count)
+        ucs_map_put(&peer->worker->channel_counts, peer->id, (void *)(uintptr_t)count);
+}
+
 static void fail(ucp_peer_t *peer, ucs_status_t status)
 {
     ucp_worker_t *worker = peer->worker;
@@ -189,6 +200,8 @@ static void fail(ucp_peer_t *peer, ucs_status_t status)
         ucp_session_give_back_all(peer->session);
     peer->status = status;
     ucs_map_remove(&worker->peers, peer->id);
+    if (!peer->link)
+        keep_channel_count(peer);
 
     ucp_inbound_t *inbound = &peer->inbound;
     if (inbound->finish)

@@ -96,7 +96,6 @@ static UCS_OUT_OF_LINE unsigned run_callbacks(ucp_worker_t *worker)
             break;
         }
     }
-    worker->left_callbacks = count == UCP_CALLBACK_BATCH;
     return count;
 }
 
@@ -158,7 +157,7 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
         worker->dispatching = true;
         events = dispatch(worker);
         worker->dispatching = false;
-        if (has_callbacks(worker) || unlikely(worker->left_callbacks))
+        if (has_callbacks(worker))
             events += run_callbacks(worker);
     }
 

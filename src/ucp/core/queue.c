@@ -50,6 +50,9 @@ static void drop_held(ucp_request_t *request, ucs_status_t status)
 static void stop_waiting(ucp_request_t *request, ucs_status_t status)
 {
     ucs_list_remove(&request->record.node);
+    ucs_list_t *waiting = &request->credit->waiting;
+    if (!ucs_list_empty(waiting)) /* it may have been all that held up the next */
+        ucp_ep_stir(ucs_list_first(waiting, ucp_request_t, record.node)->ep);
     ucp_request_complete(request, status);
 }
 
@@ -77,6 +80,7 @@ void ucp_request_await_credit(ucp_request_t *request, ucp_credit_t *credit)
 {
     ucp_trace(request, "%zu bytes wait for credit", request->data.length);
     request->abort = stop_waiting;
+    request->credit = credit;
     ucp_request_count_no_credit(request);
     ucs_list_append(&credit->waiting, &request->record.node);
 }

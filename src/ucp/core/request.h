@@ -73,6 +73,7 @@ struct ucp_request {
                 void (*start)(ucp_request_t *request); /* while it is held */
                 ucp_transfer_t *transfer;
                 ucp_request_t **slot;
+                ucp_credit_t *credit; /* that it waits for */
             };
             void (*abort)(ucp_request_t *request, ucs_status_t status);
             ucp_rkey_h rkey;
@@ -254,13 +255,11 @@ UCS_HOT_INLINE ucp_request_t *ucp_request_new_receive(ucp_worker_t *worker, void
     return NULL;
 }
 
-/* Whether progress may leave callbacks to run, or generic datatypes to finish, or has. A flush or
- * close must not show its result before them, or the application would take them for done. */
+/* Whether callbacks have yet to run, or generic datatypes to finish. A flush or close must not show
+ * its result before them, or the application would take them for done. */
 static inline bool ucp_callbacks_are_overdue(const ucp_worker_t *worker)
 {
-    return unlikely(!ucs_list_empty(&worker->completed)) &&
-           (worker->dispatching || worker->left_callbacks ||
-            ucs_list_linked(&worker->background.notice.node));
+    return unlikely(!ucs_list_empty(&worker->completed));
 }
 
 /* The same for a call. One from a handler or a callback need not wait, as the rest run next. */

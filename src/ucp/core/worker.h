@@ -63,7 +63,6 @@ struct ucp_worker {
     uint8_t burst;                 /* each flush of the worker adds two */
     bool calling_back;             /* progress is running a request's callback */
     bool has_news;                 /* the transports have had something for this progress call */
-    bool left_callbacks;           /* the last progress call had more than a batch */
     _Atomic uint8_t futile_yields; /* in a row, that found no one else to run */
     unsigned idle_polls;
     unsigned fork_generation;
@@ -94,6 +93,7 @@ struct ucp_worker {
     ucs_map_t channel_counts;     /* the next channel of each forgotten peer, likewise */
     ucs_list_t loose_eps;         /* with no peer: dormant, not yet answered, or failed */
     ucs_list_t busy_eps;          /* that may have something to flush */
+    ucs_list_t unfenced_eps;      /* instead, if that is an access since the last fence */
     uint64_t questions;           /* that flushes have asked */
     ucs_status_t orphan_fault;    /* of a send that outlived its endpoint, for a flush to report */
     struct ucp_replies *replies;

@@ -113,8 +113,8 @@ UCS_HOT_INLINE ucs_status_ptr_t access_one(ucp_ep_t *ep, void *buffer, size_t co
     ucp_ep_join_burst(ep);
 
     /* Among fences, records are better than lists, which must wait for each other. */
-    bool fits_record = put && ucp_data_is_plain(&data) && !rkey->local &&
-                       data.length - 1 < UCP_DIRECT_HOST_MIN - 1;
+    bool fits_record = put && ucp_data_is_plain(&data) &&
+                       data.length - 1 < UCP_DIRECT_HOST_MIN - 1 && !rkey->local;
     bool is_record = fits_record && (data.length <= UNLISTED_PUT_MAX ||
                                      (ep->order & UCP_ORDER_FENCED && !more_follow));
     if (!is_record && unlikely((status = ucp_fence_honour(ep)) != UCS_OK))
@@ -141,7 +141,7 @@ UCS_HOT_INLINE ucs_status_ptr_t access_one(ucp_ep_t *ep, void *buffer, size_t co
     }
     if (request)
         aim(ep, request, rkey, address, put);
-    ep->order |= is_record ? UCP_ORDER_RECORDS : UCP_ORDER_TRANSFERS;
+    ucp_fence_note(ep, is_record ? UCP_ORDER_RECORDS : UCP_ORDER_TRANSFERS);
     return ucp_ep_run(ep, request, is_record ? start_record : put ? start_put : start_get, param);
 }
 
@@ -200,7 +200,7 @@ static ucs_status_ptr_t access_many(ucp_ep_t *ep, const ucp_dt_local_sgl_t *loca
     if (!compound)
         return UCS_STATUS_PTR(status ?: UCS_ERR_NO_MEMORY);
 
-    ep->order |= UCP_ORDER_TRANSFERS;
+    ucp_fence_note(ep, UCP_ORDER_TRANSFERS);
     const ucp_dt_remote_sgl_t *remote = param->remote;
     ucp_request_param_t bytes = {.op_attr_mask =
                                      (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE) |

@@ -113,7 +113,7 @@ static ucs_status_ptr_t run(ucp_ep_t *ep, ucp_rkey_t *rkey, const ucp_atomic_hea
     }
     ucp_request_t *request = ucp_ep_request(ep, result, param);
     if (request) {
-        ep->order |= is_record ? UCP_ORDER_RECORDS : UCP_ORDER_TRANSFERS;
+        ucp_fence_note(ep, is_record ? UCP_ORDER_RECORDS : UCP_ORDER_TRANSFERS);
         ucp_request_hold_key(request, rkey);
         request->operation = UCP_OP_ATOMIC;
         request->atomic = *atomic;

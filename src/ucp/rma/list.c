@@ -133,7 +133,7 @@ static UCS_OUT_OF_LINE ucp_list_t *open_list(ucp_ep_t *ep, const ucp_data_t *fir
     ucp_ep_enlist(ep, request, epoch);
     ucp_request_hold_key(request, rkey);
     request->atomic.access = ucp_rkey_access(rkey, address, ep, epoch);
-    ep->order |= UCP_ORDER_TRANSFERS;
+    ucp_fence_note(ep, UCP_ORDER_TRANSFERS);
     request->abort = abort_open;
     peer->rma->list = list;
     peer->worker->rma->open_lists++;

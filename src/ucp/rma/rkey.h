@@ -125,5 +125,5 @@ static inline void ucp_request_hold_key(ucp_request_t *request, ucp_rkey_t *rkey
 static inline void ucp_ep_note_access(ucp_ep_t *ep)
 {
     ep->needs_answer = true;
-    ep->order |= UCP_ORDER_RECORDS;
+    ucp_fence_note(ep, UCP_ORDER_RECORDS);
 }
