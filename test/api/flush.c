@@ -419,8 +419,7 @@ TEST(flush, ends_after_the_callback_of_an_operation_that_ended_in_its_call, .on 
     AWAIT(send);
 }
 
-TEST(flush, does_not_wait_for_a_send_that_was_cancelled_and_freed, .on = ON_PEERS,
-     .weft_only = true, .unaided = true)
+static void cancel_free_and_close(void)
 {
     leave_rank_1_outside_the_library();
     if (me.rank == 0) {
@@ -431,6 +430,70 @@ TEST(flush, does_not_wait_for_a_send_that_was_cancelled_and_freed, .on = ON_PEER
         CHECK_OK(close_endpoint(me.ep, 0));
     }
     IDLE_BARRIER();
+}
+
+TEST(flush, does_not_wait_for_a_send_that_was_cancelled_and_freed, .on = ON_SM, .weft_only = true,
+     .unaided = true)
+{
+    cancel_free_and_close();
+}
+
+TEST(flush, needs_only_the_peers_thread_for_a_send_that_was_cancelled_and_freed, .on = ON_PEERS,
+     .weft_only = true)
+{
+    cancel_free_and_close();
+}
+
+TEST(flush, of_each_short_send_needs_nothing_of_the_peers_worker, .on = ON_PEERS, .weft_only = true,
+     .env = NO_BACKGROUND)
+{
+    const int count = 7; /* with their flushes, within the least window of verbs */
+    leave_rank_1_outside_the_library();
+    for (int i = 0; me.rank == 0 && i < count; i++) {
+        SEND(SMALL, i);
+        CHECK_OK(flush());
+    }
+    IDLE_BARRIER();
+    for (int i = 0; me.rank == 1 && i < count; i++) {
+        RECEIVE(SMALL, i);
+    }
+}
+
+TEST(flush, covers_a_freed_send_that_was_cancelled_too_late, .on = ON_PEERS, .weft_only = true)
+{
+    char *buffer = me.rank == 0 ? buffer_filled(LARGE, 1) : buffer_blank(LARGE);
+    void *send = me.rank == 0 ? post_send(buffer, LARGE, 1) : NULL;
+    ucp_tag_recv_info_t info;
+    ucp_tag_message_h message = NULL;
+    PROGRESS_UNTIL(send || (message = ucp_tag_probe_nb(me.worker, 1, EXACT_TAG, 1, &info)));
+    BARRIER();
+    if (send) {
+        ucp_request_cancel(me.worker, send);
+        ucp_request_free(send);
+        CHECK_OK(flush());
+        buffer_clear(buffer, LARGE);
+    }
+    BARRIER();
+    if (message) {
+        AWAIT(ucp_tag_msg_recv_nbx(me.worker, buffer, LARGE, message, PLAIN));
+        CHECK_PATTERN(buffer, LARGE, 1);
+    }
+}
+
+TEST(flush, of_the_worker_goes_on_without_an_endpoint_that_is_closed_by_force, .on = ON_PEERS,
+     .weft_only = true, .env = NO_BACKGROUND)
+{
+    ucp_ep_h other = new_endpoint(1 - me.rank);
+    leave_rank_1_outside_the_library();
+    void *flushed = NULL;
+    if (me.rank == 0) {
+        forget(ucp_tag_send_nbx(other, buffer_filled(LARGE, 1), LARGE, 1, PLAIN));
+        flushed = ucp_worker_flush_nbx(me.worker, PLAIN);
+        CHECK(is_pending(flushed));
+    }
+    CHECK_OK(close_endpoint(other, UCP_EP_CLOSE_FLAG_FORCE));
+    IDLE_BARRIER();
+    AWAIT(flushed);
 }
 
 TEST(flush, that_may_not_wait_succeeds_when_asked_again, .on = ON_PEERS, .weft_only = true)

@@ -11,14 +11,10 @@ bool ucp_transfer_cancel(ucp_request_t *request)
     if (request->kind != UCP_REQUEST_SEND || request->abort != abort_request)
         return false;
     ucp_transfer_t *transfer = request->transfer;
-    if (!request->rts)
-        return true;
-    request->rts = 0;
-    if (request->ep)
-        ucp_ep_disown(request);
     bool decided_here = transfer->claim.word;
-    if (decided_here && !ucp_claim_cancel(transfer))
+    if (!request->rts || transfer->would_cancel || (decided_here && !ucp_claim_cancel(transfer)))
         return true;
+    transfer->would_cancel = true; /* but until the peer agrees, flushes cover it as before */
     ucp_peer_tell(transfer->peer, UCP_RECORD_CANCEL, &transfer->id, sizeof(transfer->id));
     if (decided_here)
         ucp_transfer_abort(transfer, UCS_ERR_CANCELED);

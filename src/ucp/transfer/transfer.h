@@ -78,6 +78,7 @@ struct ucp_transfer {
     bool wrote;          /* to the link, so a flush must wait until the peer has that */
     bool peer_may_write; /* into our buffer */
     bool holds_key;      /* `own_key` is to be released */
+    bool would_cancel;   /* and has told the peer */
     unsigned chunk_count;
 
     size_t length;
