@@ -187,6 +187,11 @@ static inline ib_iface_t *ib_iface(uct_iface_t *iface)
     return container_of(iface, ib_iface_t, iface);
 }
 
+static inline bool ib_has_output(const ib_link_t *link)
+{
+    return !ucs_list_empty(&link->link.queue) || link->has_path_news;
+}
+
 /* ib.c */
 
 /* Handles all that was complete when it began. */

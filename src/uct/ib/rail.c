@@ -2,6 +2,7 @@
 
 #include "ucs/clock.h"
 #include "ucs/log/log.h"
+#include "ucs/sys/fd.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -35,8 +36,13 @@ static const ib_sizes_t all_sizes[] = {
 };
 static const ib_sizes_t *const smallest = &all_sizes[countof(all_sizes) - 1];
 
+/* The capability counts only in the first user namespace, which maps every id. */
 static bool may_lock_any_amount(void)
 {
+    char map[64] = "";
+    if (ucs_read_file("/proc/self/uid_map", map, sizeof(map) - 1) > 0 &&
+        !strstr(map, " 4294967295"))
+        return false;
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
     return !syscall(SYS_capget, &header, sets) && sets->effective & CAP_TO_MASK(CAP_IPC_LOCK);

@@ -61,6 +61,8 @@ UCS_HOT_INLINE void take_message(ib_link_t *link, uint32_t immediate, const char
 
 UCS_HOT_INLINE void take_immediate(ib_link_t *link, uint32_t immediate)
 {
+    if (unlikely(!link->credits) && ib_has_output(link))
+        ib_backlog(&link->link);
     link->credits += immediate & IB_CREDIT_MASK;
     link->peer_window = ucs_max(link->peer_window, link->credits);
     link->urge.paged &= !(immediate & IB_CREDIT_MASK);

@@ -203,7 +203,8 @@ bool ib_send_empty(ib_link_t *link, unsigned mark, unsigned send_flags)
     return true;
 }
 
-/* The peer's NIC answers a read by itself. So will it any signalled send that is on its way. */
+/* The peer's NIC answers a read by itself, and with no receive buffer. A signalled send that is on
+ * its way does as well. */
 void ib_probe(ib_link_t *link)
 {
     ib_chain_t *chain = &link->iface->chain;
@@ -223,9 +224,12 @@ void ib_backlog(uct_link_t *base)
     link->iface->stirred = true;
 }
 
-static bool must_speak(const ib_link_t *link)
+/* One that lacks only credit comes back with that, so stalled peers do not slow the others. */
+static bool stays_in_backlog(const ib_link_t *link)
 {
-    return link->owed >= link->window / 2 || link->has_path_news;
+    bool lacks_credit = link->state == IB_LINK_OPEN && !link->credits;
+    return link->owed >= link->window / 2 || !ucs_list_empty(&link->waiting_copies) ||
+           (ib_has_output(link) && !lacks_credit);
 }
 
 unsigned ib_flush_backlog(ib_iface_t *iface)
@@ -247,8 +251,7 @@ unsigned ib_flush_backlog(ib_iface_t *iface)
         if (!link->credits && !ucs_list_empty(&link->link.queue) && link->urge.peer_has_thread)
             ib_expect_reader(link);
         events += link->posted != posted;
-        if (ucs_list_empty(&link->link.queue) && !must_speak(link) &&
-            ucs_list_empty(&link->waiting_copies))
+        if (!stays_in_backlog(link))
             ucs_list_remove(&link->backlog_node);
     }
     chain->corked = false;
@@ -269,8 +272,8 @@ uint64_t ib_acknowledged(uct_link_t *base)
     ib_link_t *link = ib_link(base);
     int32_t behind = (int32_t)(link->last_message - link->delivered);
     unsigned doubtful = behind > 0 ? ucs_min(behind, link->peer_window - link->credits) : 0;
-    if (doubtful && base->status == UCS_OK && link->completed == link->signalled)
-        ib_send_empty(link, 0, IBV_SEND_SIGNALED);
+    if (doubtful && base->status == UCS_OK)
+        ib_probe(link);
     return link->messages - doubtful;
 }
 
@@ -278,8 +281,10 @@ uint64_t ib_acknowledged(uct_link_t *base)
 bool ib_lingering(uct_link_t *base)
 {
     ib_link_t *link = ib_link(base);
-    if (link->signalled != link->posted || link->owed)
+    if (link->owed)
         ib_send_empty(link, 0, IBV_SEND_SIGNALED);
+    else if (link->signalled != link->posted)
+        ib_probe(link);
     return link->completed != link->posted;
 }
 
