@@ -85,7 +85,8 @@ ucs_status_t ucp_worker_address_query(ucp_address_t *address, ucp_worker_address
 /* Moves what can move and runs callbacks. Returns 0 if there was nothing to do. */
 unsigned ucp_worker_progress(ucp_worker_h worker);
 
-/* Remote accesses started after a fence take effect after those started before it. */
+/* Remote accesses started after a fence take effect after those started before it on the same
+ * endpoint. */
 ucs_status_t ucp_worker_fence(ucp_worker_h worker);
 
 /* Completes when every remote access started so far has taken effect. */

@@ -188,7 +188,7 @@ static void keep_channel_count(ucp_peer_t *peer)
     ucs_list_for_each (ucp_ep_t, ep, &peer->eps, peer_node)
         if (ep->channel % UCP_CHANNEL_STEP == 0)
             count = ucs_min(count, ep->channel);
-    if (count)
+    if (count && ucp_peer_can_be_forgotten(peer))
         ucs_map_put(&peer->worker->channel_counts, peer->id, (void *)(uintptr_t)count);
 }
 

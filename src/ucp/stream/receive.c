@@ -352,9 +352,7 @@ ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_e
         if (count == max_eps)
             break;
         /* An endpoint that the application has yet to create is named once it has. */
-        if (stream->ep->closer) {
-            ucs_list_remove(&stream->ready_node);
-        } else if (stream->ep->known) {
+        if (stream->ep->known && !stream->ep->closer) {
             ucs_list_remove(&stream->ready_node);
             poll_eps[count++] =
                 (ucp_stream_poll_ep_t){.ep = stream->ep, .user_data = stream->ep->user_data};

@@ -54,8 +54,10 @@ ucs_status_t ucp_staging_get(ucp_chunk_t *chunk)
     if (take_from(chunk, ucp_staging_host_pool(transfer)) != UCS_OK &&
         !(chunk->staging = malloc(chunk->length)))
         return UCS_ERR_NO_MEMORY;
+    __auto_type staging = &transfer->peer->bulk->staging;
     chunk->packed = transfer->sending ? chunk->length : 0;
-    transfer->peer->bulk->staging.packed += chunk->packed;
+    if ((staging->packed += chunk->packed) >= PACKED_MAX)
+        staging->line.opens_at = UCP_LINE_SHUT; /* so that the next keeps its place */
     return UCS_OK;
 }
 

@@ -37,12 +37,12 @@ static bool contains(range_t range, uintptr_t address)
     return address - range.start < range.length;
 }
 
-static int find_program_data(struct dl_phdr_info *program, size_t size, void *unused)
+static int find_program_data(struct dl_phdr_info *program, size_t size, void *image)
 {
     for (int i = 0; i < program->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &program->dlpi_phdr[i];
         if (segment->p_type == PT_LOAD && (segment->p_flags & PF_W))
-            program_image = (range_t){program->dlpi_addr + segment->p_vaddr, segment->p_memsz};
+            *(range_t *)image = (range_t){program->dlpi_addr + segment->p_vaddr, segment->p_memsz};
     }
     return 1; /* the program comes first, and libraries can be unloaded */
 }
@@ -63,7 +63,8 @@ static uintptr_t find_heap_start(void)
     return start && start < end ? start : end;
 }
 
-/* Returns the shortage that hides whether there is a driver, or zero. */
+/* Returns the shortage that hides whether there is a driver, or zero. It calls the loader without
+ * the lock, since a constructor that the loader is running may want that. */
 static int open_driver(void)
 {
     errno = 0;
@@ -73,10 +74,17 @@ static int open_driver(void)
         dlerror(); /* sets errno */
         return ucs_errno_is_shortage(errno) ? errno : 0;
     }
-    dl_iterate_phdr(find_program_data, NULL);
-    heap_start = find_heap_start();
-    cuda_current_context = dlsym(driver, "cuCtxGetCurrent");
-    cuda_pointer_attributes = function;
+    range_t image = {0};
+    dl_iterate_phdr(find_program_data, &image);
+    void *current_context = dlsym(driver, "cuCtxGetCurrent");
+    pthread_mutex_lock(&lock);
+    if (!cuda_pointer_attributes) {
+        program_image = image;
+        heap_start = find_heap_start();
+        cuda_current_context = current_context;
+        cuda_pointer_attributes = function;
+    }
+    pthread_mutex_unlock(&lock);
     return 0;
 }
 
@@ -99,9 +107,8 @@ int ucs_memtype_init(bool *has_driver)
     int error = 0;
     if (!settled) {
         pthread_once(&once, register_fork_handler);
-        pthread_mutex_lock(&lock);
-        settled = settled || !(error = open_driver());
-        pthread_mutex_unlock(&lock);
+        if (!(error = open_driver()))
+            settled = true;
     }
     *has_driver = !error && cuda_pointer_attributes;
     return error;

@@ -120,11 +120,12 @@ void ucs_socket_deafen(int fd)
     }
 }
 
+/* It is set in any case, as a route's own count does not show here. */
 static void limit_hops(int fd, int level, int option)
 {
     int hops;
-    if (!getsockopt(fd, level, option, &hops, &(socklen_t){sizeof(hops)}) && hops == MAXTTL)
-        ucs_socket_set(fd, level, option, MAXTTL - 1);
+    if (!getsockopt(fd, level, option, &hops, &(socklen_t){sizeof(hops)}))
+        ucs_socket_set(fd, level, option, hops < MAXTTL ? hops : MAXTTL - 1);
 }
 
 void ucs_socket_let_peer_deafen(int fd)
