@@ -480,8 +480,8 @@ TEST(flush, covers_a_freed_send_that_was_cancelled_too_late, .on = ON_PEERS, .we
     }
 }
 
-TEST(flush, of_the_worker_goes_on_without_an_endpoint_that_is_closed_by_force, .on = ON_PEERS,
-     .weft_only = true, .env = NO_BACKGROUND)
+TEST(flush, of_the_worker_fails_if_a_forced_close_cuts_it_short, .on = ON_PEERS, .weft_only = true,
+     .env = NO_BACKGROUND)
 {
     ucp_ep_h other = new_endpoint(1 - me.rank);
     leave_rank_1_outside_the_library();
@@ -493,7 +493,7 @@ TEST(flush, of_the_worker_goes_on_without_an_endpoint_that_is_closed_by_force, .
     }
     CHECK_OK(close_endpoint(other, UCP_EP_CLOSE_FLAG_FORCE));
     IDLE_BARRIER();
-    AWAIT(flushed);
+    CHECK_STATUS(finish(flushed), me.rank ? UCS_OK : UCS_ERR_CANCELED);
 }
 
 TEST(flush, that_may_not_wait_succeeds_when_asked_again, .on = ON_PEERS, .weft_only = true)

@@ -190,12 +190,9 @@ void ucp_compound_seal(ucp_request_t *compound, ucs_status_t status)
         ucp_request_complete_other(compound);
 }
 
-/* A worker's flush goes on without an endpoint that is closed by force. */
 static void part_ended(ucp_request_t *part)
 {
-    ucp_request_t *compound = part->user_data;
-    bool is_excused = compound->flags & UCP_REQUEST_FLUSH && part->result == UCS_ERR_CANCELED;
-    ucp_compound_seal(compound, is_excused ? UCS_OK : part->result);
+    ucp_compound_seal(part->user_data, part->result);
 }
 
 ucp_request_t *ucp_compound_add(ucp_request_t *compound)
