@@ -217,10 +217,22 @@ ucp_message_t *ucp_matcher_search_messages(ucp_matcher_t *matcher, ucp_tag_t tag
             return message;
         if (++passed == UCP_MATCH_SHALLOW && !index)
             index = index_for(matcher, mask, true);
-        if (passed > UCP_MATCH_SHALLOW && index)
+        if (passed > UCP_MATCH_SHALLOW && index) {
+            ucs_map_prefetch(&index->rings, message->tag & mask); /* its turn comes soon */
             extend(matcher, index);
+        }
     }
     return NULL;
+}
+
+/* A deep queue's table fits no cache. Receives that do not take it from the front mostly go through
+ * it backwards. */
+static void fetch_next_key(const ucp_matcher_t *matcher, const ucp_message_t *message)
+{
+    const ucs_list_t *node = message->node.prev->prev;
+    if (node != &matcher->unexpected)
+        ucs_map_prefetch(&matcher->indexes->rings,
+                         container_of(node, ucp_message_t, node)->tag & matcher->indexes->mask);
 }
 
 static void leave(ucp_message_index_t *index, ucp_message_t *message, ucs_list_t *place)
@@ -232,8 +244,10 @@ static void leave(ucp_message_index_t *index, ucp_message_t *message, ucs_list_t
 
 void ucp_matcher_take(ucp_matcher_t *matcher, ucp_message_t *message)
 {
-    if (message->ring.next)
+    if (message->ring.next) {
+        fetch_next_key(matcher, message);
         leave(matcher->indexes, message, &message->ring);
+    }
     message->ring.next = NULL;
     while (message->entries) {
         index_entry_t *entry = message->entries;

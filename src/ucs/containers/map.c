@@ -1,11 +1,26 @@
 #include "ucs/containers/map.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+
+#define HUGE_PAGE (2 * UCS_MIB)
+
+/* Keys fall all over a table, so each look-up in a large one would miss the TLB. */
+static ucs_map_slot_t *new_slots(size_t count)
+{
+    size_t size = count * sizeof(ucs_map_slot_t);
+    if (size < HUGE_PAGE)
+        return calloc(1, size);
+    void *slots = aligned_alloc(HUGE_PAGE, size);
+    if (slots)
+        madvise(slots, size, MADV_HUGEPAGE);
+    return slots ? memset(slots, 0, size) : NULL;
+}
 
 static bool grow(ucs_map_t *map)
 {
     ucs_map_t larger = {.capacity = map->capacity ? 2 * map->capacity : 8, .count = map->count};
-    larger.slots = larger.capacity ? calloc(larger.capacity, sizeof(*larger.slots)) : NULL;
+    larger.slots = larger.capacity ? new_slots(larger.capacity) : NULL;
     if (!larger.slots)
         return false;
     for (uint32_t i = 0; i < map->capacity; i++)

@@ -46,6 +46,12 @@ static inline size_t ucs_map_home(const ucs_map_t *map, uint64_t key)
     return (key * 0x9e3779b97f4a7c15) >> (64 - __builtin_ctz(map->capacity));
 }
 
+static inline void ucs_map_prefetch(const ucs_map_t *map, uint64_t key)
+{
+    if (map->capacity)
+        ucs_prefetch_to_write(&map->slots[ucs_map_home(map, key)]);
+}
+
 /* The slot that holds `key`, or the free one where it belongs. The map must have slots. */
 static inline ucs_map_slot_t *ucs_map_slot(const ucs_map_t *map, uint64_t key)
 {
