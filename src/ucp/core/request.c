@@ -249,8 +249,7 @@ static UCS_OUT_OF_LINE void let_go(void *handle, bool keep_callback, const char 
     if (unlikely(ucp_worker_is_inherited(worker)))
         return; /* the fork may have caught the progress thread with a list half changed */
     ucp_worker_enter(worker);
-    if (worker->is_shared && request->kind == UCP_REQUEST_TAG_RECEIVE)
-        ucp_request_fetch_follower(request);
+    ucp_request_fetch_follower(request, worker);
     if (unlikely(request->flags & UCP_REQUEST_RELEASED)) {
         if (!(request->flags & UCP_REQUEST_QUARANTINED))
             ucs_error("%s: request %p was freed already", call, handle);

@@ -169,8 +169,11 @@ void ucp_request_trace(const ucp_request_t *request, const char *format, ...)
 /* Threads that share a worker post, match and free each other's receives, so each of those steps
  * finds the request in another core's cache. A receive knows how far away a later one lies, which
  * is then fetched ahead. If it does not, this fetches nothing of use, and does no harm. */
-UCS_HOT_INLINE void ucp_request_fetch_follower(const ucp_request_t *request)
+UCS_HOT_INLINE void ucp_request_fetch_follower(const ucp_request_t *request,
+                                               const ucp_worker_t *worker)
 {
+    if (likely(!worker->is_shared) || request->kind != UCP_REQUEST_TAG_RECEIVE)
+        return;
     uintptr_t follower = (uintptr_t)request + request->follower;
     for (size_t at = 0; at < 3 * UCS_CACHE_LINE; at += UCS_CACHE_LINE)
         ucs_prefetch_to_write((void *)(follower + at));

@@ -24,8 +24,7 @@ static UCS_OUT_OF_LINE void take_any(ucp_peer_t *peer, const uct_arrival_t *reco
     ucp_request_t *request = find_receive(worker, tag);
     ucp_message_t *message;
     if (likely(request)) {
-        if (worker->is_shared)
-            ucp_request_fetch_follower(request);
+        ucp_request_fetch_follower(request, worker);
         match(request, tag, length);
         ucp_request_complete(request,
                              ucp_data_unpack_message(&request->data, worker, record->body, length));
@@ -48,8 +47,7 @@ void ucp_tag_arrived(uct_link_t *link, const uct_arrival_t *record)
         take_any(peer, record);
         return;
     }
-    if (unlikely(peer->worker->is_shared))
-        ucp_request_fetch_follower(request);
+    ucp_request_fetch_follower(request, peer->worker);
     ucs_copy_short(request->data.buffer, record->body, length);
     ucs_list_unlink(&oldest->node);
     request->info = (ucp_tag_recv_info_t){tag, length};
