@@ -147,7 +147,7 @@ Test(pool, trimming_spares_what_is_in_use_and_waits_until_growth_has_ended)
 {
     enum {
         COUNT = 100000,
-        KEPT_EVERY = 30000
+        KEPT_EVERY = 50000
     };
     static long *objects[COUNT];
     ucs_pools_t group = {0};

@@ -20,6 +20,8 @@ static void check_deafen(const void *loopback, socklen_t length)
     cr_assert(!listen(listener, 1) && !getsockname(listener, address, &length));
     cr_assert(!connect(sender, address, length));
     int receiver = accept(listener, NULL, NULL);
+    if (setsockopt(receiver, IPPROTO_IP, IP_MINTTL, &(int){0}, sizeof(int)))
+        cr_skip_test("there is no IP_MINTTL here, as under qemu-user");
     ucs_socket_set(sender, IPPROTO_IP, IP_TTL, MAXTTL); /* as some hosts have it */
     ucs_socket_set(sender, IPPROTO_IPV6, IPV6_UNICAST_HOPS, MAXTTL);
     ucs_socket_let_peer_deafen(sender);
