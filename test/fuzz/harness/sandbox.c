@@ -129,10 +129,14 @@ int sandbox_clock_gettime(clockid_t clock, struct timespec *time)
     return 0;
 }
 
+void (*sandbox_while_asleep)(void);
+
 /* The library sleeps only to wait for a peer, and a scripted one has no more to say by then. */
 int sandbox_usleep(useconds_t delay)
 {
     now += UCS_SECOND;
+    if (sandbox_while_asleep)
+        sandbox_while_asleep();
     return 0;
 }
 

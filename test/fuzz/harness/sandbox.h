@@ -24,3 +24,6 @@ void pump_descriptors(void);
 void pump_timers(void);
 
 void sandbox_skip_to(uint64_t time);
+
+/* If set, what the peer does each time that the library sleeps. */
+extern void (*sandbox_while_asleep)(void);

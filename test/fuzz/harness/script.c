@@ -14,6 +14,7 @@ enum {
 
 const char zeros[PIECE_MAX];
 
+static const carrier_t *carrier;
 static uct_link_t *attacked;
 
 bool script_link_is_up(void)
@@ -55,7 +56,7 @@ static void set_claim(uint8_t which, uint64_t value)
         words[which / 2] = value;
 }
 
-static void play_peer(const carrier_t *carrier, step_t step, input_t *input)
+static void play_peer(step_t step, input_t *input)
 {
     if (step == STEP_RECORD) {
         unsigned id = take(input, 1);
@@ -75,8 +76,16 @@ static void play_peer(const carrier_t *carrier, step_t step, input_t *input)
     }
 }
 
-void script_run(const carrier_t *carrier, input_t *input)
+/* A worker that is being destroyed waits until a live peer has taken what it sent. */
+static void keep_reading(void)
 {
+    if (script_link_is_up())
+        carrier->drain();
+}
+
+void script_run(const carrier_t *chosen, input_t *input)
+{
+    carrier = chosen;
     uint8_t setup = take(input, 1);
     victim_start();
     attacked = carrier->connect(setup);
@@ -89,7 +98,7 @@ void script_run(const carrier_t *carrier, input_t *input)
             continue;
         }
         if (script_link_is_up())
-            play_peer(carrier, step, input);
+            play_peer(step, input);
         victim_progress();
     }
 
@@ -102,5 +111,7 @@ void script_run(const carrier_t *carrier, input_t *input)
         }
         victim_check_settled();
     }
+    sandbox_while_asleep = keep_reading;
     victim_stop();
+    sandbox_while_asleep = NULL;
 }

@@ -38,7 +38,7 @@ enum {
     SETUP_DESTROY = 0x80
 };
 
-void script_run(const carrier_t *carrier, input_t *input);
+void script_run(const carrier_t *chosen, input_t *input);
 bool script_link_is_up(void);
 
 /* Makes a link on one end of a socket pair, as wire-up does once the greetings have passed, and
