@@ -16,7 +16,7 @@ enum {
 
 typedef struct {
     void *request;
-    bool pending;
+    bool pending, closes;
     ucp_dt_iov_t pieces[2];
     ucp_request_param_t param;
     void *buffer; /* and `count`, as a call takes them */
@@ -188,6 +188,7 @@ static ucs_status_ptr_t start(action_t action, operation_t *operation, uint8_t a
                             : ucp_ep_flush_nbx(ep, param);
     case ACT_CLOSE:
         victim.ep = NULL;
+        operation->closes = true;
         param->flags = argument & 1 ? UCP_EP_CLOSE_FLAG_FORCE : 0;
         return ucp_ep_close_nbx(ep, param);
     default:
@@ -356,10 +357,19 @@ void victim_progress(void)
     ucp_worker_progress(victim.worker);
 }
 
+/* One that is being closed counts too. */
+static bool has_live_endpoint(void)
+{
+    bool closing = false;
+    for (unsigned i = 0; i < operation_count; i++)
+        closing |= operations[i].pending && operations[i].closes;
+    return closing || (victim.ep && !failures);
+}
+
 void victim_check_settled(void)
 {
     /* An endpoint that was made while the link was being parted connects anew, and fails then. */
-    for (unsigned round = 0; victim.ep && !failures && round < 16; round++) {
+    for (unsigned round = 0; has_live_endpoint() && round < 16; round++) {
         pump_timers();
         victim_progress();
     }
