@@ -216,44 +216,10 @@ static void publish(ucp_regions_t *regions, ucp_region_t *region, uint64_t secre
         atomic_store(&regions->key_table[index], secret);
 }
 
-static bool overlaps_locked(const ucp_region_t *region, const ucp_region_t *other)
+static void unlock_pages(ucp_regions_t *regions, const ucp_region_t *region)
 {
-    uintptr_t page = sysconf(_SC_PAGESIZE), start = (uintptr_t)region->address & -page,
-              end = ucs_round_up((uintptr_t)region->address + region->length, page);
-    return other && other->locked && (uintptr_t)other->address < end &&
-           start < (uintptr_t)other->address + other->length;
-}
-
-/* Locks do not nest. So pages that the application has locked are left that way, and those that
- * another region shares are locked again. msync() tells of locked pages, and changes nothing. */
-static ucs_status_t lock_pages(const ucp_regions_t *regions, ucp_region_t *region)
-{
-    size_t skew = (uintptr_t)region->address % sysconf(_SC_PAGESIZE);
-    bool by_others =
-        msync((char *)region->address - skew, skew + region->length, MS_ASYNC | MS_INVALIDATE) &&
-        errno == EBUSY;
-    for (uint32_t i = 0; by_others && i < regions->ids.capacity; i++)
-        by_others = !overlaps_locked(region, regions->ids.slots[i].object);
-    if (mlock(region->address, region->length)) {
-        ucs_error("ucp_mem_map: cannot lock %zu bytes: %s (see `ulimit -l`)", region->length,
-                  ucs_errno_text(errno));
-        return UCS_ERR_NO_MEMORY;
-    }
-    region->locked = !by_others;
-    return UCS_OK;
-}
-
-static void unlock_pages(const ucp_regions_t *regions, ucp_region_t *region)
-{
-    if (!region->locked)
-        return;
-    region->locked = false;
-    munlock(region->address, region->length);
-    for (uint32_t i = 0; i < regions->ids.capacity; i++) {
-        const ucp_region_t *other = regions->ids.slots[i].object;
-        if (overlaps_locked(region, other))
-            mlock(other->address, other->length);
-    }
+    if (region->locked)
+        ucp_pages_unlock(&regions->page_locks, region->address, region->length);
 }
 
 static ucs_status_t enrol(ucp_regions_t *regions, ucp_region_t *region, bool locks)
@@ -264,7 +230,8 @@ static ucs_status_t enrol(ucp_regions_t *regions, ucp_region_t *region, bool loc
         ucs_error("ucp_mem_map: a context holds at most %d regions", UCP_REGIONS_MAX);
         status = UCS_ERR_EXCEEDS_LIMIT;
     } else if (locks && region->type == UCS_MEMORY_TYPE_HOST && region->length && !region->import) {
-        status = lock_pages(regions, region);
+        status =
+            ucp_pages_lock(&regions->page_locks, region->address, region->length, &region->locked);
     }
     if (status == UCS_OK && (region->id = ucs_ids_add(&regions->ids, region))) {
         publish(regions, region, region->secret);
@@ -343,8 +310,7 @@ void ucp_regions_destroy(ucp_regions_t *regions)
         if (region) {
             ucp_export_withdraw(region);
             publish(regions, region, 0);
-            if (region->locked)
-                munlock(region->address, region->length);
+            unlock_pages(regions, region);
             release(region);
         }
     }

@@ -1,6 +1,7 @@
 /* Memory that the application has opened to its peers. */
 #pragma once
 
+#include "ucp/context/page_locks.h"
 #include "ucp/types.h"
 #include "ucp/wire.h"
 #include "ucs/containers/ids.h"
@@ -39,6 +40,7 @@ typedef struct ucp_mem {
 typedef struct {
     pthread_rwlock_t lock;
     ucs_ids_t ids;
+    ucp_page_locks_t page_locks;
 
     /* Each region's secret, for as long as it is mapped. Local peers read this before they touch
      * the memory directly, where nobody on this side could check their key. */
